@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import hlikmodels as hm
-from hlikmodels.formula import Values, build_design
+from hlikmodels.formula import build_design
 from hlikmodels.formula.survival import SeveralCauses
 
 
@@ -21,8 +21,7 @@ def choose_model(formula: str, data: pd.DataFrame, family: str | None) -> Any:
         design = build_design(
             formula, data, outcome="values", allow=("random", "offset", "cluster")
         )
-        outcome = design.outcome
-        assert isinstance(outcome, Values)
+        outcome = design.values
         binary = outcome.trials is not None or np.isin(outcome.values, (0, 1)).all()
         kind = hm.HGLM if design.random else hm.GLM
         return kind(formula, data, family=family or ("binomial" if binary else "gaussian"))

@@ -65,6 +65,13 @@ def dense_rank(values: Floats) -> tuple[Floats, Ints]:
     return np.unique(values, return_inverse=True)
 
 
+def parents(fine: Ints, coarse: Ints, levels: int = 0) -> Ints | None:
+    """Return the code in `coarse` of each of the `levels` of `fine`, or None if they cross."""
+    parent = np.zeros(levels or fine.max() + 1, np.intp)
+    parent[fine] = coarse
+    return parent if np.array_equal(parent[fine], coarse) else None
+
+
 class Segments:
     """Consecutive runs of an array, with running sums that restart in each run."""
 

@@ -29,13 +29,6 @@ class Failure:
         return cls(f"{type(error).__name__}: {error}")
 
 
-def check_count(name: str, count: Any, least: int = 1) -> None:
-    """Refuse a number of replicates that is not one, or is past the limit."""
-    whole = isinstance(count, Integral) and not isinstance(count, bool)
-    if not (whole and least <= count <= MOST_TASKS):
-        raise ValueError(f"{name}={count!r} must be a whole number from {least} to {MOST_TASKS:,}.")
-
-
 def run_tasks(
     task: Callable[[Item, np.random.Generator], Value],
     items: Sequence[Item],

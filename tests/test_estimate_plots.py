@@ -84,8 +84,6 @@ def test_schoenfeld_with_two_degrees_of_freedom_is_the_least_squares_line(fit, a
 
 
 def test_refusals(fit):
-    with pytest.raises(ValueError, match="no random effects"):
-        fit.plot_random_effects()
     with pytest.raises(ValueError, match="sex and age"):
         fit.plot_profile()
     with pytest.raises(ValueError, match="no finite estimate"):

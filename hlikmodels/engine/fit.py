@@ -57,8 +57,9 @@ class Fit(ABC):
         The log-likelihood to report.
     parameter_count : int
         The estimated parameters, for information criteria.
-    robust : bool
-        Whether `covariance` and score statistics are a sandwich's.
+    robust, firth : bool
+        Whether `covariance` and score statistics are a sandwich's; whether the likelihood has
+        Firth's penalty.
     residual_df : float
         Finite if the likelihood is scaled by an estimated dispersion, so that tests are F tests.
     """
@@ -72,7 +73,7 @@ class Fit(ABC):
     loglike: float
     parameter_count: int
     convergence: Convergence
-    robust = False
+    robust = firth = False
     residual_df: float = np.inf
 
     @property

@@ -74,6 +74,13 @@ def narrow(free: Floats | None, rows: Floats) -> Floats | None:
     return split_space(rows)[1] if free is None else free @ split_space(rows @ free)[1]
 
 
+def in_span(basis: Floats, columns: Floats, tolerance: float) -> bool:
+    """Whether `basis` reproduces each of the `columns`, to a `tolerance` relative to its size."""
+    basis = basis / (np.linalg.norm(basis, axis=0) + 1e-300)
+    left = np.abs(columns - basis @ np.linalg.lstsq(basis, columns)[0]).max(axis=0)
+    return bool(np.all(left <= tolerance * np.abs(columns).max(axis=0) + 1e-14))
+
+
 def numerics(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run `function` with BLAS on one thread, and without floating-point warnings.
 

@@ -10,14 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Ints
-from hlikmodels.formula.values import (
-    Factor,
-    label,
-    listing,
-    logical,
-    parse_levels,
-    text_factor,
-)
+from hlikmodels.formula.values import Factor, first_few, label, logical, parse_levels, text_factor
 
 MAX_CODES = 10  # text with more distinct numbers than this is a measurement, not a set of codes
 
@@ -58,7 +51,7 @@ class Frame:
 
     def rows(self, positions: Ints) -> str:
         """Name some rows in a message, by the labels of the user's index."""
-        shown = listing(self.index[positions[:6]], 5)
+        shown = first_few(self.index[positions[:6]], 5)
         return f"row {shown}" if len(positions) == 1 else f"{len(positions):,} rows ({shown})"
 
 
@@ -146,7 +139,7 @@ def refuse_numbers_as_text(text: Factor) -> None:
         )
         raise ValueError(
             f"Column {text.name!r} looks like numbers or dates, but is text, with values such as"
-            f" {listing(odd or text.levels, 3)}. {remedy} To use its {len(parsed):,} values as"
+            f" {first_few(odd or text.levels, 3)}. {remedy} To use its {len(parsed):,} values as"
             f" levels, write factor({text.name})."
         )
 
@@ -159,7 +152,7 @@ def doubts(name: str, levels: pd.Index) -> Iterator[str]:
     for text in map(label, levels.tolist()):
         plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).casefold()
         alike[plain.rstrip(".") or plain].append(text)
-    if twins := [listing(texts) for texts in alike.values() if len(texts) > 1]:
+    if twins := [first_few(texts) for texts in alike.values() if len(texts) > 1]:
         yield (
             f"{name} has levels that differ only by case or blanks, or look the same:"
             f" {'; '.join(twins[:5])}. They are kept apart; if they are one level, tidy them, as"
@@ -167,6 +160,6 @@ def doubts(name: str, levels: pd.Index) -> Iterator[str]:
         )
     if marks := [alike[mark][0] for mark in ("", ".", "?", "na", "n/a", "nan") if mark in alike]:
         yield (
-            f"{name} has the level {listing(marks)}, which is kept as a group. If it stands for a"
+            f"{name} has the level {first_few(marks)}, which is kept as a group. If it stands for a"
             " missing value, replace it with NaN."
         )

@@ -122,3 +122,15 @@ class Design(Rows):
     ) -> tuple[Rows, Survival | Values | None]:
         """Build the predictors and the outcome, coded as in the fit, for rows that have both."""
         return self.recipe.replay(data, random=random, strata=strata, outcome=True)
+
+    @property
+    def survival(self) -> Survival:
+        """The outcome, for a model that asked for ``Surv()``."""
+        assert isinstance(self.outcome, Survival)
+        return self.outcome
+
+    @property
+    def values(self) -> Values:
+        """The outcome, for a model that asked for values."""
+        assert isinstance(self.outcome, Values)
+        return self.outcome

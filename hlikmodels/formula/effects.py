@@ -13,7 +13,7 @@ from hlikmodels.formula.matrix import Coding
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Expander, Terms, role
-from hlikmodels.formula.values import listing, whole
+from hlikmodels.formula.values import first_few, whole
 
 MAX_RANDOM_TERMS = 200
 
@@ -152,7 +152,7 @@ class RandomCoding:
             visits, within = Partition.learn(scope, (plan.within,), kept)
         if len((varying := within or group).levels) < 2:
             raise (plan.within or plan.group[0]).error(
-                f"{varying.name} has only one level, {listing(varying.levels)}, in the rows that"
+                f"{varying.name} has only one level, {first_few(varying.levels)}, in the rows that"
                 f" are used. {plan.name} needs at least two."
             )
         coding = cls(plan, slopes, groups, visits)

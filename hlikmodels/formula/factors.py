@@ -16,9 +16,9 @@ from hlikmodels.formula.values import (
     as_factor,
     at_precision_of,
     constants,
+    first_few,
     flag,
     label,
-    listing,
     match,
     numbers,
     text_factor,
@@ -72,7 +72,7 @@ def _relabel(factor: Factor, labels: Any) -> Factor:
 
 def _refuse_unseen(levels: pd.Index) -> None:
     if len(levels):
-        raise ValueError(f"The fit has not seen the level {listing(levels)}.")
+        raise ValueError(f"The fit has not seen the level {first_few(levels)}.")
 
 
 def factor(
@@ -102,7 +102,7 @@ def _put_first(factor: Factor, position: int, wanted: Any) -> Factor:
     if not 0 <= position < len(factor.levels) or not np.any(factor.codes == position):
         present = factor.take(slice(None)).levels
         raise ValueError(
-            f"The reference {listing([wanted])} is not among the levels {listing(present, 12)}."
+            f"The reference {first_few([wanted])} is not among the levels {first_few(present, 12)}."
             " Write it in quotes, as it is spelt in the data."
         )
     order = [position, *np.delete(np.arange(len(factor.levels)), position)]
@@ -178,7 +178,9 @@ def cut(
     else:
         edges = np.sort(numbers(constants(breaks, "breaks")))
     if len(edges) < 2 or not np.all(edges[1:] > edges[:-1]):
-        raise ValueError(f"The breaks must be two or more distinct numbers, not {listing(edges)}.")
+        raise ValueError(
+            f"The breaks must be two or more distinct numbers, not {first_few(edges)}."
+        )
     bounds = at_precision_of(column, tuple(edges))
     codes = np.searchsorted(bounds, x, side="left" if right else "right") - 1
     codes[codes == len(edges) - 1] = -1

@@ -10,7 +10,7 @@ from hlikmodels.formula.columns import doubts
 from hlikmodels.formula.design import Grouping
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.syntax import Node
-from hlikmodels.formula.values import Factor, as_factor, label, listing, match
+from hlikmodels.formula.values import Factor, as_factor, first_few, label, match
 
 
 def kept_factor(scope: Scope, node: Node, kept: Ints) -> Factor:
@@ -30,8 +30,8 @@ def known_codes(node: Node, factor: Factor, levels: pd.Index) -> Ints:
     positions = match(factor.levels, levels)
     if np.any(positions < 0):
         raise node.error(
-            f"{node.text} has the level {listing(factor.levels[positions < 0])} in the new data,"
-            f" but the fit has seen only {listing(levels, 12)}."
+            f"{node.text} has the level {first_few(factor.levels[positions < 0])} in the new data,"
+            f" but the fit has seen only {first_few(levels, 12)}."
         )
     return positions[factor.codes]
 
@@ -74,7 +74,7 @@ class Partition:
         own_codes, _, own_levels = _combine(self.nodes, factors, self.named)
         labels = own_levels.take(own_codes)
         if strict and np.any(codes < 0):
-            unseen = listing(labels[codes < 0].unique())
+            unseen = first_few(labels[codes < 0].unique())
             raise self.nodes[0].error(f"The fit has no rows with {unseen}, as the new data have.")
         return Grouping(self.name, codes, self.levels, labels)
 

@@ -17,7 +17,7 @@ from hlikmodels.formula.grouping import Partition, kept_factor, known_codes
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role
-from hlikmodels.formula.values import Basis, Factor, is_plain, label, listing
+from hlikmodels.formula.values import Basis, Factor, first_few, is_plain, label
 
 MAX_TERM_COLUMNS = 2_000
 MAX_COLUMNS = 100_000
@@ -84,7 +84,7 @@ def _learn(scope: Scope, node: Node, kept: Ints, reference: str) -> tuple[_Varia
     factor = kept_factor(scope, node, kept)
     if len(factor.levels) == 1:
         raise node.error(
-            f"{node.text} has only the level {listing(factor.levels)} in the {len(kept):,} rows"
+            f"{node.text} has only the level {first_few(factor.levels)} in the {len(kept):,} rows"
             " that are used, so it has no effect to estimate. Remove it from the formula."
         )
     contrast = factor.contrast or ("SAS" if reference == "last" else "Treatment")

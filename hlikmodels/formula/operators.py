@@ -13,10 +13,10 @@ from hlikmodels.formula.values import (
     at_precision_of,
     constant,
     constants,
+    first_few,
     has_text,
     is_dates,
     label,
-    listing,
     logical,
     match,
     missing,
@@ -79,7 +79,7 @@ def sequence(start: Any, stop: Any, step: Any = None) -> tuple[float, ...]:
 def _positions(x: Factor, wanted: tuple[Any, ...], note: Callable[[str], None]) -> Any:
     positions = match(pd.Index(wanted, dtype=object), x.levels)
     if absent := [level for level, at in zip(wanted, positions, strict=True) if at < 0]:
-        note(f"No value of {x.name} is {listing(absent)}. Its values are {listing(x.levels)}.")
+        note(f"No value of {x.name} is {first_few(absent)}. Its values are {first_few(x.levels)}.")
     return positions
 
 

@@ -16,9 +16,9 @@ from hlikmodels.formula.syntax import FormulaError, Node
 from hlikmodels.formula.values import (
     Factor,
     as_factor,
+    first_few,
     is_dates,
     label,
-    listing,
     match,
     parse_levels,
 )
@@ -78,7 +78,7 @@ class SurvivalReader:
         if chosen is not None:
             self.type = scope.evaluate(chosen)
             if not isinstance(self.type, str) or self.type not in _FORMS:
-                raise chosen.error(f"The type must be one of {listing(list(_FORMS))}.")
+                raise chosen.error(f"The type must be one of {first_few(list(_FORMS))}.")
         if len(args) not in _FORMS[self.type]:
             form = _FORMS[self.type][max(_FORMS[self.type])]
             raise node.error(f"With this type, write Surv({form}, type={self.type!r}).")
@@ -201,10 +201,10 @@ class SurvivalReader:
         return events[kept].astype(np.intp), coding, (1,)
 
     def _miscoded(self, node: Node, found: pd.Index) -> ValueError:
-        example = listing([2] if 2 in found.tolist() else found[-1:])
+        example = first_few([2] if 2 in found.tolist() else found[-1:])
         error = node.error(
             f"As a status, {node.text} must be coded 0/1, 1/2 or False/True, but holds"
-            f" {listing(found)}. Say which value is the event, as in"
+            f" {first_few(found)}. Say which value is the event, as in"
             f" Surv({', '.join(time.text for time in self.times)}, {node.text} == {example}),"
             " or use CompetingRisks for several causes."
         )
@@ -225,7 +225,7 @@ class SurvivalReader:
         coded = factor.codes >= 0
         status = np.full(len(kept), -1)
         status[coded] = known_codes(node, replace(factor, codes=factor.codes[coded]), self.states)
-        return status, f"{node.text} != {listing(self.states[:1])}", tuple(self.states[1:])
+        return status, f"{node.text} != {first_few(self.states[:1])}", tuple(self.states[1:])
 
     def _censoring_code(self, value: Factor) -> Any:
         levels = value.levels
@@ -235,16 +235,16 @@ class SurvivalReader:
             numeric_default = self.censored == 0 and levels.dtype.kind != "O"
             if match([self.censored], levels)[0] < 0 and not numeric_default:
                 raise ValueError(
-                    f"censored={self.censored!r} is not among the values {listing(levels, 12)}."
+                    f"censored={self.censored!r} is not among the values {first_few(levels, 12)}."
                 )
             return self.censored
         if levels.dtype.kind != "O":
             if levels.dtype.kind == "f":
-                raise ValueError(f"Causes are whole numbers or labels, not {listing(levels)}.")
+                raise ValueError(f"Causes are whole numbers or labels, not {first_few(levels)}.")
             return 0
         words = [level for level in levels if label(level).strip().lower() in _CENSORED_WORDS]
         if len(words) == 1:
             return words[0]
         if not words and value.kind == "factor":
             return levels[0]
-        raise ValueError(f"Say which of {listing(levels, 12)} means censored, with censored=.")
+        raise ValueError(f"Say which of {first_few(levels, 12)} means censored, with censored=.")

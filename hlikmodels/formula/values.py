@@ -63,7 +63,7 @@ def label(level: Any) -> str:
     return str(level)
 
 
-def listing(levels: Any, limit: int = 6) -> str:
+def first_few(levels: Any, limit: int = 6) -> str:
     """Show the first few of some values in a message."""
     shown = [repr(level) if isinstance(level, str) else label(level) for level in levels[:limit]]
     return ", ".join(shown) + ", ..." * (len(levels) > limit)
@@ -139,7 +139,7 @@ def numbers(value: Any) -> Any:
         spread = value.spread(parsed)
         if len(odd := np.unique(value.codes[np.isnan(spread) & (value.codes >= 0)])):
             raise ValueError(
-                f"Numbers are needed, but {value.name} holds {listing(value.levels[odd], 3)}."
+                f"Numbers are needed, but {value.name} holds {first_few(value.levels[odd], 3)}."
                 " Convert the column with pd.to_numeric or pd.to_datetime, or compare it with a"
                 " label by ==."
             )
@@ -148,7 +148,7 @@ def numbers(value: Any) -> Any:
         raise ValueError("One column of numbers is needed here, not several.")
     if isinstance(value, np.ndarray | float | int | tuple) and not has_text(value):
         return np.asarray(value, float)
-    shown = listing(value) if isinstance(value, tuple) else repr(value)[:40]
+    shown = first_few(value) if isinstance(value, tuple) else repr(value)[:40]
     raise ValueError(f"Numbers are needed here, not {shown}.")
 
 

@@ -95,6 +95,7 @@ class PooledFit(Fit):
     loglike = np.nan
 
     def __init__(self, fits: Sequence[Fit]) -> None:
+        self.firth = fits[0].firth
         self.fits, self.robust = fits, fits[0].robust
         self.parameter_count, self.residual_df = fits[0].parameter_count, fits[0].residual_df
         self.aliased = np.any([fit.aliased for fit in fits], axis=0)

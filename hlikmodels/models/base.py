@@ -1,6 +1,5 @@
 """What the formula models share."""
 
-from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -20,15 +19,6 @@ SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
 
 
-def choice(name: str, value: Any, allowed: Collection[str]) -> str:
-    """Return `value`, whatever its case, or say what the argument may be."""
-    if not isinstance(value, str) or value.lower() not in allowed:
-        raise ValueError(
-            f"{name}={value!r} is unknown; choose from {', '.join(map(repr, allowed))}."
-        )
-    return value.lower()
-
-
 class Model(Penalised):
     """A response, a design and latent laws. Subclasses choose them, and label the results.
 
@@ -46,6 +36,7 @@ class Model(Penalised):
     convention = "r"
     effects: Effects | None = None
     layouts: list[Layout]
+    _units: Ints | None = None  # the independent units of a sandwich covariance
 
     @classmethod
     def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:

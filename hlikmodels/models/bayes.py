@@ -1,16 +1,17 @@
 """The methods "average" and "Gibbs", for any model with random effects."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from hlikmodels._arguments import whole_number
 from hlikmodels.engine.bayes import gibbs
 from hlikmodels.engine.bayes.averaging import average
 from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.variants.count_fit import MixedCountFit
+from hlikmodels.responses.censored import Censored
 from hlikmodels.results.bayes.gibbs import GibbsResults
 from hlikmodels.results.bayes.posterior import PosteriorResults
 
@@ -55,15 +56,17 @@ def posterior(
             "Use method='average'."
         )
     gamma = _gamma(precision_prior)
-    chains, draws = _count("chains", chains, 4, 1), _count("draws", draws, 750, 8)
+    chains = whole_number("chains", 4 if chains is None else chains)
+    draws = whole_number("draws", 750 if draws is None else draws, 8)
     if chains * draws > MOST_DRAWS:
         raise ValueError(f"chains × draws is {chains * draws:,}; the limit is {MOST_DRAWS:,}.")
-    if not getattr(model.response, "has_likelihood", True):
+    if not model.response.has_likelihood:
         raise ValueError(f"A quasi family has no likelihood, so it has no method={method!r}.")
     start, nodes = model._default_method() if quadrature is None else (None, quadrature)
     # Only the likelihood counts, so start from a fit that leaves it in the user's own terms.
-    start = "ML" if getattr(model.response, "hazard", False) else None if start == "EQL" else start
-    fit = model._estimate(start, firth, nodes, getattr(model, "_units", None))
+    hazard = isinstance(model.response, Censored) and model.response.hazard
+    start = "ML" if hazard else None if start == "EQL" else start
+    fit = model._estimate(start, firth, nodes, model._units)
     _refuse_unsuitable(fit, method)
     found = Posterior(fit, Hyperprior(fit, gamma))
     if not sampling:
@@ -96,9 +99,3 @@ def _gamma(prior: Any) -> tuple[float, float] | None:
     if isinstance(prior, str) or not (0 < shape < np.inf and 0 < rate < np.inf):
         raise ValueError(f"precision_prior={prior!r} must be (shape, rate), both positive.")
     return shape, rate
-
-
-def _count(name: str, value: Any, default: int, least: int) -> int:
-    if value is not None and (not isinstance(value, Integral) or int(value) < least):
-        raise ValueError(f"{name}={value!r} must be a whole number, at least {least}.")
-    return default if value is None else int(value)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from hlikmodels._typing import Ints
 from hlikmodels.exceptions import DataWarning, warn
-from hlikmodels.formula import Design, Survival
-from hlikmodels.formula.values import listing, match
+from hlikmodels.formula import Design
+from hlikmodels.formula.values import first_few, match
 from hlikmodels.inference.survival.unknown_cause import impute_causes
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.results.reporting.formatting import count
@@ -17,19 +17,14 @@ from hlikmodels.results.reporting.formatting import count
 MOST_IMPUTED_STRATA = 100
 
 
-def _outcome(design: Design) -> Survival:
-    assert isinstance(design.outcome, Survival)
-    return design.outcome
-
-
 def doubt_censoring(design: Design) -> Design:
     """Warn if no value of the cause was recognised as censoring."""
-    outcome = _outcome(design)
+    outcome = design.survival
     if not outcome.status.all():
         return design
     doubt = DataWarning(
-        f"No row is censored: each of {listing(outcome.causes, 12)} is read as a cause. If one of "
-        "them means censored, name it with censored=."
+        f"No row is censored: each of {first_few(outcome.causes, 12)} is read as a cause. If one "
+        "of them means censored, name it with censored=."
     )
     warn(doubt)
     return replace(design, warnings=(*design.warnings, doubt))
@@ -37,13 +32,13 @@ def doubt_censoring(design: Design) -> Design:
 
 def mark_unknown(design: Design, unknown: Any) -> Design:
     """Give the failures of unknown cause a status of −1, and take them out of the causes."""
-    outcome, reader = _outcome(design), design.recipe.reader
+    outcome, reader = design.survival, design.recipe.reader
     status, causes = outcome.status, outcome.causes
     if (status < 0).any() and (unknown is None or not pd.isna(unknown)):
         rows = design.index[design.kept[status < 0]]
         raise ValueError(
             f"The cause {reader.status.text} is missing in {count(len(rows), 'row')} with a "
-            f"known time ({listing(rows)}). For failures of unknown cause, pass "
+            f"known time ({first_few(rows)}). For failures of unknown cause, pass "
             "unknown=numpy.nan to impute it. If it is not known whether they failed, "
             "drop the rows yourself."
         )
@@ -52,7 +47,7 @@ def mark_unknown(design: Design, unknown: Any) -> Design:
         if code == 0:
             raise ValueError(f"unknown={unknown!r} is the value that means censored.")
         if code < 0 and unknown not in reader.absent:
-            raise ValueError(f"unknown={unknown!r} is not among {listing(causes, 12)}.")
+            raise ValueError(f"unknown={unknown!r} is not among {first_few(causes, 12)}.")
         if code > 0:
             status = np.where(status == code, -1, status - (status > code))
             causes = causes[: code - 1] + causes[code:]
@@ -61,11 +56,11 @@ def mark_unknown(design: Design, unknown: Any) -> Design:
 
 def choose_causes(design: Design, cause: Any, unknown: Any, only_one: bool) -> tuple[Any, ...]:
     """Return the causes to model, each of which must have events."""
-    outcome, weights = _outcome(design), design.weights
+    outcome, weights = design.survival, design.weights
     found = pd.Index(outcome.causes, dtype=object)
     if cause is None and only_one:
         if match([1], found)[0] < 0:
-            raise ValueError(f"Choose the cause to model from {listing(found)}, with cause=.")
+            raise ValueError(f"Choose the cause to model from {first_few(found)}, with cause=.")
         cause = 1
     absent = design.recipe.reader.absent
     wanted = [cause] if cause is not None else [*found, *(x for x in absent if x != unknown)]
@@ -74,14 +69,14 @@ def choose_causes(design: Design, cause: Any, unknown: Any, only_one: bool) -> t
     for each, code in zip(wanted, codes, strict=True):
         if code < 0 or not events[code]:
             raise ValueError(
-                f"The cause {listing([each])} has no events among the {len(outcome.stop):,} "
+                f"The cause {first_few([each])} has no events among the {len(outcome.stop):,} "
                 "rows that are used, so its hazard cannot be estimated. Those with events are "
-                f"{listing(found[events > 0], 12)}."
+                f"{first_few(found[events > 0], 12)}."
             )
     if len(found) < 2 and (cause is None or outcome.status.min() < 0):
         raise ValueError(
             f"Competing risks need two or more causes, but the data have {len(found)}"
-            f" ({listing(found)}). For a single cause use CoxPH."
+            f" ({first_few(found)}). For a single cause use CoxPH."
         )
     return tuple(found[codes])
 
@@ -105,6 +100,6 @@ def draw_causes(design: Design, times: int, rng: Any, with_effects: bool) -> lis
         if any(term.law != "iid" for term in design.random):
             raise ValueError("Unknown causes can be imputed only beside terms like (1|centre).")
         effects = build_effects(design.random, "normal")[0]
-    outcome, generators = _outcome(design), np.random.default_rng(rng).spawn(times)
+    outcome, generators = design.survival, np.random.default_rng(rng).spawn(times)
     X = np.hstack(columns)
     return list(impute_causes(outcome.status, outcome.stop, X, design.weights, effects, generators))

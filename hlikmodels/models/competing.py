@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
+from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import Failure, run_tasks
 from hlikmodels._typing import Ints
 from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
@@ -17,9 +17,9 @@ from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.formula import Survival, build_design
 from hlikmodels.formula.stacking import Stacking
-from hlikmodels.formula.values import listing
+from hlikmodels.formula.values import first_few
 from hlikmodels.inference.survival.fine_gray import Censoring, FineGrayFit
-from hlikmodels.models.base import Model, choice
+from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian
 from hlikmodels.models.causes import choose_causes, doubt_censoring, draw_causes, mark_unknown
 from hlikmodels.models.cox import FRAILTIES, CoxPH
@@ -34,7 +34,7 @@ from hlikmodels.results.competing.model import (
     FineGrayResults,
     ImputedCauseResults,
 )
-from hlikmodels.results.cox.base import codes_of
+from hlikmodels.results.cox.base import codes_of, follow_up_of
 
 IMPUTATIONS, MOST_IMPUTATIONS = 20, 10_000
 
@@ -170,10 +170,8 @@ class CompetingRisks(CoxPH):
         CauseSpecificResults or FineGrayResults
             Their subclasses if there are frailties; `ImputedCauseResults` if causes are unknown.
         """
-        if imputations is not None and not (
-            isinstance(imputations, Integral) and 2 <= int(imputations) <= MOST_IMPUTATIONS
-        ):
-            raise ValueError(f"imputations={imputations!r} must be from 2 to {MOST_IMPUTATIONS:,}.")
+        if imputations is not None:
+            whole_number("imputations", imputations, 2, MOST_IMPUTATIONS)
         if not self.n_unknown:
             if imputations is not None:
                 raise ValueError("No failure has an unknown cause, so there is none to impute.")
@@ -201,8 +199,7 @@ class CompetingRisks(CoxPH):
     @property
     def outcome(self) -> Survival:
         """The times and causes; a status of −1 is a failure of unknown cause."""
-        assert isinstance(self.design.outcome, Survival)
-        return self.design.outcome
+        return self.design.survival
 
     @property
     def regression(self) -> Regression:
@@ -264,20 +261,15 @@ class CompetingRisks(CoxPH):
             self._units = np.arange(len(design.kept)) if self._counted else self._units
         else:
             self.stacked, self._units = self.stacking.stacked(), self.stacking.tile(self._units)
-        rows, ends = self.stacked, self.stacked.outcome
-        assert isinstance(ends, Survival)
-        strata = codes_of(rows.strata)
-        follow_up = FollowUp(
-            ends.stop, ends.status > 0, ends.start, strata, rows.weights, lingering
-        )
-        self._set_response(self.ties, follow_up)
+        rows = self.stacked
+        self._set_response(self.ties, follow_up_of(rows, lingering))
         if rows.random and outcome.status.min() >= 0:
             law = FRAILTIES[self.frailty]
             self.effects, self.layouts = build_effects(rows.random, law, self.regression)
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         super()._set_response(ties, follow_up)
-        causes = listing(self.causes, len(self.causes))
+        causes = first_few(self.causes, len(self.causes))
         self.likelihood = f"{self.hazard} hazard model of cause {causes} with ties={ties!r}"
 
     def _fixed_fit(self, **options: Any) -> FixedFit:

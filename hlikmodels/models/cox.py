@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self
 
+from hlikmodels._arguments import choice
 from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.formula import Survival, build_design
-from hlikmodels.models.base import Model, choice
+from hlikmodels.formula import build_design
+from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian, posterior
 from hlikmodels.responses.cox import Breslow, Efron, FollowUp, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
 from hlikmodels.responses.marginal_ties import MarginalTies
-from hlikmodels.results.cox.base import codes_of
+from hlikmodels.results.cox.base import follow_up_of
 from hlikmodels.results.cox.model import CoxResults, FrailtyResults
 
 TIES: dict[str, type[RiskSetResponse]] = {
@@ -91,13 +92,8 @@ class CoxPH(Model):
             raise ValueError(
                 f"frailty={frailty!r} needs a random term in the formula, such as (1|id)."
             )
-        outcome = design.outcome
-        assert isinstance(outcome, Survival)
-        strata = codes_of(design.strata)
-        follow_up = FollowUp(
-            outcome.stop, outcome.status > 0, outcome.start, strata, design.weights
-        )
-        self._set_response(self.tie_method(ties or ("breslow" if sas else "efron")), follow_up)
+        ties = self.tie_method(ties or ("breslow" if sas else "efron"))
+        self._set_response(ties, follow_up_of(design))
         self._set_effects(FRAILTIES[self.frailty])
         self._units = self._sandwich_units(robust, self._has_sampling_weights)
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from hlikmodels._arguments import choice
 from hlikmodels.formula import build_design
-from hlikmodels.models.base import Model, choice
+from hlikmodels.models.base import Model
 from hlikmodels.models.glm_outcome import bind_outcome
 from hlikmodels.responses import families
 from hlikmodels.responses.glm import GLMResponse

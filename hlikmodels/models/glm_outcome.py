@@ -7,7 +7,7 @@ import numpy as np
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import DataWarning, warn
 from hlikmodels.formula import Design, Values
-from hlikmodels.formula.values import listing
+from hlikmodels.formula.values import first_few
 from hlikmodels.responses.families import Binomial, Family, Gaussian, Poisson
 from hlikmodels.responses.links import Link
 
@@ -26,7 +26,7 @@ def bind_outcome(
         The rows' weights times their trials.
     """
     _check_form(design, name, kind)
-    outcome = _outcome(design)
+    outcome = design.values
     y, trials, weights = outcome.values, outcome.trials, design.weights
     if trials is not None:
         y = y / np.where(trials > 0, trials, 1)
@@ -44,19 +44,14 @@ def bind_outcome(
     return design, Binomial(link, y, trials) if kind is Binomial else kind(link, y), weights
 
 
-def _outcome(design: Design) -> Values:
-    assert isinstance(design.outcome, Values)
-    return design.outcome
-
-
 def _where(design: Design, bad: Bools) -> str:
     positions = design.kept[bad]
-    shown = listing(design.index[positions[:6]], 5)
+    shown = first_few(design.index[positions[:6]], 5)
     return f"row {shown}" if len(positions) == 1 else f"{len(positions):,} rows ({shown})"
 
 
 def _check_form(design: Design, name: str, kind: type[Family]) -> None:
-    outcome = _outcome(design)
+    outcome = design.values
     if outcome.trials is not None and kind is not Binomial:
         raise ValueError(
             f"{outcome.name} counts successes and failures, which needs family='binomial', not "
@@ -68,18 +63,18 @@ def _check_form(design: Design, name: str, kind: type[Family]) -> None:
     if kind is not Binomial:
         advice = " For two levels, use family='binomial'." * (len(levels) == 2)
         raise ValueError(
-            f"The outcome {outcome.name} has the levels {listing(levels)}, but family={name!r} "
+            f"The outcome {outcome.name} has the levels {first_few(levels)}, but family={name!r} "
             f"needs numbers.{advice}"
         )
     if len(levels) > 2:
         raise ValueError(
-            f"The outcome {outcome.name} has {len(levels):,} levels ({listing(levels)}), but a "
+            f"The outcome {outcome.name} has {len(levels):,} levels ({first_few(levels)}), but a "
             f"binomial outcome has two. Name the event, as in I({outcome.name} == {levels[-1]!r})."
         )
 
 
 def _check_range(design: Design, y: Floats, name: str, kind: type[Family]) -> None:
-    label = _outcome(design).name
+    label = design.values.name
     if kind is Gaussian:
         return
     if kind is Binomial:
@@ -102,7 +97,7 @@ def _check_range(design: Design, y: Floats, name: str, kind: type[Family]) -> No
 def _check_variation(design: Design, y: Floats, name: str, kind: type[Family]) -> None:
     if y.min() < y.max():
         return
-    outcome, value = _outcome(design), y[0]
+    outcome, value = design.values, y[0]
     no_spread = (kind.has_dispersion or name.startswith("quasi")) and design.offset is None
     at_an_end = not kind.has_dispersion and (value == 0 or (kind is Binomial and value == 1))
     if no_spread or at_an_end:
@@ -115,7 +110,7 @@ def _check_variation(design: Design, y: Floats, name: str, kind: type[Family]) -
 
 
 def _note_fractions(design: Design, kind: type[Family]) -> Design:
-    outcome = _outcome(design)
+    outcome = design.values
     counts = [outcome.values] + ([] if outcome.trials is None else [outcome.trials])
     # Published proportions are rounded, so their counts are only nearly whole.
     bad = np.any([np.abs(x - np.rint(x)) > 1e-3 for x in counts], axis=0)

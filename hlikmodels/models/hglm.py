@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.mixed import methods
@@ -14,7 +15,6 @@ from hlikmodels.engine.variants.count_fit import MixedCountFit
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.engine.variants.extended_fit import ExtendedFit
 from hlikmodels.formula import Design
-from hlikmodels.models.base import choice
 from hlikmodels.models.bayes import is_bayesian, posterior
 from hlikmodels.models.glm_base import GeneralisedLinear, family_name
 from hlikmodels.models.identifiability import refuse_unidentifiable

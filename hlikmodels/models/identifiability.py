@@ -3,6 +3,7 @@
 import numpy as np
 
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.linalg import in_span
 from hlikmodels.formula import Design
 from hlikmodels.responses.glm import GLMResponse
 
@@ -42,10 +43,4 @@ def _mimics_residual(codes: Ints, values: Floats, variances: Floats) -> bool:
         outer = z[i, :, None] * z[i + lag, None, :]
         products.append((outer + outer.swapaxes(1, 2)).reshape(len(i), z.shape[1] ** 2))
         targets.append(variances[order][i] * (lag == 0))
-    return _in_span(np.vstack(products), np.concatenate(targets))
-
-
-def _in_span(columns: Floats, target: Floats) -> bool:
-    columns = columns / (np.abs(columns).max(axis=0) + 1e-300)
-    left = target - columns @ np.linalg.lstsq(columns, target)[0]
-    return bool(np.abs(left).max() <= 1e-8 * np.abs(target).max())
+    return in_span(np.vstack(products), np.concatenate(targets), 1e-8)

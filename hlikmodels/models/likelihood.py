@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.user.fit import UserFit
@@ -14,7 +15,6 @@ from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.mixed_fit import UserMixedFit
 from hlikmodels.formula.columns import read_column
 from hlikmodels.formula.values import as_factor
-from hlikmodels.models.base import choice
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.likelihood import HLikelihoodResults, LikelihoodResults
 

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from hlikmodels._typing import Bools, Ints
 from hlikmodels.formula import RandomTerm
-from hlikmodels.formula.values import listing, match
+from hlikmodels.formula.values import first_few, match
 from hlikmodels.latent.structured import Known
 
 MOST_RELATED = 5_000
@@ -40,7 +40,7 @@ def read_matrix(term: RandomTerm) -> tuple[csr_array, pd.Index, Ints]:
         labels = levels
     places = match(levels, labels)
     if (places < 0).any():
-        raise _fault(term, f"lacks the level {listing(levels[places < 0])} of {term.group.name}")
+        raise _fault(term, f"lacks the level {first_few(levels[places < 0])} of {term.group.name}")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     entries, excess = matrix.tocoo(), (matrix - matrix.T).tocoo()
@@ -74,7 +74,7 @@ def known_law(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
             raise _fault(
                 term,
                 f"is indefinite, where a covariance is positive definite or semi-definite: it has "
-                f"the eigenvalue {values[block, 0]:.3g} among {listing(labels[members[block]])}",
+                f"the eigenvalue {values[block, 0]:.3g} among {first_few(labels[members[block]])}",
             )
         blocks, which = np.nonzero(values <= noise)
         nulls.append(np.zeros((len(blocks), len(labels))))
@@ -93,13 +93,13 @@ def _from_frame(term: RandomTerm, frame: pd.DataFrame) -> tuple[Any, pd.Index | 
         return frame, None
     for side in (rows, columns):
         if side.has_duplicates:
-            raise _fault(term, f"repeats the label {listing(side[side.duplicated()].unique())}")
+            raise _fault(term, f"repeats the label {first_few(side[side.duplicated()].unique())}")
     places, counting = match(rows, columns), pd.RangeIndex(len(rows))
     if (places >= 0).all():
         return frame.iloc[:, places], rows
     if rows.equals(counting) or columns.equals(counting):  # only one side has labels
         return frame, columns if rows.equals(counting) else rows
-    raise _fault(term, f"has the row {listing(rows[places < 0])} but no such column")
+    raise _fault(term, f"has the row {first_few(rows[places < 0])} but no such column")
 
 
 def _from_lists(term: RandomTerm, neighbours: Mapping[Any, Any]) -> tuple[coo_array, pd.Index]:
@@ -108,7 +108,7 @@ def _from_lists(term: RandomTerm, neighbours: Mapping[Any, Any]) -> tuple[coo_ar
     columns = match(named, labels)
     if (columns < 0).any():
         raise _fault(
-            term, f"names the neighbour {listing(named[columns < 0].unique())} but lacks its list"
+            term, f"names the neighbour {first_few(named[columns < 0].unique())} but lacks its list"
         )
     rows = np.arange(len(labels)).repeat([len(others) for others in neighbours.values()])
     return coo_array((np.ones(len(rows)), (rows, columns)), shape=(len(labels),) * 2), labels
@@ -118,7 +118,7 @@ def _refuse(
     term: RandomTerm, labels: pd.Index, entries: coo_array, wrong: Bools, fault: str
 ) -> None:
     if wrong.any():
-        row, column = (listing(labels[side[wrong][:1]]) for side in entries.coords)
+        row, column = (first_few(labels[side[wrong][:1]]) for side in entries.coords)
         raise _fault(term, f"{fault} in row {row}, column {column}")
 
 

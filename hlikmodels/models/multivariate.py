@@ -1,23 +1,23 @@
 """The joint distribution of several columns with missing values."""
 
 import copy
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import MOST_ITERATIONS, SingularScatterError
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.sample import group_patterns
 from hlikmodels.formula import build_table
 from hlikmodels.formula.columns import Frame, composed
-from hlikmodels.models.base import choice
 from hlikmodels.results.multivariate import MultivariateResults
 from hlikmodels.results.plots.patterns import plot_patterns
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.summary import listing
+from hlikmodels.results.reporting.formatting import listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,15 +106,14 @@ class MultivariateNormal:
         -------
         MultivariateResults
         """
-        method = choice("method", method, ("em", "ecm", "ecme", "px-em", "mcem")).upper()
+        method = choice("method", method, ("EM", "ECM", "ECME", "PX-EM", "MCEM"))
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
             raise ValueError(f"tolerance={tolerance!r} must lie between 0 and 1.")
-        if not isinstance(maxiter, Integral) or maxiter < 1:
-            raise ValueError(f"maxiter={maxiter!r} must be a positive whole number.")
+        maxiter = whole_number("maxiter", maxiter)
         values = self._usable_rows()
         df = np.inf if self.dist == "normal" else self.df
         try:
-            fit = IncompleteFit(values, df, method, rng, tolerance, int(maxiter))
+            fit = IncompleteFit(values, df, method, rng, tolerance, maxiter)
         except SingularScatterError as error:
             together = (~np.isnan(values[:, error.columns])).all(axis=1).sum()
             cause = (
@@ -146,10 +145,9 @@ class MultivariateNormal:
 
     def plot_patterns(self, most: int = 30, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the `most` common patterns of missing values, on `ax` if it is given."""
-        if not isinstance(most, Integral) or most < 1:
-            raise ValueError(f"most={most!r} must be a positive whole number.")
+        most = whole_number("most", most)
         table = self.patterns()
-        return plot_patterns(table.to_numpy(), table.index.to_numpy(), list(table), int(most), ax)
+        return plot_patterns(table.to_numpy(), table.index.to_numpy(), list(table), most, ax)
 
     def _usable_rows(self) -> Floats:
         """Return the rows that have any value, if they can identify every parameter."""

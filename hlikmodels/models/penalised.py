@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.models.penalised_search import Search, checked_number
 from hlikmodels.results.regularized import RegularizedResults
@@ -77,8 +78,7 @@ class Penalised:
         >>> model.fit_regularized(alpha=0.1).selected
         ['karno']
         """
-        if rule not in ("min", "1se"):
-            raise ValueError(f"rule={rule!r} is unknown; choose 'min' or '1se'.")
+        rule = choice("rule", rule, ("min", "1se"))
         search = self._search(L1_wt, standardize, penalty_weights, method)
         if (alpha is not None or search.model.effects) and (folds is not None or rule != "min"):
             raise ValueError(
@@ -150,10 +150,7 @@ class Penalised:
         """
         name = str(penalty).lower().replace("_", " ").replace("-", " ")
         name = "adaptive lasso" if name in ("adaptive", "alasso") else name
-        if name not in PENALTIES:
-            raise ValueError(
-                f"penalty={penalty!r} is unknown; choose from {', '.join(map(repr, PENALTIES))}."
-            )
+        name = choice("penalty", name, PENALTIES)
         search = self._search(1.0, standardize, penalty_weights, method, name == "scad")
         return (search.adapted() if name == "adaptive lasso" else search).by_bic_unless(
             alpha, alphas

@@ -27,7 +27,7 @@ from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.base import Results
 from hlikmodels.results.regularized import RegularizedResults, Trace, early_end
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
     from hlikmodels.models.base import Model

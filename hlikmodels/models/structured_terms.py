@@ -11,7 +11,7 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.mixed.null_space import NullSpaces
 from hlikmodels.formula import RandomTerm
-from hlikmodels.formula.values import listing
+from hlikmodels.formula.values import first_few
 from hlikmodels.latent import intrinsic
 from hlikmodels.latent.autoregressive import AR1, CAR, Correlation, ShortAR1
 from hlikmodels.latent.base import Law
@@ -54,8 +54,8 @@ def _series(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout]:
     if (times % 1).any() or length > min(MOST_TIMES, 1000 * len(times)):
         raise ValueError(
             f"{term.name} needs times on a grid of equal steps, with at most {MOST_TIMES:,} points "
-            f"and 1,000 for each time observed. {group.name} has {listing(group.levels, 4)}: round "
-            "it to a coarser unit."
+            f"and 1,000 for each time observed. {group.name} has {first_few(group.levels, 4)}: "
+            "round it to a coarser unit."
         )
     if len(times) < len(weights):
         raise ValueError(
@@ -66,7 +66,7 @@ def _series(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout]:
     _settle(term, law, codes, spaces.aliased(law.null[codes]), spaces)
     note = f"{term.name} moves in steps of {axis}." * (str(axis) != "1 unit")
     layout = SeriesLayout(
-        group.name, axis.labels(np.arange(length)), (term.name,), note, axis, weights
+        group.name, axis.labels(np.arange(length)), (term.name,), axis, weights, note=note
     )
     return EffectTerm(term.name, law, codes, term.values), layout
 
@@ -98,12 +98,12 @@ def _autoregression(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, L
         within.name if alone else f"{group.name}:{within.name}",
         labels if alone else pd.MultiIndex.from_arrays([group.levels[series], labels]),
         (term.name,),
-        f"In {term.name}, rho is the correlation over {axis} of {within.name}.",
         axis,
         series,
         visits[visit],
         visit * len(group.levels) + series if short else np.arange(len(pairs)),
         visits if short else None,
+        note=f"In {term.name}, rho is the correlation over {axis} of {within.name}.",
     )
     law = ShortAR1(len(group.levels), visits, correlation) if short else AR1(gaps, correlation)
     return EffectTerm(term.name, law, *layout.locate(term)), layout
@@ -120,7 +120,7 @@ def _by_matrix(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout
         law = CAR(matrix, Correlation(0.7 if scores @ (matrix @ scores) >= 0 else -0.5))
     else:
         law, note = _intrinsic_map(term, matrix, labels, codes, spaces)
-    layout = MatrixLayout(term.group.name, labels, (term.name,), note)
+    layout = MatrixLayout(term.group.name, labels, (term.name,), note=note)
     return EffectTerm(term.name, law, codes, term.values), layout
 
 
@@ -140,7 +140,7 @@ def _intrinsic_map(
     note = f"The map of {term.name} is in {count} pieces, each with a free level." * (count > 1)
     if lost.any():
         note += (
-            f" The data cannot fix the level around {listing(labels[lost[pieces]])}, so it is "
+            f" The data cannot fix the level around {first_few(labels[lost[pieces]])}, so it is "
             "centred on the overall one."
         )
     return law, note

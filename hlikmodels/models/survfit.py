@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from hlikmodels._arguments import choice
 from hlikmodels.exceptions import warn
-from hlikmodels.formula import Design, Survival, build_design
+from hlikmodels.formula import Design, build_design
 from hlikmodels.formula.survival import SeveralCauses
 from hlikmodels.inference.nonparametric.curves import SCALES
-from hlikmodels.models.base import choice
 from hlikmodels.models.causes import doubt_censoring
 from hlikmodels.results.survfit.model import SurvFitResults
 
@@ -74,8 +74,7 @@ class SurvFit:
         self.design = _design(
             formula, data, censored, weights=weights, timefix=timefix, context=context
         )
-        assert isinstance(self.design.outcome, Survival)
-        competing = len(self.design.outcome.causes) > 1
+        competing = len(self.design.survival.causes) > 1
         if self.design.cluster is not None and self.variance not in (None, "robust"):
             raise ValueError(f"cluster() needs variance='robust', not {variance!r}.")
         if not competing and self.variance == "aalen":

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.variants.scale_fit import RecentredFit, ScaleFit
-from hlikmodels.formula import Survival, build_design
+from hlikmodels.formula import build_design
 from hlikmodels.formula.survival import TIME_TOLERANCE
-from hlikmodels.models.base import Model, choice
+from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian, posterior
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal
-from hlikmodels.results.reporting.summary import listing
+from hlikmodels.results.reporting.formatting import listing
 from hlikmodels.results.survreg.model import MixedSurvRegResults, SurvRegResults
 
 MOST_SCALES = 100
@@ -232,13 +233,8 @@ class SurvReg(Model):
             empty = listing(map(str, strata.levels[events == 0]))
             raise ValueError(f"The stratum {empty} has no events, so its scale has no estimate.")
 
-    @property
-    def _outcome(self) -> Survival:
-        assert isinstance(self.design.outcome, Survival)
-        return self.design.outcome
-
     def _add_entry(self, name: str) -> None:
-        outcome, start = self._outcome, self.design.also[0].X[:, 0]
+        outcome, start = self.design.survival, self.design.also[0].X[:, 0]
         if outcome.start is not None:
             raise ValueError("Give the times of entry in Surv(start, ...) or in entry=, not both.")
         upper = outcome.stop if outcome.upper is None else outcome.upper
@@ -248,7 +244,7 @@ class SurvReg(Model):
 
     def _bounds(self) -> tuple[Floats, Floats, Floats | None]:
         """Return the ends of each row's interval, and its entry, on the scale of the errors."""
-        outcome, times = self._outcome, self.design.recipe.reader.times
+        outcome, times = self.design.survival, self.design.recipe.reader.times
         lower, upper, entry = outcome.stop, outcome.upper, outcome.start
         if upper is None:
             upper = np.where(outcome.status > 0, lower, np.inf)

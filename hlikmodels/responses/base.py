@@ -107,6 +107,10 @@ class Response(ABC):
         Whether W is the same for every η.
     shift_invariant : bool
         Whether adding a constant to η changes nothing.
+    is_dispersed : bool
+        Whether the log-likelihood is a deviance over a dispersion.
+    has_likelihood : bool
+        False for a quasi-likelihood.
     curvature_growth : float
         A bound on ``|third(d)| / (d @ W @ d * size(d))``, where the size is the range of d for a
         shift-invariant response and its largest magnitude otherwise. It saves third derivatives
@@ -122,6 +126,8 @@ class Response(ABC):
     independent_rows = False
     quadratic = False
     shift_invariant = False
+    is_dispersed = False
+    has_likelihood = True
     curvature_growth = np.inf
     event_counts: Floats | None = None
     edges: tuple[Floats, Floats] | None = None

@@ -88,13 +88,12 @@ class GLMResponse(Response):
         """The rows that a limit fits perfectly."""
         return self.prior_weights is not None and self.prior_weights != self.weights
 
-    @property
+    @lazy
     def is_dispersed(self) -> bool:
         return self.extended or self.family.has_dispersion
 
-    @property
+    @lazy
     def has_likelihood(self) -> bool:
-        """False for a quasi-likelihood."""
         return self.family.has_dispersion or not self.extended
 
     @property

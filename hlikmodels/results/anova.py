@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fixed_fit import RegressionFit
+from hlikmodels.engine.linalg import in_span
+from hlikmodels.engine.user.fit import UserFit
+from hlikmodels.engine.user.mixed_fit import UserMixedFit
 from hlikmodels.formula import Design, RandomTerm
 from hlikmodels.inference.hypotheses import tail
-from hlikmodels.results.likelihood import UserResults
-from hlikmodels.results.regression import RegressionResults
+from hlikmodels.results.estimates import Estimates
 
 
-def anova(*fits: RegressionResults) -> pd.DataFrame:
+def anova(*fits: Estimates) -> pd.DataFrame:
     """Compare nested fits of the same rows by likelihood ratios.
 
     Fits with random effects are compared by maximum likelihood, whatever their method. Where the
@@ -32,14 +35,16 @@ def anova(*fits: RegressionResults) -> pd.DataFrame:
         A row per fit, the smallest first, with columns ``parameters, llf, df, lr, lr_p``. Each row
         is tested against the one before.
     """
-    users = all(isinstance(fit, UserResults) for fit in fits)
-    if len(fits) < 2 or not (users or all(hasattr(fit, "_design") for fit in fits)):
+    found = [fit._fit if isinstance(fit, Estimates) else None for fit in fits]
+    own = [isinstance(fit, UserFit | UserMixedFit) for fit in found]
+    users, formulas = all(own), not any(own) and all(isinstance(f, RegressionFit) for f in found)
+    if len(fits) < 2 or not (users or formulas):
         raise ValueError(
             "anova() compares two or more fitted formula models, or two or more likelihoods of "
             "your own; for one, use tests(by='term')."
         )
     ordered = sorted(fits, key=lambda fit: fit._fit.parameter_count)
-    labels = [repr(fit.model) if users else fit._design.formula for fit in ordered]
+    labels = [repr(fit.model) if users else fit.model.design.formula for fit in ordered]
     for (a, small), (b, large) in pairwise(zip(labels, ordered, strict=True)):
         if reason := (_user_obstacle if users else _obstacle)(small, large):
             raise ValueError(f"{a!r} and {b!r} cannot be compared by a likelihood ratio: {reason}.")
@@ -62,7 +67,7 @@ def anova(*fits: RegressionResults) -> pd.DataFrame:
     return table.assign(df=df, lr=lr.to_numpy(), lr_p=tail(lr, df.where(df > 0), denominator))
 
 
-def _user_obstacle(small: RegressionResults, large: RegressionResults) -> str:
+def _user_obstacle(small: Estimates, large: Estimates) -> str:
     if small.nobs != large.nobs:
         return f"they use different rows ({small.nobs:,} and {large.nobs:,})"
     if small._fit.summit[1] > large._fit.summit[1] + 0.01:
@@ -70,8 +75,11 @@ def _user_obstacle(small: RegressionResults, large: RegressionResults) -> str:
     return ""
 
 
-def _obstacle(small: RegressionResults, large: RegressionResults) -> str:
+def _obstacle(small: Estimates, large: Estimates) -> str:
     a, b = small._design, large._design
+    assert (
+        a and b and isinstance(small._fit, RegressionFit) and isinstance(large._fit, RegressionFit)
+    )
     if not np.array_equal(a.kept, b.kept):
         counts = f"{len(a.kept):,} and {len(b.kept):,}"
         return f"they use different rows ({counts}); drop incomplete rows first"
@@ -81,7 +89,7 @@ def _obstacle(small: RegressionResults, large: RegressionResults) -> str:
         return "the smaller estimates a scale that the larger holds fixed"
     if not _same_outcome(a, b):
         return "their outcomes, weights or strata differ"
-    if small._is_firth or large._is_firth:
+    if small._fit.firth or large._fit.firth:
         return "Firth's penalty differs between models; use tests() on the larger one"
     if small._fit.robust or large._fit.robust:
         return "it assumes independent rows; use tests() on the larger one for robust tests"
@@ -119,6 +127,4 @@ def _contains(design: Design, term: RandomTerm) -> bool:
 def _spans(basis: Floats, columns: Floats, with_constant: bool) -> bool:
     if with_constant or (basis.shape[1] and np.ptp(basis[:, 0]) == 0 and basis[0, 0]):
         basis, columns = basis - basis.mean(axis=0), columns - columns.mean(axis=0)
-    basis = basis / (np.linalg.norm(basis, axis=0) + 1e-300)
-    left = columns - basis @ np.linalg.lstsq(basis, columns)[0]
-    return bool((np.abs(left).max(axis=0) <= 1e-6 * np.abs(columns).max(axis=0) + 1e-14).all())
+    return in_span(basis, columns, 1e-6)

@@ -7,16 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
+from hlikmodels._arguments import check_level
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.inference.hypotheses import tail
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Facts, Summary, Table
-
-
-def check_level(alpha: float) -> None:
-    """Refuse an `alpha` that is not a probability."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha={alpha!r} must lie between 0 and 1; 0.05 gives 95% intervals.")
+from hlikmodels.results.reporting.document import Facts, Printable, Summary, Table
 
 
 def parse_hypothesis(
@@ -61,7 +56,7 @@ def wald_limits(estimate: Floats, se: Floats, alpha: float, df: Floats | float =
 
 
 @dataclass(frozen=True, repr=False)
-class Contrasts:
+class Contrasts(Printable):
     """Estimates and Wald tests of linear combinations of the coefficients, one at a time."""
 
     df: Floats
@@ -91,15 +86,9 @@ class Contrasts:
         cells = frame.apply(fmt.column).assign(p=frame["p"].map(fmt.p_value))
         return Summary("Wald tests of contrasts", [Table(cells)])
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
 
 @dataclass(frozen=True, repr=False)
-class JointTest:
+class JointTest(Printable):
     """Wald's chi-squared test of several restrictions at once."""
 
     statistic: float
@@ -119,6 +108,3 @@ class JointTest:
             ("p", fmt.p_value(self.pvalue)),
         ]
         return Summary("Wald test", [Facts(facts)])
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()

@@ -7,30 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.incomplete.fit import IncompleteFit
+from hlikmodels._arguments import choice
 from hlikmodels.engine.linalg import numerics
-from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.surfaces.base import MixedSurface, RegressionSurface, Surface
-from hlikmodels.engine.surfaces.glm import NATURAL, GLMSurface, with_dispersion
-from hlikmodels.engine.surfaces.incomplete import IncompleteSurface
-from hlikmodels.engine.variants.dispersed_fit import DispersedFit
-from hlikmodels.engine.variants.double_fit import DoubleFit
-from hlikmodels.engine.variants.extended_fit import ExtendedFit
-from hlikmodels.engine.variants.scale_fit import RecentredFit
-from hlikmodels.engine.variants.separate_fits import SeparateFits
+from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.pstar import PStar
-from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.profiles import ADJUSTMENTS, ProfileLikelihood, RStar
-from hlikmodels.results.reporting.summary import flat_names
+from hlikmodels.results.reporting.formatting import flat_names
+from hlikmodels.results.reporting.presentation import Presentation
 
 
-class HigherOrder:
-    """Inference beyond the normal approximation. It is a base of `Results`."""
+class HigherOrder(Presentation):
+    """The layer of `Results` that goes beyond the normal approximation."""
 
-    def profile(self: Any, name: Any = None, *, adjust: str | None = None) -> ProfileLikelihood:
+    def profile(self, name: Any = None, *, adjust: str | None = None) -> ProfileLikelihood:
         """Return the likelihood of one coefficient, maximised over all other parameters.
 
         Parameters
@@ -47,8 +38,7 @@ class HigherOrder:
         ProfileLikelihood
             With `estimate`, `conf_int`, `curve` and `plot`.
         """
-        if adjust not in list(ADJUSTMENTS):
-            raise ValueError(f"adjust={adjust!r} is unknown; choose from {list(ADJUSTMENTS)}.")
+        adjust = choice("adjust", adjust, ADJUSTMENTS)
         j, label = self._estimated(name)
         if adjust is None:
             return ProfileLikelihood(self, label, Profile(self._fit, j))
@@ -62,7 +52,7 @@ class HigherOrder:
         stand_in = surface.approximation if profile.modified and profile.nuisance.size else ""
         return ProfileLikelihood(self, label, profile, adjust, stand_in)
 
-    def rstar(self: Any, name: Any = None, value: float | None = None) -> RStar:
+    def rstar(self, name: Any = None, value: float | None = None) -> RStar:
         """Test one coefficient by Barndorff-Nielsen's r*, which is normal even in small samples.
 
         Parameters
@@ -86,7 +76,7 @@ class HigherOrder:
         return RStar(label, float(value), ModifiedRoot(surface, j))
 
     def pstar(
-        self: Any, name: Any, values: Any, *, true: float | None = None, normalise: bool = True
+        self, name: Any, values: Any, *, true: float | None = None, normalise: bool = True
     ) -> pd.Series:
         """Return the p* approximation to the density of a coefficient's estimator.
 
@@ -123,7 +113,7 @@ class HigherOrder:
         found = np.array([density.at(value) for value in grid]) / (total if normalise else 1)
         return pd.Series(found, pd.Index(grid, name=label), name="density")
 
-    def _estimated(self: Any, name: Any) -> tuple[int, str]:
+    def _estimated(self, name: Any) -> tuple[int, str]:
         j = self._position(name)
         label = flat_names(self._names)[j]
         if self._fit.aliased[j]:
@@ -132,18 +122,23 @@ class HigherOrder:
             raise ValueError("The fit did not converge, so it has no maximum to profile from.")
         return j, label
 
-    def _check_value(self: Any, j: int, label: str, value: Any) -> None:
+    def _check_value(self, j: int, label: str, value: Any) -> None:
         lower, upper = self._fit.bounds(j)
         if not isinstance(value, Real) or not lower < float(value) < upper:
             raise ValueError(
                 f"{value!r} is not inside the range of {label}, ({lower:g}, {upper:g})."
             )
 
-    def _regular_surface(self: Any, j: int, label: str) -> Surface:
+    def _regular_surface(self, j: int, label: str) -> Surface:
         if self._fit.robust:
             raise ValueError(
                 "Higher-order inference needs the true likelihood, and a sandwich covariance says "
                 "that this one is only a working likelihood."
+            )
+        if self._fit.firth:
+            raise ValueError(
+                "Firth's penalty already corrects the likelihood to higher order. Fit without it "
+                "to adjust the profile."
             )
         if self._fit.separation[j] != 0:
             raise ValueError(
@@ -160,31 +155,11 @@ class HigherOrder:
 
     @cached_property
     @numerics
-    def _surface(self: Any) -> Surface:
-        """The likelihood in all its parameters. Results with another kind of fit override this."""
-        fit = self._fit.joint if isinstance(self._fit, SeparateFits) else self._fit
-        response = getattr(self.model, "response", None)
-        if isinstance(response, GLMResponse) and not response.has_likelihood:
-            raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
-        if isinstance(fit, IncompleteFit):
-            return IncompleteSurface(fit)
-        if isinstance(fit, FixedFit):
-            if fit.firth:
-                raise ValueError(
-                    "Firth's penalty already corrects the likelihood to higher order. Fit without "
-                    "it to adjust the profile."
-                )
-            if isinstance(fit, DispersedFit):
-                fit = with_dispersion(self.model.regression)
-            elif fit.point is not fit.ascent.solution.point:  # stopped early, as SAS does
-                fit = FixedFit(self.model.regression)
-            if isinstance(response, GLMResponse) and type(response.family) in NATURAL:
-                return GLMSurface(fit)
-            return RegressionSurface(fit, self._design.weights)
-        if isinstance(fit, ExtendedFit | RecentredFit):
-            fit = fit.ml_fit
-        if isinstance(fit, MixedFit) and not isinstance(fit, DoubleFit):
-            return MixedSurface(fit)
+    def _surface(self) -> Surface:
+        return self._build_surface()
+
+    def _build_surface(self) -> Surface:
+        """Return the likelihood in all its parameters."""
         raise ValueError(
             "These estimates do not maximise one likelihood, so there is none to adjust."
         )

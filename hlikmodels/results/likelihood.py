@@ -1,7 +1,7 @@
 """Results of a likelihood that the user wrote."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,12 @@ from hlikmodels.inference.hypotheses import Hypothesis, Tester, Trio
 from hlikmodels.inference.profile import Profile
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import Contrasts, wald_limits
-from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting import cautions
 from hlikmodels.results.reporting.document import Block, Note
-from hlikmodels.results.reporting.summary import listing
+from hlikmodels.results.reporting.formatting import listing
+from hlikmodels.results.simulation.replicas import Replica
+from hlikmodels.results.simulation.user import UserReplica
+from hlikmodels.results.variances import VarianceResults
 
 
 class _BoundedTester(Tester):
@@ -58,7 +60,7 @@ class UserResults(Results):
         for name, place in function.places.items():
             columns = range(np.min(place), np.max(place) + 1)
             terms.append(Term(name, columns, frozenset([name]), {}))
-        Results.__init__(self, model, fit, pd.Index(function.names), terms, function.n)
+        super().__init__(model, fit, pd.Index(function.names), terms, function.n)
 
     @property
     def boundary(self) -> pd.Series:
@@ -140,9 +142,6 @@ class UserResults(Results):
     def _needs_likelihood(self) -> Bools:
         return self._flagged | self._crosses_bound(0.05)
 
-    def _evidence(self, j: int) -> str:
-        return ""
-
     def _cautions(self) -> list[HlikWarning]:
         found = [w for w in cautions.about_estimates(self) if not isinstance(w, SeparationWarning)]
         if (endless := self._fit.separation != 0).any():
@@ -156,20 +155,6 @@ class UserResults(Results):
                 )
             )
         return found
-
-    def _method_facts(self) -> list[tuple[str, str]]:
-        function = self._fit.function
-        given = listing(name for name in ("gradient", "hessian") if getattr(function, name))
-        derivatives = f"{given} supplied and checked" if given else "numerical"
-        return [("Method", "maximum likelihood"), ("Derivatives", derivatives)]
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [
-            ("Rows", f"{self.nobs:,}"),
-            *self._method_facts(),
-            ("Log-likelihood", f"{self.llf:.3f}"),
-            ("AIC, BIC", f"{self.aic:.2f}, {self.bic:.2f}"),
-        ]
 
     def _sections(self) -> list[Block]:
         sections = super()._sections()
@@ -205,12 +190,18 @@ class LikelihoodResults(UserResults):
     """A fitted `Likelihood`."""
 
     _title = "Custom likelihood"
-    method = "ML"
 
-    @cached_property
-    @numerics
-    def _surface(self) -> Surface:
+    def _build_surface(self) -> Surface:
         return UserSurface(self._fit)
+
+    def _replica(self) -> Replica:
+        return UserReplica(self._fit)
+
+    def _method_facts(self) -> list[tuple[str, str]]:
+        supplied = {"gradient": self._fit.function.gradient, "hessian": self._fit.function.hessian}
+        given = listing(name for name, function in supplied.items() if function)
+        derivatives = f"{given} supplied and checked" if given else "numerical"
+        return [*super()._method_facts(), ("Derivatives", derivatives)]
 
     @property
     def _refit_cost(self) -> float:
@@ -220,7 +211,7 @@ class LikelihoodResults(UserResults):
         return calls * (300 * self.nobs + 10_000 * arguments) + 1000 * len(self._names) ** 3
 
 
-class HLikelihoodResults(UserResults, MixedResults):
+class HLikelihoodResults(UserResults, VarianceResults):
     """A fitted `HLikelihood`."""
 
     _title = "Custom likelihood with random effects"
@@ -231,8 +222,11 @@ class HLikelihoodResults(UserResults, MixedResults):
         model = self._fit.model
         return super().information_criteria + np.array([0, 0, 2 * (model.p - model.mean_size)])
 
-    def _method_facts(self) -> list[tuple[str, str]]:
-        return MixedResults._method_facts(self)
+    def _replica(self) -> NoReturn:
+        raise ValueError(
+            "An HLikelihood holds its data inside your function, so they can be neither drawn nor "
+            "resampled. Give hm.study() a function that does so and builds the model."
+        )
 
     @property
     def _refit_cost(self) -> float:

@@ -1,139 +1,23 @@
-"""What the results of a model gain when it has random effects."""
+"""Results of a formula with random terms."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.sparse import csr_array
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.formula import Rows
-from hlikmodels.inference.variances import ComponentProfile
-from hlikmodels.results.contrasts import check_level, wald_limits
-from hlikmodels.results.effects.layout import Layout
+from hlikmodels.inference.predictor_error import standardise
 from hlikmodels.results.effects.views import LatentViews
 from hlikmodels.results.regression import RegressionResults
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Table
-from hlikmodels.results.reporting.summary import listing
+from hlikmodels.results.variances import VarianceResults
 
 
-class MixedResults(LatentViews, RegressionResults):
-    """Variance components, predicted effects and the likelihoods of a mixed model."""
+class MixedResults(VarianceResults, RegressionResults, LatentViews):
+    """A fit with random effects, which enter its predictions."""
 
     _fit: MixedFit
-
-    @property
-    def method(self) -> str:
-        """The estimation method."""
-        return self._fit.method.name
-
-    @property
-    def variance_components(self) -> pd.DataFrame:
-        """Each term's variances, then its covariances, with columns ``estimate`` and ``se``.
-
-        An estimate on the boundary, such as a variance of 0, has no standard error.
-        """
-        fit = self._fit
-        columns = {
-            "estimate": np.concatenate([part.estimates for part in fit.components]),
-            "se": np.concatenate(fit.component_errors),
-        }
-        return pd.DataFrame(columns, self._component_names)
-
-    def test_variances(self) -> pd.DataFrame:
-        """Test each variance and correlation against 0 by a likelihood ratio.
-
-        A variance of 0 is on the boundary, so its p-value comes from an even mixture of χ²(df − 1)
-        and χ²(df), where df counts the covariances that vanish with it. The likelihood is the
-        restricted one, or for ML and PPL the marginal one.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``df, lr, lr_p``.
-        """
-        names, profiles = self._component_profiles()
-        tests = [profile.test() for profile in profiles]
-        return pd.DataFrame(
-            [(t.df, t.statistic, t.pvalue) for t in tests], names, ["df", "lr", "lr_p"]
-        )
-
-    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return profile-likelihood intervals for the variances and correlations.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% intervals.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate, lower, upper``. A limit is NaN if its refits do not converge.
-        """
-        check_level(alpha)
-        names, profiles = self._component_profiles()
-        rows = [(profile.estimate, *profile.interval(alpha)) for profile in profiles]
-        return pd.DataFrame(rows, names, ["estimate", "lower", "upper"])
-
-    def _component_profiles(self) -> tuple[list[str], list[ComponentProfile]]:
-        names, profiles = [], []
-        for term, (layout, part) in enumerate(
-            zip(self._layouts, self._fit.components, strict=True)
-        ):
-            for component, (kind, columns) in enumerate(part.labels):
-                names.append(layout.label("corr" if kind == "cov" else kind, columns))
-                profiles.append(ComponentProfile(self._fit, term, component))
-        return names, profiles
-
-    def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the predicted effects, on the scale of the linear predictor.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% prediction intervals. They allow for the uncertainty of the coefficients.
-
-        Returns
-        -------
-        DataFrame
-            A row per effect, with columns ``group, term, level, estimate, se, lower, upper``.
-        """
-        parts = zip(self._layouts, self._fit.predicted_effects, strict=True)
-        table = pd.concat([layout.table(*found) for layout, found in parts], ignore_index=True)
-        lower, upper = wald_limits(table["estimate"].to_numpy(), table["se"].to_numpy(), alpha).T
-        return table.assign(lower=lower, upper=upper)
-
-    @property
-    def likelihoods(self) -> pd.Series:
-        """The log-likelihoods ``conditional``, ``h``, ``marginal`` and ``restricted``."""
-        names = ("conditional", "h", "marginal", "restricted")
-        return pd.Series({name: getattr(self._fit.likelihoods, name) for name in names})
-
-    @property
-    def information_criteria(self) -> pd.Series:
-        """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
-        fit, found = self._fit, self._fit.likelihoods
-        criteria = {
-            "cAIC": found.effective_parameters - found.conditional,
-            "mAIC": fit.parameter_count - found.marginal,
-            "rAIC": fit.parameter_count - fit.model.p - found.restricted,
-        }
-        return 2 * pd.Series(criteria)
-
-    @property
-    def _layouts(self) -> list[Layout]:
-        return self.model.layouts
-
-    @property
-    def _component_names(self) -> list[str]:
-        parts = zip(self._layouts, self._fit.components, strict=True)
-        return [layout.label(*label) for layout, part in parts for label in part.labels]
-
-    @property
-    def _refit_cost(self) -> float:
-        return 10 * super()._refit_cost
 
     def _linear_predictor(self, rows: Rows, centre: Floats | None = None) -> Floats:
         eta = super()._linear_predictor(rows, centre)
@@ -144,53 +28,12 @@ class MixedResults(LatentViews, RegressionResults):
             )
         return eta
 
-    def _method_facts(self) -> list[tuple[str, str]]:
-        method = self._fit.method
-        reml = self._fit.is_restricted_gaussian and method.name.startswith("HL")
-        name = "REML" if reml else method.name
-        return [("Method", f"{name} ({method.detail})" if method.detail else name)]
+    def _reach(self, rows: Rows) -> tuple[csr_array, Floats]:
+        """Write the rows' effects as Z @ u plus a new part; return Z and that part's variance."""
+        laplace = self._fit.laplace
+        terms = zip(self.model.layouts, rows.random, laplace.mode.by_law, strict=True)
+        parts = [layout.reach(term, law, theta) for layout, term, (law, theta, _) in terms]
+        return standardise(laplace, [Z for Z, _ in parts]), np.sum([new for _, new in parts], 0)
 
-    def _sections(self) -> list[Block]:
-        components, rows = self.variance_components, []
-        for layout, law, part in zip(
-            self._layouts, self._fit.effects.laws, self._fit.components, strict=True
-        ):
-            for (kind, columns), estimate in zip(part.labels, part.estimates, strict=True):
-                rows.append(
-                    self._component_row(layout, law.name, kind, columns, estimate, part.estimates)
-                )
-        cells = pd.DataFrame(rows, components.index).fillna("")
-        cells.insert(2, "estimate", fmt.column(components["estimate"]))
-        cells.insert(3, "SE", ["" if x == "NaN" else x for x in fmt.column(components["se"])])
-        return [*super()._sections(), Table(cells, "Variance components")]
-
-    @staticmethod
-    def _component_row(
-        layout: Layout,
-        law: str,
-        kind: str,
-        columns: tuple[int, ...],
-        estimate: float,
-        every: Floats,
-    ) -> dict[str, Any]:
-        row = {"law": law, "levels": f"{len(layout.levels):,}"}
-        if kind == "var":
-            return row | {"SD": fmt.number(np.sqrt(estimate))}
-        spread = np.sqrt(every[list(columns)].prod()) if kind == "cov" else 0
-        return {"law": "", "levels": ""} | (
-            {"correlation": f"{estimate / spread:.3f}"} if spread else {}
-        )
-
-    def _remarks(self) -> list[str]:
-        remarks = super()._remarks()
-        remarks += filter(None, (getattr(layout, "note", "") for layout in self._layouts))
-        if self._fit.method is not self._fit.ml_method and len(self._names):
-            remarks.append("The LR and score tests come from maximum-likelihood refits.")
-        boundary = np.concatenate([part.boundary for part in self._fit.components])
-        if boundary.any():
-            remarks.append(
-                f"Boundary fit for {listing(np.array(self._component_names)[boundary])}: the data "
-                "are best explained by a variance of 0 or a perfect correlation. That is a valid "
-                "estimate, but it has no standard error."
-            )
-        return remarks
+    def _both_ways(self, **options: Any) -> tuple[Any, Any]:
+        return self, self.model.fit("average", **options)

@@ -1,14 +1,16 @@
 """Results of a multivariate normal or t fitted to incomplete rows."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._arguments import choice, whole_number
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.incomplete.fit import IncompleteFit
+from hlikmodels.engine.surfaces.base import Surface
+from hlikmodels.engine.surfaces.incomplete import IncompleteSurface
 from hlikmodels.exceptions import ConvergenceWarning, DataWarning, HlikWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference import imputation
@@ -16,7 +18,9 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Summary, Table
-from hlikmodels.results.reporting.summary import listing
+from hlikmodels.results.reporting.formatting import listing
+from hlikmodels.results.simulation.multivariate import MultivariateReplica
+from hlikmodels.results.simulation.replicas import Replica
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +47,7 @@ class MultivariateResults(Results):
         names = model.names
         terms = [Term(name, range(j, j + 1), frozenset([name]), {}) for j, name in enumerate(names)]
         super().__init__(model, fit, names, terms, fit.sample.n)
-        vars(self)["_title"] = f"Multivariate {model.dist} model"
+        self._title = f"Multivariate {model.dist} model"
 
     @property
     def method(self) -> str:
@@ -181,8 +185,7 @@ class MultivariateResults(Results):
             "nearest": lambda: imputation.by_nearest(values),
             "mean": lambda: imputation.by_mean(values),
         }
-        if method not in (known := ["multiple", *single]):
-            raise ValueError(f"method={method!r} is unknown; choose from {known}.")
+        method = choice("method", method, ["multiple", *single])
         self.model._targets()  # refuse before any work
         if method in ("multiple", "conditional") and not self.converged:
             warn(ConvergenceWarning("These imputations rest on a fit that did not converge."))
@@ -190,9 +193,8 @@ class MultivariateResults(Results):
             if m is not None:
                 raise ValueError(f"m= is for method='multiple'; {method!r} gives one data set.")
             return self.model._completed(single[method]()[np.isnan(values)])
-        if m is not None and (not isinstance(m, Integral) or m < 1):
-            raise ValueError(f"m={m!r} must be a positive whole number.")
-        draws = imputation.by_posterior(values, fit, m or _IMPUTATIONS, rng, n_jobs)
+        m = whole_number("m", _IMPUTATIONS if m is None else m)
+        draws = imputation.by_posterior(values, fit, m, rng, n_jobs)
         return [self.model._completed(fills) for fills in draws]
 
     @property
@@ -210,6 +212,18 @@ class MultivariateResults(Results):
     def _flagged(self) -> Bools:
         """Wald's statistic always grows with a mean; saying so spares the standard errors."""
         return np.zeros(len(self._names), bool)
+
+    def _build_surface(self) -> Surface:
+        return IncompleteSurface(self._fit)
+
+    def _replica(self) -> Replica:
+        return MultivariateReplica(self)
+
+    @property
+    def _fitted_rows(self) -> tuple[pd.Index, Ints]:
+        data, values = self.model._frame.data, self.model.values
+        index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(values))
+        return index, np.flatnonzero(~np.isnan(values).all(axis=1))
 
     @property
     def _refit_cost(self) -> float:
@@ -229,7 +243,7 @@ class MultivariateResults(Results):
             )
         return found
 
-    def _facts(self) -> list[tuple[str, str]]:
+    def _data_facts(self) -> list[tuple[str, str]]:
         sample = self._fit.sample
         gaps = sample.values.size - sample.observed.sum()
         facts = [
@@ -238,15 +252,16 @@ class MultivariateResults(Results):
             ("Complete rows", f"{(sample.observed == sample.p).sum():,}"),
             ("Missing values", f"{gaps:,} ({gaps / sample.values.size:.1%})"),
             ("Patterns", f"{len(sample.starts):,}"),
-            ("Method", f"{self.method}, {fmt.count(self.convergence.iterations, 'iteration')}"),
         ]
         if self.model.dist == "t":
             error = f" (SE {fmt.number(self.df_se, 3)})" * bool(np.isfinite(self.df_se))
             facts.append(
                 ("df of the t", fmt.number(self.df) + (error if self._fit.free_df else " (fixed)"))
             )
-        criteria = f"{self.aic:.2f}, {self.bic:.2f}"
-        return [*facts, ("Log-likelihood", f"{self.llf:.3f}"), ("AIC, BIC", criteria)]
+        return facts
+
+    def _method_facts(self) -> list[tuple[str, str]]:
+        return [("Method", f"{self.method}, {fmt.count(self.convergence.iterations, 'iteration')}")]
 
     def _sections(self) -> list[Block]:
         values = self.model.values

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from hlikmodels.results.reporting.document import Facts, Note, Summary
+from hlikmodels.results.reporting.document import Facts, Note, Printable, Summary
 from hlikmodels.results.reporting.formatting import count, number
 
 
 @dataclass(frozen=True, repr=False)
-class CoxPlan:
+class CoxPlan(Printable):
     """The outlook of a study that will be analysed by a Cox model.
 
     Attributes
@@ -78,9 +78,3 @@ class CoxPlan:
             expected = f"Expect {self.events_per_variable:.1f} events per variable."
             notes.append(Note(f"{expected} {danger} {advice}", warning=True))
         return notes
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,16 @@ from hlikmodels.exceptions import (
     HlikWarning,
     SeparationWarning,
 )
+from hlikmodels.formula import Values
 from hlikmodels.inference.hypotheses import Hypothesis, Tester
 from hlikmodels.inference.pooling import PooledFit, PooledTester, Rubin
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
+from hlikmodels.results.effects.predicted import PredictedEffects
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Table
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.results.variances import VarianceResults
 
 _CONSEQUENCES: dict[type, str] = {
     ConvergenceWarning: " The pooled numbers include these fits.",
@@ -79,16 +82,17 @@ def _difference(first: Results, other: Results) -> str:
     return ""
 
 
-def _kind(fit: Any) -> list[str]:
+def _kind(fit: Results) -> list[str]:
     """Describe what fits must share for their estimates to mean the same."""
-    outcome = getattr(getattr(fit, "_design", None), "outcome", None)
+    kind, design = [f"the model '{fit._title}'"], fit._design
+    if design is not None:
+        outcome = design.outcome.name if isinstance(design.outcome, Values) else None
+        kind += [f"the likelihood '{fit.model.likelihood}'", f"the outcome {outcome}"]
     return [
-        f"the model '{fit._title}'",
-        f"the likelihood '{getattr(fit.model, 'likelihood', '')}'",
-        f"the outcome {getattr(outcome, 'name', None)}",
+        *kind,
         f"{'robust' if fit._fit.robust else 'model-based'} standard errors",
-        "Firth's penalty" if getattr(fit, "_is_firth", False) else "no penalty",
-        f"the variance components {getattr(fit, '_component_names', [])}",
+        "Firth's penalty" if fit._fit.firth else "no penalty",
+        f"the variance components {fit._component_names}",
     ]
 
 
@@ -97,7 +101,7 @@ def _rubin(tables: list[pd.DataFrame]) -> Rubin:
     return Rubin(estimates, errors**2)
 
 
-class PooledResults(Results):
+class PooledResults(Results, PredictedEffects):
     """Estimates, tests and intervals that allow for the uncertainty of imputed values.
 
     Wald's tests follow Rubin's rules, and D1 for several restrictions. The fits' likelihood-ratio
@@ -112,19 +116,18 @@ class PooledResults(Results):
 
     fits: tuple[Any, ...]
     _fit: PooledFit
-    _given_df: float | None
 
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
         first, pooled = fits[0], PooledFit([fit._fit for fit in fits])
         super().__init__(first.model, pooled, first._names, first._terms, first.nobs)
-        vars(self).update(
-            fits=fits,
-            method=getattr(first, "method", "ML"),
-            _given_df=complete_df,
-            _title=f"{first._title}, pooled over {len(fits):,} imputations",
-            _ratio=first._ratio,
-            _design=getattr(first, "_design", None),
-        )
+        vars(self)["fits"] = fits
+        self._given_df, self._ratio, self._design = complete_df, first._ratio, first._design
+        self._title = f"{first._title}, pooled over {len(fits):,} imputations"
+
+    @property
+    def method(self) -> str:
+        """The estimation method of each fit."""
+        return self.fits[0].method
 
     @property
     def df(self) -> pd.Series:
@@ -169,7 +172,7 @@ class PooledResults(Results):
 
     def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the mean of the fits' predicted effects, with Rubin's ``se`` and intervals."""
-        if not hasattr(self.fits[0], "random_effects"):
+        if not isinstance(self.fits[0], VarianceResults):
             raise ValueError("The model has no random effects.")
         tables = [fit.random_effects(alpha) for fit in self.fits]
         labels = [table.drop(columns=["estimate", "se", "lower", "upper"]) for table in tables]
@@ -284,10 +287,9 @@ class PooledResults(Results):
         blocks: list[Block] = [
             Table(pd.DataFrame(cells).replace("nan", "NaN"), "Missing information")
         ]
-        if hasattr(self.fits[0], "variance_components"):
+        if isinstance(self.fits[0], VarianceResults):
             components = self.variance_components.rename(columns={"se": "SE"})
-            if len(components):
-                blocks.append(Table(components.apply(fmt.column), "Variance components"))
+            blocks.append(Table(components.apply(fmt.column), "Variance components"))
         return blocks
 
     def _remarks(self) -> list[str]:
@@ -309,6 +311,15 @@ class PooledResults(Results):
 
     def _report_data(self) -> str:
         return self.fits[0]._report_data()
+
+    def _report_method(self) -> str:
+        return self.fits[0]._report_method()
+
+    def _replica(self) -> NoReturn:
+        raise ValueError(
+            "Pooled results have no single data set to resample. Use one of their fits, or "
+            "resample first and impute within hm.study()."
+        )
 
     def _report_details(self) -> list[str]:
         return [

@@ -1,18 +1,18 @@
 """What `profile` and `rstar` return."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtr
 
+from hlikmodels._arguments import check_level
+from hlikmodels._typing import lazy
 from hlikmodels.inference.higher_order import ModifiedRoot
 from hlikmodels.inference.profile import Profile
-from hlikmodels.results.contrasts import check_level
 from hlikmodels.results.plots import estimates
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Note, Summary
+from hlikmodels.results.reporting.document import Block, Facts, Note, Printable, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,8 +24,9 @@ ADJUSTMENTS = {
 }
 
 
-class _OneCoefficient:
+class _OneCoefficient(Printable):
     name: str
+    estimate: float
     approximation: str
     _title: str
     _source: Profile | ModifiedRoot
@@ -38,7 +39,7 @@ class _OneCoefficient:
     def _facts(self) -> list[tuple[str, str]]:
         return []
 
-    def summary(self: Any, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05) -> Summary:
         """Return a printable account."""
         lower, upper = self.conf_int(alpha)
         facts = [
@@ -49,9 +50,6 @@ class _OneCoefficient:
         if self.approximation:
             blocks.append(Note(f"Sample-space derivatives are by {self.approximation}."))
         return Summary(f"{self._title} of {self.name}", blocks)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
 
 class ProfileLikelihood(_OneCoefficient):
@@ -146,7 +144,7 @@ class RStar(_OneCoefficient):
         self.lower_tail, self.upper_tail = float(ndtr(self.statistic)), float(ndtr(-self.statistic))
         self.pvalue = 2 * min(self.lower_tail, self.upper_tail)
 
-    @cached_property
+    @lazy
     def estimate(self) -> float:
         """The value at which r* is 0, which is nearly median-unbiased."""
         return self._source.solve(0.0)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Design, Rows
 from hlikmodels.results.base import Results
@@ -23,42 +24,32 @@ class RegressionResults(Results):
     def __init__(self, model: Any, fit: RegressionFit) -> None:
         design = model.design
         super().__init__(model, fit, pd.Index(design.names), design.terms, len(design.kept))
-        vars(self)["_design"] = design
-
-    @property
-    def method(self) -> str:
-        """The estimation method."""
-        return "Firth" if self._is_firth else "ML"
-
-    @property
-    def _is_firth(self) -> bool:
-        return isinstance(self._fit, FixedFit) and self._fit.firth
-
-    @property
-    def _needs_likelihood(self) -> Bools:
-        return self._flagged | self._is_firth
+        self._design = design
 
     def _cautions(self) -> list[HlikWarning]:
         return [*self._design.warnings, *super()._cautions()]
 
-    def _facts(self) -> list[tuple[str, str]]:
+    @property
+    def _fitted_rows(self) -> tuple[pd.Index, Ints]:
+        return self.model.design.index, self.model.design.kept
+
+    def _build_surface(self) -> Surface:
+        return RegressionSurface(self._maximum_fit, self._design.weights)
+
+    @property
+    def _maximum_fit(self) -> FixedFit:
+        """The fit at the very top, short of which SAS's stopping rule may have ended."""
+        fit = self._fit
+        assert isinstance(fit, FixedFit)
+        return fit if fit.point is fit.ascent.solution.point else FixedFit(self.model.regression)
+
+    def _data_facts(self) -> list[tuple[str, str]]:
         dropped = len(self._design.index) - self.nobs
         rows = f"{self.nobs:,} used, {dropped:,} dropped" + " for missing values" * bool(dropped)
-        return [
-            ("Formula", self._design.formula),
-            ("Rows", rows),
-            *self._outcome_facts(),
-            *self._method_facts(),
-            ("Log-likelihood", f"{self.llf:.3f}"),
-            ("AIC, BIC", f"{self.aic:.2f}, {self.bic:.2f}"),
-        ]
+        return [("Formula", self._design.formula), ("Rows", rows), *self._outcome_facts()]
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
         return []
-
-    def _method_facts(self) -> list[tuple[str, str]]:
-        name = "Firth's penalised likelihood" if self._is_firth else "maximum likelihood"
-        return [("Method", name)]
 
     def _tally(self, rows: Bools) -> str:
         """Count the outcomes among some `rows`, such as "0 events", if they are counts."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,14 @@ from hlikmodels._version import __version__
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import Estimate, Standardised
-from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, warn
+from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.inference.tuning import Tuning
 from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
+from hlikmodels.results.fitted import Fitted
 from hlikmodels.results.plots import paths
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,7 +66,7 @@ def early_end(failed: Estimate) -> str:
     return f"The path ends above alpha = {failed.alpha:.3g}, where {failed.convergence.message}."
 
 
-class RegularizedResults:
+class RegularizedResults(Fitted):
     """A penalised fit. It cannot be changed, and can be pickled.
 
     Where the model's ordinary results have them, so do these, without standard errors or limits:
@@ -88,18 +89,11 @@ class RegularizedResults:
     convergence : Convergence
     """
 
-    model: Any
-    nobs: int
     penalty: str
     alpha: float
     L1_wt: float
     llf: float
     convergence: Convergence
-    _held: Any
-    _trace: Trace
-    _path: pd.DataFrame
-    _spread: Floats | None
-    _free: Floats
 
     def __init__(
         self,
@@ -110,23 +104,19 @@ class RegularizedResults:
         trace: Trace,
         chosen: Estimate,
     ) -> None:
-        vars(self).update(
-            model=held.model,
-            nobs=held.nobs,
+        super().__init__(
+            held.model,
+            held.nobs,
             penalty=penalty,
             alpha=chosen.alpha,
             L1_wt=problem.penalty.l1,
             llf=float(held._fit.loglike),
             convergence=chosen.convergence,
-            _held=held,
-            _trace=trace,
-            _path=trace.coefficients(problem, held._names),
-            _spread=problem.scale if standardize else None,
-            _free=problem.free,
         )
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"Results cannot be changed, so {name!r} cannot be set.")
+        self._held, self._trace, self._free = held, trace, problem.free
+        self._path = trace.coefficients(problem, held._names)
+        self._spread = problem.scale if standardize else None
+        self._title = f"{held._title}, {penalty} penalty"
 
     def __getattr__(self, name: str) -> Any:
         # A scale is known only where the likelihood itself estimates it.
@@ -137,10 +127,6 @@ class RegularizedResults:
         if not callable(found):
             return _estimates_only(found)
         return lambda *arguments, **options: _estimates_only(found(*arguments, **options))
-
-    def __repr__(self) -> str:
-        state = "" if self.converged else ", NOT CONVERGED"
-        return f"<{self._title}: alpha = {self.alpha:.4g}{state}; see .summary()>"
 
     @property
     def params(self) -> pd.Series:
@@ -260,11 +246,7 @@ class RegularizedResults:
             blocks.append(Table(self.variance_components.apply(fmt.column), "Variance components"))
         blocks += [Note(text) for text in self._remarks(len(shown))]
         blocks += [Note(str(warning), warning=True) for warning in self.warnings]
-        return Summary(self._title + " (NOT CONVERGED)" * (not self.converged), blocks)
-
-    @property
-    def _title(self) -> str:
-        return f"{self._held._title}, {self.penalty} penalty"
+        return Summary(self._heading, blocks)
 
     @property
     def _tuning(self) -> Tuning:
@@ -284,7 +266,7 @@ class RegularizedResults:
 
     def _facts(self) -> list[tuple[str, str]]:
         held, found = self._held, self._trace.tuning
-        facts = [*held._facts()[:2], *held._outcome_facts()]
+        facts = held._data_facts()
         if self.model.effects is not None:
             facts.append(("Method", f"penalised {held.method}"))
         mixture = f", L1_wt = {self.L1_wt:g}" * (0 < self.L1_wt < 1)
@@ -312,11 +294,6 @@ class RegularizedResults:
         if self._at_the_end:
             remarks.append("The criterion is least at the smallest alpha; alphas= can go further.")
         return [*remarks, WHY_NO_TESTS]
-
-    def _announce(self) -> Self:
-        for warning in self.warnings:
-            warn(warning)
-        return self
 
 
 def _estimates_only(found: Any) -> Any:

@@ -228,8 +228,6 @@ def test_bad_arguments(options, message):
 
 
 def test_what_travels_to_the_workers_holds_no_other_columns():
-    from hlikmodels.results.simulation.resampling import _replica
-
     data = load("mgus2").assign(notes=[f"{k:01000}" for k in range(len(load("mgus2")))])
     for model in (hm.CompetingRisks(COMPETING, data), hm.MultivariateNormal("~ age + time", data)):
-        assert len(pickle.dumps(_replica(model.fit()))) < 250 * len(data)
+        assert len(pickle.dumps(model.fit()._replica())) < 250 * len(data)

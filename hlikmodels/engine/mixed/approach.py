@@ -33,7 +33,7 @@ def approach(model: Hierarchy, x: Floats, free: Floats | None) -> tuple[Hierarch
         if not (type(law) is Normal and law.width > 1):
             logs.append(model.theta_start + span.start)
             rhos += [logs[-1] + 1] * (law.size == 2)
-    dispersed = model.own_size == 1 and getattr(model.regression.response, "is_dispersed", False)
+    dispersed = model.own_size == 1 and model.regression.response.is_dispersed
     method = RESTRICTED if is_linear(model) else LAPLACE
     point = method.at(model, x, None)
     for _ in range(_MOST_STEPS):

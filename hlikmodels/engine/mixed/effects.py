@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import sparse_rows
+from hlikmodels._arrays import parents, sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.latent.base import Law
 
@@ -25,6 +25,10 @@ class EffectTerm:
     @cached_property
     def mean_squares(self) -> Floats:
         return np.einsum("ij,ij->j", self.values, self.values) / len(self.values)
+
+    def parents_in(self, coarse: "EffectTerm") -> Ints | None:
+        """Return the level of `coarse` that holds each of these, or None if they cross."""
+        return parents(self.codes, coarse.codes, self.law.levels)
 
 
 class Effects:

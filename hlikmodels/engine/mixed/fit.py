@@ -281,6 +281,11 @@ class MixedFit(RegressionFit):
             : self.model.p
         ], top.value if top.convergence.converged else np.nan
 
+    @property
+    def ml_fit(self) -> "MixedFit":
+        """The fit whose `maximum` tests and profiles refer to."""
+        return self
+
     @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
         top, model, p = self.maximum, self.model, self.model.p

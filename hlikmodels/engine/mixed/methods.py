@@ -28,6 +28,7 @@ class Method:
     equations: Callable[[Laplace], Equations]
     maximises: bool = False
     detail: str = ""
+    nodes: int = 0  # of quadrature, in each dimension
 
     def at(self, model: Hierarchy, x: Floats, near: "MixedPoint | None") -> "MixedPoint":
         if near is None or not np.isfinite(near.value):

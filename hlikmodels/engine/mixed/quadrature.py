@@ -43,7 +43,7 @@ def adaptive(model: Hierarchy, nodes: int) -> Method:
         )
     detail = f"adaptive quadrature, {nodes} nodes"
     # In several dimensions the gradient ignores the grid's rotation, which is within its error.
-    return Method("ML", partial(_integrate, nodes), dimensions(model) == 1, detail)
+    return Method("ML", partial(_integrate, nodes), dimensions(model) == 1, detail, nodes)
 
 
 def level_heights(joint: Joint) -> Floats:

@@ -7,7 +7,7 @@ from hlikmodels.engine.solvers.constrained import ConstrainedSolver
 from hlikmodels.engine.solvers.crossed import CrossedSolver
 from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver
 from hlikmodels.engine.solvers.iterative import IterativeSolver
-from hlikmodels.engine.solvers.nested import NestedSolver, parents
+from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.engine.solvers.twinned import TwinnedSolver, find_twin
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.cox import Efron
@@ -103,7 +103,7 @@ def _nested_chain(effects: Effects) -> list[int]:
     candidates.sort(key=lambda k: -terms[k].law.levels)
     chains: list[list[int]] = []
     for k in candidates:
-        inside = [c for c in chains if parents(terms[c[-1]], terms[k]) is not None]
+        inside = [c for c in chains if terms[c[-1]].parents_in(terms[k]) is not None]
         chains.append([*max(inside, key=lambda c: _size(effects, c), default=[]), k])
     return max(chains, key=lambda chain: _size(effects, chain), default=[])
 

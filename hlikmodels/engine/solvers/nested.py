@@ -13,18 +13,11 @@ import numpy as np
 
 from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.mixed.effects import Effects, EffectTerm, Loaded
+from hlikmodels.engine.mixed.effects import Effects, Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
 from hlikmodels.responses.base import Expansion
 
 Slotted = dict[tuple[int, int], Floats]
-
-
-def parents(fine: EffectTerm, coarse: EffectTerm) -> Ints | None:
-    """Return the level of `coarse` that holds each level of `fine`, or None if they cross."""
-    parent = np.zeros(fine.law.levels, np.intp)
-    parent[fine.codes] = coarse.codes
-    return parent if np.array_equal(parent[fine.codes], coarse.codes) else None
 
 
 class NestedSolver(Solver):
@@ -40,7 +33,7 @@ class NestedSolver(Solver):
         self.offsets = np.cumsum([0, *self.sizes])
         terms = effects.terms
         self._parents = {
-            (s, t): parents(terms[s], terms[t]) for t in range(len(terms)) for s in range(t)
+            (s, t): terms[s].parents_in(terms[t]) for t in range(len(terms)) for s in range(t)
         }
 
     def factor(

@@ -11,7 +11,6 @@ from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import Effects, Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Part, Solver, merge_entries
-from hlikmodels.engine.solvers.nested import parents
 from hlikmodels.responses.base import Expansion, RowExpansion
 
 
@@ -20,7 +19,7 @@ def find_twin(effects: Effects) -> int | None:
     terms = effects.terms
     if len(terms) > 1 and all(term.law.width == 1 and (term.values == 1).all() for term in terms):
         for k, term in enumerate(terms):
-            if term.law.independent_levels and all(parents(term, t) is not None for t in terms):
+            if term.law.independent_levels and all(term.parents_in(t) is not None for t in terms):
                 return k
     return None
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.jackknife import Jackknife, Part
 from hlikmodels.inference.nonparametric.sample import RiskTable, Sample, tie_factor
@@ -163,8 +164,7 @@ def confidence_limits(
     """Pointwise limits that are symmetric on the "plain", "log" or "log-log" `scale`."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
-    if scale not in SCALES:
-        raise ValueError(f"conf_type={scale!r} is unknown; choose 'log', 'log-log' or 'plain'.")
+    scale = choice("conf_type", scale, SCALES)
     reach = -ndtri(alpha / 2) * se
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if scale == "plain":

@@ -11,7 +11,7 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.inference import chains
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
 
 MOST_R_HAT, LEAST_DRAWS = 1.01, 400
 
@@ -24,7 +24,6 @@ class GibbsResults(PosteriorResults):
     """
 
     method = "Gibbs"
-    _draws: Floats
 
     def __init__(
         self,
@@ -37,7 +36,7 @@ class GibbsResults(PosteriorResults):
         """`visits` numbers the node at each (chain, draw), and `betas` has the coefficients."""
         super().__init__(plug_in, posterior, average)
         reported = self._reported(node.z for node in average.nodes)
-        vars(self)["_draws"] = np.dstack([betas, reported[visits]])
+        self._draws = np.dstack([betas, reported[visits]])
 
     @property
     def draws(self) -> dict[str, Floats]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import check_level
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.averaging import LEAST_EFFECTIVE, Average
@@ -17,15 +18,14 @@ from hlikmodels.exceptions import (
     ConvergenceWarning,
     DataWarning,
     HlikWarning,
-    warn,
 )
 from hlikmodels.inference.mixtures import Mixture, lattice_quantiles, smoothed, thin
 from hlikmodels.results.bayes import summary as posterior_summary
-from hlikmodels.results.contrasts import check_level
 from hlikmodels.results.effects.views import LatentViews
+from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting.document import Summary
-from hlikmodels.results.reporting.summary import listing
+from hlikmodels.results.reporting.formatting import listing
 
 _MOST_CONDITIONALS = 150  # fits at given variances, over which effects and predictions are mixed
 
@@ -42,22 +42,12 @@ class PosteriorResults(LatentViews):
     """
 
     method = "average"
-    model: Any
-    nobs: int
     plug_in: MixedResults
-    _posterior: Posterior
-    _average: Average
 
     def __init__(self, plug_in: MixedResults, posterior: Posterior, average: Average) -> None:
-        vars(self).update(model=plug_in.model, nobs=plug_in.nobs, plug_in=plug_in)
-        vars(self).update(_posterior=posterior, _average=average)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"Results cannot be changed, so {name!r} cannot be set.")
-
-    def __repr__(self) -> str:
-        state = "" if self.converged else ", NOT CONVERGED"
-        return f"<Posterior by {self.method!r}: {self.nobs:,} rows{state}; see .summary()>"
+        super().__init__(plug_in.model, plug_in.nobs, plug_in=plug_in)
+        self._posterior, self._average = posterior, average
+        self._title = f"{plug_in._title}: posterior"
 
     @property
     def params(self) -> pd.Series:
@@ -134,9 +124,9 @@ class PosteriorResults(LatentViews):
         inverse link unless ``kind="link"``; the limits are posterior quantiles. Other models give
         the posterior mean of their point predictions.
         """
-        plug_in: Any = self.plug_in
+        plug_in = self.plug_in
         arguments = (newdata,) if kind is None else (newdata, kind)
-        if not hasattr(plug_in, "_predictor_variances"):
+        if not isinstance(plug_in, HGLMResults):
             if se or interval is not None or not random:
                 raise ValueError(
                     "se=, interval= and random= are for an HGLM; see .plug_in.predict()."
@@ -182,13 +172,6 @@ class PosteriorResults(LatentViews):
         """Return a paragraph for the methods section of a paper, which states the prior."""
         check_level(alpha)
         return posterior_summary.paragraph(self, alpha)
-
-    plot_random_effects = MixedResults.plot_random_effects
-
-    def _announce(self) -> Any:
-        for warning in self.warnings:
-            warn(warning)
-        return self
 
     def _both_ways(self, **options: Any) -> tuple[Any, Any]:
         if options:

@@ -10,7 +10,8 @@ from hlikmodels._version import __version__
 from hlikmodels.engine.bayes.hyperprior import OWN_SD, T_DF
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
-from hlikmodels.results.reporting.summary import closing_notes, flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.results.reporting.summary import closing_notes
 
 _SHARED_FACTS = ("Formula", "Rows", "Family", "Events", "Strata", "Ties")
 
@@ -40,10 +41,9 @@ def summary(results: Any, alpha: float) -> Summary:
     blocks.append(_table(results, cells, table.index, "Variance components"))
     notes = [
         _prior(results),
-        *filter(None, (getattr(x, "note", "") for x in results.model.layouts)),
+        *filter(None, (layout.note for layout in results.model.layouts)),
     ]
-    title = f"{plug_in._title}: posterior" + " (NOT CONVERGED)" * (not results.converged)
-    return Summary(title, blocks + closing_notes(results, notes))
+    return Summary(results._heading, blocks + closing_notes(results, notes))
 
 
 def paragraph(results: Any, alpha: float) -> str:

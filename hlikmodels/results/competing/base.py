@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels.formula import Design, Grouping
-from hlikmodels.formula.values import label, listing, match
+from hlikmodels.formula.values import first_few, label, match
 from hlikmodels.results.curve_frames import name_curves
 from hlikmodels.results.plots.curves import MAX_CURVES, plot_curves
 from hlikmodels.results.survfit.model import SurvFitResults
@@ -109,8 +110,7 @@ class Causes:
         DataFrame
             A row per term, then "GLOBAL", with the columns of `tests`.
         """
-        if by not in ("term", "coefficient"):
-            raise ValueError(f"by={by!r} is unknown; choose 'term' or 'coefficient'.")
+        by = choice("by", by, ("term", "coefficient"))
         design, count = self.model.design, len(self.model.causes)
         if count < 2 or not design.names:
             raise ValueError("The test needs covariates and the hazards of two or more causes.")
@@ -143,13 +143,13 @@ class Causes:
         if cause is None:
             return list(range(len(causes)))
         if np.ndim(cause) or (found := match([cause], causes)[0]) < 0:
-            raise ValueError(f"The model has no cause {cause!r}; it has {listing(causes, 12)}.")
+            raise ValueError(f"The model has no cause {cause!r}; it has {first_few(causes, 12)}.")
         return [found]
 
     def _cause_facts(self) -> list[tuple[str, str]]:
         model, outcome = self.model, self.model.outcome
         counts = np.bincount(outcome.status, minlength=len(outcome.causes) + 1)
-        code = listing(model.design.recipe.reader.states[:1])
+        code = first_few(model.design.recipe.reader.states[:1])
         events = zip(outcome.causes, counts[1:], strict=True)
         facts = [
             ("Events", ", ".join(f"{count:,} of cause {cause}" for cause, count in events)),
@@ -178,7 +178,7 @@ def _grouping(design: Design, by: str) -> Grouping:
         raise ValueError(f"{by} is not coded as a few groups. Make them, and use SurvFit.")
     if by not in named:
         raise ValueError(
-            f"by={by!r} is not among the model's variables ({listing([*terms, *named], 12)}). "
+            f"by={by!r} is not among the model's variables ({first_few([*terms, *named], 12)}). "
             "SurvFit takes any column."
         )
     return named[by]

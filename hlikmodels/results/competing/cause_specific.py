@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import check_level
 from hlikmodels._typing import Floats
+from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Rows
 from hlikmodels.results.base import Results
 from hlikmodels.results.competing.prediction import CausePrediction
-from hlikmodels.results.contrasts import check_level
 from hlikmodels.results.cox.model import TIE_NAMES, CoxResults, FrailtyResults
 from hlikmodels.results.reporting import cautions, summary
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Summary
+from hlikmodels.results.simulation.replicas import Replica
+from hlikmodels.results.simulation.survival import CompetingReplica
 
 
 class CauseSpecificResults(CausePrediction):
@@ -34,7 +37,7 @@ class CauseSpecificResults(CausePrediction):
     def __init__(self, model: Any, fit: Any) -> None:
         stacking = model.stacking
         Results.__init__(self, model, fit, stacking.names, stacking.terms, len(model.design.kept))
-        vars(self)["_design"] = model.stacked
+        self._design = model.stacked
 
     def concordance(self) -> pd.DataFrame:
         """Return Harrell's C for each cause, with the columns of `CoxResults.concordance`."""
@@ -46,11 +49,13 @@ class CauseSpecificResults(CausePrediction):
     def _cause_index(self) -> pd.Index:
         return pd.Index(self.model.causes, name="cause")
 
-    @cached_property
-    def _surface(self) -> Any:
+    def _build_surface(self) -> Surface:
         if isinstance(self._fit, SeparateFits):
-            return self.model._label(self._fit.joint)._surface
-        return super()._surface
+            return self.model._label(self._fit.joint)._build_surface()
+        return super()._build_surface()
+
+    def _replica(self) -> Replica:
+        return CompetingReplica(self)
 
     def _unstack(self, values: Any) -> Any:
         count = len(self.model.causes)
@@ -69,7 +74,7 @@ class CauseSpecificResults(CausePrediction):
         cause, column = divmod(j, len(self.model.design.names))
         outcome = replace(self.model.outcome, status=self._unstack(self._outcome.status)[cause])
         alone = copy(self)
-        vars(alone)["_design"] = replace(self.model.design, outcome=outcome)
+        alone._design = replace(self.model.design, outcome=outcome)
         return CoxResults._evidence(alone, column)
 
     def _cautions(self) -> list[HlikWarning]:
@@ -94,7 +99,7 @@ class CauseSpecificResults(CausePrediction):
         return [*facts, ("Ties", TIE_NAMES[self.model.ties])]
 
     def _report_model(self) -> str:
-        causes = summary.listing(map(str, self.model.causes))
+        causes = fmt.listing(map(str, self.model.causes))
         which = "each of the causes" if len(self.model.causes) > 1 else "the cause"
         return f"{super()._report_model()} for the cause-specific hazard of {which} {causes}"
 
@@ -111,7 +116,7 @@ class CauseSpecificResults(CausePrediction):
                 f"{fmt.count(n, 'event')} of cause {c}"
                 for c, n in zip(model.causes, events, strict=True)
             )
-            sentences.append(f"There were {summary.listing(counts)}.")
+            sentences.append(f"There were {fmt.listing(counts)}.")
         return [*sentences, f"Tied event times were handled by the {TIE_NAMES[model.ties]} method."]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from hlikmodels.results.pooling import PooledResults
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting import summary
 from hlikmodels.results.reporting.document import Summary
+from hlikmodels.results.simulation.replicas import Replica
+from hlikmodels.results.simulation.survival import CompetingReplica
 
 
 class FineGrayResults(Causes, CoxResults):
@@ -28,7 +30,7 @@ class FineGrayResults(Causes, CoxResults):
 
     def __init__(self, model: Any, fit: Any) -> None:
         super().__init__(model, fit)
-        vars(self)["_design"] = model.stacked
+        self._design = model.stacked
 
     def cumulative_incidence(
         self,
@@ -70,9 +72,11 @@ class FineGrayResults(Causes, CoxResults):
         stop = np.where(competing, outcome.stop.max() + 1, outcome.stop)
         return self._concordance_of(self._ranking, stop, outcome.status)
 
-    @property
-    def _surface(self) -> Any:
+    def _build_surface(self) -> NoReturn:
         raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")
+
+    def _replica(self) -> Replica:
+        return CompetingReplica(self)
 
     def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
         return {"standard": summary.standard}

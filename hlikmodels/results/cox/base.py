@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.formula import Grouping, Rows, Survival
+from hlikmodels.formula import Design, Grouping, Rows, Survival
 from hlikmodels.inference.survival.hazard import Hazard
+from hlikmodels.responses.cox import FollowUp
+from hlikmodels.responses.risk_sets import Lingering
 from hlikmodels.results.regression import RegressionResults
 
 
@@ -21,8 +23,7 @@ class CoxBase(RegressionResults):
 
     @property
     def _outcome(self) -> Survival:
-        assert isinstance(self._design.outcome, Survival)
-        return self._design.outcome
+        return self._design.survival
 
     @cached_property
     def _hazard(self) -> Hazard:
@@ -43,3 +44,9 @@ class CoxBase(RegressionResults):
 def codes_of(grouping: Grouping | None) -> Ints | None:
     """Return each row's group, if there are groups."""
     return None if grouping is None else grouping.codes
+
+
+def follow_up_of(design: Design, lingering: Lingering | None = None) -> FollowUp:
+    """Describe who is at risk when."""
+    ends, strata = design.survival, codes_of(design.strata)
+    return FollowUp(ends.stop, ends.status > 0, ends.start, strata, design.weights, lingering)

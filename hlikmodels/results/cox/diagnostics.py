@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from hlikmodels._arguments import choice
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
@@ -46,8 +47,7 @@ class CoxDiagnostics(CoxBase):
         Series or DataFrame
         """
         kind = "scaled_schoenfeld" if kind == "scaledsch" else kind
-        if kind not in _KINDS:
-            raise ValueError(f"kind={kind!r} is unknown; choose from {', '.join(_KINDS)}.")
+        kind = choice("kind", kind, _KINDS)
         design, hazard = self._design, self._hazard
         if kind in ("martingale", "deviance"):
             return self._by_row(design, getattr(residuals, kind)(hazard), kind)
@@ -77,8 +77,7 @@ class CoxDiagnostics(CoxBase):
         DataFrame
             A row per term, then "GLOBAL", with columns ``statistic, df, p``.
         """
-        if by not in ("term", "coefficient"):
-            raise ValueError(f"by={by!r} is unknown; choose 'term' or 'coefficient'.")
+        by = choice("by", by, ("term", "coefficient"))
         fit = self._fit
         if not fit.regression.p:
             raise ValueError("The model has no coefficient whose constancy could be tested.")

@@ -19,6 +19,8 @@ from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting import cautions
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Summary
+from hlikmodels.results.simulation.replicas import Replica
+from hlikmodels.results.simulation.survival import CoxReplica
 from hlikmodels.results.styles.phreg import phreg
 from hlikmodels.results.styles.r_cox import coxme, coxph
 
@@ -88,10 +90,13 @@ class CoxResults(CoxCurves, CoxDiagnostics):
             return self.params
         method = self.method if self._design.random else None
         model = self.model._with_ties(ties)
-        other = model._label(model._estimate(method, self._is_firth, None))
+        other = model._label(model._estimate(method, self._fit.firth, None))
         if not other.converged:
             raise ValueError("The refit did not converge.")
         return other.params
+
+    def _replica(self) -> Replica:
+        return CoxReplica(self)
 
     def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
         return super()._styles() | {"r": coxme if self._design.random else coxph, "sas": phreg}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels._arrays import group_sums, row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Rows, Survival
@@ -56,12 +57,8 @@ class CoxPrediction(CoxBase):
             One value per row, with the same index; NaN for an incomplete row. With `se`, columns
             ``estimate`` and ``se``.
         """
-        if kind not in ("linear", "risk", "expected"):
-            raise ValueError(f"kind={kind!r} is unknown; choose 'linear', 'risk' or 'expected'.")
-        if reference not in ("sample", "strata", "zero"):
-            raise ValueError(
-                f"reference={reference!r} is unknown; choose 'sample', 'strata' or 'zero'."
-            )
+        kind = choice("kind", kind, ("linear", "risk", "expected"))
+        reference = choice("reference", reference, ("sample", "strata", "zero"))
         with np.errstate(over="ignore", invalid="ignore"):
             if kind == "expected":
                 rows, value, error = self._expected(newdata, random, se)

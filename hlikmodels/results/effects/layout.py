@@ -1,6 +1,6 @@
 """How a random term's effects are labelled, and found again for new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ class Layout:
     group: str
     levels: pd.Index
     columns: tuple[str, ...]
+    note: str = field(default="", kw_only=True)  # for the summary
 
     def label(self, kind: str, columns: tuple[int, ...]) -> str:
         """Name a variance component as a formula would: ``var(1|id)``, ``cov(1, x|id)``."""

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Grouping, RandomTerm
-from hlikmodels.formula.values import listing, match
+from hlikmodels.formula.values import first_few, match
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.effects.time_axis import TimeAxis
 
@@ -25,8 +25,6 @@ def own_labels(grouping: Grouping) -> pd.Index:
 @dataclass(frozen=True)
 class StructuredLayout(Layout):
     """One effect for each of `levels`; its one column has the term's name."""
-
-    note: str  # for the summary
 
     def label(self, kind: str, columns: tuple[int, ...]) -> str:
         return f"{kind}({self.columns[0]})"
@@ -86,7 +84,7 @@ class SeriesLayout(StructuredLayout):
             raise ValueError(
                 f"{term.name} moves in steps of {self.axis} from {self.levels[0]}, and reaches "
                 f"{MOST_STEPS_AHEAD:,} steps beyond the data. {self.group} = "
-                f"{listing(labels[wrong], 3)} is not among those times."
+                f"{first_few(labels[wrong], 3)} is not among those times."
             )
         return times.astype(np.intp)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.formula.values import listing
+from hlikmodels.formula.values import first_few
 
 _DAY = 86_400e6  # in microseconds
 _ROUNDING = 1e-4  # of a step
@@ -60,7 +60,7 @@ class TimeAxis:
         times = _as_times(self.name, labels)
         if _kind(times) != self.kind.replace("month", "date"):
             raise ValueError(
-                f"{self.name} held times such as {self.first}, not {listing(times, 3)}."
+                f"{self.name} held times such as {self.first}, not {first_few(times, 3)}."
             )
         if _kind(times) == "date" and (times.tz is None or self.first.tz is None):
             times = times.tz_localize(self.first.tz)
@@ -115,5 +115,5 @@ def _as_times(name: str, labels: pd.Index) -> pd.Index:
     except (ValueError, TypeError):
         raise ValueError(
             f"{name} must hold numbers or dates, so that the gaps between its values are known. It "
-            f"has {listing(labels.unique(), 3)}."
+            f"has {first_few(labels.unique(), 3)}."
         ) from None

@@ -1,7 +1,7 @@
 """What the results of generalised linear models share, with random effects or without."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.formula import Rows, Values
+from hlikmodels.formula import Values
 from hlikmodels.responses.families import Binomial, Poisson
 from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 from hlikmodels.results.glm.prediction import GLMPrediction
 from hlikmodels.results.reporting import cautions
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Summary
+from hlikmodels.results.simulation.glm import GLMReplica
+from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.styles import glm_styles
 
 FAMILY_NAMES = {
@@ -30,13 +32,8 @@ FAMILY_NAMES = {
 }
 
 
-class GeneralisedResults(GLMPrediction, ABC):
+class GeneralisedResults(GLMPrediction):
     """The dispersion, ratios and the description of the outcome."""
-
-    @property
-    @abstractmethod
-    def scale(self) -> float:
-        """The dispersion."""
 
     @property
     def deviance(self) -> float:
@@ -46,10 +43,10 @@ class GeneralisedResults(GLMPrediction, ABC):
     @property
     def theta(self) -> float:
         """A negative binomial's θ, in the variance μ + μ²/θ; infinite if the counts are Poisson."""
-        response = self._response
-        if not isinstance(response, NegativeBinomialResponse) or not response.is_common:
+        response, own = self._response, self._fit.own
+        if not (isinstance(response, NegativeBinomialResponse) and self._has_theta):
             raise AttributeError("Only a negative binomial with one dispersion has theta.")
-        return np.inf if response.is_poisson(self._fit.own) else float(self._fit.own[0] ** -2)
+        return np.inf if response.is_poisson(own) else float(own[0] ** -2)
 
     @property
     def theta_se(self) -> float:
@@ -96,8 +93,8 @@ class GeneralisedResults(GLMPrediction, ABC):
             )
         return self._ratio_table(f"{name[0]}R", alpha, method)
 
-    @property
-    def _ratio(self) -> str | None:  # type: ignore[override]
+    @lazy
+    def _ratio(self) -> str | None:
         family = self._response.family
         if self.model.link != "log":
             return "OR" if self.model.link == "logit" else None
@@ -112,8 +109,18 @@ class GeneralisedResults(GLMPrediction, ABC):
 
     @property
     def _outcome(self) -> Values:
-        assert isinstance(self._design.outcome, Values)
-        return self._design.outcome
+        return self._design.values
+
+    @property
+    def _has_theta(self) -> bool:
+        return isinstance(self._response, NegativeBinomialResponse) and self._response.is_common
+
+    def _replica(self) -> Replica:
+        return GLMReplica(self)
+
+    def _require_likelihood(self) -> None:
+        if not self._response.has_likelihood:
+            raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
 
     @property
     def _family_name(self) -> str:
@@ -148,7 +155,7 @@ class GeneralisedResults(GLMPrediction, ABC):
         return text
 
     def _cautions(self) -> list[HlikWarning]:
-        if self._counts is None or self._is_firth:
+        if self._counts is None or self._fit.firth:
             return super()._cautions()
         events, trials = self._counts
         rarer, noun = events.sum(), "event"
@@ -176,7 +183,7 @@ class GeneralisedResults(GLMPrediction, ABC):
             facts.append(("Events", re.sub(" events?", "", self._tally(np.ones(self.nobs, bool)))))
         if idle := self.nobs - self._response.used_rows:
             facts.append(("Without weight", fmt.count(idle, "row")))
-        if hasattr(self, "theta"):
+        if self._has_theta:
             error = f" (SE {fmt.number(self.theta_se)})" * bool(np.isfinite(self.theta))
             facts.append(("Theta", fmt.number(self.theta) + error))
         return facts
@@ -187,7 +194,7 @@ class GeneralisedResults(GLMPrediction, ABC):
 
     def _remarks(self) -> list[str]:
         remarks = super()._remarks()
-        if np.isinf(getattr(self, "theta", 0)):
+        if self._has_theta and np.isinf(self.theta):
             remarks.append(
                 "Boundary fit: the counts vary no more than Poisson counts do, so theta is "
                 "infinite and this is the Poisson fit."
@@ -218,6 +225,3 @@ class GeneralisedResults(GLMPrediction, ABC):
 
     def _report_details(self) -> list[str]:
         return [f"We modelled {self._modelled}."]
-
-    def _new_dispersions(self, newdata: Any, rows: Rows, random: bool) -> Floats | float:
-        return self.scale

@@ -11,12 +11,14 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.engine.variants.extended_fit import ExtendedFit
 from hlikmodels.formula import Rows
 from hlikmodels.inference.predictor_error import variance_given_beta
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.results.glm.base import GeneralisedResults
+from hlikmodels.results.higher_order import HigherOrder
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Table
@@ -70,7 +72,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
         own, also = self._fit.own, self._design.also
         if not len(own):
             return pd.DataFrame({"estimate": own, "se": own})
-        if hasattr(self, "theta"):
+        if self._has_theta:
             with np.errstate(divide="ignore"):
                 estimates, errors = [-np.log(self.theta)], [self.theta_se / self.theta]
         else:
@@ -129,6 +131,12 @@ class HGLMResults(MixedResults, GeneralisedResults):
             return self._satterthwaite.df(L)
         return super()._wald_df(L)
 
+    def _build_surface(self) -> Surface:
+        self._require_likelihood()
+        if isinstance(self._fit, DoubleFit):
+            return HigherOrder._build_surface(self)
+        return super()._build_surface()
+
     def _prediction_df(self, rows: Rows, interval: str | None) -> Floats | float:
         return np.inf if rows.random or interval == "prediction" else self._wald_df(rows.X)
 
@@ -182,7 +190,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
             cells = self.dispersion_params.apply(fmt.column).set_axis(["coef", "SE"], axis=1)
             sections.append(Table(cells, "Log dispersion"))
         if isinstance(self._fit, DoubleFit):
-            cells = self._spread._sections()[-1].cells  # type: ignore[union-attr]
+            cells = self._spread._component_cells()
             sections.append(Table(cells, "Variance components of the log dispersion"))
         return sections
 

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arrays import row_dots
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
+from hlikmodels.engine.surfaces.glm import NATURAL, GLMSurface, with_dispersion
 from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.exceptions import DataWarning, HlikWarning
 from hlikmodels.results.glm.base import GeneralisedResults
@@ -61,8 +63,8 @@ class GLMResults(GeneralisedResults):
         table = np.column_stack([leverage, standardized, distance])
         return self._by_row(self._design, table, ["leverage", "standardized", "cooks_distance"])
 
-    @property
-    def _remedy(self) -> str:  # type: ignore[override]
+    @lazy
+    def _remedy(self) -> str:
         return "use fit(firth=True), " * self.model._has_firth
 
     @cached_property
@@ -82,6 +84,14 @@ class GLMResults(GeneralisedResults):
     def _wald_df(self, L: Floats) -> Floats:
         return np.full(len(L), self._fit.residual_df, float)
 
+    def _build_surface(self) -> Surface:
+        self._require_likelihood()
+        dispersed = isinstance(self._fit, DispersedFit)
+        fit = with_dispersion(self.model.regression) if dispersed else self._maximum_fit
+        if type(self._response.family) in NATURAL:
+            return GLMSurface(fit)
+        return RegressionSurface(fit, self._design.weights)
+
     def _outcome_facts(self) -> list[tuple[str, str]]:
         facts, cluster = super()._outcome_facts(), self._design.cluster
         if cluster is not None:
@@ -90,11 +100,6 @@ class GLMResults(GeneralisedResults):
         if self._response.is_dispersed:
             facts.append(("Dispersion", f"{fmt.number(self.scale)} (Pearson)"))
         return facts
-
-    def _method_facts(self) -> list[tuple[str, str]]:
-        if self._response.has_likelihood:
-            return super()._method_facts()
-        return [("Method", "quasi-likelihood")]
 
     @property
     def method(self) -> str:

@@ -1,10 +1,12 @@
 """Predictions and residuals of generalised linear models."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fixed_fit import FixedFit
@@ -22,6 +24,11 @@ class GLMPrediction(RegressionResults):
     """Fitted means, with or without their uncertainty, and residuals."""
 
     _fit: FixedFit | MixedFit
+
+    @property
+    @abstractmethod
+    def scale(self) -> float:
+        """The dispersion."""
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -63,12 +70,8 @@ class GLMPrediction(RegressionResults):
             One value per row, with the same index; NaN for an incomplete row. With `se` or
             `interval`, columns ``estimate, se, lower, upper``.
         """
-        if kind not in ("response", "link", "linear"):
-            raise ValueError(f"kind={kind!r} is unknown; choose 'response' or 'link'.")
-        if interval not in (None, "confidence", "prediction"):
-            raise ValueError(
-                f"interval={interval!r} is unknown; choose 'confidence' or 'prediction'."
-            )
+        kind = choice("kind", kind, ("response", "link", "linear"))
+        interval = choice("interval", interval, (None, "confidence", "prediction"))
         if interval == "prediction" and not self._response.quadratic:
             raise ValueError(
                 "interval='prediction' needs the Gaussian family with the identity link; this is a "
@@ -106,8 +109,7 @@ class GLMPrediction(RegressionResults):
         Series
             With the index of the data, and NaN for a row that was dropped.
         """
-        if kind not in _RESIDUALS:
-            raise ValueError(f"kind={kind!r} is unknown; choose from {', '.join(_RESIDUALS)}.")
+        kind = choice("kind", kind, _RESIDUALS)
         return self._by_row(self._design, self._residuals(kind), kind)
 
     def _residuals(self, kind: str) -> Floats:
@@ -145,4 +147,4 @@ class GLMPrediction(RegressionResults):
         return self._fit.residual_df
 
     def _new_dispersions(self, newdata: Any, rows: Rows, random: bool) -> Floats | float:
-        raise NotImplementedError
+        return self.scale

@@ -13,15 +13,15 @@ from hlikmodels.exceptions import (
     SeparationWarning,
 )
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
-    from hlikmodels.results.base import Results
+    from hlikmodels.results.estimates import Estimates
 
 _MOST_EXPLAINED = 5
 
 
-def about_estimates(results: "Results") -> list[HlikWarning]:
+def about_estimates(results: "Estimates") -> list[HlikWarning]:
     """Warn of non-convergence, aliased columns, separation and the Hauck-Donner effect."""
     fit, names = results._fit, np.array(flat_names(results._names))
     found: list[HlikWarning] = []
@@ -44,7 +44,7 @@ def about_estimates(results: "Results") -> list[HlikWarning]:
     if (fit.separation != 0).any():
         found.append(SeparationWarning(_separation(results, names)))
     misleading = np.flatnonzero(results._flagged & (fit.separation == 0))
-    if len(misleading) and fit.convergence.converged and not getattr(fit, "firth", False):
+    if len(misleading) and fit.convergence.converged and not fit.firth:
         found.append(
             HauckDonnerWarning(
                 f"Hauck-Donner effect for {listing(_with_evidence(results, misleading))}: a larger "
@@ -74,7 +74,7 @@ def few_events(events: float, coefficients: int, noun: str = "event") -> list[Hl
     return [FewEventsWarning(f"Far too few events: {counts}, {advice}")]
 
 
-def _separation(results: "Results", names: np.ndarray) -> str:
+def _separation(results: "Estimates", names: np.ndarray) -> str:
     signs = results._fit.separation
     sentences = []
     for sign, word in ((-1, "-inf"), (1, "+inf")):
@@ -94,7 +94,7 @@ def _separation(results: "Results", names: np.ndarray) -> str:
     )
 
 
-def _with_evidence(results: "Results", columns: np.ndarray) -> list[str]:
+def _with_evidence(results: "Estimates", columns: np.ndarray) -> list[str]:
     names = flat_names(results._names)
     evidence = [results._evidence(j) if k < _MOST_EXPLAINED else "" for k, j in enumerate(columns)]
     return [

@@ -1,5 +1,6 @@
 """A summary: facts, tables and notes of ready strings, shown as text, HTML or LaTeX."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pandas as pd
 from hlikmodels.results.render import html, latex, text
 from hlikmodels.results.render.blocks import Block, Facts, Note, Table, Verbatim
 
-__all__ = ["Block", "Facts", "Note", "Summary", "Table", "Verbatim"]
+__all__ = ["Block", "Facts", "Note", "Printable", "Summary", "Table", "Verbatim"]
 
 
 class Summary:
@@ -46,3 +47,17 @@ class Summary:
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html
+
+
+class Printable(ABC):
+    """A small result, which shows itself as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return a printable account."""
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 # Outside these magnitudes, scientific notation reads better.
 _SMALL, _LARGE = 1e-4, 1e9
@@ -66,6 +67,19 @@ def count(n: float, noun: str, plural: str | None = None) -> str:
     """Write "1 event" or "1,200 events"; `plural` is for a noun that does not just add s."""
     amount = f"{int(n):,}" if float(n).is_integer() else number(n)
     return f"{amount} {noun if n == 1 else plural or noun + 's'}"
+
+
+def flat_names(names: Iterable[Any]) -> list[str]:
+    """Write each label as one string; ``(1, "age")`` becomes ``"age@1"``."""
+    return [f"{name[1]}@{name[0]}" if isinstance(name, tuple) else str(name) for name in names]
+
+
+def listing(items: Iterable[str], most: int = 10) -> str:
+    """Join `items` as in a sentence, naming no more than `most`."""
+    words = list(items)
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _decimals(x: float, digits: int) -> int:

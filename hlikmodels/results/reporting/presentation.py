@@ -1,16 +1,19 @@
-"""Plots and a methods paragraph, for the results of every model."""
+"""The summary, plots and a methods paragraph, for the results of every model."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
+from hlikmodels._arguments import check_level, choice
 from hlikmodels.inference.profile import Profile
-from hlikmodels.results.contrasts import check_level
+from hlikmodels.results.inferences import Inferences
 from hlikmodels.results.plots import estimates
-from hlikmodels.results.reporting import report
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting import report, summary
+from hlikmodels.results.reporting.document import Block, Summary
+from hlikmodels.results.reporting.formatting import flat_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,10 +21,27 @@ if TYPE_CHECKING:
 _PROFILE_POINTS = 41
 
 
-class Presentation:
-    """The ways to show a fit besides its summary. It is a base of `Results`."""
+class Presentation(Inferences):
+    """The layer of `Results` that shows a fit."""
 
-    def report(self: Any, alpha: float = 0.05) -> str:
+    _has_global_test = True
+
+    def summary(self, alpha: float = 0.05, *, style: str | None = None) -> Summary:
+        """Return the estimates, the three tests and the warnings, ready to print.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+        style : {"standard", "r", "sas"}, optional
+            Whose layout to follow. The default is SAS's under ``convention="sas"``.
+        """
+        check_level(alpha)
+        styles = self._styles()
+        usual = "sas" if "sas" in styles and self.model.convention == "sas" else "standard"
+        return styles[choice("style", style or usual, styles)](self, alpha)
+
+    def report(self, alpha: float = 0.05) -> str:
         """Return a paragraph for the methods section of a paper.
 
         It names the model, the data used, the covariates, the method, the tests and intervals
@@ -36,7 +56,7 @@ class Presentation:
         return report.paragraph(self, alpha)
 
     def plot_forest(
-        self: Any,
+        self,
         names: Any = None,
         *,
         alpha: float = 0.05,
@@ -53,20 +73,26 @@ class Presentation:
             As for `conf_int`. An infinite end is drawn as an arrow.
         ax : matplotlib axes, optional
         """
+        limits = self.conf_int(alpha, method)
+        return self._forest(self.params, limits, names, f"{100 * (1 - alpha):g}% CI", ax)
+
+    def _forest(
+        self, params: pd.Series, limits: pd.DataFrame, names: Any, level: str, ax: "Axes | None"
+    ) -> "Axes":
         if names is None:
-            rows = list(np.flatnonzero(~self._intercepts & ~self._fit.aliased))
+            rows = np.flatnonzero(~self._intercepts & ~self._fit.aliased).tolist()
         else:
             rows = [self._position(name) for name in ([names] if isinstance(names, str) else names)]
-        table = self.conf_int(alpha, method).set_axis(flat_names(self._names))
-        table.insert(0, "estimate", self.params.to_numpy())
+        table = limits.set_axis(flat_names(self._names))
+        table.insert(0, "estimate", params.to_numpy())
         name = self._ratio or "Estimate"
-        heading = f"{name} ({100 * (1 - alpha):g}% CI)"
+        heading = f"{name} ({level})"
         xlabel = report.RATIOS.get(name, name)
         xlabel = xlabel[0].upper() + xlabel[1:]
         return estimates.plot_forest(table.iloc[rows], xlabel, heading, bool(self._ratio), ax)
 
     def plot_profile(
-        self: Any, name: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
+        self, name: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
     ) -> "Axes":
         """Draw a coefficient's profile log-likelihood over the parabola that Wald's test assumes.
 
@@ -106,57 +132,47 @@ class Presentation:
             pd.DataFrame(falls, grid) / -2, label, critical / 2, level, ax
         )
 
-    def plot_random_effects(
-        self: Any,
-        group: str | None = None,
-        term: str | None = None,
-        *,
-        alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draw one set of predicted effects in order of size, with prediction intervals.
-
-        Parameters
-        ----------
-        group, term : str, optional
-            As in the columns of `random_effects`; by default the first of each.
-        alpha : float
-            0.05 gives 95% intervals.
-        ax : matplotlib axes, optional
-        """
-        if not hasattr(self, "random_effects"):
-            raise ValueError(
-                "The model has no random effects: its formula has no term like (1|id)."
-            )
-        effects = self.random_effects(alpha)
-        for column, wanted in (("group", group), ("term", term)):
-            known = list(effects[column].unique())
-            if wanted is not None and wanted not in known:
-                raise ValueError(f"There is no {column} {wanted!r}; choose from {known}.")
-            effects = effects[effects[column] == (known[0] if wanted is None else wanted)]
-        return estimates.plot_effects(effects, f"Random effect: {effects['term'].iloc[0]}", ax)
-
     # What a model's results may adapt.
 
-    def _report_model(self: Any) -> str:
+    def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
+        """Name the functions that lay out a summary."""
+        return {"standard": summary.standard}
+
+    def _facts(self) -> list[tuple[str, str]]:
+        """Describe the data and the fit, for the head of the summary."""
+        return [
+            *self._data_facts(),
+            *self._method_facts(),
+            ("Log-likelihood", f"{self.llf:.3f}"),
+            ("AIC, BIC", f"{self.aic:.2f}, {self.bic:.2f}"),
+        ]
+
+    def _data_facts(self) -> list[tuple[str, str]]:
+        return [("Rows", f"{self.nobs:,}")]
+
+    def _method_facts(self) -> list[tuple[str, str]]:
+        return [("Method", report.method_in_words(self.method))]
+
+    def _sections(self) -> list[Block]:
+        """Add tables to the summary, after the tests."""
+        return []
+
+    def _remarks(self) -> list[str]:
+        """Add plain notes to the summary."""
+        return []
+
+    def _report_model(self) -> str:
         """Name the model, with its article: "We fitted ..."."""
         return report.with_article(self._title)
 
-    def _report_data(self: Any) -> str:
+    def _report_data(self) -> str:
         """Count the data: "... to 228 observations"."""
         return f"{self.nobs:,} observations"
+
+    def _report_method(self) -> str:
+        """Name the method: "Estimation was by ..."."""
+        return report.method_in_words(self.method)
 
     def _report_details(self) -> list[str]:
         """Add sentences that are particular to the model."""
         return []
-
-    def _position(self: Any, name: Any) -> int:
-        """Find a coefficient; None stands for the only one that is not an intercept."""
-        names, others = flat_names(self._names), np.flatnonzero(~self._intercepts)
-        if name is None and 1 in (len(others), len(names)):
-            return int(others[0]) if len(others) else 0
-        for known in (names, list(self._names)):
-            if name in known:
-                return known.index(name)
-        problem = "Name a coefficient" if name is None else f"There is no coefficient {name!r}"
-        raise ValueError(f"{problem}; the model has {listing(names) or 'none'}.")

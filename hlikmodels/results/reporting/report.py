@@ -1,12 +1,16 @@
 """The methods paragraph of any fit."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hlikmodels._version import __version__
+from hlikmodels.formula import Design
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
+
+if TYPE_CHECKING:
+    from hlikmodels.results.reporting.presentation import Presentation
 
 RATIOS = {"HR": "hazard ratio", "OR": "odds ratio", "RR": "rate ratio", "TR": "time ratio"}
 _PROPER_NAMES = ("Cox", "Fine", "Gaussian", "Poisson", "Weibull", "Kaplan")
@@ -26,9 +30,14 @@ def with_article(title: str) -> str:
     return f"{'an' if title[0] in 'aeiouAEIOU' else 'a'} {title}"
 
 
-def paragraph(results: Any, alpha: float) -> str:
+def method_in_words(name: str) -> str:
+    """Spell out the name of an estimation method."""
+    return _METHODS.get(name, f"h-likelihood, method {name}" if name.startswith("HL") else name)
+
+
+def paragraph(results: "Presentation", alpha: float) -> str:
     """Describe the model, the data, the estimation, the inference and the software."""
-    design = getattr(results, "_design", None)
+    design = results._design
     opening = f"We fitted {results._report_model()} to {results._report_data()}"
     if design is not None and (dropped := len(design.index) - results.nobs):
         opening += f", after excluding {dropped:,} with missing values"
@@ -36,18 +45,14 @@ def paragraph(results: Any, alpha: float) -> str:
     if design is not None:
         sentences += _design(design)
     sentences += results._report_details()
-    sentences.append(f"Estimation was by {_method(results)}.")
+    sentences.append(f"Estimation was by {results._report_method()}.")
     if len(results._names):
         sentences += _inference(results, alpha)
     sentences += _troubles(results)
     return " ".join([*sentences, f"The analysis used hlikmodels {__version__} for Python."])
 
 
-def _every(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def _design(design: Any) -> list[str]:
+def _design(design: Design) -> list[str]:
     terms = []
     for term in design.terms:
         if len(term.factors) == len(term.levels) == 1 and len(term.columns):
@@ -59,31 +64,24 @@ def _design(design: Any) -> list[str]:
         elif term.factors:
             terms.append(term.name)
     verb = "covariate was" if len(terms) == 1 else "covariates were"
-    sentences = [f"The {verb} {_every(terms)}." if terms else "There were no covariates."]
+    sentences = [
+        f"The {verb} {listing(terms, len(terms))}." if terms else "There were no covariates."
+    ]
     if design.offset is not None:
         sentences.append("The model had an offset.")
     if design.random:
         random = [f"{t.name} ({fmt.count(len(t.group.levels), 'level')})" for t in design.random]
-        sentences.append(f"Random effects were included as {_every(random)}.")
+        sentences.append(f"Random effects were included as {listing(random, len(random))}.")
     if design.weights is not None:
         sentences.append("Observations were weighted.")
     return sentences
 
 
-def _method(results: Any) -> str:
-    name = getattr(results, "method", "ML")
-    if name != "EQL" and getattr(results._fit, "is_restricted_gaussian", False):
-        name = "REML"
-    text = _METHODS.get(name, f"h-likelihood, method {name}" if name.startswith("HL") else name)
-    detail = getattr(getattr(results._fit, "method", None), "detail", "")
-    return f"{text} ({detail})" if detail else text
-
-
-def _inference(results: Any, alpha: float) -> list[str]:
+def _inference(results: "Presentation", alpha: float) -> list[str]:
     fit, names = results._fit, np.array(flat_names(results._names))
     level = f"{100 * (1 - alpha):g}%"
     profiled = results._needs_likelihood & ~fit.aliased
-    penalised = "penalised " * (getattr(results, "method", "") == "Firth")
+    penalised = "penalised " * fit.firth
     likelihood = f"{penalised}likelihood-ratio tests and {level} profile-likelihood intervals"
     t = np.isfinite(results._wald_df(np.eye(len(names)))).any()
     wald = f"two-sided {'t' if t else 'Wald'} tests and {level} confidence intervals"
@@ -92,7 +90,7 @@ def _inference(results: Any, alpha: float) -> list[str]:
         text += f", but {likelihood} for {listing(names[profiled])}, where Wald's would mislead"
     sentences = [text + "."]
     if fit.robust:
-        cluster = getattr(getattr(results, "_design", None), "cluster", None)
+        cluster = results._design and results._design.cluster
         units = (
             f", clustered by {cluster.name} ({len(cluster.levels):,} clusters)" if cluster else ""
         )
@@ -100,7 +98,7 @@ def _inference(results: Any, alpha: float) -> list[str]:
     return sentences
 
 
-def _troubles(results: Any) -> list[str]:
+def _troubles(results: "Presentation") -> list[str]:
     fit, names = results._fit, np.array(flat_names(results._names))
     sentences = []
     if (fit.separation != 0).any():

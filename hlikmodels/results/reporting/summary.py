@@ -10,32 +10,19 @@ from hlikmodels._version import __version__
 from hlikmodels.results.contrasts import two_sided
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
+from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
-    from hlikmodels.results.base import Results
+    from hlikmodels.results.fitted import Warned
+    from hlikmodels.results.reporting.presentation import Presentation
 
 _TESTS = {"wald": "Wald", "lr": "Likelihood ratio", "score": "Score"}
 # Beyond this many multiplications, some tens of seconds, a summary does not refit for each column.
 _REFIT_BUDGET = 3e11
-_MOST_LISTED = 10
 
 
-def flat_names(names: pd.Index) -> list[str]:
-    """Write each label as one string; ``(1, "age")`` becomes ``"age@1"``."""
-    return [f"{name[1]}@{name[0]}" if isinstance(name, tuple) else str(name) for name in names]
-
-
-def listing(items: Iterable[str]) -> str:
-    """Join `items` as in a sentence, cutting a long list short."""
-    words = list(items)
-    if len(words) > _MOST_LISTED:
-        words = [*words[:_MOST_LISTED], f"{len(words) - _MOST_LISTED:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def standard(results: "Results", alpha: float) -> Summary:
+def standard(results: "Presentation", alpha: float) -> Summary:
     """Lay out facts, coefficients, tests, the model's own sections, then notes and warnings."""
-    title = results._title + ("" if results.converged else " (NOT CONVERGED)")
     blocks: list[Block] = [Facts([*results._facts(), ("Version", f"hlikmodels {__version__}")])]
     remarks = results._remarks()
     if len(results._names):
@@ -59,21 +46,21 @@ def standard(results: "Results", alpha: float) -> Summary:
         cells = pd.DataFrame({("", "df"): joint["df"].astype(str), **_test_cells(joint, _TESTS)})
         blocks.append(Table(cells, "Joint tests" if len(joint) > 1 else "Global tests"))
     blocks += results._sections()
-    return Summary(title, blocks + closing_notes(results, remarks))
+    return Summary(results._heading, blocks + closing_notes(results, remarks))
 
 
-def closing_notes(results: "Results", remarks: Iterable[str] = ()) -> list[Block]:
+def closing_notes(results: "Warned", remarks: Iterable[str] = ()) -> list[Block]:
     """Return remarks, then the warnings, which every layout prints."""
     notes: list[Block] = [Note(text) for text in remarks]
     return notes + [Note(str(warning), warning=True) for warning in results.warnings]
 
 
-def _wald_only(results: "Results") -> pd.DataFrame:
+def _wald_only(results: "Presentation") -> pd.DataFrame:
     z, df = results.tvalues, results._wald_df(np.eye(len(results._names)))
     return pd.DataFrame({"wald": z**2, "wald_p": two_sided(z.to_numpy(), df)})
 
 
-def _coefficients(results: "Results", tests: pd.DataFrame, alpha: float) -> pd.DataFrame:
+def _coefficients(results: "Presentation", tests: pd.DataFrame, alpha: float) -> pd.DataFrame:
     params, limits = results.params.to_numpy(), results.conf_int(alpha).to_numpy()
     estimates = fmt.column(params)
     for j in np.flatnonzero(np.isnan(params)):
@@ -110,7 +97,7 @@ def _test_cells(tests: pd.DataFrame, labels: dict[str, str]) -> dict[tuple[str, 
     return cells
 
 
-def _reading_notes(results: "Results", tests: pd.DataFrame) -> list[str]:
+def _reading_notes(results: "Presentation", tests: pd.DataFrame) -> list[str]:
     notes, names = [], np.array(flat_names(results._names))
     marked = results._needs_likelihood & ~results._fit.aliased
     if marked.any():

@@ -1,19 +1,19 @@
 """The results of a bootstrap, and of a bootstrap test."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from hlikmodels._arguments import check_level, choice
 from hlikmodels._parallel import Failure
-from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning, warn
-from hlikmodels.results.contrasts import check_level
+from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning
+from hlikmodels.results.fitted import Warned
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
+from hlikmodels.results.reporting.document import Block, Facts, Note, Printable, Summary, Table
 
 STATUSES = ("ok", "separated", "incomplete", "unconverged", "failed")
 _MOST_REASONS = 3
@@ -25,7 +25,7 @@ def commonest(reasons: Sequence[str]) -> str:
     return "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in found)
 
 
-class _Replicates(ABC):
+class _Replicates(Printable, Warned):
     """Accounts for every replicate.
 
     Attributes
@@ -68,27 +68,12 @@ class _Replicates(ABC):
         )
         return (ConvergenceWarning(text),)
 
-    @abstractmethod
-    def summary(self) -> Summary:
-        """Return a printable account."""
-
     def _tally(self) -> tuple[str, str]:
         parts = (f"{count:,} {status}" for status, count in self.counts.items() if count)
         return "Replicates", f"{self.n_boot:,}: {', '.join(parts)}"
 
     def _notes(self) -> list[Block]:
         return [Note(str(warning), warning=True) for warning in self.warnings]
-
-    def _announce(self) -> Self:
-        for warning in self.warnings:
-            warn(warning)
-        return self
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 class BootstrapResults(_Replicates):
@@ -148,10 +133,7 @@ class BootstrapResults(_Replicates):
             Columns ``lower`` and ``upper``.
         """
         check_level(alpha)
-        if method not in ("percentile", "basic", "normal"):
-            raise ValueError(
-                f"method={method!r} is unknown; choose 'percentile', 'basic' or 'normal'."
-            )
+        method = choice("method", method, ("percentile", "basic", "normal"))
         ordered, counts = np.sort(self._values, axis=0), self.replicates.count().to_numpy()
         rank = np.maximum(((counts + 1) * alpha / 2 + 1e-9).astype(int), 1)
         lower, upper = np.take_along_axis(ordered, np.array([rank - 1, counts - rank]), axis=0)

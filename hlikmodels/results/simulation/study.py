@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._parallel import Failure, check_count, run_tasks
+from hlikmodels._arguments import check_level, whole_number
+from hlikmodels._parallel import MOST_TASKS, Failure, run_tasks
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, warn
 from hlikmodels.results.base import Results
-from hlikmodels.results.contrasts import check_level
-from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
-from hlikmodels.results.reporting.summary import flat_names, listing
+from hlikmodels.results.reporting.document import Block, Facts, Note, Printable, Summary, Table
+from hlikmodels.results.reporting.formatting import flat_names, listing
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, commonest
+from hlikmodels.results.variances import VarianceResults
 
 _ESTIMATES = ["estimate", "se", "lower", "upper"]
 
@@ -70,7 +70,7 @@ def study(
     ...     return hm.GLM("y ~ x", data, family="poisson").fit()
     >>> hm.study(generate, analyse, 200, truth={"x": 0}, rng=1).tests
     """
-    check_count("n_sim", n_sim, 2)
+    whole_number("n_sim", n_sim, 2, MOST_TASKS)
     check_level(alpha)
     analyses = dict(analyse) if isinstance(analyse, Mapping) else {"fit": analyse}
     if not analyses or not all(map(callable, [generate, *analyses.values()])):
@@ -115,7 +115,7 @@ class _Trial:
         return found
 
     def _record(self, result: Any) -> Any:
-        if not getattr(result, "converged", True):
+        if isinstance(result, Results) and not result.converged:
             return Failure(f"NotConverged: {result.convergence.message}")
         if isinstance(result, Results):
             rows = self._of_fit(result)
@@ -142,7 +142,7 @@ class _Trial:
             table = fit.tests()
             columns |= {name: table[name] for name in ("wald_p", "lr_p", "score_p")}
         rows = _rows(flat_names(fit._names), columns)
-        if isinstance(fit, MixedResults):
+        if isinstance(fit, VarianceResults):
             table = fit.variance_components
             rows |= _rows(table.index, dict(table.items()))
         return rows
@@ -165,7 +165,7 @@ def _rate(hits: pd.Series) -> tuple[float, float]:
     return rate, (rate * (1 - rate) / max(len(hits), 1)) ** 0.5
 
 
-class StudyResults:
+class StudyResults(Printable):
     """What a simulation study found. Each ``_mcse`` column is a Monte Carlo standard error.
 
     Attributes
@@ -296,12 +296,6 @@ class StudyResults:
 
     def _table(self, cells: pd.DataFrame, title: str) -> Table:
         return Table(cells.droplevel("analysis") if len(self._names) == 1 else cells, title)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def _frame(rows: dict[Any, dict[str, Any]], levels: list[str]) -> pd.DataFrame:

@@ -1,21 +1,26 @@
 """Which rows must be resampled together."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arrays import parents
 from hlikmodels._typing import Ints
+from hlikmodels.engine.user.fit import UserFit
+from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.formula import Grouping
-from hlikmodels.results.simulation.regression_replicas import CoxReplica, is_nested
-from hlikmodels.results.simulation.replicas import Replica, positions
+from hlikmodels.results.simulation.replicas import Replica
+
+if TYPE_CHECKING:
+    from hlikmodels.results.simulation.resampling import Resampling
 
 _MATCHED = 10  # strata with fewer rows than this, on average, are matched sets
 
 
-def _groupings(results: Any) -> list[tuple[Grouping, str]]:
+def _groupings(results: "Resampling") -> list[tuple[Grouping, str]]:
     """List the groupings that link rows, the first choice of cluster first, and how each does."""
-    design = getattr(results.model, "design", None)
+    design = results._design and results.model.design
     if design is None:
         return []
     found = []
@@ -29,14 +34,14 @@ def _groupings(results: Any) -> list[tuple[Grouping, str]]:
     return found
 
 
-def dependence(results: Any) -> str:
+def dependence(results: "Resampling") -> str:
     """Say why the rows are not independent units; empty if they are."""
     return next((reason for _, reason in _groupings(results)), "")
 
 
-def choose_clusters(results: Any, replica: Replica, cluster: Any) -> tuple[str, Ints]:
+def choose_clusters(results: "Resampling", replica: Replica, cluster: Any) -> tuple[str, Ints]:
     """Return the name and the codes of the clusters, and tell `replica` if they hold its strata."""
-    design = getattr(results.model, "design", None)
+    design = results._design and results.model.design
     groups = [group for group, _ in _groupings(results)]
     named = {group.name: group for group in (*groups, design and design.strata) if group}
     if cluster is None and groups:
@@ -55,31 +60,31 @@ def choose_clusters(results: Any, replica: Replica, cluster: Any) -> tuple[str, 
     if design is None:
         return name, codes
     for term in design.random:
-        if term.law not in ("iid", "ar1") or not is_nested(term.group.codes, codes):
+        if term.law not in ("iid", "ar1") or parents(term.group.codes, codes) is None:
             raise ValueError(
                 f"{term.name} links rows of different levels of {name}, so those are not "
                 "independent. Use kind='parametric'."
             )
-    if design.cluster is not None and not is_nested(design.cluster.codes, codes):
+    if design.cluster is not None and parents(design.cluster.codes, codes) is None:
         raise ValueError(
             f"cluster({design.cluster.name}) links rows of different levels of {name}."
         )
-    if getattr(results.model, "dispersion_effects", None) is not None:
+    if isinstance(results._fit, DoubleFit):
         raise ValueError("With random effects in the dispersion, use kind='parametric'.")
-    if isinstance(replica, CoxReplica) and design.strata is not None:
-        replica.nested_strata = is_nested(design.strata.codes, codes)
+    if design.strata is not None and results.model.response.shift_invariant:
+        replica.nested_strata = parents(design.strata.codes, codes) is not None
     return name, codes
 
 
-def _read(results: Any, cluster: Any) -> Any:
-    index, kept = positions(results)
+def _read(results: "Resampling", cluster: Any) -> Any:
+    index, kept = results._fitted_rows
     if np.ndim(cluster) != 1 or len(cluster) != len(index):
         raise ValueError(
             "kind='cluster' needs cluster=: a grouping that the formula names, or a label for each "
             f"of the {len(index):,} rows of the data, such as data['id']."
         )
     if isinstance(cluster, pd.Series) and not cluster.index.equals(index):
-        if hasattr(results.model, "function"):  # whose rows have no labels
+        if isinstance(results._fit, UserFit):  # whose rows have no labels
             return cluster.to_numpy()
         raise ValueError("cluster= has another index than the data; pass it as an array if meant.")
     return np.asarray(cluster)[kept]

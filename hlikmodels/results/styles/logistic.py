@@ -31,7 +31,7 @@ def logistic(results: Any, alpha: float) -> Summary:
     if design.weights is not None:
         profile["Total Weight"] = sas.fixed(counts @ design.weights, 3)
     facts = [("Formula", design.formula), ("Model", f"binary {results.model.link}")]
-    if results._is_firth:
+    if results._fit.firth:
         facts.append(("Likelihood Penalty", "Firth's bias correction"))
     blocks: list[Block] = [
         Facts(facts, "Model Information"),

@@ -6,7 +6,8 @@ import numpy as np
 
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block
-from hlikmodels.results.reporting.summary import closing_notes, flat_names, listing
+from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.results.reporting.summary import closing_notes
 
 
 def notes(results: Any, *remarks: str) -> list[Block]:

@@ -44,7 +44,7 @@ def _information(results: "CoxResults") -> Facts:
         facts["Sum of Weights"] = f"{design.weights.sum():g}"
     if design.random:
         facts["Frailty"] = f"{results.model.frailty.upper()} (method {results.method})"
-    if results._is_firth:
+    if results._fit.firth:
         facts["Likelihood Penalty"] = "Firth's bias correction"
     return Facts(list(facts.items()), "Model Information")
 
@@ -135,7 +135,7 @@ def _estimates(results: "CoxResults", alpha: float) -> list[Block]:
     shown = np.where(sas.has_ratio(results), 1, np.nan)
     cells["Hazard Ratio"] = sas.fixed(shown * np.exp(results.params), 3)
     blocks: list[Block] = [Table(cells, "Analysis of Maximum Likelihood Estimates")]
-    if results._is_firth:
+    if results._fit.firth:
         limits = np.exp(results.conf_int(alpha, "profile")).mul(shown, axis=0)
         ends = {end.capitalize(): sas.fixed(limits[end], 3) for end in limits}
         title = f"{100 * (1 - alpha):g}% Hazard Ratio Profile Likelihood Confidence Limits"

@@ -15,7 +15,7 @@ _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 
-def listing(results: Any, lines: Iterable[str]) -> Summary:
+def printout(results: Any, lines: Iterable[str]) -> Summary:
     """Wrap printed `lines` as a summary, with our notes and warnings underneath."""
     title = "" if results.converged else "NOT CONVERGED"
     return Summary(title, [Verbatim("\n".join(lines)), *notes(results)])

@@ -20,7 +20,7 @@ def coxph(results: "CoxResults", alpha: float) -> Summary:
     if not len(results._names):
         likelihood = f"  log likelihood= {r.number(results.llf)}"
         lines = [f"Call:  {call}", "", "Null model", likelihood, f"  n= {results.nobs}"]
-        return r.listing(results, lines + r.deleted(results))
+        return r.printout(results, lines + r.deleted(results))
     lines = ["Call:", call, "", f"  n= {results.nobs}, number of events= {results.n_events}"]
     lines += [*(" " + line for line in r.deleted(results)), ""]
     rows, robust, plain = r.names(results._names), results._fit.robust, results._model_based
@@ -31,7 +31,7 @@ def coxph(results: "CoxResults", alpha: float) -> Summary:
     lines += r.coefficients(rows, estimates, {"z": z}, ("Pr(>|z|)", two_sided(z, np.inf)))
 
     level = f"{1 - alpha:g}".lstrip("0")
-    limits = results.conf_int(alpha, "profile" if results._is_firth else "wald").to_numpy().T
+    limits = results.conf_int(alpha, "profile" if results._fit.firth else "wald").to_numpy().T
     headers = ["exp(coef)", "exp(-coef)", f"lower {level}", f"upper {level}"]
     ratios = zip(headers, np.exp([beta, -beta, *limits]), strict=True)
     lines += ["", *r.matrix(rows, {header: r.numbers(x, 4) for header, x in ratios}), ""]
@@ -47,9 +47,9 @@ def coxph(results: "CoxResults", alpha: float) -> Summary:
     ]
     if robust:
         lines += ["", "  (The Wald and robust score tests allow for clusters; the others do not.)"]
-    if results._is_firth:
+    if results._fit.firth:
         lines += ["", "  (Firth's penalised likelihood, with profile-likelihood limits.)"]
-    return r.listing(results, lines)
+    return r.printout(results, lines)
 
 
 @np.errstate(over="ignore")
@@ -93,7 +93,7 @@ def coxme(results: "FrailtyResults", alpha: float) -> Summary:
         tests, p = {"z": z.round(2)}, ("p", two_sided(z, np.inf))
         lines += ["", "Fixed effects:"]
         lines += r.coefficients(r.names(results._names), estimates, tests, p, stars=False)
-    return r.listing(results, lines)
+    return r.printout(results, lines)
 
 
 def _test(tests: Any, name: str, between: str) -> str:

@@ -44,9 +44,9 @@ def glm(results: Any, alpha: float) -> Summary:
     lines += [*r.deleted(results), f"AIC: {r.number(results.aic, 5)}"]
     if results._fit.robust:
         lines += ["", "(Standard errors are robust.)"]
-    if results._is_firth:
+    if results._fit.firth:
         lines += ["", "(Firth's penalised likelihood.)"]
-    return r.listing(results, lines)
+    return r.printout(results, lines)
 
 
 def lme4(results: Any, alpha: float) -> Summary:
@@ -76,7 +76,7 @@ def lme4(results: Any, alpha: float) -> Summary:
     groups = "; ".join(f"{group}, {size}" for group, size in sizes.items())
     lines += [f"Number of obs: {results.nobs}, groups:  {groups}", "", "Fixed effects:"]
     lines += _coefficients(results, with_p=not linear)
-    return r.listing(results, lines + _correlations(results))
+    return r.printout(results, lines + _correlations(results))
 
 
 def _coefficients(results: Any, with_p: bool) -> list[str]:

@@ -9,7 +9,7 @@ import pandas as pd
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.exceptions import DataWarning
-from hlikmodels.formula import Design, Survival
+from hlikmodels.formula import Design
 from hlikmodels.formula.design import Grouping
 from hlikmodels.inference.nonparametric.curves import Curves, Estimate, confidence_limits
 from hlikmodels.inference.nonparametric.sample import Sample
@@ -27,8 +27,7 @@ class SurvFitCurves:
         conf_type: str | None = None,
         variance: str | None = None,
     ) -> None:
-        outcome = design.outcome
-        assert isinstance(outcome, Survival)
+        outcome = design.survival
         self.formula, self.coding, self.causes = design.formula, outcome.coding, outcome.causes
         weights = np.ones(len(outcome.stop)) if design.weights is None else design.weights
         used: Bools | slice = slice(None) if weights.all() else weights > 0

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import check_level
 from hlikmodels._typing import Ints
 from hlikmodels.formula.design import Grouping
 from hlikmodels.inference.nonparametric import rank_tests
-from hlikmodels.results.contrasts import check_level
 from hlikmodels.results.plots.curves import plot_curves
 from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.survfit import summary as survfit_summary

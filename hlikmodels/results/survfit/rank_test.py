@@ -7,12 +7,12 @@ import pandas as pd
 
 from hlikmodels.inference.nonparametric.rank_tests import RankTest
 from hlikmodels.inference.nonparametric.timeline import ratio
-from hlikmodels.results.reporting.document import Note, Summary, Table
+from hlikmodels.results.reporting.document import Note, Printable, Summary, Table
 from hlikmodels.results.reporting.formatting import column, number, p_value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LogRankResults:
+class LogRankResults(Printable):
     """A log-rank test. ``test["p"]`` is the same as ``test.p``.
 
     Attributes
@@ -62,9 +62,3 @@ class LogRankResults:
         }
         table = Table(pd.DataFrame(cells, self.table.index))
         return Summary(self.name, [table, Note(self.verdict)])
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._arguments import choice
+from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.variants.scale_fit import RecentredFit
@@ -18,6 +19,8 @@ from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Table
+from hlikmodels.results.simulation.replicas import Replica
+from hlikmodels.results.simulation.survival import SurvRegReplica
 from hlikmodels.results.survreg.prediction import SurvRegPrediction
 
 _KINDS = (*censored_residuals.KINDS, "dfbeta", "dfbetas")
@@ -26,16 +29,16 @@ _KINDS = (*censored_residuals.KINDS, "dfbeta", "dfbetas")
 class SurvRegResults(SurvRegPrediction):
     """A fitted parametric survival model."""
 
-    @property
-    def _title(self) -> str:  # type: ignore[override]
+    @lazy
+    def _title(self) -> str:
         name, response = self.model.family.title, self._response
         kind = "accelerated failure time" if response.logged else "censored regression"
         kind = "proportional hazards" if response.hazard else kind
         effects = " with gamma frailty" if self.model.frailty == "gamma" else " with random effects"
         return f"{name[0].upper()}{name[1:]} {kind} model{effects * bool(self._design.random)}"
 
-    @property
-    def _ratio(self) -> str | None:  # type: ignore[override]
+    @lazy
+    def _ratio(self) -> str | None:
         return "HR" if self._response.hazard else "TR" if self._response.logged else None
 
     @property
@@ -92,8 +95,7 @@ class SurvRegResults(SurvRegPrediction):
         Series or DataFrame
             With the index of the data, and NaN for rows that were not used.
         """
-        if kind not in _KINDS:
-            raise ValueError(f"kind={kind!r} is unknown; choose from {', '.join(_KINDS)}.")
+        kind = choice("kind", kind, _KINDS)
         if kind in ("dfbeta", "dfbetas"):
             return self._influence(standardised=kind == "dfbetas")
         eta = self._linear_predictor(self._design)
@@ -112,6 +114,9 @@ class SurvRegResults(SurvRegPrediction):
         values = fit.point.score_residuals() @ (mixing / scale)
         return self._by_row(self._design, values, [*self._names, *scales])
 
+    def _replica(self) -> Replica:
+        return SurvRegReplica(self)
+
     def _tally(self, rows: Bools) -> str:
         left = np.isinf(self._response.lower[rows])
         if len(left) and left.all():
@@ -123,8 +128,8 @@ class SurvRegResults(SurvRegPrediction):
         right, left = np.isinf(response.upper), np.isinf(response.lower)
         kinds = {"right": right, "left": left, "interval": ~(right | left | response.exact)}
         counts = [f"{rows.sum():,} {kind}" for kind, rows in kinds.items() if rows.any()]
-        facts = [("Events", f"{self.n_events:,} ({self.model._outcome.coding})")]
-        if self.model._outcome.upper is not None:
+        facts = [("Events", f"{self.n_events:,} ({design.survival.coding})")]
+        if design.survival.upper is not None:
             facts = [("Exact values", f"{response.exact.sum():,}")]
         facts.append(("Censored", ", ".join(counts) or "0"))
         if response.entry is not None:

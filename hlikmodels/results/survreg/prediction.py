@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.formula import Rows
@@ -73,8 +74,7 @@ class SurvRegPrediction(RegressionResults):
             One value per row, with the same index; NaN for an incomplete row. With `se`, columns
             ``estimate`` and ``se``.
         """
-        if kind not in ("response", "median", "linear"):
-            raise ValueError(f"kind={kind!r} is unknown; choose 'response', 'median' or 'linear'.")
+        kind = choice("kind", kind, ("response", "median", "linear"))
         rows = self._rows(newdata, random=random, strata=kind == "median")
         predictor = self._predictor(rows, se)
         with np.errstate(all="ignore"):

@@ -1,0 +1,60 @@
+"""Replicas of a multivariate model."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.incomplete.fit import IncompleteFit
+from hlikmodels.engine.incomplete.sample import Law
+from hlikmodels.inference.draws.outcomes import MultivariateDraws
+from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.results.simulation.replicas import Draws, Replica, changed
+
+_MOST_COVARYING = 50  # columns whose covariances are kept; beyond it only the variances are
+
+
+class MultivariateReplica(Replica):
+    def __init__(self, results: Any) -> None:
+        values = results.model._usable_rows()
+        self.model, self.n = changed(results.model, values=values, _frame=None), len(values)
+
+    def with_rows(self, rows: Ints, copies: Ints | None) -> Self:
+        return self.with_outcome(self.model.values[rows])
+
+    def with_outcome(self, outcome: Floats) -> Self:
+        return self._but(model=changed(self.model, values=outcome))
+
+    def fit(self) -> Fit:
+        # Every method seeks the same maximum, and this one is the quickest.
+        df = np.inf if self.model.dist == "normal" else self.model.df
+        return IncompleteFit(self.model._usable_rows(), df, "PX-EM")
+
+    def draws(self, fit: Any, hypothesis: Hypothesis | None, conditional: bool) -> Draws:
+        law = fit.law if hypothesis is None else fit.refit(hypothesis.L, hypothesis.values).state
+        if law is None:
+            raise ValueError("The fit under the hypothesis did not converge.")
+        law = Law(fit.centre + fit.scale * law.mean, law.scatter * fit.units, law.df)
+        return MultivariateDraws(law, np.isnan(self.model.values))
+
+    def columns(self, outcome: Floats) -> dict[str, Any]:
+        return dict(zip(self.model.names, outcome.T, strict=True))
+
+    @property
+    def _pairs(self) -> tuple[Ints, Ints]:
+        p = len(self.model.names)
+        a, b = np.triu_indices(p if p <= _MOST_COVARYING else 0, 1)
+        return np.r_[np.arange(p), a], np.r_[np.arange(p), b]
+
+    def others(self, fit: Any) -> Floats:
+        scatter = (fit.law.scatter * fit.units)[self._pairs]
+        return np.append(scatter, 1 / fit.law.df) if fit.free_df else scatter
+
+    def other_names(self, results: Any) -> list[str]:
+        names = self.model.names
+        var, cov = ("var", "cov") if self.model.dist == "normal" else ("scatter", "scatter")
+        return [
+            f"{var}({names[a]})" if a == b else f"{cov}({names[a]}, {names[b]})"
+            for a, b in zip(*self._pairs, strict=True)
+        ] + ["1/df"] * results._fit.free_df
