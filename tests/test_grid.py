@@ -4,7 +4,6 @@ Every pair of model, term and method is fitted, and every triple if the environm
 HLIKMODELS_FULL_GRID. The simplest fits make every call; the others share them out in rotation.
 """
 
-import inspect
 import os
 import pickle
 from itertools import product
@@ -14,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from public_calls import call, public_names
 from simulated import grouped_data
 
 import hlikmodels as hm
@@ -56,18 +56,6 @@ CELLS += [
     if FULL or j == 0 or k == 0 or (j + 3 * k) % len(MODELS) == i
 ]
 
-FEW = DATA.head(3)
-ARGUMENTS = {
-    "t_test": {"hypothesis": None},
-    "wald_test": {"hypothesis": None},
-    "bootstrap": {"n_boot": 4, "rng": 0},
-    "simulate": {"rng": 0},
-    "gray_test": {"by": "arm"},
-    "forecast": {"steps": 2, "covariates": FEW[:2]},
-    "plot_forecast": {"steps": 2, "covariates": FEW[:2]},
-}
-# These need several arguments that depend on the model, and have tests of their own.
-ELSEWHERE = {"pstar", "bootstrap_test", "model"}
 # These refit many times, so even default fits take turns at them.
 DEAR = {"compare_intervals", "plot_intervals", "variance_intervals", "tie_sensitivity", "bootstrap"}
 DEAR |= {"frailty_correlation", "plot_profile", "profile", "rstar"}
@@ -87,17 +75,6 @@ def build(name, term):
 def refusal(error):
     ours = not isinstance(error, np.linalg.LinAlgError) and str(error).endswith(".")
     assert ours or type(error).__name__ == "FormulaError", f"not a reason: {error!r}"
-
-
-def call(result, name):
-    found = getattr(result, name)
-    if not inspect.ismethod(found):
-        return found
-    arguments, known = dict(ARGUMENTS.get(name, {})), inspect.signature(found).parameters
-    if "hypothesis" in arguments:
-        arguments["hypothesis"] = np.eye(len(result.params))[-1:]
-    defaults = {"newdata": FEW, "name": result.params.index[-1], "times": [3, 10]}
-    return found(**arguments, **{key: defaults[key] for key in defaults if key in known})
 
 
 def check(name, output):
@@ -125,7 +102,7 @@ def test_cell(name, term, method):
     assert result.converged or method == "Gibbs"
     assert np.isfinite(result.params).all() and (result.bse > 0).all()
 
-    calls = [n for n in dir(type(result)) if not n.startswith("_") and n not in ELSEWHERE]
+    calls = public_names(result)
     turn = CELLS.index((name, term, method))
     everything = method is None and term in ("", "(1|g)")
     if name != "negative binomial":
@@ -136,7 +113,7 @@ def test_cell(name, term, method):
         if (position + turn) % period == 0:
             try:
                 try:
-                    output = call(result, attribute)
+                    output = call(result, attribute, DATA.head(3), [3, 10], "arm")
                 except ValueError as error:
                     refusal(error)
                 else:

@@ -1,0 +1,29 @@
+"""Make any public call of a result, with arguments that suit it."""
+
+import inspect
+
+import numpy as np
+
+# These need several arguments that depend on the model, and have tests of their own.
+ELSEWHERE = {"pstar", "bootstrap_test", "model"}
+
+
+def public_names(result):
+    return [name for name in dir(type(result)) if name[0] != "_" and name not in ELSEWHERE]
+
+
+def call(result, name, rows, some_times, group, **options):
+    """Read the attribute `name`, or call the method with those arguments that it takes."""
+    found = getattr(result, name)
+    if not inspect.ismethod(found):
+        return found
+    arguments = {"newdata": rows, "times": some_times, "rng": 0, "n_boot": 4}
+    arguments |= {"steps": 2, "covariates": rows[:2]}
+    known = inspect.signature(found).parameters
+    if "name" in known:
+        arguments["name"] = result.params.index[-1]
+    if name in ("t_test", "wald_test"):
+        arguments["hypothesis"] = np.eye(1, len(result.params), len(result.params) - 1)
+    if name == "gray_test":
+        arguments["by"] = group
+    return found(**{key: arguments[key] for key in arguments if key in known} | options)
