@@ -53,7 +53,7 @@ plugins:
               - "!^_"
               - "!^(params|bse|tvalues|pvalues|cov_params|conf_int|llf|aic|bic|converged|convergence)$"
               - "!^(separation|hauck_donner|warnings|tests|t_test|wald_test|summary|report)$"
-              - "!^(plot_forest|plot_profile|plot_random_effects|profile|rstar|pstar)$"
+              - "!^(plot_forest|plot_profile|profile|rstar|pstar)$"
               - "!^(simulate|bootstrap|bootstrap_test)$"
 
 nav:
