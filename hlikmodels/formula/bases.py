@@ -8,8 +8,8 @@ from hlikmodels._typing import Floats
 from hlikmodels.formula.call import Call
 from hlikmodels.formula.values import Basis, constant, constants, flag, numbers, whole
 
-MAX_KNOTS = 200
-MAX_DEGREE = 25
+MOST_KNOTS = 200
+MOST_DEGREES = 25
 
 
 def observed(x: Any) -> Floats:
@@ -40,12 +40,12 @@ def _knots(x: Floats, df: Any, knots: Any, boundary: Any, without_knots: int) ->
     inner = np.empty(0)
     if knots is not None:
         inner = np.sort(observed(constants(knots, "knots")))
-        if len(inner) > MAX_KNOTS or inner[0] < ends[0] or inner[-1] > ends[1]:
+        if len(inner) > MOST_KNOTS or inner[0] < ends[0] or inner[-1] > ends[1]:
             raise ValueError(
-                f"Give at most {MAX_KNOTS} knots, between the boundary knots"
+                f"Give at most {MOST_KNOTS} knots, between the boundary knots"
                 f" {ends[0]:g} and {ends[1]:g}."
             )
-    elif df is not None and (count := whole(df, "df", without_knots, MAX_KNOTS) - without_knots):
+    elif df is not None and (count := whole(df, "df", without_knots, MOST_KNOTS) - without_knots):
         inside = observed(seen[(seen >= ends[0]) & (seen <= ends[1])])
         inner = np.quantile(inside, np.arange(1, count + 1) / (count + 1))
         # As in R, a quantile on the boundary moves an eighth of the way to the next knot.
@@ -75,7 +75,7 @@ def bs(
 ) -> Basis:
     """B-splines; beyond the boundary knots the outer polynomials continue."""
     x, intercept = _column(x), flag(intercept, "intercept")
-    degree = whole(degree, "degree", 1, MAX_DEGREE)
+    degree = whole(degree, "degree", 1, MOST_DEGREES)
     knots = call.learn(lambda: _knots(x, df, knots, boundary_knots, degree + intercept))
     call.reserve(len(knots) + degree)
     return Basis(_b_splines(knots, degree, intercept)(x).T)
@@ -119,7 +119,7 @@ def _recurrence(x: Floats, degree: int) -> list[tuple[float, float, float]]:
 
 def poly(call: Call, x: Any, degree: Any = 1, *, raw: Any = False) -> Basis:
     """Orthonormal polynomials, or plain powers."""
-    x, degree = _column(x), whole(degree, "degree", 1, MAX_DEGREE)
+    x, degree = _column(x), whole(degree, "degree", 1, MOST_DEGREES)
     call.reserve(degree)
     if flag(raw, "raw"):
         return Basis(x ** np.arange(1, degree + 1)[:, None])

@@ -8,14 +8,14 @@ from typing import Any
 
 from hlikmodels.formula.syntax import Node
 
-MAX_CELLS = 1_000_000_000
+MOST_ENTRIES = 1_000_000_000
 
 
 def check_size(what: str, rows: int, columns: int) -> None:
-    if rows * columns > MAX_CELLS:
+    if rows * columns > MOST_ENTRIES:
         raise ValueError(
             f"{what} would need {rows:,} rows × {columns:,} columns"
-            f" ({rows * columns * 8e-9:,.1f} GB); the limit is {MAX_CELLS:,} numbers."
+            f" ({rows * columns * 8e-9:,.1f} GB); the limit is {MOST_ENTRIES:,} numbers."
         )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from hlikmodels._typing import Ints
 from hlikmodels.formula.values import Factor, first_few, label, logical, parse_levels, text_factor
 
-MAX_CODES = 10  # text with more distinct numbers than this is a measurement, not a set of codes
+MOST_CODES = 10  # text with more distinct numbers than this is a measurement, not a set of codes
 
 _MISSING_MARK = re.compile(r"\s*(\.[A-Z_]?|[-?*]*|#?n/?a|nan|<na>|null|#\w+(/0)?[!?])\s*", re.I)
 _DECORATED_NUMBER = re.compile(r"\W{0,3}\d[\d\s.,'’/:-]*+(%|[^\W\d]{1,4}|\W)?\s*")
@@ -130,7 +130,7 @@ def refuse_numbers_as_text(text: Factor) -> None:
     if 2 * count < len(parsed) - len(marks) or not count:
         return
     only_numbers = len({*marks, *local, *limits}) == len(odd) and len(clean) + len(local) > 0
-    if count > MAX_CODES or (only_numbers and odd) or np.any(clean != clean.round()):
+    if count > MOST_CODES or (only_numbers and odd) or np.any(clean != clean.round()):
         remedy = (
             "Convert it with pd.to_numeric, or read the file with na_values=, decimal= or"
             " thousands=."

@@ -15,7 +15,7 @@ from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Expander, Terms, role
 from hlikmodels.formula.values import first_few, whole
 
-MAX_RANDOM_TERMS = 200
+MOST_RANDOM_TERMS = 200
 
 _INTERCEPT = Terms((), True)
 _USAGE = {
@@ -82,8 +82,8 @@ def _bar(node: Node, expander: Expander) -> list[RandomPlan]:
         blocks = [_INTERCEPT] * slopes.intercept
         blocks += [Terms((nodes,), False) for nodes in slopes.products]
     groups = _groups(node.args[1], expander)
-    if len(groups) * len(blocks) > MAX_RANDOM_TERMS:
-        raise node.error(f"There are more than the limit of {MAX_RANDOM_TERMS} random terms.")
+    if len(groups) * len(blocks) > MOST_RANDOM_TERMS:
+        raise node.error(f"There are more than the limit of {MOST_RANDOM_TERMS} random terms.")
     return [RandomPlan(_name(block, group), block, group) for group in groups for block in blocks]
 
 
@@ -121,8 +121,8 @@ def plan_random(nodes: list[Node], expander: Expander, scope: Scope) -> list[Ran
             [_structured(node, expander, scope)] if node.kind == "call" else _bar(node, expander)
         )
         plans.update((plan.name, plan) for plan in found)
-        if len(plans) > MAX_RANDOM_TERMS:
-            raise node.error(f"There are more than the limit of {MAX_RANDOM_TERMS} random terms.")
+        if len(plans) > MOST_RANDOM_TERMS:
+            raise node.error(f"There are more than the limit of {MOST_RANDOM_TERMS} random terms.")
     return list(plans.values())
 
 

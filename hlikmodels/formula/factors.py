@@ -25,7 +25,7 @@ from hlikmodels.formula.values import (
     whole,
 )
 
-MAX_BREAKS = 10_000
+MOST_BREAKS = 10_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def r_contrast(call: Call, n: Any = None, base: Any = None) -> Contrast:
         raise ValueError("Only contr.treatment has a base.")
     if isinstance(base, str):
         return treatment(base)
-    return Contrast("Treatment", base, whole(base, "base", 1, MAX_BREAKS) - 1)
+    return Contrast("Treatment", base, whole(base, "base", 1, MOST_BREAKS) - 1)
 
 
 def _relabel(factor: Factor, labels: Any) -> Factor:
@@ -173,7 +173,7 @@ def cut(
     if np.shape(x) != (call.rows,):
         raise ValueError("The first argument must be a column.")
     if isinstance(breaks, float):
-        count = whole(breaks, "The number of intervals", 2, MAX_BREAKS)
+        count = whole(breaks, "The number of intervals", 2, MOST_BREAKS)
         edges = call.learn(lambda: _even_breaks(observed(x), count))
     else:
         edges = np.sort(numbers(constants(breaks, "breaks")))

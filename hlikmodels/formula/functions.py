@@ -10,7 +10,7 @@ import pandas as pd
 
 from hlikmodels.formula import bases, factors
 from hlikmodels.formula.call import Call
-from hlikmodels.formula.operators import MAX_SEQUENCE, days, elementwise, sequence
+from hlikmodels.formula.operators import MOST_LISTED, days, elementwise, sequence
 from hlikmodels.formula.values import (
     Basis,
     Factor,
@@ -93,8 +93,8 @@ def _variance(x: Any) -> float:
 
 def _combine(*values: Any) -> tuple[Any, ...]:
     members = tuple(member for value in values for member in constants(value, "The members of c()"))
-    if len(members) > MAX_SEQUENCE:
-        raise ValueError(f"c() holds more than the limit of {MAX_SEQUENCE:,} values.")
+    if len(members) > MOST_LISTED:
+        raise ValueError(f"c() holds more than the limit of {MOST_LISTED:,} values.")
     return members
 
 
@@ -104,7 +104,7 @@ def _seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[f
     if by is not None:
         raise ValueError("Give by= or length.out=, not both.")
     ends = numbers(_combine(from_, to))
-    count = whole(length_out, "length.out", 2, MAX_SEQUENCE)
+    count = whole(length_out, "length.out", 2, MOST_LISTED)
     return tuple(np.linspace(ends[0], ends[-1], count).tolist())
 
 

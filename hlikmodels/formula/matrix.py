@@ -19,8 +19,8 @@ from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role
 from hlikmodels.formula.values import Basis, Factor, first_few, is_plain, label
 
-MAX_TERM_COLUMNS = 2_000
-MAX_COLUMNS = 100_000
+MOST_TERM_COLUMNS = 2_000
+MOST_COLUMNS = 100_000
 _BLOCK_CELLS = 2**17  # a block of rows this large is transposed within the cache
 
 
@@ -154,8 +154,8 @@ def _full_rank(terms: list[list[str]], categorical: set[str], intercept: bool) -
 def _check_width(nodes: tuple[Node, ...], width: int, rows: int, categorical: bool) -> None:
     name = ":".join(node.text for node in nodes)
     identifies_rows = categorical and len(nodes) == 1 and 100 <= rows <= width + 1
-    if width > MAX_TERM_COLUMNS or identifies_rows:
-        limit = "about one for each row" if identifies_rows else f"over {MAX_TERM_COLUMNS:,}"
+    if width > MOST_TERM_COLUMNS or identifies_rows:
+        limit = "about one for each row" if identifies_rows else f"over {MOST_TERM_COLUMNS:,}"
         raise nodes[0].error(
             f"The term {name} would make {width:,} columns ({limit}) of {rows:,} rows,"
             f" {width * rows * 8e-9:.2g} GB. If it is an identifier, remove it, or use it in"
@@ -184,8 +184,8 @@ class Coding:
             coded = [(k, variables[k], full) for k, full in zip(term_keys, decision, strict=True)]
             width = prod(variable.size(full) for _, variable, full in coded)
             _check_width(nodes, width, rows, term_keys[0] in categorical)
-            if len(self.names) + width > MAX_COLUMNS:
-                raise nodes[0].error(f"The model has over the limit of {MAX_COLUMNS:,} columns.")
+            if len(self.names) + width > MOST_COLUMNS:
+                raise nodes[0].error(f"The model has over the limit of {MOST_COLUMNS:,} columns.")
             if width:
                 self._add([_part(*each) for each in coded])
         check_size("The model matrix", rows, len(self.names))

@@ -23,7 +23,7 @@ from hlikmodels.formula.values import (
     numbers,
 )
 
-MAX_SEQUENCE = 10_000
+MOST_LISTED = 10_000
 
 _ARITHMETIC: dict[str, Any] = {
     "+": np.add,
@@ -70,8 +70,8 @@ def days(text: str, zone: Any = None) -> float:
 def sequence(start: Any, stop: Any, step: Any = None) -> tuple[float, ...]:
     start, stop = constant(start, "The start"), constant(stop, "The end of a range")
     step = (1.0 if stop >= start else -1.0) if step is None else constant(step, "The step")
-    if step == 0 or not 0 <= (stop - start) / step < MAX_SEQUENCE:
-        raise ValueError(f"A range must reach its end within {MAX_SEQUENCE:,} steps.")
+    if step == 0 or not 0 <= (stop - start) / step < MOST_LISTED:
+        raise ValueError(f"A range must reach its end within {MOST_LISTED:,} steps.")
     values = start + step * np.arange(int((stop - start) / step + 1e-10) + 1)
     return tuple(np.clip(values, min(start, stop), max(start, stop)).tolist())
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-MAX_LENGTH = 1_000_000
-MAX_DEPTH = 100
+MOST_CHARACTERS = 1_000_000
+MOST_NESTING = 100
 
 _TOKEN = re.compile(
     r"""(?:\s|\#[^\n]*)*+(?:
@@ -149,8 +149,8 @@ class _Parser:
         return _point(self.source, start, end, _ADVICE.get(text, advice))
 
     def limit(self, depth: int) -> int:
-        if depth > MAX_DEPTH:
-            message = f"The formula is nested more than {MAX_DEPTH} levels deep."
+        if depth > MOST_NESTING:
+            message = f"The formula is nested more than {MOST_NESTING} levels deep."
             raise _point(self.source, self.next.start, self.next.end, message)
         return depth
 
@@ -216,8 +216,8 @@ def parse(formula: str) -> tuple[Node | None, Node]:
             f"The formula must be text, such as 'y ~ x', not a {type(formula).__name__}."
             " It comes first, and the data second."
         )
-    if len(formula) > MAX_LENGTH:
-        raise ValueError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
+    if len(formula) > MOST_CHARACTERS:
+        raise ValueError(f"The formula is longer than the limit of {MOST_CHARACTERS:,} characters.")
     parser = _Parser(formula)
     if "~" not in formula:
         message = "A formula needs a ~ between the outcome and the terms, as in 'y ~ x'."

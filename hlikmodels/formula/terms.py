@@ -10,9 +10,9 @@ from formulaic.parser.types import Factor, OrderedSet, Term
 
 from hlikmodels.formula.syntax import Node
 
-MAX_TERMS = 100_000
-MAX_PRODUCTS = 50_000
-MAX_ORDER = 30
+MOST_TERMS = 100_000
+MOST_PRODUCTS = 50_000
+MOST_INTERACTING = 30
 
 LAWS = ("ar1", "rw1", "rw2", "season", "car", "icar", "known")
 
@@ -63,7 +63,7 @@ class Expander:
 
     def spend(self, node: Node, count: int, what: str = "terms") -> None:
         self.spent[what] += count
-        limit = MAX_TERMS if what == "terms" else MAX_PRODUCTS
+        limit = MOST_TERMS if what == "terms" else MOST_PRODUCTS
         if self.spent[what] > limit:
             raise node.error(f"The formula expands to more than the limit of {limit:,} {what}.")
 
@@ -127,8 +127,10 @@ class Expander:
         if symbol == "%in%":  # unlike formulaic's `in`, R's does not add the outer terms
             symbol, right = ":", [Term(factor for term in right for factor in term.factors)]
         terms = _operators()[symbol](left, right)
-        if max(len(term.factors) for term in terms) > MAX_ORDER:
-            raise node.error(f"An interaction has more than the limit of {MAX_ORDER} variables.")
+        if max(len(term.factors) for term in terms) > MOST_INTERACTING:
+            raise node.error(
+                f"An interaction has more than the limit of {MOST_INTERACTING} variables."
+            )
         return terms
 
     def _power(self, node: Node) -> Iterable[Term]:

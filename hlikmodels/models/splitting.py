@@ -9,7 +9,7 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula.columns import Frame
 from hlikmodels.formula.survival import TIME_TOLERANCE
 
-MAX_ROWS = 100_000_000
+MOST_ROWS = 100_000_000
 
 
 def split_follow_up(
@@ -86,10 +86,10 @@ def split_follow_up(
     slack = 2 * TIME_TOLERANCE * max(1, np.abs(stop[known]).sum() / max(known.sum(), 1))
     first = np.searchsorted(cuts, entry + slack, "right")
     pieces = 1 + known * np.maximum(np.searchsorted(cuts, stop - slack) - first, 0)
-    if pieces.sum() > MAX_ROWS:
+    if pieces.sum() > MOST_ROWS:
         raise ValueError(
             f"Cutting at {len(cuts):,} times gives {pieces.sum():,} rows, above the limit of "
-            f"{MAX_ROWS:,}."
+            f"{MOST_ROWS:,}."
         )
     row = np.repeat(np.arange(len(stop)), pieces)
     step = np.arange(len(row)) - (np.cumsum(pieces) - pieces)[row]

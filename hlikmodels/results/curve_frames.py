@@ -8,9 +8,9 @@ import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.curves import confidence_limits
-from hlikmodels.results.plots.curves import MAX_CURVES
+from hlikmodels.results.plots.curves import MOST_CURVES
 
-MAX_ROWS = 50_000_000
+MOST_ROWS = 50_000_000
 
 
 def numbers(values: Any, name: str) -> Floats:
@@ -25,9 +25,9 @@ def numbers(values: Any, name: str) -> Floats:
 
 def check_size(curves: int, rows: float) -> None:
     """Refuse a frame that is too long."""
-    if rows > MAX_ROWS:
+    if rows > MOST_ROWS:
         raise ValueError(
-            f"{curves:,} curves would take {rows:,.0f} rows; the limit is {MAX_ROWS:,}. Ask for "
+            f"{curves:,} curves would take {rows:,.0f} rows; the limit is {MOST_ROWS:,}. Ask for "
             "fewer curves, or fewer times."
         )
 
@@ -51,8 +51,8 @@ def with_limits(
 
 def name_curves(rows: Any, labels: Sequence[str] | None) -> pd.Index:
     """Return a distinct name for each of the `rows` of new data that a plot shows."""
-    if len(rows) > MAX_CURVES:
-        raise ValueError(f"A plot shows at most {MAX_CURVES} curves, not {len(rows):,}.")
+    if len(rows) > MOST_CURVES:
+        raise ValueError(f"A plot shows at most {MOST_CURVES} curves, not {len(rows):,}.")
     if labels is not None and len(labels) != len(rows):
         raise ValueError(f"There are {len(rows)} curves, but {len(labels)} labels.")
     names = pd.Index(list(rows) if labels is None else list(map(str, labels)), tupleize_cols=False)

@@ -11,9 +11,9 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.sample import RiskTable, Sample, tie_factor
 from hlikmodels.inference.nonparametric.timeline import Runs, Timeline, ratio
 
-MAX_GROUPS = 2_000
-MAX_TABLE = 50_000_000  # entries of an array with a column per group
-MAX_GRAY_STEPS = 5_000_000_000  # distinct times × pairs of groups
+MOST_GROUPS = 2_000
+MOST_ENTRIES = 50_000_000  # entries of an array with a column per group
+MOST_GRAY_STEPS = 5_000_000_000  # distinct times × pairs of groups
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Gray:
         self.sample, self.line = sample, Timeline.of(sample.stops, None, strata)
         self.n_groups, runs = _count(group), self.line.runs
         _check_size(len(self.line.time), "distinct times", self.n_groups)
-        if len(self.line.time) * self.n_groups**2 > MAX_GRAY_STEPS:
+        if len(self.line.time) * self.n_groups**2 > MOST_GRAY_STEPS:
             raise ValueError(
                 f"Gray's test of {self.n_groups:,} groups at {len(self.line.time):,} distinct "
                 "times would take too long. Compare fewer groups, or round the times."
@@ -166,14 +166,14 @@ class Gray:
 
 
 def _count(group: Ints) -> int:
-    if (n_groups := int(group.max()) + 1) > MAX_GROUPS:
-        raise ValueError(f"A test compares at most {MAX_GROUPS:,} groups, not {n_groups:,}.")
+    if (n_groups := int(group.max()) + 1) > MOST_GROUPS:
+        raise ValueError(f"A test compares at most {MOST_GROUPS:,} groups, not {n_groups:,}.")
     return n_groups
 
 
 def _check_size(length: int, what: str, n_groups: int) -> None:
-    if length * n_groups > MAX_TABLE:
+    if length * n_groups > MOST_ENTRIES:
         raise ValueError(
             f"The test needs a table of {length:,} {what} by {n_groups:,} groups, above the limit "
-            f"of {MAX_TABLE:,} entries. Compare fewer groups."
+            f"of {MOST_ENTRIES:,} entries. Compare fewer groups."
         )

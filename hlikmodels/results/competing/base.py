@@ -11,7 +11,7 @@ from hlikmodels._arguments import choice
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label, match
 from hlikmodels.results.curve_frames import name_curves
-from hlikmodels.results.plots.curves import MAX_CURVES, plot_curves
+from hlikmodels.results.plots.curves import MOST_CURVES, plot_curves
 from hlikmodels.results.survfit.model import SurvFitResults
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ def _grouping(design: Design, by: str) -> Grouping:
         X = design.X[:, term.columns]
         if not term.levels and X.shape[1] == 1:
             values, codes = np.unique(X[:, 0], return_inverse=True)
-            if len(values) <= MAX_CURVES:
+            if len(values) <= MOST_CURVES:
                 return Grouping(by, codes, pd.Index(values))
         elif term.levels and all(design.conditions[j] for j in term.columns):
             [levels] = term.levels.values()

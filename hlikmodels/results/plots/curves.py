@@ -12,9 +12,9 @@ from hlikmodels.results.plots import canvas
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_CURVES = 60
-_MAX_STEPS = 4_000  # more than a figure can show
-_MAX_MARKS = 500
+MOST_CURVES = 60
+_MOST_STEPS = 4_000  # more than a figure can show
+_MOST_MARKS = 500
 _DASHES = ("-", "--", ":", "-.")
 _LINE = 1.45  # the height of a row of the table, in font sizes
 
@@ -64,8 +64,8 @@ def plot_curves(
     -------
     matplotlib axes
     """
-    if (n_curves := len(groups := _split(frame, by)) * _count(frame, dashed_by)) > MAX_CURVES:
-        raise ValueError(f"A plot shows at most {MAX_CURVES} curves, not {n_curves:,}.")
+    if (n_curves := len(groups := _split(frame, by)) * _count(frame, dashed_by)) > MOST_CURVES:
+        raise ValueError(f"A plot shows at most {MOST_CURVES} curves, not {n_curves:,}.")
     ax = canvas.axes(ax, height=4.2 + (0.3 + 0.2 * len(groups)) * (at_risk is not None))
     origin = min(0.0, frame["time"].min())
     lines, names, colours = [], [], []
@@ -130,17 +130,17 @@ def _draw(
         ax.fill_between(corners, lower, upper, color=colour, alpha=0.15, linewidth=0)
     if y == "survival" and "censored" in curve:
         marks = curve[curve["censored"] > 0]
-        if len(marks) <= _MAX_MARKS:
+        if len(marks) <= _MOST_MARKS:
             ax.plot(marks["time"], marks[y], "|", color=colour, markersize=6)
     return line
 
 
 def _thinned(curve: pd.DataFrame, y: str) -> pd.DataFrame:
     """Drop the steps that move the curve by much less than a pixel."""
-    if len(curve) <= _MAX_STEPS:
+    if len(curve) <= _MOST_STEPS:
         return curve
     points = curve[["time", y]].ffill().to_numpy(float)
-    pixel = np.floor(points * _MAX_STEPS / np.maximum(np.ptp(points, axis=0), 1e-300))
+    pixel = np.floor(points * _MOST_STEPS / np.maximum(np.ptp(points, axis=0), 1e-300))
     moved = np.diff(pixel, axis=0).any(axis=1)
     return curve[np.r_[True, moved] | np.r_[moved, True]]
 

@@ -12,9 +12,9 @@ from hlikmodels.results.reporting import formatting as fmt
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_FOREST_ROWS = 200
-_MAX_NAMED_LEVELS = 40
-_MAX_POINTS = 5_000  # more would only blacken the figure
+MOST_FOREST_ROWS = 200
+_MOST_NAMED_LEVELS = 40
+_MOST_POINTS = 5_000  # more would only blacken the figure
 _GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}
 
 
@@ -24,9 +24,9 @@ def plot_forest(
     """Draw the rows ``estimate, lower, upper`` of `table`; an infinite end is an arrow."""
     if table.empty:
         raise ValueError("There is no coefficient to draw.")
-    if len(table) > MAX_FOREST_ROWS:
+    if len(table) > MOST_FOREST_ROWS:
         raise ValueError(
-            f"A forest plot shows at most {MAX_FOREST_ROWS} coefficients, not {len(table):,}. "
+            f"A forest plot shows at most {MOST_FOREST_ROWS} coefficients, not {len(table):,}. "
             "Choose some with names=."
         )
     ax = canvas.axes(ax, height=1.2 + 0.32 * len(table))
@@ -82,7 +82,7 @@ def plot_profile(
 def plot_effects(effects: pd.DataFrame, label: str, ax: "Axes | None") -> "Axes":
     """Draw predicted effects in order of size, with their intervals."""
     effects = effects.sort_values("estimate")
-    rows, named = np.arange(len(effects)), len(effects) <= _MAX_NAMED_LEVELS
+    rows, named = np.arange(len(effects)), len(effects) <= _MOST_NAMED_LEVELS
     ax = canvas.axes(ax, height=1.4 + 0.2 * len(rows) if named else 4.8)
     shown, rows = effects.iloc[_sample(len(rows))], rows[_sample(len(rows))]
     ax.axvline(0, **_GUIDE)
@@ -128,7 +128,7 @@ def plot_trend(
 
 
 def _sample(count: int) -> Floats:
-    return np.linspace(0, count - 1, min(count, _MAX_POINTS)).round().astype(int)
+    return np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
 
 
 def _log_axis(ax: "Axes", ends: Floats) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels.results.plots import canvas
-from hlikmodels.results.plots.estimates import MAX_FOREST_ROWS
+from hlikmodels.results.plots.estimates import MOST_FOREST_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,9 +50,9 @@ def plot_forecast(
 
 def plot_intervals(table: pd.DataFrame, level: str, ax: "Axes | None") -> "Axes":
     """Draw both intervals of each row, shifted and scaled so that the plug-in one is (−1, 1)."""
-    if not 0 < len(table) <= MAX_FOREST_ROWS:
+    if not 0 < len(table) <= MOST_FOREST_ROWS:
         raise ValueError(
-            f"The plot shows from 1 to {MAX_FOREST_ROWS} intervals, not {len(table):,}."
+            f"The plot shows from 1 to {MOST_FOREST_ROWS} intervals, not {len(table):,}."
         )
     ax, rows, lines = canvas.axes(ax, height=1.6 + 0.45 * len(table)), np.arange(len(table)), []
     centre, half = table["plug_in"], (table["plug_in_upper"] - table["plug_in_lower"]) / 2

@@ -13,8 +13,8 @@ from hlikmodels.results.reporting.formatting import column, count, p_value
 if TYPE_CHECKING:
     from hlikmodels.results.survfit.model import SurvFitResults
 
-_MAX_CURVES = 50  # listed, and compared by a test
-_MAX_CURVES_AT_TIMES = 8  # tabulated at times that the user did not ask for
+_MOST_CURVES = 50  # listed, and compared by a test
+_MOST_CURVES_AT_TIMES = 8  # tabulated at times that the user did not ask for
 _VARIANCES = {"greenwood": "Greenwood", "robust": "robust (jackknife)", "aalen": "Aalen"}
 
 
@@ -31,12 +31,12 @@ def summarise(fit: "SurvFitResults", times: Any, alpha: float) -> Summary:
         ("Version", f"hlikmodels {__version__}"),
     ]
     blocks: list[Block] = [Facts(facts), Table(overview := _overview(fit, alpha))]
-    if times is not None or len(fit.labels) <= _MAX_CURVES_AT_TIMES:
+    if times is not None or len(fit.labels) <= _MOST_CURVES_AT_TIMES:
         blocks.append(_at_times(fit, _round_times(fit) if times is None else times, alpha))
-    if fit.groups is not None and 1 < len(fit.groups.levels) <= _MAX_CURVES:
+    if fit.groups is not None and 1 < len(fit.groups.levels) <= _MOST_CURVES:
         blocks += _tests(fit)
-    if len(fit.labels) > _MAX_CURVES:
-        shown = f"The first {_MAX_CURVES} of {count(len(fit.labels), 'curve')} are listed"
+    if len(fit.labels) > _MOST_CURVES:
+        shown = f"The first {_MOST_CURVES} of {count(len(fit.labels), 'curve')} are listed"
         blocks.append(Note(f"{shown}; median() and survival_function() give them all."))
     if any("NR" in cell for cell in overview.to_numpy().flat):
         blocks.append(Note("NR: not reached during follow-up."))
@@ -71,10 +71,10 @@ def paragraph(fit: "SurvFitResults", alpha: float) -> str:
 
 
 def _overview(fit: "SurvFitResults", alpha: float) -> pd.DataFrame:
-    curves, median = fit.curves, fit.median(alpha=alpha).head(_MAX_CURVES)
+    curves, median = fit.curves, fit.median(alpha=alpha).head(_MOST_CURVES)
 
     def totals(values: Floats) -> list[str]:
-        return _counts(np.add.reduceat(values, curves.runs.first)[:_MAX_CURVES])
+        return _counts(np.add.reduceat(values, curves.runs.first)[:_MOST_CURVES])
 
     cells = {("", "n"): totals(curves.events + curves.censored)}
     if len(fit.causes) > 1:
