@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hlikmodels._progress import QUIET_SECONDS
+from hlikmodels._progress import counting
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -44,7 +44,6 @@ def run_tasks(
     ``joblib.parallel_config`` says. A long job shows a progress bar named `label`.
     """
     from joblib import Parallel, delayed, effective_n_jobs
-    from tqdm import tqdm
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of workers, or -1 for all cores: {n_jobs!r}.")
@@ -58,10 +57,10 @@ def run_tasks(
     )
     values: list[Value | Failure] = []
     # Closing the generator stops the workers, also after Ctrl-C.
-    with closing(batches), tqdm(None, label, len(items), False, delay=QUIET_SECONDS) as progress:
+    with closing(batches), counting(label, len(items)) as advance:
         for batch in batches:
             values += batch
-            progress.update(len(batch))
+            advance(len(batch))
     return values
 
 
@@ -75,7 +74,8 @@ def _run_batch(
     for position, item in enumerate(items, first):
         generator = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(position,)))
         try:
-            values.append(task(item, generator))
+            with counting(None):  # a worker draws no bar of its own
+                values.append(task(item, generator))
         except Exception as error:
             values.append(Failure.of(error))
     return values

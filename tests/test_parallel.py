@@ -2,7 +2,7 @@ import joblib
 import numpy as np
 import pytest
 
-from hlikmodels import _parallel
+from hlikmodels import _progress
 from hlikmodels._parallel import Failure, run_tasks
 
 
@@ -40,7 +40,7 @@ def test_an_interrupt_stops_the_job():
 def test_only_a_long_job_shows_progress(capsys, monkeypatch):
     run_tasks(lambda item, rng: item, range(5), label="Refits")
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(_parallel, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
     run_tasks(lambda item, rng: item, range(5), label="Refits")
     assert "Refits" in capsys.readouterr().err
 

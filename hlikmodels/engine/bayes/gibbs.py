@@ -12,7 +12,7 @@ from itertools import compress, pairwise
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from hlikmodels._progress import QUIET_SECONDS
+from hlikmodels._progress import counting
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.posterior import Node, Posterior
@@ -75,7 +75,7 @@ class Chain:
 
     @numerics
     def run(
-        self, count: int, rng: np.random.Generator, tick: Callable[[], object]
+        self, count: int, rng: np.random.Generator, tick: Callable[[int], None]
     ) -> tuple[list[Node], Floats]:
         """Take `count` steps from a dispersed start; return them, and the draws of β."""
         posterior, proposal = self.posterior, self.proposal
@@ -93,7 +93,7 @@ class Chain:
             if trial.value - node.value + correction > -rng.exponential():
                 node, density = trial, new_density
             nodes.append(node)
-            tick()
+            tick(1)
         p = posterior.model.p
         return nodes, np.array([each.x[:p] + each.root @ rng.standard_normal(p) for each in nodes])
 
@@ -105,12 +105,10 @@ def sample(
 
     The last two are indexed by (chain, draw).
     """
-    from tqdm import tqdm
-
     chain, nodes, betas = Chain(posterior, learn_proposal(posterior, rng)), [], []
-    with tqdm(None, "Gibbs", chains * (WARM_UP + draws), False, delay=QUIET_SECONDS) as progress:
+    with counting("Gibbs", chains * (WARM_UP + draws)) as tick:
         for generator in rng.spawn(chains):
-            steps, beta = chain.run(WARM_UP + draws, generator, progress.update)
+            steps, beta = chain.run(WARM_UP + draws, generator, tick)
             nodes += steps[WARM_UP:]
             betas.append(beta[WARM_UP:] @ posterior.fit.to_user.T)
     moved = np.append(True, [a is not b for a, b in pairwise(nodes)])
