@@ -49,11 +49,14 @@ class MixedPoint:
     ) -> None:
         self.x, self.v = x, v
         try:
-            self.laplace = Laplace(find_mode(model, x, v, near))
+            self.laplace = self._expand(find_mode(model, x, v, near))
             self.value, self.gradient, self._entries = method.equations(self.laplace)
             self.v = self.laplace.mode.v
         except np.linalg.LinAlgError:
             self.value, self.gradient = np.nan, np.full(len(x), np.nan)
+
+    def _expand(self, mode: Joint) -> Laplace:
+        return Laplace(mode)
 
     @cached_property
     def information(self) -> Floats:
