@@ -34,7 +34,7 @@ class WarmStart:
     def suits(fit: RegressionFit) -> bool:
         """Whether `fit` is an interior solution that Newton's method reached in one stage."""
         if type(fit) is MixedFit:
-            simple = all(law.independent_levels and law.name != "ar1" for law in fit.effects.laws)
+            simple = not any(law.is_structured for law in fit.effects.laws)
             plain = simple and not fit.method.name.endswith("2)") and bool(fit.interior.all())
         else:
             plain = type(fit) is FixedFit and not fit.firth

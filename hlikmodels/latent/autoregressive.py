@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solveh_banded
@@ -37,11 +36,10 @@ class Correlation:
         """Report λ and ρ; effects without variance have no correlation."""
         at_zero = theta[0] < 2 * limits.lower[0]
         at_edge = min(theta[1] - limits.lower[1], limits.upper[1] - theta[1]) < _EDGE
-        estimates = [0.0, np.nan] if at_zero else [theta[0], theta[1].round(0 if at_edge else 17)]
+        rho = theta[1].round() if at_edge else theta[1]
+        estimates = np.array([0.0, np.nan] if at_zero else [theta[0], rho])
         labels = (("var", (0,)), ("rho", (0,)))
-        return Components(
-            labels, np.array(estimates), np.eye(2), np.array([at_zero, at_zero | at_edge])
-        )
+        return Components(labels, estimates, np.eye(2), np.array([at_zero, at_zero | at_edge]))
 
 
 class Autoregression(Structured):
@@ -92,6 +90,8 @@ class AR1(Autoregression):
     `gaps` lie between consecutive effects, and are infinite between two series.
     """
 
+    is_multimodal = True
+
     def __init__(self, gaps: Floats, correlation: Correlation) -> None:
         super().__init__("ar1", len(gaps) + 1)
         self.correlation, self.links = correlation, np.flatnonzero(np.isfinite(gaps))
@@ -132,6 +132,7 @@ class ShortAR1(Normal):
     """The same law as a covariance among a few `times`, so that its levels are independent."""
 
     name = "ar1"
+    is_structured = is_multimodal = True
 
     def __init__(self, levels: int, times: Floats, correlation: Correlation) -> None:
         super().__init__(levels, len(times))
@@ -166,6 +167,7 @@ class CAR(Autoregression):
         self._degrees = np.where(entries.row == entries.col, entries.data, 0)
         self._slopes = entries.data - self._degrees
         self.correlation, self.typical = correlation, float(np.mean(1 / degrees))
+        self._latest: dict[float, tuple[complex, Callable[[Floats], Floats]]] = {}
 
     def precision(self, theta: Floats) -> Floats:
         return self._degrees + theta[1] * self._slopes
@@ -184,16 +186,11 @@ class CAR(Autoregression):
 
     def _factored(self, rho: float) -> tuple[complex, Callable[[Floats], Floats]]:
         if (found := self._latest.get(rho)) is None:
-            factor = symmetric_factor(
-                self.sparse(self.precision(np.array([0, rho + 1j * self._STEP])))
-            )
+            stepped = np.array([0, rho + 1j * self._STEP])
+            factor = symmetric_factor(self.sparse(self.precision(stepped)))
             found = complex(np.log(factor.U.diagonal()).sum()), factor.solve
             self._latest = {rho: found}
         return found
-
-    @cached_property
-    def _latest(self) -> dict[float, tuple[complex, Callable[[Floats], Floats]]]:
-        return {}
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_latest": {}}  # SuperLU's factors cannot be pickled

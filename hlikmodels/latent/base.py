@@ -5,10 +5,12 @@ and the engine works with u, so that a singular covariance matrix is no special 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from hlikmodels._arrays import blocks, row_dots
 from hlikmodels._typing import Bools, Floats, Ints
@@ -16,6 +18,8 @@ from hlikmodels._typing import Bools, Floats, Ints
 # A variance of 0 is held as this multiple of the sampling variance of a level's effect, because
 # the slope in the variance, which must still be computed there, is a limit.
 FLOOR = 1e-9
+
+Sampler = Callable[[np.random.Generator], Floats]
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,21 @@ class Components:
 
 
 class Law(ABC):
-    """The distribution of one term's random effects, with `size` parameters θ."""
+    """The distribution of one term's random effects, with `size` parameters θ.
+
+    Attributes
+    ----------
+    is_structured : bool
+        Whether this is a series, a map or a kinship, whose variance no moment estimate comes near.
+        A short series is one even where its levels are independent.
+    is_multimodal : bool
+        Whether the likelihood can have several peaks in the correlation θ[1].
+    typical : float
+        Roughly the variance of an entry of u.
+    nullity, flat : int
+        The directions in which the effects have no variance of their own, and those of them that
+        have a flat prior. The others are held at zero.
+    """
 
     name: str
     levels: int
@@ -78,8 +96,36 @@ class Law(ABC):
     size = 1
     independent_levels = True
     is_normal = True
-    nullity = 0  # directions in which the effects have no variance of their own
-    flat = 0  # those of them that have a flat prior; the others are held at zero
+    is_structured = False
+    is_multimodal = False
+    typical = 1.0
+    nullity = 0
+    flat = 0
+
+    @cached_property
+    def null(self) -> Floats:
+        """Orthonormal columns that span the null space of the precision."""
+        return np.empty((self.width * self.levels, 0))
+
+    @cached_property
+    def constraints(self) -> Floats:
+        """Orthonormal columns that span the directions held at zero."""
+        return np.empty((self.width * self.levels, 0))
+
+    @cached_property
+    def D(self) -> csr_array:
+        """The differences of u that an improper law penalises; a proper law has none."""
+        return csr_array((0, self.width * self.levels))
+
+    @cached_property
+    def R(self) -> csr_array:
+        """D'D, the part of the precision that is not written out on the `pattern`."""
+        return csr_array(self.D.T @ self.D)
+
+    @property
+    def least_size(self) -> float:
+        """The term's effective number of parameters at its floor: few, but above rounding error."""
+        return FLOOR * self.levels
 
     @cached_property
     def pattern(self) -> tuple[Ints, Ints]:
@@ -160,3 +206,7 @@ class Law(ABC):
     def higher_derivatives(self, theta: Floats, u: Floats) -> tuple[Floats | float, Floats | float]:
         """Return the third and fourth derivatives of the log-density in each entry of u."""
         return 0.0, 0.0
+
+    def sampler(self, theta: Floats, u: Floats) -> Sampler:
+        """Return what draws new effects; they keep the part of `u` that has a flat prior."""
+        return lambda rng: rng.standard_normal(u.shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from hlikmodels._special import stirling
 from hlikmodels._typing import Floats
-from hlikmodels.latent.base import Density, Law
+from hlikmodels.latent.base import Density, Law, Sampler
 
 
 class Conjugate(Law):
@@ -73,6 +73,10 @@ class Gamma(Conjugate):
         bend = -np.exp(v)
         return v - excess, -excess, bend, bend, bend
 
+    def sampler(self, theta: Floats, u: Floats) -> Sampler:
+        alpha = 1 / theta[0]
+        return lambda rng: _log_gamma(rng, alpha, u.shape) - np.log(alpha)
+
     def exact_adjustment(self, theta: Floats, events: Floats) -> tuple[float, Floats]:
         """Return what turns h at its mode into the marginal likelihood, and its slope in λ.
 
@@ -97,6 +101,10 @@ class InverseGamma(Conjugate):
         # The tilt moves the mode to −log(1 + λ), and raises the shape by 1.
         return super().deviance(theta, u + np.log1p(theta)) * float(1 + theta[0])
 
+    def sampler(self, theta: Floats, u: Floats) -> Sampler:
+        alpha = 1 / theta[0]
+        return lambda rng: np.log(alpha) - _log_gamma(rng, alpha + 1, u.shape)
+
 
 class Beta(Conjugate):
     """expit(v) is Beta(1/2λ, 1/2λ)."""
@@ -112,3 +120,12 @@ class Beta(Conjugate):
         (whole, whole_slope, _), (half, half_slope, _) = stirling(alpha), stirling(alpha / 2)
         constant = np.log(alpha / (8 * np.pi)) / 2 + whole - 2 * half
         return constant, 0.5 / alpha + whole_slope - half_slope
+
+    def sampler(self, theta: Floats, u: Floats) -> Sampler:
+        shape = 0.5 / theta[0]
+        return lambda rng: _log_gamma(rng, shape, u.shape) - _log_gamma(rng, shape, u.shape)
+
+
+def _log_gamma(rng: np.random.Generator, shape: float, size: tuple[int, ...]) -> Floats:
+    """Draw logarithms of gamma variables, which for a small `shape` would underflow themselves."""
+    return np.log(rng.gamma(shape + 1, size=size)) - rng.exponential(size=size) / shape

@@ -1,5 +1,7 @@
 """Improper laws: some differences of the effects are N(0, λ), and the rest has no prior."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy.sparse import csr_array, diags_array, eye_array, triu, vstack
 
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.latent.base import Sampler
 from hlikmodels.latent.structured import Structured, symmetric_factor
 
 
@@ -23,7 +26,6 @@ class Intrinsic(Structured):
     def __init__(self, name: str, differences: csr_array, null: Floats, typical: float) -> None:
         super().__init__(name, differences.shape[1])
         self.D, self.Dt, self.typical = differences, csr_array(differences.T), typical
-        self.R = csr_array(self.Dt @ differences)
         self.null, self.nullity, self.flat = null, null.shape[1], null.shape[1]
         every = np.arange(self.levels)
         self.pattern = (np.append(every, 0), np.append(every, 1))
@@ -44,13 +46,13 @@ class Intrinsic(Structured):
         """Return log det of R without `levels`, less `logdet`."""
         return 2 * float(np.linalg.slogdet(self.null[levels])[1])
 
-    @cached_property
-    def _logdet(self) -> float:
-        if self.name != "icar":  # without its first columns, a series' D is unit triangular
-            return -self.volume(np.arange(self.nullity))
-        others = np.delete(np.arange(self.levels), self.anchors)
-        pivots = symmetric_factor(self.R[others][:, others]).U.diagonal()
-        return float(np.log(pivots).sum()) - self.volume(self.anchors)
+    @property
+    @abstractmethod
+    def _logdet(self) -> float: ...
+
+    @abstractmethod
+    def _integrator(self) -> Callable[[Floats], Floats]:
+        """Return what finds effects whose differences are as near to given ones as can be."""
 
     def logdet(self, theta: Floats) -> float:
         return self._logdet
@@ -81,6 +83,53 @@ class Intrinsic(Structured):
     def least_size(self) -> float:
         return float(np.clip(1e-12 * self.typical * self.levels, 1e-7, 2e-3))
 
+    def sampler(self, theta: Floats, u: Floats) -> Sampler:
+        integrate = self._integrator()
+
+        def draw(rng: np.random.Generator) -> Floats:
+            new = integrate(rng.standard_normal(self.D.shape[0]))
+            return (new + self.null @ ((u[0] - new) @ self.null))[None]
+
+        return draw
+
+
+class Series(Intrinsic):
+    """Each row of D holds the same stencil, one place further on."""
+
+    @cached_property
+    def _logdet(self) -> float:
+        return -self.volume(np.arange(self.nullity))  # without these columns D is unit triangular
+
+    def _integrator(self) -> Callable[[Floats], Floats]:
+        from scipy.signal import lfilter
+
+        weights = self.D[[0], : self.nullity + 1].toarray()[0]
+        return lambda steps: lfilter([1.0], weights[::-1], np.pad(steps, (self.nullity, 0)))
+
+
+class Map(Intrinsic):
+    """Each row of D is the difference of two neighbours, or an island."""
+
+    @cached_property
+    def _loose(self) -> Ints:
+        """The levels that are not anchors, among which R is positive definite."""
+        return np.delete(np.arange(self.levels), self.anchors)
+
+    @cached_property
+    def _logdet(self) -> float:
+        pivots = symmetric_factor(self.R[self._loose][:, self._loose]).U.diagonal()
+        return float(np.log(pivots).sum()) - self.volume(self.anchors)
+
+    def _integrator(self) -> Callable[[Floats], Floats]:
+        factor = symmetric_factor(self.R[self._loose][:, self._loose])
+
+        def integrate(differences: Floats) -> Floats:
+            u = np.zeros(self.levels)
+            u[self._loose] = factor.solve((self.Dt @ differences)[self._loose])
+            return u
+
+        return integrate
+
 
 def stencil(name: str, period: int = 0) -> Floats:
     """Return the weights of the consecutive effects whose sum is N(0, λ)."""
@@ -95,14 +144,15 @@ def series(name: str, length: int, period: int = 0) -> Intrinsic:
     D = sparse_rows(places, np.broadcast_to(weights, places.shape), length)
     if name == "season":
         phases = times[:, None] % period
-        null, typical = 1.0 * (phases == np.arange(order)) - (phases == order), length / 3 / period
+        null = 1.0 * (phases == np.arange(order)) - (phases == order)
+        typical = length / 3 / period
     else:
         null = np.vander(times - times.mean(), order, increasing=True)
-        squared = float(length) ** 2  # the mean of the diagonal of R's pseudo-inverse follows
-        typical = (
-            (squared - 1) / 6 if order == 1 else (squared - 4) * (squared + 5) / 420
-        ) / length
-    return Intrinsic(name, D, np.linalg.qr(null)[0], typical)
+        squared = float(length) ** 2
+        # The trace of R's pseudo-inverse.
+        trace = (squared - 1) / 6 if order == 1 else (squared - 4) * (squared + 5) / 420
+        typical = trace / length
+    return Series(name, D, np.linalg.qr(null)[0], typical)
 
 
 def icar(W: csr_array, pieces: Ints, proper: Bools) -> Intrinsic:
@@ -114,4 +164,4 @@ def icar(W: csr_array, pieces: Ints, proper: Bools) -> Intrinsic:
     members = pieces[:, None] == np.unique(pieces[~proper])
     degrees = W.sum(axis=1)
     typical = float(np.mean(1 / degrees[degrees > 0]))
-    return Intrinsic("icar", D, members / np.sqrt(members.sum(axis=0)), typical)
+    return Map("icar", D, members / np.sqrt(members.sum(axis=0)), typical)

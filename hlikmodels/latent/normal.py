@@ -1,6 +1,7 @@
 """Normal effects, independent between levels and correlated within them."""
 
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy.linalg import lapack
@@ -21,9 +22,7 @@ class Normal(Law):
     def __init__(self, levels: int, width: int = 1, basis: Floats | None = None) -> None:
         self.levels, self.width = levels, width
         self._basis = np.eye(width) if basis is None else basis
-        self.pairs = [(j, j) for j in range(width)] + list(
-            zip(*np.triu_indices(width, 1), strict=True)
-        )
+        self.pairs = [*((j, j) for j in range(width)), *combinations(range(width), 2)]
         self.size = len(self.pairs)
         self.positions = np.empty((width, width), np.intp)
         for position, (a, b) in enumerate(self.pairs):

@@ -2,32 +2,27 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import coo_array, csc_array, csr_array, sparray
 
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
-from hlikmodels.latent.base import Density, Law, Range
+from hlikmodels.latent.base import Density, Law, Range, Sampler
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import SuperLU
 
 
 class Structured(Law):
-    """θ starts with the variance λ.
-
-    Attributes
-    ----------
-    typical : float
-        Roughly the variance of an entry of u.
-    null, constraints : ndarray of shape (levels, k)
-        Orthonormal columns that span the null space of Q, and the directions held at zero.
-    """
+    """θ starts with the variance λ."""
 
     independent_levels = False
-    typical = 1.0
+    is_structured = True
 
     def __init__(self, name: str, levels: int) -> None:
         self.name, self.levels = name, levels
-        self.null = self.constraints = np.empty((levels, 0))
 
     @abstractmethod
     def precision(self, theta: Floats) -> Floats:
@@ -56,7 +51,6 @@ class Structured(Law):
 
     @property
     def least_size(self) -> float:
-        """The term's effective number of parameters at its floor: few, but above rounding error."""
         return 1e-8 * self.levels
 
     def range(self, variances: Floats, sampling: Floats) -> Range:
@@ -88,6 +82,18 @@ class Structured(Law):
     def drifts(self, theta: Floats, u: Floats) -> Floats:
         return (u - u @ self.null @ self.null.T)[None] / np.sqrt(theta[0])
 
+    def sampler(self, theta: Floats, u: Floats) -> Sampler:
+        factor = symmetric_factor(self.sparse(self.precision(theta)))
+        L, root = factor.L, np.sqrt(factor.U.diagonal())
+
+        def draw(rng: np.random.Generator) -> Floats:
+            # If b has the covariance Q = LDL', then Q⁻¹b has the covariance Q⁻¹.
+            b = L @ (root * rng.standard_normal(self.levels))
+            new = factor.solve(b[factor.perm_r])
+            return (new - self.constraints @ (new @ self.constraints))[None]
+
+        return draw
+
 
 class Known(Structured):
     """Effects with covariance λK, given K's inverse.
@@ -111,7 +117,7 @@ class Known(Structured):
         return self._logdet
 
 
-def symmetric_factor(matrix: sparray):  # type: ignore[no-untyped-def]
+def symmetric_factor(matrix: sparray) -> "SuperLU":
     """Return SuperLU's factors of a positive definite matrix, whose pivots are U's diagonal."""
     from scipy.sparse.linalg import splu
 

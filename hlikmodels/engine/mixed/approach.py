@@ -15,7 +15,6 @@ from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.methods import LAPLACE, RESTRICTED, Method, MixedPoint, is_linear
 from hlikmodels.engine.mixed.mode import Hierarchy
 from hlikmodels.engine.optimise import Search, Solution, maximise
-from hlikmodels.latent.base import FLOOR
 from hlikmodels.latent.normal import Normal
 
 _MOST_STEPS = 60
@@ -71,7 +70,7 @@ def highest_peak(
         return best
     for law, span in zip(model.effects.laws, model.effects.theta_spans, strict=True):
         pair = model.theta_start + span.start + np.arange(2)
-        if law.name != "ar1" or _is_clear(best, pair, free):
+        if not law.is_multimodal or _is_clear(best, pair, free):
             continue
         for rho in (rho for rho in _RHOS if rho > model.domain.lower[pair[1]]):
             x = start.copy()
@@ -100,10 +99,9 @@ def _with_lower_floors(model: Hierarchy, point: MixedPoint, dispersed: bool) -> 
     laplace, ranges = point.laplace, []
     sizes = laplace.effective_sizes(laplace.inverse.entries)
     for (law, theta, u), size, limits in zip(laplace.mode.by_law, sizes, model.ranges, strict=True):
-        least = getattr(law, "least_size", FLOOR * law.levels)
-        if law.width == 1 and size > 10 * least:
+        if law.width == 1 and size > 10 * law.least_size:
             # Below the second bound, rounding the effects would make them look rough.
-            floor = theta[0] * max(least / size, 1e-26 * np.vdot(u, u))
+            floor = theta[0] * max(law.least_size / size, 1e-26 * np.vdot(u, u))
             limits = replace(limits, lower=np.append(min(floor, limits.lower[0]), limits.lower[1:]))
         ranges.append(limits)
     if dispersed:  # a series may need no residual: hold it where the rows keep so small a share

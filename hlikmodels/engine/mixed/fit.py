@@ -80,7 +80,7 @@ class MixedFit(RegressionFit):
             start = near = model.domain.project(np.pad(plain.x, (0, effects.theta_size)))
             self.free = np.empty((len(start), 0))
         self.method, self.ml_method = choose_methods(model, method, quadrature)
-        if not all(law.independent_levels and law.name != "ar1" for law in effects.laws):
+        if any(law.is_structured for law in effects.laws):
             model, near = approach(model, start, self.free)
             self.model, self.ranges = model, model.ranges
         self.method, found = solve_method(model, self.method, near, self.free, quadrature)

@@ -32,7 +32,7 @@ class BandedSolver(Solver):
             span.start + np.array(law.pattern)[:, : -1 if t in self.intrinsic else None]
             for t, (law, span) in enumerate(zip(effects.laws, effects.spans, strict=True))
         ]
-        R = coo_array(self._side_by_side("R"))
+        R = coo_array(block_diag([law.R for law in effects.laws], "csr"))
         rows, others = np.hstack([*patterns, R.coords, *(columns[[a, b]] for a, b in self.pairs)])
         graph = csr_array((np.ones(len(rows)), (rows, others)), shape=(effects.size,) * 2)
         self.place, self.width = band.narrow_order(graph + graph.T)
@@ -44,13 +44,6 @@ class BandedSolver(Solver):
     def _cells(self, rows: Ints, columns: Ints) -> Ints:
         a, b = self.place[rows], self.place[columns]
         return np.minimum(a, b) * (self.width + 1) + np.abs(a - b)
-
-    def _side_by_side(self, name: str) -> csr_array:
-        parts = [
-            getattr(law, name) if t in self.intrinsic else csr_array((law.width * law.levels,) * 2)
-            for t, law in enumerate(self.effects.laws)
-        ]
-        return block_diag(parts, "csr")
 
     def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
         return _BandedFactor(self, loaded, local, precisions)
@@ -95,7 +88,8 @@ class _BandedFactor(Factor):
         priors = dia_array((proper.T[used], -used), shape=(len(proper),) * 2).T.tocsr()
         values = np.column_stack(slots) * np.sqrt(self.weights)[:, None]
         data = csr_array((values.ravel(), Z.indices, Z.indptr), shape=Z.shape)
-        others = vstack([data, plan._side_by_side("D")], "csr")[:, plan.order]
+        differences = block_diag([law.D for law in plan.effects.laws], "csr")
+        others = vstack([data, differences], "csr")[:, plan.order]
         return vstack([priors, others @ diags_array(1.0 - pinned)], "csr")
 
     def solve(self, R: Floats) -> Floats:

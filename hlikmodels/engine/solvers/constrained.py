@@ -25,12 +25,9 @@ class ConstrainedSolver(Solver):
 
     def __init__(self, effects: Effects, solver: Solver) -> None:
         self.effects, self.solver = effects, solver
-        nulls, constraints = (
-            [getattr(law, name, np.empty((law.width * law.levels, 0))) for law in effects.laws]
-            for name in ("null", "constraints")
-        )
-        self.N, self.C = block_diag(*nulls), block_diag(*constraints)
-        self.held = np.array([part.shape[1] for part in constraints])
+        self.N = block_diag(*(law.null for law in effects.laws))
+        self.C = block_diag(*(law.constraints for law in effects.laws))
+        self.held = np.array([law.constraints.shape[1] for law in effects.laws])
         self.overlap = self.N.T @ self.C
         self.pinned, self.constant = {}, self.held.sum() * LOG_2PI
         for t, law in enumerate(effects.laws):
