@@ -9,6 +9,7 @@ import csv
 import multiprocessing
 import resource
 import sys
+import threading
 import time
 import warnings
 from functools import partial
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from tqdm import tqdm
 
 sys.path.append(str(Path(__file__).parents[1]))
 from public_calls import call, public_names
@@ -166,6 +168,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=SIZES, type=int)
     parser.add_argument("--only", default="", help="make the calls whose names hold this text")
     parser.add_argument("--limit", default=60, type=float, help="seconds for one call")
+    tqdm.set_lock(threading.RLock())  # forks share its own lock, and a killed one may keep it
     plt.switch_backend("Agg")
     warnings.simplefilter("ignore")
     sweep(parser.parse_args())
