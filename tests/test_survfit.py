@@ -10,6 +10,7 @@ from pytest import approx
 
 import hlikmodels as hm
 from hlikmodels.exceptions import DataWarning
+from hlikmodels.inference.nonparametric import gray
 
 HERE = Path(__file__).parent
 R = json.loads((HERE / "reference/survfit.json").read_text())
@@ -296,3 +297,31 @@ def test_grays_test_refuses_work_that_would_not_end():
     data = {"t": rows + 1, "cause": rows % 3, "g": rows % 500}
     with pytest.raises(ValueError, match="too long"):
         fit("Surv(t, cause) ~ g", data).gray_test()
+
+
+@pytest.mark.parametrize(("groups", "strata"), [(9, 1), (12, 3), (20, 40)])
+def test_grays_test_in_blocks_is_the_plain_sum(groups, strata, monkeypatch):
+    rng = np.random.default_rng(groups)
+    sizes = {"t": 90, "cause": 3, "g": groups, "s": strata}
+    data = {name: rng.integers(size, size=700) for name, size in sizes.items()}
+    curves = fit("Surv(t, cause) ~ g + strata(s)", data)
+    blocked = curves.gray_test(0.5)
+    monkeypatch.setattr(gray, "_FEW_GROUPS", groups)
+    same(blocked, curves.gray_test(0.5))
+
+
+def test_a_summary_at_given_times_lists_the_same_first_curves():
+    curves = fit(f"{CAUSES} ~ id")
+    _, overview, at_times = curves.summary([0.0, 1e-9]).tables
+    assert len(at_times) == 2 * 2 * 50  # causes, times, curves
+    assert set(at_times.index.get_level_values("group")) == set(overview.index.get_level_values(0))
+
+
+def test_results_cannot_be_changed():
+    curves = fit(f"{RIGHT} ~ arm")
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        curves.causes = (2,)
+    labels = curves.labels
+    labels["group"] = "other"
+    assert "other" not in curves.median()["group"].tolist()
+    assert repr(curves) == "<Kaplan-Meier survival: 240 rows; see .summary()>"

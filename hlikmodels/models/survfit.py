@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from hlikmodels._arguments import choice
-from hlikmodels.exceptions import warn
 from hlikmodels.formula import Design, build_design
 from hlikmodels.formula.survival import SeveralCauses
 from hlikmodels.inference.nonparametric.curves import SCALES
@@ -85,19 +84,17 @@ class SurvFit:
             )
 
     @classmethod
-    def from_formula(cls, formula: str, data: Any, **options: Any) -> "SurvFit":
-        """The same as calling the class."""
+    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
+        """Build the model, as the constructor does."""
         return cls(formula, data, **options)
+
+    def __repr__(self) -> str:
+        return f"SurvFit({self.design.formula!r})"
 
     def fit(self) -> SurvFitResults:
         """Estimate the curves."""
-        design = self.design
-        results = SurvFitResults(
-            design, self.convention, self.estimator, self.conf_type, self.variance
-        )
-        for warning in results.warnings[len(design.warnings) :]:
-            warn(warning)
-        return results
+        results = SurvFitResults(self, self.design, self.estimator, self.conf_type, self.variance)
+        return results._announce()
 
 
 def _design(formula: str, data: Any, censored: Any, **options: Any) -> Design:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.curves import confidence_limits
-from hlikmodels.results.plots.curves import MOST_CURVES
+from hlikmodels.results.plots.curves import check_count
 
 MOST_ROWS = 50_000_000
 
@@ -51,8 +51,7 @@ def with_limits(
 
 def name_curves(rows: Any, labels: Sequence[str] | None) -> pd.Index:
     """Return a distinct name for each of the `rows` of new data that a plot shows."""
-    if len(rows) > MOST_CURVES:
-        raise ValueError(f"A plot shows at most {MOST_CURVES} curves, not {len(rows):,}.")
+    check_count(len(rows))
     if labels is not None and len(labels) != len(rows):
         raise ValueError(f"There are {len(rows)} curves, but {len(labels)} labels.")
     names = pd.Index(list(rows) if labels is None else list(map(str, labels)), tupleize_cols=False)

@@ -1,12 +1,12 @@
 """Kaplan-Meier, Nelson-Aalen and Aalen-Johansen curves, for all groups at once."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from hlikmodels._arguments import choice
+from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.jackknife import Jackknife, Part
 from hlikmodels.inference.nonparametric.sample import RiskTable, Sample, tie_factor
@@ -139,7 +139,12 @@ class Curves(RiskTable):
         return np.cumsum(bins[:, ::-1], axis=1)[:, ::-1][:, place + 1]
 
     def _binned(
-        self, values: Floats, group: Ints, times: Floats, weights: Floats | None, side: Any
+        self,
+        values: Floats,
+        group: Ints,
+        times: Floats,
+        weights: Floats | None,
+        side: Literal["left", "right"],
     ) -> tuple[Floats, Ints]:
         """Each group's weight between the sorted `times`, and the rank of each time."""
         grid, place = np.unique(times, return_inverse=True)
@@ -162,8 +167,7 @@ def confidence_limits(
     value: Floats, se: Floats, alpha: float, scale: str, ceiling: float = 1.0
 ) -> tuple[Floats, Floats]:
     """Pointwise limits that are symmetric on the "plain", "log" or "log-log" `scale`."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    check_level(alpha)
     scale = choice("conf_type", scale, SCALES)
     reach = -ndtri(alpha / 2) * se
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

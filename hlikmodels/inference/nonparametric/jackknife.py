@@ -33,7 +33,7 @@ class Jackknife:
         line, sample = table.line, table.sample
         self.entry = line.entry
         if line.entry is None:
-            self.entry = np.repeat(line.runs.first, line.runs.last - line.runs.first + 1)[line.exit]
+            self.entry = line.runs.first[line.runs.numbers[line.exit]]
         cells = np.r_[self.entry, line.exit]
         if sample.cluster is None:
             self.order = np.arange(len(cells)).reshape(2, -1).T.ravel()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +23,11 @@ class Runs:
         self.first = np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
         self.last = np.r_[self.first[1:], len(labels)] - 1
 
+    @property
+    def numbers(self) -> Ints:
+        """The number of each place's run, from 0."""
+        return np.arange(len(self.first)).repeat(self.last - self.first + 1)
+
     @cached_property
     def _stacks(self) -> list[tuple[Ints, Bools, Ints]]:
         sizes = self.last - self.first + 1
@@ -37,7 +43,7 @@ class Runs:
     def accumulate(self, values: Floats, ufunc: np.ufunc = np.add, step: int = 1) -> Floats:
         """Running sums, or other `ufunc`s, down axis 0 of each run; backwards if `step` is -1."""
         result = np.empty_like(values)
-        if len(self.first) <= 1 + len(values) // _LONG_RUN:
+        if len(self.first) <= 1 + values.size // _LONG_RUN:
             for run in map(slice, self.first, self.last + 1):
                 ufunc.accumulate(values[run][::step], out=result[run][::step])
             return result
@@ -51,9 +57,21 @@ class Runs:
         """Sums from each place to the end of its run."""
         return self.accumulate(values, step=-1)
 
+    def earlier(self, values: Floats) -> Floats:
+        """Sums over the places before each one in its run."""
+        return self.previous(self.accumulate(values))
+
+    def later(self, values: Floats) -> Floats:
+        """Sums over the places after each one in its run."""
+        sums = np.empty_like(values)
+        sums[:-1] = self.remaining(values)[1:]
+        sums[self.last] = 0
+        return sums
+
     def previous(self, values: Floats, initial: float = 0.0) -> Floats:
         """The value one place earlier, with `initial` at the start of each run."""
-        shifted = np.roll(values, 1, axis=0)
+        shifted = np.empty_like(values)
+        shifted[1:] = values[:-1]
         shifted[self.first] = initial
         return shifted
 
@@ -111,9 +129,9 @@ class Timeline:
         return running[self.exit] - self.runs.previous(running)[self.entry]
 
 
-def _search(table: Floats, values: Floats, side: str = "left") -> Ints:
+def _search(table: Floats, values: Floats, side: Literal["left", "right"] = "left") -> Ints:
     # Sorting first is several times quicker than a million searches that each miss the cache.
     order = np.argsort(values)
     places = np.empty_like(order)
-    places[order] = np.searchsorted(table, values[order], side)  # type: ignore[call-overload]
+    places[order] = np.searchsorted(table, values[order], side)
     return places

@@ -88,7 +88,7 @@ class Causes:
             groups = replace(groups, levels=pd.Index(names))
         formula = f"{design.recipe.reader.node.text} ~ {by or 1}"
         plain = replace(design, formula=formula, groups=groups, strata=None, warnings=())
-        return SurvFitResults(plain, self.model.convention)
+        return SurvFitResults(self.model, plain)
 
     def gray_test(self, by: str, rho: float = 0.0) -> pd.DataFrame:
         """Gray's test that the groups of `by` have the same cumulative incidence, unadjusted.

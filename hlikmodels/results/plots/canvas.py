@@ -34,3 +34,8 @@ def legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[str], **options:
     box = ax.legend(handles, [" "] * len(handles), frameon=False, **options)
     for text, content in zip(box.get_texts(), labels, strict=True):
         text.set(text=content, parse_math=False)
+
+
+def legend_above(ax: "Axes", handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Add a legend of one line over the axes."""
+    legend(ax, handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(labels))

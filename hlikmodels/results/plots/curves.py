@@ -11,6 +11,7 @@ from hlikmodels.results.plots import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 MOST_CURVES = 60
 _MOST_STEPS = 4_000  # more than a figure can show
@@ -64,9 +65,11 @@ def plot_curves(
     -------
     matplotlib axes
     """
-    if (n_curves := len(groups := _split(frame, by)) * _count(frame, dashed_by)) > MOST_CURVES:
-        raise ValueError(f"A plot shows at most {MOST_CURVES} curves, not {n_curves:,}.")
-    ax = canvas.axes(ax, height=4.2 + (0.3 + 0.2 * len(groups)) * (at_risk is not None))
+    keys = [*by, dashed_by] if dashed_by else list(by)
+    check_count(len(frame[keys].drop_duplicates()) if keys else 1)
+    groups = _split(frame, by)
+    table_height = 0 if at_risk is None else 0.3 + 0.2 * len(groups)
+    ax = canvas.axes(ax, height=4.2 + table_height)
     origin = min(0.0, frame["time"].min())
     lines, names, colours = [], [], []
     for name, rows in groups:
@@ -95,8 +98,10 @@ def plot_curves(
     return ax
 
 
-def _count(frame: pd.DataFrame, column: str | None) -> int:
-    return frame[column].nunique() if column else 1
+def check_count(curves: int) -> None:
+    """Refuse more curves than a plot can tell apart."""
+    if curves > MOST_CURVES:
+        raise ValueError(f"A plot shows at most {MOST_CURVES} curves, not {curves:,}.")
 
 
 def _split(frame: pd.DataFrame, by: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
@@ -113,7 +118,7 @@ def _split(frame: pd.DataFrame, by: Sequence[str]) -> list[tuple[str, pd.DataFra
 
 def _draw(
     ax: "Axes", curve: pd.DataFrame, y: str, origin: float, band: bool, style: dict[str, Any]
-) -> Any:
+) -> "Line2D":
     curve = curve.sort_values("time")
     steps = _thinned(curve, y)
     time = np.r_[origin, steps["time"]]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.results.plots import canvas
 from hlikmodels.results.reporting import formatting as fmt
 
@@ -51,12 +51,16 @@ def plot_forest(
         printed = np.exp(values) if ratios else values
     texts = [f"{fmt.number(x, 3)} {fmt.interval(low, high, 3)}" for x, low, high in printed]
     for row, text in zip([-0.8, *rows], [heading, *texts], strict=True):
-        style: dict[str, Any] = {"weight": 700 if row < 0 else 400, "annotation_clip": False}
-        place: dict[str, Any] = {
-            "xycoords": ("axes fraction", "data"),
-            "textcoords": "offset points",
-        }
-        ax.annotate(text, (1, row), (12, 0), va="center", **place, **style)
+        ax.annotate(
+            text,
+            (1, row),
+            (12, 0),
+            xycoords=("axes fraction", "data"),
+            textcoords="offset points",
+            annotation_clip=False,
+            va="center",
+            weight=700 if row < 0 else 400,
+        )
     canvas.label(ax, xlabel, "")
     return ax
 
@@ -75,16 +79,17 @@ def plot_profile(
     ax.margins(x=0)
     canvas.label(ax, f"Coefficient of {name}", "Log-likelihood, from its maximum")
     names = ["Profile likelihood", "Wald's parabola", f"Limit of the {level} interval"]
-    canvas.legend(ax, lines, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    canvas.legend_above(ax, lines, names)
     return ax
 
 
 def plot_effects(effects: pd.DataFrame, label: str, ax: "Axes | None") -> "Axes":
     """Draw predicted effects in order of size, with their intervals."""
     effects = effects.sort_values("estimate")
-    rows, named = np.arange(len(effects)), len(effects) <= _MOST_NAMED_LEVELS
-    ax = canvas.axes(ax, height=1.4 + 0.2 * len(rows) if named else 4.8)
-    shown, rows = effects.iloc[_sample(len(rows))], rows[_sample(len(rows))]
+    named = len(effects) <= _MOST_NAMED_LEVELS
+    ax = canvas.axes(ax, height=1.4 + 0.2 * len(effects) if named else 4.8)
+    rows = _sample(len(effects))
+    shown = effects.iloc[rows]
     ax.axvline(0, **_GUIDE)
     ax.hlines(rows, shown["lower"], shown["upper"], color="C0", alpha=0.6 if named else 0.25)
     ax.plot(shown["estimate"], rows, "o", color="C0", markersize=4 if named else 2)
@@ -123,11 +128,11 @@ def plot_trend(
         ax.set_xticks(places, [fmt.number(t, 2).removesuffix(".0") for t in ticks])
     canvas.label(ax, "Time", f"Coefficient of {name}")
     names = ["Smooth", f"Constant effect (test: p = {fmt.p_value(p)})"]
-    canvas.legend(ax, lines, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    canvas.legend_above(ax, lines, names)
     return ax
 
 
-def _sample(count: int) -> Floats:
+def _sample(count: int) -> Ints:
     return np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
 
 

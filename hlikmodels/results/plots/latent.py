@@ -54,7 +54,8 @@ def plot_intervals(table: pd.DataFrame, level: str, ax: "Axes | None") -> "Axes"
         raise ValueError(
             f"The plot shows from 1 to {MOST_FOREST_ROWS} intervals, not {len(table):,}."
         )
-    ax, rows, lines = canvas.axes(ax, height=1.6 + 0.45 * len(table)), np.arange(len(table)), []
+    ax = canvas.axes(ax, height=1.6 + 0.45 * len(table))
+    rows, lines = np.arange(len(table)), []
     centre, half = table["plug_in"], (table["plug_in_upper"] - table["plug_in_lower"]) / 2
     for kind, shift, colour in (("plug_in", -0.15, "C1"), ("averaged", 0.15, "C0")):
         x, lower, upper = ((table[kind + end] - centre) / half for end in ("", "_lower", "_upper"))
@@ -64,8 +65,7 @@ def plot_intervals(table: pd.DataFrame, level: str, ax: "Axes | None") -> "Axes"
     ax.set_yticks(rows, names, parse_math=False)
     ax.set_ylim(len(table) - 0.4, -0.6)
     canvas.label(ax, f"From the plug-in estimate, in half-widths of its {level} interval", "")
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2}
-    canvas.legend(ax, lines, ["Variances plugged in", "Averaged over the variances"], **place)
+    canvas.legend_above(ax, lines, ["Variances plugged in", "Averaged over the variances"])
     return ax
 
 

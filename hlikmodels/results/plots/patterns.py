@@ -30,8 +30,8 @@ def plot_patterns(
     ax.set_ylim(len(shown), 0)
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    rest = f"\n({counts[most:].sum():,} more in rarer patterns)" * (len(counts) > most)
+    rest = f"\n({counts[most:].sum():,} more in rarer patterns)" if len(counts) > most else ""
     canvas.label(ax, "Column (values missing)", "Rows" + rest)
     patches = [Patch(color=colour) for colour in _COLOURS.values()]
-    canvas.legend(ax, patches, list(_COLOURS), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    canvas.legend_above(ax, patches, list(_COLOURS))
     return ax

@@ -1,5 +1,6 @@
 """Survival and incidence curves, labelled, with their quantiles and means."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,66 +15,80 @@ from hlikmodels.formula.design import Grouping
 from hlikmodels.inference.nonparametric.curves import Curves, Estimate, confidence_limits
 from hlikmodels.inference.nonparametric.sample import Sample
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers
+from hlikmodels.results.fitted import Fitted
 
 
-class SurvFitCurves:
+class SurvFitCurves(Fitted):
     """The curves of the groups and strata of a `design`; the options are those of `SurvFit`."""
+
+    formula: str
+    causes: tuple[Any, ...]
+    n_dropped: int
 
     def __init__(
         self,
+        model: Any,
         design: Design,
-        convention: str,
         estimator: str = "kaplan-meier",
         conf_type: str | None = None,
         variance: str | None = None,
     ) -> None:
         outcome = design.survival
-        self.formula, self.coding, self.causes = design.formula, outcome.coding, outcome.causes
         weights = np.ones(len(outcome.stop)) if design.weights is None else design.weights
         used: Bools | slice = slice(None) if weights.all() else weights > 0
         start = None if outcome.start is None else outcome.start[used]
         cluster = None if design.cluster is None else design.cluster.codes[used]
-        self.sample = Sample(
-            outcome.stop[used], outcome.status[used], weights[used], start, cluster
+        sample = Sample(outcome.stop[used], outcome.status[used], weights[used], start, cluster)
+        n = len(sample.stop)
+        super().__init__(
+            model, n, formula=design.formula, causes=outcome.causes, n_dropped=len(design.index) - n
         )
-        self.groups, self.strata = _among(design.groups, used), _among(design.strata, used)
-        self.curve, self.labels = _curves({"group": self.groups, "stratum": self.strata}, self.nobs)
-        self.n_dropped, self.data_warnings = len(design.index) - self.nobs, design.warnings
-        robust = cluster is not None or not self.sample.has_whole_weights
-        self.variance = variance or ("robust" if robust else "greenwood")
-        self.conf_type = conf_type or ("log-log" if convention == "sas" else "log")
-        self.convention, self.estimator = convention, estimator
+        self._sample, self._coding, self._data_warnings = sample, outcome.coding, design.warnings
+        self._groups, self._strata = _among(design.groups, used), _among(design.strata, used)
+        groupings = {"group": self._groups, "stratum": self._strata}
+        self._curve, self._labels = _number_curves(groupings, n)
+        robust = cluster is not None or not sample.has_whole_weights
+        self._variance = variance or ("robust" if robust else "greenwood")
+        self._conf_type = conf_type or ("log-log" if model.convention == "sas" else "log")
+        self._estimator = estimator
+        self._method = "Aalen-Johansen" if self._competing else estimator.title()
+        self._quantity = "cumulative incidence" if self._competing else "survival"
+        self._title = f"{self._method} {self._quantity}"
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if hasattr(self, name):
-            raise AttributeError(f"Results cannot be changed, so {name} cannot be set.")
-        super().__setattr__(name, value)
+    @property
+    def converged(self) -> bool:
+        """Always True: these curves need no iterations."""
+        return True
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """The group and stratum of each curve."""
+        return self._labels.copy()
+
+    @property
+    def _competing(self) -> bool:
+        return len(self.causes) > 1
 
     @cached_property
-    def curves(self) -> Curves:
+    def _curves(self) -> Curves:
         """The arrays behind the frames; a test alone does not need them."""
-        return Curves(self.sample, self.curve, self.variance, self.estimator == "kaplan-meier")
+        return Curves(self._sample, self._curve, self._variance, self._estimator == "kaplan-meier")
 
     @property
     def warnings(self) -> tuple[DataWarning, ...]:
         """The doubts about the data that the summary repeats."""
-        if self.sample.start is None or (time := self.curves.first_dead_end()) is None:
-            return self.data_warnings
+        if self._sample.start is None or (time := self._curves.first_dead_end()) is None:
+            return self._data_warnings
         dead_end = DataWarning(
             f"Everyone at risk in a group failed at time {time:g}, before others entered, so its "
             "curve says nothing of them. Start follow-up later, when more are at risk."
         )
-        return (*self.data_warnings, dead_end)
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows used."""
-        return len(self.sample.stop)
+        return (*self._data_warnings, dead_end)
 
     @property
     def n_events(self) -> int:
         """The number of rows that end in an event of any cause."""
-        return int(np.count_nonzero(self.sample.status))
+        return int(np.count_nonzero(self._sample.status))
 
     def survival_function(
         self, times: Any = None, *, alpha: float = 0.05, extend: bool = False
@@ -95,7 +110,7 @@ class SurvFitCurves:
             Columns ``time, at_risk, events, censored, survival, se, lower, upper``. Events and
             censorings are those since the previous time.
         """
-        return self._frame("survival", self.curves.event_free, None, times, alpha, extend)
+        return self._frame("survival", self._curves.event_free, None, times, alpha, extend)
 
     def cumulative_hazard(
         self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
@@ -105,7 +120,7 @@ class SurvFitCurves:
         Arguments and columns are those of `survival_function`, with ``cumulative_hazard`` for
         ``survival``. With several causes there is a curve for each, or for `cause` alone.
         """
-        estimator = self.curves.cumulative_hazard
+        estimator = self._curves.cumulative_hazard
         return self._by_cause("cumulative_hazard", estimator, cause, times, alpha, extend)
 
     def cumulative_incidence(
@@ -116,8 +131,8 @@ class SurvFitCurves:
         Arguments and columns are those of `survival_function`, with ``incidence`` for ``survival``.
         With a single cause it is one minus survival, and so are its limits.
         """
-        if len(self.causes) > 1:
-            return self._by_cause("incidence", self.curves.incidence, cause, times, alpha, extend)
+        if self._competing:
+            return self._by_cause("incidence", self._curves.incidence, cause, times, alpha, extend)
         self._codes(cause)
         frame = self.survival_function(times, alpha=alpha, extend=extend)
         frame[["survival", "lower", "upper"]] = 1 - frame[["survival", "upper", "lower"]].to_numpy()
@@ -135,18 +150,18 @@ class SurvFitCurves:
         shares = numbers(q, "q")
         if not np.all((shares > 0) & (shares < 1)):
             raise ValueError(f"q must lie between 0 and 1, not {q!r}.")
-        value, se = self.curves.event_free
-        lower, upper = confidence_limits(value, se, alpha, self.conf_type)
+        value, se = self._curves.event_free
+        lower, upper = confidence_limits(value, se, alpha, self._conf_type)
         # A curve that has reached 0 has no limits there, but its lower one cannot lie above it.
         bands = {"time": value, "lower": np.where(value == 0, 0, lower), "upper": upper}
-        crossing = partial(self.curves.crossing, strict=self.convention == "sas")
+        crossing = partial(self._curves.crossing, strict=self.model.convention == "sas")
         columns = {
             name: np.column_stack([crossing(band, 1 - share) for share in shares]).ravel()
             for name, band in bands.items()
         }
-        curve = np.arange(len(self.labels)).repeat(len(shares))
+        curve = np.arange(len(self._labels)).repeat(len(shares))
         return long_frame(
-            self.labels, curve, {"quantile": np.tile(shares, len(self.labels)), **columns}
+            self._labels, curve, {"quantile": np.tile(shares, len(self._labels)), **columns}
         )
 
     def median(self, *, alpha: float = 0.05) -> pd.DataFrame:
@@ -170,19 +185,19 @@ class SurvFitCurves:
         DataFrame
             Columns ``horizon, mean, se, lower, upper``.
         """
-        if self.curves.line.time.min() < 0:
+        if self._curves.line.time.min() < 0:
             raise ValueError("A restricted mean starts at time 0, but some times are negative.")
         known = self._known_until()
         if horizon is None:
-            horizon = min(known.min(), self.curves.line.time.max())
+            horizon = min(known.min(), self._curves.line.time.max())
         elif not 0 < horizon < np.inf:
             raise ValueError(f"horizon must be positive and finite, not {horizon!r}.")
         mean, se = np.where(
-            extend | (horizon <= known), self.curves.restricted_mean(horizon), np.nan
+            extend | (horizon <= known), self._curves.restricted_mean(horizon), np.nan
         )
         lower, upper = confidence_limits(mean, se, alpha, "plain", horizon)
         columns = {"horizon": horizon, "mean": mean, "se": se, "lower": lower, "upper": upper}
-        return long_frame(self.labels, np.arange(len(mean)), columns)
+        return long_frame(self._labels, np.arange(len(mean)), columns)
 
     def _codes(self, cause: Any) -> list[int]:
         if cause is None:
@@ -192,14 +207,24 @@ class SurvFitCurves:
         return [self.causes.index(cause) + 1]
 
     def _known_until(self) -> Floats:
-        last = self.curves.runs.last
-        return np.where(self.curves.event_free.value[last] > 0, self.curves.line.time[last], np.inf)
+        last = self._curves.runs.last
+        return np.where(
+            self._curves.event_free.value[last] > 0, self._curves.line.time[last], np.inf
+        )
 
-    def _by_cause(self, name: str, estimator: Any, cause: Any, *options: Any) -> pd.DataFrame:
+    def _by_cause(
+        self,
+        name: str,
+        estimator: Callable[[int], Estimate],
+        cause: Any,
+        times: Any,
+        alpha: float,
+        extend: bool,
+    ) -> pd.DataFrame:
         frames = []
         for code in self._codes(cause):
-            frames.append(self._frame(name, estimator(code), code, *options))
-            if len(self.causes) > 1:
+            frames.append(self._frame(name, estimator(code), code, times, alpha, extend))
+            if self._competing:
                 frames[-1].insert(0, "cause", self.causes[code - 1])
         return pd.concat(frames, ignore_index=True)
 
@@ -212,26 +237,26 @@ class SurvFitCurves:
         alpha: float,
         extend: bool,
     ) -> pd.DataFrame:
-        curves, (value, se) = self.curves, estimate
+        curves, (value, se) = self._curves, estimate
         counts = {"events": curves.events_of(cause), "censored": curves.censored}
         curve, time, at_risk = curves.line.block, curves.line.time, curves.at_risk
         if times is not None:
             times = numbers(times, "times")
-            check_size(len(self.labels), len(times) * len(self.labels))
-            curve = np.arange(len(self.labels)).repeat(len(times))
-            time, at_risk = np.tile(times, len(self.labels)), curves.at_risk_at(times).ravel()
+            check_size(len(self._labels), len(times) * len(self._labels))
+            curve = np.arange(len(self._labels)).repeat(len(times))
+            time, at_risk = np.tile(times, len(self._labels)), curves.at_risk_at(times).ravel()
             counts = {key: curves.between(times, x).ravel() for key, x in counts.items()}
             cells = curves.locate(times).ravel()
             known = extend | (time <= self._known_until()[curve])
             value = np.where(known, np.r_[value, float(name == "survival")][cells], np.nan)
             se = np.where(known, np.r_[se, 0.0][cells], np.nan)
-        scale = ("log", np.inf) if name == "cumulative_hazard" else (self.conf_type, 1.0)
+        scale = ("log", np.inf) if name == "cumulative_hazard" else (self._conf_type, 1.0)
         lower, upper = confidence_limits(value, se, alpha, *scale)
         estimates = {name: value, "se": se, "lower": lower, "upper": upper}
-        if self.sample.has_whole_weights:
+        if self._sample.has_whole_weights:
             at_risk, counts = at_risk.astype(int), {k: x.astype(int) for k, x in counts.items()}
         return long_frame(
-            self.labels, curve, {"time": time, "at_risk": at_risk, **counts, **estimates}
+            self._labels, curve, {"time": time, "at_risk": at_risk, **counts, **estimates}
         )
 
 
@@ -243,7 +268,7 @@ def _among(grouping: Grouping | None, used: Bools | slice) -> Grouping | None:
     return Grouping(grouping.name, codes, grouping.levels[present])
 
 
-def _curves(groupings: dict[str, Grouping | None], size: int) -> tuple[Ints, pd.DataFrame]:
+def _number_curves(groupings: dict[str, Grouping | None], size: int) -> tuple[Ints, pd.DataFrame]:
     """Number the combinations of group and stratum that occur, and label them."""
     given = {key: grouping for key, grouping in groupings.items() if grouping is not None}
     if not given:

@@ -10,6 +10,7 @@ from hlikmodels._arguments import check_level
 from hlikmodels._typing import Ints
 from hlikmodels.formula.design import Grouping
 from hlikmodels.inference.nonparametric import rank_tests
+from hlikmodels.inference.nonparametric.gray import Gray
 from hlikmodels.results.plots.curves import plot_curves
 from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.survfit import summary as survfit_summary
@@ -33,8 +34,6 @@ class SurvFitResults(SurvFitCurves):
         The rows left out for a missing value or a weight of 0.
     causes : tuple
         The causes of failure.
-    labels : DataFrame
-        The group and stratum of each curve.
     """
 
     def logrank(self, rho: float = 0.0, *, cause: Any = None) -> LogRankResults:
@@ -51,12 +50,15 @@ class SurvFitResults(SurvFitCurves):
             Compare the hazards of this cause alone. By default, an event is any of the causes.
         """
         groups, strata = self._compared(rho)
-        sample, robust = self.sample, self.variance == "robust"
-        name = "log-rank test" + f" (rho = {rho:g})" * bool(rho)
+        sample, robust = self._sample, self._variance == "robust"
+        name = f"log-rank test (rho = {rho:g})" if rho else "log-rank test"
         if cause is not None:
             sample = sample.with_cause(self._codes(cause)[0])
             name += f" for cause {cause}"
-        name = "stratified " * (strata is not None) + "robust " * robust + name
+        if robust:
+            name = f"robust {name}"
+        if strata is not None:
+            name = f"stratified {name}"
         test = rank_tests.logrank(sample, groups.codes, strata, rho, robust)
         return LogRankResults.of(name[0].upper() + name[1:], test, groups.levels.rename("group"))
 
@@ -71,13 +73,13 @@ class SurvFitResults(SurvFitCurves):
             A row for each cause, or for `cause`, with columns ``statistic, df, p``.
         """
         groups, strata = self._compared(rho)
-        if not self.sample.is_simple:
+        if not self._sample.is_simple:
             raise ValueError(
                 "Gray's test needs independent rows followed from time 0: no start times, "
                 "cluster() or fractional weights. logrank(cause=...) compares a cause's hazards."
             )
         codes = self._codes(cause)
-        gray = rank_tests.Gray(self.sample, groups.codes, strata)
+        gray = Gray(self._sample, groups.codes, strata)
         tests = [gray.test(code, rho) for code in codes]
         index = pd.Index([self.causes[code - 1] for code in codes], name="cause")
         return pd.DataFrame(
@@ -121,7 +123,7 @@ class SurvFitResults(SurvFitCurves):
         ax : matplotlib axes, optional
             Where to draw; by default, a new figure.
         """
-        kind = kind or ("incidence" if len(self.causes) > 1 else "survival")
+        kind = kind or ("incidence" if self._competing else "survival")
         if kind == "survival" and cause is None:
             frame = self.survival_function(alpha=alpha)
         elif kind == "incidence":
@@ -136,7 +138,7 @@ class SurvFitResults(SurvFitCurves):
         return plot_curves(
             frame,
             kind,
-            by=list(self.labels),
+            by=list(self._labels),
             dashed_by="cause" if "cause" in frame else None,
             band=band,
             at_risk=self.survival_function if at_risk else None,
@@ -145,12 +147,9 @@ class SurvFitResults(SurvFitCurves):
             ax=ax,
         )
 
-    def __repr__(self) -> str:
-        return f"<SurvFitResults: {self.formula}; {self.nobs:,} rows, {self.n_events:,} events>"
-
     def _compared(self, rho: float) -> tuple[Grouping, Ints | None]:
-        if self.groups is None or len(self.groups.levels) < 2:
+        if self._groups is None or len(self._groups.levels) < 2:
             raise ValueError(f"A test needs two or more groups, but {self.formula!r} gives one.")
         if not 0 <= rho < np.inf:
             raise ValueError(f"rho must be 0 or more, not {rho!r}.")
-        return self.groups, None if self.strata is None else self.strata.codes
+        return self._groups, None if self._strata is None else self._strata.codes

@@ -9,6 +9,7 @@ from hlikmodels._typing import Floats
 from hlikmodels._version import __version__
 from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
 from hlikmodels.results.reporting.formatting import column, count, p_value
+from hlikmodels.results.reporting.summary import closing_notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.survfit.model import SurvFitResults
@@ -20,64 +21,58 @@ _VARIANCES = {"greenwood": "Greenwood", "robust": "robust (jackknife)", "aalen":
 
 def summarise(fit: "SurvFitResults", times: Any, alpha: float) -> Summary:
     """Describe the curves of `fit`."""
-    competing = len(fit.causes) > 1
     facts = [
         ("Formula", fit.formula),
         ("Rows used", f"{fit.nobs:,}"),
         ("Rows dropped", f"{fit.n_dropped:,}"),
-        ("Events", f"{fit.n_events:,} ({fit.coding})"),
-        ("Variance", _VARIANCES[fit.variance]),
-        ("Limits", f"{fit.conf_type}, pointwise"),
+        ("Events", f"{fit.n_events:,} ({fit._coding})"),
+        ("Variance", _VARIANCES[fit._variance]),
+        ("Limits", f"{fit._conf_type}, pointwise"),
         ("Version", f"hlikmodels {__version__}"),
     ]
-    blocks: list[Block] = [Facts(facts), Table(overview := _overview(fit, alpha))]
-    if times is not None or len(fit.labels) <= _MOST_CURVES_AT_TIMES:
+    overview = _overview(fit, alpha)
+    blocks: list[Block] = [Facts(facts), Table(overview)]
+    if times is not None or len(fit._labels) <= _MOST_CURVES_AT_TIMES:
         blocks.append(_at_times(fit, _round_times(fit) if times is None else times, alpha))
-    if fit.groups is not None and 1 < len(fit.groups.levels) <= _MOST_CURVES:
+    if fit._groups is not None and 1 < len(fit._groups.levels) <= _MOST_CURVES:
         blocks += _tests(fit)
-    if len(fit.labels) > _MOST_CURVES:
-        shown = f"The first {_MOST_CURVES} of {count(len(fit.labels), 'curve')} are listed"
+    if len(fit._labels) > _MOST_CURVES:
+        shown = f"The first {_MOST_CURVES} of {count(len(fit._labels), 'curve')} are listed"
         blocks.append(Note(f"{shown}; median() and survival_function() give them all."))
     if any("NR" in cell for cell in overview.to_numpy().flat):
         blocks.append(Note("NR: not reached during follow-up."))
-    blocks += [Note(str(warning), warning=True) for warning in fit.warnings]
-    name = fit.estimator.title()
-    return Summary(
-        "Aalen-Johansen cumulative incidence" if competing else f"{name} survival", blocks
-    )
+    return Summary(fit._title, blocks + closing_notes(fit))
 
 
 def paragraph(fit: "SurvFitResults", alpha: float) -> str:
     """Describe the estimator, the data, the limits, the tests and the software."""
-    competing = len(fit.causes) > 1
-    what = "cumulative incidence" if competing else "survival"
-    name = "Aalen-Johansen" if competing else fit.estimator.title()
     data = f"{count(fit.nobs, 'observation')} with {count(fit.n_events, 'event')}"
     if fit.n_dropped:
         data += f", after excluding {fit.n_dropped:,} with missing values or no weight"
     sentences = [
-        f"We estimated {what} by the {name} method from {data}.",
-        f"Pointwise {100 * (1 - alpha):g}% confidence limits use the {_VARIANCES[fit.variance]} "
-        f"variance on the {fit.conf_type} scale.",
+        f"We estimated {fit._quantity} by the {fit._method} method from {data}.",
+        f"Pointwise {100 * (1 - alpha):g}% confidence limits use the {_VARIANCES[fit._variance]} "
+        f"variance on the {fit._conf_type} scale.",
     ]
-    if fit.groups is not None and len(fit.groups.levels) > 1:
-        tests = f"the {'robust ' * (fit.variance == 'robust')}log-rank test"
-        tests += " for each cause" * competing + " and Gray's test" * (
-            competing and fit.sample.is_simple
-        )
-        within = "" if fit.strata is None else f", stratified by {fit.strata.name}"
-        sentences.append(f"The groups of {fit.groups.name} were compared by {tests}{within}.")
+    if fit._groups is not None and len(fit._groups.levels) > 1:
+        tests = "the robust log-rank test" if fit._variance == "robust" else "the log-rank test"
+        if fit._competing:
+            tests += " for each cause"
+            if fit._sample.is_simple:
+                tests += " and Gray's test"
+        within = "" if fit._strata is None else f", stratified by {fit._strata.name}"
+        sentences.append(f"The groups of {fit._groups.name} were compared by {tests}{within}.")
     return " ".join([*sentences, f"The analysis used hlikmodels {__version__} for Python."])
 
 
 def _overview(fit: "SurvFitResults", alpha: float) -> pd.DataFrame:
-    curves, median = fit.curves, fit.median(alpha=alpha).head(_MOST_CURVES)
+    curves, median = fit._curves, fit.median(alpha=alpha).head(_MOST_CURVES)
 
     def totals(values: Floats) -> list[str]:
         return _counts(np.add.reduceat(values, curves.runs.first)[:_MOST_CURVES])
 
     cells = {("", "n"): totals(curves.events + curves.censored)}
-    if len(fit.causes) > 1:
+    if fit._competing:
         for code, cause in enumerate(fit.causes, 1):
             cells["Events", str(cause)] = totals(curves.events_of(code))
     else:
@@ -85,18 +80,20 @@ def _overview(fit: "SurvFitResults", alpha: float) -> pd.DataFrame:
     cells["", "Censored"] = totals(curves.censored)
     times = median[["time", "lower", "upper"]].to_numpy().T
     time, lower, upper = np.where(np.isnan(times), "NR", np.reshape(column(times.flat), (3, -1)))
-    heading = "Time to any event" if len(fit.causes) > 1 else ""
+    heading = "Time to any event" if fit._competing else ""
     cells[heading, "Median"] = time
     cells[heading, _level(alpha)] = [f"({a}, {b})" for a, b in zip(lower, upper, strict=True)]
-    return pd.DataFrame(cells, _index(median, list(fit.labels)))
+    return pd.DataFrame(cells, _index(median, list(fit._labels)))
 
 
 def _at_times(fit: "SurvFitResults", times: Any, alpha: float) -> Table:
-    if len(fit.causes) > 1:
+    if fit._competing:
         name, frame = "incidence", fit.cumulative_incidence(times, alpha=alpha)
     else:
         name, frame = "survival", fit.survival_function(times, alpha=alpha)
-    frame = frame.dropna(subset=name)
+    # Each cause has a run of rows, which holds every curve at every time.
+    curve = np.arange(len(frame)) // np.size(times) % len(fit._labels)
+    frame = frame[curve < _MOST_CURVES].dropna(subset=name)
     limits = zip(frame["lower"], frame["upper"], strict=True)
     cells = {
         "Time": list(map(_time, frame["time"])),
@@ -114,24 +111,26 @@ def _at_times(fit: "SurvFitResults", times: Any, alpha: float) -> Table:
 
 
 def _tests(fit: "SurvFitResults") -> list[Block]:
-    if len(fit.causes) == 1:
+    if not fit._competing:
         test = fit.logrank()
         return [Note(f"{test.name}: {test.verdict}")]
     tests = {"Hazard (log-rank)": [fit.logrank(cause=cause) for cause in fit.causes]}
-    if fit.sample.is_simple:
+    if fit._sample.is_simple:
         tests["Incidence (Gray)"] = list(fit.gray_test().itertuples())
     cells = {}
     for name, rows in tests.items():
         cells[name, "chi2"] = column([row.statistic for row in rows])
         cells[name, "df"] = [str(row.df) for row in rows]
         cells[name, "p"] = [p_value(row.p) for row in rows]
-    title = "Tests that the groups are alike" + " within strata" * (fit.strata is not None)
+    title = "Tests that the groups are alike"
+    if fit._strata is not None:
+        title += " within strata"
     return [Table(pd.DataFrame(cells, pd.Index(fit.causes, name="cause")), title)]
 
 
 def _round_times(fit: "SurvFitResults") -> Floats:
     """About five round times within follow-up."""
-    first, last = min(0.0, fit.curves.line.time.min()), fit.curves.line.time.max()
+    first, last = min(0.0, fit._curves.line.time.min()), fit._curves.line.time.max()
     if last == first:
         return np.array([last])
     steps = 10 ** np.floor(np.log10((last - first) / 7)) * np.array([1, 2, 5, 10])
@@ -144,7 +143,8 @@ def _index(frame: pd.DataFrame, keys: list[str]) -> pd.Index:
 
 
 def _counts(values: Floats) -> list[str]:
-    return [f"{x:,.{int(np.any(values % 1))}f}" for x in values]
+    decimals = 1 if np.any(values % 1) else 0
+    return [f"{x:,.{decimals}f}" for x in values]
 
 
 def _time(time: float) -> str:
