@@ -46,9 +46,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         is_file = Path(given.data).suffix or Path(given.data).is_file()
         data = pd.read_csv(given.data) if is_file else hm.datasets.load(given.data)
-        with warnings.catch_warnings(
-            action="ignore", category=hm.HlikWarning
-        ):  # the summary has them
+        # The summary repeats the warnings.
+        with warnings.catch_warnings(action="ignore", category=hm.HlikWarning):
             print(choose_model(given.formula, data, given.family).fit().summary())
     except (ValueError, OSError) as error:
         parser.exit(1, f"error: {error}\n")

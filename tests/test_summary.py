@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import hlikmodels as hm
@@ -16,7 +17,7 @@ def test_a_frailty_summary_holds_what_a_reader_needs():
     result = hm.CoxPH(formula, hm.datasets.load("lung")).fit()
     text = result.summary().as_text()
     facts = [formula, "226 used, 2 dropped", "163 (status = 2)", "Efron", "HL(1,1)", hm.__version__]
-    sections = ["HR", "95% CI", "Wald", "LR", "Score", "Global tests", "var(1|inst)"]
+    sections = ["HR", "95% CI", "Wald", "LR", "Score", "Joint tests", "var(1|inst)"]
     assert all(part in text for part in facts + sections)
     row = next(line for line in text.splitlines() if line.startswith("sex"))
     assert all(f"{x:.2f}" in row for x in result.tests().loc["sex", ["wald", "lr", "score"]])
@@ -80,3 +81,33 @@ def test_a_small_fit_loads_no_compiler_and_no_plotting():
         "print(sorted({'numba', 'matplotlib', 'joblib'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def arms():
+    rows = np.arange(40)
+    arm = np.tile(list("pabc"), 10)
+    cured = np.isin(arm, ["p", "c"]) & (rows % 7 > 2)
+    return {"arm": arm, "g": rows // 5, "cured": cured, "z": np.sin(rows) + cured + rows // 5}
+
+
+def test_statistics_are_headed_by_the_law_of_their_p_value():
+    linear = hm.GLM("z ~ arm", arms()).fit()
+    # The classical F: the mean square between the four arms over that within them.
+    z = arms()["z"].reshape(10, 4)
+    f = 10 * z.mean(axis=0).var(ddof=1) / z.var(axis=0, ddof=1).mean()
+    joint = linear.summary().tables[2]
+    assert [joint[test, "F"].iloc[0] for test in ("Wald", "Score")] == [f"{f:.2f}"] * 2
+    facts = linear.wald_test(np.eye(4)[1:]).summary().tables[0]["value"]
+    assert float(facts["F"]) == pytest.approx(f, rel=1e-3) and facts["df"] == "3, 36"
+
+    mixed = hm.HGLM("z ~ arm + (1|g)", arms()).fit().summary().tables[1]
+    assert {("Wald", "F"), ("LR", "chi2"), ("Score", "chi2")} <= set(mixed)
+
+
+@pytest.mark.parametrize("term", ["C(arm, Treatment('p'))", "relevel(factor(arm), ref='p')"])
+def test_sentences_name_a_recoded_factor_by_its_column(term):
+    fit = hm.GLM(f"cured ~ {term}", arms(), family="binomial").fit()
+    separation = str(fit.warnings[0])
+    assert "arm[T.a] (0 events among 10 rows with arm = a;" in separation
+    assert term not in separation + fit.report()
+    assert f"{term}[T.a]" in fit.params

@@ -106,6 +106,8 @@ class Design(Rows):
     conditions: tuple[str | None, ...] = ()  # for each indicator column, such as "sex = 2"
     groups: Grouping | None = None  # from `grouped=True`, if there is a variable to group by
     missing: dict[str, int] = field(default_factory=dict)  # incomplete rows, by variable
+    # The column behind a factor that is written with options, as C(arm, Treatment("a")) is.
+    recoded: dict[str, str] = field(default_factory=dict)
     also: tuple["Design", ...] = ()
     warnings: tuple[DataWarning, ...] = ()
     recipe: Any = field(default=None, repr=False)

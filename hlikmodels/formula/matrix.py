@@ -21,6 +21,7 @@ from hlikmodels.formula.values import Basis, Factor, first_few, is_plain, label
 
 MOST_TERM_COLUMNS = 2_000
 MOST_COLUMNS = 100_000
+_RECODING = ("factor", "as.factor", "C", "relevel")
 _BLOCK_CELLS = 2**17  # a block of rows this large is transposed within the cache
 
 
@@ -103,6 +104,13 @@ def _replay(scope: Scope, variable: _Variable, kept: Ints) -> Any:
     return values
 
 
+def _subject(node: Node) -> Node:
+    """Look through the calls that only declare a factor or choose its coding."""
+    while node.calls(*_RECODING) and node.keywords[0] is None:
+        node = node.args[0]
+    return node
+
+
 def _part(key: str, variable: _Variable, full: bool) -> _Part:
     name, levels = variable.node.text, variable.levels
     if levels is None:
@@ -124,8 +132,7 @@ def _part(key: str, variable: _Variable, full: bool) -> _Part:
     names = tuple(f"{name}[{'T.' * (not full)}{labels[at]}]" for at in shown)
     if variable.contrast == "logical" and not full:
         names = (name,)
-    inner = variable.node.args[0] if variable.node.calls("factor", "as.factor", "C") else None
-    prefix = "" if variable.strata else f"{(inner or variable.node).text} = "
+    prefix = "" if variable.strata else f"{_subject(variable.node).text} = "
     return _Part(key, names, tuple(prefix + labels[at] for at in shown), shown)
 
 
@@ -195,6 +202,12 @@ class Coding:
                 f"Two columns of the model are named {names[names.duplicated()][0]!r}."
                 " Rename that column of the data."
             )
+
+    @property
+    def recoded(self) -> dict[str, str]:
+        """The column behind each factor that is written with options."""
+        nodes = (variable.node for variable in self.variables.values())
+        return {n.text: _subject(n).text for n in nodes if len(n.args) > 1 and n.calls(*_RECODING)}
 
     def _add(self, parts: list[_Part]) -> None:
         start = len(self.names)

@@ -128,6 +128,7 @@ class Predictors:
             "names": tuple(self.coding.names),
             "terms": tuple(self.coding.terms),
             "conditions": tuple(self.coding.conditions),
+            "recoded": self.coding.recoded,
             "cluster": _partition(scope, self.cluster_nodes, kept, named=False)[1],
             "groups": groups,
         }

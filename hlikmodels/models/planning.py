@@ -95,8 +95,9 @@ def plan_cox(
         ("Covariate's SD", f"{sd:g}") if sd else ("Share treated", f"{100 * treated:.4g}%"),
         ("Two-sided level", f"{alpha:g}"),
         ("Coefficients", f"{covariates:g}"),
-        *[("R-squared on the others", f"{r_squared:g}")] * bool(r_squared),
     ]
+    if r_squared:
+        assumptions.append(("R-squared on the others", f"{r_squared:g}"))
     if event_probability is None:
         if follow_up is None or follow_up + accrual == 0:
             raise ValueError("Give follow_up, the time from the last entry to the study's close.")

@@ -102,9 +102,9 @@ class JointTest(Printable):
 
     def summary(self) -> Summary:
         """Return a printable account."""
-        facts = [
-            ("chi2", fmt.number(self.statistic)),
-            ("df", str(self.df)),
-            ("p", fmt.p_value(self.pvalue)),
-        ]
-        return Summary("Wald test", [Facts(facts)])
+        if np.isfinite(self.df_denom):
+            df = f"{self.df}, {round(self.df_denom, 1):.10g}"
+            facts = [("F", fmt.number(self.statistic / max(self.df, 1))), ("df", df)]
+        else:
+            facts = [("chi2", fmt.number(self.statistic)), ("df", str(self.df))]
+        return Summary("Wald test", [Facts([*facts, ("p", fmt.p_value(self.pvalue))])])

@@ -292,10 +292,14 @@ class PooledResults(Results, PredictedEffects):
             blocks.append(Table(components.apply(fmt.column), "Variance components"))
         return blocks
 
+    @cached_property
+    def _f_tests(self) -> tuple[str, ...]:
+        return "wald", "lr", "score"
+
     def _remarks(self) -> list[str]:
         remarks = [
             "Wald's tests follow Rubin's rules (jointly, D1); the LR and score statistics of the "
-            "fits are combined by D2. Each p-value refers chi2/df to an F distribution."
+            "fits are combined by D2. Each p-value comes from an F distribution."
         ]
         costs = self.missing_information
         rough = (costs["mc_error"] > 0.1 * np.sqrt(costs["total"])).to_numpy()

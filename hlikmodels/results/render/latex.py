@@ -36,7 +36,8 @@ def _block(block: Block) -> str:
         body = "\\\\\n".join(rf"\mbox{{{line}}}" for line in lines)
         return rf"\noindent{{\ttfamily\scriptsize {body}\par}}"
     if isinstance(block, Note):
-        return r"\noindent " + r"\textbf{Warning:} " * block.warning + _text(block.text)
+        lead = r"\textbf{Warning:} " if block.warning else ""
+        return rf"\noindent {lead}{_text(block.text)}"
     title = rf"\noindent\textbf{{{_text(block.title)}}}\par\nopagebreak\smallskip" + "\n"
     if isinstance(block, Facts):
         rows = [_row([_cell(label, 30), _cell(value, 60)]) for label, value in block.pairs]
@@ -54,7 +55,8 @@ def _panel(spans: list[Span], widths: list[int]) -> str:
         for span in (span for span in spans if span.columns):
             size = len(span.columns)
             headings.append(rf"\multicolumn{{{size}}}{{c}}{{{_text(span.heading)}}}")
-            rules += rf"\cmidrule(lr){{{last + 1}-{last + size}}}" * bool(span.heading)
+            if span.heading:
+                rules += rf"\cmidrule(lr){{{last + 1}-{last + size}}}"
             last += size
         lines += [_row(headings), rules]
     header, *body = (

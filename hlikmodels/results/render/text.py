@@ -37,7 +37,8 @@ def wrap(text: str, width: int) -> list[str]:
     if " " not in text and text.isprintable():  # a coefficient's name breaks between its parts
         lines = [""]
         for part in re.split(r"(?<=:)|(?=[\[(])", text):
-            lines += [""] * (len(lines[-1] + part) > width)
+            if len(lines[-1] + part) > width:
+                lines.append("")
             lines[-1] += part
         return [piece for line in lines for piece in textwrap.wrap(line, width)]
     return textwrap.wrap(text, width, break_on_hyphens=False) or [""]
@@ -75,10 +76,14 @@ def _block(block: Block) -> list[str]:
     lines = wrap(block.title, WIDTH) if block.title else []
     if isinstance(block, Facts):
         return lines + _facts(block.pairs)
+    pieces, gap = panels(block, WIDTH), _GAP
     # Columns move closer together if that keeps the table in one piece.
-    gap = 1 if len(panels(block, WIDTH)) > len(panels(block, WIDTH, 1)) == 1 else _GAP
-    for k, (spans, widths) in enumerate(panels(block, WIDTH, gap)):
-        lines += [""] * (k > 0) + _panel(spans, widths, gap)
+    if len(pieces) > 1 and len(tight := panels(block, WIDTH, 1)) == 1:
+        pieces, gap = tight, 1
+    for k, (spans, widths) in enumerate(pieces):
+        if k:
+            lines.append("")
+        lines += _panel(spans, widths, gap)
     return lines
 
 

@@ -23,7 +23,7 @@ _MOST_EXPLAINED = 5
 
 def about_estimates(results: "Estimates") -> list[HlikWarning]:
     """Warn of non-convergence, aliased columns, separation and the Hauck-Donner effect."""
-    fit, names = results._fit, np.array(flat_names(results._names))
+    fit, names = results._fit, brief_names(results)
     found: list[HlikWarning] = []
     if not fit.convergence.converged:
         found.append(
@@ -54,6 +54,15 @@ def about_estimates(results: "Estimates") -> list[HlikWarning]:
             )
         )
     return found
+
+
+def brief_names(results: "Estimates") -> np.ndarray:
+    """Name the coefficients for a sentence: ``C(arm, Treatment("a"))[T.b]`` is ``arm[T.b]``."""
+    full = names = flat_names(results._names)
+    if results._design is not None:
+        for call, column in results._design.recoded.items():
+            names = [name.replace(f"{call}[", f"{column}[") for name in names]
+    return np.array(names if len(set(names)) == len(names) else full)
 
 
 def few_events(events: float, coefficients: int, noun: str = "event") -> list[HlikWarning]:
@@ -95,7 +104,7 @@ def _separation(results: "Estimates", names: np.ndarray) -> str:
 
 
 def _with_evidence(results: "Estimates", columns: np.ndarray) -> list[str]:
-    names = flat_names(results._names)
+    names = brief_names(results)
     evidence = [results._evidence(j) if k < _MOST_EXPLAINED else "" for k, j in enumerate(columns)]
     return [
         f"{names[j]} ({text})" if text else names[j]

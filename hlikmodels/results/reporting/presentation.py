@@ -1,6 +1,7 @@
 """The summary, plots and a methods paragraph, for the results of every model."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -133,6 +134,13 @@ class Presentation(Inferences):
         )
 
     # What a model's results may adapt.
+
+    @cached_property
+    def _f_tests(self) -> tuple[str, ...]:
+        """Name the tests whose p-values come from an F law, not from chi-square."""
+        if np.isfinite(self._fit.residual_df):
+            return "wald", "lr", "score"
+        return ("wald",) if np.isfinite(self._wald_df(np.eye(len(self._names)))).any() else ()
 
     def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
         """Name the functions that lay out a summary."""

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from hlikmodels._version import __version__
-from hlikmodels.formula import Design
+from hlikmodels.formula import Design, Term
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.results.reporting.cautions import brief_names
+from hlikmodels.results.reporting.formatting import listing
 
 if TYPE_CHECKING:
     from hlikmodels.results.reporting.presentation import Presentation
@@ -53,16 +52,7 @@ def paragraph(results: "Presentation", alpha: float) -> str:
 
 
 def _design(design: Design) -> list[str]:
-    terms = []
-    for term in design.terms:
-        if len(term.factors) == len(term.levels) == 1 and len(term.columns):
-            [levels] = term.levels.values()
-            coded = len(levels) > len(term.columns) and all(
-                design.conditions[j] for j in term.columns
-            )
-            terms.append(term.name + f" (reference level {levels[0]})" * coded)
-        elif term.factors:
-            terms.append(term.name)
+    terms = [_covariate(design, term) for term in design.terms if term.factors]
     verb = "covariate was" if len(terms) == 1 else "covariates were"
     sentences = [
         f"The {verb} {listing(terms, len(terms))}." if terms else "There were no covariates."
@@ -77,29 +67,43 @@ def _design(design: Design) -> list[str]:
     return sentences
 
 
+def _covariate(design: Design, term: Term) -> str:
+    """Name a term, with its reference level if it is a factor that has one."""
+    if len(term.factors) == len(term.levels) == 1:
+        [levels] = term.levels.values()
+        indicators = all(design.conditions[j] for j in term.columns)
+        if indicators and 0 < len(term.columns) < len(levels):
+            return f"{design.recoded.get(term.name, term.name)} (reference level {levels[0]})"
+    return term.name
+
+
 def _inference(results: "Presentation", alpha: float) -> list[str]:
-    fit, names = results._fit, np.array(flat_names(results._names))
+    fit, names = results._fit, brief_names(results)
     level = f"{100 * (1 - alpha):g}%"
     profiled = results._needs_likelihood & ~fit.aliased
-    penalised = "penalised " * fit.firth
+    penalised = "penalised " if fit.firth else ""
     likelihood = f"{penalised}likelihood-ratio tests and {level} profile-likelihood intervals"
-    t = np.isfinite(results._wald_df(np.eye(len(names)))).any()
-    wald = f"two-sided {'t' if t else 'Wald'} tests and {level} confidence intervals"
-    text = f"We report {likelihood if profiled.any() and (profiled | fit.aliased).all() else wald}"
-    if profiled.any() and not (profiled | fit.aliased).all():
-        text += f", but {likelihood} for {listing(names[profiled])}, where Wald's would mislead"
+    statistic = "t" if "wald" in results._f_tests else "Wald"
+    wald = f"two-sided {statistic} tests and {level} confidence intervals"
+    if not profiled.any():
+        text = f"We report {wald}"
+    elif (profiled | fit.aliased).all():
+        text = f"We report {likelihood}"
+    else:
+        exceptions = listing(names[profiled])
+        text = f"We report {wald}, but {likelihood} for {exceptions}, where Wald's would mislead"
     sentences = [text + "."]
     if fit.robust:
         cluster = results._design and results._design.cluster
-        units = (
-            f", clustered by {cluster.name} ({len(cluster.levels):,} clusters)" if cluster else ""
-        )
+        units = ""
+        if cluster:
+            units = f", clustered by {cluster.name} ({len(cluster.levels):,} clusters)"
         sentences.append(f"Standard errors are robust (sandwich){units}.")
     return sentences
 
 
 def _troubles(results: "Presentation") -> list[str]:
-    fit, names = results._fit, np.array(flat_names(results._names))
+    fit, names = results._fit, brief_names(results)
     sentences = []
     if (fit.separation != 0).any():
         separated = listing(names[fit.separation != 0])

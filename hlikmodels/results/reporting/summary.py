@@ -9,8 +9,9 @@ import pandas as pd
 from hlikmodels._version import __version__
 from hlikmodels.results.contrasts import two_sided
 from hlikmodels.results.reporting import formatting as fmt
+from hlikmodels.results.reporting.cautions import brief_names
 from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
-from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.results.reporting.formatting import listing
 
 if TYPE_CHECKING:
     from hlikmodels.results.fitted import Warned
@@ -43,8 +44,8 @@ def standard(results: "Presentation", alpha: float) -> Summary:
             by_term = results.tests(by="term")
             if len(by_term) > 1:
                 joint = pd.concat([by_term[by_term["df"] > 1], joint])
-        cells = pd.DataFrame({("", "df"): joint["df"].astype(str), **_test_cells(joint, _TESTS)})
-        blocks.append(Table(cells, "Joint tests" if len(joint) > 1 else "Global tests"))
+        cells = {("", "df"): joint["df"].astype(str), **_test_cells(results, joint, _TESTS)}
+        blocks.append(Table(pd.DataFrame(cells), "Joint tests"))
     blocks += results._sections()
     return Summary(results._heading, blocks + closing_notes(results, remarks))
 
@@ -57,7 +58,7 @@ def closing_notes(results: "Warned", remarks: Iterable[str] = ()) -> list[Block]
 
 def _wald_only(results: "Presentation") -> pd.DataFrame:
     z, df = results.tvalues, results._wald_df(np.eye(len(results._names)))
-    return pd.DataFrame({"wald": z**2, "wald_p": two_sided(z.to_numpy(), df)})
+    return pd.DataFrame({"df": 1, "wald": z**2, "wald_p": two_sided(z.to_numpy(), df)})
 
 
 def _coefficients(results: "Presentation", tests: pd.DataFrame, alpha: float) -> pd.DataFrame:
@@ -73,10 +74,10 @@ def _coefficients(results: "Presentation", tests: pd.DataFrame, alpha: float) ->
     else:
         both = fmt.column(limits.T.ravel())
         ends = [both[: len(params)], both[len(params) :]]
-    marks = np.where(results._needs_likelihood, "*", " " * bool(results._needs_likelihood.any()))
+    marks = np.where(results._needs_likelihood, "*", " " if results._needs_likelihood.any() else "")
     intervals = [f"({a}, {b}){mark}" for a, b, mark in zip(*ends, marks, strict=True)]
     cells["", f"{100 * (1 - alpha):g}% CI"] = intervals
-    cells |= _test_cells(tests, _TESTS | {"lr": "LR"})
+    cells |= _test_cells(results, tests, _TESTS | {"lr": "LR"})
     table = pd.DataFrame(cells, results._names)
     table.iloc[results._fit.aliased, 1:] = ""
     return table
@@ -86,19 +87,28 @@ def _ratio(x: float) -> str:
     return f"{x:.3f}" if 0.01 <= x < 10 else fmt.number(x, 4 if 10 <= x < 1e5 else 2)
 
 
-def _test_cells(tests: pd.DataFrame, labels: dict[str, str]) -> dict[tuple[str, str], list[str]]:
+def _test_cells(
+    results: "Presentation", tests: pd.DataFrame, labels: dict[str, str]
+) -> dict[tuple[str, str], list[str]]:
+    """Head each statistic by the law that gives its p-value."""
     cells = {}
     for name, label in labels.items():
-        if name in tests:
-            cells[label, "chi2"] = [
-                f"{x:.{2 if x < 1000 else 0}f}".replace("nan", "NaN") for x in tests[name]
-            ]
-            cells[label, "p"] = [fmt.p_value(p) for p in tests[f"{name}_p"]]
+        if name not in tests:
+            continue
+        if name in results._f_tests:
+            cells[label, "F"] = [_statistic(x) for x in tests[name] / tests["df"].clip(lower=1)]
+        else:
+            cells[label, "chi2"] = [_statistic(x) for x in tests[name]]
+        cells[label, "p"] = [fmt.p_value(p) for p in tests[f"{name}_p"]]
     return cells
 
 
+def _statistic(x: float) -> str:
+    return f"{x:.2f}" if x < 1000 else "NaN" if np.isnan(x) else f"{x:.0f}"
+
+
 def _reading_notes(results: "Presentation", tests: pd.DataFrame) -> list[str]:
-    notes, names = [], np.array(flat_names(results._names))
+    notes, names = [], brief_names(results)
     marked = results._needs_likelihood & ~results._fit.aliased
     if marked.any():
         notes.append("* Profile-likelihood interval.")
@@ -122,8 +132,6 @@ def _reading_notes(results: "Presentation", tests: pd.DataFrame) -> list[str]:
                 f"The refit without {listing(names[failed])} did not converge, so its tests are "
                 "NaN."
             )
-    if np.isfinite(results._fit.residual_df):
-        notes.append("The dispersion is estimated, so p-values come from F distributions.")
     if results._fit.robust:
         notes.append(
             "Standard errors and the Wald and score tests are robust (sandwich). The LR tests "

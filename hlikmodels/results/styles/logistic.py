@@ -1,6 +1,6 @@
 """Binomial models as SAS's PROC LOGISTIC prints them."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,18 @@ from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.results.styles import sas
 from hlikmodels.results.styles.notes import notes
 
+if TYPE_CHECKING:
+    from hlikmodels.results.glm.model import GLMResults
+
 _CODING = (
     "Factors have 0/1 coding. In PROC LOGISTIC, ask for param=ref and name the event, as in "
     "event='1': its defaults are effect coding and the first sorted outcome."
 )
 
 
-def logistic(results: Any, alpha: float) -> Summary:
+def logistic(results: "GLMResults", alpha: float) -> Summary:
     """Lay out LOGISTIC's sections, in its order."""
-    design, outcome = results._design, results._design.outcome
+    design, outcome = results._design, results._design.values
     trials = np.ones(results.nobs) if outcome.trials is None else outcome.trials
     events = results.model.response.family.y * trials
     counts = np.array([events, trials - events])
@@ -49,15 +52,16 @@ def logistic(results: Any, alpha: float) -> Summary:
     fitted = results.fittedvalues.to_numpy()[design.kept]
     if not results._intercepts.all() and np.isfinite(fitted).all():
         blocks.append(_association(fitted, counts))
-    title = "The LOGISTIC Procedure" + " (NOT CONVERGED)" * (not results.converged)
-    robust = ["Standard errors and the Wald and score tests are robust."] * results._fit.robust
-    return Summary(title, blocks + notes(results, _CODING, *robust))
+    remarks = [_CODING]
+    if results._fit.robust:
+        remarks.append("Standard errors and the Wald and score tests are robust.")
+    return Summary(sas.title(results, "LOGISTIC"), blocks + notes(results, *remarks))
 
 
-def _tests(results: Any, counts: Floats) -> list[Block]:
+def _tests(results: "GLMResults", counts: Floats) -> list[Block]:
     # SAS counts each trial as a row, so its likelihood has no binomial coefficient.
     design, deviance, size = results._design, -2 * results.llf, counts.sum()
-    if design.outcome.trials is not None:
+    if design.values.trials is not None:
         orderings = gammaln(counts.sum(axis=0) + 1) - gammaln(counts + 1).sum(axis=0)
         deviance += 2 * np.sum(orderings * (1 if design.weights is None else design.weights))
 
@@ -79,7 +83,7 @@ def _tests(results: Any, counts: Floats) -> list[Block]:
     ]
 
 
-def _odds_ratios(results: Any, alpha: float) -> Table:
+def _odds_ratios(results: "GLMResults", alpha: float) -> Table:
     labels = list(results._names)
     for term in results._terms:
         if len(term.factors) == len(term.levels) == 1:
@@ -87,10 +91,8 @@ def _odds_ratios(results: Any, alpha: float) -> Table:
             if len(others) == len(term.columns):
                 for j, level in zip(term.columns, others, strict=True):
                     labels[j] = f"{term.name} {level} vs {reference}"
-    limits, heading = (
-        results.conf_int(alpha, "wald"),
-        f"{100 * (1 - alpha):g}% Wald Confidence Limits",
-    )
+    limits = results.conf_int(alpha, "wald")
+    heading = f"{100 * (1 - alpha):g}% Wald Confidence Limits"
     columns = {("", "Point Estimate"): results.params}
     columns |= {(heading, end.capitalize()): limits[end] for end in limits}
     with np.errstate(over="ignore"):

@@ -1,6 +1,6 @@
 """Cox models as SAS's PROC PHREG prints them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from hlikmodels.results.styles import sas
 from hlikmodels.results.styles.notes import notes
 
 if TYPE_CHECKING:
-    from hlikmodels.results.cox.model import CoxResults
+    from hlikmodels.results.cox.model import CoxResults, FrailtyResults
 
 _TIES = {"efron": "EFRON", "breslow": "BRESLOW", "exact": "DISCRETE", "marginal": "EXACT"}
 _MOST_STRATA_LISTED = 50
@@ -25,12 +25,14 @@ def phreg(results: "CoxResults", alpha: float) -> Summary:
         *sas.class_levels(results),
         _counts(results),
         sas.convergence(results, "Convergence Status"),
-        *(_random_tests(results) if results._design.random else _tests(results)),
     ]
+    if results._design.random:
+        blocks += _random_tests(cast("FrailtyResults", results))
+    else:
+        blocks += _tests(results)
     if len(results._names):
         blocks += _estimates(results, alpha)
-    title = "The PHREG Procedure" + " (NOT CONVERGED)" * (not results.converged)
-    return Summary(title, blocks + notes(results))
+    return Summary(sas.title(results, "PHREG"), blocks + notes(results))
 
 
 def _information(results: "CoxResults") -> Facts:
@@ -88,7 +90,7 @@ def _tests(results: "CoxResults") -> list[Block]:
     return [statistics, overall, *sas.type_3(results, "Type 3 Tests")]
 
 
-def _random_tests(results: Any) -> list[Block]:
+def _random_tests(results: "FrailtyResults") -> list[Block]:
     fit = results._fit
     found, (wald, effects_wald) = fit.likelihoods, joint_wald(fit)
     statistics = [2 * (found.conditional - results._null_loglike), wald]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from hlikmodels._typing import Floats
 from hlikmodels.results.reporting.document import Summary, Verbatim
 from hlikmodels.results.styles.notes import notes
 
+if TYPE_CHECKING:
+    from hlikmodels.results.regression import RegressionResults
+
 _SMALLEST_P = 2.220446e-16
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 
-def printout(results: Any, lines: Iterable[str]) -> Summary:
+def printout(results: "RegressionResults", lines: Iterable[str]) -> Summary:
     """Wrap printed `lines` as a summary, with our notes and warnings underneath."""
     title = "" if results.converged else "NOT CONVERGED"
     return Summary(title, [Verbatim("\n".join(lines)), *notes(results)])
@@ -95,11 +98,11 @@ def coefficients(
     return [*marked, "---", _LEGEND]
 
 
-def deleted(results: Any) -> list[str]:
+def deleted(results: "RegressionResults") -> list[str]:
     """Say how many rows had missing values, if any did."""
     count = len(results._design.index) - results.nobs
-    plural = "s" * (count != 1)
-    return [f"  ({count} observation{plural} deleted due to missingness)"] * bool(count)
+    noun = "observation" if count == 1 else "observations"
+    return [f"  ({count} {noun} deleted due to missingness)"] if count else []
 
 
 def _special(x: float) -> str:

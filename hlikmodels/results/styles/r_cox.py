@@ -1,8 +1,9 @@
 """Cox models as R's survival and coxme packages print them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtrc
 
 from hlikmodels.results.contrasts import two_sided
@@ -40,10 +41,12 @@ def coxph(results: "CoxResults", alpha: float) -> Summary:
     tests = results.tests(by="model").iloc[0]
     on = f"  on {tests['df']:g} df,   "
     score = _test(plain.tests(by="model").iloc[0], "score", on)
+    if robust:
+        score += f",   Robust = {_test(tests, 'score', '  ')}"
     lines += [
         f"Likelihood ratio test= {_test(tests, 'lr', on)}",
         f"Wald test            = {_test(tests, 'wald', on)}",
-        f"Score (logrank) test = {score}" + f",   Robust = {_test(tests, 'score', '  ')}" * robust,
+        f"Score (logrank) test = {score}",
     ]
     if robust:
         lines += ["", "  (The Wald and robust score tests allow for clusters; the others do not.)"]
@@ -96,5 +99,5 @@ def coxme(results: "FrailtyResults", alpha: float) -> Summary:
     return r.printout(results, lines)
 
 
-def _test(tests: Any, name: str, between: str) -> str:
+def _test(tests: pd.Series, name: str, between: str) -> str:
     return f"{r.number(round(tests[name], 2))}{between}p={r.p_values([tests[name + '_p']], 1)[0]}"

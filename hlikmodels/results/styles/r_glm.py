@@ -1,12 +1,17 @@
 """Generalised linear and mixed models as R's ``glm`` and lme4 print them."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hlikmodels.results.contrasts import two_sided
 from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.styles import r
+
+if TYPE_CHECKING:
+    from hlikmodels.results.glm.hierarchical import HGLMResults
+    from hlikmodels.results.glm.model import GLMResults
 
 _FAMILIES = {
     "gamma": "Gamma",
@@ -16,16 +21,15 @@ _FAMILIES = {
 _MOST_CORRELATIONS = 12  # as in lme4
 
 
-def glm(results: Any, alpha: float) -> Summary:
+def glm(results: "GLMResults", alpha: float) -> Summary:
     """Follow ``summary.glm``."""
     model = results.model
     family = _FAMILIES.get(model.family, model.family)
     call = f'glm(formula = {results._design.formula}, family = {family}("{model.link}"))'
     aliased = results._fit.aliased.sum()
-    lines = ["Call:", call, ""]
-    lines.append(
-        "Coefficients:" + f" ({aliased} not defined because of singularities)" * bool(aliased)
-    )
+    lines = ["Call:", call, "", "Coefficients:"]
+    if aliased:
+        lines[-1] += f" ({aliased} not defined because of singularities)"
     lines += _coefficients(results, with_p=True)
     lines += [
         "",
@@ -49,7 +53,7 @@ def glm(results: Any, alpha: float) -> Summary:
     return r.printout(results, lines)
 
 
-def lme4(results: Any, alpha: float) -> Summary:
+def lme4(results: "HGLMResults", alpha: float) -> Summary:
     """Follow the summaries of ``lmer`` and ``glmer``."""
     model, fit = results.model, results._fit
     linear = (model.family, model.link) == ("gaussian", "identity")
@@ -65,10 +69,9 @@ def lme4(results: Any, alpha: float) -> Summary:
     if fit.is_restricted_gaussian:
         lines.append(f"REML criterion at convergence: {-2 * results.llf:.1f}")
     else:
-        criteria = {"AIC": results.aic, "BIC": results.bic, "logLik": results.llf}
-        cells = {
-            name: f"{x:.1f}" for name, x in (criteria | {"-2*log(L)": -2 * results.llf}).items()
-        }
+        llf = results.llf
+        criteria = {"AIC": results.aic, "BIC": results.bic, "logLik": llf, "-2*log(L)": -2 * llf}
+        cells = {name: f"{x:.1f}" for name, x in criteria.items()}
         lines += _vector(cells | {"df.resid": str(results.nobs - fit.parameter_count)})
     lines += ["", "Scaled residuals:", *_residuals(results), "", "Random effects:"]
     lines += _variances(results)
@@ -79,7 +82,7 @@ def lme4(results: Any, alpha: float) -> Summary:
     return r.printout(results, lines + _correlations(results))
 
 
-def _coefficients(results: Any, with_p: bool) -> list[str]:
+def _coefficients(results: "GLMResults | HGLMResults", with_p: bool) -> list[str]:
     if not len(results._names):
         return ["No coefficients"]
     estimates = {"Estimate": results.params.to_numpy(), "Std. Error": results.bse.to_numpy()}
@@ -96,7 +99,7 @@ def _vector(cells: dict[str, str]) -> list[str]:
     return [" ".join(text.rjust(width) for text in row) for row in (cells, cells.values())]
 
 
-def _residuals(results: Any) -> list[str]:
+def _residuals(results: "HGLMResults") -> list[str]:
     """The quartiles of Pearson's residuals, given the effects."""
     log_dispersions = results._log_dispersions if results.model.response.is_dispersed else 0.0
     scaled = results._residuals("pearson") / np.sqrt(np.exp(log_dispersions))
@@ -106,7 +109,7 @@ def _residuals(results: Any) -> list[str]:
     return _vector(dict(zip(names, r.numbers(quartiles, 4), strict=True)))
 
 
-def _variances(results: Any) -> list[str]:
+def _variances(results: "HGLMResults") -> list[str]:
     rows = []
     for layout, part in zip(results._layouts, results._fit.components, strict=True):
         found = dict(zip(part.labels, part.estimates, strict=True))
@@ -119,7 +122,7 @@ def _variances(results: Any) -> list[str]:
             ]
             correlations += [x for (kind, _), x in found.items() if kind not in ("var", "cov")]
             text = " ".join(f"{x:5.2f}" for x in correlations)
-            rows.append((layout.group * (j == 0), name, variance, text))
+            rows.append((layout.group if j == 0 else "", name, variance, text))
     if results.model.response.is_dispersed and len(results._fit.own) == 1:
         rows.append(("Residual", "", results.scale, ""))
     groups, names, variances, texts = zip(*rows, strict=True)
@@ -130,12 +133,12 @@ def _variances(results: Any) -> list[str]:
     return r.matrix([""] * len(rows), columns, left=len(columns))
 
 
-def _aligned(values: Any) -> tuple[str, ...]:
+def _aligned(values: Iterable[float]) -> tuple[str, ...]:
     texts = r.numbers(values, 4)
     return tuple(text.rjust(max(map(len, texts))) for text in texts)
 
 
-def _correlations(results: Any) -> list[str]:
+def _correlations(results: "HGLMResults") -> list[str]:
     names, errors = r.names(results._names), results.bse.to_numpy()
     if not 1 < len(names) <= _MOST_CORRELATIONS or not np.isfinite(errors).all():
         return []
