@@ -7,12 +7,12 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.fixed import Ascent
-from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
 from hlikmodels.engine.penalised.penalty import Estimate, Standardised, is_dispersed
 from hlikmodels.engine.penalised.shrinkage import deviance
+from hlikmodels.engine.regression_fit import RegressionFit
 
 
 class HeldFit(RegressionFit):

@@ -1,9 +1,8 @@
 """Solutions along a falling sequence of penalties."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
+from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
 from hlikmodels.engine.penalised.penalty import Estimate, Standardised
@@ -22,10 +21,10 @@ def alpha_grid(shrinker: Shrinker, count: int, depth: float) -> Floats:
     return np.geomspace(top / max(penalty.l1, _LEAST_L1), depth * top / max(penalty.l1, 0.1), count)
 
 
-def follow(shrinker: Shrinker, alphas: Iterable[float], most: float = np.inf) -> list[Estimate]:
+def follow(shrinker: Shrinker, alphas: Floats, most: float = np.inf) -> list[Estimate]:
     """Solve at each alpha, up to the first that fails or uses over `most` degrees of freedom."""
     path = []
-    for alpha in alphas:
+    for alpha in progress(alphas, "Path"):
         path.append(shrinker.solve(float(alpha)))
         if not path[-1].convergence.converged or path[-1].df > most:
             break

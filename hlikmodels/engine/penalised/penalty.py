@@ -13,6 +13,7 @@ from hlikmodels.responses.base import Response
 from hlikmodels.responses.glm import GLMResponse
 
 SCAD_REACH = 3.7  # the penalty is flat beyond this multiple of alpha
+SCREEN = 0.98  # a column whose score is forecast to reach this share of its threshold is tried
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,10 @@ class Penalty:
 
     def part(self, columns: Ints, free: int = 0) -> "Penalty":
         """Keep some `columns`, followed by so many `free` parameters."""
-        units = np.broadcast_to(self.units, self.weights.shape)[columns]
-        weights = np.append(self.weights[columns], np.zeros(free))
-        return replace(self, weights=weights, units=np.append(units, np.ones(free)))
+        weights = np.concatenate([self.weights[columns], np.zeros(free)])
+        if not isinstance(self.units, np.ndarray):
+            return replace(self, weights=weights)
+        return replace(self, weights=weights, units=np.append(self.units[columns], np.ones(free)))
 
     @cached_property
     def _level(self) -> Floats:
@@ -147,6 +149,12 @@ class Standardised:
         whole = self.regression
         return whole if len(columns) == whole.p else replace(whole, X=whole.X.T[columns].T)
 
+    def widen(self, x: Floats, columns: Ints) -> Floats:
+        """Put zeros for the other columns among the parameters of the regression `on` some."""
+        beta = np.zeros(self.regression.p)
+        beta[columns] = x[: len(columns)]
+        return np.concatenate([beta, x[len(columns) :]])
+
     def coefficients(self, beta: Floats) -> Floats:
         """Express working coefficients, along the last axis, in the user's columns."""
         coefficients = beta / self.scale
@@ -174,6 +182,11 @@ class Estimate:
     loglike: float
     df: float
     convergence: Convergence
+
+    @property
+    def x(self) -> Floats:
+        """All the parameters."""
+        return np.concatenate([self.beta, self.rest])
 
 
 def entrants(scores: Floats, threshold: Floats, inside: Bools) -> Ints:

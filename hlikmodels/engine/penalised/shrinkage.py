@@ -7,8 +7,11 @@ import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence
-from hlikmodels.engine.penalised.active_set import Curvature, Gram, Kernel, Wide, shrink
+from hlikmodels.engine.penalised.active_set import local_top
+from hlikmodels.engine.penalised.curvature import Curvature, Gram, Kernel, Wide
+from hlikmodels.engine.penalised.forecast import Trail
 from hlikmodels.engine.penalised.penalty import (
+    SCREEN,
     Estimate,
     Penalty,
     Standardised,
@@ -20,7 +23,7 @@ from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.glm import GLMExpansion
 
 _FEW_COLUMNS = 32  # so few that screening them costs more than it saves
-_SCREEN = 0.98  # a column whose score is forecast to reach this share of its threshold is tried
+_MOST_TANGENTS = 30
 RUNAWAY = "the likelihood kept rising, as it does when an estimate is infinite"
 
 
@@ -35,11 +38,12 @@ class FixedShrinker:
         self.columns = np.flatnonzero(problem.free)
         self.regression = problem.on(self.columns)
         self.curvature: Curvature | None = None
-        self.history: list[Estimate] = []
         self.waste = 0  # steps that a fresh curvature would have saved
         point = self.regression.at(self.regression.start())
         self._calibrate(point)
-        self.null = self._solve(0.0, problem.free, self._spread(point.x))
+        start = problem.widen(point.x, self.columns)
+        self.null = self._solve(replace(problem.penalty, alpha=0.0), problem.free, start)
+        self.trail = Trail(self.null, problem.free)
 
     def _calibrate(self, point: RegressionPoint) -> None:
         """Measure a row's information, and the noise that tolerances refer to."""
@@ -48,38 +52,30 @@ class FixedShrinker:
 
     def solve(self, alpha: float) -> Estimate:
         """Return the solution at a positive `alpha`."""
-        last = self.history[-1] if self.history else self.null
-        x, scores = np.append(last.beta, last.rest), last.scores
-        penalty = replace(self.problem.penalty, alpha=alpha)
-        if len(self.history) > 1 and not penalty.scad:
-            before = self.history[-2]
-            ahead = min((alpha - last.alpha) / (last.alpha - before.alpha), 1.0)
-            forecast = x + ahead * (x - np.append(before.beta, before.rest))
-            # Only a penalised coefficient stops at 0: for an own parameter that may be a saddle.
-            stays = np.append(self.problem.free, np.ones(len(last.rest), bool))
-            x = np.where(forecast * x > 0, forecast, x * stays)
-            scores = scores + ahead * (scores - before.scores)
-        inside = self.problem.free | (last.beta != 0)
-        inside[entrants(scores, _SCREEN * penalty.threshold, inside)] = True
-        if len(inside) <= _FEW_COLUMNS:
-            inside = self.problem.usable
-        estimate = self._solve(alpha, inside, x)
-        if not estimate.convergence.converged and len(self.history) > 1:
+        last, penalty = self.trail.last, replace(self.problem.penalty, alpha=alpha)
+        # SCAD's path may jump, and a forecast could lead to another of its solutions.
+        start = last if penalty.scad else self.trail.forecast(alpha)
+        inside = self.problem.usable
+        if len(inside) > _FEW_COLUMNS:
+            inside = self.problem.free | (last.beta != 0)
+            inside[entrants(start.scores, SCREEN * penalty.threshold, inside)] = True
+        estimate = self._solve(penalty, inside, start.x)
+        if not estimate.convergence.converged and last is not self.null:
             self.curvature = None  # the forecast may have left the likelihood's domain
-            estimate = self._solve(alpha, inside, np.append(last.beta, last.rest))
-        self.history = [*self.history[-1:], estimate]
+            estimate = self._solve(penalty, inside, last.x)
+        self.trail.add(estimate)
         return estimate
 
-    def _solve(self, alpha: float, inside: Bools, x: Floats) -> Estimate:
-        """Start from `x` and the columns `inside`; with `alpha` 0, no others may join."""
-        penalty, whole = replace(self.problem.penalty, alpha=alpha), self.problem.regression
+    def _solve(self, penalty: Penalty, inside: Bools, x: Floats) -> Estimate:
+        """Start from `x` and the columns `inside`; with an alpha of 0, no others may join."""
+        alpha, whole = penalty.alpha, self.problem.regression
         inside = inside.copy()
         while True:
             self._gather(np.flatnonzero(inside), penalty)
             start = self.regression.at(np.append(x[self.columns], x[whole.p :]))
             part = penalty.part(self.columns, len(x) - whole.p)
             point, reached, convergence = self._climb(start, part)
-            x = self._spread(reached)
+            x = self.problem.widen(reached, self.columns)
             complete = self.regression is whole
             scores = point.gradient[: whole.p] if complete else point.local.gradient @ whole.X
             missed = entrants(scores, penalty.threshold, inside)
@@ -88,16 +84,9 @@ class FixedShrinker:
             inside[missed] = True
         if not alpha:
             self._calibrate(point)
-        loglike = _loglike(point, reached)
-        beta, rest = np.split(x, [whole.p])
-        return Estimate(
-            alpha, beta, rest, scores, loglike, int(np.count_nonzero(beta)), convergence
-        )
-
-    def _spread(self, x: Floats) -> Floats:
-        beta = np.zeros(self.problem.regression.p)
-        beta[self.columns] = x[: len(self.columns)]
-        return np.append(beta, x[len(self.columns) :])
+        beta, rest = x[: whole.p], x[whole.p :]
+        df = int(np.count_nonzero(beta))
+        return Estimate(alpha, beta, rest, scores, _loglike(point, reached), df, convergence)
 
     def _gather(self, columns: Ints, penalty: Penalty) -> None:
         """Change the working set, and keep the curvature until replacing it would have paid."""
@@ -130,6 +119,7 @@ class FixedShrinker:
     ) -> tuple[RegressionPoint, Floats, Convergence]:
         """Return the last point evaluated, and the solution one negligible step further."""
         previous, message = np.inf, "the steps did not shrink"
+        tangents = _MOST_TANGENTS if penalty.scad else 1
         exact = self.regression.response.quadratic and len(point.x) == len(self.columns)
         if not np.isfinite(point.value):
             return point, point.x, Convergence(False, 0, np.inf, "the likelihood was not finite")
@@ -137,9 +127,9 @@ class FixedShrinker:
             fresh = self.curvature is None or exact
             if self.curvature is None:
                 self.curvature, self.waste = self._measure(point, penalty), 0
-            reached, length = _step(self.curvature, point, penalty)
+            reached, length = local_top(self.curvature, point.x, point.gradient, penalty, tangents)
             rate, size = length / previous, length / self.noise
-            left = size * (np.clip(rate, 1e-4, 1) if iteration else 1)
+            left = size * (min(max(rate, 1e-4), 1) if iteration else 1)
             at_rounding = fresh and size < 1e-11 and rate > 0.9
             if left <= self.tolerance or at_rounding:
                 if self._is_flat(reached - point.x, length):
@@ -147,7 +137,9 @@ class FixedShrinker:
                     break
                 return point, reached, Convergence(True, iteration, length**0.5)
             trial = self._line_search(point, reached, penalty, length)
-            if trial is None and fresh:
+            if trial is None and tangents > 1:
+                tangents = 1  # only the first is sure to lead uphill
+            elif trial is None and fresh:
                 message = "no step improved the likelihood"
                 break
             self.waste += iteration > 0 and not exact
@@ -182,8 +174,8 @@ def _loglike(point: RegressionPoint, reached: Floats) -> float:
     response = point.regression.response
     if not is_dispersed(response) or response.G is not None:
         return point.value + point.gradient @ (reached - point.x)
-    rows = response.n if response.weights is None else np.count_nonzero(response.weights)
-    fitted = replace(response, log_dispersion=np.log(deviance(point.local) / rows + 1e-300))
+    dispersion = deviance(point.local) / response.used_rows
+    fitted = replace(response, log_dispersion=np.log(dispersion + 1e-300))
     return fitted.at(point.regression.predictor(reached)).loglike
 
 
@@ -192,18 +184,3 @@ def deviance(local: Expansion) -> float:
     if isinstance(local, GLMExpansion):
         return -2 * local.response.weighted(local.kernel.value).sum()
     return -2 * local.loglike
-
-
-def _step(curvature: Curvature, point: RegressionPoint, penalty: Penalty) -> tuple[Floats, float]:
-    """Return the top of the local model, and about its squared distance in standard errors."""
-    x, slopes = point.x, penalty.slopes(point.x)
-    force = point.gradient - penalty.ridge * x
-    reached = shrink(curvature, x, force, slopes, penalty.ridge)
-    concavity = penalty.concavity(x) if penalty.scad else np.zeros(0)
-    if concavity.any() and np.array_equal(np.sign(reached), np.sign(x)):
-        # SCAD's tangents converge slowly. Once the signs have settled, its curvature can be used.
-        step = curvature.solve(x != 0, -concavity, force - slopes * np.sign(x))
-        held = (x != 0) & (slopes > 0)
-        reached = x + step / np.max(-1.1 * step[held] / x[held], initial=1)  # short of any zero
-    gains = force * (reached - x) - slopes * (np.abs(reached) - np.abs(x))
-    return reached, abs(gains.sum())

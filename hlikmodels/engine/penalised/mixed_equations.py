@@ -1,0 +1,103 @@
+"""Penalised h-likelihood: a mixed model's own equations, with a penalty on β."""
+
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from hlikmodels._typing import Floats
+from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.mode import Hierarchy, Joint
+from hlikmodels.engine.penalised.penalty import (
+    Penalty,
+    is_dispersed,
+)
+from hlikmodels.engine.solvers.base import Inverse
+
+_RIGID = 1e12  # a coefficient at 0 has infinite curvature: this multiple of its information
+
+
+class _PenalisedLaplace(Laplace):
+    """Adds to β's information the curvature of the parabola about 0 that touches the penalty.
+
+    A coefficient then fades from the restricted likelihood as it shrinks, and the equations for
+    the variances do not jump when it reaches 0.
+    """
+
+    def __init__(self, mode: Joint, penalty: Penalty) -> None:
+        super().__init__(mode)
+        self.penalty = penalty
+
+    @property
+    def fixed_information(self) -> Floats:
+        information, beta = super().fixed_information, self.mode.x[: self.model.p]
+        touching = self.penalty.slopes(beta) / (np.abs(beta) + 1e-100)
+        own = np.abs(information.diagonal())
+        # Where SCAD is flat, nothing else keeps duplicate columns from making it singular.
+        touching = np.clip(touching, 1e-10 * own * (self.penalty.threshold > 0), _RIGID * own)
+        return information + np.diag(touching + self.penalty.ridge)
+
+
+class WidenedLaplace(Laplace):
+    """The `narrow` expansion in a `model` with more columns, whose coefficients in `x` are 0.
+
+    The linear predictor is the same, and so are the mode and its factor.
+    """
+
+    def __init__(self, narrow: Laplace, model: Hierarchy, x: Floats) -> None:
+        mode = copy(narrow.mode)
+        mode.model, mode.x = model, x
+        super().__init__(mode)
+        self._narrow = narrow
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        return self._narrow.inverse
+
+
+@dataclass(frozen=True)
+class PenalisedMethod(Method):
+    """A method with a penalty on coefficients of these `signs`."""
+
+    penalty: Penalty = field(kw_only=True)
+    signs: Floats = field(kw_only=True)
+    floor: float = field(kw_only=True)  # of the dispersion that divides the penalty
+
+    def at(self, model: Hierarchy, x: Floats, near: MixedPoint | None) -> MixedPoint:
+        return PenalisedPoint(self, model, x, near)
+
+
+class PenalisedPoint(MixedPoint):
+    """A method's equations less the slope of the penalty."""
+
+    def __init__(
+        self, method: PenalisedMethod, model: Hierarchy, x: Floats, near: MixedPoint | None
+    ) -> None:
+        size = method.penalty.size / max(dispersion(model, x), method.floor)
+        self.penalty = penalty = replace(method.penalty, size=size)
+        mode = near.laplace.mode if near is not None and np.isfinite(near.value) else None
+        super().__init__(method, model, x, None if near is None else near.v, mode)
+        beta = x[: model.p]
+        self.value -= penalty.value(beta)
+        self.gradient[: model.p] -= penalty.slopes(beta) * method.signs + penalty.ridge * beta
+
+    def _expand(self, mode: Joint) -> Laplace:
+        return _PenalisedLaplace(mode, self.penalty)
+
+    @cached_property
+    def information(self) -> Floats:
+        information, p = self.laplace.information(self._entries), self.laplace.model.p
+        # Dependent columns may be tried together, and would leave the steps without a metric.
+        damping = 1e-6 * information.diagonal()[:p] * (self.penalty.threshold > 0)
+        information[:p, :p] += np.diag(self.penalty.ridge + damping)
+        return information
+
+
+def dispersion(model: Hierarchy, x: Floats) -> float:
+    """Return the estimated factor of the dispersion; if it varies, its geometric mean."""
+    response = model.regression.response
+    if not is_dispersed(response) or response.G is None:
+        return 1.0
+    return np.exp(response.G.mean(axis=0) @ x[model.p : model.theta_start])
