@@ -58,17 +58,15 @@ def invoke(function: Callable[..., Any], node: Node, values: Sequence[Any], *fir
             known = ", ".join(names).replace("_", ".") or "no named arguments"
             raise node.error(f"{node.value}() cannot take {keyword}= here. It takes {known}.")
         named[found[0]] = value
-    if len(names) == len(parameters):
+    if len(names) == len(parameters):  # otherwise the function takes any number by position
         free = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         free = [name for name in free if name not in named]
-        named.update(zip(free, positional, strict=False))
-        positional = [*first, *positional[len(free) :]]
-        if len(positional) > len(first):
+        if len(positional) > len(free):
             raise node.error(f"{node.value}() has too many arguments.")
-    else:
-        positional = [*first, *positional]
+        named.update(zip(free, positional, strict=False))
+        positional = []
     try:
-        signature(function).bind(*positional, **named)
+        signature(function).bind(*first, *positional, **named)
     except TypeError as error:
         raise node.error(f"{node.value}() is {error}.") from None
-    return function(*positional, **named)
+    return function(*first, *positional, **named)

@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Ints
-from hlikmodels.formula.values import Factor, first_few, label, logical, parse_levels, text_factor
+from hlikmodels.formula.values import (
+    Factor,
+    first_few,
+    is_plain,
+    label,
+    logical,
+    parse_levels,
+    text_factor,
+)
 
 MOST_CODES = 10  # text with more distinct numbers than this is a measurement, not a set of codes
 
@@ -30,7 +38,8 @@ class Frame:
         elif isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
             data = pd.DataFrame(data)
         if isinstance(data, pd.DataFrame):
-            self.index = data.index.copy(deep=True)
+            # A range holds no array that the user could change.
+            self.index = data.index.copy(deep=not isinstance(data.index, pd.RangeIndex))
         elif library == "polars" and type(data).__name__ == "DataFrame":
             self.index = pd.RangeIndex(len(data))
         else:
@@ -40,7 +49,7 @@ class Frame:
             )
         self.data = data
         self.labels: dict[str, list[Any]] = {}
-        for column in list(data.columns):
+        for column in np.asarray(data.columns, object).tolist():
             self.labels.setdefault(composed(str(column)), []).append(column)
 
     def read(self, name: str) -> Any:
@@ -92,6 +101,8 @@ def _unbox(series: pd.Series) -> pd.Series:
 
 def read_column(column: Any, name: str) -> Any:
     """Convert a column to a `Factor`, or to a Series of numbers, dates or durations."""
+    if is_plain(column):
+        return column
     series = _as_series(column)
     if series.dtype == object:
         series = _unbox(series)

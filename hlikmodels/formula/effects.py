@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Ints
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.design import Grouping, RandomTerm
 from hlikmodels.formula.grouping import Partition
 from hlikmodels.formula.matrix import Coding
@@ -16,6 +16,7 @@ from hlikmodels.formula.terms import Expander, Terms, role
 from hlikmodels.formula.values import first_few, whole
 
 MOST_RANDOM_TERMS = 200
+MOST_SEASONS = 100_000
 
 _INTERCEPT = Terms((), True)
 _USAGE = {
@@ -79,7 +80,7 @@ def _bar(node: Node, expander: Expander) -> list[RandomPlan]:
         raise node.error("This random term has no effects. For an intercept write (1|g).")
     blocks = [slopes]
     if node.joins("||"):
-        blocks = [_INTERCEPT] * slopes.intercept
+        blocks = [_INTERCEPT] if slopes.intercept else []
         blocks += [Terms((nodes,), False) for nodes in slopes.products]
     groups = _groups(node.args[1], expander)
     if len(groups) * len(blocks) > MOST_RANDOM_TERMS:
@@ -105,7 +106,7 @@ def _structured(node: Node, expander: Expander, scope: Scope) -> RandomPlan:
     argument = None
     if law == "season":
         with located(last):
-            argument = whole(scope.evaluate(last), "The period", 2, 100_000)
+            argument = whole(scope.evaluate(last), "The period", 2, MOST_SEASONS)
     elif len(node.args) == 2:
         if last.kind != "name" or last.value not in scope.context:
             raise last.error(f"Pass the matrix by name, as in context={{{last.text!r}: matrix}}.")
@@ -163,6 +164,6 @@ class RandomCoding:
         within = self.within.replay(scope, kept) if self.within else None
         return self._term(group, self.slopes.replay(scope, kept), within)
 
-    def _term(self, group: Grouping, values: Any, within: Grouping | None) -> RandomTerm:
+    def _term(self, group: Grouping, values: Floats, within: Grouping | None) -> RandomTerm:
         plan, columns = self.plan, tuple(self.slopes.names)
         return RandomTerm(plan.name, group, columns, values, plan.law, within, plan.argument)

@@ -84,10 +84,10 @@ def _combine(
 ) -> tuple[Ints, tuple[pd.Index, ...], pd.Index]:
     if len(factors) == 1 and not named:
         return factors[0].codes, (), factors[0].levels
-    texts = [
-        np.array([f"{node.text}=" * named + label(level) for level in factor.levels], object)
-        for node, factor in zip(nodes, factors, strict=True)
-    ]
+    texts = []
+    for node, factor in zip(nodes, factors, strict=True):
+        prefix = f"{node.text}=" if named else ""
+        texts.append(np.array([prefix + label(level) for level in factor.levels], object))
     codes, labels, pairs = factors[0].codes, texts[0], []
     for factor, inner in zip(factors[1:], texts[1:], strict=True):
         codes, found = pd.factorize(codes * len(inner) + factor.codes, sort=True)

@@ -1,14 +1,16 @@
 """Turn terms into the columns of a model matrix, by R's rules for contrasts and order."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import check_size
 from hlikmodels.formula.columns import refuse_numbers_as_text
@@ -21,8 +23,10 @@ from hlikmodels.formula.values import Basis, Factor, first_few, is_plain, label
 
 MOST_TERM_COLUMNS = 2_000
 MOST_COLUMNS = 100_000
+MOST_ROWS_AS_LEVELS = 99  # beyond this, a factor with a level for every row is an identifier
 _RECODING = ("factor", "as.factor", "C", "relevel")
-_BLOCK_CELLS = 2**17  # a block of rows this large is transposed within the cache
+_TILE_CELLS = 2**17  # a tile this large is transposed within the cache
+_TILE_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,32 @@ class _Part:
         if self.indicates is not None:
             return data[rows] == self.indicates[:, None]
         return data[:, kept] if self.contrasts is None else self.contrasts[:, data[rows]]
+
+    def mark(self, zeros: Floats, codes: Ints) -> None:
+        """Set the one indicator of each row, and leave the others unwritten."""
+        assert self.indicates is not None
+        column = codes - self.indicates[0]  # the levels that are shown are consecutive
+        rows = np.flatnonzero((column >= 0) & (column < len(self.indicates)))
+        zeros[rows, column[rows]] = 1
+
+
+class _Placed(NamedTuple):
+    """A term's place in the matrix, and the variables whose product fills it."""
+
+    columns: range
+    parts: list[_Part]
+
+
+def _bands(placed: list[_Placed]) -> Iterator[list[_Placed]]:
+    """Gather neighbouring terms into bands as wide as a tile; a wider term stands alone."""
+    band: list[_Placed] = []
+    for term in placed:
+        if band and term.columns.stop - band[0].columns.start > _TILE_COLUMNS:
+            yield band
+            band = []
+        band.append(term)
+    if band:
+        yield band
 
 
 def _numeric(scope: Scope, node: Node, kept: Ints) -> Any:
@@ -106,7 +136,7 @@ def _replay(scope: Scope, variable: _Variable, kept: Ints) -> Any:
 
 def _subject(node: Node) -> Node:
     """Look through the calls that only declare a factor or choose its coding."""
-    while node.calls(*_RECODING) and node.keywords[0] is None:
+    while node.calls(*_RECODING) and node.keywords[:1] == (None,):
         node = node.args[0]
     return node
 
@@ -128,8 +158,11 @@ def _part(key: str, variable: _Variable, full: bool) -> _Part:
         template = coder.get_factor_format(labels)
         names = tuple(template.format(name=name, field=field) for field in coding.columns)
         return _Part(key, names, (None,) * len(names), contrasts=coding.to_numpy(float).T)
-    shown = np.arange(len(levels) - (not full)) + (not full and variable.contrast != "SAS")
-    names = tuple(f"{name}[{'T.' * (not full)}{labels[at]}]" for at in shown)
+    shown = np.arange(len(levels))
+    if not full:
+        shown = shown[:-1] if variable.contrast == "SAS" else shown[1:]
+    mark = "" if full else "T."
+    names = tuple(f"{name}[{mark}{labels[at]}]" for at in shown)
     if variable.contrast == "logical" and not full:
         names = (name,)
     prefix = "" if variable.strata else f"{_subject(variable.node).text} = "
@@ -160,7 +193,7 @@ def _full_rank(terms: list[list[str]], categorical: set[str], intercept: bool) -
 
 def _check_width(nodes: tuple[Node, ...], width: int, rows: int, categorical: bool) -> None:
     name = ":".join(node.text for node in nodes)
-    identifies_rows = categorical and len(nodes) == 1 and 100 <= rows <= width + 1
+    identifies_rows = categorical and len(nodes) == 1 and MOST_ROWS_AS_LEVELS < rows <= width + 1
     if width > MOST_TERM_COLUMNS or identifies_rows:
         limit = "about one for each row" if identifies_rows else f"over {MOST_TERM_COLUMNS:,}"
         raise nodes[0].error(
@@ -178,10 +211,14 @@ class Coding:
     ) -> None:
         self.variables = variables
         self.intercept = intercept and terms.intercept
-        self.parts: list[list[_Part]] = [[]] * self.intercept
-        self.names = ["Intercept"] * self.intercept
-        self.conditions: list[str | None] = [None] * self.intercept
-        self.terms = [Term("Intercept", range(1), frozenset(), {})] * self.intercept
+        self.names: list[str] = []
+        self.conditions: list[str | None] = []
+        self.terms: list[Term] = []
+        self.placed: list[_Placed] = []  # every term but the intercept
+        if self.intercept:
+            self.names.append("Intercept")
+            self.conditions.append(None)
+            self.terms.append(Term("Intercept", range(1), frozenset(), {}))
         keys = [[node.key for node in nodes] for nodes in terms.products]
         categorical = {key for key, each in variables.items() if each.levels is not None}
         decisions = _full_rank(keys, categorical, terms.intercept or not intercept)
@@ -225,7 +262,7 @@ class Coding:
                 levels[text] = (found[-1], *found[:-1]) if variable.contrast == "SAS" else (*found,)
         columns = range(start, len(self.names))
         self.terms.append(Term(":".join(texts), columns, frozenset(texts), levels))
-        self.parts.append(parts)
+        self.placed.append(_Placed(columns, parts))
 
     @classmethod
     def learn(
@@ -246,21 +283,26 @@ class Coding:
         return self._fill(scope, data, kept)
 
     def _fill(self, scope: Scope, data: dict[str, Any], kept: Ints) -> Floats:
-        """Write the matrix in blocks of rows, so that it is the only full-size array."""
-        matrix = np.empty((len(kept), len(self.names)))
-        step = max(_BLOCK_CELLS // max(len(self.names), 1), 512)
-        buffer = np.ones((len(self.names), min(step, len(kept))))
-        for start in range(0, len(kept), step):
-            rows = slice(start, start + step)
-            source = rows if len(kept) == scope.size else kept[rows]
-            block = buffer[:, : len(kept[rows])]
-            for term, parts in zip(self.terms, self.parts, strict=True):
-                if parts:
+        """Write the matrix tile by tile, so that it is the only full-size array."""
+        matrix = np.zeros((len(kept), len(self.names)))
+        if self.intercept:
+            matrix[:, 0] = 1
+        for band in _bands(self.placed):
+            first = band[0].columns.start
+            target = matrix[:, first : band[-1].columns.stop]
+            factor, *others = (part for term in band for part in term.parts)
+            if factor.indicates is not None and not others:
+                factor.mark(target, data[factor.key])
+                continue
+            for rows in blocks(*target.shape, _TILE_CELLS):
+                source = rows if len(kept) == scope.size else kept[rows]
+                tile = np.empty(target[rows].shape[::-1])
+                for columns, parts in band:
                     values = parts[0].block(data[parts[0].key], rows, source)
                     for part in parts[1:]:
                         values = self._times(part, part.block(data[part.key], rows, source), values)
-                    block[term.columns.start : term.columns.stop] = values
-            matrix[rows] = block.T
+                    tile[columns.start - first : columns.stop - first] = values
+                target[rows] = tile.T
         return matrix
 
     def _times(self, part: _Part, outer: Any, inner: Any) -> Floats:

@@ -117,7 +117,7 @@ class Predictors:
         terms = Terms((), True) if grouped else self.fixed
         self.coding, X = Coding.learn(scope, terms, kept, intercept=intercept, reference=reference)
         self.strata, strata = _partition(scope, self.strata_nodes, kept, named=True)
-        self.groups, groups = _partition(scope, self.covariates * grouped, kept, named=True)
+        _, groups = _partition(scope, self.covariates if grouped else (), kept, named=True)
         random = [RandomCoding.learn(scope, plan, kept, reference) for plan in self.plans]
         self.random = [coding for coding, _ in random]
         return {

@@ -18,7 +18,7 @@ from hlikmodels.formula.factors import CONTRASTS
 from hlikmodels.formula.functions import ADVICE, FUNCTIONS
 from hlikmodels.formula.syntax import FormulaError, Node
 from hlikmodels.formula.terms import role
-from hlikmodels.formula.values import Basis, Factor, is_dates, logical, missing, numbers
+from hlikmodels.formula.values import Basis, Factor, is_dates, is_plain, logical, missing, numbers
 
 _CONSTANTS = {
     **dict.fromkeys(["TRUE", "True", "T"], True),
@@ -135,8 +135,10 @@ class Scope:
                 self.refuse(node, (sizes >= limit).any(axis=0), kept, message)
 
     def numbers(self, node: Node) -> Any:
+        if is_plain(value := self.variable(node)):
+            return value.to_numpy(float)
         with located(node):
-            return numbers(self.variable(node))
+            return numbers(value)
 
     def evaluate(self, node: Node) -> Any:
         node = node.bare
@@ -182,7 +184,8 @@ class Scope:
         return self._columns.setdefault(name, column)
 
     def unknown(self, node: Node) -> FormulaError:
-        message = f"There is no column {node.value!r} in the {'new ' * (not self.fitting)}data."
+        data = "data" if self.fitting else "new data"
+        message = f"There is no column {node.value!r} in the {data}."
         first = next(iter(self.frame.labels), "")
         if node.value in re.split(r"[;\t|]", first.replace('"', "")):
             message += f" The first column is {first[:60]!r}: read the file with the right sep=."
@@ -192,9 +195,8 @@ class Scope:
         elif node.value in self.frame.index.names:
             message += " It is the index: call reset_index() on the data."
         elif self.fitting:
-            shown = ", ".join(list(self.frame.labels)[:12]) + ", ..." * (
-                len(self.frame.labels) > 12
-            )
+            names = list(self.frame.labels)
+            shown = ", ".join([*names[:12], "..."] if len(names) > 12 else names)
             message += f" The columns are {shown}. Other values come from context={{...}}."
         return node.error(message)
 

@@ -1,6 +1,7 @@
 """``Surv()`` outcomes: times, the coding of the status, and censoring of every kind."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,14 @@ def merge_near_ties(times: Floats) -> Floats:
     return np.where(moved < 0, times, distinct[run_start[close]][moved])
 
 
-def _arguments(time: Node, time2: Any = None, event: Any = None, type: Any = None) -> Any:
-    return [node for node in (time, time2, event) if node is not None], type
+def _surv(time: Node, time2: Any = None, event: Any = None, type: Any = None) -> Any:
+    return tuple(node for node in (time, time2, event) if node is not None), type
+
+
+@lru_cache(maxsize=32)
+def _arguments(call: Node) -> tuple[tuple[Node, ...], Node | None]:
+    """Match the arguments of ``Surv()``: the times and any status, then the type."""
+    return invoke(_surv, call, call.args)
 
 
 class SeveralCauses(FormulaError):
@@ -73,7 +80,7 @@ class SurvivalReader:
             raise node.error(f"The outcome must be Surv(time, status), not {node.text}.")
         self.node, self.kind, self.timefix, self.censored = node, kind, timefix, censored
         self.missing_cause = missing_cause  # whether such rows are kept, with a status of -1
-        args, chosen = invoke(_arguments, node, node.args)
+        args, chosen = _arguments(node)
         self.type = "counting" if len(args) == 3 else "right"
         if chosen is not None:
             self.type = scope.evaluate(chosen)
@@ -89,8 +96,9 @@ class SurvivalReader:
             )
         if self.type == "mstate" and kind != "competing":
             raise SeveralCauses(*node.error("Several causes of failure need CompetingRisks.").args)
-        self.status = args.pop() if len(args) > 1 and self.type != "interval2" else None
-        self.times = args
+        has_status = len(args) > 1 and self.type != "interval2"
+        self.status = args[-1] if has_status else None
+        self.times = args[:-1] if has_status else args
         self.event = 1  # the status of an event
         self.states: pd.Index | None = None  # for competing risks: censoring, then the causes
         self.absent: tuple[Any, ...] = ()  # causes of the column that no row of the fit has
@@ -98,7 +106,10 @@ class SurvivalReader:
     def require(self, scope: Scope) -> None:
         if self.status:
             scope.in_status = True
-            (scope.variable if self.missing_cause and scope.fitting else scope.require)(self.status)
+            if self.missing_cause and scope.fitting:
+                scope.variable(self.status)
+            else:
+                scope.require(self.status)
             scope.in_status = False
         if self.type == "interval2":
             lower, upper = (scope.numbers(node) for node in self.times)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 MOST_CHARACTERS = 1_000_000
@@ -42,8 +43,8 @@ class FormulaError(ValueError):
 
 def _point(source: str, start: int, end: int, message: str) -> FormulaError:
     left, right = max(start - 40, 0), min(end, start + 50) + 30
-    before = "..." * (left > 0) + source[left:start]
-    line = before + source[start:right] + "..." * (right < len(source))
+    before = f"...{source[left:start]}" if left else source[:start]
+    line = before + source[start:right] + ("..." if right < len(source) else "")
     marker = " " * len(before) + "^" * min(max(end - start, 1), 50)
     return FormulaError("\n    ".join([message, re.sub(r"\s", " ", line), marker]))
 
@@ -65,14 +66,14 @@ class Node:
     keywords: tuple[str | None, ...] = ()  # one for each argument of a call
     depth: int = 0
 
-    @property
+    @cached_property
     def text(self) -> str:
         """The piece as it was written, on one line; a column's name has no backticks."""
         if self.kind == "name":
             return self.value
         return " ".join(line.strip() for line in self.source[self.start : self.end].splitlines())
 
-    @property
+    @cached_property
     def key(self) -> str:
         """A spelling that is the same however the piece was spaced or quoted."""
         if self.kind == "name":
@@ -186,7 +187,8 @@ class _Parser:
         if kind != "symbol":
             return self.node("name", text.strip("`"), start)
         if text in "[{":
-            return self.call(*(("c", start, "]") if text == "[" else ("I", start, "}")), depth)
+            function, closing = ("c", "]") if text == "[" else ("I", "}")
+            return self.call(function, start, closing, depth)
         if text == "(":
             inner = self.expression(depth + 1)
             self.expect(")")
@@ -218,6 +220,11 @@ def parse(formula: str) -> tuple[Node | None, Node]:
         )
     if len(formula) > MOST_CHARACTERS:
         raise ValueError(f"The formula is longer than the limit of {MOST_CHARACTERS:,} characters.")
+    return _parse(formula)
+
+
+@lru_cache(maxsize=32)  # simulations fit a few formulas many times, and nodes never change
+def _parse(formula: str) -> tuple[Node | None, Node]:
     parser = _Parser(formula)
     if "~" not in formula:
         message = "A formula needs a ~ between the outcome and the terms, as in 'y ~ x'."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from formulaic.parser import DefaultOperatorResolver
@@ -19,6 +19,8 @@ LAWS = ("ar1", "rw1", "rw2", "season", "car", "icar", "known")
 
 def role(node: Node) -> str:
     """Tell a "fixed" variable from a "random", "strata", "cluster" or "offset" term."""
+    if node.kind == "name":
+        return "fixed"
     if node.joins("|", "||") or node.calls(*LAWS):
         return "random"
     return node.value if node.calls("strata", "cluster", "offset") else "fixed"
@@ -36,6 +38,11 @@ class Terms:
 def _operators() -> dict[str, Callable[..., Any]]:
     binary = [operator for operator in DefaultOperatorResolver().operators if operator.arity == 2]
     return {operator.symbol: operator.to_terms for operator in binary}
+
+
+@lru_cache(maxsize=1024)
+def _main_effect(key: str) -> Term:
+    return Term([Factor(key)])
 
 
 class Expander:
@@ -120,7 +127,7 @@ class Expander:
         key = node.key
         self.variables.setdefault(key, node)
         self.order.setdefault(key, len(self.order))
-        return Term([Factor(key)])
+        return _main_effect(key)
 
     def _cross(self, node: Node, symbol: str, left: Any, right: Any) -> OrderedSet[Term]:
         self.spend(node, len(left) * len(right), "products of terms")

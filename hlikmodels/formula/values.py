@@ -66,7 +66,7 @@ def label(level: Any) -> str:
 def first_few(levels: Any, limit: int = 6) -> str:
     """Show the first few of some values in a message."""
     shown = [repr(level) if isinstance(level, str) else label(level) for level in levels[:limit]]
-    return ", ".join(shown) + ", ..." * (len(levels) > limit)
+    return ", ".join([*shown, "..."] if len(levels) > limit else shown)
 
 
 def match(wanted: Any, levels: pd.Index) -> Ints:
@@ -195,7 +195,7 @@ def missing(value: Any) -> Bools:
         return value.codes < 0
     if isinstance(value, Basis):
         return np.asarray(np.isnan(value.values).any(axis=0))
-    return np.asarray(pd.isna(value.to_numpy() if is_plain(value) else value))
+    return np.isnan(value.to_numpy()) if is_plain(value) else np.asarray(pd.isna(value))
 
 
 def constant(value: Any, what: str) -> float:

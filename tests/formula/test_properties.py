@@ -83,3 +83,19 @@ def test_predictions_follow_their_rows(model):
     _, plain = model
     shuffled = LUNG.sample(frac=1, random_state=0)
     pd.testing.assert_series_equal(plain.predict(shuffled), plain.predict(LUNG).loc[shuffled.index])
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_a_matrix_of_many_tiles_is_its_columns(gaps):
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame(rng.normal(size=(5000, 70))).add_prefix("x")
+    data = numbers.assign(y=1.0, g=rng.integers(90, size=5000))
+    if gaps:
+        data.loc[::7, "y"] = np.nan
+    formula = f"y ~ factor(g) + {' + '.join(numbers)} + factor(g):x0"
+    design = build_design(formula, data, outcome="values")
+    used = data.dropna()
+    indicators = np.eye(90)[used.g, 1:]
+    slopes = indicators * used[["x0"]].to_numpy()
+    expected = np.column_stack([used.y, indicators, used[list(numbers)], slopes])
+    np.testing.assert_array_equal(design.X, expected)
