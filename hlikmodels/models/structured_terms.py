@@ -25,6 +25,8 @@ from hlikmodels.results.effects.structured_layouts import (
 from hlikmodels.results.effects.time_axis import TimeAxis
 
 MOST_TIMES = 2_000_000
+MOST_TIMES_PER_OBSERVED = 1_000
+MOST_NULL_DIRECTIONS = 2_000
 MOST_NULL_ENTRIES = 50_000_000  # rows or levels, times the directions without a prior
 _MOST_VISITS = 20  # for which a Cox model's ar1 is a covariance matrix among the visits
 _DENSE_IS_QUICKER = 400  # effects
@@ -51,7 +53,7 @@ def _series(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout]:
     axis = TimeAxis.learn(group.name, group.levels)
     times, weights = axis.positions(group.levels), intrinsic.stencil(term.law, period)
     length = int(times.max()) + 1
-    if (times % 1).any() or length > min(MOST_TIMES, 1000 * len(times)):
+    if (times % 1).any() or length > min(MOST_TIMES, MOST_TIMES_PER_OBSERVED * len(times)):
         raise ValueError(
             f"{term.name} needs times on a grid of equal steps, with at most {MOST_TIMES:,} points "
             f"and 1,000 for each time observed. {group.name} has {first_few(group.levels, 4)}: "
@@ -159,7 +161,7 @@ def _settle(
 
 
 def _refuse_large_null(term: RandomTerm, rows: int, directions: int) -> None:
-    if rows * directions > MOST_NULL_ENTRIES or directions > 2000:
+    if rows * directions > MOST_NULL_ENTRIES or directions > MOST_NULL_DIRECTIONS:
         raise ValueError(
             f"{term.name} leaves {directions:,} directions free, over {rows:,} rows or levels. The "
             f"limit is 2,000, and {MOST_NULL_ENTRIES:,} for the product."
