@@ -1,6 +1,6 @@
 """Seeded tasks, run through joblib."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -52,8 +52,8 @@ def run_tasks(
     size = 1 if workers == 1 else max(1, len(items) // (_BATCHES_PER_WORKER * workers))
     # Dask would scatter large arguments, and lose them with a worker; a partial travels whole.
     batches = Parallel(n_jobs, return_as="generator", batch_size=1)(
-        delayed(partial(_run_batch, task, items[first : first + size], first, entropy))()
-        for first in range(0, len(items), size)
+        delayed(partial(_run_batch, task, items[span], span.start, entropy))()
+        for span in _spans(len(items), size)
     )
     values: list[Value | Failure] = []
     # Closing the generator stops the workers, also after Ctrl-C.
@@ -62,6 +62,15 @@ def run_tasks(
             values += batch
             advance(len(batch))
     return values
+
+
+def _spans(count: int, size: int) -> Iterator[slice]:
+    """Cut `count` items into batches that grow to `size`, so that progress shows early."""
+    start = 0
+    while start < count:
+        stop = start + min(start + 1, size)
+        yield slice(start, stop)
+        start = stop
 
 
 def _run_batch(

@@ -31,6 +31,10 @@ class _Bar:
 
             self.shown = tqdm(None, self.label, self.total, False, miniters=0, initial=self.done)
 
+    def advance_within(self, steps: int) -> None:
+        """Count the steps of an inner job or, if there is a total, just keep the clock running."""
+        self.advance(steps if self.total is None else 0)
+
 
 _outermost: ContextVar[_Bar | None] = ContextVar("outermost", default=None)
 
@@ -39,10 +43,11 @@ _outermost: ContextVar[_Bar | None] = ContextVar("outermost", default=None)
 def counting(label: str | None, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Give a function that counts the steps of a job on standard error; silently without `label`.
 
-    A job within another has no bar of its own: its steps keep the clock of the outer one running.
+    A job within another has no bar of its own. As a decorator, this gives all the loops of a
+    function one bar.
     """
     if (outer := _outermost.get()) is not None:
-        yield lambda steps: outer.advance(0)
+        yield outer.advance_within
         return
     bar = _Bar(label, total)
     try:
@@ -56,7 +61,15 @@ def counting(label: str | None, total: int | None = None) -> Iterator[Callable[[
 
 def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
     """Yield `items`, counting each as a step."""
-    with counting(label, len(items) if isinstance(items, Sized) else None) as advance:
-        for item in items:
-            yield item
-            advance(1)
+    # An inner loop leaves nothing to clean up: Python ignores a Ctrl-C that falls in a finaliser.
+    if (outer := _outermost.get()) is not None:
+        yield from _counted(items, outer.advance_within)
+    else:
+        with counting(label, len(items) if isinstance(items, Sized) else None) as advance:
+            yield from _counted(items, advance)
+
+
+def _counted(items: Iterable[Item], advance: Callable[[int], None]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        advance(1)

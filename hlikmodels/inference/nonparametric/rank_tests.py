@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.special import chdtrc
 
+from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.sample import RiskTable, Sample
 from hlikmodels.inference.nonparametric.timeline import ratio
@@ -72,7 +73,7 @@ def logrank(
     if not robust:
         spread = emphasis**2 * table.hazard * ratio(n - d, n - 1)
         shared = np.zeros((n_groups, n_groups))
-        for k in range(1, n_groups):
+        for k in progress(range(1, n_groups), "Log-rank test"):
             shared[k, :k] = over_risk_sets(spread * share(k))[:k]
         shared += shared.T
         return RankTest.of(observed, expected, np.diag(shared.sum(axis=1)) - shared)
@@ -81,7 +82,7 @@ def logrank(
     check_table(int(cluster.max()) + 1, "clusters", n_groups)
     martingale = credit - line.exposure(emphasis * table.hazard)
     scores = np.empty((n_groups, cluster.max() + 1))
-    for k in range(n_groups):
+    for k in progress(range(n_groups), "Log-rank test"):
         mean = share(k)
         average = credit * mean[line.exit] - line.exposure(emphasis * table.hazard * mean)
         scores[k] = np.bincount(cluster, sample.weights * ((group == k) * martingale - average))
