@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hlikmodels as hm
+from hlikmodels.formula import build_design
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.exceptions.FewEventsWarning")
 

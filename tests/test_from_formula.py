@@ -1,0 +1,42 @@
+"""``Class.from_formula(...)`` is ``Class(...)``, for every class that takes a formula."""
+
+import inspect
+
+import pytest
+
+import hlikmodels as hm
+
+pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
+
+# Each option changes the fit, so one that is not passed on would show.
+CALLS = {
+    hm.CoxPH: ("Surv(time, status) ~ age + sex", {"ties": "breslow"}),
+    hm.CompetingRisks: ("Surv(time, status * sex) ~ age", {"hazard": "subdistribution"}),
+    hm.SurvReg: ("Surv(time, status) ~ age", {"dist": "lognormal"}),
+    hm.SurvFit: ("Surv(time, status) ~ sex", {"conf_type": "plain"}),
+    hm.GLM: ("status ~ age", {"family": "binomial"}),
+    hm.HGLM: ("time ~ age + (1|id)", {"family": "poisson"}),
+    hm.MultivariateNormal: ("~ time + age", {"dist": "t"}),
+}
+
+
+def test_every_class_that_takes_a_formula_is_listed():
+    public = (getattr(hm, name) for name in hm.__all__)
+    classes = [x for x in public if inspect.isclass(x) and not issubclass(x, Warning)]
+    assert {x for x in classes if "formula" in inspect.signature(x).parameters} == set(CALLS)
+
+
+@pytest.mark.parametrize("kind", CALLS)
+def test_from_formula_is_the_constructor(kind):
+    (formula, options), data = CALLS[kind], hm.datasets.load("kidney")
+    model = kind.from_formula(formula, data=data, **options)
+    assert type(model) is kind
+    printed = str(model.fit().summary())
+    assert printed == str(kind(formula, data, **options).fit().summary())
+    assert printed != str(kind.from_formula(formula, data).fit().summary())
+
+
+@pytest.mark.parametrize("kind", CALLS)
+def test_an_unknown_option_is_refused(kind):
+    with pytest.raises(TypeError, match="subset"):
+        kind.from_formula(CALLS[kind][0], hm.datasets.load("kidney"), subset=[0, 1])

@@ -1,0 +1,95 @@
+"""The sizes in the manual's page of limits are the constants in the code."""
+
+import re
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+
+PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
+CELLS = re.findall(r"^\| (.*) \| (.*) \|$", PAGE.partition("## Sizes")[2], re.MULTILINE)
+ROWS = {quantity: limit for quantity, limit in CELLS if quantity != "Quantity"}
+
+# How each row begins, and the constants behind its numbers, in order.
+CONSTANTS = {
+    "Length of the text": ["formula.syntax.MOST_CHARACTERS"],
+    "Nesting": ["formula.syntax.MOST_NESTING"],
+    "Terms": ["formula.terms.MOST_TERMS", "formula.terms.MOST_PRODUCTS"],
+    "Variables in one interaction": ["formula.terms.MOST_INTERACTING"],
+    "Columns of one term": ["formula.matrix.MOST_TERM_COLUMNS", "formula.matrix.MOST_COLUMNS"],
+    "Rows × columns": ["formula.call.MOST_ENTRIES"],
+    "Rows, if a fixed factor": ["formula.matrix.MOST_ROWS_AS_LEVELS"],
+    "Degrees of freedom": ["formula.bases.MOST_KNOTS", "formula.bases.MOST_DEGREES"],
+    "Values in `c()`": ["formula.operators.MOST_LISTED", "formula.factors.MOST_BREAKS"],
+    "Columns without a penalty": ["models.base.MOST_COLUMNS"],
+    '`ties="exact"`': ["responses.exact_ties.MOST_STATES"],
+    "`SurvReg`": ["models.survreg.MOST_SCALES"],
+    "Cause-specific hazards": ["formula.stacking.MOST_ENTRIES"],
+    "Unknown causes": ["models.causes.MOST_IMPUTED_STRATA", "models.competing.MOST_IMPUTATIONS"],
+    "Penalised fits": [
+        "models.penalised_search.MOST_ALPHAS",
+        "engine.penalised.mixed_shrinkage.MOST_SELECTED",
+    ],
+    "`Likelihood`": ["models.likelihood.MOST_PARAMETERS"],
+    "`HLikelihood`": ["models.likelihood.MOST_SLOTS"],
+    "`MultivariateNormal`": [
+        "models.multivariate.MOST_COLUMNS",
+        "engine.incomplete.information.MOST_COLUMNS",
+        "engine.surfaces.incomplete.MOST_COLUMNS",
+    ],
+    '`impute("nearest")`': ["inference.imputation.MOST_COMPARISONS"],
+    "Random terms": ["formula.effects.MOST_RANDOM_TERMS"],
+    "Correlated effects": ["models.random_terms.MOST_CORRELATED_EFFECTS"],
+    "Quadrature nodes": [
+        "engine.mixed.quadrature.MOST_NODES_PER_DIMENSION",
+        "engine.mixed.quadrature.MOST_NODES",
+    ],
+    "Effects that need a dense matrix": [
+        "engine.solvers.choice.MOST_DENSE_EFFECTS",
+        "engine.solvers.choice.MOST_DENSE_ENTRIES",
+    ],
+    "Frailties that cross": ["engine.solvers.lanczos._MOST_BASIS_ENTRIES"],
+    "Series and maps": ["engine.solvers.choice.MOST_BAND_ENTRIES"],
+    "Points of a series": [
+        "models.structured_terms.MOST_TIMES",
+        "models.structured_terms.MOST_TIMES_PER_OBSERVED",
+    ],
+    "Period of": ["formula.effects.MOST_SEASONS"],
+    "Free directions": [
+        "models.structured_terms.MOST_NULL_DIRECTIONS",
+        "models.structured_terms.MOST_NULL_ENTRIES",
+    ],
+    "Levels that `known()`": ["models.matrices.MOST_RELATED"],
+    '`"average"`': ["models.bayes.MOST_PARAMETERS", "models.bayes.MOST_DRAWS"],
+    "Rows of a frame": ["results.curve_frames.MOST_ROWS"],
+    "Curves of cause-specific": ["results.competing.prediction.MOST_STEPS"],
+    "Steps of a forecast": ["results.effects.structured_layouts.MOST_STEPS_AHEAD"],
+    "Groups in a": ["inference.nonparametric.rank_tests.MOST_GROUPS"],
+    "Groups × distinct times": ["inference.nonparametric.rank_tests.MOST_ENTRIES"],
+    "Distinct times × groups²": ["inference.nonparametric.gray.MOST_STEPS"],
+    "Rows after": ["models.splitting.MOST_ROWS"],
+    "`pstar`": ["inference.pstar.MOST_PARAMETERS"],
+    "Replicates": ["_parallel.MOST_TASKS"],
+    "`simulate`": ["results.simulation.resampling.MOST_SIMULATED"],
+    "Curves in a plot": [
+        "results.plots.curves.MOST_CURVES",
+        "results.plots.estimates.MOST_FOREST_ROWS",
+        "inference.survival.smoothing._MOST_DF",
+    ],
+}
+
+
+def numbers(text):
+    """The numbers outside brackets."""
+    found = re.findall(r"[0-9]+(?:,[0-9]{3})*", re.sub(r"\(.*?\)", "", text))
+    return [int(number.replace(",", "")) for number in found]
+
+
+@pytest.mark.parametrize("quantity", ROWS)
+def test_a_row_states_its_constants(quantity):
+    [names] = [names for start, names in CONSTANTS.items() if quantity.startswith(start)]
+    assert numbers(ROWS[quantity]) == [resolve_name(f"hlikmodels.{name}") for name in names]
+
+
+def test_no_row_has_gone():
+    assert len(ROWS) == len(CONSTANTS)
