@@ -302,3 +302,44 @@ def test_anova_compares_users_models():
     assert table["lr"].iloc[1] == approx(large.tests("s2 = 1")["lr"].item())
     with pytest.raises(ValueError, match="constants differ"):
         hm.anova(hm.Likelihood(lambda mu: normal(mu, 1) + 99, {"mu": 0}).fit(), large)
+
+
+def binary_rows(n, p):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(n, p))
+    return 1.0 * (rng.logistic(size=n) < X.mean(axis=1)), X
+
+
+def logistic_errors(X, b):
+    chance = special.expit(X @ b)
+    return np.sqrt(np.linalg.inv(X.T * chance * (1 - chance) @ X).diagonal())
+
+
+def test_a_regular_top_costs_one_hessian():
+    (y, X), calls = binary_rows(2000, 10), []
+
+    def counted(b):
+        calls.append(b)
+        return logistic(y, X)(b)
+
+    fit = hm.Likelihood(counted, {"b": np.zeros(10)}).fit()
+    b = fit.params.to_numpy()
+    assert len(calls) < 300  # Newton's method on five-point Hessians takes over 1,000
+    assert (y - special.expit(X @ b)) @ X * fit.bse.to_numpy() == approx(0, abs=3e-6)
+    assert fit.bse.to_numpy() == approx(logistic_errors(X, b), rel=1e-6)
+
+
+@pytest.mark.parametrize("digits", [9, 11, 13])
+def test_a_function_with_few_digits_keeps_the_wide_differences(digits):
+    y, X = binary_rows(300, 5)
+    fit = hm.Likelihood(lambda b: logistic(y, X)(b).round(digits), {"b": np.zeros(5)}).fit()
+    assert fit.converged
+    assert fit.bse.to_numpy() == approx(logistic_errors(X, fit.params.to_numpy()), rel=1e-5)
+
+
+def test_one_infinite_estimate_among_many_rows_is_not_taken_for_a_top():
+    y, X = binary_rows(1000, 5)
+    X[:, 4] = y * (np.arange(1000) < 30)
+    with pytest.warns(hm.SeparationWarning):
+        fit = hm.Likelihood(logistic(y, X), {"b": np.zeros(5)}).fit()
+    assert np.isinf(fit.params).tolist() == [False] * 4 + [True]

@@ -205,7 +205,7 @@ class LikelihoodResults(UserResults):
 
     @property
     def _refit_cost(self) -> float:
-        # Some ten Hessians, each of whose calls costs a thousand multiplications per argument.
+        # At worst some ten Hessians, whose calls cost thousands of multiplications per argument.
         calls = 20 * (len(self._fit.differences.colours) + 2) ** 2
         arguments = len(self._fit.function.places)
         return calls * (300 * self.nobs + 10_000 * arguments) + 1000 * len(self._names) ** 3

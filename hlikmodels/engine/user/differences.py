@@ -13,26 +13,26 @@ import numpy as np
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.domain import Domain
 
-CENTRAL, FORWARD = np.arange(-2, 3), np.arange(5)
-# Row k − 1 gives the k-th derivative, in steps, from the values at the nodes.
+_NODES = [(-2, -1, 1, 2), (1, 2, 3, 4)]  # central, then one-sided
+# Row k − 1 gives the k-th derivative, in steps, from the changes at the nodes.
 _WEIGHTS = [
-    (np.linalg.inv(np.vander(nodes, increasing=True)) * np.c_[[1, 1, 2, 6, 24]])[1:]
-    for nodes in (CENTRAL, FORWARD)
+    np.linalg.inv(np.c_[list(nodes)] ** np.arange(1, 5) / [1, 2, 6, 24]) for nodes in _NODES
 ]
 _BEND = 1e-4  # of a row's size, over a step: about a hundredth of the distance over which it bends
 _ROUNDING, _LOUDEST = 1e-13, 1e-5  # the least and the most noise in a row, over its size
 _MOST_TUNINGS = 25
-_SPARSE_FROM = 8  # parameters
+_SPARSE_FROM, _FINE_FROM = 8, 4  # parameters
+_FINE = 2.0**-6  # of a step, for a second derivative from two values that have all their digits
 
 
-def stencil(along: Callable[[int], Floats], centre: Floats, one_sided: bool) -> Floats:
+def stencil(
+    along: Callable[[int], Floats | float], centre: Floats | float, one_sided: bool
+) -> Floats:
     """Return the first four derivatives at 0 of ``along(t)``, whose value there is `centre`."""
-    nodes = FORWARD if one_sided else CENTRAL
     changes = np.empty((4, *np.shape(centre)))
-    for k, t in enumerate(nodes[nodes != 0].tolist()):
+    for k, t in enumerate(_NODES[one_sided]):
         np.subtract(along(t), centre, out=changes[k, ...])
-    derivatives = _WEIGHTS[one_sided][:, nodes != 0] @ changes.reshape(4, -1)
-    return derivatives.reshape(changes.shape)
+    return (_WEIGHTS[one_sided] @ changes.reshape(4, -1)).reshape(changes.shape)
 
 
 def crowded(x: Floats, move: Floats, domain: Domain) -> bool:
@@ -76,23 +76,36 @@ class Differences:
         """Group the parameters by the rows that they move near `x`."""
         if len(x) < _SPARSE_FROM:
             return
-        # A point in general position, where no product vanishes by chance.
-        x = x + self.at(x).moves * irregular(len(x))
-        moves, centre = self.at(x).moves, self.rows(x)
+        # Any steps can prove that rows are shared, but only tuned ones that they are not.
+        room = np.minimum(self.steps, (self.domain.upper - self.domain.lower) / 64)
+        if self._colour(x, inwards(x, room, self.domain.lower, self.domain.upper)) is None:
+            return
+        x = x + self.at(x).moves * irregular(len(x))  # where no product vanishes by chance
+        if found := self._colour(x, self.at(x).moves):
+            self.colours, self.owners = found
+
+    def _colour(self, x: Floats, moves: Floats) -> tuple[list[Ints], list[Ints]] | None:
+        """Return the colours and their owners, unless they would not halve the calls."""
+        centre = self.rows(x)
         members: list[list[int]] = []
         owners: list[Ints] = []
         for j, move in enumerate(np.diag(moves)):
-            touched = np.flatnonzero(self.rows(x + move) != centre)
+            touched = np.flatnonzero(np.abs(self.rows(x + move) - centre) > 0)
             vacant = (c for c, owner in enumerate(owners) if (owner[touched] < 0).all())
             colour = next(vacant, len(owners))
             if colour == len(owners):
+                if 2 * (colour + 1) > len(x):
+                    return None
                 members.append([])
                 owners.append(np.full(self._n, -1))
             owners[colour][touched] = len(members[colour])
             members[colour].append(j)
-        if 2 * len(members) <= len(x):
-            self.colours = [np.array(colour) for colour in members]
-            self.owners = [o % (len(c) + 1) for o, c in zip(owners, members, strict=True)]
+        colours = [np.array(colour) for colour in members]
+        return colours, [o % (len(c) + 1) for o, c in zip(owners, colours, strict=True)]
+
+    def expect(self, scales: Floats, rows: Floats) -> None:
+        """Start the tuning from what these standard errors imply, where the values are `rows`."""
+        self.steps = scales * np.sqrt(_BEND * (1 + np.abs(rows)).sum())
 
     def at(self, x: Floats, centre: Floats | None = None) -> "Derivatives":
         """Differentiate at `x`, where the rows' values are `centre`."""
@@ -106,6 +119,11 @@ class Differences:
 def irregular(size: int) -> Floats:
     """Return fixed numbers between ½ and 1 that follow no pattern."""
     return 0.5 + np.arange(1, size + 1) * 0.6180339887 % 0.5
+
+
+def inwards(x: Floats, steps: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Direct each step away from the nearer bound."""
+    return np.where(upper - x < x - lower, -steps, steps)
 
 
 class Derivatives:
@@ -151,7 +169,7 @@ class Derivatives:
         for _ in range(_MOST_TUNINGS):
             # Powers of two are added without rounding.
             steps = 2 ** np.round(np.log2(np.clip(steps, least, most)))
-            self.moves[members] = np.where(upper - x < x - lower, -steps, steps)
+            self.moves[members] = inwards(x, steps, lower, upper)
             derivatives = self.along(self._only(colour))
             size = self._totals(colour, self._sizes * (derivatives != 0).any(axis=0))
             first, second, *higher = (self._totals(colour, d) / size for d in np.abs(derivatives))
@@ -217,21 +235,42 @@ class Derivatives:
     @cached_property
     def hessian(self) -> Floats:
         cross = np.zeros((len(self.x),) * 2)
-        for a, b in combinations(range(len(self.colours)), 2):
-            cross[np.ix_(self.colours[a], self.colours[b])] = self._cross(a, b)
+        pairs = combinations(range(len(self.colours)), 2)
+        if self._is_dense:
+            axes, own = np.diag(self.moves), self.bends * self.moves**2
+            bend = self._fine_bend if self._has_all_digits() else self._coarse_bend
+            for a, b in pairs:
+                cross[a, b] = (bend(axes[a] + axes[b]) - own[a] - own[b]) / 2
+        else:
+            for a, b in pairs:
+                cross[np.ix_(self.colours[a], self.colours[b])] = self._cross(a, b)
         return (cross + cross.T) / np.outer(self.moves, self.moves) + np.diag(self.bends)
+
+    def _rise(self, move: Floats) -> float:
+        return (self.plan.rows(self.x + move) - self.centre).sum()
+
+    def _coarse_bend(self, move: Floats) -> float:
+        """Return the total's second derivative, in units of `move`, from four calls."""
+        one_sided = crowded(self.x, move, self.plan.domain)
+        return stencil(lambda t: self._rise(t * move), 0.0, one_sided)[1]
+
+    def _fine_bend(self, move: Floats) -> float:
+        """Return the same from two calls, so close that only rounding matters."""
+        return (self._rise(_FINE * move) + self._rise(-_FINE * move)) / _FINE**2
+
+    def _has_all_digits(self) -> bool:
+        """Whether `_fine_bend` is as good as `_coarse_bend`, and worth the calls that tell."""
+        x, rows = self.x, self.plan.rows
+        if len(x) < _FINE_FROM or crowded(x, self.moves, self.plan.domain):
+            return False
+        move = self.moves * np.round(4 * irregular(len(x))) / 2 ** np.ceil(np.log2(4 * len(x)))
+        fine = rows(x + _FINE * move) - self.centre + (rows(x - _FINE * move) - self.centre)
+        error = np.linalg.norm(fine / _FINE**2 - self.along(move)[1])
+        return bool(error < 1e-8 * np.abs(self.bends * self.moves**2).min())
 
     def _cross(self, a: int, b: int) -> Floats:
         """Return the mixed derivatives of two colours' parameters, in units of their moves."""
-        move, plan = self._only(a, b), self.plan
-        if self._is_dense:  # only the total matters, so the rows are summed at once
-            both = stencil(
-                lambda t: (plan.rows(self.x + t * move) - self.centre).sum(),
-                np.zeros(1),
-                crowded(self.x, move, plan.domain),
-            )[1]
-            return (both - self.bends[[a, b]] @ move[[a, b]] ** 2) / 2
-        both = self.along(move)[1] - self._by_colour[a][1] - self._by_colour[b][1]
+        both = self.along(self._only(a, b))[1] - self._by_colour[a][1] - self._by_colour[b][1]
         height, width = len(self.colours[a]) + 1, len(self.colours[b]) + 1
         block = np.bincount(self.owners[a] * width + self.owners[b], both / 2, height * width)
         return block.reshape(-1, width)[:-1, :-1]

@@ -21,10 +21,12 @@ from hlikmodels.engine.user.bounded import (
 from hlikmodels.engine.user.differences import Differences
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint, score_statistic
+from hlikmodels.engine.user.shortcut import Sketch, is_regular, sketch_top
 
 # Squared distances from the top, in standard errors.
 _ROUGH, _CLOSE, _FINE = 1e-4, 1e-6, 1e-11
 _TOLERANCES = (1.0, 1e-2, _ROUGH, _CLOSE)
+_ROWS_TO_SKETCH = 5  # for each parameter, so that the rows' scores estimate the information
 _COLLAPSE = 0.05  # of the information, between two of those: it does not happen near a finite top
 
 
@@ -74,7 +76,11 @@ class UserFit(Fit):
         self.separation, self.flat = np.zeros(p), np.empty((p, 0))
         start = self.at(function.start)
         start.check_supplied()
-        rough, close, fine = self._approach(start)
+        # The differences' own error, in standard errors, grows as the root of the rows.
+        self._finish = Search(max(_FINE, 1e-13 * function.n), patience=15)
+        direct = self._shortcut()
+        self._is_regular = direct is not None
+        rough, close, fine = (direct,) * 3 if direct else self._approach(start)
         self.convergence = fine.convergence
 
         self.scales = rough.point.scales
@@ -132,6 +138,26 @@ class UserFit(Fit):
         search = Search(max(tolerance, 1e-15 * self.function.n))
         return maximise(self.at, point, search, free=free, domain=self.domain)
 
+    def _shortcut(self) -> Solution[UserPoint] | None:
+        """Return the top, if it is a regular one that cheap steps can find."""
+        function, differences, x = self.function, self.differences, self.function.start
+        if differences.is_sparse or function.n < _ROWS_TO_SKETCH * len(x):
+            return None
+        sketch = sketch_top(Sketch(function, x, np.where(x == 0, 1, np.abs(x))))
+        if not sketch.convergence.converged:
+            return None
+        before = differences.steps, differences.collinear
+        differences.expect(sketch.point.scales, sketch.point.rows)
+        point = self.at(sketch.x)
+        if is_regular(point):
+            top = maximise(self.at, point, self._finish, domain=self.domain)
+            if top.convergence.converged and top.value < point.value + _CLOSE:
+                steps = sketch.convergence.iterations + top.convergence.iterations
+                ended = replace(top.convergence, iterations=steps)
+                return replace(top, x=top.point.x, convergence=ended)
+        differences.steps, differences.collinear = before
+        return None
+
     def _approach(self, start: UserPoint) -> tuple[Solution[UserPoint], ...]:
         """Return the last three stages of the climb, each much nearer the top than the one before.
 
@@ -161,8 +187,7 @@ class UserFit(Fit):
         """Go on from a thousandth of a standard error, as far as the function's rounding allows."""
         if not close.convergence.converged:
             return close
-        search = Search(max(_FINE, 1e-15 * self.function.n), patience=15)
-        fine = maximise(self.at, close.point, search, free=free, domain=self.domain)
+        fine = maximise(self.at, close.point, self._finish, free=free, domain=self.domain)
         return fine if fine.convergence.converged and fine.value > close.value - _CLOSE else close
 
     def _leave_saddles(self, solution: Solution[UserPoint]) -> Solution[UserPoint]:
@@ -230,19 +255,25 @@ class UserFit(Fit):
         if not points:
             return replace(failed_refit(len(L)), loglike=-np.inf)
         free = free_space(L, self.scales)
-        for point in sorted((p for p in points if np.isfinite(p.value)), key=lambda p: -p.value):
+        points = sorted((p for p in points if np.isfinite(p.value)), key=lambda p: -p.value)
+        if points and self._is_regular and free.size:
+            first = Sketch(self.function, points[0].x, self.scales)
+            sketch = sketch_top(first, free, self.top.information)
+            if sketch.convergence.converged:
+                points.insert(0, self.at(sketch.x))
+        for point in points:
             top = self._polish(self._climb(point, free, _CLOSE), free)
             if top.convergence.converged:
                 gradient = top.point.gradient
                 held = pressed(top.x, gradient, self.scales, self.domain)
                 rows = np.vstack([L, held[~held[:, L.any(axis=0)].any(axis=1)]]) * self.scales
                 slope = np.linalg.lstsq(rows.T, gradient * self.scales)[0][: len(L)]
-                return Refit(top.value, slope, partial(self._score, top.x, held), top.x)
+                return Refit(top.value, slope, partial(self._score, top.point, held), top.x)
         return failed_refit(len(L))
 
     @numerics
-    def _score(self, x: Floats, held: Floats, shared: Floats) -> float:
-        point, free = self.at(x), free_space(np.vstack([shared, held]), self.scales)
+    def _score(self, point: UserPoint, held: Floats, shared: Floats) -> float:
+        free = free_space(np.vstack([shared, held]), self.scales)
         gradient, information = point.gradient @ free, free.T @ point.information @ free
         return score_statistic(gradient, information, lambda: point.numerical.scores @ free)
 
@@ -253,7 +284,9 @@ class UserFit(Fit):
             self.coefficients - self.domain.lower, self.domain.upper - self.coefficients
         )
         step = np.nanmin(np.append(room / np.abs(direction) / 4, 0.02))
-        return float(self.top.numerical.along(step * direction)[2].sum() / step**3 / 2)
+        top, move = self.top, step * direction
+        change = (self.function.rows(top.x + move) - self.function.rows(top.x - move)).sum()
+        return float(3 * (change / 2 - top.gradient @ move) / step**3)
 
 
 def _nearer_bound(x: Floats, domain: Domain) -> Floats:

@@ -69,15 +69,16 @@ class UserPoint:
         return np.fmin(scales, 1e4 * np.abs(found.moves))
 
     def _gradient_slope(self, move: Floats) -> Floats:
-        gradient, one_sided = (
-            self.function.supplied_gradient,
-            crowded(self.x, move, self.function.domain),
-        )
+        gradient = self.function.supplied_gradient
+        one_sided = crowded(self.x, move, self.function.domain)
         return stencil(lambda t: gradient(self.x + t * move), self.gradient, one_sided)[0]
 
     def check_supplied(self) -> None:
         """Raise if a supplied derivative is not that of the log-likelihood."""
-        function, found = self.function, self.numerical
+        function = self.function
+        if function.gradient is None and function.hessian is None:
+            return
+        found = self.numerical
         sizes = np.sqrt(np.abs(found.bends)) + 1e-4 / np.abs(found.moves)
         if function.gradient is not None:
             self._compare("gradient", self.gradient, found.gradient, sizes)

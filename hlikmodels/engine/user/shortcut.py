@@ -1,0 +1,89 @@
+"""A cheap way to the top of a well-behaved likelihood, at p + 1 calls a step.
+
+Nothing here is trusted: the point that it finds is only a start for exact derivatives.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from hlikmodels._typing import Floats
+from hlikmodels.engine.linalg import inverse_root
+from hlikmodels.engine.optimise import Search, Solution, maximise
+from hlikmodels.engine.user.differences import inwards, irregular
+from hlikmodels.engine.user.function import UserFunction
+from hlikmodels.engine.user.point import UserPoint
+
+_PATIENCE = 15
+_REACH = 0.3  # standard errors, over which a regular top looks like its parabola
+
+
+class Sketch:
+    """Forward differences at `x`, with the rows' squared scores in place of the information.
+
+    `scales` holds about a standard error for each parameter.
+    """
+
+    def __init__(self, function: UserFunction, x: Floats, scales: Floats) -> None:
+        self.function, self.x, self._scales = function, x, scales
+        self.rows = function.rows(x)
+        self.value = float(self.rows.sum())
+
+    @cached_property
+    def _differences(self) -> tuple[Floats, Floats]:
+        """Each parameter's step, and the change of each row over it."""
+        function, x, domain = self.function, self.x, self.function.domain
+        # This step balances the rows' rounding against their curvature.
+        steps = 2e-8 * (function.n + self.rows @ self.rows) ** 0.25 * self._scales
+        steps = x + inwards(x, steps, domain.lower, domain.upper) - x  # as rounded
+        changes = np.empty((len(x), function.n))
+        for change, move in zip(changes, np.diag(steps), strict=True):
+            np.subtract(function.rows(x + move), self.rows, out=change)
+        return steps, changes
+
+    @cached_property
+    def gradient(self) -> Floats:
+        steps, changes = self._differences
+        return changes.sum(axis=1) / steps
+
+    @cached_property
+    def information(self) -> Floats:
+        steps, changes = self._differences
+        return changes @ changes.T / np.outer(steps, steps)
+
+    @property
+    def scales(self) -> Floats:
+        return self.information.diagonal() ** -0.5
+
+
+def sketch_top(
+    start: Sketch, free: Floats | None = None, metric: Floats | None = None
+) -> Solution[Sketch]:
+    """Climb by secants along `free`, from the `metric` if one is known; give up early."""
+    return maximise(
+        lambda x, near: Sketch(start.function, x, near.scales),
+        start,
+        Search(max(1e-12, 1e-15 * start.function.n), secant=True, patience=_PATIENCE),
+        free=free,
+        domain=start.function.domain,
+        metric=metric,
+    )
+
+
+def is_regular(top: UserPoint) -> bool:
+    """Whether the likelihood falls on both sides of `top` as its information says.
+
+    It does not on a bound, a saddle, a ridge or a run to infinity, each of which some direction in
+    general position meets.
+    """
+    try:
+        root = inverse_root(top.information)[0]
+    except np.linalg.LinAlgError:
+        return False
+    direction = irregular(len(root))
+    move = _REACH * root @ direction / np.linalg.norm(direction)
+    for x in (top.x + move, top.x - move):
+        fall = top.value - top.function.rows(x).sum()
+        if not (np.array_equal(x, top.function.domain.project(x)) and 0.4 < fall / _REACH**2 < 0.6):
+            return False
+    return True
