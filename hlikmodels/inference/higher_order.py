@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.special import ndtri
 
+from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.linalg import numerics
@@ -31,14 +32,18 @@ def require_tangent(surface: Surface, directions: Floats) -> None:
 def descend_to_zero(
     function: Callable[[float], float], start: float, step: float, bounds: tuple[float, float]
 ) -> float:
-    """Find the root of a falling function; a bound if it has none, and NaN if refits fail."""
+    """Find the root of a function that falls by about 1 over a `step`.
+
+    It is a bound if there is none, and NaN if refits fail.
+    """
     from scipy.optimize import brentq
 
     function = cache(function)
     side = np.sign(function(start))
     if not abs(side):
         return start
-    bound, reach = bounds[int(side > 0)], step
+    bound = bounds[int(side > 0)]
+    reach = step * np.clip(1.1 * abs(function(start)), 0.01, 2.5)
     for _ in range(60):
         value = start + side * min(reach, 0.75 * abs(bound - start))
         if np.isnan(side) or reach < 1e-6 * step:
@@ -51,7 +56,7 @@ def descend_to_zero(
                 break
         else:
             try:
-                return brentq(function, start, value, xtol=1e-7 * abs(value - start))
+                return brentq(function, start, value, xtol=1e-7 * min(step, abs(bound - start)))
             except ValueError:  # a refit in between failed
                 return np.nan
     return bound
@@ -67,7 +72,9 @@ class AdjustedProfile(Profile):
         self._within = np.linalg.lstsq(surface.basis, self.nuisance, rcond=0)[0]
         if modified and self.nuisance.size:
             require_tangent(surface, self.nuisance)
-        self.estimate = descend_to_zero(self._slope, self.estimate, self.scale, self.bounds)
+        self.estimate = descend_to_zero(
+            lambda value: self._slope(value) * self.scale, self.estimate, self.scale, self.bounds
+        )
         self.top = self._height(self.estimate) if np.isfinite(self.estimate) else np.nan
 
     def _refit(self, value: float) -> Refit:
@@ -103,7 +110,9 @@ class AdjustedProfile(Profile):
 
     @numerics
     def curve(self, values: Floats) -> Floats:
-        return np.array([2 * (self.top - self._height(value)) for value in values])
+        return np.array(
+            [2 * (self.top - self._height(value)) for value in progress(values, "Profiling")]
+        )
 
 
 class ModifiedRoot:
@@ -117,36 +126,38 @@ class ModifiedRoot:
         require_tangent(surface, basis)
         self._constant = log_determinant(surface.information(top, basis)) / 2
         self._constant -= np.linalg.slogdet(surface.canonical_slopes(top) @ basis)[1]
+        estimate, (lower, upper) = self.profile.estimate, self.profile.bounds
+        reach = min(_NEAR * self.profile.scale, (estimate - lower) / 2, (upper - estimate) / 2)
+        self._near = [estimate - reach, estimate + reach]
 
-    def _expand(self, value: float) -> tuple[float, float]:
-        """Return r and log(q / r) / r."""
-        surface, profile = self.surface, self.profile
-        refit = surface.fit.refit(profile.L, np.array([value]))
-        r = np.sign(profile.estimate - value) * np.sqrt(
-            2 * np.maximum(profile.top - refit.loglike, 0)
-        )
+    def _root(self, value: float) -> tuple[float, Refit]:
+        """Return r, and the refit that gave it."""
+        profile = self.profile
+        refit = self.surface.fit.refit(profile.L, np.array([value]))
+        fall = np.maximum(profile.top - refit.loglike, 0)
+        return np.sign(profile.estimate - value) * np.sqrt(2 * fall), refit
+
+    def _correction(self, r: float, refit: Refit) -> float:
+        """Return log(q / r) / r."""
         if not np.isfinite(r):
-            return r, 0.0
-        point = surface.at(refit.state)
+            return 0.0
+        surface, point = self.surface, self.surface.at(refit.state)
         gap, slopes = self._phi - surface.canonical(point), surface.canonical_slopes(point)
         log_q = np.linalg.slogdet(np.column_stack([gap, slopes @ self.nuisance]))[1]
         log_q += self._constant - log_determinant(surface.information(point, self.nuisance)) / 2
-        return r, (log_q - np.log(abs(r))) / r
+        return (log_q - np.log(abs(r))) / r
 
     @cached_property
-    def _near(self) -> tuple[Floats, list[float]]:
-        estimate, (lower, upper) = self.profile.estimate, self.profile.bounds
-        reach = min(_NEAR * self.profile.scale, (estimate - lower) / 2, (upper - estimate) / 2)
-        ends = estimate + np.array([-reach, reach])
-        return ends, [self._expand(end)[1] for end in ends]
+    def _near_corrections(self) -> list[float]:
+        return [self._correction(*self._root(end)) for end in self._near]
 
     @numerics
     def roots(self, value: float) -> tuple[float, float]:
         """Return r and r* for the hypothesis that the coefficient is `value`."""
-        r, correction = self._expand(value)
-        if self._near[0][0] < value < self._near[0][1]:
-            correction = float(np.interp(value, *self._near))
-        return float(r), float(r + correction)
+        r, refit = self._root(value)
+        if self._near[0] < value < self._near[1]:
+            return float(r), float(r + np.interp(value, self._near, self._near_corrections))
+        return float(r), float(r + self._correction(r, refit))
 
     def solve(self, z: float) -> float:
         """Return the value at which r* is `z`."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._parallel import Failure, run_tasks
+from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import SingularScatterError, check_rank
 from hlikmodels.engine.incomplete.fit import IncompleteFit
@@ -62,7 +63,7 @@ def by_nearest(values: Floats) -> Floats:
     donors = np.hstack([seen, z, z**2]).T
     barred = np.where(missing.T, np.inf, 0)
     needy, step = np.flatnonzero(missing.any(axis=1)), max(_DISTANCES_AT_ONCE // len(z), 1)
-    for first in range(0, len(needy), step):
+    for first in progress(range(0, len(needy), step), "Comparing rows"):
         rows = needy[first : first + step]
         squares = np.hstack([z[rows] ** 2, -2 * z[rows], seen[rows]]) @ donors
         shared = seen[rows] @ seen.T

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hlikmodels._progress import progress
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root, numerics, split_space
@@ -122,7 +123,7 @@ class PStar:
         total = 0.0
         for side, bound in zip((-1, 1), self.bounds, strict=True):
             edge, width = self.centre, np.inf
-            for _ in range(_MOST_PANELS):
+            for _ in progress(iter(range(_MOST_PANELS)), "Integrating"):
                 error = np.linalg.norm(self.row @ self._nearest(edge).root)
                 width = min(2 * width, 2 * float(error), 0.8 * abs(bound - edge))
                 values = np.array([self.at(edge + side * width * (1 + t) / 2) for t in nodes])

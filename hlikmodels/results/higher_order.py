@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
+from hlikmodels._progress import progress
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
@@ -110,8 +111,10 @@ class HigherOrder(Presentation):
             truth = surface.at(refit.state)
         density = PStar(surface, j, truth)
         total = density.total  # which also lays the trail that the values start from
-        found = np.array([density.at(value) for value in grid]) / (total if normalise else 1)
-        return pd.Series(found, pd.Index(grid, name=label), name="density")
+        found = np.array([density.at(value) for value in progress(grid, "Density")])
+        return pd.Series(
+            found / total if normalise else found, pd.Index(grid, name=label), name="density"
+        )
 
     def _estimated(self, name: Any) -> tuple[int, str]:
         j = self._position(name)

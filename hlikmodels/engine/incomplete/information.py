@@ -8,6 +8,7 @@ sum is one small cross-product for each pair of columns. The corner of D stands 
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +24,7 @@ _ENTRIES_AT_ONCE = 2**21
 
 
 class Information:
-    """The factored information of all the parameters, at the law of `state`.
+    """The information of all the parameters, at the law of `state`.
 
     Away from the top of the likelihood it is the Hessian in the normal's natural parameters.
     Variances are NaN if it is not positive definite. `known_weights` treats a t's weights as data.
@@ -59,18 +60,29 @@ class Information:
                 with_df += self._lose_weights(z, radii)
         self._matrix[0] = self._matrix[:, 0] = with_df * self.free_df
         self._matrix[0, 0] = state.radii.information(law.df) if self.free_df else 1
-        self._root, self._failed = lapack.dpotrf(self._matrix.T, lower=True, overwrite_a=True)
+
+    def along(self, shifts: Floats, changes: Floats, dfs: Floats) -> Floats:
+        """Return the information along directions, each of the mean, the scatter and the df.
+
+        It must be called before any variance, as factoring overwrites the matrix.
+        """
+        precision = self.law.inverse[0]
+        D = np.empty((len(shifts), *self._slots.shape))
+        D[:, 0, 0], D[:, 0, 1:] = dfs, -shifts @ precision
+        D[:, 1:, 1:] = -precision @ changes @ precision
+        moves = D[:, self._upper[0], self._upper[1]]
+        return moves @ (np.triu(self._matrix) + np.triu(self._matrix, 1).T) @ moves.T
 
     def mean_covariance(self) -> Floats:
         """Return the covariance matrix of the means."""
-        gradients = np.zeros((len(self._root), len(self.law.mean)))
+        gradients = np.zeros((len(self._matrix), len(self.law.mean)))
         gradients[self._slots[0, 1:]] = self.law.scatter
         solved = self._whiten(gradients)
         return solved.T @ solved
 
     def df_error(self) -> float:
         """Return the standard error of the degrees of freedom."""
-        return float(np.linalg.norm(self._whiten(np.eye(len(self._root), 1))))
+        return float(np.linalg.norm(self._whiten(np.eye(len(self._matrix), 1))))
 
     def scatter_errors(self, log_slope: float = 0.0) -> Floats:
         """Return the standard errors of the scatter, over a factor with this log-slope in df."""
@@ -83,8 +95,13 @@ class Information:
             errors.append(np.linalg.norm(self._whiten(gradients), axis=0))
         return np.array(errors)
 
+    @cached_property
+    def _root(self) -> Floats | None:
+        root, failed = lapack.dpotrf(self._matrix.T, lower=True, overwrite_a=True)
+        return None if failed else root
+
     def _whiten(self, gradients: Floats) -> Floats:
-        if self._failed:
+        if self._root is None:
             return np.full(gradients.shape, np.nan)
         return solve_triangular(self._root, gradients, lower=True, check_finite=False)
 

@@ -127,7 +127,7 @@ class RegressionSurface(Surface):
         return np.pad(self.fit.to_user[j], (0, len(self.fit.own)))
 
     def scores(self, point: Any) -> Floats:
-        return point.score_residuals()
+        return point.score_residuals(np.eye(len(point.x)))
 
     def terms(self, point: Any) -> Floats:
         if not isinstance(point.local, RowExpansion):

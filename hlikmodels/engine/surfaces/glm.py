@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logit
 
+from hlikmodels._arrays import weighted_gram
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.surfaces.base import RegressionSurface
 from hlikmodels.responses import families
 from hlikmodels.responses.glm import GLMResponse
@@ -43,30 +44,42 @@ class GLMSurface(RegressionSurface):
         else:
             self.approximation = "Skovgaard's approximation, from expected covariances of scores"
             slopes = self.family.link.mean_jet(self.eta)[1]
-        self._rows = self.regression.X * response.weighted(slopes)[:, None]
-        self._rows /= np.exp(response.log_dispersion + fit.own.sum())
-        self._centre = self._natural(self.eta)[0]
+        self._weights = response.weighted(slopes) / np.exp(response.log_dispersion + fit.own.sum())
+        self._centre = self._natural(self.eta)
 
-    def _natural(self, eta: Floats) -> tuple[Floats, Floats]:
-        """Return the natural parameter, up to a constant factor, and its derivative in η."""
+    def _natural(self, eta: Floats) -> Floats:
+        """Return the natural parameter, up to a constant factor."""
         if self.family.is_canonical:
-            return eta, np.ones(len(eta))
+            return eta
+        return NATURAL[type(self.family)](self.family.link.mean_jet(eta)[0])
+
+    def _gram(self, eta: Floats) -> Floats:
+        """Differentiate φ in β, at the estimated dispersion."""
+        if self.family.is_canonical:
+            return self._canonical_gram
         mean, slope = self.family.link.mean_jet(eta)[:2]
         variance = np.maximum(self.family.variance(mean)[0], 1e-300)
-        return NATURAL[type(self.family)](mean), slope / variance
+        return weighted_gram(self.regression.X, self._weights * slope / variance)
 
-    def _expand(self, point: Any) -> tuple[Floats, Floats]:
-        natural, slopes = self._natural(point.local.eta)
-        precision = np.exp(self.fit.own - point.x[self.regression.p :])  # empty without dispersion
-        phi = precision.prod() * (natural - self._centre) @ self._rows
-        jacobian = precision.prod() * (self._rows.T * slopes) @ self.regression.X
+    @cached_property
+    def _canonical_gram(self) -> Floats:
+        return weighted_gram(self.regression.X, self._weights)
+
+    def _precision(self, point: RegressionPoint) -> Floats:
+        """Return the estimated dispersion over the point's; empty if the family has none."""
+        return np.exp(self.fit.own - point.x[self.regression.p :])
+
+    def _phi(self, point: RegressionPoint) -> Floats:
+        gaps, precision = self._natural(point.local.eta) - self._centre, self._precision(point)
+        in_means = precision.prod() * (self._weights * gaps) @ self.regression.X
+        return np.append(in_means, -len(gaps) * precision)
+
+    def canonical(self, point: RegressionPoint) -> Floats:
+        return self._phi(point) @ self.basis
+
+    def canonical_slopes(self, point: RegressionPoint) -> Floats:
+        precision = self._precision(point)
+        jacobian = precision.prod() * self._gram(point.local.eta)
         if len(precision):
-            phi = np.append(phi, -len(natural) * precision)
-            jacobian = np.column_stack([np.pad(jacobian, ((0, 1), (0, 0))), -phi])
-        return phi, jacobian
-
-    def canonical(self, point: Any) -> Floats:
-        return self._expand(point)[0] @ self.basis
-
-    def canonical_slopes(self, point: Any) -> Floats:
-        return self.basis.T @ self._expand(point)[1]
+            jacobian = np.column_stack([np.pad(jacobian, ((0, 1), (0, 0))), -self._phi(point)])
+        return self.basis.T @ jacobian

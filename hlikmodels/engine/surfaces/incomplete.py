@@ -3,14 +3,15 @@
 import numpy as np
 
 from hlikmodels._typing import Floats, lazy
+from hlikmodels.engine.incomplete.em import Expectation
 from hlikmodels.engine.incomplete.fit import IncompleteFit
+from hlikmodels.engine.incomplete.information import Information
 from hlikmodels.engine.incomplete.sample import Law
 from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.surfaces.base import Surface
 
 MOST_COLUMNS = 12
-_STEP = 1e-3  # in standard errors
 
 
 class IncompleteSurface(Surface):
@@ -43,29 +44,26 @@ class IncompleteSurface(Surface):
         for given in sample.conditionals(point):
             block, weights, pulls = given.block, given.weights[:, None], given.residuals @ precision
             # The precision of each pattern's observed values is K − KCK.
-            lacking = precision[block.columns]
-            lost = np.einsum("ipa,ijp,jpb->pab", lacking, given.spread, lacking)
+            lacking = precision[block.columns.T]
+            lost = lacking.mT @ given.spread.T @ lacking
             observed = (precision - lost)[:, a, b].repeat(block.counts, axis=0)
             parts = [
                 weights * pulls,
                 (weights * pulls[:, a] * pulls[:, b] - observed) / (1 + (a == b)),
             ]
-            found.append(
-                np.column_stack([*parts, given.radii.scores(point.df)] if self._free_df else parts)
-            )
+            if self._free_df:
+                parts.append(given.radii.scores(point.df))
+            found.append(np.column_stack(parts))
         return np.vstack(found)
 
     def information(self, point: Law, directions: Floats) -> Floats:
-        changes = [
-            self._gradient(point, -d) - self._gradient(point, d) for d in _STEP * directions.T
-        ]
-        curvature = np.array(changes) @ directions / (2 * _STEP)
-        return (curvature + curvature.T) / 2
-
-    def _gradient(self, law: Law, move: Floats) -> Floats:
-        change = np.empty((self.p, self.p))
-        change[self._upper] = change.T[self._upper] = move[self.p :][: len(self._upper[0])]
-        moved = Law(
-            law.mean + move[: self.p], law.scatter + change, law.df + self._free_df * move[-1]
-        )
-        return self.scores(moved).sum(axis=0)
+        """`point` is the top in the scatter, as that of any refit is."""
+        state, (a, b) = Expectation(self.fit.sample, point), self._upper
+        shifts, changes = directions[: self.p].T, np.empty((directions.shape[1], self.p, self.p))
+        changes[:, a, b] = changes[:, b, a] = directions[self.p : self.p + len(a)].T
+        information = Information(self.fit.sample, state, self._free_df)
+        natural = information.along(shifts, changes, directions[-1] * information.free_df)
+        # The mean bends in the natural parameters, which counts where it has a gradient.
+        precision = point.inverse[0]
+        bends = changes @ (precision @ state.first) @ precision @ shifts.T
+        return natural + bends + bends.T
