@@ -7,7 +7,7 @@ import numpy as np
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import is_comfortable
 from hlikmodels.engine.fixed import is_firm
-from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.estimation import solve
@@ -15,10 +15,11 @@ from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.mode import Hierarchy
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.solvers.choice import choose_solver
 from hlikmodels.latent.base import Components
 
-_SEARCH = Search(1e-6, patience=6)  # the step that follows leaves an error of about 1e-6 SE
+_SEARCH = Search(1e-6, patience=6)  # the step that follows leaves an error of about 1e-4 SE or less
 
 
 class WarmStart:
@@ -28,7 +29,7 @@ class WarmStart:
         self.X, self.to_user, self.x = fit.regression.X, fit.to_user, fit.x
         self.plain = fit.ascent.solution.x
         if isinstance(fit, MixedFit):
-            self.method, self.ranges = fit.method, fit.ranges
+            self.method, self.ranges, self.metric = fit.method, fit.ranges, fit.solution.metric
 
     @staticmethod
     def suits(fit: RegressionFit) -> bool:
@@ -46,21 +47,37 @@ class WarmStart:
     ) -> tuple[Floats, Floats, list[Components]] | None:
         """Return coefficients, own parameters and components for data with these `rows` of X."""
         regression = replace(regression, X=self.X if rows is None else self.X[rows])
-        point, p = regression.at(self.plain), regression.p
-        if not (np.isfinite(point.value) and is_comfortable(point)):
+        if effects is not None and rows is None and regression.response.quadratic:
+            plain = self._least_squares(regression)  # the same X is as sound as it was
+        elif (found := self._firm_top(regression)) is not None:
+            plain = found
+        else:
             return None
-        top = maximise(regression.at, point, _SEARCH)
-        if not (top.convergence.converged and is_firm(top.point, None, 100)):
-            return None
+        p = regression.p
         if effects is None:
-            return self.to_user @ top.x[:p], top.x[p:], []
+            return self.to_user @ plain[:p], plain[p:], []
         solver = choose_solver(regression.response, effects)
-        model = Hierarchy(regression, effects, solver, self.ranges, len(top.x) - p, None)
-        start = self.method.at(model, self.x, None)
-        solution = solve(model, self.method, start, None, None, 1e-8)
+        model = Hierarchy(regression, effects, solver, self.ranges, len(self.plain) - p, None)
+        x = self.x.copy()
+        x[:p] += plain[:p] - self.plain[:p]  # β moves much as it does without random effects
+        start = self.method.at(model, x, None)
+        solution = solve(model, self.method, start, None, self.metric, _SEARCH.tolerance)
         if not solution.convergence.converged:
             return None
         x = solution.x
         parts = zip(effects.laws, model.thetas(x), self.ranges, strict=True)
         components = [law.components(theta, limits) for law, theta, limits in parts]
         return self.to_user @ x[:p], x[p : model.theta_start], components
+
+    def _firm_top(self, regression: Regression) -> Floats | None:
+        """Maximise without random effects; None at any sign of aliasing or separation."""
+        point = regression.at(self.plain)
+        if not (np.isfinite(point.value) and is_comfortable(point)):
+            return None
+        top = maximise(regression.at, point, _SEARCH)
+        return top.x if top.convergence.converged and is_firm(top.point, None, 100) else None
+
+    def _least_squares(self, regression: Regression) -> Floats:
+        """Return β without random effects, which is one step away in a linear model."""
+        point, p = regression.at(self.plain), regression.p
+        return self.plain[:p] + np.linalg.solve(point.information[:p, :p], point.gradient[:p])
