@@ -112,7 +112,8 @@ def _recurrence(x: Floats, degree: int) -> list[tuple[float, float, float]]:
     for _ in range(degree):
         centre = float(x @ old**2)
         new = (x - centre) * old - norm * older
-        steps.append((centre, norm, norm := float(np.linalg.norm(new))))
+        previous_norm, norm = norm, float(np.linalg.norm(new))
+        steps.append((centre, previous_norm, norm))
         older, old = old, new / norm
     return steps
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.exceptions import DataWarning, warn
 from hlikmodels.formula.columns import read_column
@@ -148,8 +149,7 @@ def build_design(
     """
     if outcome not in ("survival", "censored", "competing", "values", None):
         raise ValueError(f"There is no kind of outcome {outcome!r}.")
-    if reference not in ("first", "last"):
-        raise ValueError(f"reference must be 'first' or 'last', not {reference!r}.")
+    reference = choice("reference", reference, ("first", "last"))
     if censored is not None and (outcome != "competing" or not np.isscalar(censored)):
         raise ValueError("censored= is one value of the cause, in a model of competing risks.")
     left, right = parse(formula) if outcome else (None, _one_sided(formula))

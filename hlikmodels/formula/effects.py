@@ -66,7 +66,7 @@ def _groups(node: Node, expander: Expander) -> tuple[tuple[Node, ...], ...]:
 
 def _name(slopes: Terms, group: tuple[Node, ...]) -> str:
     left = [":".join(node.text for node in nodes) for nodes in slopes.products]
-    left = left or ["1"] if slopes.intercept else ["0", *left]
+    left = (left or ["1"]) if slopes.intercept else ["0", *left]
     return f"({' + '.join(left)}|{':'.join(node.text for node in group)})"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from hlikmodels.formula import bases, factors
 from hlikmodels.formula.call import Call
@@ -38,13 +39,8 @@ def _ufunc(function: np.ufunc) -> Callable[..., Any]:
     return apply
 
 
-def _special(name: str) -> Callable[..., Any]:
-    def apply(x: Any) -> Any:
-        from scipy import special
-
-        return elementwise(getattr(special, name), x)
-
-    return apply
+def _of_one(function: np.ufunc) -> Callable[..., Any]:
+    return lambda x: elementwise(function, x)
 
 
 def _log(x: Any, base: Any = None) -> Any:
@@ -176,11 +172,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _ufunc(_UFUNCS[name]) for name in _SAME_IN_R.split()},
     "ceiling": _ufunc(np.ceil),
     "xor": _ufunc(np.logical_xor),
-    "plogis": _special("expit"),
-    "qlogis": _special("logit"),
-    "pnorm": _special("ndtr"),
-    "qnorm": _special("ndtri"),
-    "lgamma": _special("gammaln"),
+    "plogis": _of_one(special.expit),
+    "qlogis": _of_one(special.logit),
+    "pnorm": _of_one(special.ndtr),
+    "qnorm": _of_one(special.ndtri),
+    "lgamma": _of_one(special.gammaln),
     "I": _identity,
     "log": _log,
     "round": _round,

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -13,64 +12,24 @@ import pandas as pd
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import check_size
-from hlikmodels.formula.columns import refuse_numbers_as_text
 from hlikmodels.formula.design import Term
-from hlikmodels.formula.grouping import Partition, kept_factor, known_codes
-from hlikmodels.formula.scope import Scope, located
+from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role
-from hlikmodels.formula.values import Basis, Factor, first_few, is_plain, label
+from hlikmodels.formula.variables import Part, Variable, learn_variable, part_of, replay_variable
 
 MOST_TERM_COLUMNS = 2_000
 MOST_COLUMNS = 100_000
 MOST_ROWS_AS_LEVELS = 99  # beyond this, a factor with a level for every row is an identifier
-_RECODING = ("factor", "as.factor", "C", "relevel")
 _TILE_CELLS = 2**17  # a tile this large is transposed within the cache
 _TILE_COLUMNS = 64
-
-
-@dataclass(frozen=True)
-class _Variable:
-    """A numeric variable of `width` columns, or a categorical one with `levels`."""
-
-    node: Node
-    width: int | None = None  # None for a plain number
-    levels: pd.Index | None = None
-    contrast: str = "Treatment"  # or "logical", or the name of one of formulaic's codings
-    strata: Partition | None = None
-
-    def size(self, full: bool) -> int:
-        return (self.width or 1) if self.levels is None else len(self.levels) - (not full)
-
-
-@dataclass(frozen=True)
-class _Part:
-    """How one variable enters one term."""
-
-    key: str
-    names: tuple[str, ...]
-    conditions: tuple[str | None, ...]  # what a 1 in each column means, if it is an indicator
-    indicates: Ints | None = None  # the level that each column indicates, or else
-    contrasts: Floats | None = None  # (columns, levels)
-
-    def block(self, data: Any, rows: slice, kept: slice | Ints) -> Any:
-        if self.indicates is not None:
-            return data[rows] == self.indicates[:, None]
-        return data[:, kept] if self.contrasts is None else self.contrasts[:, data[rows]]
-
-    def mark(self, zeros: Floats, codes: Ints) -> None:
-        """Set the one indicator of each row, and leave the others unwritten."""
-        assert self.indicates is not None
-        column = codes - self.indicates[0]  # the levels that are shown are consecutive
-        rows = np.flatnonzero((column >= 0) & (column < len(self.indicates)))
-        zeros[rows, column[rows]] = 1
 
 
 class _Placed(NamedTuple):
     """A term's place in the matrix, and the variables whose product fills it."""
 
     columns: range
-    parts: list[_Part]
+    parts: list[Part]
 
 
 def _bands(placed: list[_Placed]) -> Iterator[list[_Placed]]:
@@ -83,90 +42,6 @@ def _bands(placed: list[_Placed]) -> Iterator[list[_Placed]]:
         band.append(term)
     if band:
         yield band
-
-
-def _numeric(scope: Scope, node: Node, kept: Ints) -> Any:
-    """Return the columns of a variable, for all rows, without a copy where that is possible."""
-    value = scope.variable(node)
-    if isinstance(value, Basis):
-        values = value.values
-    elif is_plain(value):
-        values = value.to_numpy()[None]
-    else:
-        values = scope.numbers(node)[None]
-    scope.finite(node, values, kept)
-    return values
-
-
-def _learn(scope: Scope, node: Node, kept: Ints, reference: str) -> tuple[_Variable, Any]:
-    if role(node) == "strata":
-        strata, grouping = Partition.learn(scope, node.args, kept, named=True)
-        default = "SAS" if reference == "last" else "Treatment"
-        return _Variable(node, None, grouping.levels, default, strata), grouping.codes
-    value = scope.variable(node)
-    if not isinstance(value, Factor):
-        width = len(value.values) if isinstance(value, Basis) else None
-        return _Variable(node, width), _numeric(scope, node, kept)
-    if value.kind == "logical":
-        return _Variable(node, None, value.levels, "logical"), value.codes[kept]
-    if value.kind == "text":
-        with located(node):
-            refuse_numbers_as_text(value)
-    factor = kept_factor(scope, node, kept)
-    if len(factor.levels) == 1:
-        raise node.error(
-            f"{node.text} has only the level {first_few(factor.levels)} in the {len(kept):,} rows"
-            " that are used, so it has no effect to estimate. Remove it from the formula."
-        )
-    contrast = factor.contrast or ("SAS" if reference == "last" else "Treatment")
-    return _Variable(node, None, factor.levels, contrast), factor.codes
-
-
-def _replay(scope: Scope, variable: _Variable, kept: Ints) -> Any:
-    node = variable.node
-    if variable.strata is not None:
-        return variable.strata.replay(scope, kept, strict=True).codes
-    if variable.levels is not None:
-        return known_codes(node, kept_factor(scope, node, kept), variable.levels)
-    values = _numeric(scope, node, kept)
-    if len(values) != variable.size(True):
-        raise node.error(f"{node.text} has another number of columns than it had in the fit.")
-    return values
-
-
-def _subject(node: Node) -> Node:
-    """Look through the calls that only declare a factor or choose its coding."""
-    while node.calls(*_RECODING) and node.keywords[:1] == (None,):
-        node = node.args[0]
-    return node
-
-
-def _part(key: str, variable: _Variable, full: bool) -> _Part:
-    name, levels = variable.node.text, variable.levels
-    if levels is None:
-        if variable.width is None:
-            return _Part(key, (name,), (None,))
-        names = tuple(f"{name}[{number + 1}]" for number in range(variable.width))
-        return _Part(key, names, (None,) * len(names))
-    labels = [label(level) for level in levels]
-    if not full and variable.contrast in ("Sum", "Helmert", "Poly"):
-        from formulaic.transforms import contrasts
-
-        coder = getattr(contrasts, f"{variable.contrast}Contrasts")()
-        with located(variable.node):
-            coding = coder.get_coding_matrix(labels)
-        template = coder.get_factor_format(labels)
-        names = tuple(template.format(name=name, field=field) for field in coding.columns)
-        return _Part(key, names, (None,) * len(names), contrasts=coding.to_numpy(float).T)
-    shown = np.arange(len(levels))
-    if not full:
-        shown = shown[:-1] if variable.contrast == "SAS" else shown[1:]
-    mark = "" if full else "T."
-    names = tuple(f"{name}[{mark}{labels[at]}]" for at in shown)
-    if variable.contrast == "logical" and not full:
-        names = (name,)
-    prefix = "" if variable.strata else f"{_subject(variable.node).text} = "
-    return _Part(key, names, tuple(prefix + labels[at] for at in shown), shown)
 
 
 def _full_rank(terms: list[list[str]], categorical: set[str], intercept: bool) -> list[list[bool]]:
@@ -207,7 +82,7 @@ class Coding:
     """The columns that a set of terms gave in a fit, which new data must give too."""
 
     def __init__(
-        self, variables: dict[str, _Variable], terms: Terms, rows: int, intercept: bool
+        self, variables: dict[str, Variable], terms: Terms, rows: int, intercept: bool
     ) -> None:
         self.variables = variables
         self.intercept = intercept and terms.intercept
@@ -231,7 +106,7 @@ class Coding:
             if len(self.names) + width > MOST_COLUMNS:
                 raise nodes[0].error(f"The model has over the limit of {MOST_COLUMNS:,} columns.")
             if width:
-                self._add([_part(*each) for each in coded])
+                self._add([part_of(*each) for each in coded])
         check_size("The model matrix", rows, len(self.names))
         if len(set(self.names)) < len(self.names):
             names = pd.Index(self.names)
@@ -243,10 +118,10 @@ class Coding:
     @property
     def recoded(self) -> dict[str, str]:
         """The column behind each factor that is written with options."""
-        nodes = (variable.node for variable in self.variables.values())
-        return {n.text: _subject(n).text for n in nodes if len(n.args) > 1 and n.calls(*_RECODING)}
+        variables = self.variables.values()
+        return {each.node.text: each.subject.text for each in variables if each.has_options}
 
-    def _add(self, parts: list[_Part]) -> None:
+    def _add(self, parts: list[Part]) -> None:
         start = len(self.names)
         # The first variable varies fastest.
         for names in product(*(part.names for part in reversed(parts))):
@@ -273,13 +148,13 @@ class Coding:
         for nodes in terms.products:
             for node in nodes:
                 if (key := node.key) not in data and (len(nodes) > 1 or role(node) == "fixed"):
-                    variables[key], data[key] = _learn(scope, node, kept, reference)
+                    variables[key], data[key] = learn_variable(scope, node, kept, reference)
         coding = cls(variables, terms, len(kept), intercept)
         return coding, coding._fill(scope, data, kept)
 
     def replay(self, scope: Scope, kept: Ints) -> Floats:
         check_size("The model matrix", len(kept), len(self.names))
-        data = {key: _replay(scope, each, kept) for key, each in self.variables.items()}
+        data = {key: replay_variable(scope, each, kept) for key, each in self.variables.items()}
         return self._fill(scope, data, kept)
 
     def _fill(self, scope: Scope, data: dict[str, Any], kept: Ints) -> Floats:
@@ -294,7 +169,7 @@ class Coding:
             if factor.indicates is not None and not others:
                 factor.mark(target, data[factor.key])
                 continue
-            for rows in blocks(*target.shape, _TILE_CELLS):
+            for rows in blocks(len(kept), target.shape[1], _TILE_CELLS):
                 source = rows if len(kept) == scope.size else kept[rows]
                 tile = np.empty(target[rows].shape[::-1])
                 for columns, parts in band:
@@ -305,7 +180,7 @@ class Coding:
                 target[rows] = tile.T
         return matrix
 
-    def _times(self, part: _Part, outer: Any, inner: Any) -> Floats:
+    def _times(self, part: Part, outer: Any, inner: Any) -> Floats:
         with np.errstate(over="ignore"):
             values = np.multiply(outer[:, None], inner, dtype=float).reshape(-1, inner.shape[1])
         if np.isinf(values).any():

@@ -1,6 +1,6 @@
 """The right side of a formula: sort its terms by role, build them, and build them again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,14 @@ def _check_special(node: Node, interacts: bool, allow: Collection[str]) -> None:
         raise node.error("offset() takes one argument. For several, write offset(a + b).")
 
 
+def _arguments(calls: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple(arg for call in calls for arg in call.args)
+
+
+def _distinct(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple({node.key: node for node in nodes}.values())
+
+
 class Predictors:
     """The terms of one formula and, after `learn`, how the data of the fit were coded."""
 
@@ -73,11 +81,9 @@ class Predictors:
             message = "There can be one cluster() term. To combine columns write cluster(a, b)."
             raise list(special["cluster"].values())[1].error(message)
         self.fixed = Terms(tuple(fixed), terms.intercept)
-        self.offsets, self.strata_nodes, self.cluster_nodes = (
-            tuple(arg for node in special[kind].values() for arg in node.args)
-            for kind in ("offset", "strata", "cluster")
-        )
-        self.strata_nodes = tuple({node.key: node for node in self.strata_nodes}.values())
+        self.offsets = _arguments(special["offset"].values())
+        self.strata_nodes = _distinct(_arguments(special["strata"].values()))
+        self.cluster_nodes = _arguments(special["cluster"].values())
         self.plans = plan_random(list(special["random"].values()), expander, scope)
         for node in expander.variables.values():  # a misspelt `. - idd` must not pass
             known = node.kind != "name" or composed(node.value) in scope.frame.labels
@@ -87,7 +93,7 @@ class Predictors:
     @property
     def covariates(self) -> tuple[Node, ...]:
         nodes = (node for nodes in self.fixed.products for node in nodes if role(node) == "fixed")
-        return tuple({node.key: node for node in nodes}.values())
+        return _distinct(nodes)
 
     def require(self, scope: Scope, *, random: bool = True, strata: bool = True) -> None:
         """Evaluate the variables, so that `scope` knows which rows are complete."""
