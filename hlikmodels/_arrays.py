@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array, csr_array, hstack, issparse
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats, Ints, Matrix
 
 _CACHE_ELEMENTS = 1 << 15
+_SPARSE_FROM = 40  # columns
 
 
 def blocks(count: int, width: int, elements: int = _CACHE_ELEMENTS) -> Iterator[slice]:
@@ -26,8 +27,56 @@ def row_dots(left: Floats, right: Floats) -> Floats:
     return np.einsum("ij,ij->i", left, right)
 
 
-def weighted_gram(X: Floats, weights: Floats) -> Floats:
+def compress(X: Floats) -> Matrix:
+    """Return X as a sparse matrix if it is wide and mostly zero, as with a large factor."""
+    n, p = X.shape
+    if p < _SPARSE_FROM or np.count_nonzero(X[:: max(1, n // 200)], axis=1).mean() > p / 10:
+        return X
+    rows, columns = np.divmod(np.flatnonzero(X != 0), p)
+    bounds = np.searchsorted(rows, np.arange(n + 1))
+    return csr_array((X[rows, columns], columns, bounds), shape=X.shape)
+
+
+def as_dense(matrix: Matrix) -> Floats:
+    return matrix.toarray() if issparse(matrix) else matrix
+
+
+def side_by_side(X: Matrix, more: Floats) -> Matrix:
+    """Append columns to X, which stays sparse if it is."""
+    return hstack([X, csr_array(more)], "csr") if issparse(X) else np.hstack([X, more])
+
+
+def scale_rows(factors: Floats, U: Matrix) -> Matrix:
+    """Multiply each row of a vector or a matrix by its factor."""
+    if isinstance(U, csr_array):
+        data = U.data * np.repeat(factors, np.diff(U.indptr))
+        return csr_array((data, U.indices, U.indptr), shape=U.shape)
+    return by_row(factors, U) * U
+
+
+def quadratic_forms(X: Matrix, middle: Floats) -> Floats:
+    """Return the diagonal of ``X @ middle @ X.T``, a block of rows at a time."""
+    forms = np.empty(X.shape[0])
+    for rows in blocks(X.shape[0], X.shape[1], 1 << 20):
+        part = X[rows]
+        forms[rows] = (part * (part @ middle)).sum(axis=1)
+    return forms
+
+
+def column_ranges(X: Floats) -> tuple[Floats, Floats]:
+    """Return each column's least and greatest value."""
+    # Folding rows together lets the reductions run over long contiguous stretches.
+    whole = len(X) // 64 * 64
+    folded = X[:whole].reshape(-1, 64 * X.shape[1])
+    lows = folded.min(axis=0, initial=np.inf).reshape(64, -1)
+    highs = folded.max(axis=0, initial=-np.inf).reshape(64, -1)
+    return np.vstack([lows, X[whole:]]).min(axis=0), np.vstack([highs, X[whole:]]).max(axis=0)
+
+
+def weighted_gram(X: Matrix, weights: Floats) -> Floats:
     """Return ``X.T @ diag(weights) @ X`` without a second copy of `X`."""
+    if issparse(X):
+        return (X.T @ scale_rows(weights, X)).toarray()
     n, p = X.shape
     gram = np.zeros((p, p))
     symmetric = n == 0 or weights.min() >= 0  # BLAS then does half the work

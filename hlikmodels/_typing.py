@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[Any]
 Bools: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # an array of floats, or a scipy.sparse.csr_array
 
 Value = TypeVar("Value")
 

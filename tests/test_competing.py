@@ -137,13 +137,13 @@ def test_fine_gray_is_a_weighted_cox_model_of_expanded_data(trial, ties, random,
 
 def test_fine_gray_sandwich_is_close_to_the_jackknife_of_the_score(trial):
     fit = hm.CompetingRisks(PLAIN, trial, **FINE_GRAY).fit()
-    ones, scores = np.ones(len(trial)), fit._fit._cluster_scores(fit._fit.point)
+    ones, scores = np.ones(len(trial)), fit._fit.influence(fit._fit.point, np.eye(len(fit._fit.x)))
     rows = np.flatnonzero(trial["cause"] == 0)[:20]
     exact = [
         dense_fine_gray(trial, fit.params, ones + 1e-6 * (trial.index == i), False) for i in rows
     ]
     exact = (exact - dense_fine_gray(trial, fit.params, ones, False)) / 1e-6
-    naive = fit._fit.point.score_residuals()[rows]
+    naive = fit._fit.point.score_residuals(np.eye(len(fit._fit.x)))[rows]
     assert np.abs(scores[rows] - exact).sum() < 0.1 * np.abs(naive - exact).sum()
 
 

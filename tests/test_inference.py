@@ -11,7 +11,6 @@ from scipy.stats import chi2
 from simulated import survival_data
 
 import hlikmodels as hm
-from hlikmodels.engine import fixed_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 DATA = survival_data(160, variance=0.6, unit=30, seed=5)
@@ -45,12 +44,6 @@ def test_profile_limits_are_where_an_offset_refit_falls_by_the_quantile(random, 
     for limit in cox("x0 + x1" + random).conf_int(method="profile").loc["x1"]:
         held = cox(f"x0 + offset({limit!r} * x1)" + random, method=method)
         assert 2 * (top - held.llf) == approx(CRITICAL, abs=1e-4)
-
-
-def test_scores_by_conjugate_gradients_equal_the_direct_ones(monkeypatch):
-    direct = cox("x0 * factor(s) + x1").tests(by="term")
-    monkeypatch.setattr(fixed_fit, "_ITERATE_FROM", 1)
-    assert_allclose(cox("x0 * factor(s) + x1").tests(by="term"), direct, rtol=1e-7)
 
 
 def test_hypotheses_from_text():

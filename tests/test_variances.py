@@ -8,7 +8,7 @@ from scipy.stats import chi2
 from simulated import grouped_data, survival_data
 
 import hlikmodels as hm
-from hlikmodels.engine.mixed import fit as mixed_fit
+from hlikmodels.engine.mixed import errors
 
 SLEEP = hm.datasets.load("sleepstudy")
 
@@ -68,5 +68,5 @@ def test_probed_eql_error_is_close_to_the_exact_one(monkeypatch):
     data = survival_data(1500, clusters=300, variance=0.5)
     model = hm.CoxPH("Surv(time, status) ~ x0 + (1|g)", data)
     exact = model.fit("EQL").variance_components
-    monkeypatch.setattr(mixed_fit, "_EXACT_PROBES", 10)
+    monkeypatch.setattr(errors, "_EXACT_PROBES", 10)
     assert_allclose(model.fit("EQL").variance_components, exact, rtol=1e-3)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.sparse import issparse
 
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Bools, Floats
@@ -30,8 +31,8 @@ class Coordinates:
 
 def gross_information(point: RegressionPoint) -> Floats:
     """Return each column's weighted sum of squares: the scale of its information's rounding."""
-    X = point.regression.X
-    return np.einsum("ij,ij,i->j", X, X, np.abs(point.local.expected.weights))
+    X, weights = point.regression.compact, np.abs(point.local.expected.weights)
+    return weights @ X**2 if issparse(X) else np.einsum("ij,ij,i->j", X, X, weights)
 
 
 def is_comfortable(point: RegressionPoint) -> bool:

@@ -1,7 +1,7 @@
 """What inference asks of any fitted model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,10 @@ class Fit(ABC):
     @abstractmethod
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
         """Maximise subject to ``L @ β = values``; L's rows are independent and avoid aliased β."""
+
+    def refit_each(self, L: Floats, values: Floats) -> Iterator[Refit | None]:
+        """Refit under each row of L in turn, where a batch is quicker; None defers to `refit`."""
+        return iter([None] * len(L))
 
     @abstractmethod
     def error_slope(self, j: int) -> float:

@@ -105,7 +105,7 @@ def ascend(
         directions.append(direction)
         scale = regression.at(regression.start())
         regression = replace(
-            regression, response=regression.response.limit(regression.X @ direction)
+            regression, response=regression.response.limit(regression.compact @ direction)
         )
         lost, kept = _split_by_information(regression.at(scale.x), scale, movable)
         flat, free = np.hstack([flat, lost]), block_diag(kept, np.eye(len(start) - regression.p))

@@ -1,138 +1,19 @@
 """The fit of a regression without random effects."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from hlikmodels._arrays import group_sums
+from hlikmodels._arrays import blocks, group_sums
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.conditioning import Coordinates
-from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
+from hlikmodels.engine import lockstep
+from hlikmodels.engine.fit import Refit, failed_refit, impose
 from hlikmodels.engine.fixed import Ascent, ascend, newton_search, prepare, stop_early
-from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow, numerics, split_space
+from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow, numerics
+from hlikmodels.engine.lockstep import Settled
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint
-from hlikmodels.engine.recession import infinite_signs
-
-_ITERATE_FROM = 60  # columns, from which a few products with W cost less than an information
-_BATCH = 24
-
-
-class RegressionFit(Fit):
-    """What fits with and without random effects share: working coordinates and separation.
-
-    Attributes
-    ----------
-    regression : Regression
-        The likelihood in working coordinates, before any limit is taken.
-    ascent : Ascent
-        Its maximum without random effects.
-    """
-
-    _moves: tuple[int, Floats] = -1, np.empty(0)
-
-    def __init__(self, regression: Regression, coordinates: Coordinates, ascent: Ascent) -> None:
-        self.regression, self.ascent = regression, ascent
-        self.to_user, self.aliased = coordinates.to_user, coordinates.aliased
-        self.separation = infinite_signs(regression, ascent.flat, self.to_user)
-        involved = self.separation != 0
-        self.flat = involved[:, None] * (self.to_user @ ascent.flat)
-        self.directions = tuple(involved * (self.to_user @ d) for d in ascent.directions)
-
-    def report(self, x: Floats, covariance: Floats) -> None:
-        """Record working parameters and their covariance in the user's coordinates."""
-        p = self.regression.p
-        self.x, self.working_covariance = x, covariance
-        self.coefficients = self.to_user @ x[:p]
-        self.covariance = self.to_user @ covariance[:p, :p] @ self.to_user.T
-
-    @property
-    def own(self) -> Floats:
-        """The response's own parameters."""
-        return self.x[self.regression.p :]
-
-    @cached_property
-    def edge_rows(self) -> int:
-        """How many rows `ascent` leaves on the edge of the range of η."""
-        domain = self.ascent.regression.domain
-        return 0 if domain is None else len(domain.touched(self.ascent.solution.x))
-
-    def working_constraint(self, L: Floats, size: int) -> tuple[Floats, Floats]:
-        """Write L for `size` working parameters, and span those that it leaves free."""
-        rows = L @ self.to_user
-        others = size - self.regression.p
-        free = split_space(rows, 0)[1]
-        if not others:
-            return rows, free
-        return np.hstack([rows, np.zeros((len(L), others))]), block_diag(free, np.eye(others))
-
-    def constrained_ascent(self, L: Floats, values: Floats, start: Floats | None) -> Ascent:
-        """Maximise without random effects under a hypothesis, which may change the separation."""
-        top = self.ascent.solution
-        rows, free = self.working_constraint(L, len(top.x))
-        if (L @ self.flat).any():
-            return ascend(self._cold_start(rows, values, start), free)
-        regression = self.ascent.regression
-        if self.ascent.free is not None:
-            free = self.ascent.free @ split_space(rows @ self.ascent.free)[1]
-        x = impose(top.x if start is None else start, rows, values, self._top_covariance)
-        search = newton_search(regression)
-        ample = 30 * search.tolerance  # for a test; a huge statistic needs fewer decimals still
-        if search.secant:
-            wald = (x - top.x) @ top.metric @ (x - top.x)
-            ample = max(ample, min(1e-8 * wald, 1e-10 * regression.response.n))
-        search = replace(search, tolerance=ample)
-        climb = partial(maximise, regression.at, free=free, domain=regression.domain)
-        solution = climb(regression.at(x), search, metric=top.metric if search.secant else None)
-        if not solution.convergence.converged:
-            solution = climb(regression.at(self._cold_start(rows, values).x), search)
-        return Ascent(solution, free, self.ascent.flat, self.ascent.directions)
-
-    @cached_property
-    def _top_covariance(self) -> Floats:
-        return covariance_within(self.ascent.solution.metric, self.ascent.free)
-
-    def _cold_start(
-        self, rows: Floats, values: Floats, near: Floats | None = None
-    ) -> RegressionPoint:
-        """Return the best of several ways to satisfy a hypothesis far from the estimate."""
-        null = self.regression.at(self.regression.start())
-        ways = [
-            (null.x, covariance_within(null.expected_information, None)),
-            (null.x, np.eye(len(null.x))),
-        ]
-        if near is not None:
-            ways.append((near, np.eye(len(near))))
-        points = (self.regression.at(impose(x, rows, values, metric)) for x, metric in ways)
-        best = max(points, key=lambda point: np.nan_to_num(point.value, nan=-np.inf))
-        inside = None if np.isfinite(best.value) else self.regression.inside(best.x, rows)
-        return best if inside is None else self.regression.at(inside)
-
-    def _profile_moves(self, columns: Floats, directions: Floats, j: int) -> Floats:
-        """Return ``columns @ directions[j]``; one pass over a wide matrix serves the next j too."""
-        if len(directions) < _ITERATE_FROM:
-            return columns @ directions[j]
-        first = j - j % _BATCH
-        if self._moves[0] != first:
-            self._moves = first, directions[first : first + _BATCH] @ columns.T
-        return self._moves[1][j - first]
-
-    @cached_property
-    def _column_sizes(self) -> Floats:
-        X = self.regression.X
-        # Folding rows together lets the reductions run over long contiguous stretches.
-        whole = len(X) // 64 * 64
-        folded = X[:whole].reshape(-1, 64 * X.shape[1])
-        low, high = (
-            extreme(
-                np.vstack([extreme(folded, axis=0, initial=empty).reshape(64, -1), X[whole:]]),
-                axis=0,
-            )
-            for extreme, empty in ((np.min, np.inf), (np.max, -np.inf))
-        )
-        return high - low if self.regression.response.shift_invariant else np.maximum(high, -low)
+from hlikmodels.engine.regression_fit import RegressionFit
 
 
 class FixedFit(RegressionFit):
@@ -177,17 +58,17 @@ class FixedFit(RegressionFit):
         self.model_covariance = covariance_within(self.point.expected_information, ascent.free)
         covariance = self.model_covariance
         if cluster is not None:
-            influence = self._cluster_scores(self.point) @ covariance
+            influence = self.influence(self.point, covariance)
             covariance = influence.T @ influence
         self.report(solution.x, covariance)
 
     @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        rows, free = self.working_constraint(L, len(self.x))
+        rows = self.working_rows(L, len(self.x))
         start = None if near is None else near.state
         if self.firth:
             x = impose(self.x if start is None else start, rows, values, self.model_covariance)
-            ascent = _climb_penalised(self.regression, x, free)
+            ascent = _climb_penalised(self.regression, x, self.working_constraint(L, len(x))[1])
         else:
             ascent = self.constrained_ascent(L, values, start)
         solution = ascent.solution
@@ -203,30 +84,63 @@ class FixedFit(RegressionFit):
     @numerics
     def _score(self, ascent: Ascent, rows: Floats, shared: Floats) -> float:
         point = ascent.solution.point
-        held = self.working_constraint(shared, len(self.x))[0] if len(shared) else shared
-        free = narrow(ascent.informed, held)
-        plain = self.cluster is None and not self.firth and not ascent.directions
-        if plain and len(self.x) == self.regression.p >= _ITERATE_FROM:
-            near = (
-                self.model_covariance
-                if free is None
-                else covariance_within(self.point.expected_information, free)
-            )
-            return _iterated_score(point, near)
+        free = narrow(ascent.informed, self.working_rows(shared, len(self.x)))
         root = ascent_root(point.expected_information, free)
         covariance = root @ root.T
         step = covariance @ point.gradient
         if self.cluster is None:
             return float(point.gradient @ step)
         tested = rows[: len(rows) - len(shared)]
-        influence = self._cluster_scores(point) @ (covariance @ tested.T)
+        influence = self.influence(point, covariance @ tested.T)
         return float(
             tested @ step @ covariance_within(influence.T @ influence, None) @ tested @ step
         )
 
-    def _cluster_scores(self, point: RegressionPoint) -> Floats:
+    @property
+    def _suits_batches(self) -> bool:
+        return self.convergence.converged and not self.firth and self.regression.domain is None
+
+    @numerics
+    def _refit_batch(self, L: Floats, values: Floats) -> list[Refit | None]:
+        regression, rows = self.ascent.regression, self.working_rows(L, len(self.x))
+        n, top = regression.response.n, self.ascent.solution.point
+        tolerances = 3e-14 * n, 1e-10 * n
+        found = lockstep.settle(
+            regression.at_each, top, self._top_covariance, (rows, values), tolerances
+        )
+        return self._as_refits(found, partial(self._batch_scores, found, L), lambda each: each.x)
+
+    @numerics
+    def _batch_scores(self, found: list[Settled[RegressionPoint] | None], L: Floats) -> Floats:
+        regression, p = self.ascent.regression, self.regression.p
+        done = [k for k, each in enumerate(found) if each]
+        points = [each.point for each in found if each]
+
+        def times(steps: Floats, which: Ints) -> Floats:
+            parts = zip(which, regression.shifts(steps), steps[:, p:], strict=True)
+            by_row, own = zip(*(points[k].bend(shift, own) for k, shift, own in parts), strict=True)
+            return np.hstack([np.array(by_row) @ regression.compact, own])
+
+        rows, scores = self.working_rows(L[done], len(self.x)), np.full(len(L), np.nan)
+        # A variance's error is of second order in the solution's; a sandwich's of first.
+        tolerance = 1e-13 if self.robust else 1e-7
+        solutions = lockstep.solve_each(times, rows, self.model_covariance, tolerance)
+        for k, point, row, along in zip(done, points, rows, solutions, strict=True):
+            variance = (
+                np.sum(self.influence(point, along[:, None]) ** 2) if self.robust else along @ row
+            )
+            scores[k] = (along @ point.gradient) ** 2 / variance
+        return scores
+
+    def influence(self, point: RegressionPoint, along: Floats) -> Floats:
+        """Return each independent unit's score along each column of `along`."""
+        parts = blocks(along.shape[1], point.regression.response.n, 1 << 22)
+        scores = [self._unit_scores(point, along[:, columns]) for columns in parts]
+        return scores[0] if len(scores) == 1 else np.hstack(scores or [np.empty((1, 0))])
+
+    def _unit_scores(self, point: RegressionPoint, along: Floats) -> Floats:
         assert self.cluster is not None
-        return group_sums(self.cluster, point.score_residuals(), int(self.cluster.max()) + 1)
+        return group_sums(self.cluster, point.score_residuals(along), int(self.cluster.max()) + 1)
 
     @cached_property
     def _profile_directions(self) -> Floats:
@@ -238,7 +152,7 @@ class FixedFit(RegressionFit):
 
     @numerics
     def error_slope(self, j: int) -> float:
-        moves = self._profile_moves(self.regression.X, self._profile_directions, j)
+        moves = self._profile_moves(self._profile_directions, j)
         return -self.point.local.expected.third(moves) / 2
 
     def error_slope_bounds(self) -> Floats:
@@ -247,25 +161,7 @@ class FixedFit(RegressionFit):
         growth = self.regression.response.curvature_growth
         if not np.isfinite(growth) or not self.regression.p:
             return super().error_slope_bounds()
-        return growth / 2 * np.abs(self._profile_directions) @ self._column_sizes
-
-
-def _iterated_score(point: RegressionPoint, covariance: Floats) -> float:
-    """Return g'I⁻¹g by conjugate gradients, preconditioned by a nearby `covariance`."""
-    X, local = point.regression.X, point.local.expected
-    residual = point.gradient
-    direction = covariance @ residual
-    size, total = residual @ direction, 0.0
-    for _ in range(len(residual)):
-        if size <= 1e-9 * total:
-            break
-        product = local.curvature(X @ direction) @ X
-        length = size / (direction @ product)
-        total, residual = total + length * size, residual - length * product
-        smoothed = covariance @ residual
-        size, previous = residual @ smoothed, size
-        direction = smoothed + size / previous * direction
-    return float(total)
+        return growth / 2 * self._shift_bounds(self._profile_directions)
 
 
 def _climb_penalised(regression: Regression, x: Floats, free: Floats | None) -> Ascent:

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hlikmodels._typing import Floats
+from hlikmodels._arrays import compress
+from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.linalg import inverse_root, split_space
 from hlikmodels.responses.base import Expansion, Response, RowExpansion
@@ -22,6 +23,11 @@ class Regression:
     @property
     def p(self) -> int:
         return self.X.shape[1]
+
+    @cached_property
+    def compact(self) -> Matrix:
+        """X, in the form that multiplies most quickly."""
+        return compress(self.X)
 
     def start(self) -> Floats:
         return np.concatenate(self.response.start(self.X, self.offset))
@@ -54,25 +60,43 @@ class Regression:
         return replace(self, offset=self.offset + slack).inside(x, held) is None
 
     def predictor(self, x: Floats) -> Floats:
-        eta = self.X @ x[: self.p]
+        eta = self.compact @ x[: self.p]
         eta += self.offset
         return eta
 
     def at(self, x: Floats, near: object = None) -> "RegressionPoint":
         return RegressionPoint(self, x)
 
+    def at_each(self, xs: Floats, near: object = None) -> list["RegressionPoint"]:
+        """Evaluate at each row of `xs`, gradients included, in two passes over X."""
+        etas = self.shifts(xs)
+        etas += self.offset
+        points = [RegressionPoint(self, x, eta) for x, eta in zip(xs, etas, strict=True)]
+        by_beta = np.array([point.local.gradient for point in points]) @ self.compact
+        for point, gradient in zip(points, by_beta, strict=True):
+            point.gradient = point.with_own_scores(gradient)
+        return points
+
+    def shifts(self, steps: Floats) -> Floats:
+        """Return how η moves with each row of `steps`."""
+        return np.ascontiguousarray(steps[:, : self.p] @ self.compact.T)
+
 
 class RegressionPoint:
     """A regression's log-likelihood and derivatives, each computed on first use."""
 
-    def __init__(self, regression: Regression, x: Floats) -> None:
+    def __init__(self, regression: Regression, x: Floats, eta: Floats | None = None) -> None:
         self.regression, self.x = regression, x
-        self.local = regression.response.at(regression.predictor(x), x[regression.p :])
+        eta = regression.predictor(x) if eta is None else eta
+        self.local = regression.response.at(eta, x[regression.p :])
         self.value = self.local.loglike
 
     @cached_property
     def gradient(self) -> Floats:
-        gradient = self.local.gradient @ self.regression.X
+        return self.with_own_scores(self.local.gradient @ self.regression.compact)
+
+    def with_own_scores(self, gradient: Floats) -> Floats:
+        """Extend the `gradient` in β to all the parameters."""
         if len(self.x) == len(gradient):
             return gradient
         assert isinstance(self.local, RowExpansion)
@@ -92,21 +116,31 @@ class RegressionPoint:
         expected = self.local.expected
         return self.information if expected is self.local else self._information(expected)
 
-    def score_residuals(self) -> Floats:
-        """Return each row's contribution to the gradient."""
-        residuals = self.local.score_residuals(self.regression.X)
-        if len(self.x) == self.regression.p:
-            return residuals
-        assert isinstance(self.local, RowExpansion)
-        return np.hstack([residuals, self.local.own_scores])
+    def bend(self, shift: Floats, own: Floats) -> tuple[Floats, Floats]:
+        """Apply the expected information to a `shift` of η and a step in the `own` parameters."""
+        local = self.local.expected
+        if not len(own):
+            return local.curvature(shift), own
+        assert isinstance(local, RowExpansion)
+        cross = local.own_cross
+        return local.curvature(shift) - cross @ own, local.own_information @ own - shift @ cross
+
+    def score_residuals(self, along: Floats) -> Floats:
+        """Return each row's contribution to the gradient, along each column of `along`."""
+        p = self.regression.p
+        residuals = self.local.score_residuals(self.regression.compact @ along[:p])
+        if len(self.x) > p:
+            assert isinstance(self.local, RowExpansion)
+            residuals += self.local.own_scores @ along[p:]
+        return residuals
 
     def _information(self, local: Expansion) -> Floats:
-        X = self.regression.X
+        X = self.regression.compact
         information = local.information(X)
         if len(self.x) == self.regression.p:
             return information
         assert isinstance(local, RowExpansion)
-        cross = -X.T @ local.own_cross
+        cross = -(X.T @ local.own_cross)
         return np.block([[information, cross], [cross.T, local.own_information]])
 
 
@@ -124,6 +158,6 @@ class FirthPoint(RegressionPoint):
 
     @cached_property
     def gradient(self) -> Floats:
-        X = self.regression.X
+        X = self.regression.compact
         slopes = self.local.expected.trace_gradient(X @ self.root)
         return (self.local.gradient + slopes / 2) @ X

@@ -15,7 +15,7 @@ class RecessionCone:
     """The directions of β, among the columns of `free`, along which a likelihood never falls."""
 
     def __init__(self, regression: Regression, free: Floats) -> None:
-        self.response, self.X = regression.response, regression.X
+        self.response, self.X = regression.response, regression.compact
         sizes = np.array([self._size(self.X @ column) for column in free.T])
         self.free = free / np.where(sizes > 0, sizes, 1)
         self.constraints = np.empty((0, free.shape[1]))
@@ -52,7 +52,7 @@ class RecessionCone:
                 return None
             if obstacles.shape[0] == 0:
                 return direction / size
-            rows = obstacles @ self.X @ self.free
+            rows = (obstacles @ self.X) @ self.free
             known = len(self.constraints)
             rows /= np.abs(rows).max(axis=1, keepdims=True)
             self.constraints = np.unique(np.vstack([self.constraints, rows]), axis=0)

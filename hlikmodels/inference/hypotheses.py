@@ -1,11 +1,12 @@
 """Wald, likelihood-ratio and score tests of linear hypotheses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
+from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit, Refit
 from hlikmodels.engine.linalg import split_space
@@ -96,6 +97,18 @@ class Tester:
         self.fit = fit
         self._loglikes: dict[bytes, float] = {}
         self._scores: dict[tuple[bytes, int], float] = {}
+
+    def prepare(self, hypotheses: Sequence[Hypothesis]) -> None:
+        """Refit in batches, where the fit can, under those `hypotheses` that have one row."""
+        wanted = [h for h in hypotheses if len(h.L) == 1 and (_key(h), 0) not in self._scores]
+        if len(wanted) < 2:
+            return
+        L, values = np.vstack([h.L for h in wanted]), np.concatenate([h.values for h in wanted])
+        refits = self.fit.refit_each(L, values)
+        for hypothesis, refit in zip(progress(wanted, "Refitting"), refits, strict=True):
+            if refit is not None and np.isfinite(score := refit.score(L[:0])):
+                self._loglikes[_key(hypothesis)] = refit.loglike
+                self._scores[_key(hypothesis), 0] = score
 
     def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> Trio:
         """Test `hypothesis` against the alternative in which only `given` holds."""

@@ -156,6 +156,12 @@ class PooledFit(Fit):
         slope = z * np.mean(np.exp((z**2 - roots**2) / 2) * slopes / roots)
         return Refit(-(z**2) / 2, np.array([slope]), failed_refit(1).score, refits)
 
+    def bounds(self, j: int) -> tuple[float, float]:
+        return self.fits[0].bounds(j)
+
+    def stride(self, j: int) -> float:
+        return super().stride(j) or self.fits[0].stride(j)
+
     def error_slope(self, j: int) -> float:
         return float(np.mean([fit.error_slope(j) for fit in self.fits]))
 
@@ -171,6 +177,10 @@ class PooledTester(Tester):
         super().__init__(fit)
         self.testers, self.complete_df = testers, complete_df
 
+    def prepare(self, hypotheses: Sequence[Hypothesis]) -> None:
+        for tester in self.testers:
+            tester.prepare(hypotheses)
+
     def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> Trio:
         k, adjusted = len(hypothesis.L), hypothesis
         if not k:
@@ -183,6 +193,8 @@ class PooledTester(Tester):
                 hypothesis.L - weights @ given.L, hypothesis.values - weights @ given.values
             )
         trios = [tester.test(hypothesis, given) for tester in self.testers]
+        if np.isnan([[trio.wald, trio.lr] for trio in trios]).all():  # an impossible hypothesis
+            return PooledTrio(k, np.nan, np.nan, np.nan)
         wald = self.fit.wald(adjusted, self.complete_df(hypothesis.L).min())
         lr = pool_chi_squares(np.array([trio.lr for trio in trios]), k, self.fit.residual_df)
         score = pool_chi_squares(np.array([trio.score for trio in trios]), k, self.fit.residual_df)

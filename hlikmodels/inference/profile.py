@@ -5,10 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from hlikmodels._typing import Floats
+from hlikmodels._progress import progress
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit, Refit
 
 _MOST_STEPS = 80
+_BATCH_ROUNDS = 4
+_NEAR = 1e-4  # standard errors from an end, from which one more Newton step is exact enough
 _MOST_FAILURES = 6  # each costs as much as many refits that converge
 
 
@@ -50,6 +53,27 @@ class Profile:
         return crossing(self.fall, self.estimate, self.estimate + step, step, z)
 
 
+def quick_intervals(fit: Fit, columns: Ints, alpha: float) -> Floats:
+    """Find the `columns`' intervals by refits in batches; NaN for an end that needs `Profile`."""
+    z, (estimates, top) = -ndtri(alpha / 2), fit.summit
+    columns, sides = columns.repeat(2), np.tile([-1, 1], len(columns))
+    values = estimates[columns] + sides * z * np.sqrt(fit.covariance.diagonal()[columns])
+    ends, waiting = np.full(len(values), np.nan), np.flatnonzero(fit.separation[columns] == 0)
+    for _ in range(_BATCH_ROUNDS):
+        L = 1.0 * (columns[waiting, None] == np.arange(len(estimates)))
+        refits, again = fit.refit_each(L, values[waiting]), []
+        for k, refit in zip(progress(waiting.tolist(), "Profiling"), refits, strict=True):
+            if refit is not None and sides[k] * refit.slope[0] < 0 < top - refit.loglike:
+                root = np.sqrt(2 * (top - refit.loglike))
+                values[k] -= root * (z - root) / refit.slope[0]
+                if abs(root - z) < _NEAR:
+                    ends[k] = values[k]
+                else:
+                    again.append(k)
+        waiting = np.array(again, np.intp)
+    return ends.reshape(-1, 2)
+
+
 def crossing(
     fall: Callable[[float], tuple[float, float]], inside: float, value: float, step: float, z: float
 ) -> float:
@@ -72,7 +96,7 @@ def crossing(
         else:  # a refit that fails is taken to be too far out
             outside, proved = value, proved if np.isnan(statistic) else value
         move = 2 * root * (z - root) / slope if side * slope > 0 and root > 0 else np.nan
-        if abs(root - z) < 1e-4 and np.isfinite(move):
+        if abs(root - z) < _NEAR and np.isfinite(move):
             return float(value + move)
         reach *= 2
         value += np.clip(move, -reach, reach)

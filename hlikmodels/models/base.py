@@ -4,11 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from hlikmodels._progress import counting
 from hlikmodels._typing import Ints
-from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.formula import Design
 from hlikmodels.models.penalised import Penalised
 from hlikmodels.models.random_terms import build_effects
@@ -73,6 +75,7 @@ class Model(Penalised):
             )
         return cluster.codes
 
+    @counting("Fitting")
     def _estimate(
         self, method: str | None, firth: bool, quadrature: int | str | None, cluster: Any = None
     ) -> RegressionFit:

@@ -1,21 +1,23 @@
 """Regression for competing risks: cause-specific hazards, and Fine and Gray's subdistribution."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import Failure, run_tasks
 from hlikmodels._typing import Ints
-from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.variants.separate_fits import SeparateFits
-from hlikmodels.formula import Survival, build_design
+from hlikmodels.formula import Survival, Term, build_design
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.survival.fine_gray import Censoring, FineGrayFit
@@ -287,6 +289,12 @@ class CompetingRisks(CoxPH):
         jointly = partial(Model._fixed_fit, self, **options)
         # Infinite estimates and the hazards that go with them must come from the same limit.
         return jointly() if any(part.directions for part in parts) else SeparateFits(parts, jointly)
+
+    @property
+    def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
+        if self._is_fine_gray:
+            return super()._coefficient_labels
+        return self.stacking.names, self.stacking.terms
 
     def _label(self, fit: RegressionFit) -> Any:
         if self._is_fine_gray:

@@ -5,8 +5,8 @@ from copy import copy
 from typing import Any, Self
 
 from hlikmodels._arguments import choice
-from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian, posterior

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.variants.count_fit import CountFit
 from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.models.glm_base import GeneralisedLinear

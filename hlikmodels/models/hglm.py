@@ -8,9 +8,9 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.variants.count_fit import MixedCountFit
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.engine.variants.extended_fit import ExtendedFit

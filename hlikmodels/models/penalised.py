@@ -1,24 +1,45 @@
 """Penalised fits, for every formula model."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
-from hlikmodels.engine.fixed_fit import RegressionFit
-from hlikmodels.models.penalised_search import Search, checked_number
-from hlikmodels.results.regularized import RegularizedResults
-
-if TYPE_CHECKING:
-    from hlikmodels.models.base import Model
+from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.penalised.penalty import Penalty, Sample
+from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.regression_fit import RegressionFit
+from hlikmodels.engine.variants.extended_fit import as_extended
+from hlikmodels.formula import Design, Term, Values
+from hlikmodels.models.penalised_arguments import (
+    Alphas,
+    Folds,
+    PenaltyWeights,
+    checked_number,
+    checked_weights,
+)
+from hlikmodels.models.penalised_search import Search
+from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.glm import GLMResponse
+from hlikmodels.results.regression import RegressionResults
+from hlikmodels.results.regularized.model import RegularizedResults
 
 PENALTIES = ("lasso", "adaptive lasso", "scad")
 
 
-class Penalised:
+class Penalised(ABC):
     """Adds penalised fits and variable selection to a model."""
+
+    design: Design
+    effects: Effects | None
+
+    @property
+    @abstractmethod
+    def regression(self) -> Regression:
+        """The likelihood without random effects."""
 
     def fit_regularized(
         self,
@@ -26,9 +47,9 @@ class Penalised:
         L1_wt: float = 1.0,
         standardize: bool = True,
         *,
-        penalty_weights: Mapping[Any, float] | Any = None,
-        alphas: Any = None,
-        folds: Any = None,
+        penalty_weights: PenaltyWeights = None,
+        alphas: Alphas = None,
+        folds: Folds = None,
         rule: str = "min",
         method: str | None = None,
         rng: Any = 0,
@@ -80,22 +101,22 @@ class Penalised:
         """
         rule = choice("rule", rule, ("min", "1se"))
         search = self._search(L1_wt, standardize, penalty_weights, method)
-        if (alpha is not None or search.model.effects) and (folds is not None or rule != "min"):
+        if alpha is None and self.effects is None:
+            return search.cross_validate(alphas, folds, rule, rng, n_jobs)
+        if folds is not None or rule != "min":
             raise ValueError(
                 "folds= and rule= belong to cross-validation, which chooses alpha if it is not "
                 "given and there are no random effects; with those, BIC chooses it."
             )
-        if alpha is not None or search.model.effects:
-            return search.by_bic_unless(alpha, alphas)
-        return search.cross_validate(alphas, folds, rule, rng, n_jobs)
+        return search.by_bic_unless(alpha, alphas)
 
     def regularization_path(
         self,
         L1_wt: float = 1.0,
         standardize: bool = True,
         *,
-        penalty_weights: Mapping[Any, float] | Any = None,
-        alphas: Any = None,
+        penalty_weights: PenaltyWeights = None,
+        alphas: Alphas = None,
         method: str | None = None,
     ) -> pd.DataFrame:
         """Return the coefficients of `fit_regularized` along falling values of alpha.
@@ -118,8 +139,8 @@ class Penalised:
         alpha: float | None = None,
         *,
         standardize: bool = True,
-        penalty_weights: Mapping[Any, float] | Any = None,
-        alphas: Any = None,
+        penalty_weights: PenaltyWeights = None,
+        alphas: Alphas = None,
         method: str | None = None,
     ) -> RegularizedResults:
         """Select covariates by penalised likelihood, or with random effects h-likelihood.
@@ -152,19 +173,59 @@ class Penalised:
         name = "adaptive lasso" if name in ("adaptive", "alasso") else name
         name = choice("penalty", name, PENALTIES)
         search = self._search(1.0, standardize, penalty_weights, method, name == "scad")
-        return (search.adapted() if name == "adaptive lasso" else search).by_bic_unless(
-            alpha, alphas
-        )
+        if name == "adaptive lasso":
+            search = search.adapted()
+        return search.by_bic_unless(alpha, alphas)
 
     def _search(
-        self, l1: float, standardize: bool, weights: Any, method: str | None, scad: bool = False
+        self,
+        l1: float,
+        standardize: bool,
+        given: PenaltyWeights,
+        method: str | None,
+        scad: bool = False,
     ) -> Search:
         if not isinstance(standardize, bool | np.bool_):
             raise ValueError(f"standardize={standardize!r} must be True or False.")
         l1 = checked_number("L1_wt", l1, 1)
-        return Search.of(cast("Model", self), l1, scad, bool(standardize), weights, method)
+        design = self.design
+        names, terms = self._coefficient_labels
+        intercepts = np.zeros(len(names), bool)
+        intercepts[[j for term in terms if not term.factors for j in term.columns]] = True
+        counts = np.ones(len(design.kept)) if design.weights is None else design.weights
+        if isinstance(design.outcome, Values) and design.outcome.trials is not None:
+            counts = counts * design.outcome.trials
+        sample = Sample(self._regression_for(method), counts, intercepts)
+        penalty = Penalty(checked_weights(given, names, terms, intercepts), l1, scad)
+        if not penalty.weights.any():
+            raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
+        return Search(self, names, sample, penalty, bool(standardize), method)
 
-    def _label(self, fit: RegressionFit) -> Any:
+    def _regression_for(self, method: str | None) -> Regression:
+        """Return the likelihood that `method` works with, or say why the model cannot use it."""
+        response = self.regression.response
+        name = str(method or self._default_method()[0]).upper()
+        if self.effects is None:
+            if method is not None and name != "ML":
+                raise ValueError(
+                    f"method={method!r} is for random effects, such as (1|id); "
+                    "the formula has none."
+                )
+        elif isinstance(response, GLMResponse):
+            if name == "EQL":
+                return as_extended(self.regression)
+            if not response.has_likelihood:
+                raise ValueError("A quasi family has no likelihood, so its only method is 'EQL'.")
+        elif isinstance(response, Censored) and response.hazard and name != "ML":
+            raise ValueError("With metric='hazard', a penalised fit needs method='ML'.")
+        return self.regression
+
+    @property
+    def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
+        """The names of the coefficients, and the terms that they belong to."""
+        return pd.Index(self.design.names), self.design.terms
+
+    def _label(self, fit: RegressionFit) -> RegressionResults:
         """Wrap a fit in the model's results, without reading it or raising its warnings."""
         raise ValueError(f"{type(self).__name__} has no penalised fit.")
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.variants.scale_fit import RecentredFit, ScaleFit
 from hlikmodels.formula import build_design
 from hlikmodels.formula.survival import TIME_TOLERANCE

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import by_row, row_dots, weighted_gram
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import as_dense, blocks, row_dots, scale_rows, weighted_gram
+from hlikmodels._typing import Floats, Ints, Matrix
 
 NO_PARAMETERS = np.empty(0)
 
@@ -44,9 +44,17 @@ class Expansion(ABC):
     def score_residuals(self, X: Floats) -> Floats:
         """Split ``X.T @ gradient`` into each row's independent contribution, shape (n, p)."""
 
-    def information(self, X: Floats) -> Floats:
+    def information(self, X: Matrix) -> Floats:
         """Return ``X.T @ W @ X``."""
-        return X.T @ self.curvature(X)
+        return X.T @ self.curvature(as_dense(X))
+
+    def blocks_of_information(self, X: Matrix, Zt: csr_array) -> tuple[Floats, Floats]:
+        """Return ``X.T @ W @ X`` and ``Zt @ W @ X``."""
+        gram, cross = np.empty((X.shape[1],) * 2), np.empty((Zt.shape[0], X.shape[1]))
+        for columns in blocks(X.shape[1], X.shape[0], 1 << 22):
+            curved = self.curvature(np.ascontiguousarray(as_dense(X[:, columns])))
+            gram[:, columns], cross[:, columns] = X.T @ curved, Zt @ curved
+        return gram, cross
 
     def third(self, direction: Floats) -> float:
         """Differentiate ``direction @ W @ direction`` along `direction`."""
@@ -82,10 +90,13 @@ class RowExpansion(Expansion):
     own_information: Floats
 
     def curvature(self, U: Floats) -> Floats:
-        return by_row(self.weights, U) * U
+        return scale_rows(self.weights, U)
 
-    def information(self, X: Floats) -> Floats:
+    def information(self, X: Matrix) -> Floats:
         return weighted_gram(X, self.weights)
+
+    def blocks_of_information(self, X: Matrix, Zt: csr_array) -> tuple[Floats, Floats]:
+        return self.information(X), as_dense(scale_rows(self.weights, Zt.T).T @ X)
 
     def trace_gradient(self, F: Floats) -> Floats:
         return self.weight_slopes * row_dots(F, F)

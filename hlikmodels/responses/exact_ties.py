@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlikmodels._arrays import group_sums, weighted_gram
+from hlikmodels._arrays import as_dense, group_sums, weighted_gram
 from hlikmodels._kernel import kernel
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses.base import NO_PARAMETERS, Expansion, differenced_trace_gradient
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
 from hlikmodels.responses.partial import Denominators, PartialExpansion, RiskSetExpansion
@@ -83,8 +83,8 @@ class _ExactExpansion(RiskSetExpansion):
     def _earlier(self, linked: Floats) -> tuple[Floats, Floats]:
         return kernel(_sum_earlier, self.steps)(linked, self.chances, self.flows, *self.layout)
 
-    def information(self, X: Floats) -> Floats:
-        linked = X[self.chains.rows]
+    def information(self, X: Matrix) -> Floats:
+        linked = as_dense(X[self.chains.rows])
         earlier, means = self._earlier(linked)
         pairs = linked.T @ earlier
         tied = weighted_gram(linked, self.included) + pairs + pairs.T

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import exprel, logsumexp
 
-from hlikmodels._arrays import blocks, group_sums
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import as_dense, blocks, group_sums
+from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses.base import NO_PARAMETERS, Expansion, differenced_trace_gradient
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
 from hlikmodels.responses.partial import Denominators, PartialExpansion, RiskSetExpansion
@@ -76,9 +76,9 @@ class _MarginalExpansion(RiskSetExpansion):
 
     def _centred(self, U: Floats) -> Floats:
         means = self.partial.exposure.sums(U)[self.cells] / self.survivors[:, None]
-        return U[self.response.tied_rows] - means[self.response.tie_of]
+        return as_dense(U[self.response.tied_rows]) - means[self.response.tie_of]
 
-    def information(self, X: Floats) -> Floats:
+    def information(self, X: Matrix) -> Floats:
         centred = self._centred(X)
         tied = (centred.T * self.emphasis) @ self.ties.curvature(centred)
         return self.partial.information(X) + tied

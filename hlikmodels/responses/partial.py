@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from hlikmodels._arrays import blocks, by_row, row_dots, weighted_gram
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import as_dense, blocks, by_row, row_dots, scale_rows, weighted_gram
+from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.risk_sets import Exposure
 
@@ -146,8 +147,15 @@ class PartialExpansion(RiskSetExpansion):
     def curvature(self, U: Floats) -> Floats:
         return by_row(self.weights, U) * U - self.coupling(U)
 
-    def information(self, X: Floats) -> Floats:
+    def information(self, X: Matrix) -> Floats:
         return weighted_gram(X, self.weights) - self.coupled_information(self.exposure.sums(X))
+
+    def blocks_of_information(self, X: Matrix, Zt: csr_array) -> tuple[Floats, Floats]:
+        sums = self.exposure.sums(X)
+        cross = as_dense(scale_rows(self.weights, Zt.T).T @ X)
+        for columns in blocks(X.shape[1], X.shape[0], 1 << 22):
+            cross[:, columns] -= Zt @ self.exposure.spread(self.couple(sums[:, columns]))
+        return weighted_gram(X, self.weights) - self.coupled_information(sums), cross
 
     def coupled_information(self, sums: Floats) -> Floats:
         """Return ``X.T @ C @ X`` from ``P @ X``."""

@@ -6,8 +6,8 @@ from typing import NoReturn
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import row_dots, sparse_rows
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import as_dense, row_dots, sparse_rows
+from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses.risk_sets import Exposure, Layer, RiskSets
 
 _MOST_BANDS = 6
@@ -100,14 +100,14 @@ class _TreeExposure(Exposure):
     def totals(self) -> Floats:
         return self.sums(np.ones(self._gather.shape[1]))
 
-    def sums(self, U: Floats) -> Floats:
-        return self._combine @ (self._gather @ U)
+    def sums(self, U: Matrix) -> Floats:
+        return as_dense(self._combine @ (self._gather @ U))
 
     def spread(self, V: Floats) -> Floats:
         return self._gather.T @ (self._combine.T @ V)
 
     def sparse_sums(self, columns: Ints, values: Floats, width: int) -> Floats:
-        return (self._combine @ (self._gather @ sparse_rows(columns, values, width))).toarray()
+        return self.sums(sparse_rows(columns, values, width))
 
     def paired_spread(self, V: Floats, columns: Ints, values: Floats) -> Floats:
         return row_dots(np.take_along_axis(self.spread(V), columns, axis=1), values)

@@ -8,8 +8,8 @@ from operator import iadd
 import numpy as np
 from scipy.sparse import coo_array, csc_array, csr_array
 
-from hlikmodels._arrays import Segments, by_row, dense_rank
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._arrays import Segments, as_dense, by_row, dense_rank
+from hlikmodels._typing import Bools, Floats, Ints, Matrix
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class Exposure:
             parts[-1] *= layer.weight
         return reduce(iadd, parts)
 
-    def sums(self, U: Floats) -> Floats:
+    def sums(self, U: Matrix) -> Floats:
         """Return ``P @ U``: a row per cell."""
         return self._sums(self._changes, U)
 
@@ -227,7 +227,7 @@ class Exposure:
             yield np.broadcast_arrays(cells[:, :, None], columns[:, None], data)
 
     def _sums(self, matrices: list[csc_array], U: Floats) -> Floats:
-        return self._accumulate([matrix @ U for matrix in matrices])
+        return self._accumulate([as_dense(matrix @ U) for matrix in matrices])
 
     def _spread(self, matrices: list[csr_array], V: Floats) -> Floats:
         return reduce(iadd, (m @ tails for m, tails in zip(matrices, self._tails(V), strict=True)))

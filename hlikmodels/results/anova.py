@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.linalg import in_span
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.user.fit import UserFit
 from hlikmodels.engine.user.mixed_fit import UserMixedFit
 from hlikmodels.formula import Design, RandomTerm

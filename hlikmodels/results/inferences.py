@@ -19,7 +19,7 @@ from hlikmodels.inference.hypotheses import (
     unbounded_parts,
     wald_statistic,
 )
-from hlikmodels.inference.profile import Profile
+from hlikmodels.inference.profile import Profile, quick_intervals
 from hlikmodels.results.contrasts import (
     Contrasts,
     JointTest,
@@ -63,9 +63,9 @@ class Inferences(Estimates):
         df = self._wald_df(np.eye(len(self._names)))
         limits = wald_limits(self.params.to_numpy(), self.bse.to_numpy(), alpha, df)
         profiled = self._needs_likelihood if method is None else method == "profile"
-        for j in progress(np.flatnonzero(profiled & ~self._fit.aliased).tolist(), "Profiling"):
-            if (j, alpha) not in self._intervals:
-                self._intervals[j, alpha] = Profile(self._fit, j).interval(alpha)
+        columns = np.flatnonzero(profiled & ~self._fit.aliased).tolist()
+        self._profile([j for j in columns if (j, alpha) not in self._intervals], alpha)
+        for j in columns:
             limits[j] = self._intervals[j, alpha]
         return pd.DataFrame(limits, self._names.copy(), ["lower", "upper"])
 
@@ -112,6 +112,8 @@ class Inferences(Estimates):
                 given.append(
                     zero([j for t in terms if t.factors > term.factors for j in t.columns])
                 )
+        alone = (h for h, others in zip_longest(tested, given) if not (others and len(others.L)))
+        self._tester.prepare(list(alone))
         trios = list(starmap(self._tester.test, zip_longest(progress(tested, "Refitting"), given)))
         denominators = np.reshape(list(map(self._denominators, tested, trios)), (-1, 3))
         return _tabulate(trios, labels, denominators)
@@ -175,6 +177,14 @@ class Inferences(Estimates):
     @cached_property
     def _intervals(self) -> dict[tuple[int, float], tuple[float, float]]:
         return {}
+
+    def _profile(self, columns: list[int], alpha: float) -> None:
+        if not columns:
+            return
+        quick = quick_intervals(self._fit, np.array(columns), alpha)
+        for j, ends in zip(progress(columns, "Profiling"), quick, strict=True):
+            found = Profile(self._fit, j).interval(alpha) if np.isnan(ends).any() else tuple(ends)
+            self._intervals[j, alpha] = found
 
     def _ratio_table(self, label: str, alpha: float, method: str | None) -> pd.DataFrame:
         """Exponentiate the coefficients and their limits, beside the p-values."""

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.engine.fixed_fit import FixedFit, RegressionFit
+from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Design, Rows

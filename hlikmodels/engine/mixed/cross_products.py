@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hlikmodels._arrays import weighted_gram
-from hlikmodels._typing import Floats, lazy
+from hlikmodels._arrays import as_dense, side_by_side, weighted_gram
+from hlikmodels._typing import Floats, Matrix, lazy
 from hlikmodels.engine.mixed.effects import Effects, Loaded
 from hlikmodels.engine.solvers.base import Factor, Projection
 
@@ -11,10 +11,14 @@ from hlikmodels.engine.solvers.base import Factor, Projection
 class CrossProducts:
     """X'WX, Z'WX and Z'WZ for `weights` that change only by a common factor."""
 
-    def __init__(self, X: Floats, effects: Effects, weights: Floats) -> None:
+    def __init__(self, X: Matrix, effects: Effects, weights: Floats) -> None:
         self.X, self.total = X, weights.sum()
         weighted = effects.Zt.tocsr().multiply(weights).tocsr()
-        self.XX, self.ZX, self.ZZ = weighted_gram(X, weights), weighted @ X, weighted @ effects.Z
+        self.XX, self.ZX, self.ZZ = (
+            weighted_gram(X, weights),
+            as_dense(weighted @ X),
+            weighted @ effects.Z,
+        )
 
 
 class CrossProjection(Projection):
@@ -27,12 +31,11 @@ class CrossProjection(Projection):
         ZB, scale = np.hstack([sums.ZX, sums.ZZ @ drifts]), total / sums.total
         below = drifts.T @ ZB
         gram = np.vstack([np.hstack([sums.XX, below[:, : len(sums.XX)].T]), below])
-        pulled = loaded.effects.transform([loading.T for loading in loaded.loadings], ZB)
-        self._absorb(factor, scale * gram, scale * pulled)
+        self._absorb(factor, scale * gram, scale * loaded.standardise(ZB))
 
     @lazy
-    def B(self) -> Floats:
-        return np.hstack([self.X, self.loaded.effects.Z @ self.drifts])
+    def B(self) -> Matrix:
+        return side_by_side(self.X, self.loaded.effects.Z @ self.drifts)
 
     def dots(self, Y: Floats) -> Floats:
         return np.vstack([self.X.T @ Y, self.drifts.T @ (self.loaded.effects.Zt @ Y)])

@@ -98,7 +98,11 @@ class Loaded:
 
     def pull(self, Y: Floats) -> Floats:
         """Return ``(ZΛ).T @ Y``."""
-        return self.effects.transform([m.T for m in self.loadings], self.effects.Zt @ Y)
+        return self.standardise(self.effects.Zt @ Y)
+
+    def standardise(self, pulled: Floats) -> Floats:
+        """Return ``Λ.T @ pulled``."""
+        return self.effects.transform([loading.T for loading in self.loadings], pulled)
 
     @cached_property
     def slots(self) -> list[Floats]:

@@ -17,6 +17,7 @@ from hlikmodels.engine.optimise import Search, Solution, maximise
 
 NAMES = ("HL(0,1)", "HL(1,1)", "REML", "HL(0,2)", "HL(1,2)", "ML", "PPL", "EQL", "EM")
 _NODE_LADDER = (3, 5, 9, 15, 25, 41, 71, 121, 200)
+_LOUIS_FROM = 4  # coefficients, beyond which differences of the gradient take longer
 _RUNAWAY = 1000.0  # a variance of log odds or log rates that no data can support
 
 
@@ -139,6 +140,9 @@ def _refine_quadrature(
         solution = solve(model, method, point, free, coarse.metric, 1e-6)
         if solution.convergence.iterations == 0 and abs(solution.value - coarse.value) < 1e-3:
             break
+    if method.nodes and type(model) is Hierarchy and model.p > _LOUIS_FROM:
+        ample = partial(quadrature.louis_information, method.nodes + 4)
+        method = replace(method, information=ample)
     point = method.at(model, solution.x, solution.point)
     return method, solve(model, method, point, free, solution.metric)
 

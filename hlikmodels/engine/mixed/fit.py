@@ -1,44 +1,36 @@
 """The fit of a regression with random effects."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from hlikmodels._progress import progress
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._arrays import row_dots
+from hlikmodels._typing import Bools, Floats, Ints, lazy
+from hlikmodels.engine import lockstep
 from hlikmodels.engine.fit import Refit, failed_refit, impose
 from hlikmodels.engine.fixed import Ascent, ascend, prepare
-from hlikmodels.engine.fixed_fit import RegressionFit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow, numerics
-from hlikmodels.engine.mixed import methods
+from hlikmodels.engine.lockstep import Settled
+from hlikmodels.engine.mixed import errors, methods
 from hlikmodels.engine.mixed.approach import approach, highest_peak
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.estimation import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import Hierarchy
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.regression_fit import WIDE, RegressionFit
 from hlikmodels.engine.solvers.choice import choose_solver
 from hlikmodels.latent.base import Components
 from hlikmodels.latent.normal import Normal
 
-_EXACT_PROBES = 1000
 _REFIT_TOLERANCE = 1e-7  # a ten-thousandth of a standard error, which changes LR by 1e-7
-
-
-@dataclass(frozen=True)
-class Likelihoods:
-    """log f(y | v̂), h, the marginal and the restricted log-likelihood, and trace(H⁻¹H*)."""
-
-    conditional: float
-    h: float
-    marginal: float
-    restricted: float
-    effective_parameters: float
 
 
 class MixedFit(RegressionFit):
@@ -126,13 +118,11 @@ class MixedFit(RegressionFit):
         """Whether this is REML, whose `loglike` is the restricted one."""
         return methods.is_linear(self.model) and self.method.name not in ("ML", "PPL")
 
-    @property
-    def loglike(self) -> float:  # type: ignore[override]
-        return (
-            self.likelihoods.restricted
-            if self.is_restricted_gaussian
-            else self.likelihoods.marginal
-        )
+    @lazy
+    def loglike(self) -> float:
+        if self.is_restricted_gaussian:
+            return self.likelihoods.restricted
+        return self.solution.value if self.method is self.ml_method else self.likelihoods.marginal
 
     @cached_property
     def components(self) -> list[Components]:
@@ -154,7 +144,11 @@ class MixedFit(RegressionFit):
     def _marginal_covariance(self) -> Floats:
         p, free, metric = self.model.p, self.model.free, self.solution.metric
         root = ascent_root(metric[:p, :p], free)
-        return self.covariance_along(self.method, block_diag(root, self.dispersion_steps[p:]))
+        directions = block_diag(root, self.dispersion_steps[p:])
+        if self.method.information is None:
+            return self.covariance_along(self.method, directions)
+        known = root.T @ self.method.information(self.laplace) @ root
+        return errors.covariance_along(self.method, self.solution, directions, known)
 
     @property
     def dispersion_steps(self) -> Floats:
@@ -165,18 +159,9 @@ class MixedFit(RegressionFit):
             np.abs(metric.diagonal()[positions]) + 1e-300
         )
 
-    @numerics
     def covariance_along(self, method: Method, directions: Floats) -> Floats:
-        """Invert a method's curvature along `directions`, found by differences of its gradient."""
-        centre = method.at(self.model, self.solution.x, self.solution.point)
-        rows = []
-        for direction in progress(directions.T, "Standard errors"):
-            x = centre.x + 1e-5 * direction
-            step = 1e-5 if np.array_equal(self.model.domain.project(x), x) else -1e-5
-            x = self.model.domain.project(centre.x + step * direction)
-            rows.append((centre.gradient - method.at(self.model, x, centre).gradient) / step)
-        curvature = np.reshape(rows, (-1, len(centre.x))) @ directions
-        return directions @ covariance_within((curvature + curvature.T) / 2, None) @ directions.T
+        """Invert a method's curvature along `directions`."""
+        return errors.covariance_along(method, self.solution, directions)
 
     @cached_property
     def dispersion_covariance(self) -> Floats:
@@ -191,78 +176,33 @@ class MixedFit(RegressionFit):
     def component_errors(self) -> list[Floats]:
         """The standard errors of `components`; NaN on a boundary."""
         own = self.model.own_size
-        errors = []
+        found = []
         for term, (part, law) in enumerate(zip(self.components, self.effects.laws, strict=True)):
             if self.method is methods.LEVERAGE and type(law) is Normal and law.width == 1:
-                variances = 2 * part.estimates**2 / self._squared_resolution(term)
+                variances = 2 * part.estimates**2 / errors.squared_resolution(self.laplace, term)
             else:
                 span = self.effects.theta_spans[term]
                 covariance = self.dispersion_covariance[own:, own:][span, span]
                 variances = (part.jacobian @ covariance @ part.jacobian.T).diagonal()
-            errors.append(np.where(part.boundary, np.nan, np.sqrt(variances)))
-        return errors
-
-    @numerics
-    def _squared_resolution(self, term: int) -> float:
-        """Return trace((I − V)²) over one term's block of the joint inverse."""
-        span, laplace = self.effects.spans[term], self.laplace
-        diagonal, G = laplace.restricted_inverse.entries[term], laplace.fixed_roots[0][span]
-        probes = np.eye(min(len(G), _EXACT_PROBES))
-        if len(G) > _EXACT_PROBES:  # what lies off the diagonal is then a tiny part of the sum
-            probes = np.random.default_rng(0).choice([-0.1, 0.1], (len(G), 100))
-        padded = np.zeros((self.effects.size, probes.shape[1]))
-        padded[span] = probes
-        products = laplace.mode.factor.solve(padded)[span] + G @ (G.T @ probes)
-        return np.sum((1 - diagonal) ** 2) + np.sum((products - diagonal[:, None] * probes) ** 2)
-
-    @cached_property
-    @numerics
-    def predicted_effects(self) -> list[tuple[Floats, Floats]]:
-        """Each term's effects and their prediction errors, which allow for the uncertainty of β."""
-        mode, found = self.laplace.mode, []
-        parts = zip(
-            mode.by_law,
-            mode.loaded.loadings,
-            self.laplace.restricted_inverse.entries,
-            self.components,
-            strict=True,
-        )
-        for (law, _, u), loading, entries, components in parts:
-            loading = (
-                law.basis @ loading * (components.estimates[: law.width].any() or law.flat > 0)
-            )
-            if law.independent_levels:
-                blocks = entries.reshape(law.width, law.width, -1)
-                variances = np.einsum("ia,abl,ib->il", loading, blocks, loading)
-            else:
-                variances = loading**2 * entries[np.equal(*law.pattern)]
-            found.append((loading @ u, np.sqrt(variances)))
+            found.append(np.where(part.boundary, np.nan, np.sqrt(variances)))
         return found
 
     @cached_property
-    @numerics
+    def predicted_effects(self) -> list[tuple[Floats, Floats]]:
+        """Each term's effects and their prediction errors."""
+        return errors.predict_effects(self.laplace, self.components)
+
+    @cached_property
     def likelihoods(self) -> Likelihoods:
-        laplace, mode = self.laplace, self.laplace.mode
-        marginal = (
-            self.solution.value
-            if self.method is self.ml_method
-            else self.ml_method.equations(laplace)[0]
-        )
-        h = mode.local.loglike
-        parts = zip(
-            mode.densities, mode.loaded.loadings, self.effects.laws, self.components, strict=True
-        )
-        for density, loading, law, components in parts:
-            if not components.boundary[: law.width].any():  # a degenerate law has no density
-                h += density.logpdf.sum() - law.levels * np.linalg.slogdet(law.basis @ loading)[1]
-        # The restricted likelihood integrates over the user's coefficients, not the working ones.
+        known = self.solution.value if self.method is self.ml_method else None
+        return self.likelihoods_at(self.laplace, known)
+
+    @numerics
+    def likelihoods_at(self, laplace: Laplace, marginal: float | None = None) -> Likelihoods:
+        """Evaluate the likelihoods at a mode; the `marginal` one may be known already."""
+        marginal = self.ml_method.equations(laplace)[0] if marginal is None else marginal
         units = np.linalg.slogdet(self.to_user[~self.aliased])[1]
-        restricted = laplace.marginal + laplace.restriction + units
-        effective = laplace.fixed_root.shape[1] + sum(
-            laplace.effective_sizes(laplace.restricted_inverse.entries)
-        )
-        effective += sum(law.flat for law in self.effects.laws)
-        return Likelihoods(mode.local.loglike, float(h), marginal, restricted, effective)
+        return Likelihoods.at(laplace, self.components, marginal, units)
 
     @cached_property
     @numerics
@@ -277,9 +217,8 @@ class MixedFit(RegressionFit):
     @property
     def summit(self) -> tuple[Floats, float]:
         top = self.maximum
-        return self.to_user @ top.x[
-            : self.model.p
-        ], top.value if top.convergence.converged else np.nan
+        value = top.value if top.convergence.converged else np.nan
+        return self.to_user @ top.x[: self.model.p], value
 
     @property
     def ml_fit(self) -> "MixedFit":
@@ -294,14 +233,10 @@ class MixedFit(RegressionFit):
         x, v = (top.x, top.point.v) if near is None or near.state is None else near.state
         metric: Floats | None = top.metric
         if self.ascent.directions:
-            ascent = self.constrained_ascent(
-                L, values, None if near is None else x[: model.theta_start]
-            )
-            model, free, metric = (
-                self._hierarchy(ascent, model),
-                self._with_theta(ascent.free),
-                None,
-            )
+            start = None if near is None else x[: model.theta_start]
+            ascent = self.constrained_ascent(L, values, start)
+            model = self._hierarchy(ascent, model)
+            free, metric = self._with_theta(ascent.free), None
             x = np.concatenate([ascent.solution.x, top.x[model.theta_start :]])
         else:
             only_beta = np.zeros_like(top.metric)
@@ -328,23 +263,75 @@ class MixedFit(RegressionFit):
         free = narrow(laplace.model.free, shared @ self.to_user)
         return float(np.sum((gradient @ ascent_root(laplace.fixed_information, free)) ** 2))
 
+    @property
+    def _suits_batches(self) -> bool:
+        # Beside a boundary a refit may have to leave it, which takes the optimiser.
+        top, floors = self.maximum, self.model.domain.lower
+        plain = type(self.model) is Hierarchy and self.interior.all() and (top.x > floors).all()
+        return bool(plain and top.convergence.converged and self.model.p >= WIDE)
+
+    @cached_property
+    def _maximum_covariance(self) -> Floats:
+        return covariance_within(self.maximum.point.information, self.free)
+
+    @numerics
+    def _refit_batch(self, L: Floats, values: Floats) -> list[Refit | None]:
+        model, top = self.model, self.maximum.point
+
+        def evaluate(xs: Floats, near: Sequence[MixedPoint]) -> list[MixedPoint]:
+            inside = map(model.domain.project, xs)
+            return list(map(partial(self.ml_method.at, model), inside, near))
+
+        constraints = self.working_rows(L, len(top.x)), values
+        tolerances = _REFIT_TOLERANCE, 10 * _REFIT_TOLERANCE
+        found = lockstep.settle(evaluate, top, self._maximum_covariance, constraints, tolerances)
+        scores = partial(self._batch_scores, found, L)
+        return self._as_refits(found, scores, lambda each: (each.x, each.point.v))
+
+    @numerics
+    def _batch_scores(self, found: list[Settled[MixedPoint] | None], L: Floats) -> Floats:
+        regression, done = self.model.regression, [k for k, each in enumerate(found) if each]
+        settled = [each for each in found if each]
+
+        def times(steps: Floats, which: Ints) -> Floats:
+            parts = zip(which, regression.shifts(steps), strict=True)
+            by_row = [settled[k].point.laplace.bend(shift) for k, shift in parts]
+            return np.array(by_row) @ regression.compact
+
+        rows, root = L[done] @ self.to_user, self.maximum.point.laplace.fixed_root[: self.model.p]
+        variances = row_dots(rows, lockstep.solve_each(times, rows, root @ root.T, 1e-7))
+        scores = np.full(len(L), np.nan)
+        scores[done] = np.array([each.slope for each in settled]) ** 2 * variances
+        return scores
+
     @cached_property
     def _profile_directions(self) -> Floats:
-        """Row j combines the columns of `Laplace.fixed_roots` to move β[j] by one error."""
-        along = self.to_user @ self.laplace.fixed_root[: self.model.p]
-        return along / (np.linalg.norm(along, axis=1, keepdims=True) + 1e-300)
+        """Row j moves the working β so that coefficient j gains one standard error."""
+        root = self.laplace.fixed_root
+        along = self.to_user @ root[: self.model.p]
+        return along / (np.linalg.norm(along, axis=1, keepdims=True) + 1e-300) @ root.T
+
+    def _shifts(self, directions: Floats) -> Floats:
+        return np.ascontiguousarray(self.laplace.projection.roots(directions.T)[1].T)
 
     def error_slope_bounds(self) -> Floats:
-        return np.full(len(self.coefficients), 0 if methods.is_linear(self.model) else np.inf)
+        response, count = self.model.regression.response, len(self.coefficients)
+        if methods.is_linear(self.model):
+            return np.zeros(count)
+        if not (np.isfinite(response.curvature_growth) and self.model.p):
+            return np.full(count, np.inf)
+        directions = self._profile_directions
+        effects = np.abs(self.laplace.projection.absorbed @ directions.T).max(axis=0)
+        reach = sum(np.abs(slot).max() for slot in self.laplace.mode.loaded.slots)
+        sizes = self._shift_bounds(directions[:, : self.model.p]) + 2 * reach * effects
+        return response.curvature_growth / 2 * sizes
 
     @numerics
     def error_slope(self, j: int) -> float:
-        laplace, along = self.laplace, self._profile_directions[j]
-        G, F = laplace.fixed_roots
-        third = laplace.local.third(self._profile_moves(F, self._profile_directions, j))
-        for density, moves in zip(
-            laplace.mode.densities, self.effects.split(-G @ along), strict=True
-        ):
+        laplace, directions = self.laplace, self._profile_directions
+        third = laplace.local.third(self._profile_moves(directions, j))
+        effects = self.effects.split(-laplace.projection.absorbed @ directions[j])
+        for density, moves in zip(laplace.mode.densities, effects, strict=True):
             if density.precision_slopes is not None:
                 third += density.precision_slopes @ moves[0] ** 3
         return -third / 2

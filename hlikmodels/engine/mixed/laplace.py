@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hlikmodels._arrays import blocks, side_by_side
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root, inverse_root
@@ -35,13 +36,19 @@ class Laplace:
         if (sums := self.model.cross_products) is not None:
             total = self.local.weights.sum()
             return CrossProjection(self.mode.factor, self.mode.loaded, sums, total, drifts)
-        columns = np.hstack([self.model.regression.X, effects.Z @ drifts])
+        columns = side_by_side(self.model.regression.compact, effects.Z @ drifts)
         return Projection(self.mode.factor, self.mode.loaded, self.local, columns)
 
     @property
     def fixed_information(self) -> Floats:
         """The information on β in the joint Hessian."""
         return self.projection.information[: self.model.p, : self.model.p]
+
+    def bend(self, shift: Floats) -> Floats:
+        """Apply W to a `shift` of η, less what the effects make up for."""
+        curved, loaded = self.local.curvature(shift), self.mode.loaded
+        absorbed = self.mode.factor.solve(loaded.pull(curved))
+        return curved - self.local.curvature(loaded.predictor(absorbed))
 
     @cached_property
     def _fixed_root(self) -> tuple[Floats, float]:
@@ -58,14 +65,18 @@ class Laplace:
         """A square root of β's covariance, with a row of zeros for each θ."""
         return self._fixed_root[0]
 
-    @cached_property
+    @property
     def fixed_roots(self) -> tuple[Floats, Floats]:
         """Square roots of what the uncertainty of β adds to the variances of u and of η."""
         return self.projection.roots(self.fixed_root)
 
     @cached_property
     def joint_inverse(self) -> Inverse:
-        return self.inverse.plus(self.model.effects, self.local, *self.fixed_roots)
+        inverse, root = self.inverse, self.fixed_root
+        for columns in blocks(root.shape[1], len(self.mode.eta), 1 << 22):
+            roots = self.projection.roots(root[:, columns])
+            inverse = inverse.plus(self.model.effects, self.local, *roots)
+        return inverse
 
     @cached_property
     def restricted_inverse(self) -> Inverse:
@@ -111,7 +122,7 @@ class Laplace:
 
     def direct_gradient(self) -> Floats:
         """Differentiate h in x at fixed effects."""
-        parts = [self.local.gradient @ self.model.regression.X]
+        parts = [self.local.gradient @ self.model.regression.compact]
         if self.model.own_size:
             parts.append(self.rows.own_scores.sum(axis=0))
         return np.concatenate(parts + [law.score(theta, u) for law, theta, u in self.mode.by_law])
@@ -135,7 +146,7 @@ class Laplace:
         """Differentiate ``adjoint @ ∇h + by_row @ η − trace(V Q) / 2`` in x at fixed effects."""
         mode = self.mode
         shift = mode.loaded.predictor(adjoint)
-        parts = [(by_row - self.local.curvature(shift)) @ self.model.regression.X]
+        parts = [(by_row - self.local.curvature(shift)) @ self.model.regression.compact]
         if self.model.own_size:
             parts.append(shift @ self.rows.own_cross)
         entries = entries or [np.zeros_like(density.precision) for density in mode.densities]

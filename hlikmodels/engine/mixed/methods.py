@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,7 +22,8 @@ Equations = tuple[float, Floats, Sequence[Floats]]
 class Method:
     """A way to estimate a mixed model.
 
-    `maximises` is true if the equations are the gradient of the value.
+    `maximises` is true if the equations are the gradient of the value. `information` gives the
+    value's exact curvature in β, where that is cheaper than differences.
     """
 
     name: str
@@ -29,6 +31,7 @@ class Method:
     maximises: bool = False
     detail: str = ""
     nodes: int = 0  # of quadrature, in each dimension
+    information: Callable[[Laplace], Floats] | None = None
 
     def at(self, model: Hierarchy, x: Floats, near: "MixedPoint | None") -> "MixedPoint":
         if near is None or not np.isfinite(near.value):
@@ -198,7 +201,13 @@ def hierarchical(mean_order: int, dispersion_order: int, linear: bool) -> Method
 
 
 LAPLACE = Method("ML", marginal, maximises=True, detail="Laplace")
-CLOSED_FORM = Method("ML", _closed_form, maximises=True, detail="closed form")
+CLOSED_FORM = Method(
+    "ML",
+    _closed_form,
+    maximises=True,
+    detail="closed form",
+    information=attrgetter("fixed_information"),
+)
 RESTRICTED = Method("restricted", restricted, maximises=True)
 PENALISED = Method("PPL", _penalised)
 LEVERAGE = Method("EQL", _leverage)

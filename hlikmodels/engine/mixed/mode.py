@@ -72,7 +72,7 @@ class Hierarchy:
         weights, other = (response.at(eta, np.full(self.own_size, x)).weights for x in (0.0, 1.0))
         if not np.allclose(other / other.sum(), weights / weights.sum(), rtol=1e-12, atol=0):
             return None
-        return CrossProducts(self.regression.X, self.effects, weights)
+        return CrossProducts(self.regression.compact, self.effects, weights)
 
     @cached_property
     def domain(self) -> Domain:

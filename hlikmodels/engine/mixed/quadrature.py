@@ -1,11 +1,13 @@
 """The marginal likelihood by adaptive Gauss-Hermite quadrature, for one grouping factor."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
 import numpy as np
 from scipy.special import roots_hermitenorm
 
+from hlikmodels._arrays import as_dense, group_sums, weighted_gram
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.laplace import Laplace
@@ -53,28 +55,53 @@ def level_heights(joint: Joint) -> Floats:
     return heights + sum(density.logpdf for density in joint.densities)
 
 
+def _nodes(laplace: Laplace, count: int) -> Iterator[tuple[Floats, Joint, Floats]]:
+    """Yield each node in standard units, h there, and its mass in each level, near 1 in sum."""
+    mode, model, factor = laplace.mode, laplace.model, laplace.mode.factor
+    assert isinstance(factor, NestedFactor)
+    abscissas, weights = roots_hermitenorm(count)
+    log_weights = np.log(weights) + abscissas**2 / 2 - LOG_2PI / 2
+    top = level_heights(mode)
+    for index in map(list, product(range(count), repeat=dimensions(model))):
+        z = abscissas[index]
+        node = mode.moved(factor.colour(np.repeat(z, len(top))))
+        mass = np.exp(level_heights(node) - top + log_weights[index].sum())
+        mass[np.isnan(mass)] = 0  # the node is outside the response's domain
+        yield z, node, mass
+
+
+def louis_information(count: int, laplace: Laplace) -> Floats:
+    """Return the posterior mean of the information on β, less the variance of its score.
+
+    That is the curvature of the marginal likelihood, and so of a rule with ample nodes.
+    """
+    X, term = laplace.model.regression.compact, laplace.model.effects.terms[0]
+    total = sum(mass for *_, mass in _nodes(laplace, count))
+    weights, means = np.zeros(len(term.codes)), np.zeros((term.law.levels, X.shape[1]))
+    squares = np.zeros((X.shape[1],) * 2)
+    for _, node, mass in _nodes(laplace, count):
+        share = mass / total
+        weights += _weighted(share[term.codes], node.local.weights)
+        # Measured from their value at the mode, the scores do not cancel.
+        gradient = np.where(share[term.codes] > 0, node.local.gradient - laplace.local.gradient, 0)
+        scores = as_dense(group_sums(term.codes, X, term.law.levels, gradient))
+        means += share[:, None] * scores
+        squares += weighted_gram(scores, share)
+    return weighted_gram(X, weights) - squares + means.T @ means
+
+
 def _integrate(nodes: int, laplace: Laplace) -> Equations:
     mode, model, factor = laplace.mode, laplace.model, laplace.mode.factor
     assert isinstance(factor, NestedFactor)
-    codes, levels, width = (
-        model.effects.terms[0].codes,
-        model.effects.laws[0].levels,
-        dimensions(model),
-    )
-    abscissas, weights = roots_hermitenorm(nodes)
-    log_weights = np.log(weights) + abscissas**2 / 2 - LOG_2PI / 2
-    top = level_heights(mode)
+    term, width = model.effects.terms[0], dimensions(model)
+    codes, levels = term.codes, term.law.levels
 
     # Posterior sums, normalised afterwards so that each node is visited once.
     by_row, own = np.zeros(len(codes)), np.zeros((len(codes), model.own_size))
     force, stretch = np.zeros((width, levels)), np.zeros((width, width, levels))
     visited = []
-    for index in map(list, product(range(nodes), repeat=width)):
-        z = abscissas[index]
-        node = mode.moved(factor.colour(np.repeat(z, levels)))
+    for z, node, mass in _nodes(laplace, nodes):
         assert isinstance(node.local, RowExpansion)
-        mass = np.exp(level_heights(node) - top + log_weights[index].sum())
-        mass[np.isnan(mass)] = 0  # the node is outside the response's domain
         by_row += _weighted(mass.take(codes), node.local.gradient)
         if model.own_size:
             own += _weighted(mass[codes, None], node.local.own_scores)
@@ -88,7 +115,7 @@ def _integrate(nodes: int, laplace: Laplace) -> Equations:
     for mass, by_law in visited:
         scores += np.concatenate([law.score(theta, u, mass / total) for law, theta, u in by_law])
     shares = 1 / total[codes]
-    direct = np.concatenate([(by_row * shares) @ model.regression.X, shares @ own, scores])
+    direct = np.concatenate([(by_row * shares) @ model.regression.compact, shares @ own, scores])
 
     # The nodes move with the mode and spread with H; an exact rule would feel neither.
     stretch = (stretch + stretch.swapaxes(0, 1)) / (2 * total)

@@ -29,7 +29,7 @@ def starting_ranges(point: RegressionPoint, effects: Effects) -> tuple[Range, ..
 
 def refuse_absorbed(point: RegressionPoint, effects: Effects) -> None:
     """Raise if the fixed effects or strata leave nothing of some column of random effects."""
-    local, X = point.local.expected, point.regression.X
+    local, X = point.local.expected, point.regression.compact
     root = ascent_root(point.expected_information[: X.shape[1], : X.shape[1]])
     for term in effects.terms:
         # If an arbitrary set of effects is absorbed, all are.

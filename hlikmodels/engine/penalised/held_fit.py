@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.fixed import Ascent
 from hlikmodels.engine.mixed.fit import MixedFit
@@ -20,30 +21,26 @@ class HeldFit(RegressionFit):
 
     def __init__(self, problem: Standardised, estimate: Estimate, own_size: int) -> None:
         whole, own = problem.regression, estimate.rest[:own_size]
-        self.regression = replace(
-            whole, X=np.empty((len(whole.X), 0)), offset=whole.predictor(estimate.beta)
-        )
-        self.point, self.x = self.regression.at(own), own
+        no_columns = np.empty((len(whole.X), 0))
+        regression = replace(whole, X=no_columns, offset=whole.predictor(estimate.beta))
+        self.point, self.x = regression.at(own), own
         self.loglike, self.convergence = estimate.loglike, estimate.convergence
         response = whole.response
         if is_dispersed(response) and response.G is None and not len(estimate.rest):
             self.loglike = response.profiled_loglike(deviance(self.point.local) + 1e-300)
-        self.working_covariance = np.zeros((own_size, own_size))
         top = Solution(self.point, own, self.loglike, np.eye(own_size), self.convergence)
-        self.ascent = Ascent(top, None, np.empty((0, 0)))
+        coordinates = Coordinates(np.empty((whole.p, 0)), np.zeros(whole.p, bool))
+        # By name, because the constructor of a mixed fit would estimate everything again.
+        RegressionFit.__init__(self, regression, coordinates, Ascent(top, None, np.empty((0, 0))))
         self.coefficients = problem.coefficients(estimate.beta)
-        self.to_user = self.flat = np.empty((whole.p, 0))
-        self.aliased, self.separation = np.zeros(whole.p, bool), np.zeros(whole.p)
+        self.covariance = np.broadcast_to(0.0, (whole.p, whole.p))
+        self.working_covariance = np.zeros((own_size, own_size))
         self.parameter_count = round(estimate.df) + len(estimate.rest)
 
     @property
     def own(self) -> Floats:
         """The response's own parameters."""
         return self.x
-
-    @property
-    def covariance(self) -> Floats:  # type: ignore[override]
-        return np.broadcast_to(0.0, (len(self.coefficients),) * 2)
 
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
         raise ValueError("A penalised fit has no tests.")
@@ -55,12 +52,15 @@ class HeldFit(RegressionFit):
 class HeldMixedFit(HeldFit, MixedFit):
     """The same, with the variances and the predicted effects that go with the coefficients."""
 
+    loglike = np.nan  # an attribute again, where MixedFit computes it
+
     def __init__(self, shrinker: MixedShrinker, estimate: Estimate) -> None:
         super().__init__(shrinker.problem, estimate, shrinker.model.own_size)
-        self.solution = shrinker.settle(estimate)
-        self.laplace = self.solution.point.laplace
-        self.model = self.laplace.model
-        self.effects, self.ranges = self.model.effects, self.model.ranges
+        self.model = model = replace(shrinker.model, regression=self.regression)
+        self.effects, self.ranges = model.effects, model.ranges
         self.method, self.ml_method = shrinker.method, shrinker.ml_method
-
-    loglike = np.nan  # an attribute again, where MixedFit computes it
+        # A mode is only as precise as the distance from its start warrants.
+        rough = self.method.at(model, estimate.rest, None)
+        point = self.method.at(model, estimate.rest, rough)
+        self.solution = Solution(point, point.x, point.value, point.information, self.convergence)
+        self.laplace = point.laplace

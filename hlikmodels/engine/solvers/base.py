@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hlikmodels._arrays import row_dots
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.mixed.effects import Effects, Loaded
 from hlikmodels.responses.base import Expansion, RowExpansion
 
@@ -69,7 +69,7 @@ class Solver(ABC):
 
 
 class Projection:
-    """Dense columns B, with what the random effects can explain of them taken out.
+    """Columns B, with what the random effects can explain of them taken out.
 
     Attributes
     ----------
@@ -79,10 +79,10 @@ class Projection:
         The Schur complement of H in the joint information.
     """
 
-    def __init__(self, factor: Factor, loaded: Loaded, local: Expansion, B: Floats) -> None:
+    def __init__(self, factor: Factor, loaded: Loaded, local: Expansion, B: Matrix) -> None:
         self.loaded, self.B = loaded, B
-        curved = local.curvature(B)
-        self._absorb(factor, B.T @ curved, loaded.pull(curved))
+        gram, cross = local.blocks_of_information(B, loaded.effects.Zt)
+        self._absorb(factor, gram, loaded.standardise(cross))
 
     def _absorb(self, factor: Factor, gram: Floats, pulled: Floats) -> None:
         self.absorbed = factor.solve(pulled)

@@ -32,6 +32,10 @@ class CountFit(FixedFit):
         x = self.x if near is None or near.state is None else near.state
         return super().refit(L, values, _starting_at(_released(self.regression, x)))
 
+    @property
+    def _suits_batches(self) -> bool:
+        return super()._suits_batches and _released(self.regression, self.x) is self.x
+
 
 class MixedCountFit(MixedFit):
     """With random effects."""
@@ -40,3 +44,7 @@ class MixedCountFit(MixedFit):
         top = self.maximum
         x, v = (top.x, top.point.v) if near is None or near.state is None else near.state
         return super().refit(L, values, _starting_at((_released(self.regression, x), v)))
+
+    @property
+    def _suits_batches(self) -> bool:
+        return super()._suits_batches and _released(self.regression, self.x) is self.x

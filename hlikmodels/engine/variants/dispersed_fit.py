@@ -1,5 +1,6 @@
 """A generalised linear fit whose likelihood is divided by a dispersion, estimated afterwards."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -54,9 +55,14 @@ class DispersedFit(FixedFit):
     def summit(self) -> tuple[Floats, float]:
         return self.coefficients, self.loglike if np.isfinite(self.loglike) else 0.0
 
-    @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        refit = super().refit(L, values, near)
+        return self._scaled(super().refit(L, values, near))
+
+    def refit_each(self, L: Floats, values: Floats) -> Iterator[Refit | None]:
+        return (refit and self._scaled(refit) for refit in super().refit_each(L, values))
+
+    @numerics
+    def _scaled(self, refit: Refit) -> Refit:
         factor = np.divide(1, self._inflation)
         return replace(
             refit,

@@ -15,8 +15,9 @@ from hlikmodels.engine.fit import Refit, failed_refit, impose
 from hlikmodels.engine.linalg import covariance_within, numerics
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.estimation import solve
-from hlikmodels.engine.mixed.fit import Likelihoods, MixedFit
+from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import Hierarchy
 from hlikmodels.engine.optimise import Convergence, Solution

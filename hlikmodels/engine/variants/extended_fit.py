@@ -1,6 +1,5 @@
 """Lee and Nelder's extended quasi-likelihood for a hierarchical generalised linear model."""
 
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.linalg import covariance_within, numerics
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.fit import Likelihoods, MixedFit
+from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.mode import Hierarchy
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.choice import choose_solver
+from hlikmodels.engine.variants.recast_fit import RecastFit
 from hlikmodels.responses.glm import GLMResponse
 
 
@@ -48,16 +48,14 @@ def leverages(laplace: Laplace, restricted: bool = True) -> Floats:
 @numerics
 def exact_likelihoods(fit: MixedFit, given: GLMResponse) -> Likelihoods:
     """Evaluate the likelihoods of the `given` response at estimates that EQL found."""
-    twin = copy(fit)
-    twin.model = with_response(fit.model, extended=given.extended, scoring=False)
-    point = MixedPoint(fit.ml_method, twin.model, fit.solution.x, fit.solution.point.v)
+    model = with_response(fit.model, extended=given.extended, scoring=False)
+    point = MixedPoint(fit.ml_method, model, fit.solution.x, fit.solution.point.v)
     if not np.isfinite(point.value):
         return Likelihoods(*[np.nan] * 5)
-    twin.laplace = point.laplace
-    return MixedFit.likelihoods.func(twin)  # type: ignore[attr-defined]
+    return fit.likelihoods_at(point.laplace, point.value)
 
 
-class ExtendedFit(MixedFit):
+class ExtendedFit(RecastFit):
     """Estimates by EQL. Its likelihoods and tests are still those of the exact response."""
 
     @numerics
@@ -78,14 +76,3 @@ class ExtendedFit(MixedFit):
     @cached_property
     def likelihoods(self) -> Likelihoods:
         return exact_likelihoods(self, glm_response(self._given))
-
-    @cached_property
-    def ml_fit(self) -> MixedFit:
-        return MixedFit(self._given, self.effects, "ML")
-
-    @property
-    def summit(self) -> tuple[Floats, float]:
-        return self.ml_fit.summit
-
-    def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        return self.ml_fit.refit(L, values, near)

@@ -9,13 +9,12 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.fixed import Ascent
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.linalg import covariance_within, narrow, numerics
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.variants.recast_fit import RecastFit
 from hlikmodels.responses.base import RowExpansion
 from hlikmodels.responses.censored import Censored
 
@@ -51,7 +50,7 @@ class ScaleFit(FixedFit):
     def _score(self, ascent: Ascent, rows: Floats, shared: Floats) -> float:
         point, p = copy(ascent.solution.point), self.regression.p
         information = point.information
-        free = narrow(ascent.informed, self.working_constraint(shared, len(self.x))[0])
+        free = narrow(ascent.informed, self.working_rows(shared, len(self.x)))
         if np.isnan(covariance_within(information, free)).any():
             # Far from the estimate the information is not positive, but it is for a known scale.
             point.expected_information = block_diag(information[:p, :p], information[p:, p:])
@@ -67,11 +66,11 @@ class ScaleFit(FixedFit):
         scale = np.exp(np.min(response.log_scales(self.own)))
         lever = 1 + np.abs(response.typical - eta).max() / scale
         moves = np.abs(self._joint_directions)
-        shift = moves[:, :p] @ self._column_sizes / (1 if response.hazard else scale)
+        shift = self._shift_bounds(moves[:, :p]) / (1 if response.hazard else scale)
         return _GROWTH / 2 * (shift + lever * moves[:, p:].max(axis=1, initial=0))
 
 
-class RecentredFit(MixedFit):
+class RecentredFit(RecastFit):
     """An h-likelihood fit in the hazard metric, which does not depend on the unit of time.
 
     The h-likelihood methods estimate the shape with the coefficients held fixed. That needs the
@@ -103,14 +102,3 @@ class RecentredFit(MixedFit):
         self.drift = constant * origin * np.exp(-self.own[0])
         self.coefficients = self.coefficients - self.drift
         self.covariance += self.dispersion_covariance[0, 0] * np.outer(self.drift, self.drift)
-
-    @cached_property
-    def ml_fit(self) -> MixedFit:
-        return MixedFit(self._given, self.effects, "ML")
-
-    @property
-    def summit(self) -> tuple[Floats, float]:
-        return self.ml_fit.summit
-
-    def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        return self.ml_fit.refit(L, values, near)

@@ -1,6 +1,7 @@
 """A likelihood that is a sum of parts, each with its own block of coefficients."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -22,8 +23,9 @@ class SeparateFits(FixedFit):
     def __init__(self, parts: Sequence[FixedFit], fit_jointly: Callable[[], FixedFit]) -> None:
         self.parts, self._fit_jointly = parts, fit_jointly
         self.firth, self.robust = parts[0].firth, parts[0].robust
-        for name in ("coefficients", "aliased", "separation"):
-            setattr(self, name, np.concatenate([getattr(part, name) for part in parts]))
+        self.coefficients = np.concatenate([part.coefficients for part in parts])
+        self.aliased = np.concatenate([part.aliased for part in parts])
+        self.separation = np.zeros(len(self.aliased))
         self.flat = np.empty((len(self.aliased), 0))
         self.loglike = sum(part.loglike for part in parts)
         self.parameter_count = sum(part.parameter_count for part in parts)
@@ -32,7 +34,10 @@ class SeparateFits(FixedFit):
         self.covariance = block_diag(*(part.covariance for part in parts))
         if self.robust:
             influence = np.hstack(
-                [p._cluster_scores(p.point) @ p.model_covariance @ p.to_user.T for p in parts]
+                [
+                    each.influence(each.point, each.model_covariance @ each.to_user.T)
+                    for each in parts
+                ]
             )
             self.covariance = influence.T @ influence
 
@@ -64,6 +69,18 @@ class SeparateFits(FixedFit):
             return sum(each.score(held[k][held[k].any(axis=1)]) for k, each in refits.items())
 
         return Refit(loglike, slope, score, refits)
+
+    def refit_each(self, L: Floats, values: Floats) -> Iterator[Refit | None]:
+        blocks = self._blocks(L)
+        touched = blocks.any(axis=2)
+        touched &= touched.sum(axis=0) == 1
+        parts = zip(self.parts, blocks, touched, strict=True)
+        refits = [part.refit_each(block[rows], values[rows]) for part, block, rows in parts]
+        for row in touched.T:
+            k = int(row.argmax())
+            found = next(refits[k]) if row[k] else None
+            others = self.loglike - self.parts[k].loglike
+            yield found and replace(found, loglike=found.loglike + others, state={k: found.state})
 
     def error_slope(self, j: int) -> float:
         k, j = divmod(j, len(self.parts[0].aliased))

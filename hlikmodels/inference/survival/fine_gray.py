@@ -79,10 +79,11 @@ class FineGrayFit(FixedFit):
         self.censoring, self.counted = censoring, counted
         super().__init__(regression, cluster=cluster, firth=firth, criterion=criterion)
 
-    def _cluster_scores(self, point: RegressionPoint) -> Floats:
+    def _unit_scores(self, point: RegressionPoint, along: Floats) -> Floats:
         assert self.cluster is not None and isinstance(point.local, PartialExpansion)
-        scores = point.score_residuals()
-        scores += self.censoring.influence(point.local, point.regression.X)
+        columns = point.regression.compact @ along
+        scores = point.local.score_residuals(columns)
+        scores += self.censoring.influence(point.local, columns)
         if self.counted:
             return scores * ratio(1.0, np.sqrt(self.censoring.weights))[:, None]
         return group_sums(self.cluster, scores, int(self.cluster.max()) + 1)

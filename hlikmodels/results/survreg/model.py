@@ -111,7 +111,7 @@ class SurvRegResults(SurvRegPrediction):
         scale = np.sqrt((to_user @ mixing).diagonal()) if standardised else np.ones(len(to_user))
         scale[: len(self._names)][~np.isfinite(self.params)] = np.nan
         scales = [f"log({name})" for name in self.scale_table().index[: len(self._own)]]
-        values = fit.point.score_residuals() @ (mixing / scale)
+        values = fit.point.score_residuals(mixing) / scale
         return self._by_row(self._design, values, [*self._names, *scales])
 
     def _replica(self) -> Replica:

@@ -1,0 +1,108 @@
+"""Many refits side by side, each under one constraint, for a model with many coefficients.
+
+Near the top, the curvature there serves every refit, so no step forms or factors a matrix, and one
+product with X moves a whole batch. A refit that does not settle quickly is left to the optimiser.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Generic
+
+import numpy as np
+
+from hlikmodels._arrays import blocks, row_dots
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.optimise import P
+
+_MOST_STEPS = 12
+_SHRINKAGE = 4  # the least factor by which a squared step must fall
+_BATCH_ELEMENTS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Settled(Generic[P]):
+    """The last point evaluated, with `x` and `value` one more, negligible, step ahead.
+
+    `slope` is the derivative of `value` in the constraint's right side.
+    """
+
+    point: P
+    x: Floats
+    value: float
+    slope: float
+
+
+def batches(count: int, rows: int) -> Iterator[slice]:
+    """Cut `count` refits into batches whose expansions, of so many `rows`, fit in memory."""
+    return blocks(count, 1, int(np.clip(_BATCH_ELEMENTS // rows, 2, 32)))
+
+
+def settle(
+    evaluate: Callable[[Floats, Sequence[P]], Sequence[P]],
+    top: P,
+    covariance: Floats,
+    constraints: tuple[Floats, Floats],
+    tolerances: tuple[float, float],
+) -> list[Settled[P] | None]:
+    """Maximise under each ``rows[k] @ x = values[k]`` of the `constraints`; None where that fails.
+
+    ``evaluate(xs, near)`` returns a point for each row of `xs`. A refit ends when its squared step
+    is a ten-millionth of its Wald statistic, or the nearer of the two `tolerances`.
+    """
+    rows, values = constraints
+    pulls = rows @ covariance
+    variances, gaps = row_dots(pulls, rows), values - rows @ top.x
+    profiles = pulls / variances[:, None]
+    goals = np.clip(1e-7 * gaps**2 / variances, *tolerances)
+    xs = top.x + profiles * gaps[:, None]
+    found: list[Settled[P] | None] = [None] * len(rows)
+    active, previous = np.flatnonzero(np.isfinite(xs).all(axis=1)), np.full(len(rows), np.inf)
+    points: Sequence[P] = [top] * len(active)
+    for _ in range(_MOST_STEPS):
+        if not len(active):
+            break
+        points = evaluate(xs[active], points)
+        gradients = np.array([point.gradient for point in points])
+        slopes = row_dots(gradients, profiles[active])
+        free = gradients - slopes[:, None] * rows[active]
+        steps = free @ covariance
+        lengths = row_dots(steps, free)
+        lengths[~np.isfinite([point.value for point in points])] = np.nan
+        xs[active] += steps
+        for i in np.flatnonzero(lengths <= goals[active]).tolist():
+            point, k = points[i], active[i]
+            found[k] = Settled(point, xs[k], point.value + lengths[i] / 2, slopes[i])
+        going = (lengths > goals[active]) & (lengths < previous[active] / _SHRINKAGE)
+        previous[active] = lengths
+        active, points = active[going], list(compress(points, going))
+    return found
+
+
+def solve_each(
+    times: Callable[[Floats, Ints], Floats], rows: Floats, covariance: Floats, tolerance: float
+) -> Floats:
+    """Solve each refit's information against its row, by conjugate gradients; NaN if that fails.
+
+    ``times(D, which)`` multiplies the rows of D by the informations of the refits `which`. The
+    `covariance` at the top is the preconditioner.
+    """
+    solutions, residuals = np.zeros(rows.shape), rows.copy()
+    directions = residuals @ covariance
+    sizes = row_dots(residuals, directions)
+    goals = tolerance * sizes
+    for _ in range(2 * _MOST_STEPS):
+        active = np.flatnonzero(sizes > goals)
+        if not len(active):
+            break
+        products = times(directions[active], active)
+        bends = row_dots(directions[active], products)
+        lengths = (sizes[active] / np.where(bends > 0, bends, np.nan))[:, None]
+        solutions[active] += lengths * directions[active]
+        residuals[active] -= lengths * products
+        smoothed = residuals[active] @ covariance
+        growth = row_dots(residuals[active], smoothed) / sizes[active]
+        directions[active] = smoothed + growth[:, None] * directions[active]
+        sizes[active] *= growth
+    solutions[~(sizes <= goals)] = np.nan
+    return solutions

@@ -1,0 +1,70 @@
+"""The uncertainty of a mixed model's variances and predicted effects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hlikmodels._progress import progress
+from hlikmodels._typing import Floats
+from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.optimise import Solution
+from hlikmodels.latent.base import Components
+
+_EXACT_PROBES = 1000
+_STEP = 1e-5  # of a direction that is about one standard error long
+
+
+@numerics
+def covariance_along(
+    method: Method,
+    solution: Solution[MixedPoint],
+    directions: Floats,
+    known: Floats | None = None,
+) -> Floats:
+    """Invert a method's curvature along `directions`; all but a `known` block is differenced."""
+    model = solution.point.laplace.model
+    centre, first = method.at(model, solution.x, solution.point), 0 if known is None else len(known)
+    curvature = np.empty((directions.shape[1],) * 2)
+    for k in progress(range(first, len(curvature)), "Standard errors"):
+        x = centre.x + _STEP * directions[:, k]
+        step = _STEP if np.array_equal(model.domain.project(x), x) else -_STEP
+        x = model.domain.project(centre.x + step * directions[:, k])
+        curvature[k] = (centre.gradient - method.at(model, x, centre).gradient) @ directions / step
+    if known is not None:
+        curvature[:first] = np.hstack([known, curvature[first:, :first].T])
+    return directions @ covariance_within((curvature + curvature.T) / 2, None) @ directions.T
+
+
+@numerics
+def squared_resolution(laplace: Laplace, term: int) -> float:
+    """Return trace((I − V)²) over one term's block of the joint inverse."""
+    span, diagonal = laplace.model.effects.spans[term], laplace.restricted_inverse.entries[term]
+    G = laplace.projection.absorbed[span] @ laplace.fixed_root
+    probes = np.eye(min(len(G), _EXACT_PROBES))
+    if len(G) > _EXACT_PROBES:  # what lies off the diagonal is then a tiny part of the sum
+        probes = np.random.default_rng(0).choice([-0.1, 0.1], (len(G), 100))
+    padded = np.zeros((laplace.model.effects.size, probes.shape[1]))
+    padded[span] = probes
+    products = laplace.mode.factor.solve(padded)[span] + G @ (G.T @ probes)
+    return np.sum((1 - diagonal) ** 2) + np.sum((products - diagonal[:, None] * probes) ** 2)
+
+
+@numerics
+def predict_effects(
+    laplace: Laplace, components: Sequence[Components]
+) -> list[tuple[Floats, Floats]]:
+    """Return each term's effects and prediction errors, which allow for the uncertainty of β."""
+    mode, found = laplace.mode, []
+    for k, (law, _, u) in enumerate(mode.by_law):
+        varies = components[k].estimates[: law.width].any() or law.flat > 0
+        loading = law.basis @ mode.loaded.loadings[k] * varies
+        entries = laplace.restricted_inverse.entries[k]
+        if law.independent_levels:
+            blocks = entries.reshape(law.width, law.width, -1)
+            variances = np.einsum("ia,abl,ib->il", loading, blocks, loading)
+        else:
+            variances = loading**2 * entries[np.equal(*law.pattern)]
+        found.append((loading @ u, np.sqrt(variances)))
+    return found

@@ -1,0 +1,37 @@
+"""The likelihoods that a mixed model reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.latent.base import Components
+
+
+@dataclass(frozen=True)
+class Likelihoods:
+    """log f(y | v̂), h, the marginal and the restricted log-likelihood, and trace(H⁻¹H*)."""
+
+    conditional: float
+    h: float
+    marginal: float
+    restricted: float
+    effective_parameters: float
+
+    @classmethod
+    def at(
+        cls, laplace: Laplace, components: Sequence[Components], marginal: float, units: float
+    ) -> "Likelihoods":
+        """`units` is the log volume of the user's coefficients per unit of the working ones."""
+        mode, laws = laplace.mode, laplace.model.effects.laws
+        h = mode.local.loglike
+        for law, density, loading, part in zip(
+            laws, mode.densities, mode.loaded.loadings, components, strict=True
+        ):
+            if not part.boundary[: law.width].any():  # a degenerate law has no density
+                h += density.logpdf.sum() - law.levels * np.linalg.slogdet(law.basis @ loading)[1]
+        restricted = laplace.marginal + laplace.restriction + units
+        effects = sum(laplace.effective_sizes(laplace.restricted_inverse.entries))
+        effective = laplace.fixed_root.shape[1] + effects + sum(law.flat for law in laws)
+        return cls(mode.local.loglike, float(h), marginal, restricted, effective)
