@@ -42,7 +42,7 @@ class HigherOrder(Presentation):
         adjust = choice("adjust", adjust, ADJUSTMENTS)
         j, label = self._estimated(name)
         if adjust is None:
-            return ProfileLikelihood(self, label, Profile(self._fit, j))
+            return ProfileLikelihood(label, Profile(self._fit, j), self._parabola(j))
         surface = self._regular_surface(j, label)
         profile = AdjustedProfile(surface, j, modified=adjust == "modified")
         if np.isnan(profile.top):
@@ -51,7 +51,7 @@ class HigherOrder(Presentation):
                 "or the other parameters lose their information."
             )
         stand_in = surface.approximation if profile.modified and profile.nuisance.size else ""
-        return ProfileLikelihood(self, label, profile, adjust, stand_in)
+        return ProfileLikelihood(label, profile, self._parabola(j), adjust, stand_in)
 
     def rstar(self, name: Any = None, value: float | None = None) -> RStar:
         """Test one coefficient by Barndorff-Nielsen's r*, which is normal even in small samples.

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import chdtri, ndtr
 
 from hlikmodels._arguments import check_level
-from hlikmodels._typing import lazy
+from hlikmodels._typing import Floats, lazy
 from hlikmodels.inference.higher_order import ModifiedRoot
 from hlikmodels.inference.profile import Profile
 from hlikmodels.results.plots import estimates
@@ -17,6 +17,7 @@ from hlikmodels.results.reporting.document import Block, Facts, Note, Printable,
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_PLOT_POINTS = 41
 ADJUSTMENTS = {
     None: "Profile likelihood",
     "cox-reid": "Cox-Reid profile",
@@ -69,13 +70,13 @@ class ProfileLikelihood(_OneCoefficient):
 
     def __init__(
         self,
-        results: Any,
         name: str,
         profile: Profile,
+        parabola: tuple[float, float],
         adjust: str | None = None,
         approximation: str = "",
     ) -> None:
-        self._results, self._source, self._title = results, profile, ADJUSTMENTS[adjust]
+        self._source, self._parabola, self._title = profile, parabola, ADJUSTMENTS[adjust]
         self.name, self.adjust, self.approximation = name, adjust, approximation
         self.estimate = float(
             profile.separation * np.inf if profile.separation else profile.estimate
@@ -98,23 +99,30 @@ class ProfileLikelihood(_OneCoefficient):
             A line marks the ends of the interval of coverage 1 − alpha.
         ax : matplotlib axes, optional
         """
-        if self.adjust is None:
-            return self._results.plot_profile(self.name, alpha=alpha, ax=ax)
-        j = self._results._position(self.name)
-        centre, se = self._results.params.iloc[j], self._results.bse.iloc[j]
-        ends = np.r_[self.conf_int(alpha), centre - 2 * se, centre + 2 * se]
-        ends = ends[np.isfinite(ends)]
-        span = np.array([ends.min(), ends.max()]) + np.ptp(ends) * np.array([-0.2, 0.2])
-        low, high = np.clip(span, *self._source.bounds)
-        grid = np.linspace(low, high, 41)
-        curves = {"profile": self.curve(grid).to_numpy(), "wald": ((grid - centre) / se) ** 2 / -2}
+        check_level(alpha)
+        (centre, se), critical = self._parabola, chdtri(1, alpha)
+        wald_limits = centre + np.sqrt(critical) * se * np.array([-1, 1])
+        grid = self._grid(np.r_[self._source.interval(alpha), wald_limits])
+        falls = {"profile": self._source.curve(grid), "wald": ((grid - centre) / se) ** 2}
         level = f"{100 * (1 - alpha):g}%"
         ax = estimates.plot_profile(
-            pd.DataFrame(curves, grid), self.name, chdtri(1, alpha) / 2, level, ax
+            pd.DataFrame(falls, grid) / -2, self.name, critical / 2, level, ax
         )
         if legend := ax.get_legend():
             legend.get_texts()[0].set_text(self._title)
         return ax
+
+    def _grid(self, limits: Floats) -> Floats:
+        """Return values that cover the finite `limits`, and more on the side of an infinity."""
+        profile = self._source
+        ends = limits[np.isfinite(limits)] if np.isfinite(limits).any() else np.zeros(1)
+        reach = 0.35 * np.ptp(ends) or 2 * profile.scale
+        low = ends.min() - reach * (3 if profile.separation < 0 else 1)
+        high = ends.max() + reach * (3 if profile.separation > 0 else 1)
+        if profile.separation in (-1, 1) and len(ends) == 1:  # show the plateau, and no effect
+            far = profile.separation * 2.5 * abs(ends[0])
+            low, high = min(low, 0, far), max(high, 0, far)
+        return np.linspace(max(low, profile.bounds[0]), min(high, profile.bounds[1]), _PLOT_POINTS)
 
 
 class RStar(_OneCoefficient):

@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtri
 
 from hlikmodels._arguments import check_level, choice
 from hlikmodels.inference.profile import Profile
 from hlikmodels.results.inferences import Inferences
 from hlikmodels.results.plots import estimates
+from hlikmodels.results.profiles import ProfileLikelihood
 from hlikmodels.results.reporting import report, summary
 from hlikmodels.results.reporting.document import Block, Summary
 from hlikmodels.results.reporting.formatting import flat_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_PROFILE_POINTS = 41
 
 
 class Presentation(Inferences):
@@ -108,30 +106,16 @@ class Presentation(Inferences):
             A line marks the ends of the intervals of coverage 1 − alpha.
         ax : matplotlib axes, optional
         """
-        check_level(alpha)
         j = self._position(name)
         label = flat_names(self._names)[j]
         if self._fit.aliased[j]:
             raise ValueError(f"{label} is aliased, so it has no profile likelihood.")
-        profile, critical, se = Profile(self._fit, j), chdtri(1, alpha), self.bse.iloc[j]
-        ends = np.append(profile.interval(alpha), np.nan)
-        if np.isfinite(se):
-            ends = np.append(ends, profile.estimate + np.sqrt(critical) * se * np.array([-1, 1]))
-        ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
-        reach = 0.35 * np.ptp(ends) or 2 * profile.scale
-        low = ends.min() - reach * (3 if profile.separation < 0 else 1)
-        high = ends.max() + reach * (3 if profile.separation > 0 else 1)
-        if profile.separation in (-1, 1) and len(ends) == 1:  # show the plateau, and no effect
-            far = profile.separation * 2.5 * abs(ends[0])
-            low, high = min(low, 0, far), max(high, 0, far)
-        grid = np.linspace(
-            max(low, profile.bounds[0]), min(high, profile.bounds[1]), _PROFILE_POINTS
-        )
-        falls = {"profile": profile.curve(grid), "wald": ((grid - profile.estimate) / se) ** 2}
-        level = f"{100 * (1 - alpha):g}%"
-        return estimates.plot_profile(
-            pd.DataFrame(falls, grid) / -2, label, critical / 2, level, ax
-        )
+        profile = ProfileLikelihood(label, Profile(self._fit, j), self._parabola(j))
+        return profile.plot(alpha=alpha, ax=ax)
+
+    def _parabola(self, j: int) -> tuple[float, float]:
+        """Return the centre and the standard error of Wald's approximation to a profile."""
+        return float(self._fit.summit[0][j]), float(self.bse.iloc[j])
 
     # What a model's results may adapt.
 
