@@ -283,3 +283,19 @@ def test_a_far_null_has_a_score_test():
     ).fit()
     # A statistic that is scaled by the groups' own scores cannot exceed their number.
     assert 30 < fit.tests("s2 = 6")["score"].item() <= 40
+
+
+def test_anova_compares_by_maximum_likelihood_and_nothing_is_bootstrapped():
+    rng, groups = np.random.default_rng(0), np.arange(12).repeat(4)
+    x = rng.normal(size=48)
+    y = 0.3 * x + rng.normal(size=12)[groups] + rng.normal(size=48)
+
+    def rows(mu, b, slope=0):
+        return -((y - mu - slope * x - b) ** 2) / 2
+
+    small = hm.HLikelihood(rows, {"mu": 0}, groups=groups, effects="b").fit("HL(1,1)")
+    large = hm.HLikelihood(rows, {"mu": 0, "slope": 0}, groups=groups, effects="b").fit("ML")
+    lr = large.tests("slope = 0")["lr"].iloc[0]
+    assert hm.anova(large, small)["lr"].iloc[1] == pytest.approx(lr, rel=1e-5)
+    with pytest.raises(ValueError, match="neither drawn nor resampled"):
+        large.bootstrap_test("slope = 0")

@@ -121,10 +121,8 @@ class HLikelihood:
         if len(names) + len(function.names) > MOST_SLOTS:
             raise ValueError(f"HLikelihood is limited to {MOST_SLOTS} parameters and effects.")
         _check_arguments("loglike", loglike, [*start, *names])
-        together = (
-            choice("covariance", covariance, ("unstructured", "independent")) != "independent"
-        )
-        self._blocks = [names] if together else [[name] for name in names]
+        covariance = choice("covariance", covariance, ("unstructured", "independent"))
+        self._blocks = [names] if covariance == "unstructured" else [[name] for name in names]
 
         self._dispersion = np.isfinite(function.domain.lower) | np.isfinite(function.domain.upper)
         if dispersion is not None:
@@ -135,7 +133,7 @@ class HLikelihood:
 
         if np.ndim(groups) != 1:
             raise ValueError("groups must hold one label for each row, such as data['id'].")
-        label = str(getattr(groups, "name", None) or "group")
+        label = str(getattr(groups, "name", None) or "group")  # pandas and polars have one
         factor = as_factor(read_column(pd.Series(groups), label)).take(slice(None))
         if (factor.codes < 0).any():
             raise ValueError(f"groups is missing in {(factor.codes < 0).sum():,} rows.")
@@ -189,11 +187,13 @@ def _parameters(
         names += [f"{name}[{label}]" for label in labels] if numbers.ndim else [name]
     if len(names) > MOST_PARAMETERS:
         raise ValueError(f"start has {len(names):,} parameters; the limit is {MOST_PARAMETERS:,}.")
-    x, limits = np.hstack(list(start.values())).astype(float), np.empty((len(names), 2))
-    limits[:] = -np.inf, np.inf
-    for name in _known("bounds", bounds or {}, start):
+    x, bounds = np.hstack(list(start.values())).astype(float), bounds or {}
+    if not isinstance(bounds, Mapping):
+        raise ValueError("bounds must be a dict of pairs, such as {'sd': (0, None)}.")
+    limits = np.tile([-np.inf, np.inf], (len(names), 1))
+    for name in _known("bounds", bounds, start):
         try:
-            lower, upper = (bounds or {})[name]
+            lower, upper = bounds[name]
             limits[places[name]] = (
                 -np.inf if lower is None else lower,
                 np.inf if upper is None else upper,

@@ -52,7 +52,7 @@ class _BoundedTester(Tester):
 class UserResults(Results):
     """What the results of `Likelihood` and `HLikelihood` share: parameters with bounds."""
 
-    _fit: Any
+    _fit: UserFit | UserMixedFit
     _has_global_test = False
 
     def __init__(self, model: Any, fit: UserFit | UserMixedFit) -> None:
@@ -189,6 +189,7 @@ class UserResults(Results):
 class LikelihoodResults(UserResults):
     """A fitted `Likelihood`."""
 
+    _fit: UserFit
     _title = "Custom likelihood"
 
     def _build_surface(self) -> Surface:
@@ -214,6 +215,7 @@ class LikelihoodResults(UserResults):
 class HLikelihoodResults(UserResults, VarianceResults):
     """A fitted `HLikelihood`."""
 
+    _fit: UserMixedFit
     _title = "Custom likelihood with random effects"
 
     @property

@@ -13,7 +13,7 @@ from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.surfaces.base import RegressionSurface
 from hlikmodels.responses import families
-from hlikmodels.responses.glm import GLMResponse
+from hlikmodels.responses.glm import GLMExpansion, GLMResponse
 
 # Each family's natural parameter, as a function of the mean.
 NATURAL: dict[type, Callable[[Floats], Floats]] = {
@@ -31,6 +31,11 @@ def with_dispersion(regression: Regression) -> FixedFit:
     return FixedFit(replace(regression, response=replace(regression.response, G=np.ones((1, 1)))))
 
 
+def _eta(point: RegressionPoint) -> Floats:
+    assert isinstance(point.local, GLMExpansion)
+    return point.local.eta
+
+
 class GLMSurface(RegressionSurface):
     """φ is the slope of the expected log-likelihood in the true parameters, at the estimate."""
 
@@ -38,7 +43,7 @@ class GLMSurface(RegressionSurface):
         super().__init__(fit)
         response = self.regression.response
         assert isinstance(response, GLMResponse)
-        self.family, self.eta = response.family, self.top.local.eta
+        self.family, self.eta = response.family, _eta(self.top)
         if self.family.is_canonical:
             self.approximation, slopes = "", self.family.fisher(self.eta)[0]
         else:
@@ -70,7 +75,7 @@ class GLMSurface(RegressionSurface):
         return np.exp(self.fit.own - point.x[self.regression.p :])
 
     def _phi(self, point: RegressionPoint) -> Floats:
-        gaps, precision = self._natural(point.local.eta) - self._centre, self._precision(point)
+        gaps, precision = self._natural(_eta(point)) - self._centre, self._precision(point)
         in_means = precision.prod() * (self._weights * gaps) @ self.regression.X
         return np.append(in_means, -len(gaps) * precision)
 
@@ -79,7 +84,7 @@ class GLMSurface(RegressionSurface):
 
     def canonical_slopes(self, point: RegressionPoint) -> Floats:
         precision = self._precision(point)
-        jacobian = precision.prod() * self._gram(point.local.eta)
+        jacobian = precision.prod() * self._gram(_eta(point))
         if len(precision):
             jacobian = np.column_stack([np.pad(jacobian, ((0, 1), (0, 0))), -self._phi(point)])
         return self.basis.T @ jacobian

@@ -78,7 +78,7 @@ def unidentified(names: Sequence[str] | np.ndarray) -> ValueError:
             f"The parameter {names[0]} is not identified: the log-likelihood does not change with "
             "it. Remove it, or start it nearer to a plausible value."
         )
-    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
     return ValueError(
         f"The parameters {listed} are not identified: they can change together and leave the "
         "log-likelihood as it is. Fix one of them at a constant, or remove it."

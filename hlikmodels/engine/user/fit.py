@@ -97,7 +97,7 @@ class UserFit(Fit):
         if len(idle := self._named(~(rough.point.numerical.moving | self.top.numerical.moving))):
             raise unidentified(idle[:1])
         inside = np.diag(self.scales)[:, ~self.boundary]
-        run = self._run(rough.point, close.point, inside) if close.convergence.converged else None
+        run = self._run(rough.point, close, inside)
         # A curved ridge looks like a run, and shows that it is level only on its very crest.
         crest = self._polish(close, run.kept) if run else close
         check_identified(
@@ -153,8 +153,7 @@ class UserFit(Fit):
             top = maximise(self.at, point, self._finish, domain=self.domain)
             if top.convergence.converged and top.value < point.value + _CLOSE:
                 steps = sketch.convergence.iterations + top.convergence.iterations
-                ended = replace(top.convergence, iterations=steps)
-                return replace(top, x=top.point.x, convergence=ended)
+                return _counted(replace(top, x=top.point.x), steps)
         differences.steps, differences.collinear = before
         return None
 
@@ -171,17 +170,16 @@ class UserFit(Fit):
             stage = self._leave_saddles(self._climb(last.point, None, tolerance))
             scales = last.point.scales
             inside = np.diag(scales)[:, ~on_bounds(stage.point.x, scales, self.domain)]
-            found = (
-                self._run(last.point, stage.point, inside) if stage.convergence.converged else None
-            )
+            found = self._run(last.point, stage, inside)
             if run and not run.leads_to(last, stage, bool(found)):
                 break
             stages, run = [*stages, stage], found
         rough, close = stages[-2:] if len(stages) > 1 else stages * 2
         fine = replace(close, x=close.point.x) if run else self._polish(close, None)
         steps = sum(stage.convergence.iterations for stage in stages)
-        steps += fine.convergence.iterations * (fine.point is not close.point)
-        return rough, close, replace(fine, convergence=replace(fine.convergence, iterations=steps))
+        if fine.point is not close.point:
+            steps += fine.convergence.iterations
+        return rough, close, _counted(fine, steps)
 
     def _polish(self, close: Solution[UserPoint], free: Floats | None) -> Solution[UserPoint]:
         """Go on from a thousandth of a standard error, as far as the function's rounding allows."""
@@ -217,8 +215,11 @@ class UserFit(Fit):
         )
         return here.value - there.value
 
-    def _run(self, rough: UserPoint, close: UserPoint, inside: Floats) -> _Run | None:
+    def _run(self, rough: UserPoint, stage: Solution[UserPoint], inside: Floats) -> _Run | None:
         """Find a run along which the information collapses, and going further loses nothing."""
+        close = stage.point
+        if close is rough or not stage.convergence.converged:
+            return None
         root = inside @ ascent_root(inside.T @ rough.information @ inside)
         ratios, vectors = np.linalg.eigh(root.T @ close.information @ root)
         lost = root @ vectors[:, np.abs(ratios) < _COLLAPSE]
@@ -287,6 +288,10 @@ class UserFit(Fit):
         top, move = self.top, step * direction
         change = (self.function.rows(top.x + move) - self.function.rows(top.x - move)).sum()
         return float(3 * (change / 2 - top.gradient @ move) / step**3)
+
+
+def _counted(solution: Solution[UserPoint], iterations: int) -> Solution[UserPoint]:
+    return replace(solution, convergence=replace(solution.convergence, iterations=iterations))
 
 
 def _nearer_bound(x: Floats, domain: Domain) -> Floats:

@@ -149,8 +149,9 @@ class GroupedExpansion(RowExpansion):
         stacked = U.reshape(*self.slots.shape, -1)
         return np.einsum("abg,bgm->agm", self._all_blocks, stacked).reshape(U.shape)
 
-    def information(self, X: Floats) -> Floats:
-        return X.T @ self.curvature(X)
+    # W is not diagonal, so the products go through `curvature`.
+    information = Expansion.information
+    blocks_of_information = Expansion.blocks_of_information
 
     def _slopes(self, function: Callable[[Floats], Floats]) -> Floats:
         """Differentiate a second derivative in each slot."""

@@ -1,0 +1,122 @@
+"""A user's likelihood with normal random effects, as a model of the mixed engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hlikmodels._typing import Floats
+from hlikmodels.engine.domain import Domain
+from hlikmodels.engine.linalg import ascent_root
+from hlikmodels.engine.mixed.effects import Effects, EffectTerm
+from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.quadrature import dimensions
+from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.surfaces.base import log_determinant
+from hlikmodels.engine.user.grouped import GroupedExpansion, GroupedResponse
+from hlikmodels.latent.normal import Normal
+
+
+@dataclass(frozen=True)
+class UserHierarchy(Hierarchy):
+    """Every parameter of the user's is a coefficient: the means, which `free` spans, come first."""
+
+    watchful: bool = False  # refuse a runaway variance; a refit fails quietly instead
+
+    @property
+    def mean_size(self) -> int:
+        assert self.free is not None
+        return self.free.shape[1]
+
+    @property
+    def first_nodes(self) -> int:
+        """Laplace's method can reward a huge loading, and so lead quadrature astray."""
+        return {1: 9, 2: 5, 3: 3, 4: 3}.get(dimensions(self), 1)
+
+    @cached_property
+    def domain(self) -> Domain:
+        response, whole = self.regression.response, super().domain
+        assert isinstance(response, GroupedResponse)
+        whole.lower[: self.p] = response.domain.lower[response.k :]
+        whole.upper[: self.p] = response.domain.upper[response.k :]
+        return whole
+
+    def metric(self, laplace: Laplace, entries: Sequence[Floats]) -> Floats:
+        """Prefer the groups' scores, as the joint Hessian misjudges what multiplies an effect.
+
+        They say little if the groups are few, or all pull one way, or are fitted perfectly.
+        """
+        if self.watchful:
+            _refuse_runaway(laplace)
+        joint, scores = laplace.information(entries), group_scores(laplace)
+        size, groups = scores.shape
+        outer = scores @ scores.T
+        if groups < 3 * size or not np.isfinite(outer + joint).all():
+            return joint
+        root = ascent_root(outer)
+        far = np.sum((scores.sum(axis=1) @ root) ** 2) > groups / 3
+        return joint if far or np.abs(root.T @ joint @ root).max() > 100 else outer
+
+
+def _refuse_runaway(laplace: Laplace) -> None:
+    """Raise if an effect spreads far beyond where the likelihood bends, yet no group pins it."""
+    local, mode = laplace.local, laplace.mode
+    assert isinstance(local, GroupedExpansion)
+    spreads = np.concatenate([np.linalg.norm(loading, axis=1) for loading in mode.loaded.loadings])
+    steps = np.abs(local.response.moves(local.slots)[: local.k])
+    pinned = (local.effect_blocks.diagonal() * spreads**2).max(axis=0) > 100
+    for name in np.array(local.response.effects)[(spreads > 2000 * steps) & ~pinned]:
+        raise ValueError(
+            f"The variance of {name} grows without bound, as it does if no group's outcomes vary, "
+            "so the likelihood has no maximum."
+        )
+
+
+def group_scores(laplace: Laplace) -> Floats:
+    """Split the gradient of p_v by group, shape (parameters, groups)."""
+    mode, local, inverse = laplace.mode, laplace.local, laplace.inverse
+    assert isinstance(local, GroupedExpansion)
+    by_row, force = laplace.force(inverse)
+    adjoint = mode.factor.solve(force + mode.gradient)
+    by_slot = local.gradient + by_row - local.curvature(mode.loaded.predictor(adjoint))
+    parts = [by_slot.reshape(local.slots.shape)[local.k :]]
+    adjoints = laplace.model.effects.split(adjoint)
+    for (law, theta, u), V, a in zip(mode.by_law, inverse.entries, adjoints, strict=True):
+        assert isinstance(law, Normal)
+        moments = V.reshape(law.width, law.width, -1) + (u + 2 * a)[:, None] * u
+        whitener = np.linalg.inv(law.loading(theta))
+        slopes = whitener @ law.covariance_slopes(theta) @ whitener.T
+        parts.append(np.einsum("sab,abg->sg", slopes, moments - np.eye(law.width)[:, :, None]) / 2)
+    return np.vstack(parts)
+
+
+class MarginalLaplace(Laplace):
+    """Takes the uncertainty of the mean parameters from their marginal covariance."""
+
+    def __init__(self, joint: Laplace, covariance: Floats) -> None:
+        super().__init__(joint.mode)
+        values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+        others = len(joint.mode.x) - len(covariance)
+        self._root = np.pad(vectors * np.sqrt(np.abs(values)), ((0, others), (0, 0)))
+
+    @property
+    def fixed_root(self) -> Floats:
+        return self._root
+
+    @property
+    def restriction(self) -> float:
+        size = self.model.mean_size
+        return -log_determinant(self.fixed_information[:size, :size] / (2 * np.pi)) / 2
+
+
+def stack_slots(response: GroupedResponse, blocks: list[list[str]]) -> tuple[Regression, Effects]:
+    """Build the X and Z that copy parameters and effects into the slots of η."""
+    slots = np.repeat(np.eye(response.width), response.levels, axis=0)
+    codes, terms, first = np.tile(np.arange(response.levels), response.width), [], 0
+    for block in blocks:
+        law, values = Normal(response.levels, len(block)), slots[:, first : first + len(block)]
+        terms.append(EffectTerm(" ".join(block), law, codes, values))
+        first += len(block)
+    return Regression(response, slots[:, first:]), Effects(terms)
