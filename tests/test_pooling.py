@@ -146,3 +146,23 @@ def test_random_effects_are_pooled_and_prediction_errors_are_refused():
     assert found["upper"] - found["estimate"] == approx(1.96 * found["se"], rel=0.01)
     with pytest.raises(ValueError, match="t_test"):
         pooled.predict(sleep, se=True)
+
+
+def test_pooled_likelihoods_keep_their_bounds():
+    def fit(y):
+        def rows(mu, s2):
+            return -(np.log(s2) + (y - mu) ** 2 / s2) / 2
+
+        return hm.Likelihood(rows, {"mu": 0, "s2": 1}, bounds={"s2": (0, None)}).fit()
+
+    samples = np.random.default_rng(0).normal([0.3, -1, 0.4, 1.2, -0.2], 0.2, (4, 5))
+    pooled = hm.pool(map(fit, samples))
+    assert pooled.params["s2"] == pytest.approx(samples.var(axis=1).mean())
+    assert np.isnan(pooled.tvalues["s2"])
+    assert pooled.tests()["wald"].isna().tolist() == [False, True]
+    assert "did not converge" not in str(pooled.summary())
+    assert pooled.plot_profile("s2").get_xlim()[0] >= 0
+    with pytest.raises(ValueError, match="outside the parameters' bounds"):
+        pooled.tests("s2 = -1")
+    with pytest.raises(ValueError, match="no random effects"):
+        _ = pooled.variance_components

@@ -1,7 +1,7 @@
 """Rubin's rules, and tests that combine the fits to several completed data sets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -146,7 +146,9 @@ class PooledFit(Fit):
         refits = [fit.refit(L, values, start) for fit, start in zip(self.fits, starts, strict=True)]
         falls = np.array([fit.summit[1] for fit in self.fits]) - [r.loglike for r in refits]
         if np.isnan(falls).any():
-            return Refit(np.nan, np.full(1, np.nan), failed_refit(1).score, starts)
+            return replace(failed_refit(1), state=starts)
+        if np.isinf(falls).all():
+            return replace(failed_refit(1), loglike=-np.inf, state=starts)
         slopes = np.array([refit.slope[0] for refit in refits])
         roots = -np.copysign(np.sqrt(2 * np.maximum(falls, 1e-14)), slopes)
         side = -1 if roots.mean() > 0 else 1  # the smaller tail keeps its digits

@@ -107,22 +107,26 @@ class PooledResults(Results, PredictedEffects):
     Wald's tests follow Rubin's rules, and D1 for several restrictions. The fits' likelihood-ratio
     and score statistics are combined by D2. Each is given as F times its ``df``. There is no
     pooled likelihood, so `llf`, `aic` and `bic` are NaN.
-
-    Attributes
-    ----------
-    fits : tuple of results
-        The fits that were pooled.
     """
 
-    fits: tuple[Any, ...]
     _fit: PooledFit
 
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
         first, pooled = fits[0], PooledFit([fit._fit for fit in fits])
         super().__init__(first.model, pooled, first._names, first._terms, first.nobs)
-        vars(self)["fits"] = fits
+        self._fits, self._has_global_test = fits, first._has_global_test
         self._given_df, self._ratio, self._design = complete_df, first._ratio, first._design
         self._title = f"{first._title}, pooled over {len(fits):,} imputations"
+
+    @property
+    def fits(self) -> tuple[Any, ...]:
+        """The results that were pooled."""
+        return self._fits
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """Each estimate over its standard error; NaN for a parameter that cannot be 0."""
+        return super().tvalues.where(self._testable)
 
     @property
     def method(self) -> str:
@@ -165,16 +169,14 @@ class PooledResults(Results, PredictedEffects):
     @property
     def variance_components(self) -> pd.DataFrame:
         """The mean ``estimate``, with Rubin's ``se``; it has none if any fit is on the boundary."""
-        tables = [fit.variance_components for fit in self.fits]
+        tables = [fit.variance_components for fit in self._mixed_fits()]
         rubin = _rubin(tables)
         pooled = {"estimate": rubin.estimates.mean(axis=0), "se": np.sqrt(rubin.total)}
         return pd.DataFrame(pooled, tables[0].index)
 
     def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the mean of the fits' predicted effects, with Rubin's ``se`` and intervals."""
-        if not isinstance(self.fits[0], VarianceResults):
-            raise ValueError("The model has no random effects.")
-        tables = [fit.random_effects(alpha) for fit in self.fits]
+        tables = [fit.random_effects(alpha) for fit in self._mixed_fits()]
         labels = [table.drop(columns=["estimate", "se", "lower", "upper"]) for table in tables]
         if not all(labels[0].equals(other) for other in labels):
             raise ValueError("The fits have different groups, so their effects cannot be pooled.")
@@ -210,6 +212,19 @@ class PooledResults(Results, PredictedEffects):
         joint = Hypothesis.general(*self._parse(hypothesis)[:2])
         statistic, denominator = self._fit.wald(joint, self._complete_df(joint.L).min())
         return JointTest(statistic, len(joint.L), denominator)
+
+    def _mixed_fits(self) -> tuple[VarianceResults, ...]:
+        if not isinstance(self.fits[0], VarianceResults):
+            raise ValueError("The model has no random effects.")
+        return self.fits
+
+    def _parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
+        self._fits[0]._parse(hypothesis)  # which refuses values outside the model's bounds
+        return super()._parse(hypothesis)
+
+    @cached_property
+    def _testable(self) -> Bools:
+        return np.all([fit._testable for fit in self._fits], axis=0)
 
     def _denominators(self, hypothesis: Hypothesis, trio: Any) -> tuple[float, float, float]:
         return trio.denominators
