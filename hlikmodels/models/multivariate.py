@@ -66,7 +66,9 @@ class MultivariateNormal:
         table = build_table(formula, data, context=context)
         self.names, self.values = table.columns, table.to_numpy()
         if len(self.names) > MOST_COLUMNS:
-            raise ValueError(f"The formula has {len(self.names):,} columns; the limit is 1,000.")
+            raise ValueError(
+                f"The formula has {len(self.names):,} columns; the limit is {MOST_COLUMNS:,}."
+            )
         self._frame = Frame(data)
         self._frame.data = copy.copy(self._frame.data)
 
@@ -116,13 +118,13 @@ class MultivariateNormal:
             fit = IncompleteFit(values, df, method, rng, tolerance, maxiter)
         except SingularScatterError as error:
             together = (~np.isnan(values[:, error.columns])).all(axis=1).sum()
-            cause = (
-                f"In the {fmt.count(together, 'row')} with all of them, one is a linear function "
-                f"of the rest{', or too many values are tied for a t' * (self.dist == 't')}. "
-                "Leave one out."
-                if together
-                else "Too few rows have enough of them together. Use fewer columns."
-            )
+            cause = "Too few rows have enough of them together. Use fewer columns."
+            if together:
+                ties = ", or too many values are tied for a t" if self.dist == "t" else ""
+                cause = (
+                    f"In the {fmt.count(together, 'row')} with all of them, one is a linear "
+                    f"function of the rest{ties}. Leave one out."
+                )
             raise ValueError(
                 f"The covariance matrix became singular in {listing(self.names[error.columns])}, "
                 f"so the likelihood has no maximum. {cause}"

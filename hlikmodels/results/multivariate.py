@@ -118,12 +118,14 @@ class MultivariateResults(Results):
     @property
     def mc_error(self) -> pd.Series:
         """The Monte Carlo standard error of each mean; 0 unless the method is MCEM."""
-        return self._series(self._chain_error("mean") * self._fit.scale)
+        means = [law.mean for law in self._fit.path.replicates]
+        return self._series(_chain_error(means) * self._fit.scale)
 
     @property
     def scatter_mc_error(self) -> pd.DataFrame:
         """The Monte Carlo standard errors of `scatter`; 0 unless the method is MCEM."""
-        return self._square(self._chain_error("scatter") * self._fit.units)
+        scatters = [law.scatter for law in self._fit.path.replicates]
+        return self._square(_chain_error(scatters) * self._fit.units)
 
     def little_test(self) -> LittleTest:
         """Test whether values are missing completely at random, assuming normal data.
@@ -204,10 +206,6 @@ class MultivariateResults(Results):
     def _square(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, self._names.copy(), self._names.copy())
 
-    def _chain_error(self, name: str) -> Floats | float:
-        ends = [getattr(law, name) for law in self._fit.path.replicates]
-        return np.std(ends, axis=0, ddof=1) / np.sqrt(len(ends)) if ends else 0.0
-
     @cached_property
     def _flagged(self) -> Bools:
         """Wald's statistic always grows with a mean; saying so spares the standard errors."""
@@ -227,7 +225,8 @@ class MultivariateResults(Results):
 
     @property
     def _refit_cost(self) -> float:
-        return 300 * super()._refit_cost + self._fit.parameter_count**3 / 3
+        # Some fifteen E-steps, whose small inverses run far below the speed of a matrix product.
+        return 3000 * super()._refit_cost + self._fit.parameter_count**3 / 3
 
     def _cautions(self) -> list[HlikWarning]:
         found, names = super()._cautions(), self._names
@@ -254,10 +253,12 @@ class MultivariateResults(Results):
             ("Patterns", f"{len(sample.starts):,}"),
         ]
         if self.model.dist == "t":
-            error = f" (SE {fmt.number(self.df_se, 3)})" * bool(np.isfinite(self.df_se))
-            facts.append(
-                ("df of the t", fmt.number(self.df) + (error if self._fit.free_df else " (fixed)"))
-            )
+            text = fmt.number(self.df)
+            if not self._fit.free_df:
+                text += " (fixed)"
+            elif np.isfinite(self.df_se):
+                text += f" (SE {fmt.number(self.df_se, 3)})"
+            facts.append(("df of the t", text))
         return facts
 
     def _method_facts(self) -> list[tuple[str, str]]:
@@ -312,3 +313,8 @@ class MultivariateResults(Results):
             "Incomplete observations were kept in the likelihood, assuming that values were "
             "missing at random.",
         ]
+
+
+def _chain_error(ends: list[Floats]) -> Floats | float:
+    """Return the standard error of the mean of independent chains; 0 if there are none."""
+    return np.std(ends, axis=0, ddof=1) / np.sqrt(len(ends)) if ends else 0.0

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
 from hlikmodels.engine.incomplete.em import (
     MOST_ITERATIONS,
     TOLERANCE,
     Expectation,
-    Path,
     SingularScatterError,
     check_rank,
     climb,
@@ -65,11 +64,20 @@ class IncompleteFit(Fit):
         sample.values /= self.scale
         self.log_jacobian = -float(sample.column_counts @ np.log(self.scale))
         start = Law(np.zeros(p), scatter, df or _FIRST_DF)
-        run: Any = partial(climb, sample, start, method)
         if method == "MCEM":
-            run = partial(monte_carlo_em, sample, start, np.random.default_rng(rng))
-            tolerance = tolerance or min(0.001, 0.05 / np.sqrt(n))
-        self.path: Path = run(free_df=self.free_df, tolerance=tolerance or TOLERANCE, most=most)
+            tolerance, rng = tolerance or min(0.001, 0.05 / np.sqrt(n)), np.random.default_rng(rng)
+            self.path = monte_carlo_em(
+                sample, start, rng, free_df=self.free_df, tolerance=tolerance, most=most
+            )
+        else:
+            self.path = climb(
+                sample,
+                start,
+                method,
+                free_df=self.free_df,
+                tolerance=tolerance or TOLERANCE,
+                most=most,
+            )
         self.law, self.convergence = self.path.end.law, self.path.convergence
         check_rank(self.law, _NEARLY_SINGULAR)
         self.coefficients, self.loglike = self._in_user_units(self.path.end)
@@ -81,8 +89,8 @@ class IncompleteFit(Fit):
         """What turns a matrix like the scatter into the user's units."""
         return np.outer(self.scale, self.scale)
 
-    @property
-    def covariance(self) -> Floats:  # type: ignore[override]
+    @lazy
+    def covariance(self) -> Floats:
         return self._errors[0]
 
     @property
@@ -107,9 +115,8 @@ class IncompleteFit(Fit):
         """The share of each mean's information that is missing; for a t, given its weights."""
         variances = self.covariance.diagonal() / self.scale**2
         if self.law.df < np.inf:
-            variances = (
-                Information(self.sample, self.path.end, False, True).mean_covariance().diagonal()
-            )
+            information = Information(self.sample, self.path.end, False, known_weights=True)
+            variances = information.mean_covariance().diagonal()
         return np.maximum(1 - self.law.scatter.diagonal() / self.path.end.weight / variances, 0)
 
     @cached_property
@@ -122,11 +129,9 @@ class IncompleteFit(Fit):
     def summit(self) -> tuple[Floats, float]:
         """The exact top, which MCEM only comes near."""
         top = climb(self.sample, self.law, "PX-ECME", free_df=self.free_df)
-        return (
-            self._in_user_units(top.end)
-            if top.convergence.converged
-            else (self.coefficients, np.nan)
-        )
+        if not top.convergence.converged:
+            return self.coefficients, np.nan
+        return self._in_user_units(top.end)
 
     @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:

@@ -127,7 +127,8 @@ class Information:
         upper = np.ravel_multi_index(self._upper, self._slots.shape)
         for b, slots in enumerate(self._slots[1:], 1):
             own = slice(slots[b], slots[-1] + 1)
-            self._matrix[own] -= (weighted[own] @ by_pattern).toarray()
+            lacking = weighted.indices[weighted.indptr[own.start] : weighted.indptr[own.start + 1]]
+            self._matrix[own] -= weighted[own][:, lacking].toarray() @ by_pattern[lacking]
             for slot in slots[b:]:
                 entries = slice(*by_row.indptr[slot : slot + 2])
                 rows = z.take(by_row.indices[entries], axis=0)

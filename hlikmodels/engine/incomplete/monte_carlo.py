@@ -23,6 +23,7 @@ from hlikmodels.engine.optimise import Convergence
 CHAINS = 10
 _MOST_DRAWS = 2e9  # in one round, which then takes about a minute
 _DRAWN_AT_ONCE = 2**17
+_DRIFTING = "the estimates still drifted"
 
 
 def simulated_sums(given: Conditional, *, draws: int, rng: np.random.Generator) -> Sums:
@@ -78,46 +79,34 @@ def monte_carlo_em(
     chains, state = [law] * CHAINS, Expectation(sample, law)
     trace: dict[str, list[float]] = {"loglike": [state.loglike], "df": [law.df], "draws": [0]}
     draws, iteration, quiet, error, rate = 1, 0, 0, np.inf, 0.5
-    gaps = sample.values.size - int(sample.observed.sum())
+    gaps = min(sample.values.size - int(sample.observed.sum()), 100_000)  # more may take longer
+    problem = _DRIFTING
     while iteration < most:
         before, length = chains, min(int(np.ceil(2 / (1 - rate))), most - iteration)
-        if (
-            length * CHAINS * draws * min(gaps, 100_000) > _MOST_DRAWS
-        ):  # larger data may take longer
+        if length * CHAINS * draws * gaps > _MOST_DRAWS:
             break
         for _ in progress(range(length), "MCEM round"):
             chains, iteration = [advance(chain) for chain in chains], iteration + 1
             state = Expectation(sample, _average(chains, free_df))
-            for name, value in zip(
-                trace, (state.loglike, state.law.df, draws * CHAINS), strict=True
-            ):
-                trace[name].append(value)
+            trace["loglike"].append(state.loglike)
+            trace["df"].append(state.law.df)
+            trace["draws"].append(draws * CHAINS)
         now, then = (_standardised(laws, state.law) for laws in (chains, before))
         drift, noise = (now - then).mean(axis=0), (now - then).var(axis=0, ddof=1) / CHAINS
         error = float(np.sqrt(now.var(axis=0, ddof=1).max() / CHAINS))
         settled = drift @ drift <= 3 * noise.sum() or np.abs(drift).max() < tolerance / 100
         quiet = quiet + 1 if settled else 0
         if quiet >= 2 and error <= tolerance:
-            return Path(
-                state,
-                Convergence(True, iteration, error * sample.n**0.5),
-                trace,
-                replicates=tuple(chains),
-            )
+            problem = ""
+            break
+        problem = "the Monte Carlo error was still too large" if quiet else _DRIFTING
         if quiet == 1:
             rate = slowest_rate(sample, state.law)
             rate = max(rate, (1 + rate) / 2 * free_df)  # the df and the scale hold each other back
         if quiet and error > tolerance:
             draws = int(np.ceil(draws * min(1.5 * (error / tolerance) ** 2, 8)))
-    problem = (
-        "the Monte Carlo error was still too large" if quiet else "the estimates still drifted"
-    )
-    return Path(
-        state,
-        Convergence(False, iteration, error * sample.n**0.5, problem),
-        trace,
-        replicates=tuple(chains),
-    )
+    ended = Convergence(not problem, iteration, error * sample.n**0.5, problem)
+    return Path(state, ended, trace, replicates=tuple(chains))
 
 
 def _average(laws: list[Law], free_df: bool) -> Law:
