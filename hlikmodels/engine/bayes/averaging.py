@@ -1,9 +1,10 @@
 """Deterministic quadrature over the posterior of the variances."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
-from scipy.special import softmax, stdtrit
+from scipy.special import logsumexp, softmax, stdtrit
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
@@ -13,10 +14,12 @@ from hlikmodels.engine.linalg import numerics
 # Lattice spacings by dimension, in conditional standard deviations. For a normal density the
 # relative error of the trapezoidal rule is 2 exp(−2π² / spacing²).
 _SPACINGS = {1: 0.5, 2: 0.8, 3: 1.25, 4: 1.5}
+# With a standard deviation below this a coordinate is all but normal, and takes the wide spacing.
+_SHARP, _WIDE_SPACING = 0.15, 1.4
 _DEPTH = 7.5  # the lattice spreads from each node whose log weight is this close to the largest
 _STRETCH = 3.0  # standard deviations, beyond which it widens to cover a long tail
 _MOST_NODES = 10_000
-_SOBOL_POINTS = 1024
+_ROUND, _LEAST_ROUNDS, _MOST_ROUNDS = 256, 4, 40  # of Sobol's points
 _SOBOL_DF = 6
 LEAST_EFFECTIVE = 200
 
@@ -43,18 +46,21 @@ def average(posterior: Posterior) -> Average:
 
 def _lattice(posterior: Posterior) -> Average | None:
     """Spread from the modes for as long as there is weight, whatever the posterior's shape."""
-    top, spacing = posterior.peaks[0], _SPACINGS[len(posterior.prior.start)]
+    peaks = posterior.peaks
+    top = peaks[0]
+    spacing = np.full(len(top.x), _SPACINGS[len(top.x)])
     sd = np.minimum(top.information.diagonal() ** -0.5, 1.2 / spacing)
+    sharp = (np.linalg.norm(top.root, axis=1) < _SHARP) & (len(peaks) == 1)
+    spacing[sharp] = np.maximum(spacing[sharp], _WIDE_SPACING)
     # Gamma priors leave no long tail, and may leave a second mode that needs the same spacing.
-    stretch = _STRETCH if posterior.prior.gamma is None else 1e6
-    seeds = [np.round((peak.x - top.x) / (sd * spacing)) for peak in posterior.peaks]
-    waiting = [(tuple(seed), peak.node) for seed, peak in zip(seeds, posterior.peaks, strict=True)]
+    stretch = np.where(sharp, 3 * _STRETCH, _STRETCH) if posterior.prior.gamma is None else 1e6
+    waiting = [(tuple(np.round((peak.x - top.x) / (sd * spacing))), peak.node) for peak in peaks]
     seen, nodes, logs = {cell for cell, _ in waiting}, [], []
-    moves, best = np.vstack([np.eye(len(sd)), -np.eye(len(sd))]), top.value
-    beside_failure = -np.inf
+    moves = np.vstack([np.eye(len(sd)), -np.eye(len(sd))])
+    best, beside_failure = top.value, -np.inf
     for cell, near in progress(iter(waiting), "Averaging"):  # the list grows
         angles = np.array(cell) * spacing / stretch
-        node = posterior.at(top.x + sd * stretch * np.sinh(angles), near)
+        node = top.nearby(top.x + sd * stretch * np.sinh(angles), near)
         nodes.append(node)
         logs.append(node.value + np.log(np.cosh(angles)).sum())
         best = max(best, logs[-1])
@@ -67,27 +73,42 @@ def _lattice(posterior: Posterior) -> Average | None:
         if len(waiting) > _MOST_NODES:
             return None
     weights = softmax(logs)
-    kept = [nodes[k] for k in np.flatnonzero(weights)]
+    kept = list(compress(nodes, weights))
     return Average(kept, weights[weights > 0], complete=beside_failure < best - _DEPTH / 2)
 
 
 def _sobol(posterior: Posterior) -> Average:
-    """Weight the quantiles of a t law, which is moved to the posterior's moments as they emerge."""
+    """Add rounds of the quantiles of a t law, which follows the moments as they emerge.
+
+    Every point is weighted as a draw from the mixture of the rounds' laws, so none is wasted.
+    """
     from scipy.stats import qmc
 
     top = posterior.peaks[0]
-    centre, root = top.x, top.root
-    for count in _SOBOL_POINTS * np.array([1, 2, 8]):
-        cube = qmc.Sobol(len(centre), scramble=False).random(count) + 0.5 / count
-        points = stdtrit(_SOBOL_DF, cube)
-        nodes = [posterior.at(z, top.node) for z in progress(centre + points @ root.T, "Averaging")]
-        thinness = (_SOBOL_DF + 1) / 2 * np.log1p(points**2 / _SOBOL_DF).sum(axis=1)
-        weights = softmax(np.array([node.value for node in nodes]) + thinness)
-        effective = 1 / (weights @ weights)
-        if effective > 2 * LEAST_EFFECTIVE:
-            break
+    sequence = qmc.Sobol(len(top.x), rng=0)
+    laws, nodes = [(top.x, top.root)], []
+    for _ in progress(range(_MOST_ROUNDS), "Averaging"):
+        centre, root = laws[-1]
+        points = centre + stdtrit(_SOBOL_DF, sequence.random(_ROUND)) @ root.T
+        nodes += [top.nearby(z) for z in points]
         zs = np.array([node.z for node in nodes])
-        centre, trust = weights @ zs, effective / (effective + 2 * len(centre))
-        spread = (zs - centre).T * weights @ (zs - centre)
-        root = np.linalg.cholesky(trust * spread + (1 - trust) * root @ root.T)
-    return Average([nodes[k] for k in np.flatnonzero(weights)], weights[weights > 0], effective)
+        proposed = logsumexp([_t_log_density(zs, *law) for law in laws], axis=0)
+        weights = softmax([node.value for node in nodes] - proposed)
+        effective = 1 / (weights @ weights)
+        if len(laws) >= _LEAST_ROUNDS and effective > 2 * LEAST_EFFECTIVE:
+            break
+        centre, spread = weighted_moments(zs, weights)
+        trust = effective / (effective + 2 * len(centre))
+        laws.append((centre, np.linalg.cholesky(trust * spread + (1 - trust) * root @ root.T)))
+    return Average(list(compress(nodes, weights)), weights[weights > 0], effective)
+
+
+def _t_log_density(zs: Floats, centre: Floats, root: Floats) -> Floats:
+    """Up to a constant, that of ``centre + root @ t``, where the entries of t are independent."""
+    t = np.linalg.solve(root, (zs - centre).T)
+    return -(_SOBOL_DF + 1) / 2 * np.log1p(t**2 / _SOBOL_DF).sum(0) - np.linalg.slogdet(root)[1]
+
+
+def weighted_moments(zs: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the mean and the covariance of the rows of `zs`."""
+    return weights @ zs, np.atleast_2d(np.cov(zs.T, aweights=weights, ddof=0))

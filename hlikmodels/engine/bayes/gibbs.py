@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 
 from hlikmodels._progress import counting
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.bayes.averaging import Average
+from hlikmodels.engine.bayes.averaging import Average, weighted_moments
 from hlikmodels.engine.bayes.posterior import Node, Posterior
 from hlikmodels.engine.linalg import numerics
 
@@ -51,13 +51,11 @@ def learn_proposal(posterior: Posterior, rng: np.random.Generator) -> Proposal:
     peaks = posterior.peaks
     roots = np.array([peak.root for peak in peaks])
     masses = softmax([peak.value for peak in peaks] + np.linalg.slogdet(roots)[1])
-    first = Proposal(
-        0.8 * masses + 0.2 / len(peaks), np.array([peak.x for peak in peaks]), 1.2 * roots
-    )
+    centres = np.array([peak.x for peak in peaks])
+    first = Proposal(0.8 * masses + 0.2 / len(peaks), centres, 1.2 * roots)
     zs = first.draw(rng, _PILOT * len(peaks[0].x))
     weights = softmax([posterior.at(z).value for z in zs] - first.log_density(zs))
-    centre = weights @ zs
-    spread = (zs - centre).T * weights @ (zs - centre)
+    centre, spread = weighted_moments(zs, weights)
     root = np.linalg.cholesky(0.8 * spread + 0.1 * roots[0] @ roots[0].T)
     return Proposal(
         np.append(0.3 * first.shares, 0.7),

@@ -50,8 +50,10 @@ class Hyperprior:
         # A negative binomial's common α is the square of its parameter.
         self.squared = isinstance(response, NegativeBinomialResponse) and response.is_common
         self.dispersed = _has_one_dispersion(response)
-        self.log_unit = float(np.mean(getattr(response, "log_dispersion", 0))) * self.dispersed
-        link = response.family.link.name if isinstance(response, GLMResponse) else ""
+        self.log_unit, link = 0.0, ""
+        if isinstance(response, GLMResponse):
+            self.log_unit = float(np.mean(response.log_dispersion)) if self.dispersed else 0.0
+            link = response.family.link.name
         unitless = response.shift_invariant or link in _UNITLESS_LINKS
         weights = np.abs(plain.point.local.expected.weights)
         self.scale = 1.0 if unitless else float(weights[weights > 0].mean() ** -0.5)
@@ -70,23 +72,22 @@ class Hyperprior:
         self.scales = np.array([each.scale for each in self.coordinates])
         self.start = np.array([each.start for each in self.coordinates])
         self.variances = self.kinds == "var"
+        self.correlations = np.isin(self.kinds, ("rho", "cov"))
         # A variance whose estimate is near 0 starts where the prior gives it weight.
-        least = (
-            1e-4 * self.scales
-            if gamma is None
-            else np.full(len(self.start), gamma[1] / (gamma[0] + 1))
-        )
-        least = np.log(least[self.variances]) - 20 * (gamma is None)
+        if gamma is None:
+            least = np.log(1e-4 * self.scales[self.variances]) - 20
+        else:
+            shape, rate = gamma
+            least = np.log(rate / (shape + 1))
         self.start[self.variances] = np.maximum(self.start[self.variances], least)
 
     def _of_term(self, fit: MixedFit, k: int, errors: Floats) -> Iterator[Coordinate]:
         term, part, limits = fit.effects.terms[k], fit.components[k], fit.ranges[k]
         law, squares = term.law, np.mean((term.values @ np.linalg.inv(term.law.basis)) ** 2, axis=0)
         if type(law) is not Normal:
-            squares = np.array([squares.sum() * getattr(law, "typical", 1.0)])
-        for j, ((kind, columns), estimate) in enumerate(
-            zip(part.labels, part.estimates, strict=True)
-        ):
+            squares = np.array([squares.sum() * law.typical])
+        for j, (kind, columns) in enumerate(part.labels):
+            estimate = part.estimates[j]
             if kind == "var":
                 scale = self.scale**2 / squares[columns[0]]
                 small = min(errors[0], scale) if law.width == 1 else scale / 100
@@ -102,7 +103,7 @@ class Hyperprior:
 
     def log_density(self, z: Floats) -> float:
         """Return the logarithm of the prior density of z, up to a constant."""
-        logs, bounded = z[self.variances], ~self.variances & (self.kinds != "own")
+        logs, bounded = z[self.variances], self.correlations
         if self.gamma is None:
             ratios = np.exp(logs) / (T_DF * self.scales[self.variances])
             total = np.sum(logs / 2 - (T_DF + 1) / 2 * np.log1p(ratios))
@@ -118,16 +119,14 @@ class Hyperprior:
         """Return the parameters as the user sees them, with covariances or `correlations`."""
         values = np.where(self.variances, np.exp(z), z)
         least = np.where(self.kinds == "cov", -1, self.scales)
-        values = np.where(
-            (self.kinds == "cov") | (self.kinds == "rho"), least + (1 - least) * expit(z), values
-        )
+        values = np.where(self.correlations, least + (1 - least) * expit(z), values)
         for law, theta in self._by_law(values):
             if _is_unstructured(law):
                 matrix, upper = _covariance(theta, law.width), np.triu_indices(law.width, 1)
-                sds = np.sqrt(matrix.diagonal())
-                theta[law.width :] = (matrix / np.outer(sds, sds) if correlations else matrix)[
-                    upper
-                ]
+                if correlations:
+                    sds = np.sqrt(matrix.diagonal())
+                    matrix = matrix / np.outer(sds, sds)
+                theta[law.width :] = matrix[upper]
         return values
 
     def working(self, z: Floats) -> Floats:

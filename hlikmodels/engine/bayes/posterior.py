@@ -1,6 +1,6 @@
 """The posterior of the parameters after β, with β and the effects integrated out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
@@ -8,13 +8,12 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.hyperprior import Hyperprior
-from hlikmodels.engine.linalg import ascent_root, inverse_root, numerics
+from hlikmodels.engine.linalg import ascent_root, inverse_root
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.mixed.effects import Loaded
 from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.mode import Joint, find_mode
+from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.solvers.base import Projection
 
@@ -43,10 +42,10 @@ class Posterior:
         self.fit, self.model, self.prior = fit, fit.model, prior
         self.linear = methods.is_linear(fit.model)
 
-    def at(self, z: Floats, near: Node | None = None) -> Node:
-        """Evaluate the posterior; its `value` is −inf where that is impossible."""
+    def at(self, z: Floats, guess: Floats | None = None) -> Node:
+        """Evaluate the posterior, from a `guess` of β; its `value` is −inf where that fails."""
         model, p = self.model, self.model.p
-        beta = (self.fit.solution.x if near is None or self.linear else near.x)[:p]
+        beta = self.fit.solution.x[:p] if guess is None or self.linear else guess
         try:
             x = model.domain.project(np.concatenate([beta, self.prior.working(z)]))
             value, x, root = (self._exact if self.linear else self._laplace)(x)
@@ -118,58 +117,65 @@ class Posterior:
 
     def _climb(self, z: Floats) -> "Peak":
         def evaluate(z: Floats, near: Peak) -> Peak:
-            return Peak(self, z, near.node)
+            return Peak(self, near.nearby(z), near.steps)
 
-        return maximise(evaluate, Peak(self, z, None), Search(0.02, patience=30)).point
-
-    @numerics
-    def conditional(self, x: Floats) -> MixedFit:
-        """Return the fit that takes a node's parameters for its estimates."""
-        kind, fit = type(self.fit), self.fit
-        held = object.__new__(kind)
-        vars(held).update(
-            (name, value)
-            for name, value in vars(fit).items()
-            if not isinstance(getattr(kind, name, None), cached_property)
-        )
-        held.solution = replace(fit.solution, x=x)
-        mode = find_mode(self.model, x, fit.solution.point.v)
-        held.laplace = Laplace(mode if self.linear else mode.moved(mode.step))
-        root = held.laplace.fixed_root[: self.model.p]
-        held.report(x, root @ root.T)
-        return held
+        start = Peak(self, self.at(z), np.full(len(z), _DIFFERENCE))
+        if (start.suitable_steps < _DIFFERENCE / 2).any():
+            start = Peak(self, start.node, start.suitable_steps)
+        return maximise(evaluate, start, Search(0.02, patience=30)).point
 
 
 class Peak:
-    """The log posterior around a point, by central differences."""
+    """The log posterior around a `node`, by central differences with these `steps`."""
 
-    def __init__(self, posterior: Posterior, z: Floats, near: Node | None) -> None:
-        self.posterior, self.x, self.node = posterior, z, posterior.at(z, near)
-        if not posterior.linear:  # start where its neighbours will, so that they share its error
-            self.node = posterior.at(z, self.node)
-        self.value, self._steps = self.node.value, _DIFFERENCE * np.eye(len(z))
+    def __init__(self, posterior: Posterior, node: Node, steps: Floats) -> None:
+        self.posterior, self.x, self.steps = posterior, node.z, steps
+        self._beta = slice(posterior.model.p)
+        # Start where its neighbours will, so that they share its error.
+        self.node = node if posterior.linear else posterior.at(node.z, node.x[self._beta])
+        self.value = self.node.value
 
-    def _rises(self, step: Floats) -> list[float]:
-        return [
-            self.posterior.at(self.x + each, self.node).value - self.value for each in (step, -step)
-        ]
+    def nearby(self, z: Floats, known: Node | None = None) -> Node:
+        """Evaluate the posterior, with β carried on in a line from this node or a `known` one."""
+        known = known or self.node
+        move = np.clip(z - known.z, -1, 1)  # β settles as a variance vanishes
+        return self.posterior.at(z, known.x[self._beta] + move @ self._beta_slopes)
 
     @cached_property
-    def _along_axes(self) -> Floats:
-        return np.array([self._rises(step) for step in self._steps])
+    def _neighbours(self) -> list[list[Node]]:
+        """The nodes one step up and one step down each axis."""
+        at, beta = self.posterior.at, self.node.x[self._beta]
+        return [[at(self.x + step, beta), at(self.x - step, beta)] for step in np.diag(self.steps)]
+
+    @cached_property
+    def _rises(self) -> Floats:
+        return np.array([[up.value, down.value] for up, down in self._neighbours]) - self.value
+
+    @cached_property
+    def _beta_slopes(self) -> Floats:
+        moves = np.array([(up.x - down.x)[self._beta] for up, down in self._neighbours])
+        return moves / (2 * self.steps[:, None])
+
+    @property
+    def suitable_steps(self) -> Floats:
+        """Steps within a standard deviation; over longer ones, skewness looks like a slope."""
+        bends = np.nan_to_num(np.abs(self._rises.sum(axis=1)), posinf=0)
+        return self.steps / np.sqrt(np.maximum(bends, 1))
 
     @property
     def gradient(self) -> Floats:
-        return self._along_axes @ [1, -1] / (2 * _DIFFERENCE)
+        return self._rises @ [1, -1] / (2 * self.steps)
 
     @cached_property
     def information(self) -> Floats:
         """Positive definite, and such that no standard deviation is above 3."""
-        bends = np.diag(self._along_axes.sum(axis=1))
+        bends, axes = np.diag(self._rises.sum(axis=1)), np.diag(self.steps)
         for i, j in combinations(range(len(bends)), 2):
-            both = sum(self._rises(self._steps[i] + self._steps[j]))
-            bends[i, j] = bends[j, i] = (both - bends[i, i] - bends[j, j]) / 2
-        values, vectors = np.linalg.eigh(np.nan_to_num(bends, posinf=0, neginf=0) / _DIFFERENCE**2)
+            diagonal = axes[i] + axes[j]
+            ends = self.nearby(self.x + diagonal).value + self.nearby(self.x - diagonal).value
+            bends[i, j] = bends[j, i] = (ends - 2 * self.value - bends[i, i] - bends[j, j]) / 2
+        curvature = np.nan_to_num(bends, posinf=0, neginf=0) / np.outer(self.steps, self.steps)
+        values, vectors = np.linalg.eigh(curvature)
         return vectors * np.maximum(np.abs(values), 1 / 9) @ vectors.T
 
     @property
