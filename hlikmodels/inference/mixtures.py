@@ -1,5 +1,6 @@
 """Moments and quantiles of weighted mixtures."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,9 +17,16 @@ class Mixture:
     means: Floats
     sds: Floats
 
+    @classmethod
+    def of(cls, parts: Iterable[tuple[float, Floats, Floats | float]]) -> "Mixture":
+        """Gather each law's weight, means and standard deviations."""
+        weights, means, sds = zip(*parts, strict=True)
+        return cls(np.array(weights), np.array(means), np.array(sds))
+
     @property
     def mean(self) -> Floats:
-        return self.weights @ self.means
+        first = self.means[0]  # from which equal means give exactly that mean
+        return first + self.weights @ (self.means - first)
 
     @property
     def sd(self) -> Floats:
@@ -43,6 +51,22 @@ class Mixture:
     def limits(self, alpha: float) -> dict[str, Floats]:
         """Return the ``lower`` and ``upper`` ends of equal-tailed intervals."""
         return {"lower": self.quantile(alpha / 2), "upper": self.quantile(1 - alpha / 2)}
+
+
+def probability_limits(mixture: Mixture, alpha: float, of_failure: bool) -> tuple[Floats, Floats]:
+    """Return equal-tailed limits for probabilities of survival, or `of_failure`.
+
+    Each law is taken to be normal in the logarithm of the cumulative hazard.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        hazards = -np.log1p(-mixture.means) if of_failure else -np.log(mixture.means)
+    hazards = np.clip(hazards, 1e-300, 700)
+    sds = np.minimum(mixture.sds / (hazards * np.exp(-hazards)), 100)
+    ends = Mixture(mixture.weights, np.log(hazards), sds).limits(alpha)
+    low, high = (np.exp(np.minimum(end, 700)) for end in ends.values())
+    limits = -np.expm1([-low, -high]) if of_failure else np.exp([-high, -low])
+    lower, upper = np.where(mixture.sd == 0, mixture.mean, limits)
+    return lower, upper
 
 
 def smoothed(values: Floats, weights: Floats) -> Mixture:

@@ -48,9 +48,8 @@ def posterior(
         raise ValueError(
             f"method={method!r} is for random effects, and the formula has none, such as (1|id)."
         )
-    if sampling and not (
-        model.response.quadratic and all(law.is_normal for law in model.effects.laws)
-    ):
+    linear = model.response.quadratic and all(law.is_normal for law in model.effects.laws)
+    if sampling and not linear:
         raise ValueError(
             "method='Gibbs' needs a Gaussian response with the identity link and normal effects. "
             "Use method='average'."
@@ -64,8 +63,10 @@ def posterior(
         raise ValueError(f"A quasi family has no likelihood, so it has no method={method!r}.")
     start, nodes = model._default_method() if quadrature is None else (None, quadrature)
     # Only the likelihood counts, so start from a fit that leaves it in the user's own terms.
-    hazard = isinstance(model.response, Censored) and model.response.hazard
-    start = "ML" if hazard else None if start == "EQL" else start
+    if isinstance(model.response, Censored) and model.response.hazard:
+        start = "ML"
+    elif start == "EQL":
+        start = None
     fit = model._estimate(start, firth, nodes, model._units)
     _refuse_unsuitable(fit, method)
     found = Posterior(fit, Hyperprior(fit, gamma))
@@ -75,7 +76,7 @@ def posterior(
     return GibbsResults(model._label(fit), found, *sample)._announce()
 
 
-def _refuse_unsuitable(fit: Any, method: str | None) -> None:
+def _refuse_unsuitable(fit: MixedFit, method: str | None) -> None:
     if type(fit) not in (MixedFit, MixedCountFit):
         raise ValueError(f"method={method!r} is not available for this kind of model.")
     if (fit.separation != 0).any():

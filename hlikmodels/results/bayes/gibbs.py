@@ -1,5 +1,7 @@
 """The results of the sampler: a posterior, with its draws and their diagnostics."""
 
+import re
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +13,7 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.inference import chains
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.results.reporting.formatting import count, flat_names, listing
 
 MOST_R_HAT, LEAST_DRAWS = 1.01, 400
 
@@ -35,7 +37,7 @@ class GibbsResults(PosteriorResults):
     ) -> None:
         """`visits` numbers the node at each (chain, draw), and `betas` has the coefficients."""
         super().__init__(plug_in, posterior, average)
-        reported = self._reported(node.z for node in average.nodes)
+        reported = self._reported(self._zs)
         self._draws = np.dstack([betas, reported[visits]])
 
     @property
@@ -55,6 +57,19 @@ class GibbsResults(PosteriorResults):
     def _diagnostics(self) -> pd.DataFrame:
         rows = {name: (chains.r_hat(x), chains.effective_size(x)) for name, x in self.draws.items()}
         return pd.DataFrame.from_dict(rows, "index", columns=["r_hat", "ess"])
+
+    def _diagnostic_cells(self, names: Iterable[str]) -> dict[str, list[str]]:
+        # A correlation is judged by the chains of its covariance.
+        found = self._diagnostics.reindex([re.sub(r"^corr\(", "cov(", name) for name in names])
+        return {
+            "R-hat": [f"{x:.3f}" for x in found["r_hat"]],
+            "ESS": [f"{x:,.0f}" for x in found["ess"]],
+        }
+
+    @property
+    def _method_in_words(self) -> str:
+        n_chains, n_draws, _ = self._draws.shape
+        return f"Gibbs ({count(n_chains, 'chain')} of {n_draws:,} draws)"
 
     @property
     def _doubt(self) -> str:

@@ -1,7 +1,6 @@
 """The summary of a Bayesian fit."""
 
-import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,17 @@ from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.results.reporting.formatting import flat_names, listing
 from hlikmodels.results.reporting.summary import closing_notes
 
+if TYPE_CHECKING:
+    from hlikmodels.results.bayes.posterior import PosteriorResults
+
 _SHARED_FACTS = ("Formula", "Rows", "Family", "Events", "Strata", "Ties")
 
 
-def summary(results: Any, alpha: float) -> Summary:
+def summary(results: "PosteriorResults", alpha: float) -> Summary:
     """Lay out facts, coefficients, variances, then the prior and the warnings."""
     plug_in, heading = results.plug_in, f"{100 * (1 - alpha):g}% credible interval"
     facts = [fact for fact in plug_in._facts() if fact[0] in _SHARED_FACTS]
-    facts += [("Method", _method(results)), ("Version", f"hlikmodels {__version__}")]
+    facts += [("Method", results._method_in_words), ("Version", f"hlikmodels {__version__}")]
     blocks: list[Block] = [Facts(facts)]
     if len(results.params):
         cells = {"mean": fmt.column(results.params), "SD": fmt.column(results.bse)}
@@ -30,7 +32,9 @@ def summary(results: Any, alpha: float) -> Summary:
             limits = np.exp(limits)
         cells[heading] = [fmt.interval(*ends) for ends in limits.to_numpy()]
         cells["plug-in SE"] = fmt.column(plug_in.bse)
-        blocks.append(_table(results, cells, flat_names(results.params.index), "Coefficients"))
+        names = flat_names(results.params.index)
+        cells |= results._diagnostic_cells(names)
+        blocks.append(Table(pd.DataFrame(cells, names), "Coefficients"))
     table = results.variance_intervals(alpha)
     cells = {
         "mean": [fmt.number(x) for x in table["estimate"]],
@@ -38,49 +42,29 @@ def summary(results: Any, alpha: float) -> Summary:
         "median": [fmt.number(x) for x in table["median"]],
         heading: [fmt.interval(a, b, 3) for a, b in table[["lower", "upper"]].to_numpy()],
     }
-    blocks.append(_table(results, cells, table.index, "Variance components"))
-    notes = [
-        _prior(results),
-        *filter(None, (layout.note for layout in results.model.layouts)),
-    ]
+    cells |= results._diagnostic_cells(table.index)
+    blocks.append(Table(pd.DataFrame(cells, table.index), "Variance components"))
+    notes = [_prior(results), *(layout.note for layout in results.model.layouts if layout.note)]
     return Summary(results._heading, blocks + closing_notes(results, notes))
 
 
-def paragraph(results: Any, alpha: float) -> str:
+def paragraph(results: "PosteriorResults", alpha: float) -> str:
     """Describe the model, the prior and the method, for a paper."""
     plug_in, design = results.plug_in, results.model.design
     opening = f"We fitted {plug_in._report_model()}, {design.formula}, to {plug_in._report_data()}"
     if dropped := len(design.index) - results.nobs:
         opening += f", after excluding {dropped:,} with missing values"
     sentences = [
-        f"{opening}. Estimation was Bayesian: {_method(results)}.",
+        f"{opening}. Estimation was Bayesian: {results._method_in_words}.",
         _prior(results),
         f"We report posterior means and {100 * (1 - alpha):g}% equal-tailed credible intervals.",
-        "THE FIT DID NOT CONVERGE, so its results should not be reported."
-        * (not results.converged),
-        f"The analysis used hlikmodels {__version__} for Python.",
     ]
-    return " ".join(filter(None, sentences))
+    if not results.converged:
+        sentences.append("THE FIT DID NOT CONVERGE, so its results should not be reported.")
+    return " ".join([*sentences, f"The analysis used hlikmodels {__version__} for Python."])
 
 
-def _table(results: Any, cells: dict[str, list[str]], names: Any, title: str) -> Table:
-    if results.method == "Gibbs":
-        # A correlation is judged by the chains of its covariance.
-        found = results.diagnostics.reindex([re.sub(r"^corr\(", "cov(", name) for name in names])
-        cells["R-hat"] = [f"{x:.3f}" for x in found["r_hat"]]
-        cells["ESS"] = [f"{x:,.0f}" for x in found["ess"]]
-    return Table(pd.DataFrame(cells, names), title)
-
-
-def _method(results: Any) -> str:
-    if results.method == "Gibbs":
-        chains, draws, _ = results._draws.shape
-        return f"Gibbs ({fmt.count(chains, 'chain')} of {draws:,} draws)"
-    laplace = "" if results._posterior.linear else ", Laplace's method within each"
-    return f"average over {len(results._average.nodes):,} values of the variances{laplace}"
-
-
-def _prior(results: Any) -> str:
+def _prior(results: "PosteriorResults") -> str:
     prior, names = results._posterior.prior, results._moments().index
     parts = ["flat on the coefficients"]
     if prior.gamma is None:
@@ -91,7 +75,7 @@ def _prior(results: Any) -> str:
         )
     else:
         parts.append("gamma with shape {:g} and rate {:g} on each precision".format(*prior.gamma))
-    if np.isin(prior.kinds, ("rho", "cov")).any():
+    if prior.correlations.any():
         parts.append("uniform on the correlations")
     if (own := prior.kinds == "own").any():
         normal = f"normal with mean {fmt.number(prior.scales[0], 3)} and SD {OWN_SD:g}"
