@@ -1,7 +1,6 @@
 """Drawing the outcomes of generalised linear and multivariate models."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ class FamilyDraws:
         used = True if self.weights is None else self.weights > 0
         weights = 1.0 if self.weights is None else np.where(used, self.weights, 1)
         mean, spread = family.link.mean(eta), np.exp(self.log_dispersion(rng)) / weights
-        y: Any
+        y: Floats | float
         match family.name:
             case "gaussian":
                 y = rng.normal(mean, np.sqrt(spread))

@@ -93,10 +93,8 @@ class HazardDraws:
     def __init__(
         self, follow_up: FollowUp, predictor: Predictor, conditional: bool, causes: int
     ) -> None:
-        self.clock, self.predictor = (
-            _Clock(follow_up, predictor.fitted),
-            predictor.held(conditional),
-        )
+        self.clock = _Clock(follow_up, predictor.fitted)
+        self.predictor = predictor.held(conditional)
         start, n = follow_up.start, len(follow_up.stop) // causes
         self.spent = 0.0 if start is None else self.clock.spent(start)
         stop, strata = follow_up.stop[:n], self.clock.strata[:n]

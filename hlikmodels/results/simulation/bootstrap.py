@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,12 @@ from scipy.special import ndtri
 
 from hlikmodels._arguments import check_level, choice
 from hlikmodels._parallel import Failure
+from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning
 from hlikmodels.results.fitted import Warned
 from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Note, Printable, Summary, Table
+from hlikmodels.results.reporting.document import Facts, Printable, Summary, Table
+from hlikmodels.results.reporting.summary import closing_notes
 
 STATUSES = ("ok", "separated", "incomplete", "unconverged", "failed")
 _MOST_REASONS = 3
@@ -37,16 +38,16 @@ class _Replicates(Printable, Warned):
         The reason for each that is unconverged or failed.
     """
 
-    def __init__(self, found: Sequence[Any], width: int) -> None:
+    def __init__(self, found: Sequence[Floats | Failure], width: int) -> None:
         reasons = {k: value.reason for k, value in enumerate(found) if isinstance(value, Failure)}
         if len(reasons) == len(found):
             raise ValueError(f"Every replicate failed: {commonest(list(reasons.values()))}.")
         blank = np.full(width, np.nan)
-        self._values = np.array([blank if k in reasons else x for k, x in enumerate(found)])
+        self._values = np.array([blank if isinstance(x, Failure) else x for x in found])
         self.n_boot, self.failures = len(found), pd.Series(reasons, dtype=object)
         self.status = pd.Series("ok", pd.RangeIndex(len(found), name="replicate"), object)
 
-    def _mark(self, separated: Any, incomplete: Any) -> None:
+    def _mark(self, separated: Bools, incomplete: Bools | bool) -> None:
         status = np.select([separated, incomplete], STATUSES[1:3], "ok").astype(object)
         for k, reason in self.failures.items():
             status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
@@ -72,9 +73,6 @@ class _Replicates(Printable, Warned):
         parts = (f"{count:,} {status}" for status, count in self.counts.items() if count)
         return "Replicates", f"{self.n_boot:,}: {', '.join(parts)}"
 
-    def _notes(self) -> list[Block]:
-        return [Note(str(warning), warning=True) for warning in self.warnings]
-
 
 class BootstrapResults(_Replicates):
     """The replicates of the coefficients, then of any variance components and dispersions.
@@ -89,7 +87,7 @@ class BootstrapResults(_Replicates):
     """
 
     def __init__(
-        self, params: pd.Series, p: int, found: Sequence[Any], kind: str, source: str
+        self, params: pd.Series, p: int, found: Sequence[Floats | Failure], kind: str, source: str
     ) -> None:
         super().__init__(found, len(params))
         self.params, self.kind, self._source = params, kind, source
@@ -176,7 +174,7 @@ class BootstrapResults(_Replicates):
             ("Intervals", f"{100 * (1 - alpha):g}%, {method}"),
         ]
         cells = self.summary_frame(alpha, method).apply(fmt.column).rename(columns={"se": "SE"})
-        blocks = [Facts(facts), Table(cells), *self._notes()]
+        blocks = [Facts(facts), Table(cells), *closing_notes(self)]
         return Summary(f"{self.kind.capitalize()} bootstrap", blocks)
 
 
@@ -194,7 +192,12 @@ class BootstrapTest(_Replicates):
     """
 
     def __init__(
-        self, null: str, statistic: float, df: int, asymptotic: float, found: Sequence[Any]
+        self,
+        null: str,
+        statistic: float,
+        df: int,
+        asymptotic: float,
+        found: Sequence[Floats | Failure],
     ) -> None:
         super().__init__(found, 2)
         self.null, self.statistic, self.df = null, float(statistic), df
@@ -234,4 +237,4 @@ class BootstrapTest(_Replicates):
         ]
         if len(self.failures):
             facts.append(("p with the failures", " to ".join(map(fmt.p_value, self.pvalue_range))))
-        return Summary("Bootstrap likelihood-ratio test", [Facts(facts), *self._notes()])
+        return Summary("Bootstrap likelihood-ratio test", [Facts(facts), *closing_notes(self)])

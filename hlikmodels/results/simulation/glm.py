@@ -1,11 +1,13 @@
 """Replicas of generalised linear models."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.inference.draws.effects import FittedTerm, Predictor
@@ -13,12 +15,16 @@ from hlikmodels.inference.draws.outcomes import FamilyDraws
 from hlikmodels.results.simulation.regression import RegressionReplica
 from hlikmodels.results.simulation.replicas import Draws, changed
 
+if TYPE_CHECKING:
+    from hlikmodels.results.glm.base import GeneralisedResults
+
 
 class GLMReplica(RegressionReplica):
     one_column = True
 
-    def __init__(self, results: Any) -> None:
+    def __init__(self, results: "GeneralisedResults") -> None:
         super().__init__(results)
+        self.other_names += _dispersion_names(results)
         response, family = self.model.response, self.model.family
         if response.is_dispersed or (self.model.design.outcome.values % 1).any():
             self.frequencies = None  # the weights are precisions, or the exposures of rates
@@ -37,7 +43,7 @@ class GLMReplica(RegressionReplica):
         response = replace(response, family=replace(response.family, y=outcome))
         return self._but(model=changed(self.model, response=response))
 
-    def _draws(self, fit: Any, predictor: Predictor, conditional: bool) -> Draws:
+    def _draws(self, fit: RegressionFit, predictor: Predictor, conditional: bool) -> Draws:
         response = self.model.response
         logs = response.log_dispersions(fit.own)
         if isinstance(fit, DispersedFit):
@@ -50,13 +56,13 @@ class GLMReplica(RegressionReplica):
         parts = (part.held(conditional) for part in (predictor, spread))
         return FamilyDraws(response.family, response.weights, *parts)
 
-    def columns(self, outcome: Floats) -> dict[str, Any]:
+    def columns(self, outcome: Floats) -> dict[str, NDArray]:
         given = self.model.design.outcome
         if given.trials is not None:
             outcome = np.round(outcome * given.trials, 9)
         return {given.name: outcome}
 
-    def others(self, fit: Any) -> Floats:
+    def others(self, fit: RegressionFit) -> Floats:
         if isinstance(fit, DispersedFit):
             return np.array([fit.dispersion])
         spread = fit.spread.components if isinstance(fit, DoubleFit) else []
@@ -68,12 +74,16 @@ class GLMReplica(RegressionReplica):
             return np.exp(self.model.response.log_dispersions(own))[: len(own)]
         return self.model.dispersion_basis @ own
 
-    def other_names(self, results: Any) -> list[str]:
-        G, fit, names = self.model.response.G, results._fit, super().other_names(results)
-        if isinstance(fit, DispersedFit) or (G is not None and len(G) == 1):
-            names.append("dispersion")
-        elif G is not None:
-            names += [f"log dispersion: {name}" for name in results.dispersion_params.index]
-        if isinstance(fit, DoubleFit):
-            names += [f"log dispersion: {name}" for name in results._spread._component_names]
-        return names
+
+def _dispersion_names(results: "GeneralisedResults") -> list[str]:
+    G, fit, also = results.model.response.G, results._fit, results.model.design.also
+    names = []
+    if isinstance(fit, DispersedFit) or (G is not None and len(G) == 1):
+        names = ["dispersion"]
+    elif G is not None:
+        names = [f"log dispersion: {name}" for name in (also[0].names if also else ["Intercept"])]
+    if isinstance(fit, DoubleFit):
+        terms = zip(results.model.dispersion_layouts, fit.spread.components, strict=True)
+        spread = (layout.label(*label) for layout, part in terms for label in part.labels)
+        names += [f"log dispersion: {name}" for name in spread]
+    return names

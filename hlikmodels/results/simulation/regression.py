@@ -9,19 +9,21 @@ import pandas as pd
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import split_space
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.warm_start import WarmStart
 from hlikmodels.formula import Grouping, Values
 from hlikmodels.inference.draws.effects import FittedTerm, Predictor
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.latent.base import Components
+from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.simulation.replicas import Draws, Replica, changed, converged
 
 
-def take(values: Any, rows: Ints) -> Any:
+def take(values: Floats | None, rows: Ints) -> Floats | None:
+    """Take some `rows` of a column that may be absent."""
     return None if values is None else values[rows]
 
 
@@ -32,19 +34,22 @@ def _regroup(group: Grouping, rows: Ints, copies: Ints | None) -> Grouping:
     return Grouping(group.name, codes, pd.RangeIndex(len(keys)))
 
 
-class RegressionReplica(Replica):
+class RegressionReplica(Replica[RegressionFit]):
     """Keeps a copy of the model, whose own hooks make the fits."""
 
-    def __init__(self, results: Any) -> None:
+    def __init__(self, results: RegressionResults) -> None:
         model, fit, design = results.model, results._fit, results.model.design
-        self.n, self.firth, self.aliased = len(design.kept), results._fit.firth, fit.aliased
+        self.n, self.firth, self.aliased = len(design.kept), fit.firth, fit.aliased
+        self.other_names: list[str] = list(results._component_names)
         self.method = fit.method.name if isinstance(fit, MixedFit) else None
         self.quadrature: int | str | None = None
         if isinstance(fit, MixedFit) and fit.method.nodes:
             self.quadrature = model._default_method()[1] or fit.method.nodes
         self.warm = WarmStart(fit) if WarmStart.suits(fit) and self.quadrature != "auto" else None
         bare = replace(design, index=None, recipe=None, also=(), cluster=None, warnings=())
-        self.model = changed(model, design=bare, layouts=[], dispersion_layouts=[], _units=None)
+        self.model: Any = changed(
+            model, design=bare, layouts=[], dispersion_layouts=[], _units=None
+        )
         self._count_weights(not fit.robust)
         if design.cluster is not None:
             self.obstacle = (
@@ -70,9 +75,16 @@ class RegressionReplica(Replica):
             for term in design.random
         )
         apart = copies if self.nested_strata else None
-        taken = {"offset": take(design.offset, rows), "weights": take(design.weights, rows)}
         strata = design.strata and _regroup(design.strata, rows, apart)
-        design = replace(design, kept=rows, X=design.X[rows], strata=strata, random=random, **taken)
+        design = replace(
+            design,
+            kept=rows,
+            X=design.X[rows],
+            strata=strata,
+            random=random,
+            offset=take(design.offset, rows),
+            weights=take(design.weights, rows),
+        )
         return self._but(model=self._cut(changed(self.model, design=design), rows), rows=rows)
 
     def with_frequencies(self, counts: Floats) -> Self:
@@ -95,7 +107,7 @@ class RegressionReplica(Replica):
             model._set_effects(next(laws, "normal"))
         return model
 
-    def fit(self) -> Fit:
+    def fit(self) -> RegressionFit:
         return self.model._estimate(self.method, self.firth, self.quadrature)
 
     def for_likelihood_ratios(self) -> Self:
@@ -114,7 +126,7 @@ class RegressionReplica(Replica):
             raise ValueError("The sample's columns are collinear, as without a reference level.")
         return self.values(fit)
 
-    def others(self, fit: Any) -> Floats:
+    def others(self, fit: RegressionFit) -> Floats:
         own = fit.own if self.model.response.independent_rows else np.empty(0)
         return self._others(own, fit.components if isinstance(fit, MixedFit) else [])
 
@@ -124,10 +136,7 @@ class RegressionReplica(Replica):
     def _own_values(self, own: Floats) -> Floats:
         return np.exp(own)
 
-    def other_names(self, results: Any) -> list[str]:
-        return list(results._component_names)
-
-    def draws(self, fit: Any, hypothesis: Hypothesis | None, conditional: bool) -> Draws:
+    def draws(self, fit: RegressionFit, hypothesis: Hypothesis | None, conditional: bool) -> Draws:
         regression = self.model.regression
         if hypothesis is not None:
             # Under Lβ = c the model is an ordinary one, with fewer columns and an offset.
@@ -146,12 +155,12 @@ class RegressionReplica(Replica):
         predictor = Predictor(regression.predictor(fit.coefficients), FittedTerm.each(fit))
         return self._draws(fit, predictor, conditional)
 
-    def _fit_to(self, regression: Regression) -> Fit:
+    def _fit_to(self, regression: Regression) -> RegressionFit:
         design = replace(self.model.design, X=regression.X, offset=regression.offset)
         return self._but(model=changed(self.model, design=design)).fit()
 
     @abstractmethod
-    def _draws(self, fit: Any, predictor: Predictor, conditional: bool) -> Draws: ...
+    def _draws(self, fit: RegressionFit, predictor: Predictor, conditional: bool) -> Draws: ...
 
     def _refuse_weights(self) -> None:
         weights = self.model.design.weights

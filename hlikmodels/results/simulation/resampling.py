@@ -16,11 +16,7 @@ from hlikmodels.results.inferences import Inferences
 from hlikmodels.results.reporting.formatting import flat_names
 from hlikmodels.results.simulation import samplers
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
-from hlikmodels.results.simulation.replicas import (
-    Draws,
-    NotConverged,
-    Replica,
-)
+from hlikmodels.results.simulation.replicas import Draws, NotConverged, Replica
 from hlikmodels.results.simulation.units import choose_clusters, dependence
 
 KINDS = ("parametric", "cases", "cluster")
@@ -132,11 +128,9 @@ class Resampling(Inferences):
                 source = f"the {replica.frequencies.sum():,.0f} subjects that the weights count"
         else:
             name, codes = choose_clusters(self, replica, cluster)
-            sample, source = (
-                samplers.Clusters(replica, codes),
-                f"{codes.max() + 1:,} levels of {name}",
-            )
-        if not (names := [*flat_names(self._names), *replica.other_names(self)]):
+            sample = samplers.Clusters(replica, codes)
+            source = f"{codes.max() + 1:,} levels of {name}"
+        if not (names := [*flat_names(self._names), *replica.other_names]):
             raise ValueError("The model has no parameter to bootstrap.")
         task = partial(samplers.replicate, sample, type(replica).estimates)
         found = run_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")

@@ -8,15 +8,11 @@ import numpy as np
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.hypotheses import Hypothesis
-from hlikmodels.results.simulation.replicas import (
-    Draws,
-    NotConverged,
-    Replica,
-    converged,
-)
+from hlikmodels.results.simulation.replicas import Draws, NotConverged, Replica, converged
 
 
 def replicate(sample: Draws, measure: Callable, _: int, rng: np.random.Generator) -> Any:
+    """Draw a sample and measure it: one task for `run_tasks`."""
     return measure(sample(rng))
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from hlikmodels._arrays import parents
 from hlikmodels._typing import Ints
@@ -49,7 +50,8 @@ def choose_clusters(results: "Resampling", replica: Replica, cluster: Any) -> tu
     if isinstance(cluster, str) and cluster in named:
         name, labels = cluster, named[cluster].codes
     else:
-        name, labels = str(getattr(cluster, "name", None) or "cluster"), _read(results, cluster)
+        given_name = cluster.name if isinstance(cluster, pd.Series | pd.Index) else None
+        name, labels = str(given_name or "cluster"), _read(results, cluster)
     codes = pd.factorize(labels)[0]
     if codes.min() < 0:
         raise ValueError(
@@ -76,7 +78,7 @@ def choose_clusters(results: "Resampling", replica: Replica, cluster: Any) -> tu
     return name, codes
 
 
-def _read(results: "Resampling", cluster: Any) -> Any:
+def _read(results: "Resampling", cluster: Any) -> NDArray:
     index, kept = results._fitted_rows
     if np.ndim(cluster) != 1 or len(cluster) != len(index):
         raise ValueError(

@@ -8,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.user.fit import UserFit
 from hlikmodels.results.simulation.replicas import Replica
 
 
-class UserReplica(Replica):
+class UserReplica(Replica[UserFit]):
     obstacle = (
         "a log-likelihood of your own does not say how to draw data. Give hm.study() a function "
         "that does, or for a Likelihood use bootstrap(kind='cases')"
@@ -29,7 +28,7 @@ class UserReplica(Replica):
         loglike = partial(_some_rows, self.function.loglike, rows)
         return self._but(function=replace(self.function, loglike=loglike, n=len(rows)))
 
-    def fit(self) -> Fit:
+    def fit(self) -> UserFit:
         return UserFit(self.function)
 
 
