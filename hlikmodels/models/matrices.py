@@ -70,7 +70,8 @@ def known_law(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
         rows, columns = members.repeat(size, axis=1).ravel(), np.tile(members, size).ravel()
         values, vectors = np.linalg.eigh(K[rows, columns].reshape(-1, size, size))
         noise = _ROUNDING * np.abs(values).max(axis=1, keepdims=True)
-        for block in np.flatnonzero((values < -noise).any(axis=1))[:1]:
+        if (indefinite := (values < -noise).any(axis=1)).any():
+            block = indefinite.argmax()
             raise _fault(
                 term,
                 f"is indefinite, where a covariance is positive definite or semi-definite: it has "
@@ -87,7 +88,7 @@ def known_law(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
     return Known(inverse, logdet, np.vstack(nulls).T, float(typical))
 
 
-def _from_frame(term: RandomTerm, frame: pd.DataFrame) -> tuple[Any, pd.Index | None]:
+def _from_frame(term: RandomTerm, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index | None]:
     rows, columns = frame.index, frame.columns
     if len(rows) != len(columns):
         return frame, None

@@ -31,7 +31,8 @@ def build_effects(
         raise ValueError(
             f"{law.capitalize()} effects need a term such as (1|id); {terms[0].name} is normal."
         )
-    spaces, built = None if regression is None else NullSpaces(regression), []
+    spaces = None if regression is None else NullSpaces(regression)
+    built = []
     for term in terms:
         if term.law == "iid":
             built.append(_build(term, law))

@@ -66,10 +66,9 @@ def _series(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout]:
     _refuse_large_null(term, max(length, len(group.codes)), len(weights) - 1)
     law, codes = intrinsic.series(term.law, length, period), times.astype(np.intp)[group.codes]
     _settle(term, law, codes, spaces.aliased(law.null[codes]), spaces)
-    note = f"{term.name} moves in steps of {axis}." * (str(axis) != "1 unit")
-    layout = SeriesLayout(
-        group.name, axis.labels(np.arange(length)), (term.name,), axis, weights, note=note
-    )
+    note = "" if str(axis) == "1 unit" else f"{term.name} moves in steps of {axis}."
+    labels = axis.labels(np.arange(length))
+    layout = SeriesLayout(group.name, labels, (term.name,), axis, weights, note=note)
     return EffectTerm(term.name, law, codes, term.values), layout
 
 
@@ -136,10 +135,13 @@ def _intrinsic_map(
     lost = np.array([count > 1 and spaces.escapes(rows) for rows in members[codes].T])
     if lost.all():
         raise ValueError(f"In {term.name}, no piece of the map has outcomes that fix its level.")
-    law, shifts = intrinsic.icar(W, pieces, (lost & (sizes == 1))[pieces]), members / sizes**0.5
+    lost_islands = (lost & (sizes == 1))[pieces]
+    law, shifts = intrinsic.icar(W, pieces, lost_islands), members / sizes**0.5
     held = np.hstack([shifts @ spaces.aliased(shifts[codes]), shifts[:, lost]])
     _settle(term, law, codes, orth(law.null.T @ held, 1e-9), spaces)
-    note = f"The map of {term.name} is in {count} pieces, each with a free level." * (count > 1)
+    if count == 1:
+        return law, ""
+    note = f"The map of {term.name} is in {count} pieces, each with a free level."
     if lost.any():
         note += (
             f" The data cannot fix the level around {first_few(labels[lost[pieces]])}, so it is "

@@ -1,7 +1,6 @@
 """How a random term's effects are labelled, and found again for new rows."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import RandomTerm
+from hlikmodels.latent.base import Law
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Layout:
         """Return each row's level, -1 if it has none, and its values in the term's columns."""
         return term.group.codes, term.values
 
-    def reach(self, term: RandomTerm, law: Any, theta: Floats) -> tuple[csr_array, Floats]:
+    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
         """Write each row's effect as ``Z @ effects.ravel()`` plus a new, independent part.
 
         Returns Z and the variance of that part, which is all that an unseen level has.
@@ -58,9 +58,7 @@ class Layout:
             unseen /= law.density(theta, np.zeros((1, law.levels))).precision[0]
         return Z, unseen
 
-    def contribution(
-        self, term: RandomTerm, effects: Floats, law: Any = None, theta: Any = None
-    ) -> Floats:
+    def contribution(self, term: RandomTerm, effects: Floats, law: Law, theta: Floats) -> Floats:
         """Return what `effects`, shape (columns, levels), add to each row; 0 for unseen levels."""
         codes, values = self.locate(term)
         return np.einsum("ij,ji->i", values, effects[:, codes]) * (codes >= 0)

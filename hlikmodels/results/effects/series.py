@@ -20,6 +20,8 @@ from hlikmodels.results.plots import latent
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_OverTime = SeriesLayout | AutoregressionLayout
+
 
 class SeriesViews(PredictedEffects):
     """What results with a series add."""
@@ -39,9 +41,8 @@ class SeriesViews(PredictedEffects):
         effects, tables = self.random_effects(alpha), {}
         for layout in self._series_layouts():
             [name] = layout.columns
-            tables[name] = effects[effects["term"] == name].set_axis(
-                layout.levels.rename(layout.group)
-            )
+            times = layout.levels.rename(layout.group)
+            tables[name] = effects[effects["term"] == name].set_axis(times)
         return latent.plot_components(tables, ax)
 
     def forecast(
@@ -91,23 +92,22 @@ class SeriesViews(PredictedEffects):
         steps: int,
         covariates: Any = None,
         *,
+        interval: str | None = None,
         alpha: float = 0.05,
         ax: "Axes | None" = None,
-        **options: Any,
     ) -> "Axes":
         """Draw the outcome and its `forecast`, which takes the same arguments but `ax`."""
-        forecast = self.forecast(steps, covariates, alpha=alpha, **options)
+        forecast = self.forecast(steps, covariates, interval=interval, alpha=alpha)
         layout, design = self._series_layouts()[0], self.model.design
         times = layout.axis.labels(layout.axis.positions(self._times_of(layout)))
         observed = pd.Series(self.model.response.family.y, times, name=design.outcome.name)
         return latent.plot_forecast(observed, forecast, f"{100 * (1 - alpha):g}%", ax)
 
-    def _series_layouts(self) -> list[Any]:
+    def _series_layouts(self) -> list[_OverTime]:
         found = [
             layout
             for layout in self.model.layouts
-            if isinstance(layout, SeriesLayout | AutoregressionLayout)
-            and layout.levels.nlevels == 1
+            if isinstance(layout, _OverTime) and layout.levels.nlevels == 1
         ]
         if not found:
             raise ValueError(
@@ -116,7 +116,7 @@ class SeriesViews(PredictedEffects):
             )
         return found
 
-    def _times_of(self, layout: Any) -> pd.Index:
+    def _times_of(self, layout: _OverTime) -> pd.Index:
         """Return the time of each row of the fit."""
         terms = zip(self.model.layouts, self.model.design.random, strict=True)
         return next(own_labels(term.within or term.group) for each, term in terms if each is layout)

@@ -1,7 +1,6 @@
 """The layouts of series and maps, whose effects reach to times and places without data."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Grouping, RandomTerm
 from hlikmodels.formula.values import first_few, match
+from hlikmodels.latent.base import Law
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.effects.time_axis import TimeAxis
 
@@ -29,9 +29,7 @@ class StructuredLayout(Layout):
     def label(self, kind: str, columns: tuple[int, ...]) -> str:
         return f"{kind}({self.columns[0]})"
 
-    def contribution(
-        self, term: RandomTerm, effects: Floats, law: Any = None, theta: Any = None
-    ) -> Floats:
+    def contribution(self, term: RandomTerm, effects: Floats, law: Law, theta: Floats) -> Floats:
         return self.reach(term, law, theta)[0] @ effects.ravel()
 
 
@@ -43,7 +41,7 @@ class MatrixLayout(StructuredLayout):
         codes, labels = pd.factorize(own_labels(term.group))
         return match(labels, self.levels)[codes], term.values
 
-    def reach(self, term: RandomTerm, law: Any, theta: Floats) -> tuple[csr_array, Floats]:
+    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
         Z, unseen = super().reach(term, law, theta)
         return Z, unseen * law.typical
 
@@ -58,7 +56,7 @@ class SeriesLayout(StructuredLayout):
     def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
         return np.clip(self._positions(term), 0, len(self.levels) - 1), term.values
 
-    def reach(self, term: RandomTerm, law: Any, theta: Floats) -> tuple[csr_array, Floats]:
+    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
         times, last, order = self._positions(term), len(self.levels) - 1, len(self.weights) - 1
         Z = sparse_rows(np.clip(times, 0, last)[:, None], term.values, last + 1)
         variances, beyond = np.zeros(len(times)), np.maximum(times - last, -times)
@@ -112,7 +110,7 @@ class AutoregressionLayout(StructuredLayout):
         nearest = before + (gaps[:, 1] < gaps[:, 0])
         return np.where(np.isfinite(gaps).any(axis=1), nearest, -1), term.values
 
-    def reach(self, term: RandomTerm, law: Any, theta: Floats) -> tuple[csr_array, Floats]:
+    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
         _, before, gaps = self._neighbours(term)
         linked = np.isfinite(gaps)
         gaps = np.where(linked, gaps, 0)
@@ -135,8 +133,5 @@ class AutoregressionLayout(StructuredLayout):
         before = np.searchsorted(self.series + 1j * self.times, codes + 1j * times, "right") - 1
         sides: Ints = np.add.outer(before, [0, 1])  # -1 and the end both find the padding
         same = np.append(self.series, -2)[sides] == codes[:, None]
-        return (
-            times,
-            before,
-            np.where(same, np.abs(np.append(self.times, 0)[sides] - times[:, None]), np.inf),
-        )
+        gaps = np.abs(np.append(self.times, 0)[sides] - times[:, None])
+        return times, before, np.where(same, gaps, np.inf)

@@ -32,9 +32,8 @@ class TimeAxis:
         axis = cls(name, times[0], _kind(times))
         if axis.kind == "date":
             ends = bool(times.is_month_end.all())
-            if (ends or times.day.nunique() == 1) and np.diff(
-                axis.positions(times)
-            ).min() > 27 * _DAY:
+            same_day = ends or times.day.nunique() == 1
+            if same_day and np.diff(axis.positions(times)).min() > 27 * _DAY:
                 axis = replace(axis, kind="month", month_ends=ends)
         gaps = np.diff(np.unique(axis.positions(times)))
         for scale in (1 / gaps.min(), *10.0 ** np.arange(5)):
@@ -89,13 +88,13 @@ class TimeAxis:
         return self.first + pd.to_timedelta(whole, "us")
 
     def __str__(self) -> str:
-        size, noun = (
-            self.step,
-            {"number": "unit", "month": "month", "period": "period"}.get(self.kind),
-        )
-        if noun is None:
-            size, noun = (size / _DAY, "day") if size >= _DAY else (size / 1e6, "second")
-        return f"{size:g} {noun}{'s' * (size != 1)}"
+        if self.kind not in ("date", "duration"):
+            size, noun = self.step, "unit" if self.kind == "number" else self.kind
+        elif self.step >= _DAY:
+            size, noun = self.step / _DAY, "day"
+        else:
+            size, noun = self.step / 1e6, "second"
+        return f"{size:g} {noun}" if size == 1 else f"{size:g} {noun}s"
 
 
 def _kind(times: pd.Index) -> str:

@@ -54,10 +54,8 @@ class LatentViews(SeriesViews):
         ends = ("", "_se", "_lower", "_upper")
         names = [kind + end for kind in ("plug_in", "averaged") for end in ends]
         table = pd.DataFrame(np.hstack(tables), tables[0].index, names)
-        widths = [
-            table[f"{kind}_upper"] - table[f"{kind}_lower"] for kind in ("plug_in", "averaged")
-        ]
-        return table.assign(width_ratio=widths[1] / widths[0])
+        width = table["averaged_upper"] - table["averaged_lower"]
+        return table.assign(width_ratio=width / (table["plug_in_upper"] - table["plug_in_lower"]))
 
     def plot_intervals(
         self, alpha: float = 0.05, *, ax: "Axes | None" = None, **options: Any
