@@ -265,3 +265,14 @@ def test_without_a_penalty_the_likelihood_is_that_of_the_fit(family):
     data["w"] = np.arange(40) % 4
     model = hm.GLM("y ~ x", data, family=family, link="log", weights="w")
     assert model.fit_regularized(0).llf == pytest.approx(model.fit().llf, nan_ok=True)
+
+
+def test_members_are_listed_and_say_when_they_have_no_meaning():
+    fit = hm.GLM("time ~ karno + age", veteran).fit_regularized(0.1)
+    assert {"fittedvalues", "survival_function", "variance_components"} <= set(dir(fit))
+    assert_allclose(fit.fittedvalues, fit.model.design.X @ fit.params)
+    for call in (fit.random_effects, fit.survival_function, lambda: fit.variance_components):
+        with pytest.raises(ValueError, match="no meaning"):
+            call()
+    with pytest.raises(ValueError, match="no scale"):
+        fit.scale  # noqa: B018

@@ -46,6 +46,37 @@ class Tuning:
         return int(np.argmax(self.values <= self.values[self.best] + self.errors[self.best]))
 
 
+@dataclass(frozen=True)
+class Trace:
+    """The fits along a path, the one that `failed` and so ended it, and the criterion at each."""
+
+    estimates: list[Estimate]
+    failed: Estimate | None = None
+    tuning: Tuning | None = None
+
+    @property
+    def alphas(self) -> Floats:
+        return np.array([each.alpha for each in self.estimates])
+
+    @property
+    def best(self) -> Estimate:
+        assert self.tuning is not None
+        return self.estimates[self.tuning.best]
+
+    @property
+    def is_still_falling(self) -> bool:
+        """Whether the criterion is least at the smallest alpha."""
+        found = self.tuning
+        return found is not None and bool(np.isnan(found.values[found.best + 1 :]).all())
+
+    @property
+    def early_end(self) -> str:
+        """Why the path stopped."""
+        assert self.failed is not None
+        alpha, reason = self.failed.alpha, self.failed.convergence.message
+        return f"The path ends above alpha = {alpha:.3g}, where {reason}."
+
+
 def information_criterion(estimates: list[Estimate], size: float, candidates: int) -> Tuning:
     """Return BIC for a sample of this `size`.
 
@@ -93,9 +124,8 @@ def cross_validate(
     sizes = sizes[[not isinstance(each, Failure) for each in found]]
     values = losses.sum(axis=0) / sizes.sum()
     # The standard error of a ratio allows for folds of any size, even without events.
-    errors = (
-        (losses - np.outer(sizes, values)).std(axis=0, ddof=1) / sizes.mean() / len(sizes) ** 0.5
-    )
+    residuals = (losses - np.outer(sizes, values)) / sizes.mean()
+    errors = residuals.std(axis=0, ddof=1) / np.sqrt(len(sizes))
     return Tuning(name, values, errors, len(found), failures)
 
 

@@ -1,40 +1,38 @@
-"""From a model and a user's arguments to a path of penalised fits, and the choice among them."""
+"""A path of penalised fits, and the choice among them."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import condition
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.held_fit import HeldFit, HeldMixedFit
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
-from hlikmodels.engine.penalised.penalty import Estimate, Penalty, Sample, Standardised
+from hlikmodels.engine.penalised.penalty import FEW_COLUMNS, Estimate, Penalty, Sample, Standardised
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
-from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.variants.extended_fit import as_extended
 from hlikmodels.exceptions import ConvergenceWarning, warn
-from hlikmodels.formula import Survival, Values
 from hlikmodels.inference import tuning
-from hlikmodels.responses.censored import Censored
-from hlikmodels.responses.glm import GLMResponse
-from hlikmodels.results.base import Results
-from hlikmodels.results.regularized import RegularizedResults, Trace, early_end
+from hlikmodels.inference.tuning import Trace
+from hlikmodels.models.penalised_arguments import (
+    Alphas,
+    Folds,
+    checked_alphas,
+    checked_folds,
+    checked_number,
+)
+from hlikmodels.results.regularized.model import RegularizedResults, path_table
 from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
-    from hlikmodels.models.base import Model
+    from hlikmodels.models.penalised import Penalised
 
-MOST_ALPHAS = 10_000
-_ALPHAS = 100
-_FOLDS = 10
+_APPROACH = 12  # values of alpha on the way down to one that is given
 
 
 class _NoEstimate(ValueError):
@@ -43,29 +41,15 @@ class _NoEstimate(ValueError):
 
 @dataclass(frozen=True)
 class Search:
-    """A model with a penalty. `blank` is its results without a fit, which know its labels."""
+    """A model with a penalty on its coefficients, which have these `names`."""
 
-    model: "Model"
-    blank: Results
+    model: "Penalised"
+    names: pd.Index
     sample: Sample
     penalty: Penalty
     standardize: bool
     method: str | None
     screened: int | None = None  # for the adaptive lasso, the columns that its pilot fit had
-
-    @classmethod
-    def of(
-        cls, model: "Model", l1: float, scad: bool, standardize: bool, given: Any, method: Any
-    ) -> "Search":
-        design, blank = model.design, model._label(None)  # type: ignore[arg-type]
-        weights = np.ones(len(design.kept)) if design.weights is None else design.weights
-        if isinstance(design.outcome, Values) and design.outcome.trials is not None:
-            weights = weights * design.outcome.trials
-        sample = Sample(_regression(model, method), weights, blank._intercepts)
-        penalty = Penalty(_penalty_weights(given, blank), l1, scad)
-        if not penalty.weights.any():
-            raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
-        return cls(model, blank, sample, penalty, standardize, method)
 
     @cached_property
     def problem(self) -> Standardised:
@@ -82,12 +66,11 @@ class Search:
         return {0.0: "ridge", 1.0: "lasso"}.get(self.penalty.l1, "elastic net")
 
     @numerics
-    def by_bic_unless(self, alpha: float | None, alphas: Any) -> RegularizedResults:
+    def by_bic_unless(self, alpha: float | None, alphas: Alphas) -> RegularizedResults:
         """Fit at `alpha`, or if that is None where BIC is least."""
         if alpha is None:
             shrinker, trace = self._select(alphas)
-            assert trace.tuning is not None
-            return self._results(shrinker, trace, trace.estimates[trace.tuning.best])
+            return self._results(shrinker, trace, trace.best)
         if alphas is not None:
             raise ValueError("Give either alpha, or the alphas to choose it from, not both.")
         alpha = checked_number("alpha", alpha)
@@ -96,17 +79,17 @@ class Search:
             return self._results(shrinker, Trace([shrinker.null]), shrinker.null)
         shrinker = self._shrinker()
         # SCAD may have several solutions: take the same steps as the search for alpha would.
-        steps = self._grid(shrinker, None if self.penalty.scad else 12)
-        if self.penalty.scad or self._candidates > 32:
+        steps = self._grid(shrinker, None if self.penalty.scad else _APPROACH)
+        if self.penalty.scad or self._candidates > FEW_COLUMNS:
             path.follow(shrinker, steps[steps > alpha])
         estimate = shrinker.solve(alpha)
         return self._results(shrinker, Trace([estimate]), estimate)
 
     @numerics
     def cross_validate(
-        self, alphas: Any, folds: Any, rule: str, rng: Any, n_jobs: int | None
+        self, alphas: Alphas, folds: Folds, rule: str, rng: Any, n_jobs: int | None
     ) -> RegularizedResults:
-        assigned, shrinker = self._folds(folds, rng), self._shrinker()
+        assigned, shrinker = checked_folds(folds, self.model.design, rng), self._shrinker()
         trace = self._trace(shrinker, alphas)
         prepare = partial(Standardised, penalty=self.penalty, standardize=self.standardize)
         found = tuning.cross_validate(self.sample, prepare, trace.alphas, assigned, n_jobs)
@@ -114,23 +97,21 @@ class Search:
         return self._results(shrinker, replace(trace, tuning=found), chosen)
 
     @numerics
-    def coefficient_path(self, alphas: Any) -> pd.DataFrame:
+    def coefficient_path(self, alphas: Alphas) -> pd.DataFrame:
         trace = self._trace(self._shrinker(), alphas)
         if trace.failed is not None:
-            warn(ConvergenceWarning(early_end(trace.failed)))
-        return trace.coefficients(self.problem, self.blank._names)
+            warn(ConvergenceWarning(trace.early_end))
+        return path_table(trace, self.problem, self.names)
 
     @numerics
     def adapted(self) -> "Search":
         """Divide each penalty by the size of an unpenalised estimate, or failing that a lasso's."""
         pilot = None
-        if self._candidates < self.blank._sample_size / 2:
+        if self._candidates < self.sample.size / 2:
             with suppress(_NoEstimate):
                 pilot = self._unpenalised().null
         if pilot is None:
-            trace = self._select(None)[1]
-            assert trace.tuning is not None
-            pilot = trace.estimates[trace.tuning.best]
+            pilot = self._select(None)[1].best
         weights = self.penalty.weights / np.abs(self.problem.penalty.units * pilot.beta)
         penalty = replace(self.penalty, weights=np.where(self.penalty.weights > 0, weights, 0.0))
         return replace(self, penalty=penalty, screened=self._candidates)
@@ -142,7 +123,7 @@ class Search:
     def _shrinker(self) -> path.Shrinker:
         problem, effects = self.problem, self.model.effects
         free = problem.on(np.flatnonzero(problem.free))
-        names = np.array(flat_names(self.blank._names[problem.free]))
+        names = np.array(flat_names(self.names[problem.free]))
         if free.p > len(free.X):
             raise _NoEstimate(
                 f"{free.p:,} columns for {len(free.X):,} rows need a penalty above 0."
@@ -163,19 +144,14 @@ class Search:
             )
         return shrinker
 
-    def _grid(self, shrinker: path.Shrinker, alphas: Any) -> Floats:
-        if alphas is None or isinstance(alphas, Integral):
-            count = _ALPHAS if alphas is None else int(alphas)
-            if not 2 <= count <= MOST_ALPHAS:
-                raise ValueError(f"alphas={alphas} must be from 2 to {MOST_ALPHAS:,}.")
-            wide = self._candidates >= self.blank.nobs
-            return path.alpha_grid(shrinker, count, 1e-2 if wide else 1e-4)
-        values = [checked_number("each of alphas", x) for x in np.ravel(alphas)[: MOST_ALPHAS + 1]]
-        if not 0 < len(values) <= MOST_ALPHAS or not all(values):
-            raise ValueError(f"alphas must hold from 1 to {MOST_ALPHAS:,} numbers, all above 0.")
-        return np.unique(values)[::-1]
+    def _grid(self, shrinker: path.Shrinker, alphas: Alphas) -> Floats:
+        wanted = checked_alphas(alphas)
+        if not isinstance(wanted, int):
+            return wanted
+        wide = self._candidates >= len(self.sample.weights)
+        return path.alpha_grid(shrinker, wanted, 1e-2 if wide else 1e-4)
 
-    def _trace(self, shrinker: path.Shrinker, alphas: Any, most: float = np.inf) -> Trace:
+    def _trace(self, shrinker: path.Shrinker, alphas: Alphas, most: float = np.inf) -> Trace:
         *estimates, last = path.follow(shrinker, self._grid(shrinker, alphas), most)
         if last.convergence.converged:
             return Trace([*estimates, last])
@@ -185,13 +161,12 @@ class Search:
             )
         return Trace(estimates, last)
 
-    def _select(self, alphas: Any) -> tuple[path.Shrinker, Trace]:
-        shrinker, size = self._shrinker(), self.blank._sample_size
+    def _select(self, alphas: Alphas) -> tuple[path.Shrinker, Trace]:
+        shrinker, size = self._shrinker(), self.sample.size
         # Near saturation the likelihood rises faster than any criterion charges for.
         trace = self._trace(shrinker, alphas, shrinker.null.df + size / 2)
-        found = tuning.information_criterion(
-            trace.estimates, size, self.screened or self._candidates
-        )
+        candidates = self.screened or self._candidates
+        found = tuning.information_criterion(trace.estimates, size, candidates)
         return shrinker, replace(trace, tuning=found)
 
     def _results(
@@ -207,91 +182,5 @@ class Search:
                 f"There is no fit at alpha = {chosen.alpha:g}: the effects have no mode."
             )
         held = self.model._label(fit)
-        return RegularizedResults(
-            held, problem, self._name, self.standardize, trace, chosen
-        )._announce()
-
-    def _folds(self, folds: Any, rng: Any) -> Ints:
-        design = self.model.design
-        units = np.arange(len(design.kept)) if design.cluster is None else design.cluster.codes
-        most = int(units.max()) + 1
-        if folds is None or isinstance(folds, Integral):
-            count = min(_FOLDS, most) if folds is None else int(folds)
-            if not 2 <= count <= most:
-                noun = "rows" if design.cluster is None else "clusters"
-                raise ValueError(f"folds={count} must be from 2 to the number of {noun}, {most:,}.")
-            outcome = design.outcome
-            assert outcome is not None
-            events = outcome.status if isinstance(outcome, Survival) else outcome.values != 0
-            return tuning.deal_folds(units, events, count, rng)
-        if isinstance(folds, pd.Series) and not folds.index.equals(design.index):
-            raise ValueError("folds must have the index of the data.")
-        if np.shape(folds) != (len(design.index),):
-            raise ValueError(
-                f"folds must be an integer, or label each of the {len(design.index):,} rows."
-            )
-        codes = pd.factorize(np.asarray(folds)[design.kept])[0]
-        if codes.min() < 0 or not codes.any():
-            raise ValueError("folds must have at least two labels, and none missing.")
-        if design.cluster is not None and len(np.unique(codes * most + units)) > most:
-            raise ValueError(f"folds must keep together the rows of each {design.cluster.name}.")
-        return codes
-
-
-def _regression(model: "Model", method: str | None) -> Regression:
-    """Return the likelihood that `method` works with, or say why the model cannot use it."""
-    response, name = model.response, str(method or model._default_method()[0]).upper()
-    if model.effects is None:
-        if method is not None and name != "ML":
-            raise ValueError(
-                f"method={method!r} is for random effects, such as (1|id); the formula has none."
-            )
-    elif isinstance(response, GLMResponse):
-        if name == "EQL":
-            return as_extended(model.regression)
-        if not response.has_likelihood:
-            raise ValueError("A quasi family has no likelihood, so its only method is 'EQL'.")
-    elif isinstance(response, Censored) and response.hazard and name != "ML":
-        raise ValueError("With metric='hazard', a penalised fit needs method='ML'.")
-    return model.regression
-
-
-def checked_number(name: str, value: Any, most: float = np.inf) -> float:
-    """Return `value` if it is a finite number from 0 to `most`."""
-    if isinstance(value, Real) and 0 <= float(value) <= most and np.isfinite(float(value)):
-        return float(value)
-    limits = f"from 0 to {most}" if np.isfinite(most) else "of 0 or more"
-    hint = " For a path use alphas=, and for unequal penalties penalty_weights=."
-    raise ValueError(
-        f"{name} must be a finite number {limits}, not {value!r:.40}.{hint * bool(np.ndim(value))}"
-    )
-
-
-def _penalty_weights(given: Any, blank: Results) -> Floats:
-    weights = 1.0 - blank._intercepts
-    if given is None:
-        return weights
-    if isinstance(given, Mapping | pd.Series):
-        columns: dict[Any, list[int]] = {}
-        for j, (label, flat) in enumerate(zip(blank._names, flat_names(blank._names), strict=True)):
-            for key in {label, flat, label[-1] if isinstance(label, tuple) else label}:
-                columns.setdefault(key, []).append(j)
-        columns = {term.name: list(term.columns) for term in blank._terms} | columns
-        given, named = list(weights), given
-        for key, value in named.items():
-            if key not in columns:
-                raise ValueError(
-                    f"penalty_weights names {key!r}, which is no coefficient or term. They are "
-                    f"{listing(flat_names(blank._names))}."
-                )
-            for j in columns[key]:
-                given[j] = value
-    values = np.asarray(given)
-    if values.shape != weights.shape or values.dtype.kind not in "biuf" or not (values >= 0).all():
-        raise ValueError(
-            f"penalty_weights must give numbers of 0 or more, by name or for each of the "
-            f"{len(weights):,} coefficients."
-        )
-    if values[blank._intercepts].any():
-        raise ValueError("An intercept has no penalty, so its entry in penalty_weights must be 0.")
-    return values.astype(float)
+        results = RegularizedResults(held, problem, self._name, self.standardize, trace, chosen)
+        return results._announce()

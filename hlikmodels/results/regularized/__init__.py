@@ -1,0 +1,1 @@
+"""Results of penalised fits."""
