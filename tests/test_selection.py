@@ -213,3 +213,30 @@ def test_unsupported_requests():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("method", ["HL(1,1)", "ML"])
+def test_parametric_survival_curves_with_effects(method):
+    data = clustered(1)
+    fit = hm.SurvReg(FRAILTY, data).fit_regularized(0.02, method=method)
+    effects = fit.random_effects()["estimate"].to_numpy()
+    eta = fit.model.design.X @ fit.params + effects[data.g]
+    expected = np.exp(-((0.5 / np.exp(eta)) ** (1 / fit.scale)))
+    assert_allclose(fit.survival_function(data, 0.5)["survival"], expected)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda d: hm.CoxPH(f"Surv(time, event) ~ {TERMS}", d),
+        lambda d: hm.CompetingRisks("Surv(time, cause) ~ x0 + x3", d),
+        lambda d: hm.CompetingRisks("Surv(time, cause) ~ x0", d, hazard="subdistribution", cause=1),
+        lambda d: hm.SurvReg(f"Surv(time, event) ~ {TERMS}", d),
+        lambda d: hm.GLM(f"event ~ {TERMS}", d, family="binomial"),
+    ],
+)
+def test_bic_and_names_are_those_of_the_ordinary_fit(build):
+    model = build(clustered(2, clusters=50).assign(cause=lambda d: d.event * (1 + d.g % 2)))
+    fit, ordinary = model.select_variables("lasso", alphas=[1e-9]), model.fit()
+    assert fit.params.index.equals(ordinary.params.index)
+    assert_allclose(fit.tuning["criterion"], ordinary.bic)

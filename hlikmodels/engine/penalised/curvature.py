@@ -2,18 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import blas, block_diag, lapack, lu_factor, lu_solve
+from scipy.linalg import block_diag, lapack, lu_factor, lu_solve
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.linalg import ascent_root
+from hlikmodels.engine.penalised.cholesky import Cholesky, damped_block
 from hlikmodels.engine.problem import RegressionPoint
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import Expansion, RowExpansion
 
 Solve = Callable[[Floats], Floats]
-
-_DAMPING = 1e-12  # gives a singular face a long, finite step; exact gradients undo its bias
 
 
 class Curvature(ABC):
@@ -35,17 +35,17 @@ class Curvature(ABC):
         """Return ``H @ step``."""
 
     @abstractmethod
-    def factor(self, face: Ints, ridge: Floats) -> Solve:
-        """Prepare to solve with ``H[face, face] + diag(ridge)``."""
+    def factor(self, face: Bools, ridge: Floats) -> Solve:
+        """Prepare to solve with ``H + diag(ridge)`` on a `face`."""
 
     def solve(self, face: Bools, ridge: Floats, force: Floats) -> Floats:
         """Solve on a `face` with the step 0 elsewhere, reusing the last factor if it serves."""
-        step, key = np.zeros(len(face)), face.tobytes() + ridge.tobytes()
-        if face.any():
-            if self._last is None or self._last[0] != key:
-                self._last = key, self.factor(np.flatnonzero(face), ridge[face])
-            step[face] = self._last[1](force[face])
-        return step
+        if not face.any():
+            return np.zeros(len(face))
+        key = face.tobytes() + ridge.tobytes()
+        if self._last is None or self._last[0] != key:
+            self._last = key, self.factor(face, ridge)
+        return self._last[1](force)
 
     def _curve(self, shift: Floats, own: Floats) -> Floats:
         """Apply H to changes of η and of the own parameters; each may be a matrix."""
@@ -67,6 +67,7 @@ class Gram(Curvature):
     def __init__(self, point: RegressionPoint, columns: Ints) -> None:
         super().__init__(point, columns)
         self.matrix = point.information if self.observed else point.expected_information
+        self._sizes, self._cholesky = np.abs(point.x), Cholesky()
         if self.own_size and lapack.dpotrf(self.matrix * (1 + 1e-8 * np.eye(len(point.x))))[1]:
             # The likelihood is not concave here, but it is in the coefficients alone.
             p = len(columns)
@@ -75,43 +76,56 @@ class Gram(Curvature):
 
     def regather(self, X: Floats, columns: Ints) -> None:
         """Move to other columns, computing only the entries that are new."""
-        new = np.flatnonzero(~np.isin(columns, self.columns))
-        old = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
-        old = np.append(old, len(self.columns) + np.arange(self.own_size))
+        source = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
+        new = np.flatnonzero(self.columns[source] != columns)
+        source = np.append(source, len(self.columns) + np.arange(self.own_size))
+        kept = np.delete(np.arange(len(source)), new)
+        target = np.full(len(self.matrix) + 1, -1)  # the extra entry keeps −1 at −1
+        target[source[kept]] = kept
+        self._cholesky = replace(self._cholesky, members=target[self._cholesky.members])
         self.X, self.columns, self._last = X, columns, None
-        self.matrix = self.matrix.take(old, axis=0).take(old, axis=1)
+        self.matrix = self.matrix.take(source, axis=0).take(source, axis=1)
+        self._sizes = self._sizes[source]
         if len(new):
             block = self._curve(X[:, new], np.zeros((self.own_size, len(new))))
-            self.matrix[:, new], self.matrix[new] = block, block.T
+            self.matrix[:, new], self.matrix[new], self._sizes[new] = block, block.T, 0.0
 
     def times(self, step: Floats) -> Floats:
         return self.matrix @ step
 
-    def factor(self, face: Ints, ridge: Floats) -> Solve:
-        diagonal = self.matrix[face, face]
-        block = self.matrix.take(face, axis=0).take(face, axis=1)
-        np.fill_diagonal(block, diagonal + _DAMPING * np.abs(diagonal).max() + ridge)
-        lower, failed = lapack.dpotrf(block.T, lower=True, clean=False)
-        if failed:
-            root = ascent_root(block)
-            return lambda force: root @ (force @ root)
-        return lambda force: blas.dtrsv(lower, blas.dtrsv(lower, force, lower=1), lower=1, trans=1)
+    def factor(self, face: Bools, ridge: Floats) -> Solve:
+        if moved := self._cholesky.moved(self.matrix, face, ridge, self._sizes):
+            self._cholesky = moved
+            return moved.solve
+        block = damped_block(self.matrix, np.flatnonzero(face), ridge)
+        root = np.zeros((len(face), len(block)))
+        root[face] = ascent_root(block)
+        return lambda force: root @ (force @ root)
 
 
 class Kernel:
     """``X @ diag(shares) @ X.T``, kept up to date as alpha scales it and columns come and go."""
 
     def __init__(self, X: Floats) -> None:
-        self.X, self.shares, self.matrix = X, np.zeros(X.shape[1]), np.zeros((len(X), len(X)))
+        self.X, self.shares = X, np.zeros(X.shape[1])
+        self.matrix = self._curved = np.zeros((len(X), len(X)))
+        self._local: Expansion | None = None
 
-    def at(self, shares: Floats) -> Floats:
+    def curved(self, shares: Floats, local: Expansion) -> Floats:
+        """Return W times the kernel of these `shares`."""
         both = np.flatnonzero(shares * self.shares)
         factor = shares[both[0]] / self.shares[both[0]] if len(both) else 1.0
         change = shares / factor - self.shares
         moved = np.flatnonzero(np.abs(change) > 1e-10 * self.shares)
-        self.matrix += (self.X[:, moved] * change[moved]) @ self.X[:, moved].T
         self.shares[moved] += change[moved]
-        return factor * self.matrix
+        columns = self.X[:, moved]
+        scaled = columns * change[moved]
+        self.matrix += scaled @ columns.T
+        if local is not self._local:
+            self._local, self._curved = local, local.curvature(self.matrix)
+        elif len(moved):
+            self._curved += local.curvature(scaled) @ columns.T
+        return factor * self._curved
 
 
 class Wide(Curvature):
@@ -125,29 +139,30 @@ class Wide(Curvature):
         p = len(self.columns)
         return self._curve(self.X @ step[:p], step[p:])
 
-    def factor(self, face: Ints, ridge: Floats) -> Solve:
+    def factor(self, face: Bools, ridge: Floats) -> Solve:
         p = len(self.columns)
         inverse = np.zeros(p + self.own_size)
-        inverse[face[ridge > 0]] = 1 / ridge[ridge > 0]
-        kernel = self.kernel.at(np.bincount(self.columns, inverse[:p], len(self.kernel.shares)))
-        system = np.eye(len(kernel)) + self.local.curvature(kernel)
-        lu = lu_factor(system, check_finite=False)
+        np.divide(1, ridge, out=inverse, where=face & (ridge > 0))
+        shares = np.bincount(self.columns, inverse[:p], len(self.kernel.shares))
+        system = self.kernel.curved(shares, self.local)
+        np.fill_diagonal(system, system.diagonal() + 1)
+        lu = lu_factor(system.T, overwrite_a=True, check_finite=False)  # by column: no copy
 
         def within(force: Floats) -> Floats:
             step = inverse * force
-            pull = lu_solve(lu, self.local.curvature(self.X @ step[:p]), check_finite=False)
+            curved = self.local.curvature(self.X @ step[:p])
+            pull = lu_solve(lu, curved, trans=1, check_finite=False)
             step[:p] -= inverse[:p] * (pull @ self.X)
             return step
 
         # The few parameters without a ridge term form a border.
-        border = face[ridge == 0]
+        border = np.flatnonzero(face & (ridge == 0))
         units = border[:, None] == np.arange(len(inverse))
         cross = np.reshape([self.times(unit) for unit in units * 1.0], units.shape)
         absorbed = units - np.reshape([within(row) for row in cross], units.shape)
         root = ascent_root(cross @ absorbed.T)
 
         def solve(force: Floats) -> Floats:
-            spread = np.bincount(face, force, len(inverse))
-            return (within(spread) + root @ (absorbed @ spread @ root) @ absorbed)[face]
+            return within(force) + root @ (absorbed @ force @ root) @ absorbed
 
         return solve

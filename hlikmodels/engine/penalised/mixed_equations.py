@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.domain import Domain
+from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import Hierarchy, Joint
 from hlikmodels.engine.penalised.penalty import (
+    MOST_TANGENTS,
     Penalty,
     is_dispersed,
 )
@@ -65,8 +68,24 @@ class PenalisedMethod(Method):
     signs: Floats = field(kw_only=True)
     floor: float = field(kw_only=True)  # of the dispersion that divides the penalty
 
-    def at(self, model: Hierarchy, x: Floats, near: MixedPoint | None) -> MixedPoint:
+    def at(self, model: Hierarchy, x: Floats, near: MixedPoint | None) -> "PenalisedPoint":
         return PenalisedPoint(self, model, x, near)
+
+    def follow_tangents(self, point: "PenalisedPoint", domain: Domain) -> "PenalisedPoint":
+        """Move ahead through SCAD's tangents on the local quadratic, which needs no data."""
+        metric, p = point.information, len(self.signs)
+        root, x, slopes = ascent_root(metric), point.x, point.penalty.slopes(point.x[:p])
+        steps, length = 0, np.inf
+        while steps < MOST_TANGENTS and length > 1e-6:
+            force = point.gradient - metric @ (x - point.x)
+            force[:p] += (slopes - point.penalty.slopes(x[:p])) * self.signs
+            z = domain.best_step(x, root, force @ root)
+            x, steps, length = domain.project(x + root @ z), steps + 1, z @ z
+        if steps <= 2:  # the first tangent held, so an ordinary step does as well
+            return point
+        ahead = self.at(point.laplace.model, x, point)
+        # Estimating equations may lower the value a little.
+        return ahead if ahead.value > point.value - 1 else point
 
 
 class PenalisedPoint(MixedPoint):

@@ -15,7 +15,7 @@ from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed import estimation, methods
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.mode import Hierarchy
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Convergence, Solution
@@ -89,7 +89,7 @@ class MixedShrinker:
         joining = entrants(start.scores, SCREEN * penalty.threshold, free | (signs != 0))
         signs[joining] = np.sign(start.scores[joining])
         estimate = self._solve(replace(start, alpha=alpha), penalty.threshold, signs)
-        if not estimate.convergence.converged and last is not self.null:
+        if not estimate.convergence.converged:
             self._near = None  # what the last solutions suggested may have misled
             estimate = self._solve(replace(last, alpha=alpha), penalty.threshold, signs)
         self.trail.add(estimate)
@@ -109,11 +109,6 @@ class MixedShrinker:
             signs[joining] = np.sign(estimate.scores[joining])
         message = "the set of selected columns did not settle"
         return replace(estimate, convergence=Convergence(False, _MOST_ROUNDS, np.inf, message))
-
-    def settle(self, estimate: Estimate) -> Solution[MixedPoint]:
-        """Return the full solution behind an estimate, in the model of its non-zero columns."""
-        columns = np.flatnonzero(self.problem.free | (estimate.beta != 0))
-        return self._solve_face(estimate, columns, np.sign(estimate.beta))
 
     def _on(self, columns: Ints) -> Hierarchy:
         """Return the model of some columns; while they stay the same, so does all that it keeps."""
@@ -158,12 +153,15 @@ class MixedShrinker:
         return replace(solution, x=x)
 
     def _climb(
-        self, model: Hierarchy, method: Method, domain: Domain, x: Floats
+        self, model: Hierarchy, method: PenalisedMethod, domain: Domain, x: Floats
     ) -> Solution[MixedPoint]:
         """Solve from `x`, with the effects of the last solution and what its secants learnt."""
         near = self._near
-        point = method.at(model, domain.project(x), near and near.point)
+        point = method.at(model, domain.project(x), near.point if near else None)
         metric = near.metric if near and near.point.laplace.model is model else None
+        crawls = near is not None and method.penalty.scad and np.isfinite(point.value)
+        if crawls and np.isfinite(point.information).all():
+            point = method.follow_tangents(point, domain)
         solution = estimation.solve(model, method, point, None, metric, domain=domain)
         self._near = solution if np.isfinite(solution.value) else None
         return solution
@@ -190,10 +188,15 @@ class MixedShrinker:
             information = point.laplace.projection.information[np.ix_(active, active)]
             root = ascent_root(information + np.diag(ridge))
             df -= ridge @ row_dots(root, root)
-            X = point.laplace.model.regression.X
-            if may_run and np.abs(X[:, active] @ root).max(initial=0) > _HOPELESS:
+            if may_run and self._is_hopeless(columns[active], root):
                 convergence = replace(convergence, converged=False, message=RUNAWAY)
         return Estimate(start.alpha, beta, rest, scores, loglike, df, convergence)
+
+    def _is_hopeless(self, columns: Ints, root: Floats) -> bool:
+        """Whether some η has lost all precision, given a `root` of the columns' covariance."""
+        X = self.problem.regression.X[:, columns]
+        suspect = np.abs(X).max(axis=0) @ np.abs(root) > _HOPELESS
+        return bool(np.abs(X @ root[:, suspect]).max(initial=0) > _HOPELESS)
 
     def _scores(self, laplace: Laplace, ml_gradient: Floats) -> Floats:
         """Return the method's equations for β."""

@@ -10,9 +10,13 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.problem import Regression
 from hlikmodels.responses.base import Response
+from hlikmodels.responses.cox import RiskSetResponse
 from hlikmodels.responses.glm import GLMResponse
 
 SCAD_REACH = 3.7  # the penalty is flat beyond this multiple of alpha
+MOST_TANGENTS = 30  # that stand in for SCAD between passes over the data
+FEW_COLUMNS = 32  # so few that they can all be tried at once
+_FEW_CELLS = 250_000
 SCREEN = 0.98  # a column whose score is forecast to reach this share of its threshold is tried
 
 
@@ -95,6 +99,14 @@ class Sample:
     def copies(self) -> int:
         return self.regression.response.n // len(self.weights)
 
+    @property
+    def size(self) -> int:
+        """The observations that BIC counts: for risk sets, the events."""
+        response = self.regression.response
+        if isinstance(response, RiskSetResponse):
+            return int(np.count_nonzero(response.follow_up.event))
+        return response.used_rows if isinstance(response, GLMResponse) else response.n
+
     def part(self, chosen: Bools) -> "Sample":
         whole, rows = self.regression, np.flatnonzero(np.tile(chosen, self.copies))
         response = whole.response.subset(rows)
@@ -127,7 +139,9 @@ class Standardised:
         centred = given.response.shift_invariant or self.intercepts.any()
         by_copy -= means[:, :, None]
         spread = np.sqrt(np.einsum("jki,jki,i->j", by_copy, by_copy, shares))
-        self.centre = means.sum(axis=1) * (centred and sample.copies == 1) * ~self.intercepts
+        self.centre = np.zeros(given.p)
+        if centred and sample.copies == 1:
+            self.centre[~self.intercepts] = means[~self.intercepts, 0]
         restored = np.flatnonzero((self.centre == 0) & means.any(axis=1))
         columns[restored] = given.X.T[restored]
         varies = spread > 1e-12 * np.abs(means).max(axis=1)
@@ -143,6 +157,13 @@ class Standardised:
             size=sample.weights.sum() / np.exp(np.mean(log_dispersion)),
         )
         self.free = self.penalty.weights == 0
+
+    @property
+    def needs_screening(self) -> bool:
+        """Whether it pays to work on only those columns that are likely to be selected."""
+        n, p = self.regression.X.shape
+        small_and_tall = n * p <= _FEW_CELLS and 4 * p <= n
+        return p > FEW_COLUMNS and not small_and_tall
 
     def on(self, columns: Ints) -> Regression:
         """Return the regression on some columns, given in order."""

@@ -11,6 +11,7 @@ from hlikmodels.engine.penalised.active_set import local_top
 from hlikmodels.engine.penalised.curvature import Curvature, Gram, Kernel, Wide
 from hlikmodels.engine.penalised.forecast import Trail
 from hlikmodels.engine.penalised.penalty import (
+    MOST_TANGENTS,
     SCREEN,
     Estimate,
     Penalty,
@@ -22,8 +23,7 @@ from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.glm import GLMExpansion
 
-_FEW_COLUMNS = 32  # so few that screening them costs more than it saves
-_MOST_TANGENTS = 30
+_WIDE = 1.2  # columns a row, beyond which it is quicker to solve among the rows
 RUNAWAY = "the likelihood kept rising, as it does when an estimate is infinite"
 
 
@@ -56,7 +56,7 @@ class FixedShrinker:
         # SCAD's path may jump, and a forecast could lead to another of its solutions.
         start = last if penalty.scad else self.trail.forecast(alpha)
         inside = self.problem.usable
-        if len(inside) > _FEW_COLUMNS:
+        if self.problem.needs_screening:
             inside = self.problem.free | (last.beta != 0)
             inside[entrants(start.scores, SCREEN * penalty.threshold, inside)] = True
         estimate = self._solve(penalty, inside, start.x)
@@ -103,7 +103,7 @@ class FixedShrinker:
 
     def _is_wide(self, penalty: Penalty) -> bool:
         n, p = self.regression.X.shape
-        return p > 1.2 * n and penalty.alpha * (1 - penalty.l1) > 0
+        return p > _WIDE * n and penalty.alpha * (1 - penalty.l1) > 0
 
     @cached_property
     def _kernel(self) -> Kernel:
@@ -119,7 +119,7 @@ class FixedShrinker:
     ) -> tuple[RegressionPoint, Floats, Convergence]:
         """Return the last point evaluated, and the solution one negligible step further."""
         previous, message = np.inf, "the steps did not shrink"
-        tangents = _MOST_TANGENTS if penalty.scad else 1
+        tangents = MOST_TANGENTS if penalty.scad else 1
         exact = self.regression.response.quadratic and len(point.x) == len(self.columns)
         if not np.isfinite(point.value):
             return point, point.x, Convergence(False, 0, np.inf, "the likelihood was not finite")
