@@ -1,7 +1,17 @@
 """Penalised paths beside glmnet, each over the same 100 values of alpha.
 
-glmnet runs with its default threshold, which stops far sooner than hlikmodels does. Our side's
-model is built beforehand, as glmnet's matrix is.
+Both sides solve all 100, since glmnet is told not to end a path early. Our side's model is built
+beforehand, as glmnet's matrix is. A row's name says where glmnet stops: at its default threshold,
+or at one that makes it about as precise as hlikmodels. The largest error of any coefficient is:
+
+    Path                            hlikmodels   glmnet's default   glmnet at equal precision
+    Cox lasso, 500 × 5,000          1e-7         3                  too slow to time
+    Cox elastic net, 500 × 5,000    6e-8         0.6
+    Cox lasso, 200,000 × 20         5e-8         1e-4
+    Logistic, 500 × 5,000           1e-6         1e-2               2e-6
+    Logistic, 200,000 × 20          1e-7         2e-4               8e-8
+
+Our folds are solved to about 1e-5, which the cross-validation's threshold matches.
 """
 
 from functools import partial
@@ -14,6 +24,7 @@ import hlikmodels as hm
 
 MATRIX = 'x <- as.matrix(d[grep("^x", names(d))]); glmnet.control(fdev = 0, devmax = 1)'
 COX = 'x, survival::Surv(d$time, d$event), family = "cox", cox.ties = "efron"'
+LOGISTIC = 'x, d$y, family = "binomial"'
 
 
 def simulate(n, p):
@@ -37,27 +48,37 @@ def logistic(data):
     return hm.GLM("y ~ .", data.drop(columns=["time", "event"]), family="binomial")
 
 
-def path(name, n, p, build, arguments, L1_wt=1):
-    return Workload(
-        f"{name} path, {n:,} × {p:,}",
-        partial(simulate, n, p),
-        Timed(lambda model: model.regularization_path(L1_wt), build),
-        {"glmnet": R("glmnet", f"glmnet({arguments}, alpha = {L1_wt})", MATRIX)},
-        goal=1 if build is cox else None,
-    )
+def glmnet(call, arguments, thresh):
+    """Return the end of a row's name, and the peer."""
+    if thresh is None:
+        return "glmnet's default precision", {"glmnet": R("glmnet", f"{call}({arguments})", MATRIX)}
+    code = f"{call}({arguments}, control = list(thresh = {thresh}, maxit = 1e7))"
+    return f"equal precision (thresh = {thresh})", {"glmnet": R("glmnet", code, MATRIX)}
+
+
+def path(name, n, p, build, L1_wt=1, thresh=None, goal=2):
+    arguments = COX if build is cox else LOGISTIC
+    precision, peers = glmnet("glmnet", f"{arguments}, alpha = {L1_wt}", thresh)
+    ours = Timed(lambda model: model.regularization_path(L1_wt), build)
+    title = f"{name} path, {n:,} × {p:,}, {precision}"
+    return Workload(title, partial(simulate, n, p), ours, peers, goal)
+
+
+def cross_validation(thresh=None):
+    precision, peers = glmnet("cv.glmnet", COX, thresh)
+    ours = Timed(lambda model: model.fit_regularized(), cox)
+    title = f"Cox lasso, 10-fold cross-validation, 2,000 × 100, {precision}"
+    return Workload(title, partial(simulate, 2_000, 100), ours, peers)
 
 
 WORKLOADS = [
-    path("Cox lasso", 500, 5_000, cox, COX),
-    path("Cox elastic-net", 500, 5_000, cox, COX, 0.5),
-    path("Cox lasso", 200_000, 20, cox, COX),
-    path("Logistic lasso", 500, 5_000, logistic, 'x, d$y, family = "binomial"'),
-    path("Logistic lasso", 200_000, 20, logistic, 'x, d$y, family = "binomial"'),
-    Workload(
-        "Cox lasso, 10-fold cross-validation, 2,000 × 100",
-        partial(simulate, 2_000, 100),
-        Timed(lambda model: model.fit_regularized(), cox),
-        {"glmnet": R("glmnet", f"cv.glmnet({COX})", MATRIX)},
-        goal=1,
-    ),
+    path("Cox lasso", 500, 5_000, cox),
+    path("Cox elastic-net", 500, 5_000, cox, L1_wt=0.5),
+    path("Cox lasso", 200_000, 20, cox),
+    path("Logistic lasso", 500, 5_000, logistic, goal=None),
+    path("Logistic lasso", 500, 5_000, logistic, thresh=1e-16),
+    path("Logistic lasso", 200_000, 20, logistic),
+    path("Logistic lasso", 200_000, 20, logistic, thresh=1e-14),
+    cross_validation(),
+    cross_validation(thresh=1e-10),
 ]
