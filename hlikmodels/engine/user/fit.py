@@ -79,7 +79,6 @@ class UserFit(Fit):
         # The differences' own error, in standard errors, grows as the root of the rows.
         self._finish = Search(max(_FINE, 1e-13 * function.n), patience=15)
         direct = self._shortcut()
-        self._is_regular = direct is not None
         rough, close, fine = (direct,) * 3 if direct else self._approach(start)
         self.convergence = fine.convergence
 
@@ -107,6 +106,7 @@ class UserFit(Fit):
             self._fall,
             1e-10 + 1e-14 * abs(self.loglike),
         )
+        self._is_regular = self._can_sketch and not run and bool(direct or is_regular(self.top))
         if run:
             inside = self._set_aside(run)
         self.informed, self.covariance = inside, covariance_within(self.top.information, inside)
@@ -138,10 +138,17 @@ class UserFit(Fit):
         search = Search(max(tolerance, 1e-15 * self.function.n))
         return maximise(self.at, point, search, free=free, domain=self.domain)
 
+    @property
+    def _can_sketch(self) -> bool:
+        function = self.function
+        return not self.differences.is_sparse and function.n >= _ROWS_TO_SKETCH * len(
+            function.start
+        )
+
     def _shortcut(self) -> Solution[UserPoint] | None:
         """Return the top, if it is a regular one that cheap steps can find."""
         function, differences, x = self.function, self.differences, self.function.start
-        if differences.is_sparse or function.n < _ROWS_TO_SKETCH * len(x):
+        if not self._can_sketch:
             return None
         sketch = sketch_top(Sketch(function, x, np.where(x == 0, 1, np.abs(x))))
         if not sketch.convergence.converged:

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import inverse_root
+from hlikmodels.engine.linalg import ascent_root, inverse_root
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.user.differences import inwards, irregular
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint
 
-_PATIENCE = 15
+_PATIENCE = 15  # steps for each parameter, which cost about as much as seven of Newton's
 _REACH = 0.3  # standard errors, over which a regular top looks like its parabola
 
 
@@ -48,8 +48,17 @@ class Sketch:
 
     @cached_property
     def information(self) -> Floats:
+        """Far from the top the scores overstate it, so they are scaled to the bend of one step."""
         steps, changes = self._differences
-        return changes @ changes.T / np.outer(steps, steps)
+        squares = changes @ changes.T / np.outer(steps, steps)
+        root = ascent_root(squares)
+        pull = self.gradient @ root
+        move = root @ pull / np.linalg.norm(pull)
+        if not _is_inside(self.function, self.x + move):
+            return squares
+        rise = (self.function.rows(self.x + move) - self.rows).sum()
+        bend = 2 * (self.gradient @ move - rise)
+        return squares * bend if 0 < bend < 0.5 else squares
 
     @property
     def scales(self) -> Floats:
@@ -59,11 +68,13 @@ class Sketch:
 def sketch_top(
     start: Sketch, free: Floats | None = None, metric: Floats | None = None
 ) -> Solution[Sketch]:
-    """Climb by secants along `free`, from the `metric` if one is known; give up early."""
+    """Climb by secants along `free`, from the `metric` if one is known."""
     return maximise(
         lambda x, near: Sketch(start.function, x, near.scales),
         start,
-        Search(max(1e-12, 1e-15 * start.function.n), secant=True, patience=_PATIENCE),
+        Search(
+            max(1e-12, 1e-15 * start.function.n), secant=True, patience=_PATIENCE * len(start.x)
+        ),
         free=free,
         domain=start.function.domain,
         metric=metric,
@@ -84,6 +95,10 @@ def is_regular(top: UserPoint) -> bool:
     move = _REACH * root @ direction / np.linalg.norm(direction)
     for x in (top.x + move, top.x - move):
         fall = top.value - top.function.rows(x).sum()
-        if not (np.array_equal(x, top.function.domain.project(x)) and 0.4 < fall / _REACH**2 < 0.6):
+        if not (_is_inside(top.function, x) and 0.4 < fall / _REACH**2 < 0.6):
             return False
     return True
+
+
+def _is_inside(function: UserFunction, x: Floats) -> bool:
+    return np.array_equal(x, function.domain.project(x))
