@@ -284,3 +284,21 @@ def test_a_large_sample_is_extrapolated_to_the_same_maximum():
     assert large.covariance.to_numpy() == approx(plain.covariance.to_numpy(), abs=1e-6)
     assert len(large.trace) < len(plain.trace) / 2
     assert np.diff(large.trace["loglike"]).min() >= 1e-14 * large.llf
+
+
+@pytest.mark.parametrize("dist", ["normal", "t"])
+def test_the_adjusted_profiles_information_is_the_slope_of_its_scores(dist):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(120, 2)) + rng.normal(size=(120, 1))) / rng.gamma(4, 0.25, (120, 1))
+    values[:30, 0] = values[30:50, 1] = np.nan
+    fit = hm.MultivariateNormal("~ .", pd.DataFrame(values, columns=["a", "b"]), dist=dist).fit()
+    surface = fit._surface
+    law = surface.fit.refit(np.eye(1, 2), np.array([0.6])).state
+
+    def gradient(move):
+        scatter = law.scatter + move[[[2, 3], [3, 4]]]
+        moved = type(law)(law.mean + move[:2], scatter, law.df + move[5:].sum())
+        return surface.scores(moved).sum(axis=0) @ surface.basis
+
+    slopes = [(gradient(-move) - gradient(move)) / 2e-4 for move in 1e-4 * surface.basis.T]
+    assert surface.information(law, surface.basis) == pytest.approx(np.array(slopes), abs=1e-5)
