@@ -139,7 +139,10 @@ class Peak:
         """Evaluate the posterior, with β carried on in a line from this node or a `known` one."""
         known = known or self.node
         move = np.clip(z - known.z, -1, 1)  # β settles as a variance vanishes
-        return self.posterior.at(z, known.x[self._beta] + move @ self._beta_slopes)
+        beta = known.x[self._beta]
+        node = self.posterior.at(z, beta + move @ self._beta_slopes)
+        # Under a bounded link the line may lead outside the range of the means.
+        return node if np.isfinite(node.value) else self.posterior.at(z, beta)
 
     @cached_property
     def _neighbours(self) -> list[list[Node]]:
