@@ -80,7 +80,8 @@ class PenalisedMethod(Method):
             force = point.gradient - metric @ (x - point.x)
             force[:p] += (slopes - point.penalty.slopes(x[:p])) * self.signs
             z = domain.best_step(x, root, force @ root)
-            x, steps, length = domain.project(x + root @ z), steps + 1, z @ z
+            x, length = domain.project(x + root @ z), float(z @ z)
+            steps += 1
         if steps <= 2:  # the first tangent held, so an ordinary step does as well
             return point
         ahead = self.at(point.laplace.model, x, point)
