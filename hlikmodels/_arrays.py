@@ -30,7 +30,11 @@ def row_dots(left: Floats, right: Floats) -> Floats:
 def compress(X: Floats) -> Matrix:
     """Return X as a sparse matrix if it is wide and mostly zero, as with a large factor."""
     n, p = X.shape
-    if p < _SPARSE_FROM or np.count_nonzero(X[:: max(1, n // 200)], axis=1).mean() > p / 10:
+    if (
+        p < _SPARSE_FROM
+        or n < p
+        or np.count_nonzero(X[:: max(1, n // 200)], axis=1).mean() > p / 10
+    ):
         return X
     rows, columns = np.divmod(np.flatnonzero(X != 0), p)
     bounds = np.searchsorted(rows, np.arange(n + 1))
@@ -61,6 +65,19 @@ def quadratic_forms(X: Matrix, middle: Floats) -> Floats:
         part = X[rows]
         forms[rows] = (part * (part @ middle)).sum(axis=1)
     return forms
+
+
+def column_squares(X: Matrix, weights: Floats) -> Floats:
+    """Return each column's weighted sum of squares."""
+    return weights @ X**2 if issparse(X) else np.einsum("ij,ij,i->j", X, X, weights)
+
+
+def least_squares(X: Floats, targets: Floats) -> Floats:
+    """Return rough coefficients, from the normal equations of columns of equal length."""
+    X = compress(X)
+    gram = as_dense(X.T @ X)
+    units = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
+    return units * np.linalg.lstsq(units * gram * units.T, units * (X.T @ targets))[0]
 
 
 def column_ranges(X: Floats) -> tuple[Floats, Floats]:

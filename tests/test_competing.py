@@ -11,6 +11,7 @@ from pytest import approx
 
 import hlikmodels as hm
 from hlikmodels.engine.solvers import choice
+from hlikmodels.engine.solvers.dense import DenseSolver
 
 R = json.loads((Path(__file__).parent / "reference/competing.json").read_text())
 FORMULA = "Surv(time, cause) ~ age + sex + mspike"
@@ -118,7 +119,7 @@ def test_fine_gray_is_a_weighted_cox_model_of_expanded_data(trial, ties, random,
             weights = G[t - 1] / G[late["time"].astype(int) - 1]
             pieces.append(late.assign(start=t - 1, time=t, w=weights))
     terms = " ~ trt + age + strata(half)" + random
-    monkeypatch.setattr(choice, "_dense_is_quicker", lambda *sizes: True)
+    monkeypatch.setattr(choice, "_dense_for_risk_sets", lambda *model: DenseSolver())
     expanded = hm.CoxPH(
         "Surv(start, time, cause == 1)" + terms,
         pd.concat(pieces),
@@ -126,7 +127,7 @@ def test_fine_gray_is_a_weighted_cox_model_of_expanded_data(trial, ties, random,
         ties=ties,
         robust=False,
     ).fit()
-    monkeypatch.setattr(choice, "_dense_is_quicker", lambda *sizes: False)
+    monkeypatch.setattr(choice, "_dense_for_risk_sets", lambda *model: None)
     fit = hm.CompetingRisks(
         "Surv(time, cause)" + terms, data, ties=ties, robust=False, **FINE_GRAY
     ).fit()

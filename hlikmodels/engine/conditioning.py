@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.sparse import issparse
 
-from hlikmodels._arrays import blocks
+from hlikmodels._arrays import blocks, column_squares
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.linalg import inverse_root, triangle
 from hlikmodels.engine.problem import Regression, RegressionPoint
@@ -31,8 +30,7 @@ class Coordinates:
 
 def gross_information(point: RegressionPoint) -> Floats:
     """Return each column's weighted sum of squares: the scale of its information's rounding."""
-    X, weights = point.regression.compact, np.abs(point.local.expected.weights)
-    return weights @ X**2 if issparse(X) else np.einsum("ij,ij,i->j", X, X, weights)
+    return column_squares(point.regression.compact, np.abs(point.local.expected.weights))
 
 
 def is_comfortable(point: RegressionPoint) -> bool:

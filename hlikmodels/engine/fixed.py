@@ -1,13 +1,14 @@
 """Maximising a likelihood without random effects, at infinity if that is where the top is."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates, condition, gross_information, is_comfortable
-from hlikmodels.engine.linalg import covariance_within, inverse_root, split_space
+from hlikmodels.engine.linalg import covariance_within, inverse_root, narrow, split_space
 from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence, Search, Solution, maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.recession import RecessionCone
@@ -55,9 +56,13 @@ def newton_search(regression: Regression, patience: int = MOST_ITERATIONS) -> Se
     return Search(1e-15 * regression.response.n, large, patience=patience + 4 * large)
 
 
-def prepare(regression: Regression) -> tuple[RegressionPoint, Floats | None, Coordinates]:
+def prepare(
+    regression: Regression, guess: Floats | None = None
+) -> tuple[RegressionPoint, Floats | None, Coordinates]:
     """Choose working coordinates, a first point in them, and perhaps its rough information."""
     coordinates = Coordinates.unchanged(regression.p)
+    if guess is not None and is_comfortable(near := regression.at(guess)):
+        return near, None, coordinates
     sample = _subsample(regression)
     point = None if sample is None else sample.at(sample.start())
     if point is None or not is_comfortable(point):
@@ -79,38 +84,63 @@ def prepare(regression: Regression) -> tuple[RegressionPoint, Floats | None, Coo
 
 
 def ascend(
-    point: RegressionPoint, free: Floats | None = None, metric: Floats | None = None
+    point: RegressionPoint,
+    free: Floats | None = None,
+    metric: Floats | None = None,
+    escape: Floats | None = None,
 ) -> Ascent:
-    """Climb from `point` along the columns of `free`, and look for separation if steps stall."""
-    regression, start = point.regression, point.x
-    flat, directions = np.empty((regression.p, 0)), []
+    """Climb from `point` along the columns of `free`, and look for separation if steps stall.
+
+    `escape` is a direction in which the likelihood is already known never to fall.
+    """
+    regression, start, size = point.regression, point.x, len(point.x)
+    flat, directions = np.empty((regression.p, 0)), list[Floats]()
     while True:
-        rising = point.gradient[: regression.p]
-        search, domain = newton_search(regression, _PATIENCE), regression.domain
-        solution = maximise(regression.at, point, search, free=free, metric=metric, domain=domain)
-        if solution.convergence.converged and is_firm(solution.point, free, 1e6):
-            break
-        free = np.eye(len(start)) if free is None else free
-        movable = split_space(free[: regression.p].T)[0]
-        direction = RecessionCone(regression, movable).furthest(rising)
-        if direction is None:
-            first = solution.convergence.iterations
-            search = newton_search(regression)
-            solution = maximise(regression.at, solution.point, search, free=free, domain=domain)
-            total = replace(
-                solution.convergence, iterations=first + solution.convergence.iterations
-            )
-            solution = replace(solution, convergence=total)
-            break
-        directions.append(direction)
-        scale = regression.at(regression.start())
-        regression = replace(
-            regression, response=regression.response.limit(regression.compact @ direction)
-        )
+        if escape is None:
+            solution, escape = _climb_or_escape(point, free, metric)
+            if escape is None:
+                return Ascent(solution, free, flat, tuple(directions))
+        directions.append(escape)
+        scale, movable = regression.at(regression.start()), _movable(free, regression.p)
+        regression = regression.limit(escape)
         lost, kept = _split_by_information(regression.at(scale.x), scale, movable)
-        flat, free = np.hstack([flat, lost]), block_diag(kept, np.eye(len(start) - regression.p))
-        point, metric = regression.at(start), None
-    return Ascent(solution, free, flat, tuple(directions))
+        flat, free = np.hstack([flat, lost]), block_diag(kept, np.eye(size - regression.p))
+        point, metric, escape = regression.at(start), None, None
+
+
+def _climb_or_escape(
+    point: RegressionPoint, free: Floats | None, metric: Floats | None
+) -> tuple[Solution[RegressionPoint], Floats | None]:
+    regression = point.regression
+    climb = partial(maximise, regression.at, free=free, domain=regression.domain)
+    first = climb(point, newton_search(regression, _PATIENCE), metric=metric)
+    if first.convergence.converged and is_firm(first.point, free, 1e6):
+        return first, None
+    if (escape := _escape(point, first.point, _movable(free, regression.p))) is not None:
+        return first, escape
+    rest = climb(first.point, newton_search(regression))
+    iterations = first.convergence.iterations + rest.convergence.iterations
+    return replace(rest, convergence=replace(rest.convergence, iterations=iterations)), None
+
+
+def _movable(free: Floats | None, p: int) -> Floats:
+    """Span the directions of β among the columns of `free`."""
+    return np.eye(p) if free is None else split_space(free[:p].T)[0]
+
+
+def _escape(start: RegressionPoint, stalled: RegressionPoint, movable: Floats) -> Floats | None:
+    """Find a direction in which the likelihood never falls, among the columns of `movable`."""
+    regression, p = start.regression, start.regression.p
+    # The linear programme is far smaller if only the columns that lost their information join it.
+    before, after = (
+        covariance_within(point.information[:p, :p], movable).diagonal()
+        for point in (start, stalled)
+    )
+    suspects = narrow(movable, np.eye(p)[after < 20 * before])
+    assert suspects is not None
+    spans = [suspects, movable] if 0 < suspects.shape[1] < movable.shape[1] else [movable]
+    found = (RecessionCone(regression, span).furthest(start.gradient[:p]) for span in spans)
+    return next((direction for direction in found if direction is not None), None)
 
 
 def stop_early(regression: Regression, criterion: float) -> Solution[RegressionPoint]:
@@ -132,6 +162,8 @@ def _subsample(regression: Regression) -> Regression | None:
     n, p = regression.X.shape
     size = max(_SUBSAMPLE_ROWS, 300 * p)
     if n < max(_SUBSAMPLE_FROM, 4 * size) or regression.response.quadratic:
+        return None
+    if regression.compact is not regression.X:  # a sample would miss the rare levels
         return None
     # Irregular strides, so that rows stored in a repeating order are still sampled evenly.
     rows = ((np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (n / size)).astype(np.intp)

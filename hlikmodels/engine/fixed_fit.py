@@ -27,6 +27,8 @@ class FixedFit(RegressionFit):
     firth : bool
     criterion : float, optional
         Stop early, by SAS's relative gradient criterion.
+    guess : ndarray, optional
+        Parameters near the estimates.
     """
 
     @numerics
@@ -37,9 +39,10 @@ class FixedFit(RegressionFit):
         cluster: Ints | None = None,
         firth: bool = False,
         criterion: float | None = None,
+        guess: Floats | None = None,
     ) -> None:
         self.cluster, self.firth, self.robust = cluster, firth, cluster is not None
-        point, metric, coordinates = prepare(regression)
+        point, metric, coordinates = prepare(regression, guess)
         regression = point.regression
         ascent = (
             _climb_penalised(regression, point.x, None) if firth else ascend(point, None, metric)

@@ -27,6 +27,14 @@ def inverse_root(matrix: Floats) -> tuple[Floats, float]:
     return lapack.dtrtri(upper)[0], 2 * float(np.log(upper.diagonal()).sum())
 
 
+def outer_square(upper: Floats) -> Floats:
+    """Return ``upper @ upper.T`` for an upper triangular matrix."""
+    half = lapack.dlauum(upper)[0]
+    whole = half + half.T
+    np.fill_diagonal(whole, half.diagonal())
+    return whole
+
+
 def triangle(matrix: Floats) -> Floats:
     """Return the R of a QR factorisation."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))

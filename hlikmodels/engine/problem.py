@@ -59,6 +59,12 @@ class Regression:
         slack = 1e-6 * np.abs(self.predictor(self.start())).max() * (1.0 * lower - upper)
         return replace(self, offset=self.offset + slack).inside(x, held) is None
 
+    def limit(self, direction: Floats) -> "Regression":
+        """Return what remains after β has gone to infinity along `direction`."""
+        remaining = replace(self, response=self.response.limit(self.compact @ direction))
+        vars(remaining)["compact"] = self.compact  # which takes a pass over X to find
+        return remaining
+
     def predictor(self, x: Floats) -> Floats:
         eta = self.compact @ x[: self.p]
         eta += self.offset

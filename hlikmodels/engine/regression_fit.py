@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.sparse import issparse
 
-from hlikmodels._arrays import column_ranges
-from hlikmodels._typing import Floats
+from hlikmodels._arrays import column_ranges, compress
+from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine import lockstep
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fit import Fit, Refit, impose
@@ -17,7 +17,7 @@ from hlikmodels.engine.fixed import Ascent, ascend, newton_search
 from hlikmodels.engine.linalg import covariance_within, narrow, split_space
 from hlikmodels.engine.optimise import maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
-from hlikmodels.engine.recession import infinite_signs
+from hlikmodels.engine.recession import RecessionCone, infinite_signs
 
 WIDE = 40  # columns, from which products with X are worth batching
 _LARGE = 200_000  # entries of X, likewise
@@ -62,6 +62,11 @@ class RegressionFit(Fit):
         """How many rows `ascent` leaves on the edge of the range of η."""
         domain = self.ascent.regression.domain
         return 0 if domain is None else len(domain.touched(self.ascent.solution.x))
+
+    def working_columns(self, X: Floats) -> Matrix:
+        """Express rows of the user's columns in the working ones."""
+        unchanged = np.array_equal(self.to_user, np.eye(len(self.to_user)))
+        return compress(X) if unchanged else compress(X) @ self.to_user
 
     def working_rows(self, L: Floats, size: int) -> Floats:
         """Write L for `size` working parameters."""
@@ -111,8 +116,14 @@ class RegressionFit(Fit):
         top = self.ascent.solution
         rows = self.working_rows(L, len(top.x))
         if (L @ self.flat).any():
-            start_point = self._cold_start(rows, values, start)
-            return ascend(start_point, self.working_constraint(L, len(top.x))[1])
+            point, p = (
+                self._cold_start(rows, values, top.x if start is None else start),
+                self.regression.p,
+            )
+            # Only directions that were open before the constraint can be open under it.
+            still_open = self.ascent.flat @ split_space(L @ self.flat)[1]
+            escape = RecessionCone(self.regression, still_open).furthest(point.gradient[:p])
+            return ascend(point, self.working_constraint(L, len(top.x))[1], escape=escape)
         regression = self.ascent.regression
         free = (
             self.working_constraint(L, len(top.x))[1]

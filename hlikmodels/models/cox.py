@@ -154,6 +154,8 @@ class CoxPH(Model):
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         self.ties, self.response = ties, TIES[ties](follow_up)
+        if not isinstance(self.response, Efron) and self.response.sets.deaths.max(initial=0) < 2:
+            self.response = Efron(follow_up)  # the same likelihood, with quicker derivatives
         self.likelihood = f"Cox model with ties={ties!r}"
 
     def _with_ties(self, ties: str) -> Self:

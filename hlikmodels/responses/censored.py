@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
+from hlikmodels._arrays import least_squares
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import DIRECTION_TOLERANCE, NO_PARAMETERS, Response, RowExpansion
 from hlikmodels.responses.censored_terms import Part, Terms
@@ -119,7 +120,7 @@ class Censored(Response):
         targets = np.column_stack([y[rows], offset[rows], np.ones(len(rows))])
         if X.shape[1] > len(rows) / 4:  # so many columns would leave no residual
             targets[:, 0] = y[rows].mean()
-        slopes, of_offset, constant = np.linalg.lstsq(X[rows], targets)[0].T
+        slopes, of_offset, constant = least_squares(X[rows], targets).T
         residuals = y - X @ slopes if self.hazard else y - offset - X @ (slopes - of_offset)
         scale = self.scale or float(np.average(residuals**2, weights=weights)) ** 0.5 or 1.0
         beta = (-slopes / scale if self.hazard else slopes) - of_offset

@@ -150,20 +150,20 @@ class PartialExpansion(RiskSetExpansion):
     def information(self, X: Matrix) -> Floats:
         return weighted_gram(X, self.weights) - self.coupled_information(self.exposure.sums(X))
 
-    def blocks_of_information(self, X: Matrix, Zt: csr_array) -> tuple[Floats, Floats]:
-        sums = self.exposure.sums(X)
-        cross = as_dense(scale_rows(self.weights, Zt.T).T @ X)
-        for columns in blocks(X.shape[1], X.shape[0], 1 << 22):
-            cross[:, columns] -= Zt @ self.exposure.spread(self.couple(sums[:, columns]))
-        return weighted_gram(X, self.weights) - self.coupled_information(sums), cross
-
-    def coupled_information(self, sums: Floats) -> Floats:
+    def coupled_information(self, sums: Matrix) -> Floats:
         """Return ``X.T @ C @ X`` from ``P @ X``."""
         information = weighted_gram(sums, self.level)
         if self.overlap is not None:
             at, before = self.denominators.overlapping
             information -= weighted_gram(sums[at] - sums[before], self.overlap[at])
         return information
+
+    def blocks_of_information(self, X: Matrix, Zt: csr_array) -> tuple[Floats, Floats]:
+        sums = self.exposure.sums(X)
+        cross = as_dense(scale_rows(self.weights, Zt.T).T @ X)
+        for columns in blocks(X.shape[1], X.shape[0], 1 << 22):
+            cross[:, columns] -= Zt @ self.exposure.spread(self.couple(sums[:, columns]))
+        return weighted_gram(X, self.weights) - self.coupled_information(sums), cross
 
     def trace_gradient(self, F: Floats) -> Floats:
         coupled = np.zeros(len(F))
@@ -192,6 +192,18 @@ class PartialExpansion(RiskSetExpansion):
             at, before = self.denominators.overlapping
             jumps[at] = row_dots(scaled[at] - scaled[before], sums[at] - sums[before])
         return self.contract(diagonal, coupled, squares, jumps)
+
+    def listed_trace_gradient(self, P: csr_array, S: csr_array) -> Floats:
+        """Differentiate ``trace(W @ S)``, given P and S on the pairs of rows that meet in it."""
+        sums = P @ S
+        products = P * sums
+        coupled, jumps = self.level @ products, np.zeros(len(self.level))
+        if self.overlap is not None:
+            at, before = self.denominators.overlapping
+            steps = (P[at] - P[before]) * (sums[at] - sums[before])
+            coupled -= self.overlap[at] @ steps
+            jumps[at] = steps.sum(axis=1)
+        return self.contract(S.diagonal(), coupled, products.sum(axis=1), jumps)
 
     def contract(self, diagonal: Floats, coupled: Floats, squares: Floats, jumps: Floats) -> Floats:
         """Differentiate ``trace(W @ S)`` in η, from the four summaries of S that it needs.

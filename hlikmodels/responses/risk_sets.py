@@ -185,6 +185,18 @@ class Exposure:
         """Return ``P.T @ V``: for each row, a weighted sum over the cells where it is at risk."""
         return self._spread(self._transposes, V)
 
+    def matrix(self) -> csr_array:
+        """Return P itself, which is affordable only if the strata are small."""
+        parts = []
+        for layer in self.layers:
+            leave = self.sets.last_cells if layer.leave is None else layer.leave
+            bounds = np.append(0, np.cumsum(leave - layer.join))
+            rows = np.repeat(np.arange(len(leave)), np.diff(bounds))
+            cells = (layer.join - bounds[:-1])[rows] + np.arange(len(rows))
+            data = layer.weight[rows] * layer.fade(np.ones(self.sets.size))[cells]
+            parts.append(csc_array((data, cells, bounds), (self.sets.size, len(leave))))
+        return sum(parts[1:], parts[0]).tocsr()
+
     def through(
         self, columns: Ints, values: Floats, width: int
     ) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:

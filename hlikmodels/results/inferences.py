@@ -1,5 +1,6 @@
 """Tests and intervals for the coefficients of any model."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import starmap, zip_longest
 from typing import Any
@@ -95,7 +96,7 @@ class Inferences(Estimates):
         by = choice("by", by, ("coefficient", "term", "model"))
         whole_number("type", type, 2, 3)
         zero = partial(Hypothesis.zero, self._fit)
-        given: list[Hypothesis | None] = []
+        given: list[Hypothesis] = []
         if hypothesis is not None:
             if by != "coefficient":
                 raise ValueError("Give either a hypothesis or by=, not both.")
@@ -112,11 +113,7 @@ class Inferences(Estimates):
                 given.append(
                     zero([j for t in terms if t.factors > term.factors for j in t.columns])
                 )
-        alone = (h for h, others in zip_longest(tested, given) if not (others and len(others.L)))
-        self._tester.prepare(list(alone))
-        trios = list(starmap(self._tester.test, zip_longest(progress(tested, "Refitting"), given)))
-        denominators = np.reshape(list(map(self._denominators, tested, trios)), (-1, 3))
-        return _tabulate(trios, labels, denominators)
+        return self._test_table(tested, labels, given)
 
     def t_test(self, hypothesis: Any) -> Contrasts:
         """Estimate and test linear combinations of the coefficients, one at a time.
@@ -178,6 +175,21 @@ class Inferences(Estimates):
     def _intervals(self) -> dict[tuple[int, float], tuple[float, float]]:
         return {}
 
+    def _test_table(
+        self, tested: Sequence[Hypothesis], labels: Any, given: Sequence[Hypothesis] = ()
+    ) -> pd.DataFrame:
+        """Test each hypothesis, in the model where the one `given` for it holds."""
+        pairs = list(zip_longest(tested, given, fillvalue=Hypothesis.zero(self._fit, [])))
+        self._tester.prepare([each for each, others in pairs if not len(others.L)])
+        trios = list(starmap(self._tester.test, progress(pairs, "Refitting")))
+        denominators = np.reshape(list(map(self._denominators, tested, trios)), (-1, 3))
+        statistics = np.reshape([(trio.wald, trio.lr, trio.score) for trio in trios], (-1, 3))
+        columns = {"df": np.array([trio.df for trio in trios], int)}
+        for k, name in enumerate(("wald", "lr", "score")):
+            columns[name] = statistics[:, k]
+            columns[f"{name}_p"] = tail(statistics[:, k], columns["df"], denominators[:, k])
+        return pd.DataFrame(columns, labels)
+
     def _profile(self, columns: list[int], alpha: float) -> None:
         if not columns:
             return
@@ -195,11 +207,3 @@ class Inferences(Estimates):
 
     def _parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
         return parse_hypothesis(hypothesis, flat_names(self._names), self._fit.aliased)
-
-
-def _tabulate(trios: list[Trio], labels: Any, denominators: Floats) -> pd.DataFrame:
-    columns = {"df": np.array([trio.df for trio in trios], int)}
-    for name, denominator in zip(("wald", "lr", "score"), denominators.T, strict=True):
-        columns[name] = np.array([getattr(trio, name) for trio in trios], float)
-        columns[f"{name}_p"] = tail(columns[name], columns["df"], denominator)
-    return pd.DataFrame(columns, labels)

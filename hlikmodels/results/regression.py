@@ -31,6 +31,12 @@ class RegressionResults(Results):
         return [*self._design.warnings, *super()._cautions()]
 
     @property
+    def _refit_cost(self) -> float:
+        # Without Firth's penalty it is a few evaluations, and as many batched products with X.
+        batched = self.nobs * (1000 + 4 * len(self._names))
+        return max(batched, super()._refit_cost) if self._fit.firth else batched
+
+    @property
     def _fitted_rows(self) -> tuple[pd.Index, Ints]:
         return self.model.design.index, self.model.design.kept
 

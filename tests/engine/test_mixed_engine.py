@@ -12,6 +12,7 @@ import hlikmodels as hm
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.solvers import choice
 from hlikmodels.engine.solvers.dense import DenseSolver
+from hlikmodels.engine.solvers.matched import MatchedSolver
 
 GROUPED, SURVIVAL = (
     data.assign(third=np.arange(300) % 3)
@@ -42,7 +43,7 @@ def settled(method, model, x):
 
 @pytest.fixture
 def iterative(monkeypatch):
-    monkeypatch.setattr(choice, "_dense_is_quicker", lambda *sizes: False)
+    monkeypatch.setattr(choice, "_dense_for_risk_sets", lambda *model: None)
 
 
 @pytest.mark.parametrize("terms", TERMS)
@@ -62,6 +63,27 @@ def test_solvers_equal_the_dense_one(terms, kind, iterative):
         tolerance = 1e-4 if kind == "cox" else 1e-8
         assert ours.value == pytest.approx(plain.value, abs=tolerance / 10)
         assert_allclose(ours.gradient, plain.gradient, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("terms", ["(1|g)", "(x0|g) + (1|h)"])
+@pytest.mark.parametrize("outcome", ["Surv(start, time, status)", "Surv(time, status * (1 + x1))"])
+def test_listing_small_strata_equals_summing_them(terms, outcome):
+    formula, data = (
+        f"{outcome} ~ x0 + strata(few) + {terms}",
+        SURVIVAL.assign(few=np.arange(300) // 10),
+    )
+    data = data.assign(time=np.ceil(data.time / 300) * 300)
+    if "start" in outcome:
+        model = hm.CoxPH(formula, data)
+    else:
+        model = hm.CompetingRisks(formula, data, hazard="subdistribution", ties="efron")
+    model, x = away_from_the_solution(model)
+    listed, summed = (
+        settled(methods.RESTRICTED, replace(model, solver=solver), x)
+        for solver in (MatchedSolver(), DenseSolver())
+    )
+    assert listed.value == pytest.approx(summed.value, abs=1e-9)
+    assert_allclose(listed.gradient, summed.gradient, atol=1e-8)
 
 
 MODELS = {
@@ -124,7 +146,9 @@ def test_iterative_frailty_fit_equals_the_dense_one(shape, method, monkeypatch):
     data = survival_data(1200, clusters=150, **{"variance": 0.7} | options)
     fits = []
     for is_dense in (False, True):
-        monkeypatch.setattr(choice, "_dense_is_quicker", lambda *sizes, d=is_dense: d)
+        monkeypatch.setattr(
+            choice, "_dense_for_risk_sets", lambda *model, d=is_dense: DenseSolver() if d else None
+        )
         fits.append(hm.CoxPH(formula, data).fit(method=method))
     ours, dense = fits
     assert ours.converged and type(ours._fit.model.solver) is not type(dense._fit.model.solver)

@@ -1,12 +1,15 @@
 """Which solver suits a model."""
 
+import numpy as np
+
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.solvers.banded import BandedSolver
 from hlikmodels.engine.solvers.base import Part, Solver
 from hlikmodels.engine.solvers.constrained import ConstrainedSolver
 from hlikmodels.engine.solvers.crossed import CrossedSolver
 from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver
-from hlikmodels.engine.solvers.iterative import IterativeSolver
+from hlikmodels.engine.solvers.iterative import IterativeSolver, islands_of
+from hlikmodels.engine.solvers.matched import MatchedSolver
 from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.engine.solvers.twinned import TwinnedSolver, find_twin
 from hlikmodels.responses.base import Response
@@ -15,6 +18,7 @@ from hlikmodels.responses.cox import Efron
 MOST_DENSE_EFFECTS = 10_000
 MOST_DENSE_ENTRIES = 200_000_000  # rows × effects, where Z itself must be dense
 MOST_BAND_ENTRIES = 250_000_000
+_MOST_PAIRS = 20_000_000  # of rows in one stratum, that are worth listing
 _NARROW = 64  # a band that no border would improve on
 
 
@@ -69,9 +73,8 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
     chain = _nested_chain(effects)
     rest = [number for number in range(len(effects.terms)) if number not in chain]
     if isinstance(response, Efron):
-        if not chain or _dense_is_quicker(response, effects.size, _size(effects, rest)):
-            _refuse_if_large(effects, response.sets.size)
-            return DenseSolver()
+        if (dense := _dense_for_risk_sets(response, effects, chain)) is not None:
+            return dense
     elif not chain or not response.independent_rows:
         _refuse_if_large(effects, response.n)
         return DenseSolver()
@@ -88,13 +91,29 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
     return solver if in_order else BorderedSolver(core, solver, border)
 
 
-def _dense_is_quicker(response: Efron, effects: int, border: int) -> bool:
-    """Compare rough nanoseconds for one evaluation by the dense and the iterative solver."""
-    cells, strata = response.sets.size, len(response.sets.segments.starts)
-    dense = cells * effects * (30 + effects / 8) + effects**3 / 10
-    steps = min(effects, 20 + 10 * strata)  # of Lanczos, if the strata cross the clusters
-    iterative = 4e6 + response.n * (10 * min(steps, 500) + 100 * border)
-    return dense < iterative and cells * effects <= MOST_DENSE_ENTRIES / 4
+def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) -> Solver | None:
+    """Return a dense solver, unless the iterative one is quicker on the `chain`.
+
+    The costs are rough nanoseconds for one evaluation.
+    """
+    sets, size = response.sets, effects.size
+    summed = sets.size * size * (30 + size / 8) + size**3 / 10
+    rows = np.bincount(sets.cell_runs[sets.join], minlength=len(sets.segments.lengths))
+    pairs = rows**2.0 * effects.columns.shape[1] ** 2
+    listed = 3e6 + 100 * pairs.sum() + 3 * pairs @ sets.segments.lengths + size**3 / 25
+    iterative = np.inf
+    if chain:
+        core = _size(effects, chain)
+        largest = np.bincount(islands_of(effects.terms[chain[-1]], sets)).max()
+        steps = min(core * largest / effects.laws[chain[-1]].levels, 20 + 10 * len(rows))
+        iterative = 4e6 + response.n * (10 * steps + steps**2 / 30 + 100 * (size - core))
+        summed = summed if sets.size * size <= MOST_DENSE_ENTRIES / 4 else np.inf
+    if listed < min(summed, iterative) and size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS:
+        return MatchedSolver()
+    if summed > iterative:
+        return None
+    _refuse_if_large(effects, sets.size)
+    return DenseSolver()
 
 
 def _nested_chain(effects: Effects) -> list[int]:

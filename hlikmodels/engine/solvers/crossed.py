@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from hlikmodels._arrays import blocks, dense_rank
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import inverse_root
+from hlikmodels.engine.linalg import inverse_root, outer_square
 from hlikmodels.engine.mixed.effects import Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Part, Solver, merge_entries
 from hlikmodels.engine.solvers.nested import NestedSolver
@@ -83,7 +83,7 @@ class _CrossedFactor(Factor):
 
     def inverse(self) -> Inverse:
         plan, E, nested = self.plan, self.E, self.plan.nested
-        V = self.root @ self.root.T
+        V = outer_square(self.root)
         # In whitened effects the inverse is [[I + EVE', −EV], [., V]]; EV is needed on E's pattern.
         EV = np.empty(E.nnz)
         for rows in blocks(*plan.shape, 1 << 19):

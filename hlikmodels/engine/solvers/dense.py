@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.engine.linalg import inverse_root
+from hlikmodels.engine.linalg import inverse_root, outer_square
 from hlikmodels.engine.mixed.effects import Loaded
 from hlikmodels.engine.solvers.base import (
     Factor,
@@ -26,11 +26,13 @@ class DenseSolver(Solver):
     is_dear = True
 
     def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        kind = _RiskSetFactor if isinstance(local, PartialExpansion) else _DenseFactor
+        kind = _RiskSetFactor if isinstance(local, PartialExpansion) else DenseFactor
         return kind(loaded, local, precisions)
 
 
-class _DenseFactor(Factor):
+class DenseFactor(Factor):
+    """Subclasses may have a quicker way to the data's part of H."""
+
     def __init__(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> None:
         self.loaded, self.local = loaded, local
         matrix = self._information() + loaded.effects.precision_matrix(precisions)
@@ -43,11 +45,11 @@ class _DenseFactor(Factor):
         return self.root @ (self.root.T @ R)
 
     def inverse(self) -> Inverse:
-        entries = self.loaded.effects.on_patterns(self.root @ self.root.T)
+        entries = self.loaded.effects.on_patterns(outer_square(self.root))
         return Inverse(entries, row_summary(self.local, self.loaded.predictor(self.root)))
 
 
-class _RiskSetFactor(_DenseFactor):
+class _RiskSetFactor(DenseFactor):
     """Its cost grows with the event times rather than with the rows."""
 
     local: PartialExpansion
@@ -62,7 +64,7 @@ class _RiskSetFactor(_DenseFactor):
         return plain - self.local.coupled_information(self.sums)
 
     def inverse(self) -> Inverse:
-        effects, V = self.loaded.effects, self.root @ self.root.T
+        effects, V = self.loaded.effects, outer_square(self.root)
         slopes = self.local.sparse_trace_gradient(effects.columns, self.values, self.sums, V)
         return Inverse(effects.on_patterns(V), slopes)
 
@@ -109,5 +111,5 @@ class _BorderedFactor(Factor):
         inverse, outside = self.inner.inverse(), []
         if self.border is not None:
             inverse = inverse.plus(self.core.effects, self.local, *self.projection.roots(self.root))
-            outside = [(self.border, self.border.effects.on_patterns(self.root @ self.root.T))]
+            outside = [(self.border, self.border.effects.on_patterns(outer_square(self.root)))]
         return Inverse(merge_entries((self.core, inverse.entries), *outside), inverse.by_row)

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 
 from hlikmodels._arrays import blocks, row_dots, sparse_rows
 from hlikmodels._typing import Floats, Ints, lazy
-from hlikmodels.engine.mixed.effects import Effects, Loaded
+from hlikmodels.engine.mixed.effects import Effects, EffectTerm, Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
 from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, conjugate_gradients, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
@@ -23,7 +23,17 @@ from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.cox import Efron
 from hlikmodels.responses.group_pairs import GroupPairs, WithinGroups
 from hlikmodels.responses.partial import PartialExpansion
-from hlikmodels.responses.risk_sets import Exposure
+from hlikmodels.responses.risk_sets import Exposure, RiskSets
+
+
+def islands_of(term: EffectTerm, sets: RiskSets) -> Ints:
+    """Number the sets of a term's levels that strata link to one another."""
+    strata, levels = len(sets.segments.starts), term.law.levels
+    if strata == 1:
+        return np.zeros(levels, np.intp)
+    links = (term.codes, levels + sets.cell_runs[sets.join])
+    graph = coo_array((np.ones(len(term.codes)), links), shape=(levels + strata,) * 2)
+    return connected_components(graph, directed=False)[1][:levels]
 
 
 class IterativeSolver(Solver):
@@ -50,12 +60,7 @@ class IterativeSolver(Solver):
     def islands(self) -> Ints:
         """Number the sets of effects that share no stratum, over which K is block diagonal."""
         nested, top = self.nested, self.nested.slots[-1]
-        strata, levels = len(self.sets.segments.starts), nested.sizes[top]
-        if strata == 1:
-            return np.zeros(self.effects.size, np.intp)
-        links = (nested.codes[top], levels + self.sets.cell_runs[self.sets.join])
-        graph = coo_array((np.ones(len(links[0])), links), shape=(levels + strata,) * 2)
-        island = connected_components(graph, directed=False)[1][:levels]
+        island = islands_of(self.effects.terms[-1], self.sets)
         return np.concatenate([nested.down(top, a, island) for a in nested.slots])
 
 

@@ -66,8 +66,13 @@ class ScaleFit(FixedFit):
         scale = np.exp(np.min(response.log_scales(self.own)))
         lever = 1 + np.abs(response.typical - eta).max() / scale
         moves = np.abs(self._joint_directions)
-        shift = self._shift_bounds(moves[:, :p]) / (1 if response.hazard else scale)
-        return _GROWTH / 2 * (shift + lever * moves[:, p:].max(axis=1, initial=0))
+        local = self.point.local
+        assert isinstance(local, RowExpansion)
+        # The rows show how fast the curvature grows with η; twice that allows for the scale.
+        seen = 2 * np.abs(local.weight_slopes / (np.abs(local.weights) + 1e-300)).max()
+        growth = min(seen, _GROWTH / (1 if response.hazard else scale))
+        stretch = _GROWTH * lever * moves[:, p:].max(axis=1, initial=0)
+        return (growth * self._shift_bounds(moves[:, :p]) + stretch) / 2
 
 
 class RecentredFit(RecastFit):

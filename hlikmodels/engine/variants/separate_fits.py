@@ -20,7 +20,7 @@ class SeparateFits(FixedFit):
     them together, such as a hypothesis that links two, comes from `fit_jointly` on first use.
     """
 
-    def __init__(self, parts: Sequence[FixedFit], fit_jointly: Callable[[], FixedFit]) -> None:
+    def __init__(self, parts: Sequence[FixedFit], fit_jointly: Callable[..., FixedFit]) -> None:
         self.parts, self._fit_jointly = parts, fit_jointly
         self.firth, self.robust = parts[0].firth, parts[0].robust
         self.coefficients = np.concatenate([part.coefficients for part in parts])
@@ -43,7 +43,7 @@ class SeparateFits(FixedFit):
 
     @cached_property
     def joint(self) -> FixedFit:
-        return self._fit_jointly()
+        return self._fit_jointly(guess=self.coefficients)
 
     def __getattr__(self, name: str) -> Any:
         """Take the working coordinates, and all that depends on them, from the joint fit."""
@@ -72,14 +72,14 @@ class SeparateFits(FixedFit):
 
     def refit_each(self, L: Floats, values: Floats) -> Iterator[Refit | None]:
         blocks = self._blocks(L)
-        touched = blocks.any(axis=2)
-        touched &= touched.sum(axis=0) == 1
+        touched = np.count_nonzero(blocks, axis=2) > 0
+        if (touched.sum(axis=0) > 1).any():
+            yield from self.joint.refit_each(L, values)
+            return
         parts = zip(self.parts, blocks, touched, strict=True)
         refits = [part.refit_each(block[rows], values[rows]) for part, block, rows in parts]
-        for row in touched.T:
-            k = int(row.argmax())
-            found = next(refits[k]) if row[k] else None
-            others = self.loglike - self.parts[k].loglike
+        for k in touched.argmax(axis=0).tolist():
+            found, others = next(refits[k]), self.loglike - self.parts[k].loglike
             yield found and replace(found, loglike=found.loglike + others, state={k: found.state})
 
     def error_slope(self, j: int) -> float:

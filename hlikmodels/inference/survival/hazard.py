@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlikmodels._arrays import blocks, dense_rank, row_dots
+from hlikmodels._arrays import blocks, compress, dense_rank, row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.timeline import Runs
 from hlikmodels.responses.base import DIRECTION_TOLERANCE, Response
@@ -143,7 +143,7 @@ class Baseline:
         spread = np.full(len(rows), np.nan)
         if variance:
             spread = gathered(self._variances)
-            own = subjects.X @ self.root
+            own = compress(subjects.X) @ self.root
             for part in blocks(len(rows), self.root.shape[1]):
                 slopes = own[rows[part]] * base[part, None] - gathered(self._means, part)
                 spread[part] += row_dots(slopes, slopes)
@@ -202,7 +202,7 @@ class Baseline:
     def _means(self) -> Floats:
         """The integral of the risk set's mean of ``X @ root`` against the hazard."""
         local, cells = self.hazard.local, self.hazard.sets.event_cells
-        sums = local.exposure.sums(self.X)
+        sums = local.exposure.sums(compress(self.X))
         whole, survivors = local.denominators.shares(local.increments / local.sizes)
         means = whole[:, None] * sums[cells]
         if survivors is not None:

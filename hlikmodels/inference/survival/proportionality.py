@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.linalg import eigh
 
-from hlikmodels._arrays import dense_rank
-from hlikmodels._typing import Floats
+from hlikmodels._arrays import column_squares, dense_rank
+from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.linalg import covariance_within, numerics
 from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
 from hlikmodels.inference.survival.hazard import Hazard
@@ -46,7 +46,7 @@ def transformed(transform: Transform, follow_up: FollowUp, times: Floats) -> Flo
 @numerics
 def trend_tests(
     hazard: Hazard,
-    X: Floats,
+    X: Matrix,
     transform: Transform,
     subspaces: Sequence[Floats],
     free: Floats | None = None,
@@ -83,7 +83,7 @@ def trend_tests(
     if not np.isfinite(information).all():
         return statistics, df
 
-    sizes = np.sqrt(np.einsum("ij,ij->j", X, X) * hazard.response.events.mean())
+    sizes = np.sqrt(column_squares(X, np.ones(X.shape[0])) * hazard.response.events.mean())
     for k, subspace in enumerate(subspaces):
         if subspace.size:
             basis = np.linalg.qr(subspace * sizes[:, None])[0] / sizes[:, None]

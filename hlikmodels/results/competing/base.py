@@ -1,6 +1,6 @@
 """What every regression of competing risks offers: plots of incidence, and model-free curves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ import pandas as pd
 from hlikmodels._arguments import choice
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label, match
+from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.results.base import Results
 from hlikmodels.results.curve_frames import name_curves
 from hlikmodels.results.plots.curves import MOST_CURVES, plot_curves
 from hlikmodels.results.survfit.model import SurvFitResults
@@ -18,13 +20,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Causes:
+class Causes(Results):
     """A base of the results of `CompetingRisks`, which supply ``cumulative_incidence``."""
 
-    model: Any
+    cumulative_incidence: Callable[..., pd.DataFrame]
 
     def plot_incidence(
-        self: Any,
+        self,
         newdata: Any = None,
         *,
         cause: Any = None,
@@ -97,7 +99,7 @@ class Causes:
         """
         return self.aalen_johansen(by).gray_test(rho)
 
-    def test_equal_effects(self: Any, by: str = "term") -> pd.DataFrame:
+    def test_equal_effects(self, by: str = "term") -> pd.DataFrame:
         """Test that a covariate acts equally on all the cause-specific hazards.
 
         Parameters
@@ -117,13 +119,13 @@ class Causes:
         groups = [(term.name, list(term.columns)) for term in design.terms]
         if by == "coefficient":
             groups = [(name, [j]) for j, name in enumerate(design.names)]
-        p, rows = len(design.names), []
-        estimable = ~self._fit.aliased.reshape(count, p)
-        for _, columns in [*groups, ("GLOBAL", list(range(p)))]:
+        p, identity = len(design.names), np.eye(len(self._names))
+        estimable, hypotheses = ~self._fit.aliased.reshape(count, p), {}
+        for name, columns in [*groups, ("GLOBAL", list(range(p)))]:
             places = [j + p * np.flatnonzero(estimable[:, j]) for j in columns]
-            L = np.vstack([np.diff(np.eye(count * p)[each], axis=0) for each in places])
-            rows.append(self.tests(L).iloc[0] if len(L) else pd.Series({"df": 0}))
-        return pd.DataFrame(rows, [name for name, _ in groups] + ["GLOBAL"]).astype({"df": int})
+            L = np.vstack([np.diff(identity[each], axis=0) for each in places])
+            hypotheses[name] = Hypothesis(L, np.zeros(len(L)))
+        return self._test_table(list(hypotheses.values()), list(hypotheses))
 
     @staticmethod
     def _named(newdata: Any, labels: Sequence[str] | None) -> Any:

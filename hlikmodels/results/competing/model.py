@@ -19,7 +19,7 @@ from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.survival import CompetingReplica
 
 
-class FineGrayResults(Causes, CoxResults):
+class FineGrayResults(CoxResults, Causes):
     """A fitted model of one cause's subdistribution hazard.
 
     Hazards and their ratios are the subdistribution's. `survival_function` is one minus the
@@ -107,7 +107,7 @@ class FineGrayFrailtyResults(FineGrayResults, FrailtyResults):
     _title = "Fine-Gray subdistribution hazard model with frailties"
 
 
-class ImputedCauseResults(Causes, PooledResults):
+class ImputedCauseResults(PooledResults, Causes):
     """Fits of competing risks, one for each imputation of the unknown causes, pooled."""
 
     def cumulative_incidence(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MOST_STEPS = 1_000_000_000  # rows to predict × event times
 
 
-class CausePrediction(Causes, CoxResults):
+class CausePrediction(CoxResults, Causes):
     """Predictions of a Cox model that holds a copy of each row for each cause."""
 
     def cumulative_incidence(

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from hlikmodels._arguments import choice
-from hlikmodels._arrays import dense_rank
+from hlikmodels._arrays import compress, dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.fit import MixedFit
@@ -89,7 +89,7 @@ class CoxDiagnostics(CoxBase):
         subspaces = [columns[:, [j for j in js if not fit.aliased[j]]] for js in groups.values()]
         subspaces.append(np.eye(fit.regression.p))
         statistic, df = trend_tests(
-            self._hazard, fit.regression.X, transform, subspaces, fit.ascent.informed
+            self._hazard, fit.regression.compact, transform, subspaces, fit.ascent.informed
         )
         table = {"statistic": statistic, "df": df, "p": chdtrc(df, statistic)}
         return pd.DataFrame(table, [*groups, "GLOBAL"])
@@ -131,7 +131,7 @@ class CoxDiagnostics(CoxBase):
         j = self._position(name)
         if not np.isfinite(estimate := self.params.iloc[j]):
             raise ValueError(f"{self._names[j]} has no finite estimate, so it has no trend.")
-        values = self.residuals("scaled_schoenfeld").iloc[:, j].to_numpy()
+        values = self._scaled_schoenfeld([j])[:, 0]
         times = self._outcome.stop[self._events]
         weights = self._hazard.response.events[self._events]
         x = transformed(transform, self._hazard.follow_up, times)
@@ -173,7 +173,7 @@ class CoxDiagnostics(CoxBase):
     def _conditional_covariance(self) -> Floats:
         """The model-based covariance, given any frailties."""
         fit = self._fit
-        information = self._hazard.own.information(fit.regression.X)
+        information = self._hazard.own.information(fit.regression.compact)
         return fit.to_user @ covariance_within(information, fit.ascent.informed) @ fit.to_user.T
 
     def _influence(self, standardised: bool) -> Floats:
@@ -182,21 +182,29 @@ class CoxDiagnostics(CoxBase):
             root = fit.to_user @ fit.laplace.fixed_root[: fit.regression.p]
             X, mixing, covariance = fit.laplace.fixed_roots[1], root.T, root @ root.T
         else:
-            X = self._design.X
+            X = compress(self._design.X)
             mixing = covariance = self._conditional_covariance
         scale = np.sqrt(covariance.diagonal()) if standardised else 1.0
-        scale = np.where(np.isfinite(self.params), scale, np.nan)
-        return self._hazard.own.score_residuals(X) @ (mixing / scale)
+        values = self._hazard.own.score_residuals(X @ mixing)
+        values /= np.where(np.isfinite(self.params), scale, np.nan)
+        return values
 
     def _schoenfeld(self, scaled: bool) -> pd.DataFrame:
-        hazard, events, strata = self._hazard, self._events, self._design.strata
-        values = hazard.own.schoenfeld_residuals(self._design.X, events)
+        events, strata = self._events, self._design.strata
         if scaled:
-            values = values @ (hazard.response.events.sum() * self._conditional_covariance)
-            values += np.where(np.isfinite(self.params), self.params, np.nan)
+            values = self._scaled_schoenfeld(slice(None))
+        else:
+            values = self._hazard.own.schoenfeld_residuals(self._design.X, events)
         index = pd.Index(self._outcome.stop[events], name="time")
         if strata is not None:
             times, rank = dense_rank(index.to_numpy())
             codes, names = [strata.codes[events], rank], ["stratum", "time"]
             index = pd.MultiIndex([strata.levels.to_flat_index(), times], codes, names=names)
         return pd.DataFrame(values, index, self._names.copy(), copy=False)
+
+    def _scaled_schoenfeld(self, columns: list[int] | slice) -> Floats:
+        hazard, params = self._hazard, self.params.to_numpy()[columns]
+        mixing = hazard.response.events.sum() * self._conditional_covariance[:, columns]
+        values = hazard.own.schoenfeld_residuals(compress(self._design.X) @ mixing, self._events)
+        values += np.where(np.isfinite(params), params, np.nan)
+        return values

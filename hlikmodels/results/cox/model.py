@@ -24,6 +24,7 @@ from hlikmodels.results.simulation.survival import CoxReplica
 from hlikmodels.results.styles.phreg import phreg
 from hlikmodels.results.styles.r_cox import coxme, coxph
 
+_QUICK_WITH_EXACT_TIES = 100_000  # rows × frailties
 TIE_NAMES = {
     "efron": "Efron",
     "breslow": "Breslow",
@@ -60,8 +61,9 @@ class CoxResults(CoxCurves, CoxDiagnostics):
         Parameters
         ----------
         ties : sequence of str, optional
-            By default all four, or with weights Efron's and Breslow's. A method that is out of
-            reach for these data, or does not converge, gives NaN and a warning.
+            By default all four; but Efron's and Breslow's with weights, or where rows × frailties
+            exceed 100,000, as the others would take minutes. A method that is out of reach for
+            these data, or does not converge, gives NaN and a warning.
 
         Returns
         -------
@@ -70,7 +72,11 @@ class CoxResults(CoxCurves, CoxDiagnostics):
             ``change_percent``, and ``change_in_se`` on the log scale.
         """
         if ties is None:
-            ties = list(TIE_NAMES)[: 4 if self._design.weights is None else 2]
+            frailties = 0 if self.model.effects is None else self.model.effects.size
+            quick = self.nobs * frailties <= _QUICK_WITH_EXACT_TIES
+            ties = (
+                list(TIE_NAMES) if quick and self._design.weights is None else ["efron", "breslow"]
+            )
         params = {}
         for name in map(self.model.tie_method, [ties] if isinstance(ties, str) else ties):
             try:

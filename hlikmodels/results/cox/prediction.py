@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
-from hlikmodels._arrays import group_sums, row_dots
+from hlikmodels._arrays import blocks, compress, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Rows, Survival
 from hlikmodels.inference.delta import covariance_root
@@ -75,10 +75,11 @@ class CoxPrediction(CoxBase):
         X, weights = self._design.X, self._design.weights
         if weights is None or self._outcome.start is not None:  # R weighs only the plain case
             weights = np.ones(len(X))
-        centre = weights @ X / weights.sum()
-        for j in np.flatnonzero(np.isin(X[:100], (-1, 0, 1)).all(axis=0)):
-            centre[j] *= not np.isin(X[:, j], (-1, 0, 1)).all()
-        return centre
+        coded = np.ones(X.shape[1], bool)  # whether a column holds only 0 and ±1
+        for rows in blocks(len(X), X.shape[1]):
+            if coded.any():
+                coded[np.flatnonzero(X[rows] != np.sign(X[rows])) % len(coded)] = False
+        return np.where(coded, 0.0, weights @ X / weights.sum())
 
     @cached_property
     def _working_root(self) -> Floats:
@@ -133,7 +134,7 @@ class CoxPrediction(CoxBase):
         eta = self._linear_predictor(rows, centre)
         if not se:
             return rows, eta, eta
-        slopes = self._columns(rows) @ self._root
+        slopes = compress(self._columns(rows)) @ self._root
         slopes -= self._padded(centre) @ self._root
         error = np.sqrt(row_dots(slopes, slopes) + self._own_variance(rows))
         return rows, eta, np.where(np.isfinite(eta), error, np.abs(eta))

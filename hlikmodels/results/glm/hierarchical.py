@@ -152,7 +152,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
         else:
             Z, new = self._reach(rows)
             absorbed, rest = Z @ absorbed, variance_given_beta(laplace, Z) + new
-        return self._fixed_variances(rows.X @ self._fit.to_user - absorbed) + rest
+        return self._fixed_variances(absorbed - self._fit.working_columns(rows.X)) + rest
 
     def _new_dispersions(self, newdata: Any, rows: Rows, random: bool) -> Floats | float:
         if not random:
@@ -167,10 +167,9 @@ class HGLMResults(MixedResults, GeneralisedResults):
         log_phi += 0 if given.offset is None else given.offset
         if given.random:
             spread = self._spread
-            for term, layout, (effects, _) in zip(
-                given.random, spread._layouts, spread._fit.predicted_effects, strict=True
-            ):
-                log_phi += layout.contribution(term, effects)
+            for k, (law, theta, _) in enumerate(spread._fit.laplace.mode.by_law):
+                effects = spread._fit.predicted_effects[k][0]
+                log_phi += spread._layouts[k].contribution(given.random[k], effects, law, theta)
         return self._by_row(given, np.exp(log_phi)).to_numpy()[rows.kept]
 
     def _outcome_facts(self) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hlikmodels._arrays import row_dots
+from hlikmodels._arrays import quadratic_forms
 from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.linalg import numerics
@@ -55,8 +55,10 @@ class GLMResults(GeneralisedResults):
             Columns ``leverage, standardized, cooks_distance``, as R's ``hatvalues``, ``rstandard``
             and ``cooks.distance``.
         """
-        fit, X, p = self._fit, self._fit.regression.X, self._fit.regression.p
-        leverage = fit.point.local.expected.weights * row_dots(X @ fit.model_covariance[:p, :p], X)
+        fit, X, p = self._fit, self._fit.regression.compact, self._fit.regression.p
+        leverage = fit.point.local.expected.weights * quadratic_forms(
+            X, fit.model_covariance[:p, :p]
+        )
         left = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
         standardized = self._residuals("deviance") / np.sqrt(self.scale * left)
         distance = (self._residuals("pearson") / left) ** 2 * leverage / (self.scale * p)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
-from hlikmodels._arrays import row_dots
-from hlikmodels._typing import Floats
+from hlikmodels._arrays import quadratic_forms
+from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.formula import Rows
@@ -136,12 +136,12 @@ class GLMPrediction(RegressionResults):
             return family.link.mean(np.clip(eta, *family.predictor_range) if ends else eta)
 
     def _predictor_variances(self, rows: Rows) -> Floats:
-        return self._fixed_variances(rows.X @ self._fit.to_user)
+        return self._fixed_variances(self._fit.working_columns(rows.X))
 
-    def _fixed_variances(self, working: Floats) -> Floats:
+    def _fixed_variances(self, working: Matrix) -> Floats:
         """Work in the fit's own coordinates, where no large terms cancel."""
         p = working.shape[1]
-        return row_dots(working @ self._fit.working_covariance[:p, :p], working)
+        return quadratic_forms(working, self._fit.working_covariance[:p, :p])
 
     def _prediction_df(self, rows: Rows, interval: str | None) -> Floats | float:
         return self._fit.residual_df

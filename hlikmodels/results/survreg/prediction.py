@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
-from hlikmodels._arrays import row_dots
+from hlikmodels._arrays import compress, row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.formula import Rows
 from hlikmodels.inference.delta import covariance_root
@@ -221,7 +221,9 @@ class SurvRegPrediction(RegressionResults):
 
     def _errors(self, rows: Rows) -> tuple[Floats, Floats | float]:
         """Return η's loadings on the columns of `_working_root`, and its remaining variance."""
-        return rows.X @ (self._fit.to_user @ self._working_root[: self._fit.regression.p]), 0.0
+        return compress(rows.X) @ (
+            self._fit.to_user @ self._working_root[: self._fit.regression.p]
+        ), 0.0
 
     def _predictor(self, rows: Rows, se: bool = True) -> _Predictor:
         n, strata = len(rows.kept), rows.strata
