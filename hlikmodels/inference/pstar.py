@@ -125,13 +125,15 @@ class PStar:
             edge, width = self.centre, np.inf
             for _ in progress(iter(range(_MOST_PANELS)), "Integrating"):
                 error = np.linalg.norm(self.row @ self._nearest(edge).root)
-                width = min(2 * width, 2 * float(error), 0.8 * abs(bound - edge))
+                width = min(2 * width, 3 * float(error), 0.8 * abs(bound - edge))
                 values = np.array([self.at(edge + side * width * (1 + t) / 2) for t in nodes])
                 mass = width * weights @ values / 2
                 if mass <= 1e-9 * total:
                     break
-                if values.all():
-                    total, edge = total + mass, edge + side * width
-                else:  # the range of the estimate ends within this panel
+                if not values.all():  # the range of the estimate ends within this panel
                     width /= 4
+                    continue
+                total, edge = total + mass, edge + side * width
+                if width * values[-1] <= 1e-9 * total:  # and the next panel would add less
+                    break
         return total
