@@ -166,3 +166,12 @@ def test_pooled_likelihoods_keep_their_bounds():
         pooled.tests("s2 = -1")
     with pytest.raises(ValueError, match="no random effects"):
         _ = pooled.variance_components
+
+
+def test_pooled_fits_have_the_ratios_of_their_model():
+    pooled = hm.pool(MODELS["cox"](data).fit() for data in completed())
+    table = pooled.hazard_ratios()
+    assert table["HR"].to_numpy() == approx(np.exp(pooled.params.to_numpy()))
+    assert table[["lower", "upper"]].to_numpy() == approx(np.exp(pooled.conf_int().to_numpy()))
+    with pytest.raises(ValueError, match="link='logit'"):
+        pooled.odds_ratios()

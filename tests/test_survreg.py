@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from scipy import stats
+from simulated import survival_data
 
 import hlikmodels as hm
 from hlikmodels.responses.censored import Censored
@@ -289,3 +290,36 @@ def test_results_pickle_and_plot(kidney):
 def test_bad_input_is_named(lung, formula, options, words):
     with pytest.raises(ValueError, match=words):
         hm.SurvReg(formula, lung, **options)
+
+
+def test_concordance_is_that_of_r_in_either_metric():
+    lung = hm.datasets.load("lung")
+    for metric in ("time", "hazard"):
+        found = hm.SurvReg(RIGHT, lung, metric=metric).fit().concordance()
+        # concordance(survreg(Surv(time, status) ~ age + sex, lung)), in survival 3.8
+        assert found.tolist() == approx([0.6029029679, 0.02548943004, 11911, 7792, 311, 28, 0])
+
+
+def test_each_metric_has_its_own_ratios():
+    lung = hm.datasets.load("lung")
+    time, hazard = (hm.SurvReg(RIGHT, lung, metric=name).fit() for name in ("time", "hazard"))
+    stretch = time.time_ratios().loc["sex", "TR"]
+    assert stretch == approx(np.exp(time.params["sex"]))
+    assert hazard.hazard_ratios().loc["sex", "HR"] == approx(stretch ** (-1 / time.scale))
+    with pytest.raises(ValueError, match="metric='hazard'"):
+        time.hazard_ratios()
+    with pytest.raises(ValueError, match="metric='time'"):
+        hazard.time_ratios()
+
+
+@pytest.mark.parametrize(("metric", "method"), [("time", "ML"), ("time", None), ("hazard", None)])
+def test_dfbeta_with_random_effects_foretells_leaving_a_row_out(metric, method):
+    data = survival_data(600, clusters=12, variance=0.5, unit=0)
+
+    def fit(rows):
+        return hm.SurvReg("Surv(time, status) ~ x0 + x1 + (1|g)", rows, metric=metric).fit(method)
+
+    whole = fit(data)
+    changes = np.array([whole.params - fit(data.drop(i)).params for i in range(8)])
+    foretold = whole.residuals("dfbeta").iloc[:8, :3].to_numpy()
+    assert (np.abs(foretold - changes).max(axis=0) < 0.15 * np.abs(changes).max(axis=0)).all()

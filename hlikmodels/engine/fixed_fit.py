@@ -52,11 +52,8 @@ class FixedFit(RegressionFit):
         solution = ascent.solution
         if criterion is not None and not (firth or ascent.directions or self.edge_rows):
             solution = stop_early(regression, criterion)
-        self.point, self.loglike, self.convergence = (
-            solution.point,
-            solution.value,
-            solution.convergence,
-        )
+        self.point, self.loglike = solution.point, solution.value
+        self.convergence = solution.convergence
         self.parameter_count = len(solution.x)
         self.model_covariance = covariance_within(self.point.expected_information, ascent.free)
         covariance = self.model_covariance

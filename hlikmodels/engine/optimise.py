@@ -205,6 +205,5 @@ def _refine(
     if bend < 0.2 * length:  # Powell's damping keeps the metric positive definite
         weight = 0.8 * length / (length - bend)
         change, bend = weight * change + (1 - weight) * predicted, 0.2 * length
-    return metric + np.outer(change, change) / bend - np.outer(
-        predicted, predicted
-    ) / length, anchor
+    gained, lost = np.outer(change, change) / bend, np.outer(predicted, predicted) / length
+    return metric + gained - lost, anchor

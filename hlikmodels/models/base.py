@@ -1,6 +1,6 @@
 """What the formula models share."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.formula import Design
+from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.models.penalised import Penalised
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.responses.base import Response
@@ -21,7 +22,7 @@ SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
 
 
-class Model(Penalised):
+class Model(Penalised, FromFormula):
     """A response, a design and latent laws. Subclasses choose them, and label the results.
 
     Attributes
@@ -40,11 +41,6 @@ class Model(Penalised):
     layouts: list[Layout]
     _units: Ints | None = None  # the independent units of a sandwich covariance
 
-    @classmethod
-    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
-        """Build the model, as the constructor does."""
-        return cls(formula, data, **options)  # type: ignore[call-arg]
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.design.formula!r})"
 
@@ -56,6 +52,13 @@ class Model(Penalised):
     def _set_effects(self, law: str) -> None:
         if self.design.random:
             self.effects, self.layouts = build_effects(self.design.random, law, self.regression)
+
+    def _refuse_without_random_terms(self, **options: Any) -> None:
+        for name, value in options.items():
+            if value is not None and not self.design.random:
+                raise ValueError(
+                    f"{name}={value!r} needs a random term in the formula, such as (1|id)."
+                )
 
     def _sandwich_units(self, robust: bool | None, by_default: bool = False) -> Ints | None:
         """Number the independent units of a sandwich covariance; None for the model-based one."""

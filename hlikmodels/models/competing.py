@@ -224,11 +224,7 @@ class CompetingRisks(CoxPH):
         return self.hazard == "subdistribution"
 
     def _check_frailty(self, frailty: str | None, frailty_cov: str | None) -> str:
-        for name, value in (("frailty", frailty), ("frailty_cov", frailty_cov)):
-            if value is not None and not self.design.random:
-                raise ValueError(
-                    f"{name}={value!r} needs a random term in the formula, such as (1|centre)."
-                )
+        self._refuse_without_random_terms(frailty=frailty, frailty_cov=frailty_cov)
         usual = "shared" if self.frailty == "gamma" or len(self.causes) == 1 else "unstructured"
         kind = choice(
             "frailty_cov", frailty_cov or usual, ("unstructured", "independent", "shared")
@@ -297,11 +293,9 @@ class CompetingRisks(CoxPH):
         return self.stacking.names, self.stacking.terms
 
     def _label(self, fit: RegressionFit) -> Any:
-        if self._is_fine_gray:
-            return (FineGrayFrailtyResults if isinstance(fit, MixedFit) else FineGrayResults)(
-                self, fit
-            )
         mixed = isinstance(fit, MixedFit)
+        if self._is_fine_gray:
+            return (FineGrayFrailtyResults if mixed else FineGrayResults)(self, fit)
         return (CauseSpecificFrailtyResults if mixed else CauseSpecificResults)(self, fit)
 
     def _completed(self, status: Ints) -> Self:

@@ -88,10 +88,7 @@ class CoxPH(Model):
             timefix=timefix,
             allow=("strata", "cluster", "random", "offset"),
         )
-        if frailty is not None and not design.random:
-            raise ValueError(
-                f"frailty={frailty!r} needs a random term in the formula, such as (1|id)."
-            )
+        self._refuse_without_random_terms(frailty=frailty)
         ties = self.tie_method(ties or ("breslow" if sas else "efron"))
         self._set_response(ties, follow_up_of(design))
         self._set_effects(FRAILTIES[self.frailty])

@@ -61,7 +61,7 @@ def _check_form(design: Design, name: str, kind: type[Family]) -> None:
     if levels is None or all(isinstance(level, bool) for level in levels):
         return
     if kind is not Binomial:
-        advice = " For two levels, use family='binomial'." * (len(levels) == 2)
+        advice = " For two levels, use family='binomial'." if len(levels) == 2 else ""
         raise ValueError(
             f"The outcome {outcome.name} has the levels {first_few(levels)}, but family={name!r} "
             f"needs numbers.{advice}"

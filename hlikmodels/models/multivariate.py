@@ -2,7 +2,7 @@
 
 import copy
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.sample import group_patterns
 from hlikmodels.formula import build_table
 from hlikmodels.formula.columns import Frame, composed
+from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.results.multivariate import MultivariateResults
 from hlikmodels.results.plots.patterns import plot_patterns
 from hlikmodels.results.reporting import formatting as fmt
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 1000
 
 
-class MultivariateNormal:
+class MultivariateNormal(FromFormula):
     """The mean and covariance of several columns, from rows with any pattern of missing values.
 
     The estimates are valid if values are missing at random: whether one is missing may depend on
@@ -71,11 +72,6 @@ class MultivariateNormal:
             )
         self._frame = Frame(data)
         self._frame.data = copy.copy(self._frame.data)
-
-    @classmethod
-    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
-        """Build the model, as the constructor does."""
-        return cls(formula, data, **options)
 
     def __repr__(self) -> str:
         return f"MultivariateNormal({self.formula!r})"

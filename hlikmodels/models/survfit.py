@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from hlikmodels._arguments import choice
 from hlikmodels.formula import Design, build_design
 from hlikmodels.formula.survival import SeveralCauses
 from hlikmodels.inference.nonparametric.curves import SCALES
 from hlikmodels.models.causes import doubt_censoring
+from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.results.survfit.model import SurvFitResults
 
 
-class SurvFit:
+class SurvFit(FromFormula):
     """Kaplan-Meier, Nelson-Aalen and Aalen-Johansen curves, with log-rank and Gray's tests.
 
     Parameters
@@ -82,11 +83,6 @@ class SurvFit:
             raise ValueError(
                 f"estimator={estimator!r} is for a single cause, but there are several."
             )
-
-    @classmethod
-    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
-        """Build the model, as the constructor does."""
-        return cls(formula, data, **options)
 
     def __repr__(self) -> str:
         return f"SurvFit({self.design.formula!r})"

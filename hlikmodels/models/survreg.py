@@ -198,10 +198,7 @@ class SurvReg(Model):
 
     def _check_options(self, frailty: str | None, scale: Any) -> None:
         design, hazard = self.design, self.metric == "hazard"
-        if frailty is not None and not design.random:
-            raise ValueError(
-                f"frailty={frailty!r} needs a random term in the formula, such as (1|id)."
-            )
+        self._refuse_without_random_terms(frailty=frailty)
         if hazard and self.dist not in ("weibull", "exponential"):
             raise ValueError(
                 "metric='hazard' and gamma frailties need proportional hazards, which "

@@ -97,9 +97,8 @@ class _ExactExpansion(RiskSetExpansion):
             linked, means, self.chances, self.flows, *self.layout
         )
         tied = linked * self.included[:, None] + earlier + later
-        return self.untied.curvature(U) + group_sums(self.chains.rows, tied, len(U)).reshape(
-            U.shape
-        )
+        by_row = group_sums(self.chains.rows, tied, len(U))
+        return self.untied.curvature(U) + by_row.reshape(U.shape)
 
     def trace_gradient(self, F: Floats) -> Floats:
         return differenced_trace_gradient(self.response.at, self.eta, F)

@@ -229,9 +229,8 @@ class Binomial(Family):
 
     @property
     def predictor_range(self) -> tuple[float, float]:
-        return {"log": (-np.inf, 0.0), "identity": (0.0, 1.0)}.get(
-            self.link.name, (-np.inf, np.inf)
-        )
+        bounded = {"log": (-np.inf, 0.0), "identity": (0.0, 1.0)}
+        return bounded.get(self.link.name, (-np.inf, np.inf))
 
     @property
     def escapes(self) -> Floats | None:

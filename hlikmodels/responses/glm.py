@@ -113,7 +113,7 @@ class GLMResponse(Response):
         return float(self.constants.sum())
 
     def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> RowExpansion:
-        kind = _DispersedExpansion if self.is_dispersed else GLMExpansion
+        kind = DispersedExpansion if self.is_dispersed else GLMExpansion
         if self.prior_weights is not None and self.family.link.name == "log":
             eta = np.where(self._separated, -1.0, eta)  # they weigh nothing, but must be in range
         local = kind(self, eta, own)
@@ -236,7 +236,9 @@ class GLMExpansion(RowExpansion):
         return twin
 
 
-class _DispersedExpansion(GLMExpansion):
+class DispersedExpansion(GLMExpansion):
+    """`saturated` holds c(y, φ) and its first two derivatives in log φ."""
+
     def __init__(self, response: GLMResponse, eta: Floats, own: Floats) -> None:
         self.response, self.eta = response, eta
         log_phi = response.log_dispersions(own)

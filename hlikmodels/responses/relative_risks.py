@@ -1,13 +1,12 @@
 """Weighing risk sets by exp(η) without overflow or cancellation, however wide η ranges."""
 
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import as_dense, row_dots, sparse_rows
-from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels._typing import Floats, Ints, Matrix, lazy
 from hlikmodels.responses.risk_sets import Exposure, Layer, RiskSets
 
 _MOST_BANDS = 6
@@ -93,8 +92,8 @@ class _TreeExposure(Exposure):
         bounds = np.arange(0, above.size + 1, above.shape[1])
         self._combine = csr_array((scales.ravel(), above.ravel(), bounds), (sets.size, len(tops)))
 
-    @property
-    def layers(self) -> NoReturn:  # type: ignore[override]
+    @lazy
+    def layers(self) -> list[Layer]:
         raise np.linalg.LinAlgError("The relative risks differ too widely for this computation.")
 
     def totals(self) -> Floats:

@@ -127,9 +127,8 @@ class Layer:
         """For each row, the cells at which it changes the running sum, and by how much."""
         if self.leave is None:
             return self.join[:, None], self.weight[:, None]
-        return np.column_stack([self.join, self.leave]), np.column_stack(
-            [self.weight, -self.weight]
-        )
+        cells = np.column_stack([self.join, self.leave])
+        return cells, np.column_stack([self.weight, -self.weight])
 
     def fade(self, by_cell: Floats) -> Floats:
         return by_cell if self.multiplier is None else by_cell * by_row(self.multiplier, by_cell)
@@ -211,26 +210,17 @@ class Exposure:
 
     def sparse_sums(self, columns: Ints, values: Floats, width: int) -> Floats:
         """Return PF as a dense matrix."""
-        shape = (self.sets.size, width)
-        return self._accumulate(
-            [
-                np.bincount(
-                    (cells * width + places).ravel(), data.ravel(), shape[0] * width
-                ).reshape(shape)
-                for cells, places, data in self._entries(columns, values)
-            ]
+        changes = (
+            np.bincount((cells * width + places).ravel(), data.ravel(), self.sets.size * width)
+            for cells, places, data in self._entries(columns, values)
         )
+        return self._accumulate([change.reshape(-1, width) for change in changes])
 
     def paired_spread(self, V: Floats, columns: Ints, values: Floats) -> Floats:
         """Return the diagonal of ``P.T @ V @ F.T``."""
         parts = zip(self._tails(V), self._entries(columns, values), strict=True)
-        return reduce(
-            iadd,
-            (
-                (tails[cells, places] * data).sum(axis=(1, 2))
-                for tails, (cells, places, data) in parts
-            ),
-        )
+        products = (tails[cells, places] * data for tails, (cells, places, data) in parts)
+        return reduce(iadd, (each.sum(axis=(1, 2)) for each in products))
 
     def _entries(self, columns: Ints, values: Floats) -> Iterator[tuple[Ints, ...]]:
         """Yield each layer's changes times F, shaped (rows, moves, F's entries in a row)."""

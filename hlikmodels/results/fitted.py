@@ -47,4 +47,4 @@ class Fitted(Warned):
 
     @property
     def _heading(self) -> str:
-        return self._title + " (NOT CONVERGED)" * (not self.converged)
+        return self._title if self.converged else f"{self._title} (NOT CONVERGED)"

@@ -198,12 +198,5 @@ class Inferences(Estimates):
             found = Profile(self._fit, j).interval(alpha) if np.isnan(ends).any() else tuple(ends)
             self._intervals[j, alpha] = found
 
-    def _ratio_table(self, label: str, alpha: float, method: str | None) -> pd.DataFrame:
-        """Exponentiate the coefficients and their limits, beside the p-values."""
-        table = self.conf_int(alpha, method)
-        table.insert(0, label, self.params)
-        with np.errstate(over="ignore"):
-            return np.exp(table).assign(p=self.pvalues)
-
     def _parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
         return parse_hypothesis(hypothesis, flat_names(self._names), self._fit.aliased)

@@ -24,6 +24,7 @@ from hlikmodels.inference.pooling import PooledFit, PooledTester, Rubin
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
 from hlikmodels.results.effects.predicted import PredictedEffects
+from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Table
 from hlikmodels.results.reporting.formatting import flat_names, listing
@@ -101,7 +102,7 @@ def _rubin(tables: list[pd.DataFrame]) -> Rubin:
     return Rubin(estimates, errors**2)
 
 
-class PooledResults(Results, PredictedEffects):
+class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     """Estimates, tests and intervals that allow for the uncertainty of imputed values.
 
     Wald's tests follow Rubin's rules, and D1 for several restrictions. The fits' likelihood-ratio

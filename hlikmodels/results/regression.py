@@ -52,11 +52,15 @@ class RegressionResults(Results):
 
     def _data_facts(self) -> list[tuple[str, str]]:
         dropped = len(self._design.index) - self.nobs
-        rows = f"{self.nobs:,} used, {dropped:,} dropped" + " for missing values" * bool(dropped)
+        rows = f"{self.nobs:,} used, {dropped:,} dropped{' for missing values' if dropped else ''}"
         return [("Formula", self._design.formula), ("Rows", rows), *self._outcome_facts()]
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
         return []
+
+    def _grouping_facts(self) -> list[tuple[str, str]]:
+        groupings = {"Strata": self.model.design.strata, "Clusters": self.model.design.cluster}
+        return [(label, f"{len(g.levels):,} ({g.name})") for label, g in groupings.items() if g]
 
     def _tally(self, rows: Bools) -> str:
         """Count the outcomes among some `rows`, such as "0 events", if they are counts."""

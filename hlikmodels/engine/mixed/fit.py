@@ -81,11 +81,10 @@ class MixedFit(RegressionFit):
             self.ml_method = self.method
         self.convergence, self.parameter_count = self.solution.convergence, len(start)
         if not np.isfinite(self.solution.value):
-            edge = " This link puts some means on the edge of their range; use another."
-            raise ValueError(
-                "The random effects have no mode, even at the starting values."
-                + edge * (regression.response.edges is not None)
-            )
+            message = "The random effects have no mode, even at the starting values."
+            if regression.response.edges is not None:
+                message += " This link puts some means on the edge of their range; use another."
+            raise ValueError(message)
 
         self.laplace: Laplace = self.solution.point.laplace
         covariance = covariance_within(self.laplace.fixed_information, model.free)

@@ -165,6 +165,20 @@ class Laplace:
         pairs = zip(self.mode.by_law, self.mode.densities, entries, strict=True)
         return [u.size - law.nullity - density.precision @ V for (law, _, u), density, V in pairs]
 
+    def _own_blocks(self) -> tuple[Floats, Floats]:
+        """Return the own parameters' information with `projection`, and what u takes of theirs."""
+        projection, pulled = self.projection, -self.mode.loaded.pull(self.rows.own_cross)
+        cross = -projection.dots(self.rows.own_cross) - projection.absorbed.T @ pulled
+        return cross, pulled.T @ self.mode.factor.solve(pulled)
+
+    def response_information(self) -> Floats:
+        """Return the information on β and the response's own parameters in the joint Hessian."""
+        if not self.model.own_size:
+            return self.fixed_information
+        cross, absorbed = self._own_blocks()
+        cross, own = cross[: self.model.p], self.rows.own_information - absorbed
+        return np.block([[self.fixed_information, cross], [cross.T, own]])
+
     def information(self, entries: Sequence[Floats]) -> Floats:
         """Approximate the information on x, given V on the laws' patterns.
 
@@ -174,18 +188,15 @@ class Laplace:
         model, p, projection = self.model, self.model.p, self.projection
         matrix = projection.information
         if model.own_size:
-            pulled = -self.mode.loaded.pull(self.rows.own_cross)
-            cross = -projection.dots(self.rows.own_cross) - projection.absorbed.T @ pulled
-            own = 2 * self.rows.own_information - pulled.T @ self.mode.factor.solve(pulled)
+            cross, absorbed = self._own_blocks()
+            own = 2 * self.rows.own_information - absorbed
             order = np.r_[:p, len(matrix) : len(matrix) + len(own), p : len(matrix)]
             matrix = np.block([[matrix, cross], [cross.T, own]])[np.ix_(order, order)]
         scale = [1.0] * model.own_size
-        for (law, theta, u), size in zip(
-            self.mode.by_law, self.effective_sizes(entries), strict=True
-        ):
-            scale += [
-                np.clip(size / (law.deviance(theta, u) + 1e-300), 1e-3, 1e8) ** 0.5
-            ] * law.size
+        sizes = self.effective_sizes(entries)
+        for (law, theta, u), size in zip(self.mode.by_law, sizes, strict=True):
+            ratio = np.clip(size / (law.deviance(theta, u) + 1e-300), 1e-3, 1e8)
+            scale += [ratio**0.5] * law.size
         explained = matrix[p:, :p] @ ascent_root(matrix[:p, :p])
         explained = explained @ explained.T
         information = matrix.copy()

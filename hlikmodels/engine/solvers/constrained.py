@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from hlikmodels._special import LOG_2PI
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.mixed.effects import Effects, Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
 from hlikmodels.latent.intrinsic import Intrinsic
@@ -68,8 +68,8 @@ class _ConstrainedFactor(Factor):
         units = 2 * plan.held @ np.log([loading[0, 0] for loading in loaded.loadings])
         self.extra = float(np.log(np.abs(values) * sizes).sum() + units + plan.constant)
 
-    @property
-    def logdet(self) -> float:  # type: ignore[override]
+    @lazy
+    def logdet(self) -> float:
         return self.inner.logdet + self.extra
 
     def solve(self, R: Floats) -> Floats:

@@ -30,7 +30,7 @@ from hlikmodels.engine.variants.extended_fit import (
     with_response,
 )
 from hlikmodels.responses.families import GammaFamily
-from hlikmodels.responses.glm import GLMResponse
+from hlikmodels.responses.glm import DispersedExpansion, GLMResponse
 from hlikmodels.responses.links import LOG
 
 _MOST_ROUNDS = 500
@@ -197,7 +197,8 @@ def _deviance_data(laplace: Laplace, method: Method) -> dict[str, Any]:
     """Return a gamma response whose score in log φ is that of the mean model's likelihood."""
     response, mode = glm_response(laplace.model.regression), laplace.mode
     log_phi, used = response.log_dispersions(mode.own), laplace.local.weights != 0
-    slopes = np.where(used, laplace.local.saturated[1], 0)  # type: ignore[attr-defined]
+    assert isinstance(laplace.local, DispersedExpansion)
+    slopes = np.where(used, laplace.local.saturated[1], 0)
     shapes = -slopes - leverages(laplace, method.name not in ("ML", "PPL")) / 2
     shapes = np.where(used, np.maximum(shapes, 1e-10), 0)
     halves = response.deviances(mode.moved(mode.step).eta, mode.own) / 2

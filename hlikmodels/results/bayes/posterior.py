@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
@@ -18,7 +17,7 @@ from hlikmodels.exceptions import (
 from hlikmodels.results.bayes import summary as posterior_summary
 from hlikmodels.results.bayes.prediction import PosteriorPrediction
 from hlikmodels.results.bayes.variances import PosteriorVariances
-from hlikmodels.results.glm.hierarchical import HGLMResults
+from hlikmodels.results.ratios import ratio_table
 from hlikmodels.results.reporting.document import Summary
 
 if TYPE_CHECKING:
@@ -57,19 +56,19 @@ class PosteriorResults(PosteriorVariances, PosteriorPrediction):
         DataFrame
             Columns ``HR, lower, upper``: the exponentials of `params` and of `conf_int`.
         """
-        if self.plug_in._ratio != "HR":
-            raise ValueError("Hazard ratios need a model of proportional hazards.")
-        return self._ratio_table("HR", alpha)
+        return ratio_table(self.plug_in, "HR", self.params, self.conf_int(alpha))
+
+    def time_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return ``TR, lower, upper`` for accelerated failure times; see `hazard_ratios`."""
+        return ratio_table(self.plug_in, "TR", self.params, self.conf_int(alpha))
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``OR, lower, upper`` under the logit link; see `hazard_ratios`."""
-        self._require_link("Odds", "logit")
-        return self._ratio_table("OR", alpha)
+        return ratio_table(self.plug_in, "OR", self.params, self.conf_int(alpha))
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``RR, lower, upper`` under the log link; see `hazard_ratios`."""
-        self._require_link("Rate", "log")
-        return self._ratio_table("RR", alpha)
+        return ratio_table(self.plug_in, "RR", self.params, self.conf_int(alpha))
 
     def plot_forest(
         self, names: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
@@ -117,18 +116,6 @@ class PosteriorResults(PosteriorVariances, PosteriorPrediction):
         reasons = (reason for reason, names in _ABSENT.items() if name in names.split())
         reason = next(reasons, "it belongs to a fit at one value of the variances")
         raise AttributeError(f"{message}: {reason}. The empirical Bayes fit has .plug_in.{name}.")
-
-    def _require_link(self, name: str, link: str) -> None:
-        if not (isinstance(self.plug_in, HGLMResults) and self.model.link == link):
-            raise ValueError(
-                f"{name} ratios need an HGLM with link={link!r}; this is a {self.model.likelihood}."
-            )
-
-    def _ratio_table(self, label: str, alpha: float) -> pd.DataFrame:
-        table = self.conf_int(alpha)
-        table.insert(0, label, self.params)
-        with np.errstate(over="ignore"):
-            return np.exp(table)
 
     @property
     def _method_in_words(self) -> str:

@@ -17,6 +17,7 @@ from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Rows
 from hlikmodels.results.base import Results
 from hlikmodels.results.competing.prediction import CausePrediction
+from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.cox.model import TIE_NAMES, CoxResults, FrailtyResults
 from hlikmodels.results.reporting import cautions, summary
 from hlikmodels.results.reporting import formatting as fmt
@@ -42,7 +43,7 @@ class CauseSpecificResults(CausePrediction):
     def concordance(self) -> pd.DataFrame:
         """Return Harrell's C for each cause, with the columns of `CoxResults.concordance`."""
         columns = map(self._unstack, (self._ranking, self._outcome.stop, self._outcome.status))
-        rows = [self._concordance_of(*cause) for cause in zip(*columns, strict=True)]
+        rows = [concordance_of(self.model.design, *cause) for cause in zip(*columns, strict=True)]
         return pd.DataFrame(rows, self._cause_index, dtype=float)
 
     @cached_property
@@ -90,11 +91,8 @@ class CauseSpecificResults(CausePrediction):
         return {"standard": summary.standard}
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
-        design, facts = self.model.design, self._cause_facts()
-        for label, grouping in (("Strata", design.strata), ("Clusters", design.cluster)):
-            if grouping is not None:
-                facts.append((label, f"{len(grouping.levels):,} ({grouping.name})"))
-        if design.random and len(self.model.causes) > 1:
+        facts = [*self._cause_facts(), *self._grouping_facts()]
+        if self._design.random and len(self.model.causes) > 1:
             facts.append(("Frailties", self.model.frailty_cov))
         return [*facts, ("Ties", TIE_NAMES[self.model.ties])]
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hlikmodels.inference.pooling import Rubin
 from hlikmodels.results.competing.base import Causes
+from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.cox.model import CoxResults, FrailtyResults
 from hlikmodels.results.curve_frames import with_limits
 from hlikmodels.results.pooling import PooledResults
@@ -70,7 +71,7 @@ class FineGrayResults(CoxResults, Causes):
         outcome = self._outcome
         competing = self.model.outcome.status * (outcome.status == 0) > 0
         stop = np.where(competing, outcome.stop.max() + 1, outcome.stop)
-        return self._concordance_of(self._ranking, stop, outcome.status)
+        return concordance_of(self.model.design, self._ranking, stop, outcome.status)
 
     def _build_surface(self) -> NoReturn:
         raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")

@@ -1,12 +1,14 @@
 """The state of a fitted Cox model that its predictions and diagnostics share."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Design, Grouping, Rows, Survival
+from hlikmodels.inference.survival.concordance import concordance
 from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.responses.risk_sets import Lingering
@@ -50,3 +52,10 @@ def follow_up_of(design: Design, lingering: Lingering | None = None) -> FollowUp
     """Describe who is at risk when."""
     ends, strata = design.survival, codes_of(design.strata)
     return FollowUp(ends.stop, ends.status > 0, ends.start, strata, design.weights, lingering)
+
+
+def concordance_of(design: Design, score: Floats, stop: Floats, status: Ints) -> pd.Series:
+    """Label the concordance of a risk `score`, with the design's strata, weights and clusters."""
+    strata, cluster = codes_of(design.strata), codes_of(design.cluster)
+    found = concordance(score, stop, status, design.survival.start, strata, design.weights, cluster)
+    return pd.Series(asdict(found), dtype=float)

@@ -1,6 +1,5 @@
 """Residuals, the test of proportional hazards and the concordance of a Cox model."""
 
-from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +13,11 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.inference.survival import residuals
-from hlikmodels.inference.survival.concordance import concordance
 from hlikmodels.inference.survival.hazard import levels
 from hlikmodels.inference.survival.proportionality import Transform, transformed, trend_tests
 from hlikmodels.inference.survival.smoothing import spline_smooth
 from hlikmodels.results.contrasts import wald_limits
-from hlikmodels.results.cox.base import CoxBase, codes_of
+from hlikmodels.results.cox.base import CoxBase, concordance_of
 from hlikmodels.results.plots.estimates import plot_trend
 
 if TYPE_CHECKING:
@@ -143,14 +141,9 @@ class CoxDiagnostics(CoxBase):
 
     @cached_property
     def _concordance(self) -> pd.Series:
-        return self._concordance_of(self._ranking, self._outcome.stop, self._outcome.status)
-
-    def _concordance_of(self, score: Floats, stop: Floats, status: Ints) -> pd.Series:
-        design = self.model.design  # its rows once, even where the fit has a copy for each cause
-        strata, cluster = codes_of(design.strata), codes_of(design.cluster)
-        start, weights = design.outcome.start, design.weights
-        found = concordance(score, stop, status, start, strata, weights, cluster)
-        return pd.Series(asdict(found), dtype=float)
+        return concordance_of(
+            self.model.design, self._ranking, self._outcome.stop, self._outcome.status
+        )
 
     @property
     def _ranking(self) -> Floats:

@@ -16,6 +16,7 @@ from hlikmodels.inference.survival.frailty_error import FrailtyError
 from hlikmodels.results.cox.curves import CoxCurves
 from hlikmodels.results.cox.diagnostics import CoxDiagnostics
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.ratios import HazardRatios
 from hlikmodels.results.reporting import cautions
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Summary
@@ -33,27 +34,12 @@ TIE_NAMES = {
 }
 
 
-class CoxResults(CoxCurves, CoxDiagnostics):
+class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
     """A fitted Cox model."""
 
     _title = "Cox proportional hazards model"
     _ratio = "HR"
     _remedy = "use fit(firth=True), "
-
-    def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return the hazard ratio for one unit of each column.
-
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``HR, lower, upper, p``; the last holds `pvalues`.
-        """
-        return self._ratio_table("HR", alpha, method)
 
     def tie_sensitivity(self, ties: Sequence[str] | None = None) -> pd.DataFrame:
         """Refit under other tie methods, and show how far the hazard ratios move.
@@ -125,7 +111,7 @@ class CoxResults(CoxCurves, CoxDiagnostics):
 
     def _report_model(self) -> str:
         law = {"lognormal": "log-normal", "gamma": "gamma"}[self.model.frailty]
-        frailties = f" with {law} frailties" * bool(self._design.random)
+        frailties = f" with {law} frailties" if self._design.random else ""
         return f"a Cox proportional hazards model{frailties}"
 
     def _report_data(self) -> str:
@@ -153,14 +139,8 @@ class CoxResults(CoxCurves, CoxDiagnostics):
         return super()._cautions() + cautions.few_events(self.n_events, self._fit.regression.p)
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
-        facts = [("Events", f"{self.n_events:,} ({self._outcome.coding})")]
-        for label, grouping in (
-            ("Strata", self._design.strata),
-            ("Clusters", self._design.cluster),
-        ):
-            if grouping is not None:
-                facts.append((label, f"{len(grouping.levels):,} ({grouping.name})"))
-        return [*facts, ("Ties", TIE_NAMES[self.model.ties])]
+        events = ("Events", f"{self.n_events:,} ({self._outcome.coding})")
+        return [events, *self._grouping_facts(), ("Ties", TIE_NAMES[self.model.ties])]
 
 
 class FrailtyResults(MixedResults, CoxResults):

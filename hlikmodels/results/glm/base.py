@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.exceptions import HlikWarning
@@ -15,6 +14,7 @@ from hlikmodels.formula import Values
 from hlikmodels.responses.families import Binomial, Poisson
 from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 from hlikmodels.results.glm.prediction import GLMPrediction
+from hlikmodels.results.ratios import LinkRatios
 from hlikmodels.results.reporting import cautions
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Summary
@@ -32,7 +32,7 @@ FAMILY_NAMES = {
 }
 
 
-class GeneralisedResults(GLMPrediction):
+class GeneralisedResults(GLMPrediction, LinkRatios):
     """The dispersion, ratios and the description of the outcome."""
 
     @property
@@ -54,44 +54,6 @@ class GeneralisedResults(GLMPrediction):
         if np.isinf(self.theta):
             return np.nan
         return float(2 * self.theta**1.5 * np.sqrt(self._own_covariance[0, 0]))
-
-    def odds_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return the odds ratio for one unit of each column of a model with the logit link.
-
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``OR, lower, upper, p``; the last holds `pvalues`. The intercept's row has the
-            odds where every column is 0.
-        """
-        return self._ratios("Odds", "logit", alpha, method)
-
-    def rate_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return the ratio of rates, risks or means for one unit of each column, under a log link.
-
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``RR, lower, upper, p``; the last holds `pvalues`.
-        """
-        return self._ratios("Rate", "log", alpha, method)
-
-    def _ratios(self, name: str, link: str, alpha: float, method: str | None) -> pd.DataFrame:
-        if self.model.link != link:
-            raise ValueError(
-                f"{name} ratios need link={link!r}; this is a {self.model.likelihood}."
-            )
-        return self._ratio_table(f"{name[0]}R", alpha, method)
 
     @lazy
     def _ratio(self) -> str | None:
@@ -184,7 +146,7 @@ class GeneralisedResults(GLMPrediction):
         if idle := self.nobs - self._response.used_rows:
             facts.append(("Without weight", fmt.count(idle, "row")))
         if self._has_theta:
-            error = f" (SE {fmt.number(self.theta_se)})" * bool(np.isfinite(self.theta))
+            error = f" (SE {fmt.number(self.theta_se)})" if np.isfinite(self.theta) else ""
             facts.append(("Theta", fmt.number(self.theta) + error))
         return facts
 
@@ -221,7 +183,7 @@ class GeneralisedResults(GLMPrediction):
 
     def _report_data(self) -> str:
         events = self._tally(np.ones(self.nobs, bool))
-        return fmt.count(self.nobs, "observation") + f" with {events}" * bool(events)
+        return fmt.count(self.nobs, "observation") + (f" with {events}" if events else "")
 
     def _report_details(self) -> list[str]:
         return [f"We modelled {self._modelled}."]

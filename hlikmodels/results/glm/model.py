@@ -67,7 +67,7 @@ class GLMResults(GeneralisedResults):
 
     @lazy
     def _remedy(self) -> str:
-        return "use fit(firth=True), " * self.model._has_firth
+        return "use fit(firth=True), " if self.model._has_firth else ""
 
     @cached_property
     def _flagged(self) -> Bools:
@@ -95,9 +95,7 @@ class GLMResults(GeneralisedResults):
         return RegressionSurface(fit, self._design.weights)
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
-        facts, cluster = super()._outcome_facts(), self._design.cluster
-        if cluster is not None:
-            facts.append(("Clusters", f"{len(cluster.levels):,} ({cluster.name})"))
+        facts = [*super()._outcome_facts(), *self._grouping_facts()]
         facts.append(("Deviance", f"{fmt.number(self.deviance, 6)} on {self.df_resid:,} df"))
         if self._response.is_dispersed:
             facts.append(("Dispersion", f"{fmt.number(self.scale)} (Pearson)"))

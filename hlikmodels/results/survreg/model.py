@@ -1,6 +1,5 @@
 """Results of parametric survival models."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,17 @@ from scipy.linalg import block_diag
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats, lazy
-from hlikmodels.engine.linalg import numerics
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.linalg import ascent_root, numerics
 from hlikmodels.engine.variants.scale_fit import RecentredFit
 from hlikmodels.formula import Rows
+from hlikmodels.inference.delta import covariance_root
 from hlikmodels.inference.predictor_error import variance_given_beta
 from hlikmodels.inference.survival import censored_residuals
 from hlikmodels.results.contrasts import wald_limits
+from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.ratios import HazardRatios, TimeRatios
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Table
 from hlikmodels.results.simulation.replicas import Replica
@@ -26,7 +28,7 @@ from hlikmodels.results.survreg.prediction import SurvRegPrediction
 _KINDS = (*censored_residuals.KINDS, "dfbeta", "dfbetas")
 
 
-class SurvRegResults(SurvRegPrediction):
+class SurvRegResults(SurvRegPrediction, HazardRatios, TimeRatios):
     """A fitted parametric survival model."""
 
     @lazy
@@ -34,8 +36,12 @@ class SurvRegResults(SurvRegPrediction):
         name, response = self.model.family.title, self._response
         kind = "accelerated failure time" if response.logged else "censored regression"
         kind = "proportional hazards" if response.hazard else kind
-        effects = " with gamma frailty" if self.model.frailty == "gamma" else " with random effects"
-        return f"{name[0].upper()}{name[1:]} {kind} model{effects * bool(self._design.random)}"
+        title = f"{name[0].upper()}{name[1:]} {kind} model"
+        if not self._design.random:
+            return title
+        return (
+            f"{title} with {'gamma frailty' if self.model.frailty == 'gamma' else 'random effects'}"
+        )
 
     @lazy
     def _ratio(self) -> str | None:
@@ -102,17 +108,30 @@ class SurvRegResults(SurvRegPrediction):
         values = censored_residuals.Residuals(self._response, eta, self._own)
         return self._by_row(self._design, getattr(values, kind), kind)
 
+    def concordance(self) -> pd.Series:
+        """Return Harrell's C for the linear predictor, as `CoxResults.concordance` does."""
+        ends, eta = self._design.survival, self._linear_predictor(self._design)
+        if ends.upper is not None:
+            raise ValueError(
+                "Concordance needs the order of the events, which left and interval censoring hide."
+            )
+        risk = eta if self._response.hazard else -eta
+        return concordance_of(self._design, risk, ends.stop, ends.status)
+
     def _influence(self, standardised: bool) -> pd.DataFrame:
-        fit: Any = self._fit
-        if isinstance(fit, MixedFit):
-            raise ValueError("dfbeta residuals are for models without random effects.")
-        to_user = block_diag(fit.to_user, np.eye(len(self._own)))
-        mixing = fit.model_covariance @ to_user.T
-        scale = np.sqrt((to_user @ mixing).diagonal()) if standardised else np.ones(len(to_user))
+        scores, root = self._whitened_scores()
+        scale = np.linalg.norm(root, axis=1) if standardised else np.ones(len(root))
         scale[: len(self._names)][~np.isfinite(self.params)] = np.nan
         scales = [f"log({name})" for name in self.scale_table().index[: len(self._own)]]
-        values = fit.point.score_residuals(mixing) / scale
-        return self._by_row(self._design, values, [*self._names, *scales])
+        return self._by_row(self._design, scores @ root.T / scale, [*self._names, *scales])
+
+    def _whitened_scores(self) -> tuple[Floats, Floats]:
+        """Return the rows' scores along a root of the covariance, and that in the user's terms."""
+        fit = self._fit
+        assert isinstance(fit, FixedFit)
+        root = covariance_root(fit.model_covariance)
+        to_user = block_diag(fit.to_user, np.eye(len(self._own)))
+        return fit.point.score_residuals(root), to_user @ root
 
     def _replica(self) -> Replica:
         return SurvRegReplica(self)
@@ -134,8 +153,7 @@ class SurvRegResults(SurvRegPrediction):
         facts.append(("Censored", ", ".join(counts) or "0"))
         if response.entry is not None:
             facts.append(("Delayed entry", fmt.count(np.isfinite(response.entry).sum(), "row")))
-        if design.cluster is not None:
-            facts.append(("Clusters", f"{len(design.cluster.levels):,} ({design.cluster.name})"))
+        facts += self._grouping_facts()
         if response.scale:
             facts.append(("Scale", f"fixed at {response.scale:g}"))
         return facts
@@ -155,7 +173,7 @@ class SurvRegResults(SurvRegPrediction):
         return f"{fmt.count(self.nobs, 'observation')}, {censored:,} of them censored"
 
     def _report_details(self) -> list[str]:
-        return ["The likelihood allowed for delayed entry."] * (self._response.entry is not None)
+        return [] if self._response.entry is None else ["The likelihood allowed for delayed entry."]
 
 
 class MixedSurvRegResults(MixedResults, SurvRegResults):
@@ -169,15 +187,29 @@ class MixedSurvRegResults(MixedResults, SurvRegResults):
             return covariance[: p + size, : p + size]
         return block_diag(covariance, fit.dispersion_covariance[:size, :size])
 
-    @cached_property
-    def _effect_loadings(self) -> Floats:
-        """How the predicted effects move with the columns of `_working_root`."""
-        laplace, p, root = self._fit.laplace, self._fit.model.p, self._working_root
+    def _effect_loadings(self, root: Floats) -> Floats:
+        """Return how the predicted effects move with the columns of `root`."""
+        laplace, p = self._fit.laplace, self._fit.model.p
         loadings = -laplace.projection.absorbed[:, :p] @ root[:p]
         if len(self._own):
             mode = laplace.mode
             loadings += mode.factor.solve(mode.loaded.pull(laplace.rows.own_cross)) @ root[p:]
         return loadings
+
+    def _whitened_scores(self) -> tuple[Floats, Floats]:
+        fit, p = self._fit, self._fit.model.p
+        root = ascent_root(fit.laplace.response_information(), fit.ascent.informed)
+        rows, loaded = fit.laplace.rows, fit.laplace.mode.loaded
+        shifts = fit.model.regression.compact @ root[:p] + loaded.predictor(
+            self._effect_loadings(root)
+        )
+        scores = rows.score_residuals(shifts)
+        if len(self._own):
+            scores += rows.own_scores @ root[p:]
+        reported = block_diag(fit.to_user, np.eye(len(self._own))) @ root
+        if isinstance(fit, RecentredFit):
+            reported[: len(fit.drift)] += np.outer(fit.drift, root[-1])
+        return scores, reported
 
     def _errors(self, rows: Rows) -> tuple[Floats, Floats | float]:
         loadings, rest = super()._errors(rows)
@@ -186,4 +218,5 @@ class MixedSurvRegResults(MixedResults, SurvRegResults):
         if not rows.random:
             return loadings, rest
         Z, new = self._reach(rows)
-        return loadings + Z @ self._effect_loadings, variance_given_beta(self._fit.laplace, Z) + new
+        loadings += Z @ self._effect_loadings(self._working_root)
+        return loadings, variance_given_beta(self._fit.laplace, Z) + new
