@@ -1,14 +1,17 @@
 """What the long frames of every model's curves share: times, limits and names."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.curves import confidence_limits
-from hlikmodels.results.plots.curves import check_count
+from hlikmodels.results.plots.curves import check_count, plot_curves
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_ROWS = 50_000_000
 
@@ -58,3 +61,25 @@ def name_curves(rows: Any, labels: Sequence[str] | None) -> pd.Index:
     if names.has_duplicates:
         raise ValueError("Two curves have the same name. Give distinct labels=.")
     return names
+
+
+def named_rows(newdata: Any, labels: Sequence[str] | None) -> Any:
+    """Index the rows to plot by their names."""
+    if newdata is None:
+        if labels is not None:
+            raise ValueError("labels= names the rows of newdata, and there is none.")
+        return None
+    frame = pd.DataFrame(newdata if isinstance(newdata, pd.DataFrame | dict) else newdata.to_dict())
+    return frame.set_axis(name_curves(frame.index, labels))
+
+
+def plot_frame(frame: pd.DataFrame, column: str, **options: Any) -> "Axes":
+    """Draw a long frame, with rows and strata told apart by colour and causes by dashes."""
+    frame = frame.dropna(subset=column)
+    if frame.empty:
+        raise ValueError("newdata has no complete row to draw.")
+    by = [name for name in ("row", "stratum") if name in frame]
+    if "cause" in frame:
+        options["dashed_by"] = "cause" if by and frame["cause"].nunique() > 1 else None
+        options["ylabel"], by = "Cumulative incidence", by or ["cause"]
+    return plot_curves(frame, column, by=by, **options)

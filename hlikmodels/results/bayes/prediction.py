@@ -11,14 +11,14 @@ from hlikmodels.inference.mixtures import Mixture, probability_limits
 from hlikmodels.results.bayes.base import LEAST_CONDITIONALS, PosteriorBase
 from hlikmodels.results.competing.base import Causes
 from hlikmodels.results.cox.curves import CoxCurves
-from hlikmodels.results.curve_frames import MOST_ROWS
+from hlikmodels.results.curve_frames import MOST_ROWS, named_rows, plot_frame
 from hlikmodels.results.glm.hierarchical import HGLMResults
-from hlikmodels.results.plots.curves import plot_curves
 from hlikmodels.results.survreg.prediction import SurvRegPrediction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_POINTS = MOST_ROWS // LEAST_CONDITIONALS
 _PLOT_POINTS = 501  # of a parametric curve
 
 
@@ -155,9 +155,9 @@ class PosteriorPrediction(PosteriorBase):
                 raise ValueError("Give newdata, with a row for each curve to draw.")
             times = plug_in._grid(_PLOT_POINTS)
         frame = self.survival_function(
-            Causes._named(newdata, labels), times, alpha=alpha, random=random
+            named_rows(newdata, labels), times, alpha=alpha, random=random
         )
-        return _plot(frame, "survival", None, band, ax)
+        return plot_frame(frame, "survival", band=band, ax=ax)
 
     def plot_incidence(
         self,
@@ -171,9 +171,9 @@ class PosteriorPrediction(PosteriorBase):
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Draw the curves of `cumulative_incidence`; the arguments are as for `plot_survival`."""
-        named = Causes._named(newdata, labels)
+        named = named_rows(newdata, labels)
         frame = self.cumulative_incidence(named, cause=cause, alpha=alpha, random=random)
-        return _plot(frame, "incidence", "Cumulative incidence", band, ax)
+        return plot_frame(frame, "incidence", band=band, ax=ax)
 
     def _mixed_predictions(
         self, predict: Callable[[Any], Any], se: bool
@@ -195,10 +195,10 @@ class PosteriorPrediction(PosteriorBase):
         """Average the `curves` of the conditional fits, whose probabilities are in `column`."""
         check_level(alpha)
         frame = curves(self.plug_in)  # which checks the arguments, and labels the rows
-        if len(frame) * LEAST_CONDITIONALS > MOST_ROWS:
+        if len(frame) > MOST_POINTS:
             raise ValueError(
                 f"These curves have {len(frame):,} points; the limit for a posterior is "
-                f"{MOST_ROWS // LEAST_CONDITIONALS:,}. Ask for fewer curves, or fewer times."
+                f"{MOST_POINTS:,}. Ask for fewer curves, or fewer times."
             )
         hazards = frame.columns.intersection(["hazard", "cumulative_hazard"])
         parts, mean_hazards = [], 0.0
@@ -211,14 +211,3 @@ class PosteriorPrediction(PosteriorBase):
         lower, upper = probability_limits(mixture, alpha, of_failure=column == "incidence")
         frame[column] = mixture.mean
         return frame.assign(se=mixture.sd, lower=lower, upper=upper)
-
-
-def _plot(
-    frame: pd.DataFrame, column: str, ylabel: str | None, band: bool, ax: "Axes | None"
-) -> "Axes":
-    frame = frame.dropna(subset=column)
-    if frame.empty:
-        raise ValueError("newdata has no complete row to draw.")
-    by = [name for name in ("row", "stratum", "cause") if name in frame]
-    dashed_by = by.pop() if "cause" in by[1:] else None
-    return plot_curves(frame, column, by=by, dashed_by=dashed_by, band=band, ylabel=ylabel, ax=ax)

@@ -12,8 +12,8 @@ from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label, match
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.results.base import Results
-from hlikmodels.results.curve_frames import name_curves
-from hlikmodels.results.plots.curves import MOST_CURVES, plot_curves
+from hlikmodels.results.curve_frames import named_rows, plot_frame
+from hlikmodels.results.plots.curves import MOST_CURVES
 from hlikmodels.results.survfit.model import SurvFitResults
 
 if TYPE_CHECKING:
@@ -48,21 +48,9 @@ class Causes(Results):
             Whether to shade the limits.
         ax : matplotlib axes, optional
         """
-        newdata = self._named(newdata, labels)
+        newdata = named_rows(newdata, labels)
         frame = self.cumulative_incidence(newdata, cause=cause, alpha=alpha, random=random)
-        if frame.empty:
-            raise ValueError("newdata has no complete row to draw.")
-        by = [name for name in ("row", "stratum") if name in frame]
-        dashed_by = "cause" if by and frame["cause"].nunique() > 1 else None
-        return plot_curves(
-            frame,
-            "incidence",
-            by=by or ["cause"],
-            dashed_by=dashed_by,
-            band=band,
-            ylabel="Cumulative incidence",
-            ax=ax,
-        )
+        return plot_frame(frame, "incidence", band=band, ax=ax)
 
     def aalen_johansen(self, by: str | None = None) -> SurvFitResults:
         """Estimate the cumulative incidence without a model, from the rows of the fit.
@@ -126,18 +114,6 @@ class Causes(Results):
             L = np.vstack([np.diff(identity[each], axis=0) for each in places])
             hypotheses[name] = Hypothesis(L, np.zeros(len(L)))
         return self._test_table(list(hypotheses.values()), list(hypotheses))
-
-    @staticmethod
-    def _named(newdata: Any, labels: Sequence[str] | None) -> Any:
-        """Index the rows to plot by their names."""
-        if newdata is None:
-            if labels is not None:
-                raise ValueError("labels= names the rows of newdata, and there is none.")
-            return None
-        frame = pd.DataFrame(
-            newdata if isinstance(newdata, pd.DataFrame | dict) else newdata.to_dict()
-        )
-        return frame.set_axis(name_curves(frame.index, labels))
 
     def _positions(self, cause: Any) -> list[int]:
         """Find `cause` among those that are modelled; None stands for all."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,7 @@ from hlikmodels.inference.survival.hazard import Subjects
 from hlikmodels.inference.survival.incidence import Incidence
 from hlikmodels.results.competing.base import Causes
 from hlikmodels.results.cox.model import CoxResults
-from hlikmodels.results.curve_frames import check_size, numbers, with_limits
-from hlikmodels.results.plots.curves import plot_curves
+from hlikmodels.results.curve_frames import check_size, named_rows, numbers, plot_frame, with_limits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,20 +87,33 @@ class CausePrediction(CoxResults, Causes):
             frame.rename(columns={"value": "survival"}), alpha, conf_type, "survival"
         )
 
-    def plot_survival(  # type: ignore[override]
+    def plot_survival(
         self,
         newdata: Any = None,
         *,
         labels: Sequence[str] | None = None,
         band: bool = True,
+        at_risk: bool = True,
+        times: Sequence[float] | None = None,
         alpha: float = 0.05,
         random: bool = True,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Draw the curves of `survival_function`; the arguments are those of `plot_incidence`."""
-        frame = self.survival_function(self._named(newdata, labels), alpha=alpha, random=random)
-        by = [name for name in ("row", "stratum") if name in frame]
-        return plot_curves(frame, by=by, band=band, ylabel="Event-free survival", ax=ax)
+        """Draw the curves of `survival_function`, as `CoxResults.plot_survival` does."""
+        frame = self.survival_function(named_rows(newdata, labels), alpha=alpha, random=random)
+        strata, drawn = self.model.design.strata, np.zeros(1, np.intp)
+        if strata is not None:
+            drawn = np.flatnonzero(strata.levels.isin(frame["stratum"]))
+        return plot_frame(
+            frame,
+            "survival",
+            band=band,
+            at_risk=partial(self._numbers_at_risk, drawn) if at_risk else None,
+            at_risk_by=["stratum"],
+            times=times,
+            ylabel="Event-free survival",
+            ax=ax,
+        )
 
     def _reference_rows(self, x: Floats) -> tuple[Subjects, pd.DataFrame]:
         causes, strata = self.model.causes, self.model.design.strata

@@ -1,7 +1,7 @@
 """Baseline hazards and survival curves of a Cox model."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,23 +115,23 @@ class CoxCurves(CoxPrediction):
         if frame.empty:
             raise ValueError("newdata has no complete row to draw.")
         drawn = np.unique(subjects.strata[~np.isnan(subjects.eta)])
-
-        def table(ticks: Floats) -> pd.DataFrame:
-            strata = self._design.strata
-            rows = pd.DataFrame({"stratum": [""] if strata is None else strata.levels[drawn]})
-            counts = self._kaplan_meier.at_risk_at(ticks)[drawn].ravel()
-            columns = {"time": np.tile(ticks, len(drawn)), "at_risk": counts}
-            return long_frame(rows, np.arange(len(drawn)).repeat(len(ticks)), columns)
-
         return plot_curves(
             frame,
             by=list(names),
             band=band,
-            at_risk=table if at_risk else None,
+            at_risk=partial(self._numbers_at_risk, drawn) if at_risk else None,
             at_risk_by=["stratum"],
             times=times,
             ax=ax,
         )
+
+    def _numbers_at_risk(self, drawn: Ints, ticks: Floats) -> pd.DataFrame:
+        """Count the rows at risk at the `ticks`, in each of the strata `drawn`."""
+        strata = self.model.design.strata
+        rows = pd.DataFrame({"stratum": [""] if strata is None else strata.levels[drawn]})
+        counts = self._kaplan_meier.at_risk_at(ticks)[drawn].ravel()
+        columns = {"time": np.tile(ticks, len(drawn)), "at_risk": counts}
+        return long_frame(rows, np.arange(len(drawn)).repeat(len(ticks)), columns)
 
     @cached_property
     def _timeline(self) -> Timeline:
@@ -140,7 +140,7 @@ class CoxCurves(CoxPrediction):
     @property
     def _kaplan_meier(self) -> Curves:
         outcome = self._outcome
-        sample = Sample(outcome.stop, outcome.status, np.ones(self.nobs), outcome.start)
+        sample = Sample(outcome.stop, outcome.status, np.ones(len(outcome.stop)), outcome.start)
         return Curves(sample, self._strata_of(self._design), "greenwood", True)
 
     def _reference_rows(self, x: Floats) -> tuple[Subjects, pd.DataFrame]:

@@ -37,15 +37,14 @@ def standard(results: "Presentation", alpha: float) -> Summary:
                 "gives them."
             )
     if results._has_global_test and not results._intercepts.all():
-        joint = results.tests(by="model").rename({"model": "All coefficients"})
-        if results._intercepts.any():
-            joint = joint.rename({"All coefficients": "All but the intercept"})
-        if any(len(term.columns) > 1 for term in results._terms):
+        terms = [term for term in results._terms if term.factors]
+        if len(terms) > 1 and any(len(term.columns) > 1 for term in terms):
             by_term = results.tests(by="term")
-            if len(by_term) > 1:
-                joint = pd.concat([by_term[by_term["df"] > 1], joint])
-        cells = {("", "df"): joint["df"].astype(str), **_test_cells(results, joint, _TESTS)}
-        blocks.append(Table(pd.DataFrame(cells), "Joint tests"))
+            if (several := by_term["df"] > 1).any():
+                blocks.append(_joint_table(results, by_term[several], "Tests of terms"))
+        label = "All but the intercept" if results._intercepts.any() else "All coefficients"
+        together = results.tests(by="model").set_axis([label])
+        blocks.append(_joint_table(results, together, "Global tests"))
     blocks += results._sections()
     return Summary(results._heading, blocks + closing_notes(results, remarks))
 
@@ -54,6 +53,11 @@ def closing_notes(results: "Warned", remarks: Iterable[str] = ()) -> list[Block]
     """Return remarks, then the warnings, which every layout prints."""
     notes: list[Block] = [Note(text) for text in remarks]
     return notes + [Note(str(warning), warning=True) for warning in results.warnings]
+
+
+def _joint_table(results: "Presentation", tests: pd.DataFrame, title: str) -> Table:
+    cells = {("", "df"): tests["df"].astype(str), **_test_cells(results, tests, _TESTS)}
+    return Table(pd.DataFrame(cells), title)
 
 
 def _wald_only(results: "Presentation") -> pd.DataFrame:

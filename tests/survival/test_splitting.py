@@ -8,7 +8,7 @@ import pytest
 
 from hlikmodels import split_follow_up
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 
 
 def test_agrees_with_survsplit_and_leaves_the_data_alone():

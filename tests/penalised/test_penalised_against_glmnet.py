@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import hlikmodels as hm
 
-GLMNET = json.loads((Path(__file__).parent / "reference" / "penalised.json").read_text())
+GLMNET = json.loads((Path(__file__).parents[1] / "reference" / "penalised.json").read_text())
 veteran, heart, birthwt = (
     hm.datasets.load(name).pipe(lambda data: data.assign(w=np.arange(len(data)) % 3 + 1))
     for name in ("veteran", "heart", "birthwt")

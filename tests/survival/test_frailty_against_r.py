@@ -8,7 +8,7 @@ from pytest import approx
 
 import hlikmodels as hm
 
-CASES = json.loads((Path(__file__).parent / "reference" / "frailty.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "reference" / "frailty.json").read_text())
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["formula"])

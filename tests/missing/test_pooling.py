@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 import hlikmodels as hm
 
-MICE = json.loads((Path(__file__).parent / "reference" / "pooling.json").read_text())
+MICE = json.loads((Path(__file__).parents[1] / "reference" / "pooling.json").read_text())
 MORE = " + meal.cal + wt.loss"
 MODELS = {
     "cox": lambda data: hm.CoxPH("Surv(time, status) ~ age + sex" + MORE, data),

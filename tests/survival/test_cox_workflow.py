@@ -13,7 +13,7 @@ import hlikmodels as hm
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 
-DATA = pd.read_csv(Path(__file__).parent / "data/follow_up.csv")
+DATA = pd.read_csv(Path(__file__).parents[1] / "data/follow_up.csv")
 NEW, TIMES = DATA.iloc[[2, 9, 56]], [1, 6, 12]
 PER_ROW = ("martingale", "deviance", "score", "dfbeta", "dfbetas")
 

@@ -15,7 +15,7 @@ import hlikmodels as hm
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import Logistic, MinimumExtreme, StandardNormal
 
-R = json.loads((Path(__file__).parent / "reference/survreg.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference/survreg.json").read_text())
 RIGHT = "Surv(time, status) ~ age + sex"
 INTERVAL = "Surv(lo, hi, type='interval2') ~ age + sex"
 MIXED = "Surv(time, status) ~ sex + age + (1|id)"

@@ -12,7 +12,7 @@ import hlikmodels as hm
 from hlikmodels.exceptions import DataWarning
 from hlikmodels.inference.nonparametric import gray
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 R = json.loads((HERE / "reference/survfit.json").read_text())
 DATA = pd.read_csv(HERE / "data/follow_up.csv")
 TIMES = R["times"]

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
 CELLS = re.findall(r"^\| (.*) \| (.*) \|$", PAGE.partition("## Sizes")[2], re.MULTILINE)
 ROWS = {quantity: limit for quantity, limit in CELLS if quantity != "Quantity"}
 
@@ -63,6 +63,7 @@ CONSTANTS = {
     '`"average"`': ["models.bayes.MOST_PARAMETERS", "models.bayes.MOST_DRAWS"],
     "Rows of a frame": ["results.curve_frames.MOST_ROWS"],
     "Curves of cause-specific": ["results.competing.prediction.MOST_STEPS"],
+    "Points of the curves": ["results.bayes.prediction.MOST_POINTS"],
     "Steps of a forecast": ["results.effects.structured_layouts.MOST_STEPS_AHEAD"],
     "Groups in a": ["inference.nonparametric.rank_tests.MOST_GROUPS"],
     "Groups × distinct times": ["inference.nonparametric.rank_tests.MOST_ENTRIES"],

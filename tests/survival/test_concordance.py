@@ -9,7 +9,7 @@ from pytest import approx
 
 from hlikmodels.inference.survival.concordance import concordance
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 R = json.loads((HERE / "reference/survfit.json").read_text())["concordance"]
 DATA = {key: x.to_numpy() for key, x in pd.read_csv(HERE / "data/follow_up.csv").items()}
 

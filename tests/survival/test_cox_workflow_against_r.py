@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import hlikmodels as hm
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 DATA = pd.read_csv(HERE / "data/follow_up.csv").assign(shift=lambda d: (d["id"] % 7 - 3) / 10)
 NEW = DATA.iloc[[2, 9, 56]]
 CASES = json.loads((HERE / "reference/cox_workflow.json").read_text())

@@ -17,7 +17,7 @@ def test_a_frailty_summary_holds_what_a_reader_needs():
     result = hm.CoxPH(formula, hm.datasets.load("lung")).fit()
     text = result.summary().as_text()
     facts = [formula, "226 used, 2 dropped", "163 (status = 2)", "Efron", "HL(1,1)", hm.__version__]
-    sections = ["HR", "95% CI", "Wald", "LR", "Score", "Joint tests", "var(1|inst)"]
+    sections = ["HR", "95% CI", "Wald", "LR", "Score", "Global tests", "var(1|inst)"]
     assert all(part in text for part in facts + sections)
     row = next(line for line in text.splitlines() if line.startswith("sex"))
     assert all(f"{x:.2f}" in row for x in result.tests().loc["sex", ["wald", "lr", "score"]])

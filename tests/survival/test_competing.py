@@ -13,7 +13,7 @@ import hlikmodels as hm
 from hlikmodels.engine.solvers import choice
 from hlikmodels.engine.solvers.dense import DenseSolver
 
-R = json.loads((Path(__file__).parent / "reference/competing.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference/competing.json").read_text())
 FORMULA = "Surv(time, cause) ~ age + sex + mspike"
 PLAIN = "Surv(time, cause) ~ trt + age"
 CENTRES = PLAIN + " + (1|centre)"
@@ -354,3 +354,12 @@ def test_plots(mgus):
 def test_bad_input_is_named(trial, change, options, words):
     with pytest.raises(ValueError, match=words):
         hm.CompetingRisks(PLAIN, trial.assign(**change), **options)
+
+
+def test_the_event_free_plot_counts_those_at_risk_once():
+    data = hm.datasets.load("mgus2")
+    fit = hm.CompetingRisks("Surv(time, cause) ~ age + strata(sex)", data).fit()
+    ax = fit.plot_survival(data[:1], times=[0, 100])
+    same = data[data["sex"] == data["sex"][0]]
+    texts = [text.get_text() for each in (ax, *ax.child_axes) for text in each.texts]
+    assert {str(len(same)), str((same["time"] >= 100).sum())} <= set(texts)

@@ -12,7 +12,7 @@ import hlikmodels as hm
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 
 load = hm.datasets.load
-R = json.loads((Path(__file__).parent / "reference/listings.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference/listings.json").read_text())
 MODELS = {
     "lung": lambda d: hm.CoxPH("Surv(time, status) ~ sex + age + ph.ecog", d),
     "diabetic": lambda d: hm.CoxPH("Surv(time, status) ~ trt + laser + cluster(id)", d),
