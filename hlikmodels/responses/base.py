@@ -1,7 +1,6 @@
 """What the engine asks of a response."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -179,13 +178,3 @@ def worst_first(shortfall: Floats, most: int) -> Ints:
     """Return the positions of the `most` largest shortfalls that are not rounding error."""
     found = np.flatnonzero(shortfall > DIRECTION_TOLERANCE)
     return found[np.argsort(-shortfall[found], kind="stable")[:most]]
-
-
-def differenced_trace_gradient(at: Callable[[Floats], Expansion], eta: Floats, F: Floats) -> Floats:
-    """Compute `Expansion.trace_gradient` from central differences of the curvature."""
-    total = np.zeros(len(eta))
-    for column in F.T:
-        step = 1e-4 / (np.abs(column).max() or 1.0)
-        above, below = (at(eta + sign * step * column).curvature(column) for sign in (1, -1))
-        total += (above - below) / (2 * step)
-    return total

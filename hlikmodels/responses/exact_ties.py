@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlikmodels._arrays import as_dense, group_sums, weighted_gram
+from hlikmodels._arrays import as_dense, blocks, group_sums, weighted_gram
 from hlikmodels._kernel import kernel
 from hlikmodels._typing import Floats, Ints, Matrix
-from hlikmodels.responses.base import NO_PARAMETERS, Expansion, differenced_trace_gradient
+from hlikmodels.responses import subset_sums
+from hlikmodels.responses.base import NO_PARAMETERS, Expansion
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
 from hlikmodels.responses.partial import Denominators, PartialExpansion, RiskSetExpansion
 from hlikmodels.responses.relative_risks import expose
@@ -68,20 +69,22 @@ class _ExactExpansion(RiskSetExpansion):
         centre = (eta.max() + eta.min()) / 2
         self.chances = np.empty(chains.states[-1])
         risk = np.exp(eta - centre)[chains.rows]
-        log_sums = kernel(_add_rows, self.steps)(risk, self.chances, *self.layout)
+        log_sums = kernel(subset_sums.add_rows, self.steps)(risk, self.chances, *self.layout)
         self.loglike = self.untied.loglike - log_sums - centre * chains.deaths.sum()
 
     def draw(self, emphasis: Floats) -> None:
         """Find each row's chance of being drawn, summed over the tied sets with this emphasis."""
         self.emphasis, self.flows = emphasis, np.empty_like(self.chances)
-        walk_back = kernel(_draw_rows, self.steps)
+        walk_back = kernel(subset_sums.draw_rows, self.steps)
         self.included = walk_back(emphasis, self.chances, self.flows, *self.layout)
         self.drawn = expected = np.bincount(self.chains.rows, self.included, len(self.eta))
         self.weights = self.untied.weights + expected
         self.gradient = self.untied.gradient - expected
 
     def _earlier(self, linked: Floats) -> tuple[Floats, Floats]:
-        return kernel(_sum_earlier, self.steps)(linked, self.chances, self.flows, *self.layout)
+        return kernel(subset_sums.sum_earlier, self.steps)(
+            linked, self.chances, self.flows, *self.layout
+        )
 
     def information(self, X: Matrix) -> Floats:
         linked = as_dense(X[self.chains.rows])
@@ -93,7 +96,7 @@ class _ExactExpansion(RiskSetExpansion):
     def curvature(self, U: Floats) -> Floats:
         linked = U.reshape(len(U), -1)[self.chains.rows]
         earlier, means = self._earlier(linked)
-        later = kernel(_sum_later, self.steps)(
+        later = kernel(subset_sums.sum_later, self.steps)(
             linked, means, self.chances, self.flows, *self.layout
         )
         tied = linked * self.included[:, None] + earlier + later
@@ -101,7 +104,12 @@ class _ExactExpansion(RiskSetExpansion):
         return self.untied.curvature(U) + by_row.reshape(U.shape)
 
     def trace_gradient(self, F: Floats) -> Floats:
-        return differenced_trace_gradient(self.response.at, self.eta, F)
+        linked, tied = F[self.chains.rows], np.zeros(len(self.chains.rows))
+        skew = kernel(subset_sums.skew_rows, self.steps)
+        for columns in blocks(F.shape[1], len(self.chances), 1 << 22):
+            part = np.ascontiguousarray(linked[:, columns])
+            tied += skew(part, self.chances, self.flows, *self.layout)
+        return self.untied.trace_gradient(F) + np.bincount(self.chains.rows, tied, len(F))
 
     def third(self, direction: Floats) -> float:
         step = 5e-3 / np.abs(direction).max()
@@ -123,7 +131,7 @@ class _ExactExpansion(RiskSetExpansion):
         """Return by cell the expected sum of X over a tied set, or over one with `fewer` events."""
         chains, by_cell = self.chains, np.zeros((self.response.sets.size, X.shape[1]))
         ends, layout = chains.deaths > 0, (np.maximum(chains.deaths - fewer, 0), *self.layout[1:])
-        _, sums = kernel(_sum_earlier, self.steps)(
+        _, sums = kernel(subset_sums.sum_earlier, self.steps)(
             X[chains.rows], self.chances, self.flows, *layout
         )
         by_cell[chains.cells[ends]] = sums[ends]
@@ -175,77 +183,3 @@ def _link(sets: RiskSets) -> _Chains:
     bounds = np.searchsorted(chain[order], np.arange(len(openings) + 1))
     states = np.concatenate([[0], np.cumsum(depths[chain[order]])])
     return _Chains(rows[order], complete, complete_cells, bounds, states)
-
-
-# The loops write through a ufunc's output, which numba compiles far better than an assignment.
-
-
-def _add_rows(risk: Floats, chances: Floats, deaths: Ints, bounds: Ints, states: Ints) -> float:
-    """Fill `chances`, and return the sum of the log denominators."""
-    total = 0.0
-    for chain in range(len(bounds) - 1):
-        ratios = np.zeros(states[bounds[chain] + 1] - states[bounds[chain]])
-        for i in range(bounds[chain], bounds[chain + 1]):
-            grown = ratios + risk[i]
-            np.divide(risk[i], grown, chances[states[i] : states[i + 1]])
-            np.multiply(grown[1:], ratios[:-1] / grown[:-1], grown[1:])
-            ratios = grown
-            if deaths[i]:
-                total += np.log(ratios[: deaths[i]]).sum()
-    return total
-
-
-def _draw_rows(
-    emphasis: Floats, chances: Floats, flows: Floats, deaths: Ints, bounds: Ints, states: Ints
-) -> Floats:
-    """Walk back, filling `flows` with the chance that a link is drawn when j are still to draw."""
-    included = np.zeros(len(deaths))
-    for chain in range(len(bounds) - 1):
-        waiting = np.zeros(states[bounds[chain] + 1] - states[bounds[chain]])
-        for i in range(bounds[chain + 1] - 1, bounds[chain] - 1, -1):
-            if deaths[i]:
-                waiting[deaths[i] - 1] += emphasis[i]
-            flow = flows[states[i] : states[i + 1]]
-            np.multiply(waiting, chances[states[i] : states[i + 1]], flow)
-            included[i] = flow.sum()
-            np.subtract(waiting, flow, waiting)
-            np.add(waiting[:-1], flow[1:], waiting[:-1])
-    return included
-
-
-def _sum_earlier(
-    U: Floats, chances: Floats, flows: Floats, deaths: Ints, bounds: Ints, states: Ints
-) -> tuple[Floats, Floats]:
-    """Return E[drawn · sum of U over earlier drawn links], and each tied set's expected sum."""
-    earlier, means = np.zeros(U.shape), np.zeros(U.shape)
-    for chain in range(len(bounds) - 1):
-        sums = np.zeros((states[bounds[chain] + 1] - states[bounds[chain]] + 1, U.shape[1]))
-        for i in range(bounds[chain], bounds[chain + 1]):
-            earlier[i] = flows[states[i] : states[i + 1]] @ sums[:-1]
-            moves = chances[states[i] : states[i + 1], None] * (sums[:-1] + U[i] - sums[1:])
-            np.add(sums[1:], moves, sums[1:])
-            means[i] = sums[deaths[i]]
-    return earlier, means
-
-
-def _sum_later(
-    U: Floats,
-    means: Floats,
-    chances: Floats,
-    flows: Floats,
-    deaths: Ints,
-    bounds: Ints,
-    states: Ints,
-) -> Floats:
-    """Return E[drawn · (sum of U over later drawn links − the set's expected sum)]."""
-    later = np.zeros(U.shape)
-    for chain in range(len(bounds) - 1):
-        carried = np.zeros((states[bounds[chain] + 1] - states[bounds[chain]], U.shape[1]))
-        for i in range(bounds[chain + 1] - 1, bounds[chain] - 1, -1):
-            if deaths[i]:
-                carried[deaths[i] - 1] -= means[i]
-            moved = chances[states[i] : states[i + 1], None] * carried
-            later[i] = moved.sum(axis=0)
-            carried -= moved
-            carried[:-1] += moved[1:] + flows[states[i] + 1 : states[i + 1], None] * U[i]
-    return later

@@ -1,27 +1,17 @@
-"""The marginal likelihood of tied events: the sum over their orderings, by quadrature.
-
-With S the total risk of the survivors, a tied set fails first with probability
-∫ Π (1 − exp(−t · risk / S)) exp(−t) dt. The integral is taken in log t, where it is log-concave.
-"""
+"""The marginal likelihood of tied events: the sum over their orderings."""
 
 from copy import copy
 
 import numpy as np
-from scipy.sparse import csc_array
-from scipy.special import exprel, logsumexp
 
-from hlikmodels._arrays import as_dense, blocks, group_sums
+from hlikmodels._arrays import as_dense, by_row, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints, Matrix
-from hlikmodels.responses.base import NO_PARAMETERS, Expansion, differenced_trace_gradient
+from hlikmodels.responses.base import NO_PARAMETERS, Expansion
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
 from hlikmodels.responses.partial import Denominators, PartialExpansion, RiskSetExpansion
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import Exposure
-
-# The trapezoid rule, in standard deviations from the mode. Either tail may be exponential.
-_GRID = np.linspace(-11, 11, 67)
-_NODES = 4 * np.sinh(_GRID / 4)
-_LOG_WEIGHTS = np.log(np.cosh(_GRID / 4) * (_GRID[1] - _GRID[0]))
+from hlikmodels.responses.tie_integrals import TieIntegrals
 
 
 class MarginalTies(RiskSetResponse):
@@ -57,7 +47,7 @@ class _MarginalExpansion(RiskSetExpansion):
         totals[self.cells] = np.maximum(totals[self.cells], 1e-100)
         self.survivors = totals[self.cells]
         log_survivors = np.log(self.survivors) + shift[response.tied]
-        self.ties = _Integrals(eta[rows] - log_survivors[tie_of], tie_of, len(self.cells))
+        self.ties = TieIntegrals(eta[rows] - log_survivors[tie_of], tie_of, len(self.cells))
 
         # To first order a tied set is a fractional number of events facing its survivors.
         count = response.single.astype(float)
@@ -83,18 +73,32 @@ class _MarginalExpansion(RiskSetExpansion):
         tied = (centred.T * self.emphasis) @ self.ties.curvature(centred)
         return self.partial.information(X) + tied
 
+    def _through_survivors(self, by_event: Floats) -> Floats:
+        """Share each tied set's sum of `by_event` among its survivors, in proportion to risk."""
+        totals = group_sums(self.response.tie_of, by_event, len(self.cells))
+        by_cell = np.zeros((self.response.sets.size, *totals.shape[1:]))
+        by_cell[self.cells] = totals / by_row(self.survivors, totals)
+        return self.partial.exposure.spread(by_cell)
+
     def curvature(self, U: Floats) -> Floats:
-        matrix, response = U.reshape(len(U), -1), self.response
+        matrix = U.reshape(len(U), -1)
         tied = self.ties.curvature(self._centred(matrix))
-        by_cell = np.zeros((response.sets.size, matrix.shape[1]))
-        by_cell[self.cells] = group_sums(response.tie_of, tied, len(self.cells))
-        by_cell[self.cells] /= self.survivors[:, None]
-        product = self.partial.curvature(matrix) - self.partial.exposure.spread(by_cell)
-        product[response.tied_rows] += tied
+        product = self.partial.curvature(matrix) - self._through_survivors(tied)
+        product[self.response.tied_rows] += tied
         return product.reshape(U.shape)
 
     def trace_gradient(self, F: Floats) -> Floats:
-        return differenced_trace_gradient(self.response.at, self.eta, F)
+        # The trace is `partial`'s, plus that of the tied sets' curvature in the centred rows of F.
+        rows, centred = self.response.tied_rows, self._centred(F)
+        means, squares = F[rows] - centred, row_dots(F, F)[:, None]
+        variances = (squares[rows] - self._centred(squares))[:, 0] - row_dots(means, means)
+        by_x = self.ties.trace_gradient(centred)
+        by_x -= self.ties.curvature(variances[:, None])[:, 0]  # as `partial`'s counts move
+        by_mean = -2 * self.ties.curvature(centred)
+        slopes = self.partial.trace_gradient(F) + row_dots(F, self._through_survivors(by_mean))
+        slopes -= self._through_survivors(by_x + row_dots(by_mean, means))
+        slopes[rows] += by_x
+        return slopes
 
     def weighted(self, by_cell: Floats) -> Expansion:
         other = copy(self)
@@ -113,64 +117,3 @@ class _MarginalExpansion(RiskSetExpansion):
         rows = self.response.tied_rows
         residuals[rows] += self.ties.slopes[:, None] * (self._centred(X) - X[rows])
         return residuals
-
-
-class _Integrals:
-    """The log-probabilities of all tied sets, as functions of x = log(risk / S) of their events."""
-
-    def __init__(self, x: Floats, tie_of: Ints, ties: int) -> None:
-        centre, spread = _locate(x, tie_of, ties)
-        log_t = centre[:, None] + spread[:, None] * _NODES
-        log_terms = log_t - np.exp(log_t) + _LOG_WEIGHTS + np.log(spread)[:, None]
-        slopes = np.empty((len(x), len(_NODES)))
-        parts = list(blocks(len(_NODES), len(x), 1 << 20))
-        for nodes in parts:
-            hazard = _hazard(x[:, None] + log_t[tie_of, nodes])
-            log_terms[:, nodes] += group_sums(tie_of, np.log(-np.expm1(-hazard)), ties)
-            slopes[:, nodes] = 1 / exprel(hazard)
-        log_integrals = logsumexp(log_terms, axis=1)
-        self.loglike = log_integrals.sum()
-        posterior = np.exp(log_terms - log_integrals[:, None])
-
-        self.slopes, self.bends = np.zeros((2, len(x)))
-        for nodes in parts:
-            weighted = posterior[tie_of, nodes] * slopes[:, nodes]
-            hazard = _hazard(x[:, None] + log_t[tie_of, nodes])
-            self.slopes += weighted.sum(axis=1)
-            self.bends += (weighted * (hazard + slopes[:, nodes] - 1)).sum(axis=1)
-        for nodes in parts:
-            slopes[:, nodes] -= self.slopes[:, None]
-            slopes[:, nodes] *= np.sqrt(posterior[tie_of, nodes])
-        positions = (tie_of[:, None] * len(_NODES) + np.arange(len(_NODES))).ravel()
-        self.deviations = csc_array(
-            (slopes.ravel(), positions, np.arange(0, slopes.size + 1, len(_NODES))),
-            shape=(ties * len(_NODES), len(x)),
-        )
-
-    def curvature(self, U: Floats) -> Floats:
-        """Apply the negative Hessian in x: the mean bend less the covariance of the slopes."""
-        product = self.bends[:, None] * U
-        for columns in blocks(U.shape[1], self.deviations.shape[0], 1 << 22):
-            product[:, columns] -= self.deviations.T @ (self.deviations @ U[:, columns])
-        return product
-
-
-def _hazard(log_hazard: Floats) -> Floats:
-    return np.exp(np.clip(log_hazard, -700, 6.5))  # beyond e^6.5, failure is certain
-
-
-def _locate(x: Floats, tie_of: Ints, ties: int) -> tuple[Floats, Floats]:
-    """Find each integrand's mode and standard deviation in log t, by Newton steps in a bracket."""
-    low, high = np.zeros(ties), np.log1p(np.bincount(tie_of, minlength=ties))
-    centre = high
-    for _ in range(40):
-        hazard = _hazard(x + centre[tie_of])
-        slopes = 1 / exprel(hazard)
-        rise = 1 + np.bincount(tie_of, slopes, ties) - np.exp(centre)
-        bend = np.exp(centre) + np.bincount(tie_of, slopes * (hazard + slopes - 1), ties)
-        if not (np.abs(rise) > 1e-6 * np.sqrt(bend)).any():
-            break
-        low, high = np.where(rise > 0, centre, low), np.where(rise > 0, high, centre)
-        newton = centre + rise / bend
-        centre = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-    return centre, bend**-0.5

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
 from hlikmodels._arrays import as_dense, blocks, by_row, row_dots, scale_rows, weighted_gram
 from hlikmodels._typing import Floats, Ints, Matrix
@@ -131,6 +131,12 @@ class PartialExpansion(RiskSetExpansion):
             coupled[before] += lost
         return coupled
 
+    def couple_matrix(self) -> csr_array:
+        """Return `couple` as a tridiagonal matrix."""
+        lost = np.zeros(len(self.level)) if self.overlap is None else self.overlap
+        diagonal = self.level - lost - np.append(lost[1:], 0)
+        return diags_array([lost[1:], diagonal, lost[1:]], offsets=[-1, 0, 1]).tocsr()
+
     def coupling(self, U: Floats) -> Floats:
         """Return ``C @ U``."""
         return self.exposure.spread(self.couple(self.exposure.sums(U)))
@@ -150,7 +156,7 @@ class PartialExpansion(RiskSetExpansion):
     def information(self, X: Matrix) -> Floats:
         return weighted_gram(X, self.weights) - self.coupled_information(self.exposure.sums(X))
 
-    def coupled_information(self, sums: Matrix) -> Floats:
+    def coupled_information(self, sums: Floats) -> Floats:
         """Return ``X.T @ C @ X`` from ``P @ X``."""
         information = weighted_gram(sums, self.level)
         if self.overlap is not None:
@@ -195,15 +201,12 @@ class PartialExpansion(RiskSetExpansion):
 
     def listed_trace_gradient(self, P: csr_array, S: csr_array) -> Floats:
         """Differentiate ``trace(W @ S)``, given P and S on the pairs of rows that meet in it."""
-        sums = P @ S
-        products = P * sums
-        coupled, jumps = self.level @ products, np.zeros(len(self.level))
+        sums, jumps = P @ S, np.zeros(len(self.level))
+        coupled = (P * (self.couple_matrix() @ sums)).sum(axis=0)
         if self.overlap is not None:
             at, before = self.denominators.overlapping
-            steps = (P[at] - P[before]) * (sums[at] - sums[before])
-            coupled -= self.overlap[at] @ steps
-            jumps[at] = steps.sum(axis=1)
-        return self.contract(S.diagonal(), coupled, products.sum(axis=1), jumps)
+            jumps[at] = ((P[at] - P[before]) * (sums[at] - sums[before])).sum(axis=1)
+        return self.contract(S.diagonal(), coupled, (P * sums).sum(axis=1), jumps)
 
     def contract(self, diagonal: Floats, coupled: Floats, squares: Floats, jumps: Floats) -> Floats:
         """Differentiate ``trace(W @ S)`` in η, from the four summaries of S that it needs.

@@ -19,13 +19,12 @@ class MixedResults(VarianceResults, RegressionResults, LatentViews):
 
     _fit: MixedFit
 
-    def _linear_predictor(self, rows: Rows, centre: Floats | None = None) -> Floats:
-        eta = super()._linear_predictor(rows, centre)
+    def _beside_coefficients(self, rows: Rows) -> Floats | float:
+        eta = super()._beside_coefficients(rows)
         for k, term in enumerate(rows.random):
             law, theta, _ = self._fit.laplace.mode.by_law[k]
-            eta += self._layouts[k].contribution(
-                term, self._fit.predicted_effects[k][0], law, theta
-            )
+            effects = self._fit.predicted_effects[k][0]
+            eta = eta + self._layouts[k].contribution(term, effects, law, theta)
         return eta
 
     def _reach(self, rows: Rows) -> tuple[csr_array, Floats]:

@@ -101,13 +101,12 @@ class RegressionResults(Results):
                 f"{error}\nPass random=False to leave the random effects out."
             ) from None
 
-    def _linear_predictor(self, rows: Rows, centre: Floats | None = None) -> Floats:
-        """Return (X − centre)β + offset + the effects of the random terms that `rows` has."""
-        if centre is not None and self._fit.directions:
-            eta = self._combine(rows.X - centre)
-        else:
-            eta = self._combine(rows.X) - (0 if centre is None else centre @ self._fit.coefficients)
-        return eta if rows.offset is None else eta + rows.offset
+    def _linear_predictor(self, rows: Rows) -> Floats:
+        return self._combine(rows.X) + self._beside_coefficients(rows)
+
+    def _beside_coefficients(self, rows: Rows) -> Floats | float:
+        """Return the offset, plus the effects of the random terms that `rows` has."""
+        return 0.0 if rows.offset is None else rows.offset
 
     @staticmethod
     def _by_row(rows: Rows, values: Floats, labels: Any = None) -> Any:

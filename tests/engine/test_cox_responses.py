@@ -11,6 +11,7 @@ from scipy.integrate import quad
 from scipy.special import gammaln, logsumexp
 from simulated import survival_data
 
+from hlikmodels import _kernel
 from hlikmodels.models.cox import TIES
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.responses.group_pairs import GroupPairs
@@ -116,6 +117,20 @@ def test_hundreds_of_exact_ties_do_not_overflow():
     local = response.at(np.full(1100, 3.0))
     assert local.loglike == pytest.approx(gammaln(501) + gammaln(601) - gammaln(1101))
     assert_allclose(local.weights, 500 / 1100)
+
+
+def test_the_compiled_loops_of_exact_ties_equal_the_interpreted_ones(monkeypatch):
+    def derivatives():
+        local, F = (
+            TIES["exact"](SAMPLES["entry"]).at(ETA),
+            np.cos(np.outer(ETA, [1, 5])),
+        )
+        return local.loglike, local.gradient, local.curvature(F), local.trace_gradient(F)
+
+    interpreted = derivatives()
+    monkeypatch.setattr(_kernel, "_WORTH_COMPILING", 0)
+    for compiled, expected in zip(derivatives(), interpreted, strict=True):
+        assert_allclose(compiled, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(("deaths", "survivors"), [(2, 1), (800, 1), (800, 3000), (5, 3000)])

@@ -86,6 +86,6 @@ def test_exact_sandwich_is_the_model_variance_when_the_model_holds():
 
 
 def test_a_large_frailty_model_compares_only_the_quick_tie_methods():
-    data = survival_data(1500, clusters=100, variance=0.5, unit=30)
+    data = survival_data(4000, clusters=300, variance=0.5, unit=30)
     table = hm.CoxPH("Surv(time, status) ~ x0 + (1|g)", data).fit().tie_sensitivity()
     assert list(table) == ["efron", "breslow", "change_percent", "change_in_se"]

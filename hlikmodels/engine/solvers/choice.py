@@ -108,7 +108,9 @@ def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) ->
         steps = min(core * largest / effects.laws[chain[-1]].levels, 20 + 10 * len(rows))
         iterative = 4e6 + response.n * (10 * steps + steps**2 / 30 + 100 * (size - core))
         summed = summed if sets.size * size <= MOST_DENSE_ENTRIES / 4 else np.inf
-    if listed < min(summed, iterative) and size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS:
+    affordable = size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS
+    independent = all(law.independent_levels for law in effects.laws)
+    if affordable and independent and listed < min(summed, iterative):
         return MatchedSolver()
     if summed > iterative:
         return None

@@ -26,13 +26,11 @@ class DenseSolver(Solver):
     is_dear = True
 
     def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        kind = _RiskSetFactor if isinstance(local, PartialExpansion) else DenseFactor
+        kind = _RiskSetFactor if isinstance(local, PartialExpansion) else _DenseFactor
         return kind(loaded, local, precisions)
 
 
-class DenseFactor(Factor):
-    """Subclasses may have a quicker way to the data's part of H."""
-
+class _DenseFactor(Factor):
     def __init__(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> None:
         self.loaded, self.local = loaded, local
         matrix = self._information() + loaded.effects.precision_matrix(precisions)
@@ -49,7 +47,7 @@ class DenseFactor(Factor):
         return Inverse(entries, row_summary(self.local, self.loaded.predictor(self.root)))
 
 
-class _RiskSetFactor(DenseFactor):
+class _RiskSetFactor(_DenseFactor):
     """Its cost grows with the event times rather than with the rows."""
 
     local: PartialExpansion

@@ -4,38 +4,64 @@ Each stratum adds large eigenvalues to the coupling, so Lanczos would need nearl
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 
-from hlikmodels._arrays import sparse_rows, weighted_gram
-from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import outer_square
+from hlikmodels._arrays import scale_rows, sparse_rows
+from hlikmodels._typing import Floats, lazy
+from hlikmodels.engine.linalg import inverse_root, outer_square
 from hlikmodels.engine.mixed.effects import Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse
-from hlikmodels.engine.solvers.dense import DenseFactor, DenseSolver
+from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
+from hlikmodels.engine.solvers.lanczos import conjugate_gradients
 from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.partial import PartialExpansion
 
 
-class MatchedSolver(DenseSolver):
-    """H is dense, but forming it takes only the pairs of rows that share a risk set."""
+class MatchedSolver(Solver):
+    """For laws with independent levels. Solves are iterative, and only log det H is dense."""
 
     def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
+        assert isinstance(local, PartialExpansion)
         return _MatchedFactor(loaded, local, precisions)
 
 
-class _MatchedFactor(DenseFactor):
-    local: PartialExpansion
+class _MatchedFactor(Factor):
+    def __init__(
+        self, loaded: Loaded, local: PartialExpansion, precisions: Sequence[Floats]
+    ) -> None:
+        self.effects, self.local, self.values = loaded.effects, local, np.column_stack(loaded.slots)
+        self.F = F = sparse_rows(self.effects.columns, self.values, self.effects.size)
+        laws = zip(self.effects.laws, precisions, strict=True)
+        prior = block_diag([csr_array((precision, law.pattern)) for law, precision in laws])
+        self.uncoupled = csr_array(F.T @ scale_rows(local.weights, F) + prior)
+        self.couple = local.coupling_of(self.effects.columns, self.values, self.effects.size)
 
-    def _information(self) -> Floats:
-        effects = self.loaded.effects
-        self.values, self.P = np.column_stack(self.loaded.slots), self.local.exposure.matrix()
-        F = sparse_rows(effects.columns, self.values, effects.size)
-        return weighted_gram(F, self.local.weights) - self.local.coupled_information(self.P @ F)
+    def solve(self, R: Floats) -> Floats:
+        units = self.uncoupled.diagonal()[:, None] ** -0.5
+
+        def rest(Y: Floats) -> Floats:  # of the identity, once H's diagonal is scaled to about 1
+            return Y - units * (self.uncoupled @ (units * Y) - self.couple(units * Y))
+
+        return (units * conjugate_gradients(rest, units * R.reshape(len(R), -1))).reshape(R.shape)
+
+    @cached_property
+    def P(self) -> csr_array:
+        return self.local.exposure.matrix()
+
+    @cached_property
+    def _root(self) -> tuple[Floats, float]:
+        sums = self.P @ self.F
+        H = self.uncoupled - sums.T @ (self.local.couple_matrix() @ sums)
+        return inverse_root(H.toarray(order="F"))
+
+    @lazy
+    def logdet(self) -> float:
+        return self._root[1]
 
     def inverse(self) -> Inverse:
-        effects, V = self.loaded.effects, outer_square(self.root)
+        effects, V = self.effects, outer_square(self._root[0])
         pairs = (self.P.T @ self.P).tocoo()
         first, second, variances = pairs.row, pairs.col, np.zeros(pairs.nnz)
         for a, b in np.ndindex(self.values.shape[1], self.values.shape[1]):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._progress import progress
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Rows
 from hlikmodels.inference.survival.hazard import Subjects
 from hlikmodels.inference.survival.incidence import Incidence
@@ -129,9 +129,9 @@ class CausePrediction(CoxResults, Causes):
         count = len(self.model.causes)
         return count * centre * np.eye(count).repeat(len(centre) // count, axis=1)
 
-    def _sample_centre(self, rows: Rows) -> Floats:
-        centres = self._by_cause(self._centre)
-        return centres.repeat(len(rows.X) // len(centres), axis=0)
+    def _sample_centres(self, rows: Rows) -> tuple[Floats, Ints]:
+        count = len(self.model.causes)
+        return self._by_cause(self._centre), np.arange(count).repeat(len(rows.X) // count)
 
     def _frailty_roots(self, rows: Rows) -> Floats:
         """Return for each row a root of the covariance over causes that `_columns` leaves out."""

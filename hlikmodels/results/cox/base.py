@@ -1,6 +1,6 @@
 """The state of a fitted Cox model that its predictions and diagnostics share."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 
 import numpy as np
@@ -33,10 +33,7 @@ class CoxBase(RegressionResults):
 
     def _finite_predictor(self, rows: Rows) -> Floats:
         """Return the linear predictor without the part that separation makes infinite."""
-        eta = rows.X @ self._fit.coefficients
-        if rows.random:
-            return eta + self._linear_predictor(replace(rows, X=np.zeros(rows.X.shape)))
-        return eta if rows.offset is None else eta + rows.offset
+        return rows.X @ self._fit.coefficients + self._beside_coefficients(rows)
 
     @staticmethod
     def _strata_of(rows: Rows) -> Ints:

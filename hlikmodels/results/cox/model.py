@@ -25,7 +25,7 @@ from hlikmodels.results.simulation.survival import CoxReplica
 from hlikmodels.results.styles.phreg import phreg
 from hlikmodels.results.styles.r_cox import coxme, coxph
 
-_QUICK_WITH_EXACT_TIES = 100_000  # rows × frailties
+_QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
 TIE_NAMES = {
     "efron": "Efron",
     "breslow": "Breslow",
@@ -48,8 +48,8 @@ class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
         ----------
         ties : sequence of str, optional
             By default all four; but Efron's and Breslow's with weights, or where rows × frailties
-            exceed 100,000, as the others would take minutes. A method that is out of reach for
-            these data, or does not converge, gives NaN and a warning.
+            exceed a million, as the others need dense matrices of that size. A method that is out
+            of reach for these data, or does not converge, gives NaN and a warning.
 
         Returns
         -------

@@ -1,5 +1,6 @@
 """Predictions of a Cox model, with their standard errors."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -117,25 +118,32 @@ class CoxPrediction(CoxBase):
         X, strata = self._columns(design), self._strata_of(design)
         return Baseline(hazard, X, self._root, strata, fit.directions)
 
-    def _sample_centre(self, rows: Rows) -> Floats:
-        """Return the reference row: one for all the `rows`, or one for each."""
-        return self._centre
+    def _sample_centres(self, rows: Rows) -> tuple[Floats, Ints]:
+        """Return the reference rows, and which of them each of the `rows` compares with."""
+        return self._centre[None], np.zeros(len(rows.X), np.intp)
 
     def _log_ratios(
         self, newdata: Any, random: bool, se: bool, reference: str
     ) -> tuple[Rows, Floats, Floats]:
         design = self._design
         rows = self._rows(newdata, random=random, strata=reference == "strata")
-        centre = self._sample_centre(rows) * (reference != "zero")
-        if reference == "strata" and design.strata is not None:
+        centres, which = self._sample_centres(rows)
+        if reference == "zero":
+            centres = np.zeros_like(centres)
+        elif reference == "strata" and design.strata is not None:
             codes, count = design.strata.codes, len(design.strata.levels)
-            means = group_sums(codes, design.X, count, design.weights)
-            centre = (means / np.bincount(codes, design.weights)[:, None])[self._known_strata(rows)]
-        eta = self._linear_predictor(rows, centre)
+            totals = group_sums(codes, design.X, count, design.weights)
+            centres = totals / np.bincount(codes, design.weights)[:, None]
+            which = self._known_strata(rows)
+        if self._fit.directions:  # infinite parts of a row and of its reference may cancel
+            eta = self._linear_predictor(replace(rows, X=rows.X - centres[which]))
+        else:
+            eta = self._linear_predictor(rows) - (centres @ self._fit.coefficients)[which]
         if not se:
             return rows, eta, eta
         slopes = compress(self._columns(rows)) @ self._root
-        slopes -= self._padded(centre) @ self._root
+        shifts = self._padded(centres) @ self._root
+        slopes -= shifts if len(shifts) == 1 else shifts[which]
         error = np.sqrt(row_dots(slopes, slopes) + self._own_variance(rows))
         return rows, eta, np.where(np.isfinite(eta), error, np.abs(eta))
 
