@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from scipy import optimize, stats
+from simulated import grouped_data
 
 import hlikmodels as hm
 
@@ -218,3 +219,18 @@ def test_an_interval_stops_at_the_edge_of_the_range():
     edge = -fit.params["Intercept"] / fit.params["x"]
     found = fit.predict(pd.DataFrame({"x": [0.9 * edge]}), se=True).iloc[0]
     assert 0 < found["lower"] < found["estimate"] < found["upper"] == np.inf
+
+
+def test_dfbeta_is_the_change_on_leaving_a_row_out():
+    data = grouped_data(400, levels=12).assign(w=lambda d: 1 + d.h)
+    models = {
+        1e-9: lambda d: hm.GLM("y ~ x0 + I(x1 + 1e6)", d, weights="w"),  # one step is exact
+        0.02: lambda d: hm.GLM("b ~ x0 + x1", d, family="binomial"),
+        0.1: lambda d: hm.HGLM("y ~ x0 + x1 + (1|g)", d),  # its variances move too
+    }
+    for tolerance, model in models.items():
+        fit = model(data).fit()
+        changes = np.array([fit.params - model(data.drop(i)).fit().params for i in range(6)])
+        found = fit.residuals("dfbeta")[:6]
+        assert (np.abs(found - changes).max() < tolerance * np.abs(changes).max(axis=0)).all()
+        assert (fit.residuals("dfbetas")[:6] * fit.bse).to_numpy() == approx(found.to_numpy())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arrays import blocks, row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed import methods
@@ -15,9 +16,11 @@ from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.engine.variants.extended_fit import ExtendedFit
 from hlikmodels.formula import Rows
+from hlikmodels.inference.delta import covariance_root
 from hlikmodels.inference.predictor_error import variance_given_beta
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.results.glm.base import GeneralisedResults
+from hlikmodels.results.glm.prediction import unexplained
 from hlikmodels.results.higher_order import HigherOrder
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.reporting import formatting as fmt
@@ -144,15 +147,28 @@ class HGLMResults(MixedResults, GeneralisedResults):
     def _predictor_variances(self, rows: Rows) -> Floats:
         if not rows.random:
             return super()._predictor_variances(rows)
-        laplace = self._fit.laplace
-        # The predicted effects make up for part of any error in β.
-        absorbed = laplace.projection.absorbed[:, : laplace.model.p]
+        laplace, p = self._fit.laplace, self._fit.model.p
         if rows is self._design:
-            absorbed, rest = laplace.mode.loaded.predictor(absorbed), laplace.inverse.by_row
+            reach, variances = laplace.mode.loaded.predictor, laplace.inverse.by_row.copy()
         else:
             Z, new = self._reach(rows)
-            absorbed, rest = Z @ absorbed, variance_given_beta(laplace, Z) + new
-        return self._fixed_variances(absorbed - self._fit.working_columns(rows.X)) + rest
+            reach, variances = Z.dot, variance_given_beta(laplace, Z) + new
+        X, root = (
+            self._fit.working_columns(rows.X),
+            covariance_root(self._fit.working_covariance[:p, :p]),
+        )
+        for columns in blocks(root.shape[1], len(variances), 1 << 22):
+            # The predicted effects make up for part of any error in β.
+            part = root[:, columns]
+            errors = X @ part - reach(laplace.projection.absorbed[:, :p] @ part)
+            variances += row_dots(errors, errors)
+        return variances
+
+    def _deletions(self) -> tuple[Floats, Floats]:
+        fit = self._fit
+        local, root = fit.laplace.rows, fit.to_user @ fit.laplace.fixed_root[: fit.model.p]
+        forces = local.gradient / unexplained(local.weights * fit.laplace.joint_inverse.by_row)
+        return forces[:, None] * (fit.laplace.fixed_roots[1] @ root.T), np.linalg.norm(root, axis=1)
 
     def _new_dispersions(self, newdata: Any, rows: Rows, random: bool) -> Floats | float:
         if not random:

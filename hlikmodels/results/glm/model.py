@@ -15,6 +15,7 @@ from hlikmodels.engine.surfaces.glm import NATURAL, GLMSurface, with_dispersion
 from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.exceptions import DataWarning, HlikWarning
 from hlikmodels.results.glm.base import GeneralisedResults
+from hlikmodels.results.glm.prediction import unexplained
 from hlikmodels.results.reporting import formatting as fmt
 
 
@@ -55,15 +56,27 @@ class GLMResults(GeneralisedResults):
             Columns ``leverage, standardized, cooks_distance``, as R's ``hatvalues``, ``rstandard``
             and ``cooks.distance``.
         """
-        fit, X, p = self._fit, self._fit.regression.compact, self._fit.regression.p
-        leverage = fit.point.local.expected.weights * quadratic_forms(
-            X, fit.model_covariance[:p, :p]
-        )
-        left = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+        leverage, p = self._leverage, self._fit.regression.p
+        left = unexplained(leverage)
         standardized = self._residuals("deviance") / np.sqrt(self.scale * left)
         distance = (self._residuals("pearson") / left) ** 2 * leverage / (self.scale * p)
         table = np.column_stack([leverage, standardized, distance])
         return self._by_row(self._design, table, ["leverage", "standardized", "cooks_distance"])
+
+    @property
+    def _leverage(self) -> Floats:
+        fit, p = self._fit, self._fit.regression.p
+        variances = quadratic_forms(fit.regression.compact, fit.model_covariance[:p, :p])
+        return fit.point.local.expected.weights * variances
+
+    @numerics
+    def _deletions(self) -> tuple[Floats, Floats]:
+        fit, p = self._fit, self._fit.regression.p
+        mixing = fit.model_covariance[:p, :p] @ fit.to_user.T
+        changes = fit.regression.compact @ mixing
+        changes *= (fit.point.local.gradient / unexplained(self._leverage))[:, None]
+        inflation = self.scale / np.exp(self._response.log_dispersion)
+        return changes, np.sqrt(inflation * (fit.to_user @ mixing).diagonal())
 
     @lazy
     def _remedy(self) -> str:

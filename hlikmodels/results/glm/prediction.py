@@ -8,7 +8,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._arrays import quadratic_forms
-from hlikmodels._typing import Floats, Matrix
+from hlikmodels._typing import Floats
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.formula import Rows
@@ -17,7 +17,12 @@ from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.regression import RegressionResults
 
-_RESIDUALS = ("deviance", "pearson", "response", "working")
+_RESIDUALS = ("deviance", "pearson", "response", "working", "dfbeta", "dfbetas")
+
+
+def unexplained(leverage: Floats) -> Floats:
+    """Return 1 − leverage; NaN for a row that has a coefficient to itself."""
+    return np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
 
 
 class GLMPrediction(RegressionResults):
@@ -96,21 +101,28 @@ class GLMPrediction(RegressionResults):
         table = np.column_stack([estimate, errors, limits])
         return self._by_row(rows, table, ["estimate", "se", "lower", "upper"])
 
-    def residuals(self, kind: str = "deviance") -> pd.Series:
+    def residuals(self, kind: str = "deviance") -> Any:
         """Return residuals as R's ``residuals.glm`` defines them, given any random effects.
 
         Parameters
         ----------
-        kind : {"deviance", "pearson", "response", "working"}
-            The first two include the weights, but are not divided by the dispersion.
+        kind : {"deviance", "pearson", "response", "working", "dfbeta", "dfbetas"}
+            The first two include the weights, but are not divided by the dispersion. "dfbeta" is
+            the estimate less that without the row, after one Newton step with any variances held;
+            "dfbetas" divides it by the standard error.
 
         Returns
         -------
-        Series
-            With the index of the data, and NaN for a row that was dropped.
+        Series or DataFrame
+            With the index of the data, and NaN for a row that was dropped. The last two kinds have
+            a column for each coefficient.
         """
         kind = choice("kind", kind, _RESIDUALS)
-        return self._by_row(self._design, self._residuals(kind), kind)
+        if not kind.startswith("dfbeta"):
+            return self._by_row(self._design, self._residuals(kind), kind)
+        changes, errors = self._deletions()
+        changes /= np.where(np.isfinite(self.params), errors if kind == "dfbetas" else 1, np.nan)
+        return self._by_row(self._design, changes, self._names.copy())
 
     def _residuals(self, kind: str) -> Floats:
         response, own = self._response, self._fit.own
@@ -136,12 +148,13 @@ class GLMPrediction(RegressionResults):
             return family.link.mean(np.clip(eta, *family.predictor_range) if ends else eta)
 
     def _predictor_variances(self, rows: Rows) -> Floats:
-        return self._fixed_variances(self._fit.working_columns(rows.X))
-
-    def _fixed_variances(self, working: Matrix) -> Floats:
         """Work in the fit's own coordinates, where no large terms cancel."""
-        p = working.shape[1]
-        return quadratic_forms(working, self._fit.working_covariance[:p, :p])
+        fit, p = self._fit, self._fit.regression.p
+        return quadratic_forms(fit.working_columns(rows.X), fit.working_covariance[:p, :p])
+
+    @abstractmethod
+    def _deletions(self) -> tuple[Floats, Floats]:
+        """Return what each row adds to the coefficients, and their model-based errors."""
 
     def _prediction_df(self, rows: Rows, interval: str | None) -> Floats | float:
         return self._fit.residual_df
