@@ -1,10 +1,12 @@
 """Array operations that responses and solvers share."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array, hstack, issparse
 
+from hlikmodels._threads import all_threads
 from hlikmodels._typing import Floats, Ints, Matrix
 
 _CACHE_ELEMENTS = 1 << 15
@@ -98,9 +100,11 @@ def weighted_gram(X: Matrix, weights: Floats) -> Floats:
     gram = np.zeros((p, p))
     symmetric = n == 0 or weights.min() >= 0  # BLAS then does half the work
     factors = np.sqrt(weights) if symmetric else weights
-    for rows in blocks(n, p, max(_CACHE_ELEMENTS, 512 * p)):
-        scaled = X[rows] * factors[rows, None]
-        gram += scaled.T @ (scaled if symmetric else X[rows])
+    large = p >= 100 and n * p * p >= 1e9
+    with all_threads(large):
+        for rows in blocks(n, p, max(_CACHE_ELEMENTS, (4096 if large else 512) * p)):
+            scaled = X[rows] * factors[rows, None]
+            gram += scaled.T @ (scaled if symmetric else X[rows])
     return gram
 
 
@@ -145,25 +149,36 @@ class Segments:
         self.lengths = lengths
         self.starts = np.cumsum(lengths) - lengths
 
-    def cumsum(self, values: Floats) -> Floats:
+    def cumsum(self, values: Floats, overwrite: bool = False) -> Floats:
         """Sum from the start of each run."""
-        return _restarting_sum(values, self.starts, self.lengths)
+        if len(self.starts) == 1:
+            return _running_sum(values, values if overwrite else np.empty(values.shape))
+        running, firsts = values if overwrite else values.astype(float), values[self.starts]
+        # Cancelling each total at once keeps rounding error local to its own run.
+        running[self.starts[1:]] -= (self._adder @ running)[:-1]
+        _running_sum(running, running)
+        leaks = running[self.starts] - firsts
+        for rows in blocks(len(running), running[0].size):
+            running[rows] -= leaks.take(self.runs[rows], axis=0)
+        return running
 
     def tail_sum(self, values: Floats) -> Floats:
         """Sum from the end of each run."""
-        starts = len(values) - (self.starts + self.lengths)[::-1]
-        return _restarting_sum(values[::-1], starts, self.lengths[::-1])[::-1]
+        return self._backwards.cumsum(values[::-1])[::-1]
 
+    @cached_property
+    def _backwards(self) -> "Segments":
+        return Segments(self.lengths[::-1])
 
-def _restarting_sum(values: Floats, starts: Ints, lengths: Ints) -> Floats:
-    if len(starts) == 1:
-        return _running_sum(values, np.empty(values.shape))
-    # Cancelling each total at once keeps rounding error local to its own run.
-    running = values.astype(float)
-    running[starts[1:]] -= np.add.reduceat(values, starts, axis=0)[:-1]
-    _running_sum(running, running)
-    running -= np.repeat(running[starts] - values[starts], lengths, axis=0)
-    return running
+    @cached_property
+    def runs(self) -> Ints:
+        """Number the runs from 0, item by item."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def _adder(self) -> csr_array:
+        size = self.lengths.sum()
+        return csr_array((np.ones(size), np.arange(size), np.append(self.starts, size)))
 
 
 def _running_sum(values: Floats, out: Floats) -> Floats:

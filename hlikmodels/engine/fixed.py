@@ -163,8 +163,8 @@ def _subsample(regression: Regression) -> Regression | None:
     size = max(_SUBSAMPLE_ROWS, 300 * p)
     if n < max(_SUBSAMPLE_FROM, 4 * size) or regression.response.quadratic:
         return None
-    if regression.compact is not regression.X:  # a sample would miss the rare levels
-        return None
+    if regression.compact is not regression.X or not regression.response.survives_sampling:
+        return None  # a sample would miss the rare levels, or empty the small strata
     # Irregular strides, so that rows stored in a repeating order are still sampled evenly.
     rows = ((np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (n / size)).astype(np.intp)
     response = regression.response.subset(rows)

@@ -5,11 +5,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from hlikmodels._arrays import blocks, group_sums
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine import lockstep
 from hlikmodels.engine.fit import Refit, failed_refit, impose
 from hlikmodels.engine.fixed import Ascent, ascend, newton_search, prepare, stop_early
-from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow, numerics
+from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow
 from hlikmodels.engine.lockstep import Settled
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint

@@ -1,17 +1,12 @@
 """Small dense linear algebra."""
 
-from collections.abc import Callable
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar
-
 import numpy as np
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
 
+from hlikmodels._threads import all_threads
 from hlikmodels._typing import Floats
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+_SHARED_FROM = 1500  # the order of a matrix that is worth several threads
 
 
 def inverse_root(matrix: Floats) -> tuple[Floats, float]:
@@ -21,15 +16,18 @@ def inverse_root(matrix: Floats) -> tuple[Floats, float]:
     """
     if not matrix.size:
         return matrix, 0.0
-    upper, failed = lapack.dpotrf(matrix)
-    if failed or not np.isfinite(upper.diagonal()).all():
-        raise np.linalg.LinAlgError("The curvature is not positive definite.")
-    return lapack.dtrtri(upper)[0], 2 * float(np.log(upper.diagonal()).sum())
+    with all_threads(len(matrix) >= _SHARED_FROM):
+        upper, failed = lapack.dpotrf(matrix)
+        if failed or not np.isfinite(upper.diagonal()).all():
+            raise np.linalg.LinAlgError("The curvature is not positive definite.")
+        logdet = 2 * float(np.log(upper.diagonal()).sum())
+        return lapack.dtrtri(upper, overwrite_c=True)[0], logdet
 
 
 def outer_square(upper: Floats) -> Floats:
     """Return ``upper @ upper.T`` for an upper triangular matrix."""
-    half = lapack.dlauum(upper)[0]
+    with all_threads(len(upper) >= _SHARED_FROM):
+        half = lapack.dlauum(upper)[0]
     whole = half + half.T
     np.fill_diagonal(whole, half.diagonal())
     return whole
@@ -87,23 +85,3 @@ def in_span(basis: Floats, columns: Floats, tolerance: float) -> bool:
     basis = basis / (np.linalg.norm(basis, axis=0) + 1e-300)
     left = np.abs(columns - basis @ np.linalg.lstsq(basis, columns)[0]).max(axis=0)
     return bool(np.all(left <= tolerance * np.abs(columns).max(axis=0) + 1e-14))
-
-
-def numerics(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run `function` with BLAS on one thread, and without floating-point warnings.
-
-    Idle BLAS threads slow the many small calls of a fit. Trial steps may overflow, and are judged
-    by whether the likelihood is finite.
-    """
-
-    @wraps(function)
-    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-            return function(*args, **kwargs)
-
-    return guarded
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

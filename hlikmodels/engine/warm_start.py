@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import is_comfortable
 from hlikmodels.engine.fixed import is_firm
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit

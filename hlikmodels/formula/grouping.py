@@ -87,7 +87,8 @@ def _combine(
     texts = []
     for node, factor in zip(nodes, factors, strict=True):
         prefix = f"{node.text}=" if named else ""
-        texts.append(np.array([prefix + label(level) for level in factor.levels], object))
+        write = str if factor.levels.dtype.kind in "iu" else label
+        texts.append(np.array([prefix + write(level) for level in factor.levels.tolist()], object))
     codes, labels, pairs = factors[0].codes, texts[0], []
     for factor, inner in zip(factors[1:], texts[1:], strict=True):
         codes, found = pd.factorize(codes * len(inner) + factor.codes, sort=True)

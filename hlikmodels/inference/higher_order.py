@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.surfaces.base import Surface, log_determinant
 from hlikmodels.inference.profile import Profile
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from hlikmodels._parallel import Failure, run_tasks
 from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import SingularScatterError, check_rank
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.monte_carlo import complete, posterior_draw
 from hlikmodels.engine.incomplete.sample import Law, Sample
-from hlikmodels.engine.linalg import numerics
 
 MOST_COMPARISONS = 1e11  # missing values times rows, for the nearest neighbour
 _DISTANCES_AT_ONCE = 2**20

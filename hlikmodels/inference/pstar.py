@@ -12,8 +12,9 @@ import numpy as np
 
 from hlikmodels._progress import progress
 from hlikmodels._special import LOG_2PI
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import ascent_root, numerics, split_space
+from hlikmodels.engine.linalg import ascent_root, split_space
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.surfaces.base import Surface, log_determinant
 from hlikmodels.inference.higher_order import require_tangent

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Cone
-from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.fit import MixedFit
 

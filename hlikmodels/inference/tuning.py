@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import betaln
 
 from hlikmodels._parallel import Failure, run_tasks
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import Estimate, Sample, Standardised
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker, deviance

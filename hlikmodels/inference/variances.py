@@ -10,8 +10,9 @@ from functools import cache
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import narrow, numerics
+from hlikmodels.engine.linalg import narrow
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
+from hlikmodels._threads import numerics
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.user.fit import UserFit
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.mixed_fit import UserMixedFit

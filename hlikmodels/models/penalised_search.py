@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import condition
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.held_fit import HeldFit, HeldMixedFit
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker

@@ -121,6 +121,8 @@ class Response(ABC):
         Whether the log-likelihood is a deviance over a dispersion.
     has_likelihood : bool
         False for a quasi-likelihood.
+    survives_sampling : bool
+        Whether a share of the rows holds about that share of the information.
     curvature_growth : float
         A bound on ``|third(d)| / (d @ W @ d * size(d))``, where the size is the range of d for a
         shift-invariant response and its largest magnitude otherwise. It saves third derivatives
@@ -138,6 +140,7 @@ class Response(ABC):
     shift_invariant = False
     is_dispersed = False
     has_likelihood = True
+    survives_sampling = True
     curvature_growth = np.inf
     event_counts: Floats | None = None
     edges: tuple[Floats, Floats] | None = None

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import dense_rank
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
     NO_PARAMETERS,
@@ -68,6 +68,10 @@ class RiskSetResponse(Response):
         )
         part = FollowUp(whole.stop[rows], whole.event[rows], start, strata, weights, lingering)
         return type(self)(part)
+
+    @lazy
+    def survives_sampling(self) -> bool:
+        return self.n >= 100 * len(self.sets.segments.starts)
 
     def obstacles(self, direction: Floats, most: int) -> csr_array:
         # The likelihood never falls if each event has the highest value in its risk set.

@@ -46,7 +46,7 @@ class GroupPairs:
         ]
 
         new_group = np.diff(groups[self.rows], prepend=-1) != 0
-        new_run = new_group | (np.diff(sets.cell_runs[self.cells], prepend=-1) != 0)
+        new_run = new_group | (np.diff(sets.segments.runs[self.cells], prepend=-1) != 0)
         self.runs = Segments(np.diff(np.flatnonzero(new_run), append=len(order)))
         new_cell = new_group | (np.diff(self.cells, prepend=-1) != 0)
         self.same_cell = np.cumsum(new_cell) - 1

@@ -76,14 +76,9 @@ class RiskSets:
         self.event_strata = slot_stratum[busy]
 
     @property
-    def cell_runs(self) -> Ints:
-        """Number the strata from 0, cell by cell."""
-        return np.repeat(np.arange(len(self.segments.lengths)), self.segments.lengths)
-
-    @property
     def last_cells(self) -> Ints:
         """The spare cell that closes each row's stratum."""
-        return (self.segments.starts + self.segments.lengths - 1)[self.cell_runs[self.join]]
+        return (self.segments.starts + self.segments.lengths - 1)[self.segments.runs[self.join]]
 
     def layers(self, weights: Floats | None, lingering: Lingering | None = None) -> list["Layer"]:
         """Describe the rows' weights in each risk set, before their relative risks."""
@@ -93,7 +88,7 @@ class RiskSets:
         fade = np.zeros(self.size)
         fade[self.join[self.event]] = lingering.fade[self.event]
         fade[self.survivor_cells] = fade[self.event_cells]
-        latest = self.segments.starts[self.cell_runs[self.join]] + 1
+        latest = self.segments.starts[self.segments.runs[self.join]] + 1
         return [own, Layer(latest, self.join, own.weight * lingering.weight, fade)]
 
     def largest(self, layer: "Layer", values: Ints) -> Ints:
@@ -235,7 +230,7 @@ class Exposure:
         return reduce(iadd, (m @ tails for m, tails in zip(matrices, self._tails(V), strict=True)))
 
     def _accumulate(self, changes: list[Floats]) -> Floats:
-        sums = (self.sets.segments.cumsum(change) for change in changes)
+        sums = (self.sets.segments.cumsum(change, overwrite=True) for change in changes)
         return reduce(iadd, map(Layer.fade, self.layers, sums))
 
     def _tails(self, V: Floats) -> list[Floats]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._progress import progress
-from hlikmodels.engine.linalg import numerics
+from hlikmodels._threads import numerics
 from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
 from hlikmodels.inference.profile import Profile

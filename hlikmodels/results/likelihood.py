@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.surfaces.base import Surface, UserSurface
 from hlikmodels.engine.user.bounded import feasible
 from hlikmodels.engine.user.fit import UserFit

@@ -21,7 +21,7 @@ from harness import rscript_with
 from scipy.special import expit
 
 import hlikmodels as hm
-from hlikmodels.engine.linalg import numerics
+from hlikmodels._threads import numerics
 
 TOLERANCE = 1e-4
 FAMILIES = ("gaussian", "binary", "poisson", "gaussian", "binomial", "negativebinomial", "gamma")

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import logsumexp, softmax, stdtrit
 
 from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.posterior import Node, Posterior
-from hlikmodels.engine.linalg import numerics
 
 # Lattice spacings by dimension, in conditional standard deviations. For a normal density the
 # relative error of the trapezoidal rule is 2 exp(−2π² / spacing²).

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import is_linear

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from hlikmodels._progress import counting
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.bayes.averaging import Average, weighted_moments
 from hlikmodels.engine.bayes.posterior import Node, Posterior
-from hlikmodels.engine.linalg import numerics
 
 _DF = 5
 _WALK = 0.15  # the share of proposals that start from the current point

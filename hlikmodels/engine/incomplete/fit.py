@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
 from hlikmodels.engine.incomplete.em import (
@@ -20,7 +21,6 @@ from hlikmodels.engine.incomplete.em import (
 from hlikmodels.engine.incomplete.information import Information
 from hlikmodels.engine.incomplete.monte_carlo import monte_carlo_em
 from hlikmodels.engine.incomplete.sample import Law, Sample
-from hlikmodels.engine.linalg import numerics
 
 _FIRST_DF = 8.0
 _FAR = 5e3  # standard deviations between the mean and a hypothesis

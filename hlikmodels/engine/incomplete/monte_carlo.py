@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import (
     Expectation,
@@ -17,7 +18,7 @@ from hlikmodels.engine.incomplete.em import (
 )
 from hlikmodels.engine.incomplete.sample import Conditional, Law, Sample
 from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, Radii
-from hlikmodels.engine.linalg import inverse_root, numerics
+from hlikmodels.engine.linalg import inverse_root
 from hlikmodels.engine.optimise import Convergence
 
 CHAINS = 10

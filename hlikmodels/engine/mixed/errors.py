@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.optimise import Solution

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from hlikmodels._arrays import row_dots
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.engine import lockstep
 from hlikmodels.engine.fit import Refit, failed_refit, impose
 from hlikmodels.engine.fixed import Ascent, ascend, prepare
-from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow, numerics
+from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow
 from hlikmodels.engine.lockstep import Settled
 from hlikmodels.engine.mixed import errors, methods
 from hlikmodels.engine.mixed.approach import approach, highest_peak

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import orth
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.problem import Regression
 from hlikmodels.responses.base import Expansion
 

@@ -98,7 +98,7 @@ def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) ->
     """
     sets, size = response.sets, effects.size
     summed = sets.size * size * (30 + size / 8) + size**3 / 10
-    rows = np.bincount(sets.cell_runs[sets.join], minlength=len(sets.segments.lengths))
+    rows = np.bincount(sets.segments.runs[sets.join], minlength=len(sets.segments.lengths))
     pairs = rows**2.0 * effects.columns.shape[1] ** 2
     listed = 3e6 + 100 * pairs.sum() + 3 * pairs @ sets.segments.lengths + size**3 / 25
     iterative = np.inf

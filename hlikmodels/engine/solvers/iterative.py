@@ -31,7 +31,7 @@ def islands_of(term: EffectTerm, sets: RiskSets) -> Ints:
     strata, levels = len(sets.segments.starts), term.law.levels
     if strata == 1:
         return np.zeros(levels, np.intp)
-    links = (term.codes, levels + sets.cell_runs[sets.join])
+    links = (term.codes, levels + sets.segments.runs[sets.join])
     graph = coo_array((np.ones(len(term.codes)), links), shape=(levels + strata,) * 2)
     return connected_components(graph, directed=False)[1][:levels]
 

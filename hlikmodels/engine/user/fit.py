@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
-from hlikmodels.engine.linalg import ascent_root, covariance_within, numerics
+from hlikmodels.engine.linalg import ascent_root, covariance_within
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.user.bounded import (
     check_identified,

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Refit, failed_refit
 from hlikmodels.engine.fixed import Ascent
-from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.estimation import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.fit import MixedFit

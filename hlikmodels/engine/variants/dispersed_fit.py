@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.problem import Regression
 from hlikmodels.responses.glm import GLMResponse
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit, failed_refit, impose
-from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit

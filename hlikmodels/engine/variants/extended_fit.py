@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace

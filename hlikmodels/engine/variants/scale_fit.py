@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fixed import Ascent
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import covariance_within, narrow, numerics
+from hlikmodels.engine.linalg import covariance_within, narrow
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.variants.recast_fit import RecastFit

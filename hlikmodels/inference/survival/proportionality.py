@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import eigh
 
 from hlikmodels._arrays import column_squares, dense_rank
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Matrix
-from hlikmodels.engine.linalg import covariance_within, numerics
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
 from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.cox import FollowUp

@@ -12,9 +12,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from hlikmodels._arrays import dense_rank
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import inverse_root, numerics
+from hlikmodels.engine.linalg import inverse_root
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression

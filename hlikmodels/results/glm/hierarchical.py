@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arrays import blocks, row_dots
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.surfaces.base import Surface

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arrays import quadratic_forms
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import numerics
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
 from hlikmodels.engine.surfaces.glm import NATURAL, GLMSurface, with_dispersion

@@ -7,9 +7,10 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from hlikmodels._arguments import choice
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import ascent_root, numerics
+from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.variants.scale_fit import RecentredFit
 from hlikmodels.formula import Rows
 from hlikmodels.inference.delta import covariance_root
