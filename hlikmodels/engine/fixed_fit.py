@@ -113,23 +113,17 @@ class FixedFit(RegressionFit):
 
     @numerics
     def _batch_scores(self, found: list[Settled[RegressionPoint] | None], L: Floats) -> Floats:
-        regression, p = self.ascent.regression, self.regression.p
-        done = [k for k, each in enumerate(found) if each]
-        points = [each.point for each in found if each]
-
-        def times(steps: Floats, which: Ints) -> Floats:
-            parts = zip(which, regression.shifts(steps), steps[:, p:], strict=True)
-            by_row, own = zip(*(points[k].bend(shift, own) for k, shift, own in parts), strict=True)
-            return np.hstack([np.array(by_row) @ regression.compact, own])
-
+        done, points = [k for k, each in enumerate(found) if each], [e.point for e in found if e]
         rows, scores = self.working_rows(L[done], len(self.x)), np.full(len(L), np.nan)
         # A variance's error is of second order in the solution's; a sandwich's of first.
-        tolerance = 1e-13 if self.robust else 1e-7
-        solutions = lockstep.solve_each(times, rows, self.model_covariance, tolerance)
+        tolerance, bends = 1e-13 if self.robust else 1e-7, [point.bend for point in points]
+        solutions = lockstep.solve_informations(
+            self.ascent.regression, bends, rows, self.model_covariance, tolerance
+        )
         for k, point, row, along in zip(done, points, rows, solutions, strict=True):
-            variance = (
-                np.sum(self.influence(point, along[:, None]) ** 2) if self.robust else along @ row
-            )
+            variance = along @ row
+            if self.robust:
+                variance = np.sum(self.influence(point, along[:, None]) ** 2)
             scores[k] = (along @ point.gradient) ** 2 / variance
         return scores
 

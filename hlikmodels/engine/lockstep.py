@@ -12,8 +12,13 @@ from typing import Generic
 import numpy as np
 
 from hlikmodels._arrays import blocks, row_dots
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
+from hlikmodels.engine.conjugate_gradients import Columns, solve_columns
 from hlikmodels.engine.optimise import P
+from hlikmodels.engine.problem import Regression
+
+# Applies an information to a shift of η and a step in any other parameters.
+Bend = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 _MOST_STEPS = 12
 _SHRINKAGE = 4  # the least factor by which a squared step must fall
@@ -79,30 +84,22 @@ def settle(
     return found
 
 
-def solve_each(
-    times: Callable[[Floats, Ints], Floats], rows: Floats, covariance: Floats, tolerance: float
+def solve_informations(
+    regression: Regression,
+    bends: Sequence[Bend],
+    rows: Floats,
+    covariance: Floats,
+    tolerance: float,
 ) -> Floats:
-    """Solve each refit's information against its row, by conjugate gradients; NaN if that fails.
+    """Solve each refit's information against its row; NaN if that fails.
 
-    ``times(D, which)`` multiplies the rows of D by the informations of the refits `which`. The
-    `covariance` at the top is the preconditioner.
+    A refit's information is known by its `bend`, and the `covariance` at the top is near them all.
     """
-    solutions, residuals = np.zeros(rows.shape), rows.copy()
-    directions = residuals @ covariance
-    sizes = row_dots(residuals, directions)
-    goals = tolerance * sizes
-    for _ in range(2 * _MOST_STEPS):
-        active = np.flatnonzero(sizes > goals)
-        if not len(active):
-            break
-        products = times(directions[active], active)
-        bends = row_dots(directions[active], products)
-        lengths = (sizes[active] / np.where(bends > 0, bends, np.nan))[:, None]
-        solutions[active] += lengths * directions[active]
-        residuals[active] -= lengths * products
-        smoothed = residuals[active] @ covariance
-        growth = row_dots(residuals[active], smoothed) / sizes[active]
-        directions[active] = smoothed + growth[:, None] * directions[active]
-        sizes[active] *= growth
-    solutions[~(sizes <= goals)] = np.nan
-    return solutions
+
+    def times(steps: Floats, which: Columns) -> Floats:
+        numbers = np.arange(len(bends))[which].tolist()
+        parts = zip(numbers, regression.shifts(steps.T), steps[regression.p :].T, strict=True)
+        by_row, own = zip(*(bends[k](shift, own) for k, shift, own in parts), strict=True)
+        return np.hstack([np.array(by_row) @ regression.compact, own]).T
+
+    return solve_columns(times, rows.T, tolerance, 2 * _MOST_STEPS, covariance.dot).T

@@ -31,6 +31,13 @@ class FollowUp:
     lingering: Lingering | None = None
 
 
+def levels_within(strata: Ints, moves: Floats) -> Ints:
+    """Rank the rows by stratum, then by their `moves` along a direction, but for rounding."""
+    values, rank = dense_rank(moves)
+    steps = np.diff(values, prepend=values[0]) > DIRECTION_TOLERANCE
+    return dense_rank(strata * len(values) + np.cumsum(steps)[rank])[1]
+
+
 class RiskSetResponse(Response):
     """What the partial likelihoods of all tie methods have in common."""
 
@@ -91,11 +98,9 @@ class RiskSetResponse(Response):
 
     def limit(self, direction: Floats) -> Response:
         # Rows with a lower value drop out of an event's risk set: each value is a stratum.
-        values, rank = dense_rank(direction)
-        level = np.cumsum(np.diff(values, prepend=values[0]) > DIRECTION_TOLERANCE)[rank]
-        if self.follow_up.strata is not None:
-            level = dense_rank(level + self.follow_up.strata * (level.max() + 1))[1]
-        return type(self)(replace(self.follow_up, strata=level))
+        strata = self.follow_up.strata
+        levels = levels_within(np.zeros(self.n, np.intp) if strata is None else strata, direction)
+        return type(self)(replace(self.follow_up, strata=levels))
 
 
 class Efron(RiskSetResponse):

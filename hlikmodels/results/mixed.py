@@ -23,7 +23,7 @@ class MixedResults(VarianceResults, RegressionResults, LatentViews):
         eta = super()._beside_coefficients(rows)
         for k, term in enumerate(rows.random):
             law, theta, _ = self._fit.laplace.mode.by_law[k]
-            effects = self._fit.predicted_effects[k][0]
+            effects = self._fit.effect_estimates[k]
             eta = eta + self._layouts[k].contribution(term, effects, law, theta)
         return eta
 

@@ -1,6 +1,6 @@
 """Time every public call of every model, at three sizes, on awkward shapes of data.
 
-``python tests/benchmarks/sweep.py > times.csv`` measures; ``sweep.py --table times.csv`` prints the
+``python tests/benchmarks/sweep.py > times.csv`` measures, and ``sweep_tables.py`` prints the
 manual's tables. Each call runs once, in a fork of the fitted process, so no cache helps it.
 """
 
@@ -167,7 +167,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", default=SHAPES, choices=SHAPES)
     parser.add_argument("--sizes", nargs="+", default=SIZES, type=int)
     parser.add_argument("--only", default="", help="make the calls whose names hold this text")
-    parser.add_argument("--limit", default=60, type=float, help="seconds for one call")
+    parser.add_argument("--limit", default=10, type=float, help="seconds; thrice that for a fit")
     tqdm.set_lock(threading.RLock())  # forks share its own lock, and a killed one may keep it
     plt.switch_backend("Agg")
     warnings.simplefilter("ignore")

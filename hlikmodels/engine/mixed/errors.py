@@ -11,7 +11,6 @@ from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.optimise import Solution
-from hlikmodels.latent.base import Components
 
 _EXACT_PROBES = 1000
 _STEP = 1e-5  # of a direction that is about one standard error long
@@ -53,19 +52,16 @@ def squared_resolution(laplace: Laplace, term: int) -> float:
 
 
 @numerics
-def predict_effects(
-    laplace: Laplace, components: Sequence[Components]
-) -> list[tuple[Floats, Floats]]:
-    """Return each term's effects and prediction errors, which allow for the uncertainty of β."""
-    mode, found = laplace.mode, []
-    for k, (law, _, u) in enumerate(mode.by_law):
-        varies = components[k].estimates[: law.width].any() or law.flat > 0
-        loading = law.basis @ mode.loaded.loadings[k] * varies
-        entries = laplace.restricted_inverse.entries[k]
+def prediction_errors(laplace: Laplace, loadings: Sequence[Floats]) -> list[Floats]:
+    """Return the errors of each term's ``loading @ u``, which allow for the uncertainty of β."""
+    errors, inverse = [], laplace.restricted_inverse
+    for law, loading, entries in zip(
+        laplace.model.effects.laws, loadings, inverse.entries, strict=True
+    ):
         if law.independent_levels:
             blocks = entries.reshape(law.width, law.width, -1)
             variances = np.einsum("ia,abl,ib->il", loading, blocks, loading)
         else:
             variances = loading**2 * entries[np.equal(*law.pattern)]
-        found.append((loading @ u, np.sqrt(variances)))
-    return found
+        errors.append(np.sqrt(variances))
+    return errors

@@ -1,208 +1,32 @@
-"""The fit of a regression with random effects."""
+"""The fit of a regression with random effects, with the refits that tests and profiles need."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from hlikmodels._arrays import row_dots
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats, Ints, lazy
+from hlikmodels._typing import Floats
 from hlikmodels.engine import lockstep
 from hlikmodels.engine.fit import Refit, failed_refit, impose
-from hlikmodels.engine.fixed import Ascent, ascend, prepare
 from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow
 from hlikmodels.engine.lockstep import Settled
-from hlikmodels.engine.mixed import errors, methods
-from hlikmodels.engine.mixed.approach import approach, highest_peak
-from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.estimation import choose_methods, solve, solve_method
+from hlikmodels.engine.mixed import methods
+from hlikmodels.engine.mixed.approach import approach
+from hlikmodels.engine.mixed.estimates import MixedEstimates
+from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
-from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.mode import Hierarchy
-from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Solution
-from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.regression_fit import WIDE, RegressionFit
-from hlikmodels.engine.solvers.choice import choose_solver
-from hlikmodels.latent.base import Components
-from hlikmodels.latent.normal import Normal
+from hlikmodels.engine.regression_fit import WIDE
 
 _REFIT_TOLERANCE = 1e-7  # a ten-thousandth of a standard error, which changes LR by 1e-7
 
 
-class MixedFit(RegressionFit):
-    """Estimates by one of the h-likelihood methods. Tests and profiles use maximum likelihood.
-
-    Parameters
-    ----------
-    regression : Regression
-    effects : Effects
-    method : str, optional
-        By default ML where the marginal has a closed form, else HL(1,1).
-    quadrature : int or "auto", optional
-        Nodes for ML; "auto" takes as many as it needs, where the model allows any.
-    """
-
-    @numerics
-    def __init__(
-        self,
-        regression: Regression,
-        effects: Effects,
-        method: str | None = None,
-        quadrature: int | str | None = None,
-    ) -> None:
-        point, metric, coordinates = prepare(regression)
-        super().__init__(point.regression, coordinates, ascend(point, None, metric))
-        del point
-        plain = self.ascent.solution
-        self.effects = effects
-        # The limit under separation may have lost the rows that show the effects' scale.
-        whole = self.regression.at(self.regression.start()) if self.directions else plain.point
-        refuse_absorbed(whole, effects)
-        self.ranges = starting_ranges(whole, effects)
-        if self.directions:  # and it may say nothing at all about their variances
-            self.ranges = tuple(replace(r, damping=1e-3 / r.start[0] ** 2) for r in self.ranges)
-        self.model = model = self._hierarchy(self.ascent)
-        start = near = np.concatenate([plain.x, *(limits.start for limits in self.ranges)])
-        self.free = self._with_theta(self.ascent.free)
-        if self.directions and plain.value > -1e-9:  # a perfect fit needs no random effects
-            start = near = model.domain.project(np.pad(plain.x, (0, effects.theta_size)))
-            self.free = np.empty((len(start), 0))
-        self.method, self.ml_method = choose_methods(model, method, quadrature)
-        if any(law.is_structured for law in effects.laws):
-            model, near = approach(model, start, self.free)
-            self.model, self.ranges = model, model.ranges
-        self.method, found = solve_method(model, self.method, near, self.free, quadrature)
-        self.solution = highest_peak(model, self.method, found, start, self.free)
-        if self.method.name == "ML":
-            self.ml_method = self.method
-        self.convergence, self.parameter_count = self.solution.convergence, len(start)
-        if not np.isfinite(self.solution.value):
-            message = "The random effects have no mode, even at the starting values."
-            if regression.response.edges is not None:
-                message += " This link puts some means on the edge of their range; use another."
-            raise ValueError(message)
-
-        self.laplace: Laplace = self.solution.point.laplace
-        covariance = covariance_within(self.laplace.fixed_information, model.free)
-        if self._uses_marginal_hessian:
-            covariance = self._marginal_covariance
-        self.report(self.solution.x, covariance)
-
-    def _hierarchy(self, ascent: Ascent, like: Hierarchy | None = None) -> Hierarchy:
-        regression, informed = ascent.regression, ascent.informed
-        if like is not None and like.regression is regression:
-            solver = like.solver
-        else:
-            solver = choose_solver(regression.response, self.effects)
-        own_size = len(ascent.solution.x) - regression.p
-        free = (
-            None if informed is None else informed[: regression.p, : informed.shape[1] - own_size]
-        )
-        return Hierarchy(regression, self.effects, solver, self.ranges, own_size, free)
-
-    def _with_theta(self, free: Floats | None) -> Floats | None:
-        return None if free is None else block_diag(free, np.eye(self.effects.theta_size))
-
-    @property
-    def own(self) -> Floats:
-        """The response's own parameters."""
-        return self.x[self.model.p : self.model.theta_start]
-
-    @property
-    def is_restricted_gaussian(self) -> bool:
-        """Whether this is REML, whose `loglike` is the restricted one."""
-        return methods.is_linear(self.model) and self.method.name not in ("ML", "PPL")
-
-    @lazy
-    def loglike(self) -> float:
-        if self.is_restricted_gaussian:
-            return self.likelihoods.restricted
-        return self.solution.value if self.method is self.ml_method else self.likelihoods.marginal
-
-    @cached_property
-    def components(self) -> list[Components]:
-        """Each law's parameters, as they are reported."""
-        parts = zip(self.effects.laws, self.model.thetas(self.solution.x), self.ranges, strict=True)
-        return [law.components(theta, limits) for law, theta, limits in parts]
-
-    @cached_property
-    def interior(self) -> Bools:
-        """Which of the parameters after β are not on a boundary."""
-        own = self.solution.x[self.model.p : self.model.theta_start] > self.model.own_floor + 1
-        return np.concatenate([own, *(~part.boundary for part in self.components)])
-
-    @property
-    def _uses_marginal_hessian(self) -> bool:
-        return self.method.name == "ML" and not methods.is_linear(self.model)
-
-    @cached_property
-    def _marginal_covariance(self) -> Floats:
-        p, free, metric = self.model.p, self.model.free, self.solution.metric
-        root = ascent_root(metric[:p, :p], free)
-        directions = block_diag(root, self.dispersion_steps[p:])
-        if self.method.information is None:
-            return self.covariance_along(self.method, directions)
-        known = root.T @ self.method.information(self.laplace) @ root
-        return errors.covariance_along(self.method, self.solution, directions, known)
-
-    @property
-    def dispersion_steps(self) -> Floats:
-        """A column for each interior parameter after β, of about one standard error."""
-        p, metric = self.model.p, self.solution.metric
-        positions = p + np.flatnonzero(self.interior)
-        return np.eye(len(metric))[:, positions] / np.sqrt(
-            np.abs(metric.diagonal()[positions]) + 1e-300
-        )
-
-    def covariance_along(self, method: Method, directions: Floats) -> Floats:
-        """Invert a method's curvature along `directions`."""
-        return errors.covariance_along(method, self.solution, directions)
-
-    @cached_property
-    def dispersion_covariance(self) -> Floats:
-        """The covariance of the parameters after β; zero for those on a boundary."""
-        p = self.model.p
-        if self._uses_marginal_hessian:
-            return self._marginal_covariance[p:, p:]
-        return self.covariance_along(methods.RESTRICTED, self.dispersion_steps)[p:, p:]
-
-    @cached_property
-    @numerics
-    def component_errors(self) -> list[Floats]:
-        """The standard errors of `components`; NaN on a boundary."""
-        own = self.model.own_size
-        found = []
-        for term, (part, law) in enumerate(zip(self.components, self.effects.laws, strict=True)):
-            if self.method is methods.LEVERAGE and type(law) is Normal and law.width == 1:
-                variances = 2 * part.estimates**2 / errors.squared_resolution(self.laplace, term)
-            else:
-                span = self.effects.theta_spans[term]
-                covariance = self.dispersion_covariance[own:, own:][span, span]
-                variances = (part.jacobian @ covariance @ part.jacobian.T).diagonal()
-            found.append(np.where(part.boundary, np.nan, np.sqrt(variances)))
-        return found
-
-    @cached_property
-    def predicted_effects(self) -> list[tuple[Floats, Floats]]:
-        """Each term's effects and their prediction errors."""
-        return errors.predict_effects(self.laplace, self.components)
-
-    @cached_property
-    def likelihoods(self) -> Likelihoods:
-        known = self.solution.value if self.method is self.ml_method else None
-        return self.likelihoods_at(self.laplace, known)
-
-    @numerics
-    def likelihoods_at(self, laplace: Laplace, marginal: float | None = None) -> Likelihoods:
-        """Evaluate the likelihoods at a mode; the `marginal` one may be known already."""
-        marginal = self.ml_method.equations(laplace)[0] if marginal is None else marginal
-        units = np.linalg.slogdet(self.to_user[~self.aliased])[1]
-        return Likelihoods.at(laplace, self.components, marginal, units)
+class MixedFit(MixedEstimates):
+    """Whatever the method of the estimates, tests and profiles use maximum likelihood."""
 
     @cached_property
     @numerics
@@ -290,18 +114,14 @@ class MixedFit(RegressionFit):
 
     @numerics
     def _batch_scores(self, found: list[Settled[MixedPoint] | None], L: Floats) -> Floats:
-        regression, done = self.model.regression, [k for k, each in enumerate(found) if each]
-        settled = [each for each in found if each]
-
-        def times(steps: Floats, which: Ints) -> Floats:
-            parts = zip(which, regression.shifts(steps), strict=True)
-            by_row = [settled[k].point.laplace.bend(shift) for k, shift in parts]
-            return np.array(by_row) @ regression.compact
-
+        done, settled = [k for k, each in enumerate(found) if each], [e for e in found if e]
         rows, root = L[done] @ self.to_user, self.maximum.point.laplace.fixed_root[: self.model.p]
-        variances = row_dots(rows, lockstep.solve_each(times, rows, root @ root.T, 1e-7))
+        bends = [each.point.laplace.bend for each in settled]
+        solutions = lockstep.solve_informations(
+            self.model.regression, bends, rows, root @ root.T, 1e-7
+        )
         scores = np.full(len(L), np.nan)
-        scores[done] = np.array([each.slope for each in settled]) ** 2 * variances
+        scores[done] = np.array([each.slope for each in settled]) ** 2 * row_dots(rows, solutions)
         return scores
 
     @cached_property

@@ -44,11 +44,11 @@ class Laplace:
         """The information on β in the joint Hessian."""
         return self.projection.information[: self.model.p, : self.model.p]
 
-    def bend(self, shift: Floats) -> Floats:
-        """Apply W to a `shift` of η, less what the effects make up for."""
+    def bend(self, shift: Floats, own: Floats) -> tuple[Floats, Floats]:
+        """Apply W to a `shift` of η, less what the effects make up for; `own` is empty."""
         curved, loaded = self.local.curvature(shift), self.mode.loaded
         absorbed = self.mode.factor.solve(loaded.pull(curved))
-        return curved - self.local.curvature(loaded.predictor(absorbed))
+        return curved - self.local.curvature(loaded.predictor(absorbed)), own
 
     @cached_property
     def _fixed_root(self) -> tuple[Floats, float]:

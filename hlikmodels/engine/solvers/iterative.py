@@ -15,9 +15,10 @@ from scipy.sparse.csgraph import connected_components
 
 from hlikmodels._arrays import blocks, row_dots, sparse_rows
 from hlikmodels._typing import Floats, Ints, lazy
+from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm, Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
-from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, conjugate_gradients, lanczos
+from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
 from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.cox import Efron
@@ -95,7 +96,7 @@ class _IterativeFactor(Factor):
     def solve(self, R: Floats) -> Floats:
         white = self.sparse.whiten(R.reshape(len(R), -1))
         for columns in blocks(white.shape[1], self.local.denominators.size, 1 << 22):
-            white[:, columns] = conjugate_gradients(self.couple, white[:, columns])
+            white[:, columns] = solve_fully(lambda Y: Y - self.couple(Y), white[:, columns])
         return self.sparse.colour(white).reshape(R.shape)
 
     @cached_property

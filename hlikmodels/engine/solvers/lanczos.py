@@ -1,4 +1,4 @@
-"""Krylov methods for I − K, where K is symmetric with eigenvalues in [0, 1), most of them tiny."""
+"""The large eigenvalues of a symmetric K, all of which lie in [0, 1) and most of them near 0."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,23 +32,6 @@ class Spectrum:
     values: Floats
     vectors: Floats
     remainder: float
-
-
-def conjugate_gradients(K: Callable[[Floats], Floats], R: Floats) -> Floats:
-    """Solve ``(I − K) Y = R`` for all columns at once."""
-    solution, residual, direction = np.zeros(R.shape), R.copy(), R.copy()
-    size = np.einsum("ij,ij->j", R, R)
-    goal = 1e-20 * size
-    for _ in range(2 * len(R) + 20):
-        if not (size > goal).any():
-            return solution
-        product = direction - K(direction)
-        length = size / (np.einsum("ij,ij->j", direction, product) + 1e-300)
-        solution += length * direction
-        residual -= length * product
-        size, previous = np.einsum("ij,ij->j", residual, residual), size
-        direction = residual + size / (previous + 1e-300) * direction
-    raise np.linalg.LinAlgError("Conjugate gradients did not converge.")
 
 
 def lanczos(

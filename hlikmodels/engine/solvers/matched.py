@@ -11,10 +11,10 @@ from scipy.sparse import block_diag, csr_array
 
 from hlikmodels._arrays import scale_rows, sparse_rows
 from hlikmodels._typing import Floats, lazy
+from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.linalg import inverse_root, outer_square
 from hlikmodels.engine.mixed.effects import Loaded
 from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
-from hlikmodels.engine.solvers.lanczos import conjugate_gradients
 from hlikmodels.responses.base import Expansion
 from hlikmodels.responses.partial import PartialExpansion
 
@@ -39,12 +39,12 @@ class _MatchedFactor(Factor):
         self.couple = local.coupling_of(self.effects.columns, self.values, self.effects.size)
 
     def solve(self, R: Floats) -> Floats:
-        units = self.uncoupled.diagonal()[:, None] ** -0.5
+        diagonal, columns = self.uncoupled.diagonal()[:, None], R.reshape(len(R), -1)
+        found = solve_fully(self._times, columns, lambda Y: Y / diagonal)
+        return found.reshape(R.shape)
 
-        def rest(Y: Floats) -> Floats:  # of the identity, once H's diagonal is scaled to about 1
-            return Y - units * (self.uncoupled @ (units * Y) - self.couple(units * Y))
-
-        return (units * conjugate_gradients(rest, units * R.reshape(len(R), -1))).reshape(R.shape)
+    def _times(self, U: Floats) -> Floats:
+        return self.uncoupled @ U - self.couple(U)
 
     @cached_property
     def P(self) -> csr_array:

@@ -9,8 +9,8 @@ import numpy as np
 from hlikmodels._arrays import blocks, compress, dense_rank, row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.timeline import Runs
-from hlikmodels.responses.base import DIRECTION_TOLERANCE, Response
-from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse
+from hlikmodels.responses.base import Response
+from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse, levels_within
 from hlikmodels.responses.marginal_ties import MarginalTies
 from hlikmodels.responses.partial import PartialExpansion, RiskSetExpansion
 from hlikmodels.responses.relative_risks import expose
@@ -201,12 +201,9 @@ class Baseline:
     @cached_property
     def _means(self) -> Floats:
         """The integral of the risk set's mean of ``X @ root`` against the hazard."""
-        local, cells = self.hazard.local, self.hazard.sets.event_cells
+        local = self.hazard.local
         sums = local.exposure.sums(compress(self.X))
-        whole, survivors = local.denominators.shares(local.increments / local.sizes)
-        means = whole[:, None] * sums[cells]
-        if survivors is not None:
-            means += survivors[:, None] * sums[cells - 1]
+        means = local.denominators.by_time(local.increments / local.sizes, sums)
         return self._accumulate(means @ self.root)
 
     def _locate(self, run: Ints, times: Floats) -> Ints:
@@ -240,7 +237,5 @@ class Baseline:
 def levels(X: Floats, directions: tuple[Floats, ...], keys: Ints) -> Ints:
     """Rank the rows by their `keys`, then by how far they lie along each direction in turn."""
     for direction in directions:
-        values, rank = dense_rank(X[:, : len(direction)] @ direction)
-        steps = np.diff(values, prepend=values[0]) > DIRECTION_TOLERANCE
-        keys = dense_rank(keys * len(values) + np.cumsum(steps)[rank])[1]
+        keys = levels_within(keys, X[:, : len(direction)] @ direction)
     return keys
