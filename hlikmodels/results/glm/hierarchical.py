@@ -184,7 +184,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
         if given.random:
             spread = self._spread
             for k, (law, theta, _) in enumerate(spread._fit.laplace.mode.by_law):
-                effects = spread._fit.predicted_effects[k][0]
+                effects = spread._fit.effect_estimates[k]
                 log_phi += spread._layouts[k].contribution(given.random[k], effects, law, theta)
         return self._by_row(given, np.exp(log_phi)).to_numpy()[rows.kept]
 
