@@ -85,11 +85,12 @@ def least_squares(X: Floats, targets: Floats) -> Floats:
 def column_ranges(X: Floats) -> tuple[Floats, Floats]:
     """Return each column's least and greatest value."""
     # Folding rows together lets the reductions run over long contiguous stretches.
-    whole = len(X) // 64 * 64
-    folded = X[:whole].reshape(-1, 64 * X.shape[1])
-    lows = folded.min(axis=0, initial=np.inf).reshape(64, -1)
-    highs = folded.max(axis=0, initial=-np.inf).reshape(64, -1)
-    return np.vstack([lows, X[whole:]]).min(axis=0), np.vstack([highs, X[whole:]]).max(axis=0)
+    whole, p = len(X) // 64 * 64, X.shape[1]
+    folded, lows, highs = X[:whole].reshape(-1, 64 * p), [X[whole:]], [X[whole:]]
+    for rows in blocks(len(folded), 64 * p, 1 << 19):
+        lows.append(folded[rows].min(axis=0).reshape(64, p).min(axis=0))
+        highs.append(folded[rows].max(axis=0).reshape(64, p).max(axis=0))
+    return np.vstack(lows).min(axis=0), np.vstack(highs).max(axis=0)
 
 
 def weighted_gram(X: Matrix, weights: Floats) -> Floats:

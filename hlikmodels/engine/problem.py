@@ -6,10 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._arrays import compress
+from hlikmodels._threads import all_threads
 from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.linalg import inverse_root, split_space
 from hlikmodels.responses.base import Expansion, Response, RowExpansion
+
+_SHARED_FROM = 10_000_000  # entries of X, from which a pass over it is worth several threads
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class Regression:
         return remaining
 
     def predictor(self, x: Floats) -> Floats:
-        eta = self.compact @ x[: self.p]
+        with all_threads(self.compact.size >= _SHARED_FROM):
+            eta = self.compact @ x[: self.p]
         eta += self.offset
         return eta
 

@@ -95,3 +95,11 @@ def test_the_bounds_on_the_slopes_of_errors_hold(name, right):
     found = fit(name, right, DATA[:400])._fit
     slopes = [found.error_slope(j) for j in range(len(found.coefficients))]
     assert (np.abs(slopes) <= found.error_slope_bounds()).all()
+
+
+@pytest.mark.parametrize("n", [1, 63, 64, 200_001])
+def test_column_ranges_cover_every_block_and_the_remainder(n):
+    X = np.random.default_rng(n).normal(size=(n, 7))
+    low, high = _arrays.column_ranges(X)
+    np.testing.assert_array_equal(low, X.min(axis=0))
+    np.testing.assert_array_equal(high, X.max(axis=0))
