@@ -40,6 +40,9 @@ class Domain:
                 x[cone.positions] = root @ root.T + np.diag(cone.floor)
         return x
 
+    def contains(self, x: Floats) -> bool:
+        return np.array_equal(x, self.project(x))
+
     def best_step(self, x: Floats, root: Floats, newton: Floats) -> Floats:
         """Return the z nearest to `newton` for which ``x + root @ z`` is in the domain.
 

@@ -83,8 +83,7 @@ def _bar(node: Node, expander: Expander) -> list[RandomPlan]:
         blocks = [_INTERCEPT] if slopes.intercept else []
         blocks += [Terms((nodes,), False) for nodes in slopes.products]
     groups = _groups(node.args[1], expander)
-    if len(groups) * len(blocks) > MOST_RANDOM_TERMS:
-        raise node.error(f"There are more than the limit of {MOST_RANDOM_TERMS} random terms.")
+    _check_count(len(groups) * len(blocks), node)
     return [RandomPlan(_name(block, group), block, group) for group in groups for block in blocks]
 
 
@@ -122,9 +121,13 @@ def plan_random(nodes: list[Node], expander: Expander, scope: Scope) -> list[Ran
             [_structured(node, expander, scope)] if node.kind == "call" else _bar(node, expander)
         )
         plans.update((plan.name, plan) for plan in found)
-        if len(plans) > MOST_RANDOM_TERMS:
-            raise node.error(f"There are more than the limit of {MOST_RANDOM_TERMS} random terms.")
+        _check_count(len(plans), node)
     return list(plans.values())
+
+
+def _check_count(terms: int, node: Node) -> None:
+    if terms > MOST_RANDOM_TERMS:
+        raise node.error(f"There are more than the limit of {MOST_RANDOM_TERMS} random terms.")
 
 
 def _one_series(kept: Ints) -> Grouping:

@@ -29,7 +29,7 @@ def covariance_along(
     curvature = np.empty((directions.shape[1],) * 2)
     for k in progress(range(first, len(curvature)), "Standard errors"):
         x = centre.x + _STEP * directions[:, k]
-        step = _STEP if np.array_equal(model.domain.project(x), x) else -_STEP
+        step = _STEP if model.domain.contains(x) else -_STEP
         x = model.domain.project(centre.x + step * directions[:, k])
         curvature[k] = (centre.gradient - method.at(model, x, centre).gradient) @ directions / step
     if known is not None:

@@ -91,7 +91,7 @@ class UserSurface(Surface):
 
     def at(self, state: Floats) -> UserPoint:
         point = self.fit.at(state)
-        if not np.array_equal(state, self.fit.domain.project(state)):
+        if not self.fit.domain.contains(state):
             point.value = np.nan
         return point
 

@@ -216,7 +216,7 @@ class UserFit(Fit):
 
     def _fall(self, move: Floats, free: Floats) -> float:
         x = self.coefficients + move
-        if not np.array_equal(x, self.domain.project(x)):
+        if not self.domain.contains(x):
             return np.nan
         here, there = (
             self._polish(self._climb(point, free, _CLOSE), free) for point in (self.top, self.at(x))

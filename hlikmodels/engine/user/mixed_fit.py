@@ -176,7 +176,7 @@ class UserMixedFit(MixedFit):
 
     def _fall(self, move: Floats, free: Floats) -> float:
         top, x = self.maximum, self.maximum.x + move
-        if not np.array_equal(x, self.model.domain.project(x)):
+        if not self.model.domain.contains(x):
             return np.nan
         point = self.ml_method.at(self.model, x, top.point)
         return top.value - solve(self.model, self.ml_method, point, free, None, 1e-9).value

@@ -54,7 +54,7 @@ class Sketch:
         root = ascent_root(squares)
         pull = self.gradient @ root
         move = root @ pull / np.linalg.norm(pull)
-        if not _is_inside(self.function, self.x + move):
+        if not self.function.domain.contains(self.x + move):
             return squares
         rise = (self.function.rows(self.x + move) - self.rows).sum()
         bend = 2 * (self.gradient @ move - rise)
@@ -95,10 +95,6 @@ def is_regular(top: UserPoint) -> bool:
     move = _REACH * root @ direction / np.linalg.norm(direction)
     for x in (top.x + move, top.x - move):
         fall = top.value - top.function.rows(x).sum()
-        if not (_is_inside(top.function, x) and 0.4 < fall / _REACH**2 < 0.6):
+        if not (top.function.domain.contains(x) and 0.4 < fall / _REACH**2 < 0.6):
             return False
     return True
-
-
-def _is_inside(function: UserFunction, x: Floats) -> bool:
-    return np.array_equal(x, function.domain.project(x))
