@@ -32,7 +32,7 @@ class Coordinates:
 
 def gross_information(point: RegressionPoint) -> Floats:
     """Return each column's weighted sum of squares: the scale of its information's rounding."""
-    return column_squares(point.regression.compact, np.abs(point.local.expected.weights))
+    return column_squares(point.regression.compact, np.abs(point.derivatives.expected.weights))
 
 
 def is_comfortable(point: RegressionPoint) -> bool:

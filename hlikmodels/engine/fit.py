@@ -27,7 +27,7 @@ class Refit:
         Computes the score statistic. Its argument holds the rows of L that the alternative shares.
     state : object
         What a refit under a nearby c can start from.
-    ascent : object
+    fixed_maximum : object
         The whole solution, if there are no random effects and it was found by itself.
     """
 
@@ -35,7 +35,7 @@ class Refit:
     slope: Floats
     score: Callable[[Floats], float]
     state: Any = None
-    ascent: Any = None
+    fixed_maximum: Any = None
 
 
 def failed_refit(size: int) -> Refit:
@@ -93,7 +93,7 @@ class Fit(ABC):
         return self.covariance
 
     @property
-    def summit(self) -> tuple[Floats, float]:
+    def at_maximum(self) -> tuple[Floats, float]:
         """The coefficients and the value at the top of the likelihood that `refit` climbs."""
         return self.coefficients, self.loglike
 
@@ -106,7 +106,7 @@ class Fit(ABC):
         return iter([None] * len(L))
 
     @abstractmethod
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         """Differentiate coefficient j's model-based standard error along its profile direction."""
 
     def forbids(self, L: Floats, values: Floats) -> bool:
@@ -121,8 +121,8 @@ class Fit(ABC):
         """Return a distance over which coefficient j's profile changes noticeably."""
         return float(np.linalg.norm(self.flat[j]) or np.sqrt(self.covariance[j, j]))
 
-    def error_slope_bounds(self) -> Floats:
-        """Bound each ``abs(error_slope(j))`` cheaply."""
+    def se_derivative_bounds(self) -> Floats:
+        """Bound each ``abs(se_derivative(j))`` cheaply."""
         return np.full(len(self.coefficients), np.inf)
 
 

@@ -7,11 +7,17 @@ import numpy as np
 from hlikmodels._arrays import blocks, group_sums
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine import lockstep
+from hlikmodels.engine import batched_refits
+from hlikmodels.engine.batched_refits import BatchedRefit
 from hlikmodels.engine.fit import Refit, failed_refit, impose
-from hlikmodels.engine.fixed import Ascent, ascend, newton_search, prepare, stop_early
+from hlikmodels.engine.fixed_maximum import (
+    Maximum,
+    find_maximum,
+    newton_search,
+    prepare,
+    stop_early,
+)
 from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow
-from hlikmodels.engine.lockstep import Settled
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint
 from hlikmodels.engine.regression_fit import RegressionFit
@@ -56,20 +62,22 @@ class FixedFit(RegressionFit):
         self.cluster, self.firth, self.robust = cluster, firth, cluster is not None
         point, metric, coordinates = prepare(regression, guess)
         regression = point.regression
-        ascent = (
-            _climb_penalised(regression, firth, point.x, None)
+        fixed_maximum = (
+            _newton_penalised(regression, firth, point.x, None)
             if firth
-            else ascend(point, None, metric)
+            else find_maximum(point, None, metric)
         )
         del point
-        super().__init__(regression, coordinates, ascent)
-        solution = ascent.solution
-        if criterion is not None and not (firth or ascent.directions or self.edge_rows):
+        super().__init__(regression, coordinates, fixed_maximum)
+        solution = fixed_maximum.solution
+        if criterion is not None and not (firth or fixed_maximum.directions or self.edge_rows):
             solution = stop_early(regression, criterion)
         self.point, self.loglike = solution.point, solution.value
         self.convergence = solution.convergence
         self.parameter_count = len(solution.x)
-        self.model_covariance = covariance_within(self.point.expected_information, ascent.free)
+        self.model_covariance = covariance_within(
+            self.point.expected_information, fixed_maximum.free
+        )
         covariance = self.model_covariance
         if cluster is not None:
             influence = self.influence(self.point, covariance)
@@ -90,7 +98,7 @@ class FixedFit(RegressionFit):
         """How many times every row is repeated within its cluster, which adds no information."""
         if self.cluster is None or np.gcd.reduce(np.bincount(self.cluster)) == 1:
             return 1
-        marks = self.point.local.gradient.astype(np.float32).view(np.uint32)
+        marks = self.point.derivatives.gradient.astype(np.float32).view(np.uint32)
         keys = (self.cluster.astype(np.int64) << 32) + marks
         return int(np.gcd.reduce(np.unique(keys, return_counts=True)[1]))
 
@@ -101,23 +109,29 @@ class FixedFit(RegressionFit):
         if self.firth:
             x = impose(self.x if start is None else start, rows, values, self.model_covariance)
             free = self.working_constraint(L, len(x))[1]
-            ascent = _climb_penalised(self.regression, self.firth, x, free)
+            fixed_maximum = _newton_penalised(self.regression, self.firth, x, free)
         else:
-            ascent = self.constrained_ascent(L, values, start)
-        solution = ascent.solution
+            fixed_maximum = self.constrained_maximum(L, values, start)
+        solution = fixed_maximum.solution
         if not solution.convergence.converged:
-            if ascent.regression.forbids(solution.x, rows):
+            if fixed_maximum.regression.forbids(solution.x, rows):
                 return Refit(-np.inf, np.full(len(L), np.nan), lambda shared: np.inf)
             return failed_refit(len(L))
-        domain = ascent.regression.domain
+        domain = fixed_maximum.regression.domain
         held = rows if domain is None else np.vstack([rows, domain.touched(solution.x)])
         slope = np.linalg.lstsq(held.T, solution.point.gradient)[0][: len(rows)]
-        return Refit(solution.value, slope, partial(self._score, ascent, rows), solution.x, ascent)
+        return Refit(
+            solution.value,
+            slope,
+            partial(self._score, fixed_maximum, rows),
+            solution.x,
+            fixed_maximum,
+        )
 
     @numerics
-    def _score(self, ascent: Ascent, rows: Floats, shared: Floats) -> float:
-        point = ascent.solution.point
-        free = narrow(ascent.informed, self.working_rows(shared, len(self.x)))
+    def _score(self, fixed_maximum: Maximum, rows: Floats, shared: Floats) -> float:
+        point = fixed_maximum.solution.point
+        free = narrow(fixed_maximum.informed, self.working_rows(shared, len(self.x)))
         root = ascent_root(point.expected_information, free)
         covariance = root @ root.T
         step = covariance @ point.gradient
@@ -135,22 +149,25 @@ class FixedFit(RegressionFit):
 
     @numerics
     def _refit_batch(self, L: Floats, values: Floats) -> list[Refit | None]:
-        regression, rows = self.ascent.regression, self.working_rows(L, len(self.x))
-        n, top = regression.response.n, self.ascent.solution.point
+        regression, rows = self.fixed_maximum.regression, self.working_rows(L, len(self.x))
+        n, maximum = regression.response.n, self.fixed_maximum.solution.point
         tolerances = 3e-14 * n, 1e-10 * n
-        found = lockstep.settle(
-            regression.at_each, top, self._top_covariance, (rows, values), tolerances
+        found = batched_refits.refit_batch(
+            regression.at_each, maximum, self._fixed_maximum_covariance, (rows, values), tolerances
         )
         return self._as_refits(found, partial(self._batch_scores, found, L), lambda each: each.x)
 
     @numerics
-    def _batch_scores(self, found: list[Settled[RegressionPoint] | None], L: Floats) -> Floats:
+    def _batch_scores(self, found: list[BatchedRefit[RegressionPoint] | None], L: Floats) -> Floats:
         done, points = [k for k, each in enumerate(found) if each], [e.point for e in found if e]
         rows, scores = self.working_rows(L[done], len(self.x)), np.full(len(L), np.nan)
         # A variance's error is of second order in the solution's; a sandwich's of first.
-        tolerance, bends = 1e-13 if self.robust else 1e-7, [point.bend for point in points]
-        solutions = lockstep.solve_informations(
-            self.ascent.regression, bends, rows, self.model_covariance, tolerance
+        tolerance, hessian_products = (
+            1e-13 if self.robust else 1e-7,
+            [point.hessian_product for point in points],
+        )
+        solutions = batched_refits.solve_informations(
+            self.fixed_maximum.regression, hessian_products, rows, self.model_covariance, tolerance
         )
         for k, point, row, along in zip(done, points, rows, solutions, strict=True):
             variance = along @ row
@@ -178,31 +195,34 @@ class FixedFit(RegressionFit):
         return directions / np.where(errors > 0, errors, 1)[:, None]
 
     @numerics
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         moves = self._profile_moves(self._profile_directions, j)
-        return -self.point.local.expected.third(moves) / 2
+        return -self.point.derivatives.expected.third(moves) / 2
 
-    def error_slope_bounds(self) -> Floats:
-        if self.regression.response.quadratic and not len(self.own):
+    def se_derivative_bounds(self) -> Floats:
+        if self.regression.response.quadratic and not len(self.ancillary):
             return np.zeros(len(self.coefficients))
         growth = self.regression.response.curvature_growth
         if not np.isfinite(growth) or not self.regression.p:
-            return super().error_slope_bounds()
+            return super().se_derivative_bounds()
         return growth / 2 * self._shift_bounds(self._profile_directions)
 
 
-def _climb_penalised(
+def _newton_penalised(
     regression: Regression, weight: float, x: Floats, free: Floats | None
-) -> Ascent:
+) -> Maximum:
     def evaluate(x: Floats, near: object = None) -> RegressionPoint:
         point = FirthPoint(regression, x)
         if weight != 1 and np.isfinite(point.value):
-            value, gradient = point.local.loglike, point.local.gradient @ regression.compact
+            value, gradient = (
+                point.derivatives.loglike,
+                point.derivatives.gradient @ regression.compact,
+            )
             point.value = value + weight * (point.value - value)
             point.gradient = gradient + weight * (point.gradient - gradient)
         return point
 
     search = Search(newton_search(regression).tolerance, secant=True)
-    return Ascent(
+    return Maximum(
         maximise(evaluate, evaluate(x), search, free=free), free, np.empty((regression.p, 0))
     )

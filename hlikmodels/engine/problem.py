@@ -11,7 +11,7 @@ from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.linalg import inverse_root, split_space
-from hlikmodels.responses.base import Expansion, Response, RowExpansion
+from hlikmodels.responses.base import Derivatives, Response, RowDerivatives
 from hlikmodels.responses.glm import GLMResponse
 
 _SHARED_FROM = 10_000_000  # entries of X, from which a pass over it is worth several threads
@@ -57,11 +57,11 @@ class Regression:
         unbounded = np.full(1, np.inf)
         return None if self.edges is None else Domain(-unbounded, unbounded, edges=self.edges)
 
-    def edge_damping(self, local: Expansion) -> Floats:
+    def edge_damping(self, derivatives: Derivatives) -> Floats:
         """Return a curvature in β for the rows that can reach an edge, which may have none."""
         assert self.edges is not None and isinstance(self.response, GLMResponse)
         reach = np.isfinite(self.edges.lower) | np.isfinite(self.edges.upper)
-        return weighted_gram(self.X, self.response.levels_off * reach * local.gradient**2)
+        return weighted_gram(self.X, self.response.levels_off * reach * derivatives.gradient**2)
 
     def inside(self, x: Floats, held: Floats) -> Floats | None:
         """Move `x` to where every η is in range, with ``held @ x`` as it is; None if none is."""
@@ -99,9 +99,9 @@ class Regression:
         etas = self.shifts(xs)
         etas += self.offset
         points = [RegressionPoint(self, x, eta) for x, eta in zip(xs, etas, strict=True)]
-        by_beta = np.array([point.local.gradient for point in points]) @ self.compact
+        by_beta = np.array([point.derivatives.gradient for point in points]) @ self.compact
         for point, gradient in zip(points, by_beta, strict=True):
-            point.gradient = point.with_own_scores(gradient)
+            point.gradient = point.with_ancillary_scores(gradient)
         return points
 
     def shifts(self, steps: Floats) -> Floats:
@@ -115,59 +115,61 @@ class RegressionPoint:
     def __init__(self, regression: Regression, x: Floats, eta: Floats | None = None) -> None:
         self.regression, self.x = regression, x
         eta = regression.predictor(x) if eta is None else eta
-        self.local = regression.response.at(eta, x[regression.p :])
+        self.derivatives = regression.response.at(eta, x[regression.p :])
         inside = regression.edges is None or regression.edges.contain(x)
-        self.value = self.local.loglike if inside else np.nan
+        self.value = self.derivatives.loglike if inside else np.nan
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.with_own_scores(self.local.gradient @ self.regression.compact)
+        return self.with_ancillary_scores(self.derivatives.gradient @ self.regression.compact)
 
-    def with_own_scores(self, gradient: Floats) -> Floats:
+    def with_ancillary_scores(self, gradient: Floats) -> Floats:
         """Extend the `gradient` in β to all the parameters."""
         if len(self.x) == len(gradient):
             return gradient
-        assert isinstance(self.local, RowExpansion)
-        return np.concatenate([gradient, self.local.own_scores.sum(axis=0)])
+        assert isinstance(self.derivatives, RowDerivatives)
+        return np.concatenate([gradient, self.derivatives.ancillary_scores.sum(axis=0)])
 
     @cached_property
     def information(self) -> Floats:
-        information, p = self._information(self.local), self.regression.p
+        information, p = self._information(self.derivatives), self.regression.p
         if self.regression.edges is not None:
-            information[:p, :p] += 1e-5 * self.regression.edge_damping(self.local)
+            information[:p, :p] += 1e-5 * self.regression.edge_damping(self.derivatives)
         return information
 
     @cached_property
     def expected_information(self) -> Floats:
-        expected = self.local.expected
-        return self.information if expected is self.local else self._information(expected)
+        expected = self.derivatives.expected
+        return self.information if expected is self.derivatives else self._information(expected)
 
-    def bend(self, shift: Floats, own: Floats) -> tuple[Floats, Floats]:
-        """Apply the expected information to a `shift` of η and a step in the `own` parameters."""
-        local = self.local.expected
-        if not len(own):
-            return local.curvature(shift), own
-        assert isinstance(local, RowExpansion)
-        cross = local.own_cross
-        return local.curvature(shift) - cross @ own, local.own_information @ own - shift @ cross
+    def hessian_product(self, shift: Floats, ancillary: Floats) -> tuple[Floats, Floats]:
+        """Apply the expected information to a `shift` of η and an `ancillary` step."""
+        derivatives = self.derivatives.expected
+        if not len(ancillary):
+            return derivatives.curvature(shift), ancillary
+        assert isinstance(derivatives, RowDerivatives)
+        cross = derivatives.ancillary_cross
+        return derivatives.curvature(
+            shift
+        ) - cross @ ancillary, derivatives.ancillary_information @ ancillary - shift @ cross
 
     def score_residuals(self, along: Floats) -> Floats:
         """Return each row's contribution to the gradient, along each column of `along`."""
         p = self.regression.p
-        residuals = self.local.score_residuals(self.regression.compact @ along[:p])
+        residuals = self.derivatives.score_residuals(self.regression.compact @ along[:p])
         if len(self.x) > p:
-            assert isinstance(self.local, RowExpansion)
-            residuals += self.local.own_scores @ along[p:]
+            assert isinstance(self.derivatives, RowDerivatives)
+            residuals += self.derivatives.ancillary_scores @ along[p:]
         return residuals
 
-    def _information(self, local: Expansion) -> Floats:
+    def _information(self, derivatives: Derivatives) -> Floats:
         X = self.regression.compact
-        information = local.information(X)
+        information = derivatives.information(X)
         if len(self.x) == self.regression.p:
             return information
-        assert isinstance(local, RowExpansion)
-        cross = -(X.T @ local.own_cross)
-        return np.block([[information, cross], [cross.T, local.own_information]])
+        assert isinstance(derivatives, RowDerivatives)
+        cross = -(X.T @ derivatives.ancillary_cross)
+        return np.block([[information, cross], [cross.T, derivatives.ancillary_information]])
 
 
 class FirthPoint(RegressionPoint):
@@ -185,5 +187,5 @@ class FirthPoint(RegressionPoint):
     @cached_property
     def gradient(self) -> Floats:
         X = self.regression.compact
-        slopes = self.local.expected.trace_gradient(X @ self.root)
-        return (self.local.gradient + slopes / 2) @ X
+        slopes = self.derivatives.expected.trace_gradient(X @ self.root)
+        return (self.derivatives.gradient + slopes / 2) @ X

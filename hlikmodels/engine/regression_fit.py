@@ -11,14 +11,14 @@ from scipy.sparse import issparse
 from hlikmodels._arrays import column_ranges, compress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Matrix
-from hlikmodels.engine import lockstep
+from hlikmodels.engine import batched_refits
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fit import Fit, Refit, impose
-from hlikmodels.engine.fixed import Ascent, ascend, newton_search
+from hlikmodels.engine.fixed_maximum import Maximum, find_maximum, newton_search
 from hlikmodels.engine.linalg import covariance_within, narrow, split_space
 from hlikmodels.engine.optimise import maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
-from hlikmodels.engine.recession import RecessionCone, infinite_signs
+from hlikmodels.engine.separation import RecessionCone, infinite_signs
 
 WIDE = 40  # columns, from which products with X are worth batching
 _LARGE = 200_000  # entries of X, likewise
@@ -33,19 +33,21 @@ class RegressionFit(Fit):
     ----------
     regression : Regression
         The likelihood in working coordinates, before any limit is taken.
-    ascent : Ascent
+    fixed_maximum : Maximum
         Its maximum without random effects.
     """
 
     _moves: tuple[int, Floats] = -1, np.empty(0)
 
-    def __init__(self, regression: Regression, coordinates: Coordinates, ascent: Ascent) -> None:
-        self.regression, self.ascent = regression, ascent
+    def __init__(
+        self, regression: Regression, coordinates: Coordinates, fixed_maximum: Maximum
+    ) -> None:
+        self.regression, self.fixed_maximum = regression, fixed_maximum
         self.to_user, self.aliased = coordinates.to_user, coordinates.aliased
-        self.separation = infinite_signs(regression, ascent.flat, self.to_user)
+        self.separation = infinite_signs(regression, fixed_maximum.flat, self.to_user)
         involved = self.separation != 0
-        self.flat = involved[:, None] * (self.to_user @ ascent.flat)
-        self.directions = tuple(involved * (self.to_user @ d) for d in ascent.directions)
+        self.flat = involved[:, None] * (self.to_user @ fixed_maximum.flat)
+        self.directions = tuple(involved * (self.to_user @ d) for d in fixed_maximum.directions)
 
     def report(self, x: Floats, covariance: Floats) -> None:
         """Record working parameters and their covariance in the user's coordinates."""
@@ -55,15 +57,15 @@ class RegressionFit(Fit):
         self.covariance = self.to_user @ covariance[:p, :p] @ self.to_user.T
 
     @property
-    def own(self) -> Floats:
-        """The response's own parameters."""
+    def ancillary(self) -> Floats:
+        """The response's ancillary parameters."""
         return self.x[self.regression.p :]
 
     @cached_property
     def edge_rows(self) -> int:
-        """How many rows `ascent` leaves on the edge of the range of η."""
-        domain = self.ascent.regression.domain
-        return 0 if domain is None else len(domain.touched(self.ascent.solution.x))
+        """How many rows `fixed_maximum` leaves on the edge of the range of η."""
+        domain = self.fixed_maximum.regression.domain
+        return 0 if domain is None else len(domain.touched(self.fixed_maximum.solution.x))
 
     def working_columns(self, X: Floats) -> Matrix:
         """Express rows of the user's columns in the working ones."""
@@ -84,7 +86,7 @@ class RegressionFit(Fit):
     def forbids(self, L: Floats, values: Floats) -> bool:
         if self.regression.response.edges is None:
             return False
-        x = self.ascent.solution.x
+        x = self.fixed_maximum.solution.x
         rows = self.working_rows(L, len(x))
         return self.regression.forbids(impose(x, rows, values, np.eye(len(x))), rows)
 
@@ -94,14 +96,14 @@ class RegressionFit(Fit):
             yield from super().refit_each(L, values)
             return
         finite = np.count_nonzero(L @ self.flat, axis=1) == 0
-        for some in lockstep.batches(len(L), len(X)):
+        for some in batched_refits.batches(len(L), len(X)):
             chosen = finite[some]
             refits = iter(self._refit_batch(L[some][chosen], values[some][chosen]))
             yield from (next(refits) if is_finite else None for is_finite in chosen)
 
     @property
     def _suits_batches(self) -> bool:
-        """Whether the top is smooth and interior, so that `lockstep` applies."""
+        """Whether the top is smooth and interior, so that `batched_refits` applies."""
         return False
 
     def _refit_batch(self, L: Floats, values: Floats) -> list[Refit | None]:
@@ -109,71 +111,75 @@ class RegressionFit(Fit):
 
     def _as_refits(
         self,
-        found: Sequence[lockstep.Settled | None],
+        found: Sequence[batched_refits.BatchedRefit | None],
         scores: Callable[[], Floats],
-        state: Callable[[lockstep.Settled], object],
+        state: Callable[[batched_refits.BatchedRefit], object],
     ) -> list[Refit | None]:
         """Wrap a batch. Its `scores` are computed together, when the first is asked for."""
         scores = cache(scores)
 
-        def wrap(k: int, each: lockstep.Settled) -> Refit:
+        def wrap(k: int, each: batched_refits.BatchedRefit) -> Refit:
             return Refit(each.value, np.array([each.slope]), lambda _: scores()[k], state(each))
 
         return [None if each is None else wrap(k, each) for k, each in enumerate(found)]
 
-    def constrained_ascent(self, L: Floats, values: Floats, start: Floats | None) -> Ascent:
+    def constrained_maximum(self, L: Floats, values: Floats, start: Floats | None) -> Maximum:
         """Maximise without random effects under a hypothesis, which may change the separation."""
-        ascent = self._constrained_ascent(L, values, start)
-        if np.isfinite(ascent.solution.value):
-            return ascent
+        fixed_maximum = self._constrained_maximum(L, values, start)
+        if np.isfinite(fixed_maximum.solution.value):
+            return fixed_maximum
         # It may hold some means on the very edge. Then the maximum is the limit from within.
-        inward = _NUDGE * (self.regression.start() - ascent.solution.x)
-        limit = self._constrained_ascent(
+        inward = _NUDGE * (self.regression.start() - fixed_maximum.solution.x)
+        limit = self._constrained_maximum(
             L, values + self.working_rows(L, len(inward)) @ inward, None
         )
         exists = np.isfinite(limit.solution.value) and limit.solution.point.gradient @ inward < 0.2
-        return limit if exists else ascent
+        return limit if exists else fixed_maximum
 
-    def _constrained_ascent(self, L: Floats, values: Floats, start: Floats | None) -> Ascent:
-        top = self.ascent.solution
-        rows = self.working_rows(L, len(top.x))
+    def _constrained_maximum(self, L: Floats, values: Floats, start: Floats | None) -> Maximum:
+        maximum = self.fixed_maximum.solution
+        rows = self.working_rows(L, len(maximum.x))
         free: Floats | None
         if (L @ self.flat).any():
             point, p = (
-                self._cold_start(rows, values, top.x if start is None else start),
+                self._cold_start(rows, values, maximum.x if start is None else start),
                 self.regression.p,
             )
-            free = self.working_constraint(L, len(top.x))[1]
+            free = self.working_constraint(L, len(maximum.x))[1]
             if not np.isfinite(point.value):
-                return ascend(point, free)
+                return find_maximum(point, free)
             # Only directions that were open before the constraint can be open under it.
-            still_open = self.ascent.flat @ split_space(L @ self.flat)[1]
+            still_open = self.fixed_maximum.flat @ split_space(L @ self.flat)[1]
             escape = RecessionCone(self.regression, still_open).furthest(point.gradient[:p])
-            return ascend(point, free, escape=escape)
-        regression = self.ascent.regression
+            return find_maximum(point, free, escape=escape)
+        regression = self.fixed_maximum.regression
         free = (
-            self.working_constraint(L, len(top.x))[1]
-            if self.ascent.free is None
-            else narrow(self.ascent.free, rows)
+            self.working_constraint(L, len(maximum.x))[1]
+            if self.fixed_maximum.free is None
+            else narrow(self.fixed_maximum.free, rows)
         )
-        x = impose(top.x if start is None else start, rows, values, self._top_covariance)
+        x = impose(
+            maximum.x if start is None else start, rows, values, self._fixed_maximum_covariance
+        )
         search = newton_search(regression)
         ample = 30 * search.tolerance  # for a test; a huge statistic needs fewer decimals still
         if search.secant:
-            wald = (x - top.x) @ top.metric @ (x - top.x)
+            wald = (x - maximum.x) @ maximum.metric @ (x - maximum.x)
             ample = max(ample, min(1e-8 * wald, 1e-10 * regression.response.n))
         search = replace(search, tolerance=ample)
         climb = partial(maximise, regression.at, free=free, domain=regression.domain)
         solution = climb(
-            regression.at(x), search, metric=top.point.information if search.secant else None
+            regression.at(x), search, metric=maximum.point.information if search.secant else None
         )
         if not solution.convergence.converged:
             solution = climb(regression.at(self._cold_start(rows, values).x), search)
-        return Ascent(solution, free, self.ascent.flat, self.ascent.directions)
+        return Maximum(solution, free, self.fixed_maximum.flat, self.fixed_maximum.directions)
 
     @cached_property
-    def _top_covariance(self) -> Floats:
-        return covariance_within(self.ascent.solution.point.information, self.ascent.free)
+    def _fixed_maximum_covariance(self) -> Floats:
+        return covariance_within(
+            self.fixed_maximum.solution.point.information, self.fixed_maximum.free
+        )
 
     def _cold_start(
         self, rows: Floats, values: Floats, near: Floats | None = None

@@ -7,12 +7,12 @@ import numpy as np
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import is_comfortable
-from hlikmodels.engine.fixed import is_firm
 from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.fixed_maximum import is_firm
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.regression_fit import RegressionFit
@@ -27,7 +27,7 @@ class WarmStart:
 
     def __init__(self, fit: RegressionFit) -> None:
         self.X, self.to_user, self.x = fit.regression.X, fit.to_user, fit.x
-        self.plain = fit.ascent.solution.x
+        self.plain = fit.fixed_maximum.solution.x
         if isinstance(fit, MixedFit):
             self.method, self.ranges, self.metric = fit.method, fit.ranges, fit.solution.metric
 
@@ -49,7 +49,7 @@ class WarmStart:
         regression = replace(regression, X=self.X if rows is None else self.X[rows])
         if effects is not None and rows is None and regression.response.quadratic:
             plain = self._least_squares(regression)  # the same X is as sound as it was
-        elif (found := self._firm_top(regression)) is not None:
+        elif (found := self._firm_maximum(regression)) is not None:
             plain = found
         else:
             return None
@@ -57,7 +57,7 @@ class WarmStart:
         if effects is None:
             return self.to_user @ plain[:p], plain[p:], []
         solver = choose_solver(regression.response, effects)
-        model = Hierarchy(regression, effects, solver, self.ranges, len(self.plain) - p, None)
+        model = MixedModel(regression, effects, solver, self.ranges, len(self.plain) - p, None)
         x = self.x.copy()
         x[:p] += plain[:p] - self.plain[:p]  # β moves much as it does without random effects
         start = self.method.at(model, x, None)
@@ -69,13 +69,17 @@ class WarmStart:
         components = [law.components(theta, limits) for law, theta, limits in parts]
         return self.to_user @ x[:p], x[p : model.theta_start], components
 
-    def _firm_top(self, regression: Regression) -> Floats | None:
+    def _firm_maximum(self, regression: Regression) -> Floats | None:
         """Maximise without random effects; None at any sign of aliasing or separation."""
         point = regression.at(self.plain)
         if not (np.isfinite(point.value) and is_comfortable(point)):
             return None
-        top = maximise(regression.at, point, _SEARCH)
-        return top.x if top.convergence.converged and is_firm(top.point, None, 100) else None
+        maximum = maximise(regression.at, point, _SEARCH)
+        return (
+            maximum.x
+            if maximum.convergence.converged and is_firm(maximum.point, None, 100)
+            else None
+        )
 
     def _least_squares(self, regression: Regression) -> Floats:
         """Return β without random effects, which is one step away in a linear model."""

@@ -16,7 +16,13 @@ from hlikmodels.formula.design import Term
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role
-from hlikmodels.formula.variables import Part, Variable, learn_variable, part_of, replay_variable
+from hlikmodels.formula.variables import (
+    Variable,
+    VariablePart,
+    learn_variable,
+    part_of,
+    replay_variable,
+)
 
 MOST_TERM_COLUMNS = 2_000
 MOST_COLUMNS = 100_000
@@ -29,7 +35,7 @@ class _Placed(NamedTuple):
     """A term's place in the matrix, and the variables whose product fills it."""
 
     columns: range
-    parts: list[Part]
+    parts: list[VariablePart]
 
 
 def _bands(placed: list[_Placed]) -> Iterator[list[_Placed]]:
@@ -121,7 +127,7 @@ class Coding:
         variables = self.variables.values()
         return {each.node.text: each.subject.text for each in variables if each.has_options}
 
-    def _add(self, parts: list[Part]) -> None:
+    def _add(self, parts: list[VariablePart]) -> None:
         start = len(self.names)
         # The first variable varies fastest.
         for names in product(*(part.names for part in reversed(parts))):
@@ -180,7 +186,7 @@ class Coding:
                 target[rows] = tile.T
         return matrix
 
-    def _times(self, part: Part, outer: Any, inner: Any) -> Floats:
+    def _times(self, part: VariablePart, outer: Any, inner: Any) -> Floats:
         with np.errstate(over="ignore"):
             values = np.multiply(outer[:, None], inner, dtype=float).reshape(-1, inner.shape[1])
         if np.isinf(values).any():

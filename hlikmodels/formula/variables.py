@@ -47,7 +47,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Part:
+class VariablePart:
     """How one variable enters one term."""
 
     key: str
@@ -123,14 +123,14 @@ def replay_variable(scope: Scope, variable: Variable, kept: Ints) -> Any:
     return values
 
 
-def part_of(key: str, variable: Variable, full: bool) -> Part:
+def part_of(key: str, variable: Variable, full: bool) -> VariablePart:
     """Name and code the columns that a variable brings to a term."""
     name, levels = variable.node.text, variable.levels
     if levels is None:
         if variable.width is None:
-            return Part(key, (name,), (None,))
+            return VariablePart(key, (name,), (None,))
         names = tuple(f"{name}[{number + 1}]" for number in range(variable.width))
-        return Part(key, names, (None,) * len(names))
+        return VariablePart(key, names, (None,) * len(names))
     labels = [label(level) for level in levels]
     if not full and variable.contrast in ("Sum", "Helmert", "Poly"):
         from formulaic.transforms.contrasts import HelmertContrasts, PolyContrasts, SumContrasts
@@ -141,7 +141,7 @@ def part_of(key: str, variable: Variable, full: bool) -> Part:
             coding = coder.get_coding_matrix(labels)
         template = coder.get_factor_format(labels)
         names = tuple(template.format(name=name, field=field) for field in coding.columns)
-        return Part(key, names, (None,) * len(names), contrasts=coding.to_numpy(float).T)
+        return VariablePart(key, names, (None,) * len(names), contrasts=coding.to_numpy(float).T)
     shown = np.arange(len(levels))
     if not full:
         shown = shown[:-1] if variable.contrast == "SAS" else shown[1:]
@@ -150,4 +150,4 @@ def part_of(key: str, variable: Variable, full: bool) -> Part:
     if variable.contrast == "logical" and not full:
         names = (name,)
     prefix = "" if variable.strata else f"{variable.subject.text} = "
-    return Part(key, names, tuple(prefix + labels[at] for at in shown), shown)
+    return VariablePart(key, names, tuple(prefix + labels[at] for at in shown), shown)

@@ -21,13 +21,13 @@ def hauck_donner(fit: Fit, exempt: Bools) -> Bools:
     candidates = np.flatnonzero(~flagged & ~exempt & (errors > 0))
     z = fit.coefficients[candidates] / errors[candidates]
     ratios = errors[candidates] / np.sqrt(fit.plain_covariance.diagonal()[candidates])
-    bounds = fit.error_slope_bounds()[candidates] * ratios
+    bounds = fit.se_derivative_bounds()[candidates] * ratios
     possible = (bounds > _NOTICEABLE_SLOPE) & (
         np.abs(z) > 1 / np.maximum(bounds, _NOTICEABLE_SLOPE)
     )
     for j, statistic, ratio in zip(
         candidates[possible], z[possible], ratios[possible], strict=True
     ):
-        slope = fit.error_slope(j) * ratio
+        slope = fit.se_derivative(j) * ratio
         flagged[j] = statistic * slope > 1 and abs(slope) > _NOTICEABLE_SLOPE
     return flagged

@@ -20,7 +20,7 @@ _NEAR = 0.05  # standard errors from the estimate, within which log(q / r) / r i
 def require_tangent(surface: Surface, directions: Floats) -> None:
     """Raise unless φ identifies the parameters along `directions`, which are within the basis."""
     within = np.linalg.lstsq(surface.basis, directions, rcond=0)[0]
-    slopes = within.T @ surface.canonical_slopes(surface.top) @ directions
+    slopes = within.T @ surface.canonical_slopes(surface.maximum) @ directions
     if len(slopes) and not np.linalg.svd(slopes, compute_uv=False)[-1] > 1e-10:
         raise ValueError(
             "The sample-space derivative cannot be approximated: the scores of the rows or groups "
@@ -75,7 +75,7 @@ class AdjustedProfile(Profile):
         self.estimate = descend_to_zero(
             lambda value: self._slope(value) * self.scale, self.estimate, self.scale, self.bounds
         )
-        self.top = self._height(self.estimate) if np.isfinite(self.estimate) else np.nan
+        self.max_loglike = self._height(self.estimate) if np.isfinite(self.estimate) else np.nan
 
     def _refit(self, value: float) -> Refit:
         self._last = self.fit.refit(self.L, np.array([value]), self._last)
@@ -104,14 +104,17 @@ class AdjustedProfile(Profile):
         return float(self._refit(value).slope[0] + (above - below) / np.ptp(ends))
 
     @numerics
-    def fall(self, value: float) -> tuple[float, float]:
-        statistic = 2 * (self.top - self._height(value))
+    def lr_statistic(self, value: float) -> tuple[float, float]:
+        statistic = 2 * (self.max_loglike - self._height(value))
         return statistic, -2 * self._slope(value) if np.isfinite(statistic) else np.nan
 
     @numerics
     def curve(self, values: Floats) -> Floats:
         return np.array(
-            [2 * (self.top - self._height(value)) for value in progress(values, "Profiling")]
+            [
+                2 * (self.max_loglike - self._height(value))
+                for value in progress(values, "Profiling")
+            ]
         )
 
 
@@ -121,11 +124,11 @@ class ModifiedRoot:
     @numerics
     def __init__(self, surface: Surface, j: int) -> None:
         self.surface, self.nuisance = surface, surface.nuisance(j)
-        self.profile, top, basis = Profile(surface.fit, j), surface.top, surface.basis
-        self._phi = surface.canonical(top)
+        self.profile, maximum, basis = Profile(surface.fit, j), surface.maximum, surface.basis
+        self._phi = surface.canonical(maximum)
         require_tangent(surface, basis)
-        self._constant = log_determinant(surface.information(top, basis)) / 2
-        self._constant -= np.linalg.slogdet(surface.canonical_slopes(top) @ basis)[1]
+        self._constant = log_determinant(surface.information(maximum, basis)) / 2
+        self._constant -= np.linalg.slogdet(surface.canonical_slopes(maximum) @ basis)[1]
         estimate, (lower, upper) = self.profile.estimate, self.profile.bounds
         reach = min(_NEAR * self.profile.scale, (estimate - lower) / 2, (upper - estimate) / 2)
         self._near = [estimate - reach, estimate + reach]
@@ -134,8 +137,8 @@ class ModifiedRoot:
         """Return r, and the refit that gave it."""
         profile = self.profile
         refit = self.surface.fit.refit(profile.L, np.array([value]))
-        fall = np.maximum(profile.top - refit.loglike, 0)
-        return np.sign(profile.estimate - value) * np.sqrt(2 * fall), refit
+        lr_statistic = np.maximum(profile.max_loglike - refit.loglike, 0)
+        return np.sign(profile.estimate - value) * np.sqrt(2 * lr_statistic), refit
 
     def _correction(self, r: float, refit: Refit) -> float:
         """Return log(q / r) / r."""

@@ -44,7 +44,7 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
-class Trio:
+class TestStatistics:
     """Three chi-squared statistics of one hypothesis."""
 
     df: int
@@ -185,10 +185,10 @@ class Tester:
                 self._loglikes[_key(hypothesis)] = refit.loglike
                 self._scores[_key(hypothesis), 0] = score
 
-    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> Trio:
+    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
         """Test `hypothesis` against the alternative in which only `given` holds."""
         if not len(hypothesis.L):
-            return Trio(0, np.nan, np.nan, np.nan)
+            return TestStatistics(0, np.nan, np.nan, np.nan)
         given = given or Hypothesis.zero(self.fit, [])
         both = hypothesis & given
         key = (_key(both), len(given.L))
@@ -198,12 +198,12 @@ class Tester:
         lr = 2 * (self.loglike(given) - self.loglike(both))
         if lr < -0.01:  # the refit found a higher hill, so the fit was not at the top
             lr = np.nan
-        return Trio(len(hypothesis.L), *np.maximum([wald, lr, self._scores[key]], 0))
+        return TestStatistics(len(hypothesis.L), *np.maximum([wald, lr, self._scores[key]], 0))
 
     def loglike(self, hypothesis: Hypothesis) -> float:
         """Return the highest log-likelihood under `hypothesis`."""
         if not len(hypothesis.L):
-            return self.fit.summit[1]
+            return self.fit.at_maximum[1]
         if _key(hypothesis) not in self._loglikes:
             self._refit(hypothesis)
         return self._loglikes[_key(hypothesis)]

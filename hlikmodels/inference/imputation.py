@@ -12,7 +12,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import SingularScatterError, check_rank
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.monte_carlo import complete, posterior_draw
-from hlikmodels.engine.incomplete.sample import Law, Sample
+from hlikmodels.engine.incomplete.sample import IncompleteSample, MultivariateT
 
 MOST_COMPARISONS = 1e11  # missing values times rows, for the nearest neighbour
 _DISTANCES_AT_ONCE = 2**20
@@ -25,9 +25,11 @@ def by_mean(values: Floats) -> Floats:
 
 
 @numerics
-def by_conditional_mean(values: Floats, fit: IncompleteFit, law: Law | None = None) -> Floats:
+def by_conditional_mean(
+    values: Floats, fit: IncompleteFit, law: MultivariateT | None = None
+) -> Floats:
     """Fill in what the fitted distribution expects, given the rest of the row."""
-    sample = Sample((values - fit.centre) / fit.scale)
+    sample = IncompleteSample((values - fit.centre) / fit.scale)
     return fit.centre + fit.scale * sample.unsorted(complete(sample, law or fit.law)[0])
 
 
@@ -35,7 +37,7 @@ def by_regression(values: Floats, fit: IncompleteFit) -> Floats:
     """Fill in least-squares predictions from the rest of the row, fitted to the complete rows."""
     rows = fit.sample.values[fit.sample.observed == fit.sample.p]
     if len(rows) > fit.sample.p:
-        law = Law(rows.mean(axis=0), np.atleast_2d(np.cov(rows.T)))
+        law = MultivariateT(rows.mean(axis=0), np.atleast_2d(np.cov(rows.T)))
         try:
             check_rank(law)
             return by_conditional_mean(values, fit, law)
@@ -86,7 +88,7 @@ def by_posterior(
     if fit.free_df:
         rate = (1 + rate) / 2  # the df and the scale hold each other back
     steps = int(np.ceil(np.log(_FORGOTTEN) / np.log(rate)))
-    task = partial(_draw, Sample((values - fit.centre) / fit.scale), fit, steps)
+    task = partial(_draw, IncompleteSample((values - fit.centre) / fit.scale), fit, steps)
     draws: list[Any] = run_tasks(task, range(m), n_jobs=n_jobs, rng=rng, label="Imputation")
     if failed := [draw for draw in draws if isinstance(draw, Failure)]:
         raise ValueError(
@@ -98,7 +100,11 @@ def by_posterior(
 
 @numerics
 def _draw(
-    everyone: Sample, fit: IncompleteFit, steps: int, number: int, rng: np.random.Generator
+    everyone: IncompleteSample,
+    fit: IncompleteFit,
+    steps: int,
+    number: int,
+    rng: np.random.Generator,
 ) -> Floats:
     law = posterior_draw(fit.sample, fit.law, rng, free_df=fit.free_df, steps=steps)
     rows = everyone.unsorted(complete(everyone, law, rng)[0])

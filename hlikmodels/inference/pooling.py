@@ -14,7 +14,7 @@ from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Reference,
     Tester,
-    Trio,
+    TestStatistics,
     adjusted_for,
     chi_square,
     finite_part,
@@ -138,7 +138,7 @@ class PooledFit(Fit):
         return chi_square(L @ self.coefficients - finite.values, covariance), denominator
 
     @property
-    def summit(self) -> tuple[Floats, float]:
+    def at_maximum(self) -> tuple[Floats, float]:
         return self.coefficients, 0.0
 
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
@@ -150,8 +150,8 @@ class PooledFit(Fit):
     def stride(self, j: int) -> float:
         return super().stride(j) or self.fits[0].stride(j)
 
-    def error_slope(self, j: int) -> float:
-        return float(np.mean([fit.error_slope(j) for fit in self.fits]))
+    def se_derivative(self, j: int) -> float:
+        return float(np.mean([fit.se_derivative(j) for fit in self.fits]))
 
 
 class PooledProfile(Profile):
@@ -165,14 +165,16 @@ class PooledProfile(Profile):
         super().__init__(fit, j, Reference(1))
         self.members, self.has_slope = members, members[0].has_slope
 
-    def fall(self, value: float) -> tuple[float, float]:
-        falls, slopes = np.transpose([member.fall(value) for member in self.members])
-        if np.isnan(falls).any() or np.isinf(falls).all():
-            return np.max(falls), np.nan
-        falls = np.maximum(falls, 1e-14)
-        roots, further = (self._normal_roots(falls * factor) for factor in (1, 1.0002))
+    def lr_statistic(self, value: float) -> tuple[float, float]:
+        lr_statistics, slopes = np.transpose(
+            [member.lr_statistic(value) for member in self.members]
+        )
+        if np.isnan(lr_statistics).any() or np.isinf(lr_statistics).all():
+            return np.max(lr_statistics), np.nan
+        lr_statistics = np.maximum(lr_statistics, 1e-14)
+        roots, further = (self._normal_roots(lr_statistics * factor) for factor in (1, 1.0002))
         with np.errstate(invalid="ignore"):
-            rises = (further - roots) / (0.0002 * falls) * np.abs(slopes)
+            rises = (further - roots) / (0.0002 * lr_statistics) * np.abs(slopes)
         roots = np.copysign(roots, slopes)
         side = -1 if roots.mean() > 0 else 1  # the smaller tail keeps its digits
         z = side * ndtri_exp(logsumexp(log_ndtr(side * roots)) - np.log(len(roots)))
@@ -180,10 +182,12 @@ class PooledProfile(Profile):
             z = 0.0  # nothing on the side of an infinite estimate is ruled out
         return z**2, 2 * z * np.mean(np.exp((z**2 - roots**2) / 2) * rises)
 
-    def _normal_roots(self, falls: Floats) -> Floats:
-        pairs = zip(self.members, falls, strict=True)
-        pvalues = np.nan_to_num([member.pvalue(fall) for member, fall in pairs], nan=1.0)
-        return np.where(pvalues > 1e-300, -ndtri(pvalues / 2), np.sqrt(falls))
+    def _normal_roots(self, lr_statistics: Floats) -> Floats:
+        pairs = zip(self.members, lr_statistics, strict=True)
+        pvalues = np.nan_to_num(
+            [member.pvalue(lr_statistic) for member, lr_statistic in pairs], nan=1.0
+        )
+        return np.where(pvalues > 1e-300, -ndtri(pvalues / 2), np.sqrt(lr_statistics))
 
 
 class PooledTester(Tester):
@@ -201,14 +205,24 @@ class PooledTester(Tester):
         for tester in self.testers:
             tester.prepare(hypotheses)
 
-    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> Trio:
+    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
         if not (k := len(hypothesis.L)):
-            return Trio(0, np.nan, np.nan, np.nan)
+            return TestStatistics(0, np.nan, np.nan, np.nan)
         adjusted = hypothesis if given is None else adjusted_for(self.fit, hypothesis, given)
-        trios = [tester.test(hypothesis, given) for tester in self.testers]
-        if np.isnan([[trio.wald, trio.lr] for trio in trios]).all():  # an impossible hypothesis
-            return Trio(k, np.nan, np.nan, np.nan)
+        all_statistics = [tester.test(hypothesis, given) for tester in self.testers]
+        if np.isnan(
+            [[test_statistics.wald, test_statistics.lr] for test_statistics in all_statistics]
+        ).all():  # an impossible hypothesis
+            return TestStatistics(k, np.nan, np.nan, np.nan)
         wald = self.fit.wald(adjusted, self.complete_df(adjusted.L).min())
-        lr = pool_chi_squares(np.array([trio.lr for trio in trios]), k, self.fit.residual_df)
-        score = pool_chi_squares(np.array([trio.score for trio in trios]), k, self.fit.residual_df)
-        return Trio(k, wald[0], lr[0], score[0])
+        lr = pool_chi_squares(
+            np.array([test_statistics.lr for test_statistics in all_statistics]),
+            k,
+            self.fit.residual_df,
+        )
+        score = pool_chi_squares(
+            np.array([test_statistics.score for test_statistics in all_statistics]),
+            k,
+            self.fit.residual_df,
+        )
+        return TestStatistics(k, wald[0], lr[0], score[0])

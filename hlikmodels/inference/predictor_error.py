@@ -16,7 +16,7 @@ def standardise(laplace: Laplace, by_term: Sequence[csr_array]) -> csr_array:
     """Join each term's Z, which multiplies the user's effects, into one that multiplies u."""
     parts = []
     for Z, law, loading in zip(
-        by_term, laplace.model.effects.laws, laplace.mode.loaded.loadings, strict=True
+        by_term, laplace.model.effects.laws, laplace.mode.scaled_Z.loadings, strict=True
     ):
         column, level = np.divmod(np.arange(law.width * law.levels), law.levels)
         places = level[:, None] + law.levels * np.arange(law.width)

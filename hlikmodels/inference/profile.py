@@ -28,7 +28,7 @@ class Profile:
     Attributes
     ----------
     has_slope : bool
-        Whether this is a likelihood, so that `fall` has a derivative and not only its sign.
+        Whether this is a likelihood, so that `lr_statistic` has a derivative and not only its sign.
     """
 
     has_slope = True
@@ -36,7 +36,7 @@ class Profile:
     def __init__(self, fit: Fit, j: int, reference: Reference | None = None) -> None:
         self.reference = reference or Reference(1, fit.residual_df)
         self.fit, self.L = fit, np.eye(1, len(fit.coefficients), j)
-        coefficients, self.top = fit.summit
+        coefficients, self.max_loglike = fit.at_maximum
         self.separation = fit.separation[j]
         self.estimate = float(coefficients[j])
         self.scale, self.bounds = fit.stride(j), fit.bounds(j)
@@ -47,17 +47,17 @@ class Profile:
         return self.reference.lr_critical(alpha)
 
     def pvalue(self, statistic: float) -> float:
-        """Return the p-value of a statistic from `fall`."""
+        """Return the p-value of a statistic from `lr_statistic`."""
         return self.reference.lr_tail(statistic)
 
-    def fall(self, value: float) -> tuple[float, float]:
+    def lr_statistic(self, value: float) -> tuple[float, float]:
         """Return the LR statistic of ``β[j] = value``, and its derivative."""
         self._last = self.fit.refit(self.L, np.array([value]), self._last)
-        return 2 * (self.top - self._last.loglike), -2 * float(self._last.slope[0])
+        return 2 * (self.max_loglike - self._last.loglike), -2 * float(self._last.slope[0])
 
     def curve(self, values: Floats) -> Floats:
         """Return the LR statistic at each of `values`."""
-        return np.array([self.fall(value)[0] for value in values])
+        return np.array([self.lr_statistic(value)[0] for value in values])
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Return the values that the test does not reject at level `alpha`."""
@@ -68,24 +68,26 @@ class Profile:
         if np.isnan(self.separation) or self.separation == side or np.isinf(z):
             return bound
         self._last = None
-        if np.isfinite(bound) and self.fall(bound)[0] < z * z:
+        if np.isfinite(bound) and self.lr_statistic(bound)[0] < z * z:
             return bound
         self._last = None
         if self.separation:
             search = crossing if self.has_slope else first_crossing
-            return search(self.fall, -side * np.inf, 0.0, side * self.scale, z)
+            return search(self.lr_statistic, -side * np.inf, 0.0, side * self.scale, z)
         step = side * z * self.scale
         if not self.has_slope:
-            return first_crossing(self.fall, self.estimate, self.estimate + step, step, z)
+            return first_crossing(self.lr_statistic, self.estimate, self.estimate + step, step, z)
         try:
-            return crossing(self._fall_if_possible, self.estimate, self.estimate + step, step, z)
+            return crossing(
+                self._lr_statistic_if_possible, self.estimate, self.estimate + step, step, z
+            )
         except _Impossible as beyond:
             return self._end_before(beyond.args[0], step, z)
 
-    def _fall_if_possible(self, value: float) -> tuple[float, float]:
+    def _lr_statistic_if_possible(self, value: float) -> tuple[float, float]:
         if self.fit.forbids(self.L, np.array([value])):
             raise _Impossible(value)
-        return self.fall(value)
+        return self.lr_statistic(value)
 
     def _end_before(self, impossible: float, step: float, z: float) -> float:
         """Find the last value that a link's range allows; often the interval ends only there."""
@@ -97,10 +99,10 @@ class Profile:
         if abs(possible - self.estimate) < _NEAR * abs(step):
             return possible
         self._last, probe = None, possible + 0.01 * (self.estimate - possible)
-        statistic, slope = self.fall(probe)
+        statistic, slope = self.lr_statistic(probe)
         if statistic + 5 * slope * (possible - probe) < z * z:
             return possible
-        return crossing(self.fall, self.estimate, probe, step, z)
+        return crossing(self.lr_statistic, self.estimate, probe, step, z)
 
 
 class _Impossible(Exception):
@@ -109,7 +111,7 @@ class _Impossible(Exception):
 
 def quick_intervals(fit: Fit, columns: Ints, critical: Floats) -> Floats:
     """Find where the `columns`' LR is `critical`, in batches; NaN for an end that needs more."""
-    z, (estimates, top) = np.sqrt(critical).repeat(2), fit.summit
+    z, (estimates, max_loglike) = np.sqrt(critical).repeat(2), fit.at_maximum
     columns, sides = columns.repeat(2), np.tile([-1, 1], len(columns))
     values = estimates[columns] + sides * z * np.sqrt(fit.covariance.diagonal()[columns])
     ends = np.full(len(values), np.nan)
@@ -118,8 +120,8 @@ def quick_intervals(fit: Fit, columns: Ints, critical: Floats) -> Floats:
         L = 1.0 * (columns[waiting, None] == np.arange(len(estimates)))
         refits, again = fit.refit_each(L, values[waiting]), []
         for k, refit in zip(progress(waiting.tolist(), "Profiling"), refits, strict=True):
-            if refit is not None and sides[k] * refit.slope[0] < 0 < top - refit.loglike:
-                root = np.sqrt(2 * (top - refit.loglike))
+            if refit is not None and sides[k] * refit.slope[0] < 0 < max_loglike - refit.loglike:
+                root = np.sqrt(2 * (max_loglike - refit.loglike))
                 values[k] -= root * (z[k] - root) / refit.slope[0]
                 if abs(root - z[k]) < _NEAR:
                     ends[k] = values[k]
@@ -130,22 +132,26 @@ def quick_intervals(fit: Fit, columns: Ints, critical: Floats) -> Floats:
 
 
 def crossing(
-    fall: Callable[[float], tuple[float, float]], inside: float, value: float, step: float, z: float
+    lr_statistic: Callable[[float], tuple[float, float]],
+    inside: float,
+    value: float,
+    step: float,
+    z: float,
 ) -> float:
     """Find where an LR statistic reaches z², starting at `value`; NaN if refits fail.
 
     The statistic is below z² at `inside` and rises from there in the direction of `step`. Newton's
     method works on its square root, which is nearly straight.
     """
-    side, reach, top, first = np.sign(step), abs(step), inside, value
+    side, reach, peak, first = np.sign(step), abs(step), inside, value
     outside = proved = side * np.inf
     failures, low, high = 0, 0.0, np.nan  # the last two are the roots at `inside` and `outside`
     for count in range(_MOST_STEPS):
-        statistic, slope = fall(value)
+        statistic, slope = lr_statistic(value)
         failures += np.isnan(statistic)
         if statistic < -z * z:  # the likelihood has a far higher peak than the fit's
             return np.nan
-        if failures > _MOST_FAILURES * (1 if np.isinf(proved) else 2) - (inside == top):
+        if failures > _MOST_FAILURES * (1 if np.isinf(proved) else 2) - (inside == peak):
             is_open = np.isinf(proved) and side * (inside - first) > _FAR_OUT * abs(step)
             return float(proved) if is_open else np.nan
         root, before, rise = np.sqrt(max(statistic, 0)), inside, statistic - low * low
@@ -163,11 +169,11 @@ def crossing(
         if abs(outside - inside) < near * abs(step):  # the statistic jumps, or refits begin to fail
             is_proved = abs(proved - inside) < 1e-2 * (abs(inside) + abs(step))
             return float(inside + outside) / 2 if is_proved else np.nan
-        if np.isfinite(top) and 0 < root < z:
+        if np.isfinite(peak) and 0 < root < z:
             # Where a variance can make up for the coefficient, the statistic grows as a logarithm.
-            ratio = (value - top) / (before - top) if count and np.isinf(outside) else 1
+            ratio = (value - peak) / (before - peak) if count and np.isinf(outside) else 1
             growth = (
-                max(abs(slope * (value - top)), rise / np.log(ratio)) if ratio > 1.5 else np.inf
+                max(abs(slope * (value - peak)), rise / np.log(ratio)) if ratio > 1.5 else np.inf
             )
             needed = _OUT_OF_REACH * (4 if count == 1 else 1)  # two probes say less than three
             crawls = growth < min(statistic / 2, (z * z - statistic) / needed)
@@ -181,7 +187,7 @@ def crossing(
         value += np.clip(move, -reach, reach)
         if not side * inside < side * value < side * outside:
             if np.isfinite(inside) and np.isfinite(outside):
-                share = 0.25 if inside == top else 0.5
+                share = 0.25 if inside == peak else 0.5
                 share = np.clip((z - low) / (high - low), 0.1, 0.9) if np.isfinite(high) else share
                 value = inside + share * (outside - inside)
             else:
@@ -190,7 +196,11 @@ def crossing(
 
 
 def first_crossing(
-    fall: Callable[[float], tuple[float, float]], inside: float, value: float, step: float, z: float
+    lr_statistic: Callable[[float], tuple[float, float]],
+    inside: float,
+    value: float,
+    step: float,
+    z: float,
 ) -> float:
     """Do as `crossing`, for a statistic that has no derivative and may level off or fall again.
 
@@ -200,7 +210,7 @@ def first_crossing(
 
     @cache
     def excess(value: float) -> float:
-        return float(np.clip(np.sqrt(max(fall(value)[0], 0)) - z, -z, 100 * z))
+        return float(np.clip(np.sqrt(max(lr_statistic(value)[0], 0)) - z, -z, 100 * z))
 
     side, outside, step = np.sign(step), np.sign(step) * np.inf, step / 2
     for _ in range(_MOST_PROBES):

@@ -100,10 +100,10 @@ class PStar:
         if np.isfinite(sample.value):
             sample = self._sample(x, sample)
         search = Search(1e-10, secant=True, patience=15)
-        top = maximise(self._sample, sample, search, free=self.nuisance)
-        if not top.convergence.converged:
+        maximum = maximise(self._sample, sample, search, free=self.nuisance)
+        if not maximum.convergence.converged:
             return 0.0
-        sample = self._known[value] = top.point
+        sample = self._known[value] = maximum.point
         # The curvature of the exponent in the nuisance estimates, along axes that whiten j.
         within = self.nuisance.T @ sample.information @ self.nuisance
         axes = self.nuisance @ ascent_root(within)
@@ -114,7 +114,7 @@ class PStar:
         ]
         bends = np.reshape(changes, (-1, len(x))) @ axes / 0.04
         spread = log_determinant((bends + bends.T) / 2) + log_determinant(within)
-        density = np.exp(top.value + (sample.log_size - spread - LOG_2PI) / 2)
+        density = np.exp(maximum.value + (sample.log_size - spread - LOG_2PI) / 2)
         return float(np.nan_to_num(density / np.linalg.norm(self.row)))
 
     @cached_property

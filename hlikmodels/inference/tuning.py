@@ -12,7 +12,7 @@ from hlikmodels._parallel import Failure, run_tasks
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.penalised import path
-from hlikmodels.engine.penalised.penalty import Estimate, Sample, Standardised
+from hlikmodels.engine.penalised.penalty import PenalisedEstimate, PenalisedSample, Standardised
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker, deviance
 from hlikmodels.responses.cox import RiskSetResponse
 
@@ -50,8 +50,8 @@ class Tuning:
 class Trace:
     """The fits along a path, the one that `failed` and so ended it, and the criterion at each."""
 
-    estimates: list[Estimate]
-    failed: Estimate | None = None
+    estimates: list[PenalisedEstimate]
+    failed: PenalisedEstimate | None = None
     tuning: Tuning | None = None
 
     @property
@@ -59,7 +59,7 @@ class Trace:
         return np.array([each.alpha for each in self.estimates])
 
     @property
-    def best(self) -> Estimate:
+    def best(self) -> PenalisedEstimate:
         assert self.tuning is not None
         return self.estimates[self.tuning.best]
 
@@ -77,7 +77,9 @@ class Trace:
         return f"The path ends above alpha = {alpha:.3g}, where {reason}."
 
 
-def information_criterion(estimates: list[Estimate], size: float, candidates: int) -> Tuning:
+def information_criterion(
+    estimates: list[PenalisedEstimate], size: float, candidates: int
+) -> Tuning:
     """Return BIC for a sample of this `size`.
 
     Among as many `candidates` as observations some large model always fits by chance, so the
@@ -101,8 +103,8 @@ def deal_folds(units: Ints, balance: Floats, count: int, rng: Any) -> Ints:
 
 
 def cross_validate(
-    sample: Sample,
-    prepare: Callable[[Sample], Standardised],
+    sample: PenalisedSample,
+    prepare: Callable[[PenalisedSample], Standardised],
     alphas: Floats,
     folds: Ints,
     n_jobs: int | None,
@@ -131,8 +133,8 @@ def cross_validate(
 
 @numerics
 def _fold_losses(
-    sample: Sample,
-    prepare: Callable[[Sample], Standardised],
+    sample: PenalisedSample,
+    prepare: Callable[[PenalisedSample], Standardised],
     alphas: Floats,
     folds: Ints,
     fold: int,
@@ -152,6 +154,6 @@ def _fold_losses(
     used = np.flatnonzero(coefficients.any(axis=0))
     X, losses = scored.X[:, used], np.full(len(alphas), np.nan)
     for k, (beta, estimate) in enumerate(zip(coefficients[:, used], estimates, strict=True)):
-        local = scored.response.at(X @ beta + scored.offset, estimate.rest)
-        losses[k] = deviance(local) + (0 if apart else 2 * estimate.loglike)
+        derivatives = scored.response.at(X @ beta + scored.offset, estimate.rest)
+        losses[k] = deviance(derivatives) + (0 if apart else 2 * estimate.loglike)
     return np.where(np.isfinite(losses), losses, np.nan)

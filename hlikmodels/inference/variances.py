@@ -13,11 +13,11 @@ from scipy.special import chdtrc, ndtri
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import narrow
-from hlikmodels.engine.mixed.approach import approach
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.methods import MixedPoint
+from hlikmodels.engine.mixed.solving import solve
+from hlikmodels.engine.mixed.structured_start import structured_start
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.normal import Normal
 from hlikmodels.latent.pivoted import Pivoted
@@ -84,7 +84,7 @@ class ComponentProfile:
         self.step = self.unit * fit.ranges[term].start[0] if self.is_variance else 0.25
 
     @numerics
-    def fall(self, value: float) -> float:
+    def lr_statistic(self, value: float) -> float:
         """Return the LR statistic of `value`; NaN if the refit fails."""
         fit, model, x = self.fit, self.model, self.x.copy()
         # Where the variance is that of a limiting model, the correlation stays at its limit.
@@ -106,7 +106,7 @@ class ComponentProfile:
         point = max(points, key=lambda each: np.nan_to_num(each.value, nan=-np.inf))
         if any(isinstance(law, Correlated) for law in model.effects.laws):
             # Newton's method crawls along their ridges.
-            model, x = approach(model, point.x, free, fit.method)
+            model, x = structured_start(model, point.x, free, fit.method)
             point = fit.method.at(model, model.domain.project(x), None)
         solution = solve(model, fit.method, point, free, None, _TOLERANCE)
         if not solution.convergence.converged:
@@ -127,8 +127,8 @@ class ComponentProfile:
     def test(self) -> VarianceTest:
         """Test that the component is 0."""
         if not self.is_variance and not self.bounds[0] < 0 < self.bounds[1]:
-            return VarianceTest(self.fall(0), 1, boundary=True)
-        return VarianceTest(self.fall(0), max(len(self.moot), 1), self.is_variance)
+            return VarianceTest(self.lr_statistic(0), 1, boundary=True)
+        return VarianceTest(self.lr_statistic(0), max(len(self.moot), 1), self.is_variance)
 
     def interval(self, alpha: float) -> Floats:
         """Return the values whose LR statistic is below χ²(1)'s quantile; NaN if refits fail."""
@@ -145,7 +145,7 @@ class ComponentProfile:
 
         @cache
         def excess(value: float) -> float:
-            return -z if value == centre else np.sqrt(self.fall(value)) - z
+            return -z if value == centre else np.sqrt(self.lr_statistic(value)) - z
 
         for reach in 3.0 ** np.arange(25):
             if self.is_variance:

@@ -104,9 +104,9 @@ class Autoregression(Correlated, Structured):
         own = -adjoint[0] @ self._bent(theta, u) - self.slopes(theta) @ covariance / 2
         return np.append(super().adjustment_score(theta, u, covariance, adjoint), own)
 
-    def drifts(self, theta: Floats, u: Floats) -> Floats:
+    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
         own = -np.sqrt(theta[0]) * self.solve(theta, self._bent(theta, u))
-        return np.vstack([super().drifts(theta, u), own[None, None]])
+        return np.vstack([super().mode_sensitivity(theta, u), own[None, None]])
 
     def _bent(self, theta: Floats, u: Floats) -> Floats:
         return self.sparse(self.slopes(theta)) @ u[0]

@@ -199,7 +199,7 @@ class Law(ABC):
         """
 
     @abstractmethod
-    def drifts(self, theta: Floats, u: Floats) -> Floats:
+    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
         """Return Q⁻¹ ∂∇log f(v)/∂θ, shape (size, width, levels): how θ pulls on the effects."""
 
     def deviance(self, theta: Floats, u: Floats) -> float:

@@ -48,7 +48,7 @@ class Conjugate(Law):
         _, first, second, *_ = self.kernel(u[0])
         return -(second @ covariance / 2 + first @ adjoint[0]) / theta**2
 
-    def drifts(self, theta: Floats, u: Floats) -> Floats:
+    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
         return u[None] / theta  # to first order, which is all that a search direction needs
 
     def deviance(self, theta: Floats, u: Floats) -> float:

@@ -80,7 +80,7 @@ class Normal(Law):
         summed = covariance.reshape(self.width, self.width, -1).sum(axis=2)
         return self._through_covariance(theta, summed + 2 * adjoint @ u.T)
 
-    def drifts(self, theta: Floats, u: Floats) -> Floats:
+    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
         return self.covariance_slopes(theta) @ self._whitener(theta).T @ u
 
     @cached_property

@@ -79,7 +79,7 @@ class Structured(Law):
         trace = self.precision(theta) @ covariance
         return (self.square(theta, adjoint[0], u[0]) + trace / 2) / theta[:1]
 
-    def drifts(self, theta: Floats, u: Floats) -> Floats:
+    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
         return (u - u @ self.null @ self.null.T)[None] / np.sqrt(theta[0])
 
     def sampler(self, theta: Floats, u: Floats) -> Sampler:

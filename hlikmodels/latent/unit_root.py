@@ -97,8 +97,8 @@ class UnitRoot(Map):
     ) -> Floats:
         return np.append(super().adjustment_score(theta, u, covariance, adjoint), 0.0)
 
-    def drifts(self, theta: Floats, u: Floats) -> Floats:
-        return np.vstack([super().drifts(theta, u), np.zeros_like(u)[None]])
+    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
+        return np.vstack([super().mode_sensitivity(theta, u), np.zeros_like(u)[None]])
 
 
 def correlated_components(theta: Floats, limits: Range) -> Components:

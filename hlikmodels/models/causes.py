@@ -11,7 +11,7 @@ from hlikmodels.exceptions import DataWarning, warn
 from hlikmodels.formula import Design
 from hlikmodels.formula.values import first_few, match
 from hlikmodels.inference.nonparametric.histories import Histories
-from hlikmodels.inference.nonparametric.sample import Sample
+from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.survival.unknown_cause import impute_causes
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.results.reporting.formatting import count
@@ -39,7 +39,7 @@ def refuse_multi_state(design: Design) -> None:
     if outcome.start is None:
         return
     status = np.where(outcome.status < 0, len(outcome.causes) + 1, outcome.status)
-    sample = Sample(outcome.stop, status, np.ones(size), outcome.start)
+    sample = SurvivalSample(outcome.stop, status, np.ones(size), outcome.start)
     block = np.zeros(size, int) if design.strata is None else design.strata.codes
     groupings = filter(None, [design.cluster, *(term.group for term in design.random)])
     candidates = (Histories.of(replace(sample, cluster=each.codes), block) for each in groupings)

@@ -208,7 +208,7 @@ class CompetingRisks(CoxPH):
         for fit in fits:
             if isinstance(fit, Failure):
                 raise ValueError(fit.reason.removeprefix("ValueError: "))
-        return ImputedCauseResults(tuple(fits), None)._announce()
+        return ImputedCauseResults(tuple(fits), None)._raise_warnings()
 
     @property
     def outcome(self) -> Survival:
@@ -258,7 +258,7 @@ class CompetingRisks(CoxPH):
 
     def _build(self) -> None:
         """Make the response, the effects and the sandwich's units from the design."""
-        design, outcome, lingering = self.design, self.outcome, None
+        design, outcome, censoring_weights = self.design, self.outcome, None
         self.stacking = Stacking(design, self.causes, self.frailty_cov)
         self._units = self._sandwich_units(self._robust, self._has_sampling_weights)
         if self._is_fine_gray:
@@ -267,13 +267,15 @@ class CompetingRisks(CoxPH):
             strata = codes_of(design.strata)
             self.censoring = Censoring(outcome.stop, outcome.status == 0, strata, design.weights)
             competing = (outcome.status != 0) & (events.status == 0)
-            lingering = self.censoring.lingering(competing, self.convention == "sas")
+            censoring_weights = self.censoring.censoring_weights(
+                competing, self.convention == "sas"
+            )
             self._counted = self._units is None and self._robust is None and not design.random
             self._units = np.arange(len(design.kept)) if self._counted else self._units
         else:
             self.stacked, self._units = self.stacking.stacked(), self.stacking.tile(self._units)
         rows = self.stacked
-        self._set_response(self.ties, follow_up_of(rows, lingering))
+        self._set_response(self.ties, follow_up_of(rows, censoring_weights))
         if rows.random and outcome.status.min() >= 0:
             law = FRAILTIES[self.frailty]
             self.effects, self.layouts = build_effects(rows.random, law, self.regression)

@@ -138,7 +138,7 @@ class CoxPH(Model):
             return posterior(self, method, inference, firth, quadrature, precision_prior)
         method = self._default_method()[0] if method is None else method
         fit = self._estimate(method, firth, quadrature, self._units)
-        return self._label(fit)._with_inference(inference)._announce()
+        return self._label(fit)._with_inference(inference)._raise_warnings()
 
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""

@@ -12,7 +12,7 @@ from hlikmodels.engine.variants.count_fit import CountFit
 from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.engine.variants.observed_fit import ObservedCountFit, ObservedFit
 from hlikmodels.models.glm_base import GeneralisedLinear
-from hlikmodels.models.penalised_search import Search
+from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.results.glm.model import GLMResults
 from hlikmodels.results.glm.sas import MLScaleResults
 from hlikmodels.results.simulation.replicas import changed
@@ -114,7 +114,7 @@ class GLM(GeneralisedLinear):
         if precision_prior is not None:
             raise ValueError("precision_prior= is for random effects, such as (1|id) in an HGLM.")
         fit = self._estimate(method, firth, quadrature, self._units)
-        return self._label(fit)._with_inference(inference)._announce()
+        return self._label(fit)._with_inference(inference)._raise_warnings()
 
     @property
     def _has_firth(self) -> bool:
@@ -143,7 +143,7 @@ class GLM(GeneralisedLinear):
             return (ObservedCountFit if counts else ObservedFit)(self.regression, **options)
         return (CountFit if counts else FixedFit)(self.regression, **options)
 
-    def _search(self, *arguments: Any, **options: Any) -> Search:
+    def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
         if not self._has_ml_scale:
             return super()._search(*arguments, **options)
         # A penalty weighs against the deviance, under either convention.

@@ -18,7 +18,7 @@ from hlikmodels.formula import Design
 from hlikmodels.models.bayes import is_bayesian, posterior
 from hlikmodels.models.glm_base import GeneralisedLinear, family_name
 from hlikmodels.models.identifiability import refuse_unidentifiable
-from hlikmodels.models.penalised_search import Search
+from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, orthonormal_basis
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.responses.families import Binomial
@@ -139,7 +139,7 @@ class HGLM(GeneralisedLinear):
         if method is None and quadrature is None:
             method, quadrature = self._default_method()
         fit = self._estimate(method, firth, quadrature)
-        return self._label(fit)._with_inference(inference)._announce()
+        return self._label(fit)._with_inference(inference)._raise_warnings()
 
     def _refuse_sampling_weights(self) -> None:
         """Without a dispersion a weight counts its row, or is the exposure of a rate."""
@@ -192,7 +192,7 @@ class HGLM(GeneralisedLinear):
         return None, "auto" if sparse else None
 
     def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
-        is_extended = str(method).upper() == methods.LEVERAGE.name and quadrature is None
+        is_extended = str(method).upper() == methods.EQL.name and quadrature is None
         if not self.response.has_likelihood and not is_extended:
             raise ValueError(
                 f"family={self.family!r} has no likelihood, so its only method is 'EQL', without "
@@ -213,7 +213,7 @@ class HGLM(GeneralisedLinear):
         as_sas = self.convention == "sas" and sas_procedure(self) == "MIXED"
         return (ProcMixedResults if as_sas else HGLMResults)(self, fit)
 
-    def _search(self, *arguments: Any, **options: Any) -> Search:
+    def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
         if self.dispersion_effects is not None:
             raise ValueError("A model with random effects in its dispersion has no penalised fit.")
         return super()._search(*arguments, **options)

@@ -87,7 +87,7 @@ class Likelihood:
             If a parameter is not identified, or a supplied derivative is wrong.
         """
         results = LikelihoodResults(self, UserFit(self.function))
-        return results._with_inference(inference)._announce()
+        return results._with_inference(inference)._raise_warnings()
 
 
 class HLikelihood:
@@ -187,7 +187,7 @@ class HLikelihood:
         fit = UserMixedFit(
             self.function, self._blocks, self._codes, self._dispersion, method, quadrature
         )
-        return HLikelihoodResults(self, fit)._with_inference(inference)._announce()
+        return HLikelihoodResults(self, fit)._with_inference(inference)._raise_warnings()
 
 
 def _parameters(

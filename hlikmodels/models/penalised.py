@@ -9,7 +9,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.penalised.penalty import Penalty, Sample
+from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.variants.extended_fit import as_extended
@@ -21,7 +21,7 @@ from hlikmodels.models.penalised_arguments import (
     checked_number,
     checked_weights,
 )
-from hlikmodels.models.penalised_search import Search
+from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.regression import RegressionResults
@@ -184,7 +184,7 @@ class Penalised(ABC):
         given: PenaltyWeights,
         method: str | None,
         scad: bool = False,
-    ) -> Search:
+    ) -> PenaltySearch:
         if not isinstance(standardize, bool | np.bool_):
             raise ValueError(f"standardize={standardize!r} must be True or False.")
         l1 = checked_number("L1_wt", l1, 1)
@@ -195,11 +195,11 @@ class Penalised(ABC):
         counts = np.ones(len(design.kept)) if design.weights is None else design.weights
         if isinstance(design.outcome, Values) and design.outcome.trials is not None:
             counts = counts * design.outcome.trials
-        sample = Sample(self._regression_for(method), counts, intercepts)
+        sample = PenalisedSample(self._regression_for(method), counts, intercepts)
         penalty = Penalty(checked_weights(given, names, terms, intercepts), l1, scad)
         if not penalty.weights.any():
             raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
-        return Search(self, names, sample, penalty, bool(standardize), method)
+        return PenaltySearch(self, names, sample, penalty, bool(standardize), method)
 
     def _regression_for(self, method: str | None) -> Regression:
         """Return the likelihood that `method` works with, or say why the model cannot use it."""

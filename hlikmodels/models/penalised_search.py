@@ -14,7 +14,13 @@ from hlikmodels.engine.conditioning import condition
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.held_fit import HeldFit, HeldMixedFit
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
-from hlikmodels.engine.penalised.penalty import FEW_COLUMNS, Estimate, Penalty, Sample, Standardised
+from hlikmodels.engine.penalised.penalty import (
+    FEW_COLUMNS,
+    PenalisedEstimate,
+    PenalisedSample,
+    Penalty,
+    Standardised,
+)
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.inference import tuning
@@ -40,12 +46,12 @@ class _NoEstimate(ValueError):
 
 
 @dataclass(frozen=True)
-class Search:
+class PenaltySearch:
     """A model with a penalty on its coefficients, which have these `names`."""
 
     model: "Penalised"
     names: pd.Index
-    sample: Sample
+    sample: PenalisedSample
     penalty: Penalty
     standardize: bool
     method: str | None
@@ -104,7 +110,7 @@ class Search:
         return path_table(trace, self.problem, self.names)
 
     @numerics
-    def adapted(self) -> "Search":
+    def adapted(self) -> "PenaltySearch":
         """Divide each penalty by the size of an unpenalised estimate, or failing that a lasso's."""
         pilot = None
         if self._candidates < self.sample.size / 2:
@@ -170,7 +176,7 @@ class Search:
         return shrinker, replace(trace, tuning=found)
 
     def _results(
-        self, shrinker: path.Shrinker, trace: Trace, chosen: Estimate
+        self, shrinker: path.Shrinker, trace: Trace, chosen: PenalisedEstimate
     ) -> RegularizedResults:
         problem = shrinker.problem
         if isinstance(shrinker, FixedShrinker):
@@ -183,4 +189,4 @@ class Search:
             )
         held = self.model._label(fit)
         results = RegularizedResults(held, problem, self._name, self.standardize, trace, chosen)
-        return results._announce()
+        return results._raise_warnings()

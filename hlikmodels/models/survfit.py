@@ -92,7 +92,7 @@ class SurvFit(FromFormula):
     def fit(self) -> SurvFitResults:
         """Estimate the curves."""
         results = SurvFitResults(self, self.design, self.estimator, self.conf_type, self.variance)
-        return results._announce()
+        return results._raise_warnings()
 
 
 def _design(formula: str, data: Any, censored: Any, **options: Any) -> Design:

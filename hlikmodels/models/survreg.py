@@ -17,7 +17,7 @@ from hlikmodels.formula import build_design
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian, posterior
-from hlikmodels.models.penalised_search import Search
+from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal
@@ -27,7 +27,7 @@ from hlikmodels.results.survreg.model import MixedSurvRegResults, SurvRegResults
 MOST_SCALES = 100
 
 
-class Family(NamedTuple):
+class SurvivalFamily(NamedTuple):
     """The law of the errors, and whether they are those of the log time."""
 
     title: str
@@ -36,13 +36,13 @@ class Family(NamedTuple):
 
 
 DISTRIBUTIONS = {
-    "weibull": Family("Weibull", MinimumExtreme(), True),
-    "exponential": Family("exponential", MinimumExtreme(), True),
-    "lognormal": Family("log-normal", StandardNormal(), True),
-    "loglogistic": Family("log-logistic", Logistic(), True),
-    "gaussian": Family("Gaussian", StandardNormal(), False),
-    "logistic": Family("logistic", Logistic(), False),
-    "extreme": Family("extreme-value", MinimumExtreme(), False),
+    "weibull": SurvivalFamily("Weibull", MinimumExtreme(), True),
+    "exponential": SurvivalFamily("exponential", MinimumExtreme(), True),
+    "lognormal": SurvivalFamily("log-normal", StandardNormal(), True),
+    "loglogistic": SurvivalFamily("log-logistic", Logistic(), True),
+    "gaussian": SurvivalFamily("Gaussian", StandardNormal(), False),
+    "logistic": SurvivalFamily("logistic", Logistic(), False),
+    "extreme": SurvivalFamily("extreme-value", MinimumExtreme(), False),
 }
 FRAILTIES = {"lognormal": "normal", "normal": "normal", "gamma": "gamma"}
 
@@ -195,7 +195,7 @@ class SurvReg(Model):
         if precision_prior is not None or is_bayesian(method):
             return posterior(self, method, inference, firth, quadrature, precision_prior)
         fit = self._estimate(method, False, quadrature, self._units)
-        return self._label(fit)._with_inference(inference)._announce()
+        return self._label(fit)._with_inference(inference)._raise_warnings()
 
     def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
         response, effects, X = self.response, self.effects, self.design.X
@@ -203,7 +203,7 @@ class SurvReg(Model):
         exact = self.frailty == "gamma" and response.event_counts is not None
         default = "ML" if exact and len(effects.terms) == 1 else "HL(1,1)"
         by_ml = quadrature is not None or str(method or default).upper() in ("ML", "EP")
-        if response.hazard and response.own_size and X.size and not by_ml:
+        if response.hazard and response.ancillary_size and X.size and not by_ml:
             intercept = not self.design.terms[0].factors
             constant = (
                 np.eye(X.shape[1])[0] if intercept else np.linalg.lstsq(X, np.ones(len(X)))[0]
@@ -226,7 +226,7 @@ class SurvReg(Model):
         exact = terms and (response.selected is not None or is_sparse(terms, *bounded))
         return "ML" if self.metric == "hazard" else None, "auto" if exact else None
 
-    def _search(self, *arguments: Any, **options: Any) -> Search:
+    def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
         if self.response.selected is not None:
             raise ValueError("A model with entry= and random effects has no penalised fit.")
         return super()._search(*arguments, **options)

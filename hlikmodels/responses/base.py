@@ -14,7 +14,7 @@ NO_PARAMETERS = np.empty(0)
 DIRECTION_TOLERANCE = 1e-8
 
 
-class Expansion(ABC):
+class Derivatives(ABC):
     """A log-likelihood and its derivatives at one value of the linear predictor η.
 
     The negative Hessian in η is W = diag(weights) − C, where C couples the rows. It is never
@@ -60,33 +60,33 @@ class Expansion(ABC):
         return float(direction @ self.trace_gradient(direction[:, None]))
 
     @property
-    def expected(self) -> "Expansion":
+    def expected(self) -> "Derivatives":
         """The same with the curvature that standard errors and score tests use."""
         return self
 
 
-class RowExpansion(Expansion):
+class RowDerivatives(Derivatives):
     """The expansion of a response whose rows are independent, so that W is diagonal.
 
     Attributes
     ----------
     row_loglikes : ndarray of shape (n,)
         The terms of `loglike`.
-    weight_slopes : ndarray of shape (n,)
+    d_weights : ndarray of shape (n,)
         The derivative of `weights` in η.
-    own_scores, own_cross, own_weight_slopes : ndarray of shape (n, m)
+    ancillary_scores, ancillary_cross, ancillary_d_weights : ndarray of shape (n, m)
         The derivatives of `row_loglikes`, `gradient` and `weights` in the response's m own
         parameters. Only a response with such parameters needs them.
-    own_information : ndarray of shape (m, m)
+    ancillary_information : ndarray of shape (m, m)
         The negative Hessian of `loglike` in those parameters.
     """
 
     row_loglikes: Floats
-    weight_slopes: Floats
-    own_scores: Floats
-    own_cross: Floats
-    own_weight_slopes: Floats
-    own_information: Floats
+    d_weights: Floats
+    ancillary_scores: Floats
+    ancillary_cross: Floats
+    ancillary_d_weights: Floats
+    ancillary_information: Floats
 
     def curvature(self, U: Floats) -> Floats:
         return scale_rows(self.weights, U)
@@ -98,7 +98,7 @@ class RowExpansion(Expansion):
         return self.information(X), as_dense(scale_rows(self.weights, Zt.T).T @ X)
 
     def trace_gradient(self, F: Floats) -> Floats:
-        return self.weight_slopes * row_dots(F, F)
+        return self.d_weights * row_dots(F, F)
 
     def score_residuals(self, X: Floats) -> Floats:
         return X * self.gradient[:, None]
@@ -112,7 +112,7 @@ class Response(ABC):
     n : int
         The length of η.
     independent_rows : bool
-        Whether `at` returns a `RowExpansion`.
+        Whether `at` returns a `RowDerivatives`.
     quadratic : bool
         Whether W is the same for every η.
     shift_invariant : bool
@@ -157,24 +157,24 @@ class Response(ABC):
     selection: "Response | None" = None
 
     @abstractmethod
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> Expansion:
-        """Expand the log-likelihood at `eta` and the response's `own` parameters."""
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
+        """Expand the log-likelihood at `eta` and the response's `ancillary` parameters."""
 
     def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Floats]:
         """Return coefficients and own parameters at which the log-likelihood is finite."""
         return np.zeros(X.shape[1]), NO_PARAMETERS
 
-    def weight_bends(self, eta: Floats, own: Floats) -> Floats:
+    def d2_weights(self, eta: Floats, ancillary: Floats) -> Floats:
         """Differentiate the weights of independent rows twice in η."""
-        above, below = (self.at(eta + step, own) for step in (1e-3, -1e-3))
-        assert isinstance(above, RowExpansion) and isinstance(below, RowExpansion)
-        return (above.weight_slopes - below.weight_slopes) / 2e-3
+        above, below = (self.at(eta + step, ancillary) for step in (1e-3, -1e-3))
+        assert isinstance(above, RowDerivatives) and isinstance(below, RowDerivatives)
+        return (above.d_weights - below.d_weights) / 2e-3
 
     def subset(self, rows: Ints) -> "Response | None":
         """Return the response of some rows, if that is a cheap source of starting values."""
         return None
 
-    def obstacles(self, direction: Floats, most: int) -> csr_array | None:
+    def violated_constraints(self, direction: Floats, most: int) -> csr_array | None:
         """Say why the likelihood falls in the end as η moves along `direction`.
 
         Returns up to `most` rows a, the worst first, with ``a @ direction < 0`` but ``a @ d >= 0``

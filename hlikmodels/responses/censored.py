@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 
 from hlikmodels._arrays import least_squares
 from hlikmodels._typing import Bools, Floats, Ints, lazy
-from hlikmodels.responses.base import DIRECTION_TOLERANCE, NO_PARAMETERS, Response, RowExpansion
-from hlikmodels.responses.censored_terms import Part, Terms
-from hlikmodels.responses.glm import escape_obstacles
+from hlikmodels.responses.base import DIRECTION_TOLERANCE, NO_PARAMETERS, Response, RowDerivatives
+from hlikmodels.responses.censored_terms import LikelihoodPart, Terms
+from hlikmodels.responses.glm import escape_constraints
 from hlikmodels.responses.tails import ErrorLaw, Logistic, StandardNormal
 
 _ROWS_FOR_START = 20_000
@@ -31,7 +31,7 @@ class Censored(Response):
     logged : bool
         Whether y is a log time, so that densities need a Jacobian.
     scale : float or None
-        A known σ. Otherwise the own parameters are log σ, one for each of the `strata`.
+        A known σ. Otherwise the ancillary parameters are log σ, one for each of the `strata`.
     selected : ndarray of bool or None
         The rows whose chance of entry is left to `selection`, since it says something of their
         random effects.
@@ -67,11 +67,11 @@ class Censored(Response):
         return self.lower == self.upper
 
     @cached_property
-    def own_size(self) -> int:
+    def ancillary_size(self) -> int:
         return 0 if self.scale else 1 if self.strata is None else int(self.strata.max()) + 1
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[LikelihoodPart]:
         """The factors of the likelihood, each over the rows that have it."""
         law, lower, upper, entry = self.law, self.lower, self.upper, self.entry
         used = True if self.weights is None else self.weights > 0
@@ -90,7 +90,7 @@ class Censored(Response):
             )
             kinds.append((late, law.log_sf, [entry], -1))
         return [
-            Part(rows, [y[rows] for y in ends], expand, sign)
+            LikelihoodPart(rows, [y[rows] for y in ends], expand, sign)
             for chosen, expand, ends, sign in kinds
             if len(rows := np.flatnonzero(chosen & used))
         ]
@@ -104,7 +104,7 @@ class Censored(Response):
         survival = replace(
             self, lower=entry, upper=never, entry=None, weights=weights, selected=None
         )
-        vars(survival)["own_size"] = self.own_size
+        vars(survival)["ancillary_size"] = self.ancillary_size
         return survival
 
     @cached_property
@@ -118,18 +118,18 @@ class Censored(Response):
         lower = np.where(np.isfinite(self.lower), self.lower, self.upper)
         return np.where(np.isfinite(self.upper), (lower + self.upper) / 2, lower)
 
-    def log_scales(self, own: Floats) -> Floats | float:
+    def log_scales(self, ancillary: Floats) -> Floats | float:
         """Return each row's log σ."""
         if self.scale:
             return float(np.log(self.scale))
-        return own[0] if self.strata is None else own[self.strata]
+        return ancillary[0] if self.strata is None else ancillary[self.strata]
 
     def standardise(self, y: Floats, eta: Floats, scale: Floats | float) -> Floats:
         """Return z."""
         return y / scale + eta if self.hazard else (y - eta) / scale
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> "CensoredExpansion":
-        return CensoredExpansion(self, eta, own)
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> "CensoredDerivatives":
+        return CensoredDerivatives(self, eta, ancillary)
 
     def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Floats]:
         # Least squares that ignore the censoring, moved to expect as many events as there are.
@@ -152,22 +152,24 @@ class Censored(Response):
         excess = expected - np.log(weights @ np.isfinite(self.upper))
         if np.isfinite(excess) and not self.quadratic:
             beta += excess * constant * (-1 if self.hazard else scale)
-        return beta, np.full(self.own_size, np.log(scale))
+        return beta, np.full(self.ancillary_size, np.log(scale))
 
     def subset(self, rows: Ints) -> Response | None:
         columns = {name: getattr(self, name) for name in ("entry", "weights", "strata", "selected")}
         taken = {name: values[rows] for name, values in columns.items() if values is not None}
         part = replace(self, lower=self.lower[rows], upper=self.upper[rows], **taken)
-        vars(part)["own_size"] = self.own_size
+        vars(part)["ancillary_size"] = self.ancillary_size
         return part
 
-    def obstacles(self, direction: Floats, most: int) -> csr_array:
+    def violated_constraints(self, direction: Floats, most: int) -> csr_array:
         entry = -np.inf if self.entry is None else self.entry
         early = (self.lower <= entry) & (self.upper < np.inf)
         if isinstance(self.law, Logistic):  # whose bounded hazard never makes failure certain
             early &= np.isinf(entry)
         escapes = 1.0 * (self.upper == np.inf) - early
-        return escape_obstacles(-escapes if self.hazard else escapes, self.weights, direction, most)
+        return escape_constraints(
+            -escapes if self.hazard else escapes, self.weights, direction, most
+        )
 
     def limit(self, direction: Floats) -> Response:
         still = np.abs(direction) <= DIRECTION_TOLERANCE
@@ -181,15 +183,15 @@ class Censored(Response):
         return moved
 
 
-class CensoredExpansion(RowExpansion):
+class CensoredDerivatives(RowDerivatives):
     """The chain rule from z to η and τ = log σ.
 
     A step in η shifts every z of a row by −`rate`, and a step in τ moves each by minus its lever.
     """
 
-    def __init__(self, response: Censored, eta: Floats, own: Floats) -> None:
+    def __init__(self, response: Censored, eta: Floats, ancillary: Floats) -> None:
         self.response = response
-        log_scale = response.log_scales(own)
+        log_scale = response.log_scales(ancillary)
         inverse = np.exp(-log_scale)
         self.rate = -1.0 if response.hazard else inverse
         self._terms: list[Terms] = []
@@ -219,8 +221,8 @@ class CensoredExpansion(RowExpansion):
     def _stretch(self, order: int) -> Floats:
         return self._gather([terms.stretch(order) for terms in self._terms])
 
-    def _by_own(self, values: Floats) -> Floats:
-        strata, size = self.response.strata, self.response.own_size
+    def _by_ancillary(self, values: Floats) -> Floats:
+        strata, size = self.response.strata, self.response.ancillary_size
         if strata is None:
             return values[:, None][:, :size]
         return values[:, None] * (strata[:, None] == np.arange(size))
@@ -230,24 +232,24 @@ class CensoredExpansion(RowExpansion):
         return -(self.rate**2) * self._shift(2)
 
     @lazy
-    def weight_slopes(self) -> Floats:
+    def d_weights(self) -> Floats:
         return self.rate**3 * self._shift(3)
 
     @lazy
-    def own_scores(self) -> Floats:
-        return self._by_own(-self._stretch(0) - self.response.weighted(self.response.exact))
+    def ancillary_scores(self) -> Floats:
+        return self._by_ancillary(-self._stretch(0) - self.response.weighted(self.response.exact))
 
     @lazy
-    def own_cross(self) -> Floats:
+    def ancillary_cross(self) -> Floats:
         through_rate = 0 if self.response.hazard else self.gradient
-        return self._by_own(self.rate * self._stretch(1) - through_rate)
+        return self._by_ancillary(self.rate * self._stretch(1) - through_rate)
 
     @lazy
-    def own_weight_slopes(self) -> Floats:
+    def ancillary_d_weights(self) -> Floats:
         through_rate = 0 if self.response.hazard else 2 * self.weights
-        return self._by_own(self.rate**2 * self._stretch(2) - through_rate)
+        return self._by_ancillary(self.rate**2 * self._stretch(2) - through_rate)
 
     @lazy
-    def own_information(self) -> Floats:
+    def ancillary_information(self) -> Floats:
         bends = self._gather([terms.stretch(0) + terms.second_stretch() for terms in self._terms])
-        return np.diag(-self._by_own(bends).sum(axis=0))
+        return np.diag(-self._by_ancillary(bends).sum(axis=0))

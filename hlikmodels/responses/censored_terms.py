@@ -63,7 +63,7 @@ def log_between(law: ErrorLaw, low: Floats, high: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Part:
+class LikelihoodPart:
     """Rows whose likelihood has the same kind of factor, above the line or (`sign` −1) below it.
 
     `tail` expands the factor of rows with one of `ends`; those with two lie between them.

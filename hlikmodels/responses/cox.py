@@ -10,13 +10,13 @@ from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
     NO_PARAMETERS,
-    Expansion,
+    Derivatives,
     Response,
     worst_first,
 )
-from hlikmodels.responses.partial import Denominators, PartialExpansion
+from hlikmodels.responses.partial import Denominators, PartialDerivatives
 from hlikmodels.responses.relative_risks import expose
-from hlikmodels.responses.risk_sets import Lingering, RiskSets
+from hlikmodels.responses.risk_sets import CensoringWeights, RiskSets
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class FollowUp:
     start: Floats | None = None
     strata: Ints | None = None
     weights: Floats | None = None
-    lingering: Lingering | None = None
+    censoring_weights: CensoringWeights | None = None
 
 
 def levels_within(strata: Ints, moves: Floats) -> Ints:
@@ -60,7 +60,7 @@ class RiskSetResponse(Response):
             follow_up.strata,
             split_ties=self.splits_ties,
         )
-        self.layers = self.sets.layers(weights, follow_up.lingering)
+        self.layers = self.sets.layers(weights, follow_up.censoring_weights)
 
     def subset(self, rows: Ints) -> Response | None:
         whole = self.follow_up
@@ -70,17 +70,19 @@ class RiskSetResponse(Response):
             None if column is None else column[rows]
             for column in (whole.start, whole.strata, whole.weights)
         )
-        lingering = whole.lingering and Lingering(
-            whole.lingering.weight[rows], whole.lingering.fade[rows]
+        censoring_weights = whole.censoring_weights and CensoringWeights(
+            whole.censoring_weights.weight[rows], whole.censoring_weights.G[rows]
         )
-        part = FollowUp(whole.stop[rows], whole.event[rows], start, strata, weights, lingering)
+        part = FollowUp(
+            whole.stop[rows], whole.event[rows], start, strata, weights, censoring_weights
+        )
         return type(self)(part)
 
     @lazy
     def survives_sampling(self) -> bool:
         return self.n >= 100 * len(self.sets.segments.starts)
 
-    def obstacles(self, direction: Floats, most: int) -> csr_array:
+    def violated_constraints(self, direction: Floats, most: int) -> csr_array:
         # The likelihood never falls if each event has the highest value in its risk set.
         sets = self.sets
         order = np.argsort(direction)
@@ -116,10 +118,10 @@ class Efron(RiskSetResponse):
         repeats = sets.deaths if self.splits_ties else None
         self.denominators = Denominators(sets.event_cells, sets.size, count, repeats)
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> Expansion:
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
         exposure, totals, shift = expose(self.sets, self.layers, eta)
         log_numerator = self.events @ eta - np.sum(self.denominators.totals * shift)
-        return PartialExpansion(exposure, totals, self.denominators, self.events, log_numerator)
+        return PartialDerivatives(exposure, totals, self.denominators, self.events, log_numerator)
 
 
 class Breslow(Efron):

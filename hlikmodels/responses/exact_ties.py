@@ -15,9 +15,9 @@ from hlikmodels._arrays import as_dense, blocks, group_sums, weighted_gram
 from hlikmodels._kernel import kernel
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses import subset_sums
-from hlikmodels.responses.base import NO_PARAMETERS, Expansion
+from hlikmodels.responses.base import NO_PARAMETERS, Derivatives
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
-from hlikmodels.responses.partial import Denominators, PartialExpansion, RiskSetExpansion
+from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import RiskSets
 
@@ -47,13 +47,13 @@ class ExactTies(RiskSetResponse):
         self.denominators = Denominators(sets.event_cells[self.single], sets.size, count)
         self.chains = _link(sets)
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> Expansion:
-        local = _ExactExpansion(self, eta)
-        local.draw(np.ones(len(self.chains.rows)))
-        return local
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
+        derivatives = _ExactDerivatives(self, eta)
+        derivatives.draw(np.ones(len(self.chains.rows)))
+        return derivatives
 
 
-class _ExactExpansion(RiskSetExpansion):
+class _ExactDerivatives(RiskSetDerivatives):
     """It has its value at once, and its derivatives after `draw`."""
 
     def __init__(self, response: ExactTies, eta: Floats) -> None:
@@ -61,7 +61,7 @@ class _ExactExpansion(RiskSetExpansion):
         chains = self.chains
         exposure, totals, shift = expose(response.sets, response.layers, eta)
         log_numerator = response.events @ eta - np.sum(response.single * shift)
-        self.untied = PartialExpansion(
+        self.untied = PartialDerivatives(
             exposure, totals, response.denominators, response.events, log_numerator
         )
         self.steps = _STEPS_PER_LINK * len(chains.rows)
@@ -114,14 +114,14 @@ class _ExactExpansion(RiskSetExpansion):
     def third(self, direction: Floats) -> float:
         step = 5e-3 / np.abs(direction).max()
         above, below = (
-            _ExactExpansion(self.response, self.eta + h * direction) for h in (step, -step)
+            _ExactDerivatives(self.response, self.eta + h * direction) for h in (step, -step)
         )
         return (
             float(6 * step * direction @ self.gradient - 3 * (above.loglike - below.loglike))
             / step**3
         )
 
-    def weighted(self, by_cell: Floats) -> "_ExactExpansion":
+    def weighted(self, by_cell: Floats) -> "_ExactDerivatives":
         other = copy(self)
         other.untied = self.untied.weighted(by_cell)
         other.draw(by_cell[self.chains.cells])

@@ -13,7 +13,7 @@ from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
     NO_PARAMETERS,
     Response,
-    RowExpansion,
+    RowDerivatives,
     worst_first,
 )
 from hlikmodels.responses.families import Binomial, Family, Kernel, Poisson, extended_saturated
@@ -25,10 +25,10 @@ _MARGIN = 1e-9  # of a typical η: how near an edge a row may come, so that its 
 _OVERSHOOT = 0.03  # likewise: how far random effects may seem to carry a row past an edge
 
 
-def escape_obstacles(
+def escape_constraints(
     escapes: Floats, used: Floats | None, direction: Floats, most: int
 ) -> csr_array:
-    """Implement `Response.obstacles` for rows that each escape one way (±1) or not at all (0)."""
+    """Implement `violated_constraints` for rows that each escape one way (±1) or not at all (0)."""
     wrong_way = np.where(escapes == 0, np.abs(direction), -escapes * direction)
     rows = worst_first(wrong_way if used is None else wrong_way * (used > 0), most)
     return csr_array(
@@ -152,10 +152,10 @@ class GLMResponse(Response):
     def constant(self) -> float:
         return float(self.constants.sum())
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> RowExpansion:
-        kind = DispersedExpansion if self.is_dispersed else GLMExpansion
-        local = kind(self, self._in_range(eta), own)
-        return local.expected if self.scoring else local
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> RowDerivatives:
+        kind = DispersedDerivatives if self.is_dispersed else GLMDerivatives
+        derivatives = kind(self, self._in_range(eta), ancillary)
+        return derivatives.expected if self.scoring else derivatives
 
     def _in_range(self, eta: Floats) -> Floats:
         """Rows that weigh nothing must still have a possible mean."""
@@ -170,7 +170,7 @@ class GLMResponse(Response):
         return beta, np.linalg.lstsq(self.G, np.full(len(self.G), self.starting_level()))[0]
 
     def starting_level(self) -> float:
-        """Guess the common value of ``G @ own``."""
+        """Guess the common value of ``G @ ancillary``."""
         return float(np.log(self.rough_dispersion) - np.mean(self.log_dispersion))
 
     @cached_property
@@ -180,23 +180,25 @@ class GLMResponse(Response):
         squares = self.weighted((self.family.y - mean) ** 2)
         return float(squares.mean() / self.family.variance(np.array([mean]))[0]) or 1.0
 
-    def log_dispersions(self, own: Floats) -> Floats:
+    def log_dispersions(self, ancillary: Floats) -> Floats:
         """Return the logarithm of each row's dispersion, or a single value that all share."""
-        return np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ own))
+        return np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))
 
-    def holding(self, own: Floats) -> Self:
-        """Return the response whose dispersion is fixed where `own` puts it."""
-        return replace(self, G=None, log_dispersion=self.log_dispersions(own))
+    def holding(self, ancillary: Floats) -> Self:
+        """Return the response whose dispersion is fixed where `ancillary` puts it."""
+        return replace(self, G=None, log_dispersion=self.log_dispersions(ancillary))
 
-    def deviances(self, eta: Floats, own: Floats) -> Floats:
+    def deviances(self, eta: Floats, ancillary: Floats) -> Floats:
         """Return each row's weighted deviance; 0 for a row that separation fits perfectly."""
         with np.errstate(all="ignore"):
-            return self.weighted(np.where(np.isfinite(eta), self._deviances(eta, own), 0).clip(0))
+            return self.weighted(
+                np.where(np.isfinite(eta), self._deviances(eta, ancillary), 0).clip(0)
+            )
 
-    def _deviances(self, eta: Floats, own: Floats) -> Floats:
+    def _deviances(self, eta: Floats, ancillary: Floats) -> Floats:
         return -2 * self.family.kernel(eta).value
 
-    def variances(self, mean: Floats, own: Floats) -> Floats:
+    def variances(self, mean: Floats, ancillary: Floats) -> Floats:
         """Return the variance function."""
         return self.family.variance(mean)
 
@@ -225,9 +227,11 @@ class GLMResponse(Response):
         parts = {name: cut(getattr(self, name)) for name in names}
         return replace(self, family=family, **parts)
 
-    def obstacles(self, direction: Floats, most: int) -> csr_array | None:
+    def violated_constraints(self, direction: Floats, most: int) -> csr_array | None:
         escapes = self.family.escapes
-        return None if escapes is None else escape_obstacles(escapes, self.weights, direction, most)
+        return (
+            None if escapes is None else escape_constraints(escapes, self.weights, direction, most)
+        )
 
     def limit(self, direction: Floats) -> Response:
         # The rows that move are fitted perfectly in the limit, and say nothing more about η.
@@ -236,13 +240,13 @@ class GLMResponse(Response):
         return replace(self, weights=self.weighted(1.0 * still), prior_weights=prior)
 
 
-class GLMExpansion(RowExpansion):
+class GLMDerivatives(RowDerivatives):
     """A family's kernel, times each row's `precision`."""
 
     precision: Floats | float | None
     is_expected = False
 
-    def __init__(self, response: GLMResponse, eta: Floats, own: Floats) -> None:
+    def __init__(self, response: GLMResponse, eta: Floats, ancillary: Floats) -> None:
         self.response, self.eta = response, eta
         self._expand(response.kernel(eta), response.weights)
         self.loglike += response.constant
@@ -260,32 +264,32 @@ class GLMExpansion(RowExpansion):
         return self._scaled(self.kernel.value) + self.response.constants
 
     @lazy
-    def weight_slopes(self) -> Floats:
+    def d_weights(self) -> Floats:
         return self._scaled(self.kernel.slopes)
 
     def _fisher(self) -> tuple[Floats, Floats]:
         return self.response.family.fisher(self.response.within_edges(self.eta))
 
     @property
-    def expected(self) -> RowExpansion:
+    def expected(self) -> RowDerivatives:
         return self if self.response.family.is_canonical or self.is_expected else self._expected
 
     @cached_property
-    def _expected(self) -> RowExpansion:
+    def _expected(self) -> RowDerivatives:
         twin = object.__new__(type(self))
         weights, slopes = map(self._scaled, self._fisher())
-        vars(twin).update(vars(self), weights=weights, weight_slopes=slopes, is_expected=True)
-        for name in ("own_weight_slopes", "own_cross"):
+        vars(twin).update(vars(self), weights=weights, d_weights=slopes, is_expected=True)
+        for name in ("ancillary_d_weights", "ancillary_cross"):
             vars(twin).pop(name, None)
         return twin
 
 
-class DispersedExpansion(GLMExpansion):
+class DispersedDerivatives(GLMDerivatives):
     """`saturated` holds c(y, φ) and its first two derivatives in log φ."""
 
-    def __init__(self, response: GLMResponse, eta: Floats, own: Floats) -> None:
+    def __init__(self, response: GLMResponse, eta: Floats, ancillary: Floats) -> None:
         self.response, self.eta = response, eta
-        log_phi = response.log_dispersions(own)
+        log_phi = response.log_dispersions(ancillary)
         precision, used = np.exp(-log_phi), None
         if response.weights is not None:
             prior = response.weights if response.prior_weights is None else response.prior_weights
@@ -302,22 +306,22 @@ class DispersedExpansion(GLMExpansion):
     def row_loglikes(self) -> Floats:
         return self._scaled(self.kernel.value) + self.saturated[0]
 
-    def _by_own(self, values: Floats) -> Floats:
+    def _by_ancillary(self, values: Floats) -> Floats:
         return values[:, None] * self.response.G
 
     @lazy
-    def own_scores(self) -> Floats:
-        return self._by_own(self.saturated[1] - self._scaled(self.kernel.value))
+    def ancillary_scores(self) -> Floats:
+        return self._by_ancillary(self.saturated[1] - self._scaled(self.kernel.value))
 
     @lazy
-    def own_cross(self) -> Floats:
-        return self._by_own(-self.gradient)
+    def ancillary_cross(self) -> Floats:
+        return self._by_ancillary(-self.gradient)
 
     @lazy
-    def own_weight_slopes(self) -> Floats:
-        return self._by_own(-self.weights)
+    def ancillary_d_weights(self) -> Floats:
+        return self._by_ancillary(-self.weights)
 
     @lazy
-    def own_information(self) -> Floats:
-        bends = self._by_own(-self.saturated[2] - self._scaled(self.kernel.value))
-        return bends.T @ self._by_own(np.ones(len(bends)))
+    def ancillary_information(self) -> Floats:
+        bends = self._by_ancillary(-self.saturated[2] - self._scaled(self.kernel.value))
+        return bends.T @ self._by_ancillary(np.ones(len(bends)))

@@ -6,13 +6,13 @@ import numpy as np
 
 from hlikmodels._arrays import Segments
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.responses.partial import PartialExpansion
+from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import Exposure
 
 
 @dataclass(frozen=True)
 class WithinGroups:
-    """Summaries of S = FF', where F has a column per group, for `PartialExpansion.contract`.
+    """Summaries of S = FF', where F has a column per group, for `PartialDerivatives.contract`.
 
     `own` is CF at each row's own group.
     """
@@ -51,26 +51,26 @@ class GroupPairs:
         new_cell = new_group | (np.diff(self.cells, prepend=-1) != 0)
         self.same_cell = np.cumsum(new_cell) - 1
 
-    def summarise(self, local: PartialExpansion, values: Floats) -> WithinGroups:
+    def summarise(self, derivatives: PartialDerivatives, values: Floats) -> WithinGroups:
         """Summarise the matrix whose column g holds `values` in the rows of group g."""
-        sets, layers = local.exposure.sets, local.exposure.layers
+        sets, layers = derivatives.exposure.sets, derivatives.exposure.layers
         weights = [s * layer.weight[self.rows] for s, layer in zip(self.signs, layers, strict=True)]
         ordered = values[self.rows]
         changes = [weight * ordered for weight in weights]
         running = [self.runs.cumsum(change) for change in changes]
-        fades = [1.0 if layer.multiplier is None else layer.multiplier for layer in layers]
+        G = [1.0 if layer.multiplier is None else layer.multiplier for layer in layers]
 
         own, squares, jumps = np.zeros(len(ordered)), np.zeros(sets.size), np.zeros(sets.size)
         for a, b in np.ndindex(len(layers), len(layers)):
-            fade = fades[a] * fades[b]
+            G_product = G[a] * G[b]
             # Two rows share the cells from the later of their moves onwards.
-            shared = sets.segments.tail_sum(local.level * fade)[self.cells]
+            shared = sets.segments.tail_sum(derivatives.level * G_product)[self.cells]
             late = changes[b] * shared
             own += weights[a] * (running[b] * shared + self.runs.tail_sum(late) - late)
             growth = changes[a] * running[b] + changes[b] * (running[a] - changes[a])
-            squares += fade * sets.segments.cumsum(np.bincount(self.cells, growth, sets.size))
-            if local.overlap is not None:
+            squares += G_product * sets.segments.cumsum(np.bincount(self.cells, growth, sets.size))
+            if derivatives.overlap is not None:
                 step = np.bincount(self.same_cell, changes[b])[self.same_cell]
-                own -= weights[a] * step * (local.overlap * fade)[self.cells]
-                jumps += fade * np.bincount(self.cells, changes[a] * step, sets.size)
+                own -= weights[a] * step * (derivatives.overlap * G_product)[self.cells]
+                jumps += G_product * np.bincount(self.cells, changes[a] * step, sets.size)
         return WithinGroups(np.bincount(self.rows, own, len(values)), squares, jumps)

@@ -6,9 +6,9 @@ import numpy as np
 
 from hlikmodels._arrays import as_dense, by_row, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints, Matrix
-from hlikmodels.responses.base import NO_PARAMETERS, Expansion
+from hlikmodels.responses.base import NO_PARAMETERS, Derivatives
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
-from hlikmodels.responses.partial import Denominators, PartialExpansion, RiskSetExpansion
+from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import Exposure
 from hlikmodels.responses.tie_integrals import TieIntegrals
@@ -31,11 +31,11 @@ class MarginalTies(RiskSetResponse):
         self.tie_of = np.searchsorted(sets.event_cells[self.tied], sets.join[self.tied_rows])
         self.single_events = self.events * np.isin(sets.join, sets.event_cells[self.single])
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> Expansion:
-        return _MarginalExpansion(self, eta)
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
+        return _MarginalDerivatives(self, eta)
 
 
-class _MarginalExpansion(RiskSetExpansion):
+class _MarginalDerivatives(RiskSetDerivatives):
     emphasis: Floats | float = 1.0  # of each tied event's time
 
     def __init__(self, response: MarginalTies, eta: Floats) -> None:
@@ -60,7 +60,7 @@ class _MarginalExpansion(RiskSetExpansion):
         denominators = Denominators(
             sets.survivor_cells[used], sets.size, np.maximum(count[used], 1e-300)
         )
-        self.partial = PartialExpansion(exposure, totals, denominators, events, log_numerator)
+        self.partial = PartialDerivatives(exposure, totals, denominators, events, log_numerator)
         self.loglike = self.partial.loglike
         self.gradient, self.weights = self.partial.gradient, self.partial.weights
 
@@ -100,7 +100,7 @@ class _MarginalExpansion(RiskSetExpansion):
         slopes[rows] += by_x
         return slopes
 
-    def weighted(self, by_cell: Floats) -> Expansion:
+    def weighted(self, by_cell: Floats) -> Derivatives:
         other = copy(self)
         other.partial = self.partial.weighted(by_cell)
         other.gradient = other.partial.gradient

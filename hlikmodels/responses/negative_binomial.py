@@ -7,9 +7,9 @@ from scipy.special import xlogy
 
 from hlikmodels._special import stirling
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.responses.base import NO_PARAMETERS, RowExpansion
+from hlikmodels.responses.base import NO_PARAMETERS, RowDerivatives
 from hlikmodels.responses.families import Kernel, Poisson, times_count
-from hlikmodels.responses.glm import GLMExpansion, GLMResponse
+from hlikmodels.responses.glm import GLMDerivatives, GLMResponse
 from hlikmodels.responses.glm_start import typical_mean
 from hlikmodels.responses.links import compose
 
@@ -34,28 +34,30 @@ class NegativeBinomialResponse(GLMResponse):
     def is_common(self) -> bool:
         return self.G is not None and len(self.G) == 1
 
-    def is_poisson(self, own: Floats) -> bool:
+    def is_poisson(self, ancillary: Floats) -> bool:
         """Whether a common α is 0, but for the tolerance of a fit."""
-        return self.is_common and bool(own[0] ** 2 * max(1, self.family.y.mean()) < 1e-7)
+        return self.is_common and bool(ancillary[0] ** 2 * max(1, self.family.y.mean()) < 1e-7)
 
-    def log_dispersions(self, own: Floats) -> Floats:
-        return np.log(own**2 + 1e-300) if self.is_common else super().log_dispersions(own)
+    def log_dispersions(self, ancillary: Floats) -> Floats:
+        return (
+            np.log(ancillary**2 + 1e-300) if self.is_common else super().log_dispersions(ancillary)
+        )
 
-    def alphas(self, own: Floats) -> Floats:
+    def alphas(self, ancillary: Floats) -> Floats:
         """Return each row's α, or a single value that all share."""
-        return np.exp(self.log_dispersions(own)) + LEAST_ALPHA
+        return np.exp(self.log_dispersions(ancillary)) + LEAST_ALPHA
 
-    def variances(self, mean: Floats, own: Floats) -> Floats:
-        return mean * (1 + self.alphas(own) * mean)
+    def variances(self, mean: Floats, ancillary: Floats) -> Floats:
+        return mean * (1 + self.alphas(ancillary) * mean)
 
-    def _deviances(self, eta: Floats, own: Floats) -> Floats:
-        y, alpha, mean = self.family.y, self.alphas(own), self.family.link.mean(eta)
+    def _deviances(self, eta: Floats, ancillary: Floats) -> Floats:
+        y, alpha, mean = self.family.y, self.alphas(ancillary), self.family.link.mean(eta)
         growth = np.log1p(alpha * (y - mean) / (1 + alpha * mean))
         return 2 * (xlogy(y, y) - xlogy(y, mean) - (y + 1 / alpha) * growth)
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> RowExpansion:
-        local = _NegativeBinomialExpansion(self, self._in_range(eta), own)
-        return local.expected if self.scoring else local
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> RowDerivatives:
+        derivatives = _NegativeBinomialDerivatives(self, self._in_range(eta), ancillary)
+        return derivatives.expected if self.scoring else derivatives
 
     def starting_level(self) -> float:
         mean = typical_mean(self.family, self.weights)
@@ -68,15 +70,15 @@ class NegativeBinomialResponse(GLMResponse):
         return np.unique(self.family.y, return_inverse=True)
 
 
-class _NegativeBinomialExpansion(GLMExpansion):
-    def __init__(self, response: NegativeBinomialResponse, eta: Floats, own: Floats) -> None:
+class _NegativeBinomialDerivatives(GLMDerivatives):
+    def __init__(self, response: NegativeBinomialResponse, eta: Floats, ancillary: Floats) -> None:
         self.response, self.eta = response, eta
         family, y = response.family, response.family.y
-        self.alpha = alpha = response.alphas(own)
-        # The first two derivatives of α in ``G @ own``, over α.
+        self.alpha = alpha = response.alphas(ancillary)
+        # The first two derivatives of α in ``G @ ancillary``, over α.
         self.share = self.share_bend = 1 - LEAST_ALPHA / alpha
         if response.is_common:
-            self.share, self.share_bend = 2 * own / alpha, 2 / alpha
+            self.share, self.share_bend = 2 * ancillary / alpha, 2 / alpha
         seen, link = response.levelled(eta), family.link
         self.log_mean = (
             link.log_mean(eta) if seen is None else compose(link.log_mean(seen[0]), seen)
@@ -109,7 +111,7 @@ class _NegativeBinomialExpansion(GLMExpansion):
         p = 1 / (1 + self.alpha * mean)
         return mean * p * first**2, mean * p * first * (p * first**2 + 2 * second)
 
-    def _by_own(self, values: Floats) -> Floats:
+    def _by_ancillary(self, values: Floats) -> Floats:
         return self._scaled(values * self.share)[:, None] * self.response.G
 
     @cached_property
@@ -122,26 +124,26 @@ class _NegativeBinomialExpansion(GLMExpansion):
         return (self.mean - self.response.family.y) * self.p * (1 - self.p)
 
     @lazy
-    def own_scores(self) -> Floats:
-        return self._by_own(self._alpha_score)
+    def ancillary_scores(self) -> Floats:
+        return self._by_ancillary(self._alpha_score)
 
     @lazy
-    def own_cross(self) -> Floats:
+    def ancillary_cross(self) -> Floats:
         if self.is_expected:
-            return self._by_own(np.zeros(len(self.eta)))
-        return self._by_own(self._alpha_cross * self.log_mean[1])
+            return self._by_ancillary(np.zeros(len(self.eta)))
+        return self._by_ancillary(self._alpha_cross * self.log_mean[1])
 
     @lazy
-    def own_weight_slopes(self) -> Floats:
+    def ancillary_d_weights(self) -> Floats:
         _, first, second, _ = self.log_mean
         p, y = self.p, self.response.family.y
         if self.is_expected:
-            return self._by_own(-self.mean * p * (1 - p) * first**2)
+            return self._by_ancillary(-self.mean * p * (1 - p) * first**2)
         bend = -self.alpha * y * self.mean * p * p - 2 * (1 - p) * self.bend
-        return self._by_own(-bend * first**2 - self._alpha_cross * second)
+        return self._by_ancillary(-bend * first**2 - self._alpha_cross * second)
 
     @lazy
-    def own_information(self) -> Floats:
+    def ancillary_information(self) -> Floats:
         second = self.gamma_terms[2] + self.mean * self.p - self.log_spread + self._alpha_cross
         bends = (self._alpha_score - second) * self.share**2 - self._alpha_score * self.share_bend
         bends = self._scaled(bends)[:, None] * self.response.G

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, diags_array
 
 from hlikmodels._arrays import as_dense, blocks, by_row, row_dots, scale_rows, weighted_gram
 from hlikmodels._typing import Floats, Ints, Matrix
-from hlikmodels.responses.base import Expansion
+from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.risk_sets import Exposure
 
 
@@ -81,11 +81,11 @@ class Denominators:
         return by_cell
 
 
-class RiskSetExpansion(Expansion):
+class RiskSetDerivatives(Derivatives):
     """The expansion of a likelihood that has a term for each event time."""
 
     @abstractmethod
-    def weighted(self, by_cell: Floats) -> Expansion:
+    def weighted(self, by_cell: Floats) -> Derivatives:
         """Return the gradient and information with each time's term times its cells' weight."""
 
     @abstractmethod
@@ -93,8 +93,8 @@ class RiskSetExpansion(Expansion):
         """Split each time's score among the rows that fail then; `events` are those wanted."""
 
 
-class PartialExpansion(RiskSetExpansion):
-    """Expansion of ``events @ η − Σ count · log(denominator)``.
+class PartialDerivatives(RiskSetDerivatives):
+    """Derivatives of ``events @ η − Σ count · log(denominator)``.
 
     With M = P @ U the sums over cells and ΔM their differences from the cell before,
     U'CU = M' diag(level) M − ΔM' diag(overlap) ΔM.
@@ -236,12 +236,12 @@ class PartialExpansion(RiskSetExpansion):
         means[denominators.cells] = denominators.by_time(shares, sums)
         return means
 
-    def weighted(self, by_cell: Floats) -> "PartialExpansion":
+    def weighted(self, by_cell: Floats) -> "PartialDerivatives":
         plain = self.denominators
         count = plain.totals * by_cell[plain.cells]
         denominators = Denominators(plain.cells, plain.size, count, plain.repeats)
         events = self.events * by_cell[self.exposure.sets.join]
-        return PartialExpansion(self.exposure, self.totals, denominators, events, 0.0)
+        return PartialDerivatives(self.exposure, self.totals, denominators, events, 0.0)
 
     def schoenfeld_residuals(self, X: Floats, events: Ints) -> Floats:
         residuals = X[events]

@@ -73,7 +73,7 @@ class _TreeExposure(Exposure):
         self.sets, self._layer_count = sets, len(layers)
         leaves = 1 << sets.size.bit_length()
         paths = (leaves + np.arange(sets.size))[:, None] >> np.arange(leaves.bit_length())
-        nodes, rows, weights, ancestors, fades = [], [], [], [], []
+        nodes, rows, weights, ancestors, multipliers = [], [], [], [], []
         for number, layer in enumerate(layers):
             leave = sets.last_cells if layer.leave is None else layer.leave
             node, row = _cover(layer.join + leaves, np.where(layer.weight > 0, leave + leaves, 0))
@@ -81,7 +81,7 @@ class _TreeExposure(Exposure):
             rows.append(row)
             weights.append(layer.weight[row])
             ancestors.append(paths + 2 * leaves * number)
-            fades.append(layer.fade(np.ones(paths.shape)))
+            multipliers.append(layer.multiply(np.ones(paths.shape)))
         node, row, above = np.concatenate(nodes), np.concatenate(rows), np.hstack(ancestors)
         tops = np.full(2 * leaves * len(layers), eta.min())
         np.maximum.at(tops, node, eta[row])
@@ -89,7 +89,7 @@ class _TreeExposure(Exposure):
         self.shift[sets.survivor_cells] = self.shift[sets.event_cells]
         risks = np.concatenate(weights) * np.exp(eta[row] - tops[node])
         self._gather = csr_array((risks, (node, row)), shape=(len(tops), len(eta)))
-        scales = np.hstack(fades) * np.exp(tops[above] - self.shift[:, None])
+        scales = np.hstack(multipliers) * np.exp(tops[above] - self.shift[:, None])
         bounds = np.arange(0, above.size + 1, above.shape[1])
         self._combine = csr_array((scales.ravel(), above.ravel(), bounds), (sets.size, len(tops)))
 

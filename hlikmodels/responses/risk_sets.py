@@ -13,14 +13,14 @@ from hlikmodels._typing import Bools, Floats, Ints, Matrix
 
 
 @dataclass(frozen=True)
-class Lingering:
+class CensoringWeights:
     """Rows that stay in later risk sets with a fading weight, as in the Fine-Gray model.
 
-    At the time of event row e, later than its own, row i has ``weight[i] * fade[e]``.
+    At the time of event row e, later than its own, row i has ``weight[i] * G[e]``.
     """
 
     weight: Floats
-    fade: Floats
+    G: Floats
 
 
 class RiskSets:
@@ -80,16 +80,18 @@ class RiskSets:
         """The spare cell that closes each row's stratum."""
         return (self.segments.starts + self.segments.lengths - 1)[self.segments.runs[self.join]]
 
-    def layers(self, weights: Floats | None, lingering: Lingering | None = None) -> list["Layer"]:
+    def layers(
+        self, weights: Floats | None, censoring_weights: CensoringWeights | None = None
+    ) -> list["Layer"]:
         """Describe the rows' weights in each risk set, before their relative risks."""
         own = Layer(self.join, self.leave, np.ones(len(self.join)) if weights is None else weights)
-        if lingering is None:
+        if censoring_weights is None:
             return [own]
-        fade = np.zeros(self.size)
-        fade[self.join[self.event]] = lingering.fade[self.event]
-        fade[self.survivor_cells] = fade[self.event_cells]
+        G = np.zeros(self.size)
+        G[self.join[self.event]] = censoring_weights.G[self.event]
+        G[self.survivor_cells] = G[self.event_cells]
         latest = self.segments.starts[self.segments.runs[self.join]] + 1
-        return [own, Layer(latest, self.join, own.weight * lingering.weight, fade)]
+        return [own, Layer(latest, self.join, own.weight * censoring_weights.weight, G)]
 
     def largest(self, layer: "Layer", values: Ints) -> Ints:
         """Return the largest of the non-negative `values` at risk in each cell, or -1."""
@@ -125,7 +127,7 @@ class Layer:
         cells = np.column_stack([self.join, self.leave])
         return cells, np.column_stack([self.weight, -self.weight])
 
-    def fade(self, by_cell: Floats) -> Floats:
+    def multiply(self, by_cell: Floats) -> Floats:
         return by_cell if self.multiplier is None else by_cell * by_row(self.multiplier, by_cell)
 
 
@@ -191,7 +193,7 @@ class Exposure:
             bounds = np.append(0, np.cumsum(leave - layer.join))
             rows = np.repeat(np.arange(len(leave)), np.diff(bounds))
             cells = (layer.join - bounds[:-1])[rows] + np.arange(len(rows))
-            data = layer.weight[rows] * layer.fade(np.ones(self.sets.size))[cells]
+            data = layer.weight[rows] * layer.multiply(np.ones(self.sets.size))[cells]
             parts.append(csc_array((data, cells, bounds), (self.sets.size, len(leave))))
         return sum(parts[1:], parts[0]).tocsr()
 
@@ -235,7 +237,7 @@ class Exposure:
 
     def _accumulate(self, changes: list[Floats]) -> Floats:
         sums = (self.sets.segments.cumsum(change, overwrite=True) for change in changes)
-        return reduce(iadd, map(Layer.fade, self.layers, sums))
+        return reduce(iadd, map(Layer.multiply, self.layers, sums))
 
     def _tails(self, V: Floats) -> list[Floats]:
-        return [self.sets.segments.tail_sum(layer.fade(V)) for layer in self.layers]
+        return [self.sets.segments.tail_sum(layer.multiply(V)) for layer in self.layers]

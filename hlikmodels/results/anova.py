@@ -112,7 +112,7 @@ def _maxima(fits: list[Fit]) -> list[float]:
         if any(isinstance(fit, DoubleFit) for fit in fits):
             raise ValueError("Fit models with random terms in dispersion= by the same quadrature=.")
         refitted = dict(zip(mixed, comparable_maxima(list(mixed.values())), strict=True))
-    return [refitted[k] if k in refitted else fit.summit[1] for k, fit in enumerate(fits)]
+    return [refitted[k] if k in refitted else fit.at_maximum[1] for k, fit in enumerate(fits)]
 
 
 def _user_obstacle(small: Estimates, large: Estimates) -> str:
@@ -131,7 +131,9 @@ def _obstacle(small: Estimates, large: Estimates) -> str:
         return f"they use different rows ({counts}); drop incomplete rows first"
     if small.model.likelihood != large.model.likelihood:
         return f"one is a {small.model.likelihood}, the other a {large.model.likelihood}"
-    if len(small._fit.own) > len(large._fit.own) and not np.isfinite(large._fit.residual_df):
+    if len(small._fit.ancillary) > len(large._fit.ancillary) and not np.isfinite(
+        large._fit.residual_df
+    ):
         return "the smaller estimates a scale that the larger holds fixed"
     selections = {fit.regression.response.selection is None for fit in (small._fit, large._fit)}
     if a.random and len(selections) > 1:

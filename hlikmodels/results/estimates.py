@@ -109,7 +109,7 @@ class Estimates(Fitted):
     @cached_property
     def warnings(self) -> tuple[HlikWarning, ...]:
         """The warnings that `fit` raised; the summary repeats them."""
-        return tuple(self._cautions())
+        return tuple(self._warnings())
 
     def _with_inference(self, inference: str) -> Self:
         """Pin what `pvalues` and `conf_int` report, before anything is computed."""
@@ -122,7 +122,7 @@ class Estimates(Fitted):
             )
         return self
 
-    def _cautions(self) -> list[HlikWarning]:
+    def _warnings(self) -> list[HlikWarning]:
         return cautions.about_estimates(self)
 
     def _evidence(self, j: int) -> str:

@@ -14,7 +14,7 @@ class Warned(ABC):
     def warnings(self) -> tuple[HlikWarning, ...]:
         """The warnings that were raised; the summary repeats them."""
 
-    def _announce(self) -> Self:
+    def _raise_warnings(self) -> Self:
         """Raise the warnings, and return these results."""
         for warning in self.warnings:
             warn(warning)

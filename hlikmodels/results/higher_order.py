@@ -46,7 +46,7 @@ class HigherOrder(Presentation):
             return ProfileLikelihood(label, self._small_sample.profile(j), self._parabola(j))
         surface = self._regular_surface(j, label)
         profile = AdjustedProfile(surface, j, modified=adjust == "modified")
-        if np.isnan(profile.top):
+        if np.isnan(profile.max_loglike):
             raise ValueError(
                 f"The {adjust} profile of {label} has no maximum: it rises until the refits fail "
                 "or the other parameters lose their information."
@@ -103,7 +103,7 @@ class HigherOrder(Presentation):
         surface, grid = self._regular_surface(j, label), np.atleast_1d(np.asarray(values, float))
         if grid.ndim != 1 or np.isnan(grid).any():
             raise ValueError("values must be a list of numbers.")
-        truth = surface.top
+        truth = surface.maximum
         if true is not None:
             self._check_value(j, label, true)
             refit = surface.fit.refit(np.eye(1, len(self._names), j), np.array([float(true)]))

@@ -40,8 +40,8 @@ class Inferences(Reported):
         columns = np.flatnonzero(self._needs_likelihood & ~self._fit.aliased).tolist()
         self._tester.prepare([zero([j]) for j in columns])
         for j in columns:
-            trio = self._tester.test(zero([j]))
-            values[j] = self._small_sample.refit_pvalues(zero([j]), zero([]), trio)[
+            test_statistics = self._tester.test(zero([j]))
+            values[j] = self._small_sample.refit_pvalues(zero([j]), zero([]), test_statistics)[
                 int(self._fit.robust)
             ]
         return self._series(values)
@@ -191,11 +191,16 @@ class Inferences(Reported):
         """Test each hypothesis, in the model where the one `given` for it holds."""
         pairs = list(zip_longest(tested, given, fillvalue=Hypothesis.zero(self._fit, [])))
         self._tester.prepare([each for each, others in pairs if not len(others.L)])
-        trios = list(starmap(self._tester.test, progress(pairs, "Refitting")))
-        pvalues = [self._pvalues(*pair, trio) for pair, trio in zip(pairs, trios, strict=True)]
-        columns = {"df": np.array([trio.df for trio in trios], int)}
+        all_statistics = list(starmap(self._tester.test, progress(pairs, "Refitting")))
+        pvalues = [
+            self._pvalues(*pair, test_statistics)
+            for pair, test_statistics in zip(pairs, all_statistics, strict=True)
+        ]
+        columns = {"df": np.array([test_statistics.df for test_statistics in all_statistics], int)}
         for k, name in enumerate(("wald", "lr", "score")):
-            columns[name] = np.array([getattr(trio, name) for trio in trios], float)
+            columns[name] = np.array(
+                [getattr(test_statistics, name) for test_statistics in all_statistics], float
+            )
             columns[f"{name}_p"] = np.array([each[k] for each in pvalues], float)
         return pd.DataFrame(columns, labels)
 

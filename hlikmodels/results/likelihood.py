@@ -15,7 +15,7 @@ from hlikmodels.engine.user.mixed_fit import UserMixedFit
 from hlikmodels.exceptions import HlikWarning, SeparationWarning
 from hlikmodels.formula import Term
 from hlikmodels.inference.hauck_donner import hauck_donner
-from hlikmodels.inference.hypotheses import Hypothesis, Tester, Trio
+from hlikmodels.inference.hypotheses import Hypothesis, Tester, TestStatistics
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import Contrasts, wald_limits
 from hlikmodels.results.reporting import cautions
@@ -40,12 +40,14 @@ class _BoundedTester(Tester):
         x = feasible(fit.coefficients, L, hypothesis.values, scales, fit.function.domain)
         return x is not None and not fit.is_singular(x)
 
-    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> Trio:
+    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
         if len(hypothesis.L) and not self.is_possible(hypothesis):
-            return Trio(len(hypothesis.L), np.nan, np.nan, np.nan)
-        trio = super().test(hypothesis, given)
-        self.lacked_information |= bool(np.isnan(trio.score) and np.isfinite(trio.lr))
-        return trio
+            return TestStatistics(len(hypothesis.L), np.nan, np.nan, np.nan)
+        test_statistics = super().test(hypothesis, given)
+        self.lacked_information |= bool(
+            np.isnan(test_statistics.score) and np.isfinite(test_statistics.lr)
+        )
+        return test_statistics
 
 
 class UserResults(Results):
@@ -142,7 +144,7 @@ class UserResults(Results):
     def _wald_misleads(self) -> Bools:
         return self._flagged | self._crosses_bound(0.05)
 
-    def _cautions(self) -> list[HlikWarning]:
+    def _warnings(self) -> list[HlikWarning]:
         found = [w for w in cautions.about_estimates(self) if not isinstance(w, SeparationWarning)]
         if (endless := self._fit.separation != 0).any():
             limits = self.params[endless].map(lambda x: "undetermined" if np.isnan(x) else f"{x:+}")

@@ -228,8 +228,8 @@ class MultivariateResults(Results):
         # Some fifteen E-steps, whose small inverses run far below the speed of a matrix product.
         return 3000 * super()._refit_cost + self._fit.parameter_count**3 / 3
 
-    def _cautions(self) -> list[HlikWarning]:
-        found, names = super()._cautions(), self._names
+    def _warnings(self) -> list[HlikWarning]:
+        found, names = super()._warnings(), self._names
         seen = (~np.isnan(self.model.values)).astype(np.float32)
         together = seen.T @ seen
         if len(few := np.argwhere(np.triu(together < min(_FEW_TOGETHER, self.nobs), 1))):

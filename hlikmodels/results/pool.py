@@ -45,7 +45,7 @@ def pool(fits: Iterable[Results], *, complete_df: float | None = None) -> Pooled
         raise ValueError("pool() needs the fits to two or more imputed data sets.")
     if complete_df is not None and not (isinstance(complete_df, Real) and complete_df > 0):
         raise ValueError(f"complete_df={complete_df!r} must be a positive number.")
-    return PooledResults(members, complete_df)._announce()
+    return PooledResults(members, complete_df)._raise_warnings()
 
 
 def _difference(first: Results, other: Results) -> str:

@@ -195,7 +195,7 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     def _refit_cost(self) -> float:
         return sum(fit._refit_cost for fit in self.fits)
 
-    def _cautions(self) -> list[HlikWarning]:
+    def _warnings(self) -> list[HlikWarning]:
         """Repeat each kind of warning once, with the fits that raised it."""
         raised: dict[type, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
         for k, fit in enumerate(self.fits, 1):

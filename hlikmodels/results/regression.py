@@ -28,8 +28,8 @@ class RegressionResults(Results):
         super().__init__(model, fit, pd.Index(design.names), design.terms, len(design.kept))
         self._design = design
 
-    def _cautions(self) -> list[HlikWarning]:
-        return [*self._design.warnings, *super()._cautions()]
+    def _warnings(self) -> list[HlikWarning]:
+        return [*self._design.warnings, *super()._warnings()]
 
     def _few_events(
         self, events: float, coefficients: int, noun: str = "event"
@@ -59,7 +59,11 @@ class RegressionResults(Results):
         """The fit at the very top, short of which SAS's stopping rule may have ended."""
         fit = self._fit
         assert isinstance(fit, FixedFit)
-        return fit if fit.point is fit.ascent.solution.point else FixedFit(self.model.regression)
+        return (
+            fit
+            if fit.point is fit.fixed_maximum.solution.point
+            else FixedFit(self.model.regression)
+        )
 
     def _data_facts(self) -> list[tuple[str, str]]:
         dropped = len(self._design.index) - self.nobs

@@ -14,7 +14,7 @@ from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Tester,
-    Trio,
+    TestStatistics,
     adjusted_for,
     chi_square,
     finite_part,
@@ -143,12 +143,14 @@ class Reported(Estimates):
     def _tester(self) -> Tester:
         return Tester(self._fit)
 
-    def _pvalues(self, hypothesis: Hypothesis, given: Hypothesis, trio: Trio) -> tuple[float, ...]:
+    def _pvalues(
+        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
+    ) -> tuple[float, ...]:
         """Return the p-values of the Wald, LR and score tests."""
-        if np.isnan([trio.wald, trio.lr, trio.score]).all():
+        if np.isnan([test_statistics.wald, test_statistics.lr, test_statistics.score]).all():
             return np.nan, np.nan, np.nan
         tested = adjusted_for(self._fit, hypothesis, given)
-        wald = self._corrected_wald(tested) or (trio.wald, self._plain_wald(tested)[1])
-        return float(tail(wald[0], trio.df, wald[1])), *self._small_sample.refit_pvalues(
-            hypothesis, given, trio
+        wald = self._corrected_wald(tested) or (test_statistics.wald, self._plain_wald(tested)[1])
+        return float(tail(wald[0], test_statistics.df, wald[1])), *self._small_sample.refit_pvalues(
+            hypothesis, given, test_statistics
         )

@@ -110,8 +110,11 @@ def fit_peers(designs):
 def loglike_at(results, peer):
     """Evaluate our ML objective at a peer's estimates."""
     fit, model = results._fit, results.model
-    own = np.sqrt if model.family == "negativebinomial" else np.log
-    x = [np.linalg.solve(fit.to_user, peer["beta"]), own([peer["scale"]])[: len(fit.own)]]
+    ancillary = np.sqrt if model.family == "negativebinomial" else np.log
+    x = [
+        np.linalg.solve(fit.to_user, peer["beta"]),
+        ancillary([peer["scale"]])[: len(fit.ancillary)],
+    ]
     for term, law in zip(model.design.random, fit.effects.laws, strict=True):
         columns = [name.replace("Intercept", "(Intercept)") for name in term.columns]
         [found] = [

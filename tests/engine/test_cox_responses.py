@@ -15,7 +15,7 @@ from hlikmodels import _kernel
 from hlikmodels.models.cox import TIES
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.responses.group_pairs import GroupPairs
-from hlikmodels.responses.risk_sets import Lingering
+from hlikmodels.responses.risk_sets import CensoringWeights
 
 DATA = survival_data(24, unit=120, strata=2, seed=3)
 RNG = np.random.default_rng(1)
@@ -30,7 +30,9 @@ WEIGHTED = {
     "weights": replace(SAMPLES["entry"], weights=RNG.uniform(0.5, 2, 24)),
     "lingering": replace(
         SAMPLES["strata"],
-        lingering=Lingering(RNG.uniform(1, 2, 24) * ~PLAIN.event, np.exp(-PLAIN.stop / 900)),
+        censoring_weights=CensoringWeights(
+            RNG.uniform(1, 2, 24) * ~PLAIN.event, np.exp(-PLAIN.stop / 900)
+        ),
     ),
 }
 CASES = [(ties, name) for ties in TIES for name in SAMPLES]
@@ -46,8 +48,8 @@ def by_definition(ties, sample, eta):
         here = strata == stratum
         dead = here & sample.event & (sample.stop == time)
         share = weights * (here & (start < time) & (time <= sample.stop))
-        if sample.lingering:
-            late = sample.lingering.weight * sample.lingering.fade[dead][0]
+        if sample.censoring_weights:
+            late = sample.censoring_weights.weight * sample.censoring_weights.G[dead][0]
             share = share + late * (here & (sample.stop < time))
         d = dead.sum()
         total += weights[dead] @ eta[dead]
@@ -79,57 +81,68 @@ def test_value_is_the_definition(ties, name, spread):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_linear_predictors_may_span_thousands(name):
     eta = -2.5 * PLAIN.stop + ETA
-    local = TIES["efron"](SAMPLES[name]).at(eta)
-    assert local.loglike == pytest.approx(by_definition("efron", SAMPLES[name], eta), rel=1e-9)
+    derivatives = TIES["efron"](SAMPLES[name]).at(eta)
+    assert derivatives.loglike == pytest.approx(
+        by_definition("efron", SAMPLES[name], eta), rel=1e-9
+    )
     slopes = jacobian(lambda e: by_definition("efron", SAMPLES[name], e), eta, 1e-4)
-    assert_allclose(local.gradient, slopes, atol=1e-6)
+    assert_allclose(derivatives.gradient, slopes, atol=1e-6)
 
 
 @pytest.mark.parametrize(("ties", "name"), CASES)
 def test_derivatives(ties, name):
     at = TIES[ties]((SAMPLES | WEIGHTED)[name]).at
-    local, F = at(ETA), np.random.default_rng(2).normal(size=(24, 3))
-    assert_allclose(local.gradient, jacobian(lambda e: at(e).loglike, ETA), atol=1e-7)
+    derivatives, F = at(ETA), np.random.default_rng(2).normal(size=(24, 3))
+    assert_allclose(derivatives.gradient, jacobian(lambda e: at(e).loglike, ETA), atol=1e-7)
     W = -jacobian(lambda e: at(e).gradient, ETA)
-    assert_allclose(local.curvature(np.eye(24)), W, atol=1e-7)
-    assert_allclose(local.information(F), F.T @ W @ F, atol=1e-6)
+    assert_allclose(derivatives.curvature(np.eye(24)), W, atol=1e-7)
+    assert_allclose(derivatives.information(F), F.T @ W @ F, atol=1e-6)
     slopes = jacobian(lambda e: at(e).information(F).diagonal(), ETA)
-    assert_allclose(local.trace_gradient(F), slopes.sum(axis=0), atol=1e-6)
-    assert local.third(F[:, 0]) == pytest.approx(slopes[0] @ F[:, 0], abs=1e-5)
+    assert_allclose(derivatives.trace_gradient(F), slopes.sum(axis=0), atol=1e-6)
+    assert derivatives.third(F[:, 0]) == pytest.approx(slopes[0] @ F[:, 0], abs=1e-5)
     if ties != "exact":
-        assert_allclose(local.score_residuals(F).sum(axis=0), local.gradient @ F, atol=1e-10)
-        assert_allclose(local.score_residuals(F + 5), local.score_residuals(F), atol=1e-10)
+        assert_allclose(
+            derivatives.score_residuals(F).sum(axis=0), derivatives.gradient @ F, atol=1e-10
+        )
+        assert_allclose(
+            derivatives.score_residuals(F + 5), derivatives.score_residuals(F), atol=1e-10
+        )
 
 
 @pytest.mark.parametrize(("ties", "name"), [c for c in CASES if c[0] in ("efron", "breslow")])
 def test_sums_within_groups_equal_dense_columns(ties, name):
-    local = TIES[ties]((SAMPLES | WEIGHTED)[name]).at(ETA)
+    derivatives = TIES[ties]((SAMPLES | WEIGHTED)[name]).at(ETA)
     groups, values = np.arange(24) % 4, np.linspace(-1, 2, 24)
     F = np.eye(4)[groups] * values[:, None]
-    within = GroupPairs(local.exposure, groups).summarise(local, values)
-    found = local.contract(values**2, values * within.own, within.squares, within.jumps)
-    assert_allclose(found, local.trace_gradient(F), atol=1e-11)
+    within = GroupPairs(derivatives.exposure, groups).summarise(derivatives, values)
+    found = derivatives.contract(values**2, values * within.own, within.squares, within.jumps)
+    assert_allclose(found, derivatives.trace_gradient(F), atol=1e-11)
 
 
 def test_hundreds_of_exact_ties_do_not_overflow():
     # With equal risks every subset is as likely as any other.
     response = TIES["exact"](FollowUp(np.ones(1100), np.arange(1100) < 500))
-    local = response.at(np.full(1100, 3.0))
-    assert local.loglike == pytest.approx(gammaln(501) + gammaln(601) - gammaln(1101))
-    assert_allclose(local.weights, 500 / 1100)
+    derivatives = response.at(np.full(1100, 3.0))
+    assert derivatives.loglike == pytest.approx(gammaln(501) + gammaln(601) - gammaln(1101))
+    assert_allclose(derivatives.weights, 500 / 1100)
 
 
 def test_the_compiled_loops_of_exact_ties_equal_the_interpreted_ones(monkeypatch):
-    def derivatives():
-        local, F = (
+    def evaluate_all():
+        derivatives, F = (
             TIES["exact"](SAMPLES["entry"]).at(ETA),
             np.cos(np.outer(ETA, [1, 5])),
         )
-        return local.loglike, local.gradient, local.curvature(F), local.trace_gradient(F)
+        return (
+            derivatives.loglike,
+            derivatives.gradient,
+            derivatives.curvature(F),
+            derivatives.trace_gradient(F),
+        )
 
-    interpreted = derivatives()
+    interpreted = evaluate_all()
     monkeypatch.setattr(_kernel, "_WORTH_COMPILING", 0)
-    for compiled, expected in zip(derivatives(), interpreted, strict=True):
+    for compiled, expected in zip(evaluate_all(), interpreted, strict=True):
         assert_allclose(compiled, expected, atol=1e-12)
 
 

@@ -150,16 +150,19 @@ def test_a_mixed_fit_on_the_edge_without_variance_is_the_plain_fit(family, link)
 def test_derivatives_where_a_row_levels_off(family):
     data = pd.DataFrame({"y": [0, 0, 0, 1, 1], "x": range(5)})
     response = hm.GLM("y ~ x", data, family=family, link="identity").response
-    eta, own = np.array([-0.004, -0.02, -0.3, 0.4, 0.9]), np.full(1, 0.7)[: response.G is not None]
-    local = response.at(eta, own)
+    eta, ancillary = (
+        np.array([-0.004, -0.02, -0.3, 0.4, 0.9]),
+        np.full(1, 0.7)[: response.G is not None],
+    )
+    derivatives = response.at(eta, ancillary)
 
     def slope(name):
-        return jacobian(lambda e: getattr(response.at(e, own), name), eta, 1e-7).diagonal()
+        return jacobian(lambda e: getattr(response.at(e, ancillary), name), eta, 1e-7).diagonal()
 
-    assert local.gradient == approx(slope("row_loglikes"), abs=1e-6)
-    assert local.weights == approx(-slope("gradient"), abs=1e-5)
-    assert local.weight_slopes == approx(slope("weights"), rel=1e-4, abs=1e-4)
-    assert 0 < local.row_loglikes[2] < 0.03
+    assert derivatives.gradient == approx(slope("row_loglikes"), abs=1e-6)
+    assert derivatives.weights == approx(-slope("gradient"), abs=1e-5)
+    assert derivatives.d_weights == approx(slope("weights"), rel=1e-4, abs=1e-4)
+    assert 0 < derivatives.row_loglikes[2] < 0.03
 
 
 def test_a_product_rule_has_an_exact_gradient_and_takes_its_nodes_together(monkeypatch):
@@ -174,7 +177,7 @@ def test_a_product_rule_has_an_exact_gradient_and_takes_its_nodes_together(monke
     monkeypatch.setattr(kind, "at", lambda *given, at=kind.at: calls.append(1) or at(*given))
     batched = quadrature.adaptive(model, 41).at(model, x, centre)
     assert len(calls) < 20
-    monkeypatch.setattr(mode.Hierarchy, "copies", lambda *_: None)
+    monkeypatch.setattr(mode.MixedModel, "copies", lambda *_: None)
     assert batched.gradient == approx(quadrature.adaptive(model, 41).at(model, x, centre).gradient)
 
 

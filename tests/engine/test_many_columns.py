@@ -8,7 +8,7 @@ from simulated import right_side, survival_data
 import hlikmodels as hm
 from hlikmodels import _arrays
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.mixed import estimation
+from hlikmodels.engine.mixed import solving
 from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.inference.hypotheses import Hypothesis
 
@@ -50,12 +50,15 @@ def fit(name, right, data=DATA):
 def without_shortcuts(monkeypatch):
     monkeypatch.setattr(_arrays, "_SPARSE_FROM", np.inf)
     monkeypatch.setattr(RegressionFit, "refit_each", Fit.refit_each)
-    monkeypatch.setattr(estimation, "_LOUIS_FROM", np.inf)
+    monkeypatch.setattr(solving, "_LOUIS_FROM", np.inf)
 
 
 def some_tests(results, columns):
     zeros = (Hypothesis.zero(results._fit, [j]) for j in columns)
-    return [(trio.wald, trio.lr, trio.score) for trio in map(results._tester.test, zeros)]
+    return [
+        (test_statistics.wald, test_statistics.lr, test_statistics.score)
+        for test_statistics in map(results._tester.test, zeros)
+    ]
 
 
 @pytest.mark.parametrize(("name", "right"), CASES)
@@ -93,8 +96,8 @@ def test_batches_go_on_beside_infinite_estimates(monkeypatch):
 @pytest.mark.parametrize("right", [FACTOR, "x0 + x1"])
 def test_the_bounds_on_the_slopes_of_errors_hold(name, right):
     found = fit(name, right, DATA[:400])._fit
-    slopes = [found.error_slope(j) for j in range(len(found.coefficients))]
-    assert (np.abs(slopes) <= found.error_slope_bounds()).all()
+    slopes = [found.se_derivative(j) for j in range(len(found.coefficients))]
+    assert (np.abs(slopes) <= found.se_derivative_bounds()).all()
 
 
 @pytest.mark.parametrize("n", [1, 63, 64, 200_001])

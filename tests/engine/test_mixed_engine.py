@@ -12,7 +12,7 @@ import hlikmodels as hm
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.solvers import choice
 from hlikmodels.engine.solvers.dense import DenseSolver
-from hlikmodels.engine.solvers.matched import MatchedSolver
+from hlikmodels.engine.solvers.small_strata import SmallStrataSolver
 
 GROUPED, SURVIVAL = (
     data.assign(third=np.arange(300) % 3)
@@ -80,7 +80,7 @@ def test_listing_small_strata_equals_summing_them(terms, outcome):
     model, x = away_from_the_solution(model)
     listed, summed = (
         settled(methods.RESTRICTED, replace(model, solver=solver), x)
-        for solver in (MatchedSolver(), DenseSolver())
+        for solver in (SmallStrataSolver(), DenseSolver())
     )
     assert listed.value == pytest.approx(summed.value, abs=1e-9)
     assert_allclose(listed.gradient, summed.gradient, atol=1e-8)

@@ -31,15 +31,15 @@ def build(name, link, form):
     """Return a response, η and its own parameters."""
     kind, G = FAMILIES[name], COLUMNS.get(form)
     link = kind.links[link]
-    own = np.array([-0.6, 0.4])[: 0 if G is None else G.shape[1]]
+    ancillary = np.array([-0.6, 0.4])[: 0 if G is None else G.shape[1]]
     if kind is Binomial:
         family, weights = Binomial(link, OUTCOMES["binomial"], TRIALS), WEIGHTS * TRIALS
     else:
         y = np.array([0.1, 0.5, 2, 0.6, 1.4]) if kind.has_dispersion else OUTCOMES["poisson"]
         family, weights = kind(link, y), WEIGHTS
     if name == "negativebinomial":
-        return NegativeBinomialResponse(family, weights, G), link(MEAN), own
-    return GLMResponse(family, weights, G, extended=name.startswith("quasi")), link(MEAN), own
+        return NegativeBinomialResponse(family, weights, G), link(MEAN), ancillary
+    return GLMResponse(family, weights, G, extended=name.startswith("quasi")), link(MEAN), ancillary
 
 
 def close(analytic, numerical):
@@ -48,45 +48,45 @@ def close(analytic, numerical):
 
 @every_case
 def test_derivatives_in_the_predictor(name, link, form):
-    response, eta, own = build(name, link, form)
-    local = response.at(eta, own)
+    response, eta, ancillary = build(name, link, form)
+    derivatives = response.at(eta, ancillary)
 
     def slopes(read):
-        return jacobian(lambda eta: read(response.at(eta, own)), eta, 1e-6).diagonal()
+        return jacobian(lambda eta: read(response.at(eta, ancillary)), eta, 1e-6).diagonal()
 
-    assert local.loglike == approx(local.row_loglikes.sum())
-    close(local.gradient, slopes(lambda at: at.row_loglikes))
-    close(local.weights, -slopes(lambda at: at.gradient))
-    close(local.weight_slopes, slopes(lambda at: at.weights))
-    close(local.expected.weight_slopes, slopes(lambda at: at.expected.weights))
+    assert derivatives.loglike == approx(derivatives.row_loglikes.sum())
+    close(derivatives.gradient, slopes(lambda at: at.row_loglikes))
+    close(derivatives.weights, -slopes(lambda at: at.gradient))
+    close(derivatives.d_weights, slopes(lambda at: at.weights))
+    close(derivatives.expected.d_weights, slopes(lambda at: at.expected.weights))
 
 
 @pytest.mark.parametrize("name, link, form", [case for case in CASES if case[2] != "none"])
 def test_derivatives_in_the_dispersion(name, link, form):
-    response, eta, own = build(name, link, form)
-    local = response.at(eta, own)
+    response, eta, ancillary = build(name, link, form)
+    derivatives = response.at(eta, ancillary)
 
     def slopes(read):
-        return jacobian(lambda own: read(response.at(eta, own)), own)
+        return jacobian(lambda ancillary: read(response.at(eta, ancillary)), ancillary)
 
-    close(local.own_scores, slopes(lambda at: at.row_loglikes))
-    close(local.own_cross, slopes(lambda at: at.gradient))
-    close(local.own_weight_slopes, slopes(lambda at: at.weights))
-    close(local.own_information, -slopes(lambda at: at.own_scores.sum(axis=0)))
-    close(local.expected.own_weight_slopes, slopes(lambda at: at.expected.weights))
+    close(derivatives.ancillary_scores, slopes(lambda at: at.row_loglikes))
+    close(derivatives.ancillary_cross, slopes(lambda at: at.gradient))
+    close(derivatives.ancillary_d_weights, slopes(lambda at: at.weights))
+    close(derivatives.ancillary_information, -slopes(lambda at: at.ancillary_scores.sum(axis=0)))
+    close(derivatives.expected.ancillary_d_weights, slopes(lambda at: at.expected.weights))
 
 
 @every_case
 def test_expected_weights_are_the_observed_ones_where_y_is_its_mean(name, link, form):
-    response, eta, own = build(name, link, form)
+    response, eta, ancillary = build(name, link, form)
     exact = replace(response, family=replace(response.family, y=MEAN))
-    assert response.at(eta, own).expected.weights == approx(exact.at(eta, own).weights)
+    assert response.at(eta, ancillary).expected.weights == approx(exact.at(eta, ancillary).weights)
 
 
 @pytest.mark.parametrize("name, link, form", [c for c in CASES if not c[0].startswith("quasi")])
 def test_the_log_likelihood_is_the_log_density(name, link, form):
-    response, eta, own = build(name, link, form)
-    y, dispersion = response.family.y, np.exp(response.log_dispersions(own))
+    response, eta, ancillary = build(name, link, form)
+    y, dispersion = response.family.y, np.exp(response.log_dispersions(ancillary))
     phi, used = dispersion / np.where(WEIGHTS > 0, WEIGHTS, 1), WEIGHTS > 0
     expected = {
         "gaussian": lambda: used * stats.norm.logpdf(y, MEAN, np.sqrt(phi)),
@@ -98,12 +98,12 @@ def test_the_log_likelihood_is_the_log_density(name, link, form):
             WEIGHTS * stats.nbinom.logpmf(y, 1 / dispersion, 1 / (1 + dispersion * MEAN))
         ),
     }[name]()
-    assert response.at(eta, own).row_loglikes == approx(expected)
+    assert response.at(eta, ancillary).row_loglikes == approx(expected)
 
 
 @every_case
 def test_a_subset_keeps_the_likelihood_of_its_rows(name, link, form):
-    response, eta, own = build(name, link, form)
+    response, eta, ancillary = build(name, link, form)
     rows = np.array([4, 1, 3])
-    part = response.subset(rows).at(eta[rows], own)
-    assert part.loglike == approx(response.at(eta, own).row_loglikes[rows].sum())
+    part = response.subset(rows).at(eta[rows], ancillary)
+    assert part.loglike == approx(response.at(eta, ancillary).row_loglikes[rows].sum())

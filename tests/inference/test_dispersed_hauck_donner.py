@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 TRIALS = 200
 
 
-def error_slope(log_odds, dispersion):
+def se_derivative(log_odds, dispersion):
     """Differentiate the log odds ratio's standard error along its profile, at the estimate."""
 
     def variances(log_odds):
@@ -39,6 +39,6 @@ def test_the_flag_is_where_walds_statistic_stops_growing(control, treated, flagg
     fit = hm.GLM("cbind(k, n - k) ~ x", data, family="quasibinomial").fit()
     shares = successes.mean(axis=1, keepdims=True) / TRIALS
     pearson = (successes - TRIALS * shares) ** 2 / (TRIALS * shares * (1 - shares))
-    slope = error_slope(logit(shares.ravel()), pearson.sum() / 6)
-    assert fit._fit.error_slope(1) == approx(slope, rel=1e-5)
+    slope = se_derivative(logit(shares.ravel()), pearson.sum() / 6)
+    assert fit._fit.se_derivative(1) == approx(slope, rel=1e-5)
     assert fit.hauck_donner["x"] == (fit.tvalues["x"] * slope > 1) == flagged

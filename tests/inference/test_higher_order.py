@@ -114,10 +114,10 @@ def test_cox_reid_for_a_mixed_model_by_its_definition():
             return stats.multivariate_normal.logpdf(y, x[0] + slope * days, covariance).sum()
 
         options = {"xatol": 1e-5, "fatol": 1e-11}
-        top = optimize.minimize(
+        maximum = optimize.minimize(
             lambda x: -loglike(x), [250, 7, 2000], method="Nelder-Mead", options=options
         )
-        return -top.fun - np.linalg.slogdet(-hessian(loglike, top.x, [0.1, 1e-3, 2]))[1] / 2
+        return -maximum.fun - np.linalg.slogdet(-hessian(loglike, maximum.x, [0.1, 1e-3, 2]))[1] / 2
 
     fit = hm.HGLM("Reaction ~ Days + (1|Subject)", data).fit()
     curve = fit.profile("Days", adjust="cox-reid").curve([3, 8])
@@ -266,7 +266,9 @@ def test_the_scores_of_a_multivariate_t_are_those_of_its_likelihood():
     data.loc[:9, "a"] = np.nan
     fit = hm.MultivariateNormal("~ a + b", data, dist="t").fit()
     surface = fit._surface
-    assert surface.scores(surface.top).sum(axis=0) @ surface.basis == approx(np.zeros(6), abs=1e-4)
+    assert surface.scores(surface.maximum).sum(axis=0) @ surface.basis == approx(
+        np.zeros(6), abs=1e-4
+    )
     assert np.linalg.norm(surface.row(0) @ surface.basis) == approx(fit.bse["a"], rel=1e-4)
 
 

@@ -151,10 +151,13 @@ def test_a_large_finite_estimate_is_not_called_separation():
 def test_error_slopes_by_differences(right):
     fit = cox(right)._fit
     if right.endswith(")"):
-        X, local = np.hstack([fit.regression.X, fit.laplace.mode.loaded.dense]), fit.laplace.mode
+        X, derivatives = (
+            np.hstack([fit.regression.X, fit.laplace.mode.scaled_Z.dense]),
+            fit.laplace.mode,
+        )
     else:
-        X, local = fit.regression.X, None
-    eta = fit.regression.predictor(fit.x) if local is None else local.eta
+        X, derivatives = fit.regression.X, None
+    eta = fit.regression.predictor(fit.x) if derivatives is None else derivatives.eta
     prior = np.diag(np.arange(X.shape[1]) >= 2)
 
     def covariance(eta):
@@ -163,8 +166,8 @@ def test_error_slopes_by_differences(right):
     for j in range(2):
         move = 1e-4 * X @ covariance(eta)[j] / covariance(eta)[j, j]
         above, below = (covariance(eta + side * move)[j, j] ** 0.5 for side in (1, -1))
-        assert fit.error_slope(j) == approx((above - below) / 2e-4, abs=1e-5)
-        assert abs(fit.error_slope(j)) <= fit.error_slope_bounds()[j]
+        assert fit.se_derivative(j) == approx((above - below) / 2e-4, abs=1e-5)
+        assert abs(fit.se_derivative(j)) <= fit.se_derivative_bounds()[j]
 
 
 def test_hauck_donner_switches_the_defaults_to_the_likelihood():

@@ -12,11 +12,11 @@ from hlikmodels.inference.profile import crossing
 def end(statistic, slope, z=2.0):
     calls = []
 
-    def fall(value):
+    def lr_statistic(value):
         calls.append(value)
         return statistic(value), slope(value)
 
-    return crossing(fall, 0.0, z, z, z), len(calls)
+    return crossing(lr_statistic, 0.0, z, z, z), len(calls)
 
 
 def test_a_heavy_tail_still_has_its_end():

@@ -91,10 +91,10 @@ def test_own_parameters_are_estimated_too(p, alpha, L1_wt):
         mean, size = np.exp(model.design.X @ x[:-1]), 1 / x[-1]
         return nbinom.logpmf(data["count"], size, size / (size + mean)).mean()
 
-    x = np.append(fit.params, model.response.alphas(fit._held._fit.own))
-    *scores, own_score = differences(loglike, x)
+    x = np.append(fit.params, model.response.alphas(fit._held._fit.ancillary))
+    *scores, ancillary_score = differences(loglike, x)
     assert_minimum(fit, np.array(scores))
-    assert own_score == pytest.approx(0, abs=1e-6)
+    assert ancillary_score == pytest.approx(0, abs=1e-6)
     assert fit.llf == pytest.approx(100 * loglike(x))
 
 
@@ -107,9 +107,9 @@ def test_weibull_scale_is_estimated_too():
         return np.mean(veteran.status * (z - np.log(x[-1] * veteran.time)) - np.exp(z))
 
     x = np.append(fit.params, fit.scale)
-    *scores, own_score = differences(loglike, x, 1e-7)
+    *scores, ancillary_score = differences(loglike, x, 1e-7)
     assert_minimum(fit, np.array(scores))
-    assert own_score == pytest.approx(0, abs=1e-6)
+    assert ancillary_score == pytest.approx(0, abs=1e-6)
 
 
 def test_a_likelihood_that_is_not_concave():

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.penalised.cholesky import Cholesky
 from hlikmodels.engine.penalised.forecast import Trail
-from hlikmodels.engine.penalised.penalty import Estimate
+from hlikmodels.engine.penalised.penalty import PenalisedEstimate
 
 
 def test_factor_follows_its_face():
@@ -26,7 +26,9 @@ def test_factor_follows_its_face():
 
 def on_cubic(alpha):
     beta = np.array([2 - alpha**3, 0.0])
-    return Estimate(alpha, beta, beta[:1] + 1, beta - alpha, 0.0, 1, Convergence(True, 1, 0.0))
+    return PenalisedEstimate(
+        alpha, beta, beta[:1] + 1, beta - alpha, 0.0, 1, Convergence(True, 1, 0.0)
+    )
 
 
 def test_forecast_is_exact_for_a_polynomial_and_goes_one_step():

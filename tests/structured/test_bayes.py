@@ -242,7 +242,7 @@ def test_the_lattice_has_the_scale_of_a_binary_posterior():
     data = pd.DataFrame({"g": g, "x": x, "y": rng.binomial(1, 1 / (1 + np.exp(-eta)))})
     fit = hm.HGLM("y ~ x + (x|g)", data, family="binomial").fit()._fit
     posterior = Posterior(fit, Hyperprior(fit, None))
-    [top] = posterior.peaks
-    for step in np.diag(top.information.diagonal() ** -0.5):
-        falls = [top.value - posterior.at(top.x + side * step).value for side in (-1, 1)]
+    [maximum] = posterior.peaks
+    for step in np.diag(maximum.information.diagonal() ** -0.5):
+        falls = [maximum.value - posterior.at(maximum.x + side * step).value for side in (-1, 1)]
         assert np.mean(falls) == approx(0.5, abs=0.2)

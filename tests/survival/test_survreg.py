@@ -100,22 +100,27 @@ def test_likelihood_is_the_definition(law, peer):
 @pytest.mark.parametrize("options", [{}, {"hazard": True}, {"strata": np.arange(32) % 3}])
 def test_derivatives_by_differences(law, options):
     response, eta = every_kind(law, **options)
-    own, h = np.linspace(0.2, 0.4, response.own_size), 1e-5
-    local = response.at(eta, own)
+    ancillary, h = np.linspace(0.2, 0.4, response.ancillary_size), 1e-5
+    derivatives = response.at(eta, ancillary)
 
-    def slope(name, by_eta, by_own):
-        a, b = (getattr(response.at(eta + s * by_eta, own + s * by_own), name) for s in (h, -h))
+    def slope(name, by_eta, by_ancillary):
+        a, b = (
+            getattr(response.at(eta + s * by_eta, ancillary + s * by_ancillary), name)
+            for s in (h, -h)
+        )
         return approx((a - b) / (2 * h), rel=1e-6, abs=1e-7)
 
-    assert local.gradient == slope("row_loglikes", 1, 0)
-    assert -local.weights == slope("gradient", 1, 0)
-    assert local.weight_slopes == slope("weights", 1, 0)
-    for k, unit in enumerate(np.eye(len(own))):
-        assert local.own_scores[:, k] == slope("row_loglikes", 0, unit)
-        assert local.own_cross[:, k] == slope("gradient", 0, unit)
-        assert local.own_weight_slopes[:, k] == slope("weights", 0, unit)
-        above, below = (response.at(eta, own + s * unit).own_scores.sum(axis=0) for s in (h, -h))
-        assert local.own_information[k] == approx((below - above) / (2 * h), abs=1e-6)
+    assert derivatives.gradient == slope("row_loglikes", 1, 0)
+    assert -derivatives.weights == slope("gradient", 1, 0)
+    assert derivatives.d_weights == slope("weights", 1, 0)
+    for k, unit in enumerate(np.eye(len(ancillary))):
+        assert derivatives.ancillary_scores[:, k] == slope("row_loglikes", 0, unit)
+        assert derivatives.ancillary_cross[:, k] == slope("gradient", 0, unit)
+        assert derivatives.ancillary_d_weights[:, k] == slope("weights", 0, unit)
+        above, below = (
+            response.at(eta, ancillary + s * unit).ancillary_scores.sum(axis=0) for s in (h, -h)
+        )
+        assert derivatives.ancillary_information[k] == approx((below - above) / (2 * h), abs=1e-6)
 
 
 @pytest.mark.parametrize("formula", [RIGHT, INTERVAL])
@@ -235,8 +240,8 @@ def test_error_slope_follows_the_profile(lung, metric):
     def error(step):
         return np.linalg.inv(fit.regression.at(fit.x + step * direction).information)[2, 2] ** 0.5
 
-    assert fit.error_slope(2) == approx((error(1e-4) - error(-1e-4)) / 2e-4, rel=1e-3)
-    assert abs(fit.error_slope(2)) < fit.error_slope_bounds()[2]
+    assert fit.se_derivative(2) == approx((error(1e-4) - error(-1e-4)) / 2e-4, rel=1e-3)
+    assert abs(fit.se_derivative(2)) < fit.se_derivative_bounds()[2]
 
 
 def test_a_strong_effect_has_all_three_tests():

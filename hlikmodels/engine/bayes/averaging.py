@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax, stdtrit
 from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.bayes.posterior import Node, Posterior
+from hlikmodels.engine.bayes.posterior import Posterior, PosteriorNode
 
 # Lattice spacings by dimension, in conditional standard deviations. For a normal density the
 # relative error of the trapezoidal rule is 2 exp(−2π² / spacing²).
@@ -31,7 +31,7 @@ class Average:
     `complete` is false if the posterior could not be evaluated right beside a node that counts.
     """
 
-    nodes: list[Node]
+    nodes: list[PosteriorNode]
     weights: Floats
     effective: float = np.inf
     complete: bool = True
@@ -47,20 +47,22 @@ def average(posterior: Posterior) -> Average:
 def _lattice(posterior: Posterior) -> Average | None:
     """Spread from the modes for as long as there is weight, whatever the posterior's shape."""
     peaks = posterior.peaks
-    top = peaks[0]
-    spacing = np.full(len(top.x), _SPACINGS[len(top.x)])
-    sd = np.minimum(top.information.diagonal() ** -0.5, 1.2 / spacing)
-    sharp = (np.linalg.norm(top.root, axis=1) < _SHARP) & (len(peaks) == 1)
+    maximum = peaks[0]
+    spacing = np.full(len(maximum.x), _SPACINGS[len(maximum.x)])
+    sd = np.minimum(maximum.information.diagonal() ** -0.5, 1.2 / spacing)
+    sharp = (np.linalg.norm(maximum.root, axis=1) < _SHARP) & (len(peaks) == 1)
     spacing[sharp] = np.maximum(spacing[sharp], _WIDE_SPACING)
     # Gamma priors leave no long tail, and may leave a second mode that needs the same spacing.
     stretch = np.where(sharp, 3 * _STRETCH, _STRETCH) if posterior.prior.gamma is None else 1e6
-    waiting = [(tuple(np.round((peak.x - top.x) / (sd * spacing))), peak.node) for peak in peaks]
+    waiting = [
+        (tuple(np.round((peak.x - maximum.x) / (sd * spacing))), peak.node) for peak in peaks
+    ]
     seen, nodes, logs = {cell for cell, _ in waiting}, [], []
     moves = np.vstack([np.eye(len(sd)), -np.eye(len(sd))])
-    best, beside_failure = top.value, -np.inf
+    best, beside_failure = maximum.value, -np.inf
     for cell, near in progress(iter(waiting), "Averaging"):  # the list grows
         angles = np.array(cell) * spacing / stretch
-        node = top.nearby(top.x + sd * stretch * np.sinh(angles), near)
+        node = maximum.nearby(maximum.x + sd * stretch * np.sinh(angles), near)
         nodes.append(node)
         logs.append(node.value + np.log(np.cosh(angles)).sum())
         best = max(best, logs[-1])
@@ -84,13 +86,13 @@ def _sobol(posterior: Posterior) -> Average:
     """
     from scipy.stats import qmc
 
-    top = posterior.peaks[0]
-    sequence = qmc.Sobol(len(top.x), rng=0)
-    laws, nodes = [(top.x, top.root)], []
+    maximum = posterior.peaks[0]
+    sequence = qmc.Sobol(len(maximum.x), rng=0)
+    laws, nodes = [(maximum.x, maximum.root)], []
     for _ in progress(range(_MOST_ROUNDS), "Averaging"):
         centre, root = laws[-1]
         points = centre + stdtrit(_SOBOL_DF, sequence.random(_ROUND)) @ root.T
-        nodes += [top.nearby(z) for z in points]
+        nodes += [maximum.nearby(z) for z in points]
         zs = np.array([node.z for node in nodes])
         proposed = logsumexp([_t_log_density(zs, *law) for law in laws], axis=0)
         weights = softmax([node.value for node in nodes] - proposed)

@@ -11,7 +11,7 @@ from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import is_linear
 from hlikmodels.engine.mixed.mode import find_mode
-from hlikmodels.engine.user.hierarchy import MarginalLaplace
+from hlikmodels.engine.user.mixed_model import MarginalLaplace
 
 
 class ConditionalFit(MixedFit):
@@ -19,7 +19,7 @@ class ConditionalFit(MixedFit):
 
     @numerics
     def __init__(self, fit: MixedFit, x: Floats) -> None:
-        self.regression, self.ascent, self.free = fit.regression, fit.ascent, fit.free
+        self.regression, self.fixed_maximum, self.free = fit.regression, fit.fixed_maximum, fit.free
         self.to_user, self.aliased = fit.to_user, fit.aliased
         self.separation, self.flat, self.directions = fit.separation, fit.flat, fit.directions
         self.model, self.effects, self.ranges = fit.model, fit.effects, fit.ranges

@@ -16,7 +16,7 @@ from hlikmodels._progress import counting
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.bayes.averaging import Average, weighted_moments
-from hlikmodels.engine.bayes.posterior import Node, Posterior
+from hlikmodels.engine.bayes.posterior import Posterior, PosteriorNode
 
 _DF = 5
 _WALK = 0.15  # the share of proposals that start from the current point
@@ -74,7 +74,7 @@ class Chain:
     @numerics
     def run(
         self, count: int, rng: np.random.Generator, tick: Callable[[int], None]
-    ) -> tuple[list[Node], Floats]:
+    ) -> tuple[list[PosteriorNode], Floats]:
         """Take `count` steps from a dispersed start; return them, and the draws of β."""
         posterior, proposal = self.posterior, self.proposal
         zs = proposal.draw(rng, count + 1)

@@ -17,7 +17,9 @@ from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 
 T_DF = 3
-OWN_SD = 5.0  # of the prior for a response's parameter that is not a dispersion, on its log scale
+ANCILLARY_SD = (
+    5.0  # of the prior for a response's parameter that is not a dispersion, on its log scale
+)
 _UNITLESS_LINKS = ("log", "logit", "probit", "cloglog", "cauchit")
 
 
@@ -26,7 +28,7 @@ class Coordinate:
     """A "var" is exp(z); a "rho" or a partial correlation, "cov", is a logistic function of z.
 
     `scale` is a variance's in the default prior, the least ρ, the shape of a partial correlation's
-    beta prior, or the centre of the prior of one of the response's "own" parameters.
+    beta prior, or the centre of the prior of one of the response's "ancillary" parameters.
     """
 
     kind: str
@@ -55,14 +57,16 @@ class Hyperprior:
         self.dispersed, self.log_unit = _has_one_dispersion(response), 0.0
         if self.dispersed and isinstance(response, GLMResponse):
             self.log_unit = float(np.mean(response.log_dispersion))
-        plain = fit.ascent.solution.x[fit.model.p : fit.model.theta_start]
-        own = zip(fit.own + self.log_unit, plain + self.log_unit, strict=True)
+        plain = fit.fixed_maximum.solution.x[fit.model.p : fit.model.theta_start]
+        ancillary = zip(fit.ancillary + self.log_unit, plain + self.log_unit, strict=True)
         self.coordinates = [
-            Coordinate("var", z, np.exp(centre)) if self.dispersed else Coordinate("own", z, centre)
-            for z, centre in own
+            Coordinate("var", z, np.exp(centre))
+            if self.dispersed
+            else Coordinate("ancillary", z, centre)
+            for z, centre in ancillary
         ]
         if self.squared:
-            self.coordinates = [Coordinate("var", np.log(max(fit.own[0] ** 2, 0.01)), 1.0)]
+            self.coordinates = [Coordinate("var", np.log(max(fit.ancillary[0] ** 2, 0.01)), 1.0)]
         errors = np.abs(fit.solution.metric.diagonal()) ** -0.5
         for k, error in enumerate(fit.model.thetas(errors)):
             self.coordinates += self._of_term(fit, k, error)
@@ -125,7 +129,7 @@ class Hyperprior:
         """Return the variances at which term k's effects are as large as a row's noise."""
         term, law = fit.effects.terms[k], fit.effects.laws[k]
         if isinstance(fit, UserMixedFit):  # whose rows are the groups
-            informations = np.abs(fit.laplace.local.weights) @ term.values**2
+            informations = np.abs(fit.laplace.derivatives.weights) @ term.values**2
             return fit.function.n / informations
         squares = np.mean((term.values @ np.linalg.inv(self._basis(law))) ** 2, axis=0)
         if type(law) is not Normal:
@@ -134,7 +138,7 @@ class Hyperprior:
         link = response.family.link.name if isinstance(response, GLMResponse) else ""
         if response.shift_invariant or link in _UNITLESS_LINKS:
             return 1 / squares
-        weights = np.abs(fit.ascent.solution.point.local.expected.weights)
+        weights = np.abs(fit.fixed_maximum.solution.point.derivatives.expected.weights)
         return 1 / (weights[weights > 0].mean() * squares)
 
     def log_density(self, z: Floats) -> float:
@@ -147,8 +151,8 @@ class Hyperprior:
             total = -np.sum(self.gamma[0] * logs + self.gamma[1] * np.exp(-logs))
         shapes = np.where(self.kinds == "cov", self.scales, 1)[bounded]
         total -= shapes @ (2 * np.logaddexp(0, z[bounded]) - z[bounded])
-        if self.model.own_size == 1 and self.kinds[0] == "own":
-            total -= ((z[0] - self.scales[0]) / OWN_SD) ** 2 / 2
+        if self.model.ancillary_size == 1 and self.kinds[0] == "ancillary":
+            total -= ((z[0] - self.scales[0]) / ANCILLARY_SD) ** 2 / 2
         return float(total)
 
     def reported(self, z: Floats, correlations: bool = False) -> Floats:
@@ -164,8 +168,8 @@ class Hyperprior:
 
     def working(self, z: Floats) -> Floats:
         """Return the parameters as the engine holds them."""
-        values, own = self._bounded(z), self.model.own_size
-        values[:own] = np.exp(z[:1] / 2) if self.squared else z[:own] - self.log_unit
+        values, ancillary = self._bounded(z), self.model.ancillary_size
+        values[:ancillary] = np.exp(z[:1] / 2) if self.squared else z[:ancillary] - self.log_unit
         for law, theta in self._by_law(values):
             if isinstance(law, Normal) and _is_unstructured(law):
                 theta[law.positions] = self._working_covariance(law, theta)
@@ -183,7 +187,7 @@ class Hyperprior:
     def _by_law(self, values: Floats) -> Iterator[tuple[Law, Floats]]:
         effects = self.model.effects
         for law, span in zip(effects.laws, effects.theta_spans, strict=True):
-            yield law, values[self.model.own_size :][span]
+            yield law, values[self.model.ancillary_size :][span]
 
 
 class IntervalPrior(Hyperprior):

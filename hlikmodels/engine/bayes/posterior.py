@@ -10,11 +10,11 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.linalg import ascent_root, inverse_root, narrow
 from hlikmodels.engine.mixed import methods, quadrature
-from hlikmodels.engine.mixed.effects import Loaded
-from hlikmodels.engine.mixed.estimation import solve
+from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint
+from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.solvers.base import Projection
 
@@ -24,7 +24,7 @@ _TOLERANCE = 1e-3  # the last step is still taken, which leaves an error of abou
 
 
 @dataclass(frozen=True)
-class Node:
+class PosteriorNode:
     """The log posterior density at `z`, and the normal law of the working β given z.
 
     `x` holds that law's mean, then the other parameters; ``root @ root.T`` is its covariance.
@@ -46,7 +46,7 @@ class Posterior:
         self.fit, self.model, self.prior, self.tolerance = fit, fit.model, prior, tolerance
         self.linear = methods.is_linear(fit.model)
 
-    def at(self, z: Floats, guess: Floats | None = None) -> Node:
+    def at(self, z: Floats, guess: Floats | None = None) -> PosteriorNode:
         """Evaluate the posterior, from a `guess` of β; its `value` is −inf where that fails."""
         model, p = self.model, self.model.p
         beta = self.fit.solution.x[:p] if guess is None or self.linear else guess
@@ -56,18 +56,18 @@ class Posterior:
         except np.linalg.LinAlgError:
             value = np.nan
         if not np.isfinite(value):
-            return Node(z, -np.inf, self.fit.solution.x, np.zeros((p, p)))
-        return Node(z, value + self.prior.log_density(z), x, root)
+            return PosteriorNode(z, -np.inf, self.fit.solution.x, np.zeros((p, p)))
+        return PosteriorNode(z, value + self.prior.log_density(z), x, root)
 
     def _exact(self, x: Floats) -> tuple[float, Floats, Floats]:
         """Integrate a quadratic h, which one factor and its gradient at zero effects describe."""
         model, X = self.model, self.model.regression.X
         laws = zip(model.effects.laws, model.thetas(x), strict=True)
-        loaded = Loaded(model.effects, [law.loading(theta) for law, theta in laws])
-        joint = Joint(model, x, loaded, self._fixed, np.zeros(model.effects.size))
-        projection = Projection(joint.factor, loaded, joint.local, X)
+        scaled_Z = ScaledZ(model.effects, [law.loading(theta) for law, theta in laws])
+        joint = Joint(model, x, scaled_Z, self._fixed, np.zeros(model.effects.size))
+        projection = Projection(joint.factor, scaled_Z, joint.derivatives, X)
         root, logdet = inverse_root(projection.information)
-        pull = (joint.local.gradient @ X - joint.gradient @ projection.absorbed) @ root
+        pull = (joint.derivatives.gradient @ X - joint.gradient @ projection.absorbed) @ root
         x[: model.p] += root @ pull
         rise = joint.gradient @ joint.step + pull @ pull
         return joint.h + (rise - joint.factor.logdet - logdet) / 2, x, root
@@ -108,7 +108,7 @@ class Posterior:
         if method is methods.CLOSED_FORM and model.regression.response.shift_invariant:
             # That form holds the baseline hazard at its maximum. Like β, it must be integrated out.
             alone = (
-                laplace.mode.loaded.pull(laplace.local.weights)
+                laplace.mode.scaled_Z.Zt_times(laplace.derivatives.weights)
                 + laplace.mode.densities[0].precision
             )
             value -= (laplace.mode.factor.logdet - np.log(alone).sum()) / 2
@@ -118,14 +118,14 @@ class Posterior:
         return value + unselected.restriction, solution.x, laplace.fixed_root[: model.p]
 
     @cached_property
-    def start(self) -> Node:
+    def start(self) -> PosteriorNode:
         """The best of the prior's starts."""
         return max(map(self.at, self.prior.starts), key=lambda node: node.value)
 
     @cached_property
     def peaks(self) -> list["Peak"]:
         """The modes, the highest first. A gamma prior may add one where a term all but vanishes."""
-        found = [self._climb(self.start.z)]
+        found = [self._newton(self.start.z)]
         if not np.isfinite(found[0].value):
             raise ValueError("The posterior cannot be evaluated near the estimates.")
         if self.prior.gamma is not None:
@@ -134,12 +134,12 @@ class Posterior:
                 z = found[0].x.copy()
                 z[j] = np.log(rate / max(shape, 1))
                 if z[j] < found[0].x[j] - 3 and self.at(z).value > found[0].value - 40:
-                    peak = self._climb(z)
+                    peak = self._newton(z)
                     if all(np.abs(peak.x - other.x).max() > 1 for other in found):
                         found.append(peak)
         return sorted(found, key=lambda peak: -peak.value)
 
-    def _climb(self, z: Floats) -> "Peak":
+    def _newton(self, z: Floats) -> "Peak":
         def evaluate(z: Floats, near: Peak) -> Peak:
             return Peak(self, near.nearby(z), near.steps)
 
@@ -152,14 +152,14 @@ class Posterior:
 class Peak:
     """The log posterior around a `node`, by central differences with these `steps`."""
 
-    def __init__(self, posterior: Posterior, node: Node, steps: Floats) -> None:
+    def __init__(self, posterior: Posterior, node: PosteriorNode, steps: Floats) -> None:
         self.posterior, self.x, self.steps = posterior, node.z, steps
         self._beta = slice(posterior.model.p)
         # Start where its neighbours will, so that they share its error.
         self.node = node if posterior.linear else posterior.at(node.z, node.x[self._beta])
         self.value = self.node.value
 
-    def nearby(self, z: Floats, known: Node | None = None) -> Node:
+    def nearby(self, z: Floats, known: PosteriorNode | None = None) -> PosteriorNode:
         """Evaluate the posterior, with β carried on in a line from this node or a `known` one."""
         known = known or self.node
         move = np.clip(z - known.z, -1, 1)  # β settles as a variance vanishes
@@ -169,7 +169,7 @@ class Peak:
         return node if np.isfinite(node.value) else self.posterior.at(z, beta)
 
     @cached_property
-    def _neighbours(self) -> list[list[Node]]:
+    def _neighbours(self) -> list[list[PosteriorNode]]:
         """The nodes one step up and one step down each axis."""
         at, beta = self.posterior.at, self.node.x[self._beta]
         return [[at(self.x + step, beta), at(self.x - step, beta)] for step in np.diag(self.steps)]

@@ -14,7 +14,7 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.hyperprior import IntervalPrior
-from hlikmodels.engine.bayes.posterior import Node, Posterior
+from hlikmodels.engine.bayes.posterior import Posterior, PosteriorNode
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.responses.glm import GLMResponse
@@ -34,7 +34,7 @@ _BROADER = 0.75  # a slice is narrower than the margin, so its density is raised
 def poorly_fixed(fit: MixedFit) -> list[Bools]:
     """Mark each term's components that are poorly fixed, by the curvature that the fit has left."""
     model = fit.model
-    root = ascent_root(fit.solution.metric[model.p :, model.p :])[model.own_size :]
+    root = ascent_root(fit.solution.metric[model.p :, model.p :])[model.ancillary_size :]
     found = []
     for part, span, limits in zip(fit.components, fit.effects.theta_spans, fit.ranges, strict=True):
         errors = np.linalg.norm(part.jacobian @ root[span], axis=1)
@@ -69,7 +69,7 @@ def variance_nodes(fit: MixedFit) -> Average:
     return Average([nodes[k] for k in kept], weights[kept] / weights[kept].sum())
 
 
-def _axes(posterior: Posterior, centre: Node) -> Floats:
+def _axes(posterior: Posterior, centre: PosteriorNode) -> Floats:
     """Return uncorrelated steps of one standard deviation, which the other coordinates follow."""
     fit, prior, p = posterior.fit, posterior.prior, posterior.model.p
     information = posterior.method.at(posterior.model, centre.x, fit.solution.point).information
@@ -84,7 +84,7 @@ def _axes(posterior: Posterior, centre: Node) -> Floats:
     errors[(fit.model.domain.lower == fit.model.domain.upper)[p:]] = 0
     wanted = errors > min(POOR, 0.9 * errors.max())
     if not isinstance(fit.model.regression.response, GLMResponse):
-        wanted[: fit.model.own_size] = True  # the scale of a time enters its predictions
+        wanted[: fit.model.ancillary_size] = True  # the scale of a time enters its predictions
     root = np.linalg.cholesky(covariance[np.ix_(wanted, wanted)])
     return np.linalg.solve(root, covariance[wanted])
 
@@ -95,10 +95,10 @@ class _Slice:
 
     direction: Floats
     positions: Floats
-    nodes: list[Node]
+    nodes: list[PosteriorNode]
 
     @classmethod
-    def through(cls, posterior: Posterior, centre: Node, direction: Floats) -> "_Slice":
+    def through(cls, posterior: Posterior, centre: PosteriorNode, direction: Floats) -> "_Slice":
         """Walk out to both sides, and again in shorter steps if one node has most of the weight."""
         for _ in range(4):
             found = cls._walk(posterior, centre, direction)
@@ -109,7 +109,7 @@ class _Slice:
         return found
 
     @classmethod
-    def _walk(cls, posterior: Posterior, centre: Node, direction: Floats) -> "_Slice":
+    def _walk(cls, posterior: Posterior, centre: PosteriorNode, direction: Floats) -> "_Slice":
         nodes, best, prior = {0.0: centre}, centre.value, posterior.prior
         for side in (1, -1):
             node = centre
@@ -138,7 +138,7 @@ class _Slice:
         return int(np.searchsorted(np.cumsum(self.weights), 0.5))
 
     @property
-    def median(self) -> Node:
+    def median(self) -> PosteriorNode:
         return self.nodes[self._middle]
 
     def quantiles(self, levels: Floats) -> tuple[Floats, Floats]:
@@ -150,7 +150,9 @@ class _Slice:
         return moves, np.interp(found, grid, logs)
 
 
-def _sample(posterior: Posterior, centre: Node, slices: list[_Slice]) -> tuple[list[Node], Floats]:
+def _sample(
+    posterior: Posterior, centre: PosteriorNode, slices: list[_Slice]
+) -> tuple[list[PosteriorNode], Floats]:
     """Weigh a Latin hypercube from the product of the slices' laws."""
     from scipy.stats import qmc
 

@@ -11,8 +11,8 @@ from hlikmodels._progress import progress
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import impose
-from hlikmodels.engine.incomplete.sample import Conditional, Law, Sample
-from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, Radii, gamma_df
+from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
+from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, MahalanobisDistances, gamma_df
 from hlikmodels.engine.linalg import inverse_root
 from hlikmodels.engine.optimise import Convergence
 
@@ -48,38 +48,44 @@ class Expectation:
 
     def __init__(
         self,
-        sample: Sample,
-        law: Law,
+        sample: IncompleteSample,
+        law: MultivariateT,
         sums: Callable[[Conditional], Sums] = exact_sums,
     ) -> None:
         self.law, self.n, p = law, sample.n, sample.p
         self.weight, self.first, self.second = 0.0, np.zeros(p), np.zeros((p, p))
         self._sample, self._log_determinant = sample, 0.0
-        self._radii: list[Radii] = []
+        self._mahalanobis: list[MahalanobisDistances] = []
         for given in sample.conditionals(law):
             weight, first, second = sums(given)
             if law.df < np.inf:
-                self._radii.append(given.radii)
+                self._mahalanobis.append(given.mahalanobis)
             self.weight += weight
             self.first += first
             self.second += second
             self._log_determinant += given.log_determinant
 
     @cached_property
-    def radii(self) -> Radii:
-        parts = self._radii or [given.radii for given in self._sample.conditionals(self.law)]
-        return Radii(np.concatenate([part.distances for part in parts]), self._sample.observed)
+    def mahalanobis(self) -> MahalanobisDistances:
+        parts = self._mahalanobis or [
+            given.mahalanobis for given in self._sample.conditionals(self.law)
+        ]
+        return MahalanobisDistances(
+            np.concatenate([part.distances for part in parts]), self._sample.observed
+        )
 
     @cached_property
     def loglike(self) -> float:
         if self.law.df < np.inf:
-            return self.radii.loglike(self.law.df) - self._log_determinant / 2
+            return self.mahalanobis.loglike(self.law.df) - self._log_determinant / 2
         # Each missing value adds 1 to the expected squared distance.
         seen = int(self._sample.column_counts.sum())
         distance = (self.law.inverse[0] * self.second).sum() - (self._sample.values.size - seen)
         return float(seen * LOG_2PI + distance + self._log_determinant) / -2
 
-    def maximum(self, expanded: bool = False, held: tuple[Floats, Floats] | None = None) -> Law:
+    def maximum(
+        self, expanded: bool = False, held: tuple[Floats, Floats] | None = None
+    ) -> MultivariateT:
         """Return the M-step of the mean and the scatter.
 
         If `expanded`, the weights get a free scale, which is then folded into the scatter.
@@ -91,13 +97,13 @@ class Expectation:
         if held is not None:
             mean, free = impose(mean, *held, squares), mean
             squares += self.weight * np.outer(mean - free, mean - free)
-        return Law(mean, squares / (self.weight if expanded else self.n), self.law.df)
+        return MultivariateT(mean, squares / (self.weight if expanded else self.n), self.law.df)
 
     def expected_df(self, expanded: bool = False) -> float:
         """Return the M-step of the degrees of freedom."""
         weight = self.weight / self.n
         size = np.log(weight) if expanded else weight - 1
-        return gamma_df(size - self.radii.log_weights(self.law.df).mean())
+        return gamma_df(size - self.mahalanobis.log_weights(self.law.df).mean())
 
 
 @dataclass(frozen=True)
@@ -121,12 +127,12 @@ class Path:
     trace: dict[str, list[float]]
     handover: int | None = None
     leaps: int = 0
-    replicates: tuple[Law, ...] = ()
+    replicates: tuple[MultivariateT, ...] = ()
 
 
 def climb(
-    sample: Sample,
-    law: Law,
+    sample: IncompleteSample,
+    law: MultivariateT,
     method: str,
     *,
     free_df: bool,
@@ -151,7 +157,9 @@ def climb(
         if free_df:
             if direct or method == "ECM":
                 state = Expectation(sample, law)
-            law = replace(law, df=state.radii.best_df() if direct else state.expected_df(expanded))
+            law = replace(
+                law, df=state.mahalanobis.best_df() if direct else state.expected_df(expanded)
+            )
         hurry = iteration > plain_steps and (direct or not free_df)
         leap = mixer.beyond(before, law) if hurry else None
         state = leap or Expectation(sample, law)
@@ -160,7 +168,7 @@ def climb(
 
         length = apart(law, before.law)
         if free_df and not direct and LEAST_DF < law.df < MOST_DF:
-            scores = state.radii.scores(law.df)
+            scores = state.mahalanobis.scores(law.df)
             length = np.hypot(length, scores.mean() / np.sqrt(np.mean(scores**2)))
         # Steps shrink by a constant rate, so those still to come sum to a geometric series.
         rate, previous = length / (previous or np.inf), length
@@ -189,11 +197,11 @@ class _Extrapolator:
         The extrapolations that were accepted.
     """
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: IncompleteSample) -> None:
         self.sample, self.slowest, self.leaps = sample, 0.0, 0
         self._steps: deque[list[Floats]] = deque(maxlen=_MEMORY)
 
-    def beyond(self, state: Expectation, law: Law) -> Expectation | None:
+    def beyond(self, state: Expectation, law: MultivariateT) -> Expectation | None:
         """Improve on the step from `state` to `law`, if that does not lower the likelihood."""
         self._steps.append([np.vstack([end.mean, end.scatter]) for end in (state.law, law)])
         if len(self._steps) < 2:
@@ -211,7 +219,9 @@ class _Extrapolator:
         # No variance may more than halve.
         leap /= max(-2 * np.linalg.eigvalsh(root.T @ leap[1:] @ root)[0], 1)
         for size in (1, 0.25):
-            further = Law(law.mean + size * leap[0], law.scatter + size * leap[1:], law.df)
+            further = MultivariateT(
+                law.mean + size * leap[0], law.scatter + size * leap[1:], law.df
+            )
             trial = Expectation(self.sample, further)
             if trial.loglike >= state.loglike - 1e-15 * abs(state.loglike):
                 self.leaps += 1
@@ -220,14 +230,14 @@ class _Extrapolator:
         return None
 
 
-def apart(law: Law, other: Law) -> float:
+def apart(law: MultivariateT, other: MultivariateT) -> float:
     """Measure the gap between two laws by one complete normal row's information."""
     precision = law.inverse[0]
     shift, change = law.mean - other.mean, precision @ (law.scatter - other.scatter)
     return float(np.sqrt(abs(shift @ precision @ shift + (change * change.T).sum() / 2)))
 
 
-def check_rank(law: Law, least: float = _SINGULAR) -> float:
+def check_rank(law: MultivariateT, least: float = _SINGULAR) -> float:
     """Return the condition number of the correlation matrix, or raise if it is singular."""
     variances = law.scatter.diagonal()
     if not (variances > _SINGULAR**2).all():
@@ -239,7 +249,7 @@ def check_rank(law: Law, least: float = _SINGULAR) -> float:
     return float(values[-1] / values[0])
 
 
-def slowest_rate(sample: Sample, law: Law) -> float:
+def slowest_rate(sample: IncompleteSample, law: MultivariateT) -> float:
     """Estimate the largest fraction of missing information on the mean and the scatter.
 
     It is the largest eigenvalue of the derivative of the EM step, found by the power method.
@@ -248,12 +258,14 @@ def slowest_rate(sample: Sample, law: Law) -> float:
     root = np.linalg.cholesky(law.scatter)
     noise = np.random.default_rng(0).standard_normal((sample.p + 1, sample.p))
     shift, change = root @ noise[0], root @ (noise[1:] + noise[1:].T) @ root.T
-    size, rate = apart(law, Law(law.mean + shift, law.scatter + change)), 0.0
+    size, rate = apart(law, MultivariateT(law.mean + shift, law.scatter + change)), 0.0
     for _ in range(100):
-        near = Law(law.mean + shift * nudge / size, law.scatter + change * nudge / size, law.df)
+        near = MultivariateT(
+            law.mean + shift * nudge / size, law.scatter + change * nudge / size, law.df
+        )
         image = Expectation(sample, near).maximum()
         shift, change = image.mean - origin.mean, image.scatter - origin.scatter
-        size = apart(law, Law(law.mean + shift, law.scatter + change))
+        size = apart(law, MultivariateT(law.mean + shift, law.scatter + change))
         rate, before = min(size / nudge, 0.999), rate
         if abs(rate - before) < 0.003 * (1 - rate):
             break

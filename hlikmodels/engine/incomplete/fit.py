@@ -20,7 +20,7 @@ from hlikmodels.engine.incomplete.em import (
 )
 from hlikmodels.engine.incomplete.information import Information
 from hlikmodels.engine.incomplete.monte_carlo import monte_carlo_em
-from hlikmodels.engine.incomplete.sample import Law, Sample
+from hlikmodels.engine.incomplete.sample import IncompleteSample, MultivariateT
 
 _FIRST_DF = 8.0
 _REFIT_STEPS = 600  # by when a refit that still moves is heading for a singular scatter
@@ -56,7 +56,7 @@ class IncompleteFit(Fit):
         most: int = MOST_ITERATIONS,
     ) -> None:
         (n, p), self.free_df, self.algorithm = values.shape, df is None, method
-        self.sample = sample = Sample(values)
+        self.sample = sample = IncompleteSample(values)
         if df == np.inf:
             self.centre, self.scale, scatter = _available_moments(sample.values)
         else:
@@ -64,7 +64,7 @@ class IncompleteFit(Fit):
         sample.values -= self.centre
         sample.values /= self.scale
         self.log_jacobian = -float(sample.column_counts @ np.log(self.scale))
-        start = Law(np.zeros(p), scatter, df or _FIRST_DF)
+        start = MultivariateT(np.zeros(p), scatter, df or _FIRST_DF)
         if method == "MCEM":
             tolerance, rng = tolerance or min(0.001, 0.05 / np.sqrt(n)), np.random.default_rng(rng)
             self.path = monte_carlo_em(
@@ -127,12 +127,12 @@ class IncompleteFit(Fit):
 
     @cached_property
     @numerics
-    def summit(self) -> tuple[Floats, float]:
+    def at_maximum(self) -> tuple[Floats, float]:
         """The exact top, which MCEM only comes near."""
-        top = climb(self.sample, self.law, "PX-ECME", free_df=self.free_df)
-        if not top.convergence.converged:
+        maximum = climb(self.sample, self.law, "PX-ECME", free_df=self.free_df)
+        if not maximum.convergence.converged:
             return self.coefficients, np.nan
-        return self._in_user_units(top.end)
+        return self._in_user_units(maximum.end)
 
     @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
@@ -160,7 +160,7 @@ class IncompleteFit(Fit):
             end.loglike + self.log_jacobian, slope, partial(self._score, end, gradient), end.law
         )
 
-    def _held_start(self, law: Law, held: tuple[Floats, Floats]) -> Law:
+    def _held_start(self, law: MultivariateT, held: tuple[Floats, Floats]) -> MultivariateT:
         """Move the mean onto a restriction, and widen the scatter to cover the move.
 
         With complete rows the other means follow by regression. Far away, it costs less to leave
@@ -169,7 +169,7 @@ class IncompleteFit(Fit):
         moves = [
             impose(law.mean, *held, S) - law.mean for S in (law.scatter, np.eye(len(law.mean)))
         ]
-        starts = [Law(law.mean + d, law.scatter + np.outer(d, d), law.df) for d in moves]
+        starts = [MultivariateT(law.mean + d, law.scatter + np.outer(d, d), law.df) for d in moves]
         if moves[0] @ law.inverse[0] @ moves[0] < 1:
             return starts[0]
         return max(starts, key=lambda start: Expectation(self.sample, start).loglike)
@@ -188,7 +188,7 @@ class IncompleteFit(Fit):
         expected = (end.n * end.law.scatter - lost) * (1 - 2 / (df + size + 2))
         return float(end.first @ np.linalg.solve(expected, end.first))
 
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         return 0.0  # moving a column and its mean together changes no standard error
 
     @numerics
@@ -198,8 +198,8 @@ class IncompleteFit(Fit):
         if self.algorithm == "MCEM" or law.df < np.inf:
             law = climb(sample, replace(law, df=np.inf), "EM", free_df=False).end.law
         counts = np.diff(sample.starts, append=sample.n)
-        means = Sample(np.add.reduceat(sample.values, sample.starts) / counts[:, None])
-        statistic = counts[means.order] @ Expectation(means, law).radii.distances
+        means = IncompleteSample(np.add.reduceat(sample.values, sample.starts) / counts[:, None])
+        statistic = counts[means.order] @ Expectation(means, law).mahalanobis.distances
         return float(statistic), int(means.observed.sum()) - sample.p
 
     def _in_user_units(self, state: Expectation) -> tuple[Floats, float]:

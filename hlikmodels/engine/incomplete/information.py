@@ -16,8 +16,8 @@ from scipy.linalg import blas, block_diag, lapack, solve_triangular
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.em import Expectation
-from hlikmodels.engine.incomplete.sample import Conditional, Law, Sample
-from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, Radii
+from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
+from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, MahalanobisDistances
 
 MOST_COLUMNS = 160  # the matrix then takes 1.4 GB
 _ENTRIES_AT_ONCE = 2**21
@@ -31,7 +31,11 @@ class Information:
     """
 
     def __init__(
-        self, sample: Sample, state: Expectation, free_df: bool, known_weights: bool = False
+        self,
+        sample: IncompleteSample,
+        state: Expectation,
+        free_df: bool,
+        known_weights: bool = False,
     ) -> None:
         if sample.p > MOST_COLUMNS:
             raise ValueError(
@@ -56,10 +60,12 @@ class Information:
         with_df = np.zeros(size)
         if law.df < np.inf and not known_weights:
             for _, z, rows in _batches(sample, law):
-                radii = Radii(state.radii.distances[rows], sample.observed[rows])
-                with_df += self._lose_weights(z, radii)
+                mahalanobis = MahalanobisDistances(
+                    state.mahalanobis.distances[rows], sample.observed[rows]
+                )
+                with_df += self._lose_weights(z, mahalanobis)
         self._matrix[0] = self._matrix[:, 0] = with_df * self.free_df
-        self._matrix[0, 0] = state.radii.information(law.df) if self.free_df else 1
+        self._matrix[0, 0] = state.mahalanobis.information(law.df) if self.free_df else 1
 
     def along(self, shifts: Floats, changes: Floats, dfs: Floats) -> Floats:
         """Return the information along directions, each of the mean, the scatter and the df.
@@ -152,11 +158,11 @@ class Information:
         )
         return sparse.csr_array(layout, shape=(len(lengths) - 1, len(self._matrix)))
 
-    def _lose_weights(self, z: Floats, radii: Radii) -> Floats:
+    def _lose_weights(self, z: Floats, mahalanobis: MahalanobisDistances) -> Floats:
         """Subtract what a t's unknown weights cost; return the information shared with the df."""
         df, (a, b) = self.law.df, self._upper
-        roots = np.sqrt((df + radii.sizes) / 2) / (df + radii.distances)
-        slopes = (radii.distances - radii.sizes) / (df + radii.distances) ** 2 / 2
+        roots = np.sqrt((df + mahalanobis.sizes) / 2) / (df + mahalanobis.distances)
+        slopes = (mahalanobis.distances - mahalanobis.sizes) / (df + mahalanobis.distances) ** 2 / 2
         with_df, step = np.zeros(len(a)), _ENTRIES_AT_ONCE // len(a)
         for first in range(0, len(z), step):
             rows = slice(first, first + step)
@@ -167,7 +173,9 @@ class Information:
         return with_df
 
 
-def _batches(sample: Sample, law: Law) -> Iterator[tuple[list[Conditional], Floats, slice]]:
+def _batches(
+    sample: IncompleteSample, law: MultivariateT
+) -> Iterator[tuple[list[Conditional], Floats, slice]]:
     """Gather blocks up to a bounded size, with their z and their rows."""
     batch, entries = [], 0
     for given in sample.conditionals(law):

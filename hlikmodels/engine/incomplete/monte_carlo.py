@@ -16,8 +16,8 @@ from hlikmodels.engine.incomplete.em import (
     exact_sums,
     slowest_rate,
 )
-from hlikmodels.engine.incomplete.sample import Conditional, Law, Sample
-from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, Radii
+from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
+from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, MahalanobisDistances
 from hlikmodels.engine.linalg import inverse_root
 from hlikmodels.engine.optimise import Convergence
 
@@ -40,7 +40,10 @@ def simulated_sums(given: Conditional, *, draws: int, rng: np.random.Generator) 
         if df == np.inf:
             weights += z.shape[2]
         else:
-            reach, freedom = df + given.radii.distances[:, None], df + given.radii.sizes[0]
+            reach, freedom = (
+                df + given.mahalanobis.distances[:, None],
+                df + given.mahalanobis.sizes[0],
+            )
             z *= np.sqrt(reach / rng.chisquare(freedom, (rows, z.shape[2])))[:, None]
             completed = (freedom + k) / (reach + (z**2).sum(axis=1))
             weights += completed.sum(axis=1)
@@ -56,8 +59,8 @@ def simulated_sums(given: Conditional, *, draws: int, rng: np.random.Generator) 
 
 
 def monte_carlo_em(
-    sample: Sample,
-    law: Law,
+    sample: IncompleteSample,
+    law: MultivariateT,
     rng: np.random.Generator,
     *,
     free_df: bool,
@@ -72,10 +75,10 @@ def monte_carlo_em(
     below `tolerance` standard deviations.
     """
 
-    def advance(law: Law) -> Law:
+    def advance(law: MultivariateT) -> MultivariateT:
         law = Expectation(sample, law, partial(simulated_sums, draws=draws, rng=rng)).maximum()
         check_rank(law)
-        return replace(law, df=Expectation(sample, law).radii.best_df()) if free_df else law
+        return replace(law, df=Expectation(sample, law).mahalanobis.best_df()) if free_df else law
 
     chains, state = [law] * CHAINS, Expectation(sample, law)
     trace: dict[str, list[float]] = {"loglike": [state.loglike], "df": [law.df], "draws": [0]}
@@ -110,13 +113,15 @@ def monte_carlo_em(
     return Path(state, ended, trace, replicates=tuple(chains))
 
 
-def _average(laws: list[Law], free_df: bool) -> Law:
+def _average(laws: list[MultivariateT], free_df: bool) -> MultivariateT:
     mean = np.mean([law.mean for law in laws], axis=0)
     scatter = np.mean([law.scatter for law in laws], axis=0)
-    return Law(mean, scatter, 1 / np.mean([1 / law.df for law in laws]) if free_df else laws[0].df)
+    return MultivariateT(
+        mean, scatter, 1 / np.mean([1 / law.df for law in laws]) if free_df else laws[0].df
+    )
 
 
-def _standardised(laws: list[Law], centre: Law) -> Floats:
+def _standardised(laws: list[MultivariateT], centre: MultivariateT) -> Floats:
     """Give a row of parameters for each law, in the standard errors that one normal row gives.
 
     Whitening lets a direction of little variance count as much as any other.
@@ -133,7 +138,7 @@ def _standardised(laws: list[Law], centre: Law) -> Floats:
 
 
 def complete(
-    sample: Sample, law: Law, rng: np.random.Generator | None = None
+    sample: IncompleteSample, law: MultivariateT, rng: np.random.Generator | None = None
 ) -> tuple[Floats, Floats]:
     """Return the sorted rows with missing values drawn, and the weights drawn with them.
 
@@ -145,7 +150,9 @@ def complete(
         if rng is not None:
             if law.df < np.inf:
                 freedom = law.df + sample.observed[block.rows]
-                weights[block.rows] = rng.chisquare(freedom) / (law.df + given.radii.distances)
+                weights[block.rows] = rng.chisquare(freedom) / (
+                    law.df + given.mahalanobis.distances
+                )
             z = rng.standard_normal(block.cells.shape) / np.sqrt(weights[block.rows])
             given.residuals.ravel()[block.cells] += np.einsum("iab,bi->ai", given.roots(), z)
         rows[block.rows] = given.residuals + law.mean
@@ -154,18 +161,25 @@ def complete(
 
 @numerics
 def posterior_draw(
-    sample: Sample, law: Law, rng: np.random.Generator, *, free_df: bool, steps: int
-) -> Law:
+    sample: IncompleteSample,
+    law: MultivariateT,
+    rng: np.random.Generator,
+    *,
+    free_df: bool,
+    steps: int,
+) -> MultivariateT:
     """Draw the parameters by data augmentation, in `steps` from the estimate `law`.
 
     The prior is Jeffreys's for the scatter, and flat for the mean and for 1/df.
     """
     if free_df:
         df = min(law.df, 100)
-        stride = 2 / (df**2 * np.linalg.norm(Expectation(sample, law).radii.scores(df)))
+        stride = 2 / (df**2 * np.linalg.norm(Expectation(sample, law).mahalanobis.scores(df)))
     for _ in range(steps):
         if free_df:
-            law = replace(law, df=_draw_df(Expectation(sample, law).radii, law.df, stride, rng))
+            law = replace(
+                law, df=_draw_df(Expectation(sample, law).mahalanobis, law.df, stride, rng)
+            )
         rows, weights = complete(sample, law, rng)
         centre = weights @ rows / weights.sum()
         rows = (rows - centre) * np.sqrt(weights)[:, None]
@@ -174,17 +188,22 @@ def posterior_draw(
         np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(sample.n - 1 - np.arange(sample.p))))
         root = np.linalg.cholesky(rows.T @ rows) @ inverse_root(bartlett @ bartlett.T)[0]
         mean = centre + root @ rng.standard_normal(sample.p) / np.sqrt(weights.sum())
-        law = Law(mean, root @ root.T, law.df)
+        law = MultivariateT(mean, root @ root.T, law.df)
         check_rank(law)
     return law
 
 
-def _draw_df(radii: Radii, df: float, stride: float, rng: np.random.Generator) -> float:
+def _draw_df(
+    mahalanobis: MahalanobisDistances, df: float, stride: float, rng: np.random.Generator
+) -> float:
     """Take a few of Metropolis's steps in 1/df, with weights and missing values integrated out."""
     df = min(df, MOST_DF)
-    loglike = radii.loglike(df)
+    loglike = mahalanobis.loglike(df)
     for move, allowance in zip(rng.normal(0, stride, 5), rng.exponential(size=5), strict=True):
         trial = 1 / (1 / df + move)
-        if LEAST_DF <= trial <= MOST_DF and (found := radii.loglike(trial)) > loglike - allowance:
+        if (
+            LEAST_DF <= trial <= MOST_DF
+            and (found := mahalanobis.loglike(trial)) > loglike - allowance
+        ):
             df, loglike = trial, found
     return df

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.engine.incomplete.tails import Radii
+from hlikmodels.engine.incomplete.tails import MahalanobisDistances
 from hlikmodels.engine.linalg import inverse_root
 
 _BLOCK_CELLS = 2**17  # a block's arrays stay in the cache
@@ -15,7 +15,7 @@ _MOST_STACKED = 24  # beyond this size, LAPACK on each matrix beats a loop over 
 
 
 @dataclass(frozen=True, eq=False)
-class Law:
+class MultivariateT:
     """A multivariate t; for infinite `df`, the normal whose covariance is `scatter`."""
 
     mean: Floats
@@ -66,7 +66,7 @@ class Conditional:
         The sum over rows of the log-determinant of the observed values' scatter.
     """
 
-    law: Law
+    law: MultivariateT
     block: Block
     residuals: Floats
     spread: Floats
@@ -74,17 +74,17 @@ class Conditional:
     log_determinant: float
 
     @cached_property
-    def radii(self) -> Radii:
+    def mahalanobis(self) -> MahalanobisDistances:
         """The observed values' distances, which the expected values leave unchanged."""
         rows, p = self.residuals.shape
         distances = np.einsum("ij,ij->i", self.residuals @ self.law.inverse[0], self.residuals)
-        return Radii(np.maximum(distances, 0), np.full(rows, p - len(self.spread)))
+        return MahalanobisDistances(np.maximum(distances, 0), np.full(rows, p - len(self.spread)))
 
     @property
     def weights(self) -> Floats:
         """The expected weights of a t; ones for the normal."""
         normal = self.law.df == np.inf
-        return np.ones(len(self.residuals)) if normal else self.radii.weights(self.law.df)
+        return np.ones(len(self.residuals)) if normal else self.mahalanobis.weights(self.law.df)
 
     def total(self, matrices: Floats) -> Floats:
         """Add up a matrix for each pattern, laid out like `spread`, into a p × p one."""
@@ -107,7 +107,7 @@ def group_patterns(missing: Bools) -> tuple[Ints, Ints]:
     return order, np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)])
 
 
-class Sample:
+class IncompleteSample:
     """Rows with NaN for missing values, sorted by pattern.
 
     Attributes
@@ -144,7 +144,7 @@ class Sample:
             self.blocks.append(Block(rows, columns, np.diff(starts, append=size), cells))
             first = rows.stop
 
-    def conditionals(self, law: Law) -> Iterator[Conditional]:
+    def conditionals(self, law: MultivariateT) -> Iterator[Conditional]:
         """Condition each block on its observed values.
 
         With K the precision matrix, the missing residuals m of a row have the scatter C = K[m, m]⁻¹

@@ -13,7 +13,7 @@ LEAST_DF, MOST_DF = 0.1, 1e4  # above, rounding swamps the derivatives
 
 
 @dataclass(frozen=True)
-class Radii:
+class MahalanobisDistances:
     """Each row's squared Mahalanobis distance, and its number of observed values.
 
     A t row is a normal one with its scatter divided by a gamma weight of mean 1.

@@ -6,9 +6,9 @@ import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels.engine.mixed import methods, propagation
-from hlikmodels.engine.mixed.estimation import most_exact, solve_method
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.methods import Method
+from hlikmodels.engine.mixed.solving import most_exact, solve_method
 
 
 def share_approximation(fits: Sequence[MixedFit]) -> bool:
@@ -31,7 +31,7 @@ def comparable_maxima(fits: Sequence[MixedFit]) -> list[float]:
 
 def _maximum(fit: MixedFit, method: Method | None) -> float:
     if fit.ml_method is method:
-        return fit.summit[1]
+        return fit.at_maximum[1]
     nodes = None if method else "auto"
     _, solution = solve_method(
         fit.model, method or methods.LAPLACE, fit.solution.x, fit.free, nodes

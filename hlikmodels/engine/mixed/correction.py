@@ -14,8 +14,8 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Equations, Method, MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy, Joint
-from hlikmodels.engine.solvers.base import Part
+from hlikmodels.engine.mixed.mode import Joint, MixedModel
+from hlikmodels.engine.solvers.base import Submodel
 from hlikmodels.engine.solvers.choice import choose_solver
 
 _PRECISION = 0.01  # of a log-likelihood that is only compared
@@ -23,14 +23,14 @@ _NODES = 25  # for estimates, whose equations must not jump with a number that a
 _NODE_LADDER = (3, 5, 9, 15, 25, 41, 71, 121, 200)
 
 
-def node_ladder(model: Hierarchy) -> list[int]:
+def node_ladder(model: MixedModel) -> list[int]:
     """List the numbers of nodes that automatic quadrature can afford."""
     # Kinks and second modes keep any rule from settling, so a fine grid would be wasted.
     most = quadrature.MOST_NODES / (4 if model.regression.response.is_log_concave else 40)
     return [k for k in _NODE_LADDER if k ** quadrature.dimensions(model) <= most]
 
 
-def can_correct(model: Hierarchy) -> bool:
+def can_correct(model: MixedModel) -> bool:
     """Whether there are several terms, and those of some grouping factor have an exact integral."""
     parts = (_only(model, numbers)[0] for numbers in _grouping_factors(model))
     smooth = model.regression.response.edges is None  # else nodes would cross an edge
@@ -61,7 +61,7 @@ def _error(method: Method, mode: Joint, adapts: bool) -> tuple[float, Floats]:
             continue
         others = mode.u.copy()
         others[effects] = 0
-        offset = model.regression.offset + mode.loaded.predictor(others)
+        offset = model.regression.offset + mode.scaled_Z.predictor(others)
         model = replace(model, regression=replace(model.regression, offset=offset))
         rough = exact = MixedPoint(method, model, mode.x[places], mode.v[effects])
         for finer in ladder if adapts else [m for m in ladder if m.nodes <= _NODES][-1:]:
@@ -73,7 +73,7 @@ def _error(method: Method, mode: Joint, adapts: bool) -> tuple[float, Floats]:
     return value, gradient
 
 
-def _grouping_factors(model: Hierarchy) -> list[list[int]]:
+def _grouping_factors(model: MixedModel) -> list[list[int]]:
     """Number the terms with independent levels, together where their levels are the same."""
     factors: dict[bytes, list[int]] = {}
     separate = model.regression.response.independent_rows
@@ -83,9 +83,9 @@ def _grouping_factors(model: Hierarchy) -> list[list[int]]:
     return list(factors.values())
 
 
-def _only(whole: Hierarchy, numbers: list[int]) -> tuple[Hierarchy, Ints, Ints]:
+def _only(whole: MixedModel, numbers: list[int]) -> tuple[MixedModel, Ints, Ints]:
     """Return the model of some terms, and the places of its effects and of its parameters."""
-    part, places = Part(whole.effects, numbers), np.arange(len(whole.domain.lower))
+    part, places = Submodel(whole.effects, numbers), np.arange(len(whole.domain.lower))
     solver = choose_solver(whole.regression.response, part.effects)
     ranges = tuple(whole.ranges[k] for k in numbers)
     places = np.concatenate([places[: whole.theta_start], *part.pick(whole.thetas(places))])
@@ -96,7 +96,7 @@ def _only(whole: Hierarchy, numbers: list[int]) -> tuple[Hierarchy, Ints, Ints]:
     )
 
 
-def _exact_methods(model: Hierarchy) -> list[Method]:
+def _exact_methods(model: MixedModel) -> list[Method]:
     """List ever more exact ways to integrate over one grouping factor, if there are any."""
     if methods.has_closed_form(model):
         return [methods.CLOSED_FORM]

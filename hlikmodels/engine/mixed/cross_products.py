@@ -4,8 +4,8 @@ import numpy as np
 
 from hlikmodels._arrays import as_dense, side_by_side, weighted_gram
 from hlikmodels._typing import Floats, Matrix, lazy
-from hlikmodels.engine.mixed.effects import Effects, Loaded
-from hlikmodels.engine.solvers.base import Factor, Projection
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Projection
 
 
 class CrossProducts:
@@ -25,17 +25,22 @@ class CrossProjection(Projection):
     """The projection of B = [X, Z @ drifts], which is formed only if it is asked for."""
 
     def __init__(
-        self, factor: Factor, loaded: Loaded, sums: CrossProducts, total: float, drifts: Floats
+        self,
+        factor: Factorisation,
+        scaled_Z: ScaledZ,
+        sums: CrossProducts,
+        total: float,
+        mode_sensitivity: Floats,
     ) -> None:
-        self.loaded, self.X, self.drifts = loaded, sums.X, drifts
-        ZB, scale = np.hstack([sums.ZX, sums.ZZ @ drifts]), total / sums.total
-        below = drifts.T @ ZB
+        self.scaled_Z, self.X, self.mode_sensitivity = scaled_Z, sums.X, mode_sensitivity
+        ZB, scale = np.hstack([sums.ZX, sums.ZZ @ mode_sensitivity]), total / sums.total
+        below = mode_sensitivity.T @ ZB
         gram = np.vstack([np.hstack([sums.XX, below[:, : len(sums.XX)].T]), below])
-        self._absorb(factor, scale * gram, scale * loaded.standardise(ZB))
+        self._absorb(factor, scale * gram, scale * scaled_Z.standardise(ZB))
 
     @lazy
     def B(self) -> Matrix:
-        return side_by_side(self.X, self.loaded.effects.Z @ self.drifts)
+        return side_by_side(self.X, self.scaled_Z.effects.Z @ self.mode_sensitivity)
 
     def dots(self, Y: Floats) -> Floats:
-        return np.vstack([self.X.T @ Y, self.drifts.T @ (self.loaded.effects.Zt @ Y)])
+        return np.vstack([self.X.T @ Y, self.mode_sensitivity.T @ (self.scaled_Z.effects.Zt @ Y)])

@@ -99,7 +99,7 @@ class Effects:
         ]
 
 
-class Loaded:
+class ScaledZ:
     """The matrix ZΛ that takes standardised effects u to the linear predictor."""
 
     def __init__(self, effects: Effects, loadings: Sequence[Floats]) -> None:
@@ -109,7 +109,7 @@ class Loaded:
         """Return ``ZΛ @ U``."""
         return self.effects.quickest[0] @ self.effects.transform(self.loadings, U)
 
-    def pull(self, Y: Floats) -> Floats:
+    def Zt_times(self, Y: Floats) -> Floats:
         """Return ``(ZΛ).T @ Y``."""
         return self.standardise(self.effects.quickest[1] @ Y)
 

@@ -5,14 +5,14 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import covariance_within, narrow
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.latent.normal import Normal
 
 _MOST_STEPS = 50
 _SLOW = 1e-2  # a rise of the restricted likelihood below which EM has begun to crawl
 
 
-def em_steps(model: Hierarchy, method: Method, x: Floats, free: Floats | None) -> Floats:
+def em_steps(model: MixedModel, method: Method, x: Floats, free: Floats | None) -> Floats:
     """Take EM steps from `x` while they make headway.
 
     EM never reaches a variance of 0, and crawls where the data say little about each effect. Its
@@ -31,7 +31,7 @@ def em_steps(model: Hierarchy, method: Method, x: Floats, free: Floats | None) -
     return point.x
 
 
-def em_update(model: Hierarchy, point: MixedPoint, free: Floats | None) -> Floats:
+def em_update(model: MixedModel, point: MixedPoint, free: Floats | None) -> Floats:
     """Replace each variance by the posterior mean square of what it describes.
 
     By Fisher's identity that is a step along the score, scaled by the complete data's information.
@@ -40,8 +40,10 @@ def em_update(model: Hierarchy, point: MixedPoint, free: Floats | None) -> Float
     x, p, response = point.x.copy(), model.p, model.regression.response
     only_beta = narrow(free, np.eye(len(x))[p:])
     x += covariance_within(point.information, only_beta) @ point.gradient
-    if response.quadratic and model.own_size == 1:
-        x[p] += np.log1p(2 * point.gradient[p] / np.count_nonzero(point.laplace.local.weights))
+    if response.quadratic and model.ancillary_size == 1:
+        x[p] += np.log1p(
+            2 * point.gradient[p] / np.count_nonzero(point.laplace.derivatives.weights)
+        )
     parts = zip(model.effects.laws, model.thetas(x), model.thetas(point.gradient), strict=True)
     for law, theta, score in parts:
         if type(law) is Normal:

@@ -9,24 +9,24 @@ import numpy as np
 from hlikmodels._arrays import row_dots
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine import lockstep
+from hlikmodels.engine import batched_refits
+from hlikmodels.engine.batched_refits import BatchedRefit
 from hlikmodels.engine.effort import Effort
 from hlikmodels.engine.fit import Refit, failed_refit, impose
-from hlikmodels.engine.fixed import Ascent
+from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow
-from hlikmodels.engine.lockstep import Settled
 from hlikmodels.engine.mixed import methods
-from hlikmodels.engine.mixed.approach import approach
+from hlikmodels.engine.mixed.base_fit import MixedEstimates
 from hlikmodels.engine.mixed.correction import node_ladder
 from hlikmodels.engine.mixed.degeneracy import with_residual_floor
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.estimates import MixedEstimates
-from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.quadrature import adaptive
+from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.mixed.starts import absorbing_start, starting_ranges
+from hlikmodels.engine.mixed.structured_start import structured_start
 from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.regression_fit import WIDE
@@ -41,7 +41,7 @@ _FAR = 10.0  # a fall of the log-likelihood
 class Start(NamedTuple):
     """Where a refit begins, the directions in which it may move, and perhaps its information."""
 
-    model: Hierarchy
+    model: MixedModel
     point: MixedPoint
     free: Floats | None
     metric: Floats | None
@@ -70,9 +70,9 @@ class MixedFit(MixedEstimates):
         super().__init__(regression, effects, method, quadrature)
         self._may_add_nodes = quadrature in (None, "auto")
 
-    def _hierarchy(self, ascent: Ascent, like: Hierarchy | None = None) -> Hierarchy:
-        model = super()._hierarchy(ascent, like)
-        return with_residual_floor(model, ascent.solution.x[model.p :])
+    def _mixed_model(self, fixed_maximum: Maximum, like: MixedModel | None = None) -> MixedModel:
+        model = super()._mixed_model(fixed_maximum, like)
+        return with_residual_floor(model, fixed_maximum.solution.x[model.p :])
 
     @cached_property
     @numerics
@@ -85,10 +85,10 @@ class MixedFit(MixedEstimates):
         return solve(self.model, self.ml_method, point, self.free, metric, _REFIT_TOLERANCE, domain)
 
     @property
-    def summit(self) -> tuple[Floats, float]:
-        top = self.maximum
-        value = top.value if top.convergence.converged else np.nan
-        return self.to_user @ top.x[: self.model.p], value
+    def at_maximum(self) -> tuple[Floats, float]:
+        maximum = self.maximum
+        value = maximum.value if maximum.convergence.converged else np.nan
+        return self.to_user @ maximum.x[: self.model.p], value
 
     @cached_property
     def edge_rows(self) -> int:
@@ -109,8 +109,8 @@ class MixedFit(MixedEstimates):
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
         if self._is_hopeless or not self.maximum.convergence.converged:
             return failed_refit(len(L))
-        top, p = self.maximum, self.model.p
-        rows = self.working_rows(L, len(top.x))
+        maximum, p = self.maximum, self.model.p
+        rows = self.working_rows(L, len(maximum.x))
         effort = Effort(
             _REFIT_EFFORT[near is not None] / (1 if self.regression.response.is_log_concave else 2)
         )
@@ -126,23 +126,23 @@ class MixedFit(MixedEstimates):
         gradient = (solution.point.gradient - solution.metric @ (solution.x - solution.point.x))[:p]
         held = np.vstack([rows, start.model.domain.touched(solution.x)])[:, :p]
         slope = np.linalg.lstsq(held.T, gradient)[0][: len(L)]
-        if start.model.degeneracy.is_at_cap(solution.x, top.x):
+        if start.model.degeneracy.is_at_cap(solution.x, maximum.x):
             slope = 0 * slope  # the variance would follow the hypothesis further, at no cost
         score = partial(self._score, solution.point.laplace, gradient)
         return Refit(solution.value, slope, score, (solution.x, solution.point.v))
 
     def _starts(self, L: Floats, values: Floats, near: Refit | None) -> Iterator[Start]:
         """Yield points that satisfy a hypothesis, in the order in which to try them."""
-        top, model, p = self.maximum, self.model, self.model.p
-        x, v = (top.x, top.point.v) if near is None or near.state is None else near.state
-        if self.ascent.directions:
+        maximum, model, p = self.maximum, self.model, self.model.p
+        x, v = (maximum.x, maximum.point.v) if near is None or near.state is None else near.state
+        if self.fixed_maximum.directions:
             yield from self._plain_starts(L, values, None if near is None else (x, v))
             return
         rows, free = self.working_constraint(L, len(x))
-        only_beta = np.zeros_like(top.metric)
-        only_beta[:p, :p] = covariance_within(top.metric[:p, :p], None)
-        starts = [self._start(model, impose(x, rows, values, only_beta), v, free, top.metric)]
-        if not top.value - starts[0].point.value < _FAR:
+        only_beta = np.zeros_like(maximum.metric)
+        only_beta[:p, :p] = covariance_within(maximum.metric[:p, :p], None)
+        starts = [self._start(model, impose(x, rows, values, only_beta), v, free, maximum.metric)]
+        if not maximum.value - starts[0].point.value < _FAR:
             # The effects may take over what is tested, such as an intercept, with a large variance.
             only_beta[:p, :p] = (from_user := np.linalg.pinv(self.to_user)) @ from_user.T
             moved = impose(x, rows, values, only_beta)
@@ -155,11 +155,15 @@ class MixedFit(MixedEstimates):
         self, L: Floats, values: Floats, near: tuple[Floats, Floats | None] | None
     ) -> Iterator[Start]:
         """Start from a constrained fit without random effects, which decides what is infinite."""
-        top, size = self.maximum, self.model.theta_start
-        x, v = near or (top.x, top.point.v)
-        ascent = self.constrained_ascent(L, values, None if near is None else x[:size])
-        plain, free = ascent.solution, self._with_theta(ascent.free)
-        model = self._hierarchy(ascent, self.model) if self.ascent.directions else self.model
+        maximum, size = self.maximum, self.model.theta_start
+        x, v = near or (maximum.x, maximum.point.v)
+        fixed_maximum = self.constrained_maximum(L, values, None if near is None else x[:size])
+        plain, free = fixed_maximum.solution, self._with_theta(fixed_maximum.free)
+        model = (
+            self._mixed_model(fixed_maximum, self.model)
+            if self.fixed_maximum.directions
+            else self.model
+        )
         starts = [self._start(model, np.append(plain.x, x[size:]), v, free)]
         if near is not None:
             moved = impose(x, self.working_rows(L, len(x)), values, np.eye(len(x)))
@@ -172,7 +176,7 @@ class MixedFit(MixedEstimates):
 
     def _start(
         self,
-        model: Hierarchy,
+        model: MixedModel,
         x: Floats,
         v: Floats | None,
         free: Floats | None,
@@ -187,13 +191,13 @@ class MixedFit(MixedEstimates):
 
     def _solve_from(self, start: Start, effort: Effort) -> Solution[MixedPoint]:
         model, point, free, metric = start
-        method, top = self.ml_method, self.maximum
+        method, maximum = self.ml_method, self.maximum
         # Under a hypothesis the likelihood may rise with a variance for ever, towards a limit.
-        domain = model.degeneracy.domain(top.x)
+        domain = model.degeneracy.domain(maximum.x)
         linked = not all(law.independent_levels for law in self.effects.laws)
-        if linked and domain.edges is None and top.value - point.value > 100:
+        if linked and domain.edges is None and maximum.value - point.value > 100:
             # So far from the top, as for an intercept of 0, the variances must be found afresh.
-            x, metric = domain.project(approach(model, point.x, free, method)[1]), None
+            x, metric = domain.project(structured_start(model, point.x, free, method)[1]), None
             point = MixedPoint(method, model, x, point.v)
         solution = solve(model, method, point, free, metric, _REFIT_TOLERANCE, domain, effort)
         for nodes in self._finer_rules(solution):
@@ -225,12 +229,14 @@ class MixedFit(MixedEstimates):
     @property
     def _suits_batches(self) -> bool:
         # Beside a boundary a refit may have to leave it, which takes the optimiser.
-        top, floors = self.maximum, self.model.domain.lower
-        plain = type(self.model) is Hierarchy and self.interior.all() and (top.x > floors).all()
+        maximum, floors = self.maximum, self.model.domain.lower
+        plain = (
+            type(self.model) is MixedModel and self.interior.all() and (maximum.x > floors).all()
+        )
         return bool(
             plain
             and self.regression.edges is None
-            and top.convergence.converged
+            and maximum.convergence.converged
             and self.model.p >= WIDE
         )
 
@@ -240,25 +246,27 @@ class MixedFit(MixedEstimates):
 
     @numerics
     def _refit_batch(self, L: Floats, values: Floats) -> list[Refit | None]:
-        model, top = self.model, self.maximum.point
+        model, maximum = self.model, self.maximum.point
 
         def evaluate(xs: Floats, near: Sequence[MixedPoint]) -> list[MixedPoint]:
             inside = map(model.domain.project, xs)
             return list(map(partial(self.ml_method.at, model), inside, near))
 
-        constraints = self.working_rows(L, len(top.x)), values
+        constraints = self.working_rows(L, len(maximum.x)), values
         tolerances = _REFIT_TOLERANCE, 10 * _REFIT_TOLERANCE
-        found = lockstep.settle(evaluate, top, self._maximum_covariance, constraints, tolerances)
+        found = batched_refits.refit_batch(
+            evaluate, maximum, self._maximum_covariance, constraints, tolerances
+        )
         scores = partial(self._batch_scores, found, L)
         return self._as_refits(found, scores, lambda each: (each.x, each.point.v))
 
     @numerics
-    def _batch_scores(self, found: list[Settled[MixedPoint] | None], L: Floats) -> Floats:
+    def _batch_scores(self, found: list[BatchedRefit[MixedPoint] | None], L: Floats) -> Floats:
         done, settled = [k for k, each in enumerate(found) if each], [e for e in found if e]
         rows, root = L[done] @ self.to_user, self.maximum.point.laplace.fixed_root[: self.model.p]
-        bends = [each.point.laplace.bend for each in settled]
-        solutions = lockstep.solve_informations(
-            self.model.regression, bends, rows, root @ root.T, 1e-7
+        hessian_products = [each.point.laplace.hessian_product for each in settled]
+        solutions = batched_refits.solve_informations(
+            self.model.regression, hessian_products, rows, root @ root.T, 1e-7
         )
         scores = np.full(len(L), np.nan)
         scores[done] = np.array([each.slope for each in settled]) ** 2 * row_dots(rows, solutions)
@@ -275,7 +283,7 @@ class MixedFit(MixedEstimates):
         return np.ascontiguousarray(self.laplace.projection.roots(directions.T)[1].T)
 
     @numerics
-    def error_slope_bounds(self) -> Floats:
+    def se_derivative_bounds(self) -> Floats:
         response, count = self.model.regression.response, len(self.coefficients)
         if methods.is_linear(self.model):
             return np.zeros(count)
@@ -283,14 +291,14 @@ class MixedFit(MixedEstimates):
             return np.full(count, np.inf)
         directions = self._profile_directions
         effects = np.abs(self.laplace.projection.absorbed @ directions.T).max(axis=0)
-        reach = sum(np.abs(slot).max() for slot in self.laplace.mode.loaded.slots)
+        reach = sum(np.abs(slot).max() for slot in self.laplace.mode.scaled_Z.slots)
         sizes = self._shift_bounds(directions[:, : self.model.p]) + 2 * reach * effects
         return response.curvature_growth / 2 * sizes
 
     @numerics
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         laplace, directions = self.laplace, self._profile_directions
-        third = laplace.local.third(self._profile_moves(directions, j))
+        third = laplace.derivatives.third(self._profile_moves(directions, j))
         effects = self.effects.split(-laplace.projection.absorbed @ directions[j])
         for density, moves in zip(laplace.mode.densities, effects, strict=True):
             if density.precision_slopes is not None:

@@ -12,7 +12,7 @@ from hlikmodels.engine.linalg import ascent_root, inverse_root
 from hlikmodels.engine.mixed.cross_products import CrossProjection
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.solvers.base import Inverse, Projection
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import RowDerivatives
 
 
 class Laplace:
@@ -27,7 +27,7 @@ class Laplace:
     selection: "Laplace | None" = None
 
     def __init__(self, mode: Joint) -> None:
-        self.mode, self.model, self.local = mode, mode.model, mode.local
+        self.mode, self.model, self.derivatives = mode, mode.model, mode.derivatives
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -37,15 +37,19 @@ class Laplace:
     def projection(self) -> Projection:
         """Of X, then of the direction in which each θ pulls the linear predictor."""
         effects = self.model.effects
-        drifts = np.zeros((effects.size, effects.theta_size))
+        mode_sensitivity = np.zeros((effects.size, effects.theta_size))
         spans = zip(self.mode.by_law, effects.spans, effects.theta_spans, strict=True)
         for (law, theta, u), rows, positions in spans:
-            drifts[rows, positions] = law.drifts(theta, u).reshape(law.size, -1).T
+            mode_sensitivity[rows, positions] = (
+                law.mode_sensitivity(theta, u).reshape(law.size, -1).T
+            )
         if (sums := self.model.cross_products) is not None:
-            total = self.local.weights.sum()
-            return CrossProjection(self.mode.factor, self.mode.loaded, sums, total, drifts)
-        columns = side_by_side(self.model.regression.compact, effects.Z @ drifts)
-        return Projection(self.mode.factor, self.mode.loaded, self.local, columns)
+            total = self.derivatives.weights.sum()
+            return CrossProjection(
+                self.mode.factor, self.mode.scaled_Z, sums, total, mode_sensitivity
+            )
+        columns = side_by_side(self.model.regression.compact, effects.Z @ mode_sensitivity)
+        return Projection(self.mode.factor, self.mode.scaled_Z, self.derivatives, columns)
 
     @property
     def fixed_information(self) -> Floats:
@@ -54,11 +58,11 @@ class Laplace:
         information = information + self.model.edge_information(self.mode.x)
         return information - self.selection.fixed_information if self.selection else information
 
-    def bend(self, shift: Floats, own: Floats) -> tuple[Floats, Floats]:
-        """Apply W to a `shift` of η, less what the effects make up for; `own` is empty."""
-        curved, loaded = self.local.curvature(shift), self.mode.loaded
-        absorbed = self.mode.factor.solve(loaded.pull(curved))
-        return curved - self.local.curvature(loaded.predictor(absorbed)), own
+    def hessian_product(self, shift: Floats, ancillary: Floats) -> tuple[Floats, Floats]:
+        """Apply W to a `shift` of η, less what the effects make up for; `ancillary` is empty."""
+        curved, scaled_Z = self.derivatives.curvature(shift), self.mode.scaled_Z
+        absorbed = self.mode.factor.solve(scaled_Z.Zt_times(curved))
+        return curved - self.derivatives.curvature(scaled_Z.predictor(absorbed)), ancillary
 
     @cached_property
     def _fixed_root(self) -> tuple[Floats, float]:
@@ -86,7 +90,7 @@ class Laplace:
         inverse, root = self.inverse, self.fixed_root
         for columns in blocks(root.shape[1], len(self.mode.eta), 1 << 22):
             roots = self.projection.roots(root[:, columns])
-            inverse = inverse.plus(self.model.effects, self.local, *roots)
+            inverse = inverse.plus(self.model.effects, self.derivatives, *roots)
         return inverse
 
     @cached_property
@@ -102,7 +106,7 @@ class Laplace:
         share = np.vdot(self.fixed_root, self.projection.information @ self.fixed_root)
         share -= sum(d.precision @ V for d, V in zip(self.mode.densities, added, strict=True))
         entries = [old + new for old, new in zip(self.inverse.entries, added, strict=True)]
-        return Inverse(entries, self.inverse.by_row + share / self.local.weights.sum())
+        return Inverse(entries, self.inverse.by_row + share / self.derivatives.weights.sum())
 
     @property
     def height(self) -> float:
@@ -120,46 +124,46 @@ class Laplace:
         root, logdet = self._fixed_root
         return -(logdet - root.shape[1] * LOG_2PI) / 2
 
-    def force(self, inverse: Inverse) -> tuple[Floats, Floats]:
+    def adjustment_gradient(self, inverse: Inverse) -> tuple[Floats, Floats]:
         """Differentiate ``−trace(V H) / 2`` at fixed V: in η, and in u through η and the laws."""
-        by_row = -inverse.slopes(self.local) / 2
-        force, effects = self.mode.loaded.pull(by_row), self.model.effects
+        by_row = -inverse.slopes(self.derivatives) / 2
+        by_effect, effects = self.mode.scaled_Z.Zt_times(by_row), self.model.effects
         for span, density, entries in zip(
             effects.spans, self.mode.densities, inverse.entries, strict=True
         ):
             if density.precision_slopes is not None:
-                force[span] -= density.precision_slopes * entries / 2
-        return by_row, force
+                by_effect[span] -= density.precision_slopes * entries / 2
+        return by_row, by_effect
 
     def direct_gradient(self) -> Floats:
         """Differentiate h in x at fixed effects."""
-        parts = [self.local.gradient @ self.model.regression.compact]
-        if self.model.own_size:
-            parts.append(self.rows.own_scores.sum(axis=0))
+        parts = [self.derivatives.gradient @ self.model.regression.compact]
+        if self.model.ancillary_size:
+            parts.append(self.rows.ancillary_scores.sum(axis=0))
         return np.concatenate(parts + [law.score(theta, u) for law, theta, u in self.mode.by_law])
 
-    def adjustment(self, inverse: Inverse, force: Floats) -> tuple[float, Floats]:
-        """Differentiate ``force @ u − trace(V H) / 2`` in x at fixed V, as the mode u moves.
+    def adjustment(self, inverse: Inverse, by_effect: Floats) -> tuple[float, Floats]:
+        """Differentiate ``by_effect @ u − trace(V H) / 2`` in x at fixed V, as the mode u moves.
 
         Also returns how much its second term changes between `mode` and the exact mode.
         """
-        by_row, own_force = self.force(inverse)
-        adjoint = self.mode.factor.solve(force + own_force)
+        by_row, trace_by_effect = self.adjustment_gradient(inverse)
+        adjoint = self.mode.factor.solve(by_effect + trace_by_effect)
         gradient = self.through_mode(adjoint, inverse.entries, by_row)
-        if self.model.own_size:
-            own = slice(self.model.p, self.model.theta_start)
-            gradient[own] -= inverse.by_row @ self.rows.own_weight_slopes / 2
-        return float(own_force @ self.mode.step), gradient
+        if self.model.ancillary_size:
+            ancillary = slice(self.model.p, self.model.theta_start)
+            gradient[ancillary] -= inverse.by_row @ self.rows.ancillary_d_weights / 2
+        return float(trace_by_effect @ self.mode.step), gradient
 
     def through_mode(
         self, adjoint: Floats, entries: Sequence[Floats] | None = None, by_row: Floats | float = 0.0
     ) -> Floats:
         """Differentiate ``adjoint @ ∇h + by_row @ η − trace(V Q) / 2`` in x at fixed effects."""
         mode = self.mode
-        shift = mode.loaded.predictor(adjoint)
-        parts = [(by_row - self.local.curvature(shift)) @ self.model.regression.compact]
-        if self.model.own_size:
-            parts.append(shift @ self.rows.own_cross)
+        shift = mode.scaled_Z.predictor(adjoint)
+        parts = [(by_row - self.derivatives.curvature(shift)) @ self.model.regression.compact]
+        if self.model.ancillary_size:
+            parts.append(shift @ self.rows.ancillary_cross)
         entries = entries or [np.zeros_like(density.precision) for density in mode.densities]
         adjoints = self.model.effects.split(adjoint)
         for (law, theta, u), V, a in zip(mode.by_law, entries, adjoints, strict=True):
@@ -167,28 +171,31 @@ class Laplace:
         return np.concatenate(parts)
 
     @property
-    def rows(self) -> RowExpansion:
-        assert isinstance(self.local, RowExpansion)
-        return self.local
+    def rows(self) -> RowDerivatives:
+        assert isinstance(self.derivatives, RowDerivatives)
+        return self.derivatives
 
     def effective_sizes(self, entries: Sequence[Floats]) -> list[float]:
         """Return each term's effective number of parameters, q − trace(V Q)."""
         pairs = zip(self.mode.by_law, self.mode.densities, entries, strict=True)
         return [u.size - law.nullity - density.precision @ V for (law, _, u), density, V in pairs]
 
-    def _own_blocks(self) -> tuple[Floats, Floats]:
-        """Return the own parameters' information with `projection`, and what u takes of theirs."""
-        projection, pulled = self.projection, -self.mode.loaded.pull(self.rows.own_cross)
-        cross = -projection.dots(self.rows.own_cross) - projection.absorbed.T @ pulled
+    def _ancillary_blocks(self) -> tuple[Floats, Floats]:
+        """Return the ancillaries' information with `projection`, and what u takes of theirs."""
+        projection, pulled = (
+            self.projection,
+            -self.mode.scaled_Z.Zt_times(self.rows.ancillary_cross),
+        )
+        cross = -projection.dots(self.rows.ancillary_cross) - projection.absorbed.T @ pulled
         return cross, pulled.T @ self.mode.factor.solve(pulled)
 
     def response_information(self) -> Floats:
-        """Return the information on β and the response's own parameters in the joint Hessian."""
-        if not self.model.own_size:
+        """Return the information on β and the ancillary parameters in the joint Hessian."""
+        if not self.model.ancillary_size:
             return self.fixed_information
-        cross, absorbed = self._own_blocks()
-        cross, own = cross[: self.model.p], self.rows.own_information - absorbed
-        return np.block([[self.fixed_information, cross], [cross.T, own]])
+        cross, absorbed = self._ancillary_blocks()
+        cross, ancillary = cross[: self.model.p], self.rows.ancillary_information - absorbed
+        return np.block([[self.fixed_information, cross], [cross.T, ancillary]])
 
     def information(self, entries: Sequence[Floats]) -> Floats:
         """Approximate the information on x, given V on the laws' patterns.
@@ -198,12 +205,12 @@ class Laplace:
         """
         model, p, projection = self.model, self.model.p, self.projection
         matrix = projection.information
-        if model.own_size:
-            cross, absorbed = self._own_blocks()
-            own = 2 * self.rows.own_information - absorbed
-            order = np.r_[:p, len(matrix) : len(matrix) + len(own), p : len(matrix)]
-            matrix = np.block([[matrix, cross], [cross.T, own]])[np.ix_(order, order)]
-        scale = [1.0] * model.own_size
+        if model.ancillary_size:
+            cross, absorbed = self._ancillary_blocks()
+            ancillary = 2 * self.rows.ancillary_information - absorbed
+            order = np.r_[:p, len(matrix) : len(matrix) + len(ancillary), p : len(matrix)]
+            matrix = np.block([[matrix, cross], [cross.T, ancillary]])[np.ix_(order, order)]
+        scale = [1.0] * model.ancillary_size
         sizes = self.effective_sizes(entries)
         for (law, theta, u), size in zip(self.mode.by_law, sizes, strict=True):
             ratio = np.clip(size / (law.deviance(theta, u) + 1e-300), 1e-3, 1e8)

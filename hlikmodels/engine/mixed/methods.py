@@ -9,11 +9,11 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.mode import Hierarchy, Joint, find_mode
+from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.propagation import SiteJoint, propagate
 from hlikmodels.engine.solvers.base import Inverse
 from hlikmodels.latent.conjugate import Gamma
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import RowDerivatives
 
 # A value, the equations' left sides, and the V on the laws' patterns that they used.
 Equations = tuple[float, Floats, Sequence[Floats]]
@@ -34,7 +34,7 @@ class Method:
     detail: str = ""
     nodes: int = 0  # of quadrature, in each dimension
     information: Callable[[Laplace], Floats] | None = None
-    locate: Callable[[Hierarchy, Floats, Floats | None, Joint | None], Joint] = find_mode
+    locate: Callable[[MixedModel, Floats, Floats | None, Joint | None], Joint] = find_mode
 
     @property
     def is_ml(self) -> bool:
@@ -53,7 +53,7 @@ class Method:
         log_chance, slopes, _ = self.equations(laplace.selection)
         return value - log_chance, gradient - slopes, entries
 
-    def at(self, model: Hierarchy, x: Floats, near: "MixedPoint | None") -> "MixedPoint":
+    def at(self, model: MixedModel, x: Floats, near: "MixedPoint | None") -> "MixedPoint":
         if near is None or not np.isfinite(near.value):
             return MixedPoint(self, model, x, None if near is None else near.v)
         return MixedPoint(self, model, x, near.v, near.laplace.mode)
@@ -65,7 +65,7 @@ class MixedPoint:
     def __init__(
         self,
         method: Method,
-        model: Hierarchy,
+        model: MixedModel,
         x: Floats,
         v: Floats | None,
         near: Joint | None = None,
@@ -136,9 +136,9 @@ def _penalised(laplace: Laplace) -> Equations:
     root = laplace.fixed_root
     response = root @ ((gradient[:p] - for_beta) @ root[:p])  # β's part of the joint adjoint
     gradient += laplace.through_mode(-laplace.projection.absorbed @ response)
-    if laplace.model.own_size:
+    if laplace.model.ancillary_size:
         shift = laplace.projection.B @ response
-        gradient[p : laplace.model.theta_start] += shift @ laplace.rows.own_cross
+        gradient[p : laplace.model.theta_start] += shift @ laplace.rows.ancillary_cross
     gradient[:p] = for_beta
     return value, gradient, entries
 
@@ -147,8 +147,10 @@ def _leverage(laplace: Laplace) -> Equations:
     """β maximises h, and the rest solve Lee and Nelder's fixed point."""
     model, inverse = laplace.model, laplace.joint_inverse
     gradient = _conditional(laplace)
-    if model.own_size:
-        gradient[model.p : model.theta_start] -= inverse.by_row @ laplace.rows.own_weight_slopes / 2
+    if model.ancillary_size:
+        gradient[model.p : model.theta_start] -= (
+            inverse.by_row @ laplace.rows.ancillary_d_weights / 2
+        )
     exact = model.effects.split(laplace.mode.u + laplace.mode.step)
     parts = zip(
         model.effects.laws, model.thetas(laplace.mode.x), exact, inverse.entries, strict=True
@@ -174,17 +176,17 @@ def _closed_form(laplace: Laplace) -> Equations:
 
 def second_order_term(mode: Joint) -> float:
     """Return s_βv − p_βv. For a Cox model the baseline hazard is held fixed."""
-    model, local = mode.model, mode.local
-    slopes = bends = local.weights
-    if isinstance(local, RowExpansion):
-        slopes = local.weight_slopes
-        bends = model.regression.response.weight_bends(mode.eta, mode.own)
+    model, derivatives = mode.model, mode.derivatives
+    slopes = bends = derivatives.weights
+    if isinstance(derivatives, RowDerivatives):
+        slopes = derivatives.d_weights
+        bends = model.regression.response.d2_weights(mode.eta, mode.ancillary)
     total = 0.0
-    parts = zip(model.effects.terms, mode.loaded.slots, mode.by_law, mode.densities, strict=True)
+    parts = zip(model.effects.terms, mode.scaled_Z.slots, mode.by_law, mode.densities, strict=True)
     for term, z, (law, theta, u), density in parts:
         second, third, fourth = (
             np.bincount(term.codes, by_row * z**power, law.levels)
-            for power, by_row in enumerate((local.weights, slopes, bends), 2)
+            for power, by_row in enumerate((derivatives.weights, slopes, bends), 2)
         )
         law_third, law_fourth = law.higher_derivatives(theta, u)
         a = second + density.precision[np.equal(*law.pattern)]
@@ -209,12 +211,12 @@ def _second_order_gradient(mode: Joint) -> Floats:
     return np.array(gradient)
 
 
-def is_linear(model: Hierarchy) -> bool:
+def is_linear(model: MixedModel) -> bool:
     """Whether h is quadratic in β and the effects, so that Laplace's method is exact."""
     return model.regression.response.quadratic and all(law.is_normal for law in model.effects.laws)
 
 
-def has_closed_form(model: Hierarchy) -> bool:
+def has_closed_form(model: MixedModel) -> bool:
     """Whether the effects are gamma frailties that integrate out exactly."""
     term, *others = model.effects.terms
     conjugate = isinstance(term.law, Gamma) and model.regression.response.event_counts is not None
@@ -243,5 +245,5 @@ EP = Method(
     locate=propagate,
 )
 RESTRICTED = Method("restricted", restricted, maximises=True)
-PENALISED = Method("PPL", _penalised)
-LEVERAGE = Method("EQL", _leverage)
+PPL = Method("PPL", _penalised)
+EQL = Method("EQL", _leverage)

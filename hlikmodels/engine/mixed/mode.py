@@ -12,9 +12,9 @@ from hlikmodels.engine.domain import Cone, Domain
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.mixed.cross_products import CrossProducts
 from hlikmodels.engine.mixed.degeneracy import Degeneracy
-from hlikmodels.engine.mixed.effects import Effects, Loaded
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.solvers.base import Factor, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Solver
 from hlikmodels.latent.base import Range
 from hlikmodels.latent.normal import Normal
 from hlikmodels.responses.base import Response
@@ -29,7 +29,7 @@ _LONGEST_STRIDE = 4.0  # of a log dispersion, where a parabola is a poor guide
 
 
 @dataclass(frozen=True)
-class Hierarchy:
+class MixedModel:
     """A regression with random effects.
 
     Its parameters x are β, the response's own, then the laws' θ. `free` spans the directions of β
@@ -40,9 +40,9 @@ class Hierarchy:
     effects: Effects
     solver: Solver
     ranges: tuple[Range, ...]
-    own_size: int
+    ancillary_size: int
     free: Floats | None = None
-    own_floor: float = -np.inf  # holds a log dispersion whose estimate is −inf
+    ancillary_floor: float = -np.inf  # holds a log dispersion whose estimate is −inf
 
     @property
     def p(self) -> int:
@@ -60,7 +60,7 @@ class Hierarchy:
 
     @property
     def theta_start(self) -> int:
-        return self.p + self.own_size
+        return self.p + self.ancillary_size
 
     def metric(self, laplace: "Laplace", entries: Sequence[Floats]) -> Floats:
         """Approximate the information on x, for Newton's steps."""
@@ -68,7 +68,9 @@ class Hierarchy:
         thetas = np.arange(self.theta_start, len(information))
         information[thetas, thetas] *= 1 + 1e-6  # the effects of two terms may be proportional
         if self.domain.edges is not None:
-            information[: self.p, : self.p] += 0.01 * self.regression.edge_damping(laplace.local)
+            information[: self.p, : self.p] += 0.01 * self.regression.edge_damping(
+                laplace.derivatives
+            )
         parts = zip(laplace.mode.by_law, entries, self.effects.theta_spans, strict=True)
         for (law, theta, _), V, span in parts:
             if isinstance(law, Normal) and (law.width > 1 or law.levels < _FEW_LEVELS):
@@ -96,9 +98,11 @@ class Hierarchy:
     def cross_products(self) -> CrossProducts | None:
         """The sums that every iteration can share, if W changes only by a common scale."""
         response, eta = self.regression.response, np.zeros(self.regression.response.n)
-        if not response.quadratic or self.own_size > 1:
+        if not response.quadratic or self.ancillary_size > 1:
             return None
-        weights, other = (response.at(eta, np.full(self.own_size, x)).weights for x in (0.0, 1.0))
+        weights, other = (
+            response.at(eta, np.full(self.ancillary_size, x)).weights for x in (0.0, 1.0)
+        )
         if not np.allclose(other / other.sum(), weights / weights.sum(), rtol=1e-12, atol=0):
             return None
         return CrossProducts(self.regression.compact, self.effects, weights)
@@ -112,7 +116,7 @@ class Hierarchy:
             if limits.matrix is not None and limits.floor is not None
         )
         lower = np.concatenate([-unbounded, *(limits.lower for limits in self.ranges)])
-        lower[self.p : self.theta_start] = self.own_floor
+        lower[self.p : self.theta_start] = self.ancillary_floor
         upper = np.concatenate([unbounded, *(limits.upper for limits in self.ranges)])
         strides = np.full(len(lower), np.inf)
         strides[self.p : self.theta_start] = _LONGEST_STRIDE
@@ -153,19 +157,19 @@ class Joint:
     """The h-likelihood at parameters `x` and standardised effects `u`."""
 
     def __init__(
-        self, model: Hierarchy, x: Floats, loaded: Loaded, fixed: Floats, u: Floats
+        self, model: MixedModel, x: Floats, scaled_Z: ScaledZ, fixed: Floats, u: Floats
     ) -> None:
-        self.model, self.x, self.loaded, self.fixed, self.u = model, x, loaded, fixed, u
-        self.own = x[model.p : model.theta_start]
-        self.eta = fixed + loaded.predictor(u)
-        self.local = model.regression.response.at(self.eta, self.own)
+        self.model, self.x, self.scaled_Z, self.fixed, self.u = model, x, scaled_Z, fixed, u
+        self.ancillary = x[model.p : model.theta_start]
+        self.eta = fixed + scaled_Z.predictor(u)
+        self.derivatives = model.regression.response.at(self.eta, self.ancillary)
         effects = model.effects
         self.by_law = list(zip(effects.laws, model.thetas(x), effects.split(u), strict=True))
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
-        self.h = self.local.loglike + sum(float(d.logpdf.sum()) for d in self.densities)
+        self.h = self.derivatives.loglike + sum(float(d.logpdf.sum()) for d in self.densities)
 
     def moved(self, step: Floats) -> "Joint":
-        return Joint(self.model, self.x, self.loaded, self.fixed, self.u + step)
+        return Joint(self.model, self.x, self.scaled_Z, self.fixed, self.u + step)
 
     @cached_property
     def prior_gradient(self) -> Floats:
@@ -173,12 +177,12 @@ class Joint:
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.loaded.pull(self.local.gradient) + self.prior_gradient
+        return self.scaled_Z.Zt_times(self.derivatives.gradient) + self.prior_gradient
 
     @cached_property
-    def factor(self) -> Factor:
+    def factor(self) -> Factorisation:
         precisions = [density.precision for density in self.densities]
-        return self.model.solver.factor(self.loaded, self.local, precisions)
+        return self.model.solver.factor(self.scaled_Z, self.derivatives, precisions)
 
     @cached_property
     def step(self) -> Floats:
@@ -188,15 +192,15 @@ class Joint:
     @property
     def noise(self) -> float:
         """The squared step that rounding alone can cause, in a long trend or a huge outcome."""
-        return 1e-29 * float(self.u @ self.u + np.abs(self.local.weights) @ self.eta**2)
+        return 1e-29 * float(self.u @ self.u + np.abs(self.derivatives.weights) @ self.eta**2)
 
     @property
     def v(self) -> Floats:
         """The effects in their own scale."""
-        return self.model.effects.transform(self.loaded.loadings, self.u)
+        return self.model.effects.transform(self.scaled_Z.loadings, self.u)
 
 
-def find_mode(model: Hierarchy, x: Floats, v: Floats | None, near: Joint | None = None) -> Joint:
+def find_mode(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None = None) -> Joint:
     """Maximise h in the effects, starting from `v`; raise `LinAlgError` if that fails.
 
     The mode is only as precise as the distance from `v` warrants: the methods correct for the rest
@@ -207,23 +211,23 @@ def find_mode(model: Hierarchy, x: Floats, v: Floats | None, near: Joint | None 
     loadings = [
         law.loading(theta) for law, theta in zip(effects.laws, model.thetas(x), strict=True)
     ]
-    loaded, fixed = Loaded(effects, loadings), model.regression.predictor(x)
+    scaled_Z, fixed = ScaledZ(effects, loadings), model.regression.predictor(x)
     response = model.regression.response
     cold = v is None or response.quadratic
     u = np.zeros(effects.size)
     if v is not None and not cold:
         u = effects.transform([np.linalg.inv(loading) for loading in loadings], v)
-    joint = Joint(model, x, loaded, fixed, u)
+    joint = Joint(model, x, scaled_Z, fixed, u)
     if not np.isfinite(joint.h):
         if cold:
             raise np.linalg.LinAlgError("The h-likelihood is not finite.")
         return find_mode(model, x, None)
 
     lends = near is not None and not cold and near.model is model and _alike(near, joint)
-    return _climb(joint, near.factor if near is not None and lends else None)
+    return _newton(joint, near.factor if near is not None and lends else None)
 
 
-def _climb(joint: Joint, borrowed: Factor | None) -> Joint:
+def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
     """Take Newton's steps; the first may use a `borrowed` factor, and more if factors are dear."""
     model, response = joint.model, joint.model.regression.response
     first = previous = goal = np.inf
@@ -238,7 +242,7 @@ def _climb(joint: Joint, borrowed: Factor | None) -> Joint:
             length = float(joint.gradient @ joint.step)
         except np.linalg.LinAlgError:  # h is not concave here, but Fisher's scoring still climbs
             precisions = [density.precision for density in joint.densities]
-            scoring = model.solver.factor(joint.loaded, joint.local.expected, precisions)
+            scoring = model.solver.factor(joint.scaled_Z, joint.derivatives.expected, precisions)
             joint.step = scoring.solve(joint.gradient)
             joint = _advance(joint, np.inf)
             continue

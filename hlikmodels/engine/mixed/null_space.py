@@ -13,7 +13,7 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.problem import Regression
-from hlikmodels.responses.base import Expansion
+from hlikmodels.responses.base import Derivatives
 
 _UNINFORMATIVE = 1e-11  # of a direction's weighted sum of squares
 
@@ -25,8 +25,8 @@ class NullSpaces:
         self.regression, self.flat = regression, np.empty((len(regression.X), 0))
 
     @cached_property
-    def local(self) -> Expansion:
-        return self.regression.at(self.regression.start()).local.expected
+    def derivatives(self) -> Derivatives:
+        return self.regression.at(self.regression.start()).derivatives.expected
 
     def _span(self) -> Floats:
         columns = np.hstack([self.regression.X, self.flat])
@@ -35,8 +35,8 @@ class NullSpaces:
     @numerics
     def aliased(self, B: Floats) -> Floats:
         """Span the combinations of B's columns that add no information to the earlier columns."""
-        span, weights = self._span(), np.abs(self.local.weights)
-        information = self.local.information(np.hstack([span, B - span @ (span.T @ B)]))
+        span, weights = self._span(), np.abs(self.derivatives.weights)
+        information = self.derivatives.information(np.hstack([span, B - span @ (span.T @ B)]))
         values, vectors = np.linalg.eigh(information[: span.shape[1], : span.shape[1]])
         seen = values > _UNINFORMATIVE * weights.mean()
         cross = information[span.shape[1] :, : span.shape[1]] @ (
@@ -57,7 +57,7 @@ class NullSpaces:
 
     def escapes(self, rows: Floats) -> bool:
         """Whether the likelihood never falls as η rises, or as it falls, in the `rows` marked 1."""
-        found = (self.regression.response.obstacles(sign * rows, 1) for sign in (-1, 1))
+        found = (self.regression.response.violated_constraints(sign * rows, 1) for sign in (-1, 1))
         return not rows.any() or any(each is not None and not each.shape[0] for each in found)
 
     def admit(self, B: Floats) -> bool:
@@ -70,6 +70,6 @@ class NullSpaces:
 
     def residuals(self, codes: Ints, size: int) -> Floats:
         """Return the score of each level, roughly adjusted for X, in units of its spread."""
-        span, gradient = self._span(), self.local.gradient
-        spreads = np.sqrt(np.bincount(codes, np.abs(self.local.weights), size) + 1e-300)
+        span, gradient = self._span(), self.derivatives.gradient
+        spreads = np.sqrt(np.bincount(codes, np.abs(self.derivatives.weights), size) + 1e-300)
         return np.bincount(codes, gradient - span @ (gradient @ span), size) / spreads

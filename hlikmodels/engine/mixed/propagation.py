@@ -12,63 +12,73 @@ from operator import attrgetter
 import numpy as np
 
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.engine.mixed.effects import Loaded
-from hlikmodels.engine.mixed.mode import Hierarchy, Joint, find_mode
+from hlikmodels.engine.mixed.effects import ScaledZ
+from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.tilted import Moments, Sites, TiltedRule
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import RowDerivatives
 
 _MOST_SWEEPS = 40
 _MEMORY = 2  # earlier sweeps that an extrapolation draws on
 
 
-def obstacle(model: Hierarchy) -> str:
+def obstacle(model: MixedModel) -> str:
     """Say why the model has no expectation propagation, if it has none."""
     response = model.regression.response
-    if not response.independent_rows or type(model) is not Hierarchy:
+    if not response.independent_rows or type(model) is not MixedModel:
         return "needs rows that are independent given the effects, and risk sets tie them together"
     if not all(law.is_normal for law in model.effects.laws):
         return "needs normal effects"
     return ""
 
 
-class SiteExpansion(RowExpansion):
+class SiteDerivatives(RowDerivatives):
     """The `sites`, in the place of the response's expansion at the mean of η."""
 
     def __init__(self, sites: Sites) -> None:
         self.gradient, self.weights, self.loglike = sites.gradient, sites.weights, 0.0
 
 
-class MatchedExpansion(SiteExpansion):
+class MatchedDerivatives(SiteDerivatives):
     """Sites at their fixed point. What they do not hold is averaged over the tilted laws."""
 
     def __init__(
-        self, sites: Sites, moments: Moments, rule: TiltedRule, sd: Floats, own: Floats
+        self, sites: Sites, moments: Moments, rule: TiltedRule, sd: Floats, ancillary: Floats
     ) -> None:
         super().__init__(sites)
-        self.sites, self.moments, self.rule, self.sd, self.own = sites, moments, rule, sd, own
+        self.sites, self.moments, self.rule, self.sd, self.ancillary = (
+            sites,
+            moments,
+            rule,
+            sd,
+            ancillary,
+        )
         self.row_loglikes, self.loglike = moments.loglikes, float(moments.loglikes.sum())
 
     @cached_property
-    def _own_regression(self) -> tuple[Floats, Floats]:
-        return self.rule.regress(self.sites, self.sd, self.own, attrgetter("own_scores"))
+    def _ancillary_regression(self) -> tuple[Floats, Floats]:
+        return self.rule.regress(
+            self.sites, self.sd, self.ancillary, attrgetter("ancillary_scores")
+        )
 
     @lazy
-    def own_scores(self) -> Floats:
-        return self._own_regression[0]
+    def ancillary_scores(self) -> Floats:
+        return self._ancillary_regression[0]
 
     @lazy
-    def own_cross(self) -> Floats:
-        return self._own_regression[1]
+    def ancillary_cross(self) -> Floats:
+        return self._ancillary_regression[1]
 
     @lazy
-    def own_information(self) -> Floats:
-        local = self.rule.response.at(self.sites.eta, self.own)
-        assert isinstance(local, RowExpansion)
-        return local.own_information
+    def ancillary_information(self) -> Floats:
+        derivatives = self.rule.response.at(self.sites.eta, self.ancillary)
+        assert isinstance(derivatives, RowDerivatives)
+        return derivatives.ancillary_information
 
     @lazy
-    def weight_slopes(self) -> Floats:
-        return self.rule.regress(self.sites, self.sd, self.own, attrgetter("weights"))[1][:, 0]
+    def d_weights(self) -> Floats:
+        return self.rule.regress(self.sites, self.sd, self.ancillary, attrgetter("weights"))[1][
+            :, 0
+        ]
 
 
 class SiteJoint(Joint):
@@ -82,13 +92,13 @@ class SiteJoint(Joint):
     """
 
     def __init__(
-        self, model: Hierarchy, x: Floats, loaded: Loaded, fixed: Floats, sites: Sites
+        self, model: MixedModel, x: Floats, scaled_Z: ScaledZ, fixed: Floats, sites: Sites
     ) -> None:
-        self.model, self.x, self.loaded, self.fixed = model, x, loaded, fixed
-        self.own = x[model.p : model.theta_start]
+        self.model, self.x, self.scaled_Z, self.fixed = model, x, scaled_Z, fixed
+        self.ancillary = x[model.p : model.theta_start]
         self._place(np.zeros(model.effects.size), fixed, sites)
-        u = self.factor.solve(self.loaded.pull(self.local.gradient))
-        self._place(u, fixed + loaded.predictor(u), sites)
+        u = self.factor.solve(self.scaled_Z.Zt_times(self.derivatives.gradient))
+        self._place(u, fixed + scaled_Z.predictor(u), sites)
         self.inverse, self._typical = self.factor.inverse(), np.abs(sites.weights).mean() + 1e-100
         self.sd = np.sqrt(np.maximum(self.inverse.by_row, 1e-10 / self._typical))
 
@@ -101,42 +111,44 @@ class SiteJoint(Joint):
     def _place(self, u: Floats, eta: Floats, sites: Sites) -> None:
         effects = self.model.effects
         self.u, self.eta, self.sites = u, eta, sites.around(eta)
-        self.local = SiteExpansion(self.sites)
+        self.derivatives = SiteDerivatives(self.sites)
         self.by_law = list(
             zip(effects.laws, self.model.thetas(self.x), effects.split(u), strict=True)
         )
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
 
-    def settle(self, local: MatchedExpansion) -> "SiteJoint":
+    def settle(self, derivatives: MatchedDerivatives) -> "SiteJoint":
         """Take the sites for final, and so give them their heights."""
-        self.local = local
-        self.h = local.loglike + sum(float(density.logpdf.sum()) for density in self.densities)
+        self.derivatives = derivatives
+        self.h = derivatives.loglike + sum(
+            float(density.logpdf.sum()) for density in self.densities
+        )
         return self
 
 
-def propagate(model: Hierarchy, x: Floats, v: Floats | None, near: Joint | None = None) -> Joint:
+def propagate(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None = None) -> Joint:
     """Find the sites at `x`, from those that are `near`; raise `LinAlgError` if that fails."""
     response, ranks = model.regression.response, np.zeros(model.regression.response.n, np.intp)
-    if near is not None and isinstance(last := near.local, MatchedExpansion):
+    if near is not None and isinstance(last := near.derivatives, MatchedDerivatives):
         rule = last.rule if last.rule.response is response else TiltedRule(response, ranks)
         try:
             return _sweep(model, x, last.moments.matched, rule, warm=True)
         except np.linalg.LinAlgError:  # parabolas from afar can overshoot, where the mode cannot
             pass
     mode = find_mode(model, x, v)
-    sites = Sites(mode.eta, mode.local.gradient, mode.local.weights)
+    sites = Sites(mode.eta, mode.derivatives.gradient, mode.derivatives.weights)
     return _sweep(model, x, sites, TiltedRule(response, ranks), warm=False)
 
 
-def _sweep(model: Hierarchy, x: Floats, sites: Sites, rule: TiltedRule, warm: bool) -> Joint:
+def _sweep(model: MixedModel, x: Floats, sites: Sites, rule: TiltedRule, warm: bool) -> Joint:
     """Update all sites at once, until they move by a hundredth of what they first did."""
     laws = zip(model.effects.laws, model.thetas(x), strict=True)
-    loaded = Loaded(model.effects, [law.loading(theta) for law, theta in laws])
+    scaled_Z = ScaledZ(model.effects, [law.loading(theta) for law, theta in laws])
     fixed, mixer = model.regression.predictor(x), _Mixer()
     first = least = np.inf
     for count in range(_MOST_SWEEPS):
-        joint = SiteJoint(model, x, loaded, fixed, sites)
-        moments = rule.match(joint.sites, joint.sd, joint.own)
+        joint = SiteJoint(model, x, scaled_Z, fixed, sites)
+        moments = rule.match(joint.sites, joint.sd, joint.ancillary)
         gaps = joint.gaps(moments.matched)
         length = float(gaps @ gaps)  # about the squared error of the gradient, in standard errors
         if not np.isfinite(length) or (warm and length > max(4 * first, 1)):
@@ -149,7 +161,9 @@ def _sweep(model: Hierarchy, x: Floats, sites: Sites, rule: TiltedRule, warm: bo
             rule, sites, mixer, least = finer, moments.matched, _Mixer(), np.inf
             continue
         if length <= goal or least / 2 < length < 1e-12:
-            return joint.settle(MatchedExpansion(joint.sites, moments, rule, joint.sd, joint.own))
+            return joint.settle(
+                MatchedDerivatives(joint.sites, moments, rule, joint.sd, joint.ancillary)
+            )
         if length > least:
             if mixer.share < 0.2:
                 break

@@ -12,27 +12,27 @@ from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Equations, Method
-from hlikmodels.engine.mixed.mode import Hierarchy, Joint
+from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.solvers.nested import NestedFactor, NestedSolver
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import RowDerivatives
 
 MOST_NODES = 10_000  # over all dimensions
 MOST_NODES_PER_DIMENSION = 200
 _BATCH_ROWS = 1 << 13  # rows times nodes that are evaluated at once
 
 
-def can_integrate(model: Hierarchy) -> bool:
+def can_integrate(model: MixedModel) -> bool:
     """Whether the likelihood is a product of integrals, one for each level of a single factor."""
     first, *others = model.effects.terms
     same = all(np.array_equal(term.codes, first.codes) for term in others)
     return isinstance(model.solver, NestedSolver) and same
 
 
-def dimensions(model: Hierarchy) -> int:
+def dimensions(model: MixedModel) -> int:
     return sum(law.width for law in model.effects.laws)
 
 
-def adaptive(model: Hierarchy, nodes: int) -> Method:
+def adaptive(model: MixedModel, nodes: int) -> Method:
     """Return maximum likelihood with so many `nodes` in each dimension."""
     if not can_integrate(model):
         raise ValueError(
@@ -49,9 +49,9 @@ def adaptive(model: Hierarchy, nodes: int) -> Method:
 
 
 def level_heights(joint: Joint) -> Floats:
-    assert isinstance(joint.local, RowExpansion)
+    assert isinstance(joint.derivatives, RowDerivatives)
     term = joint.model.effects.terms[0]
-    heights = np.bincount(term.codes, joint.local.row_loglikes, term.law.levels)
+    heights = np.bincount(term.codes, joint.derivatives.row_loglikes, term.law.levels)
     return heights + sum(density.logpdf for density in joint.densities)
 
 
@@ -114,9 +114,11 @@ class _Nodes:
         )
         copies = mode.model.copies(count)
         if copies is None:
-            self._locals = [mode.model.regression.response.at(each, mode.own) for each in eta]
+            self._derivatives = [
+                mode.model.regression.response.at(each, mode.ancillary) for each in eta
+            ]
         else:
-            self._locals = [copies.at(eta.ravel(), mode.own)]
+            self._derivatives = [copies.at(eta.ravel(), mode.ancillary)]
         u = (mode.u.reshape(width, 1, levels) + moves).reshape(width, -1)
         self.by_law = []
         for law, theta, _ in mode.by_law:
@@ -130,7 +132,7 @@ class _Nodes:
 
     def rows(self, name: str) -> Floats:
         """Return an attribute of the response's expansion, shape (nodes, rows, ...)."""
-        parts = [getattr(local, name) for local in self._locals]
+        parts = [getattr(derivatives, name) for derivatives in self._derivatives]
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return whole.reshape(self.z.shape[1], -1, *whole.shape[1:])
 
@@ -165,7 +167,7 @@ def louis_information(count: int, laplace: Laplace) -> Floats:
         by_row = shares.take(rule.codes, axis=1)
         weights += _weighted(by_row, nodes.rows("weights")).sum(axis=0)
         # Measured from their value at the mode, the scores do not cancel.
-        gradients = np.where(by_row > 0, nodes.rows("gradient") - laplace.local.gradient, 0)
+        gradients = np.where(by_row > 0, nodes.rows("gradient") - laplace.derivatives.gradient, 0)
         scores = nodes.level_sums(X, gradients)
         means += np.einsum("kl,klj->lj", shares, scores.reshape(*shares.shape, -1))
         squares += weighted_gram(scores, shares.ravel())
@@ -177,16 +179,16 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
     codes, (levels, width, _) = rule.codes, rule.root.shape
 
     # Posterior sums, normalised afterwards so that each node is visited once.
-    by_row, own = np.zeros(len(codes)), np.zeros((len(codes), model.own_size))
-    force, stretch = np.zeros((width, levels)), np.zeros((width, width, levels))
+    by_row, ancillary = np.zeros(len(codes)), np.zeros((len(codes), model.ancillary_size))
+    by_effect, stretch = np.zeros((width, levels)), np.zeros((width, width, levels))
     visited = []
     for nodes in rule.batches():
         row_mass = nodes.mass.take(codes, axis=1)
         by_row += _weighted(row_mass, nodes.rows("gradient")).sum(axis=0)
-        if model.own_size:
-            own += _weighted(row_mass[:, :, None], nodes.rows("own_scores")).sum(axis=0)
+        if model.ancillary_size:
+            ancillary += _weighted(row_mass[:, :, None], nodes.rows("ancillary_scores")).sum(axis=0)
         gradient = _weighted(nodes.mass, nodes.gradient())
-        force += gradient.sum(axis=1)
+        by_effect += gradient.sum(axis=1)
         stretch += np.einsum("akl,bk->abl", gradient, nodes.z)
         visited.append((nodes.mass, nodes.by_law))
     total = np.sum([mass.sum(axis=0) for mass, _ in visited], axis=0)
@@ -196,16 +198,18 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
         weights = (mass / total).ravel()
         scores += np.concatenate([law.score(theta, u, weights) for law, theta, u in by_law])
     shares = 1 / total[codes]
-    direct = np.concatenate([(by_row * shares) @ model.regression.compact, shares @ own, scores])
+    direct = np.concatenate(
+        [(by_row * shares) @ model.regression.compact, shares @ ancillary, scores]
+    )
 
     # The nodes move with the mode and spread with H; an exact rule would feel neither.
     lower = np.tril(np.einsum("lca,cbl->lab", rule.root, stretch / total))
     spread = lower + np.tril(lower, -1).swapaxes(1, 2) + np.eye(width)
     spread = np.einsum("lac,lcd,lbd->abl", rule.rotation, spread, rule.rotation)
     felt = rule.factor.transform({pair: spread[pair] for pair in rule.factor.plan.pairs})
-    correction, movement = laplace.adjustment(felt, (force / total).ravel())
+    correction, movement = laplace.adjustment(felt, (by_effect / total).ravel())
     value = laplace.marginal + np.log(total).sum() + correction
-    value += ((force / total).ravel() - mode.gradient / 2) @ mode.step
+    value += ((by_effect / total).ravel() - mode.gradient / 2) @ mode.step
     return value, direct + movement, laplace.inverse.entries
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root, in_span
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.latent.base import Range
 from hlikmodels.latent.normal import Normal
@@ -15,13 +15,15 @@ from hlikmodels.latent.normal import Normal
 
 def starting_ranges(point: RegressionPoint, effects: Effects) -> tuple[Range, ...]:
     """Guess each variance by moments, from the levels' scores in a fit without random effects."""
-    local, ranges = point.local, []
-    weights = np.abs(local.expected.weights) + 1e-300
+    derivatives, ranges = point.derivatives, []
+    weights = np.abs(derivatives.expected.weights) + 1e-300
     if point.regression.edges is not None:  # on an edge the expected weight is infinite
-        weights = np.minimum(weights, 100 * (local.gradient**2 + np.abs(local.weights)) + 1e-300)
+        weights = np.minimum(
+            weights, 100 * (derivatives.gradient**2 + np.abs(derivatives.weights)) + 1e-300
+        )
     for term in effects.terms:
         columns = term.values.T
-        scores = np.array([np.bincount(term.codes, local.gradient * z) for z in columns])
+        scores = np.array([np.bincount(term.codes, derivatives.gradient * z) for z in columns])
         informations = np.array([np.bincount(term.codes, weights * z * z) for z in columns])
         sampling = 1 / np.maximum(informations.mean(axis=1), 1e-100)
         excess = (scores**2).sum(axis=1) - informations.sum(axis=1)
@@ -46,22 +48,22 @@ def refuse_absorbed(point: RegressionPoint, effects: Effects) -> None:
 
 
 def _absorbed(point: RegressionPoint, effects: Effects) -> Iterator[str]:
-    local, X = point.local.expected, point.regression.compact
+    derivatives, X = point.derivatives.expected, point.regression.compact
     root = ascent_root(point.expected_information[: X.shape[1], : X.shape[1]])
     for term in effects.terms:
         # If an arbitrary set of effects is absorbed, all are.
         arbitrary = np.random.default_rng(0x5EEDF00D).normal(size=term.law.levels)[term.codes]
         for column in term.values.T:
             moves = arbitrary * column
-            curved = local.curvature(moves)
+            curved = derivatives.curvature(moves)
             left = moves @ curved - np.sum((curved @ X @ root) ** 2)
-            gross = np.abs(local.weights) @ moves**2
+            gross = np.abs(derivatives.weights) @ moves**2
             if term.law.independent_levels and left < 1e-10 * gross:
                 yield term.name
 
 
 def absorbing_start(
-    model: Hierarchy, old: Floats, v: Floats, x: Floats
+    model: MixedModel, old: Floats, v: Floats, x: Floats
 ) -> tuple[Floats, Floats] | None:
     """Undo the move of η from parameters `old` to `x` by a change common to a term's effects `v`.
 

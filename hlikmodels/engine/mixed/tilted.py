@@ -14,7 +14,7 @@ from scipy.special import roots_hermitenorm
 
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.responses.base import Response, RowExpansion
+from hlikmodels.responses.base import Response, RowDerivatives
 
 NODE_COUNTS = (5, 9, 15, 25, 45, 91, 181)
 _BLOCK = 1 << 14  # entries that are evaluated together
@@ -97,7 +97,7 @@ class TiltedRule:
         return TiltedRule(self.response, self.ranks + rough)
 
     def _tilt(
-        self, sites: Sites, sd: Floats, own: Floats, read: Callable[[RowExpansion], Floats]
+        self, sites: Sites, sd: Floats, ancillary: Floats, read: Callable[[RowDerivatives], Floats]
     ) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
         """Yield rows, their log mass, the tilted means of z and z², and of (1, z) × `read`."""
         for rows, count, response in self._blocks:
@@ -105,10 +105,10 @@ class TiltedRule:
             shifts = z * sd[rows]
             loglikes, values = [], []
             for eta in (sites.eta[rows] + shifts).reshape(-1, response.n):
-                local = response.at(eta, own)
-                assert isinstance(local, RowExpansion)
-                loglikes.append(local.row_loglikes)
-                values.append(read(local))
+                derivatives = response.at(eta, ancillary)
+                assert isinstance(derivatives, RowDerivatives)
+                loglikes.append(derivatives.row_loglikes)
+                values.append(read(derivatives))
             log_ratios = np.concatenate(loglikes).reshape(shifts.shape)
             log_ratios -= shifts * (sites.gradient[rows] - shifts * (sites.weights[rows] / 2))
             centre = np.fmax.reduce(log_ratios)
@@ -126,10 +126,12 @@ class TiltedRule:
                 means / masses[0, :, None],
             )
 
-    def match(self, sites: Sites, sd: Floats, own: Floats) -> Moments:
+    def match(self, sites: Sites, sd: Floats, ancillary: Floats) -> Moments:
         """Tilt the normal laws with means `sites.eta` and standard deviations `sd`."""
         loglikes, z, zz, score, z_score = found = np.empty((5, len(sd)))
-        for rows, heights, of_z, means in self._tilt(sites, sd, own, lambda local: local.gradient):
+        for rows, heights, of_z, means in self._tilt(
+            sites, sd, ancillary, lambda derivatives: derivatives.gradient
+        ):
             found[:, rows] = heights, *of_z, *means[..., 0]
         # Integration by parts turns 1/s₁ − 1/s₀ into the regression of the row's score on η. That
         # loses no digits for a tiny variance, and holds where s₀ is infinite.
@@ -150,10 +152,10 @@ class TiltedRule:
         )
 
     def regress(
-        self, sites: Sites, sd: Floats, own: Floats, read: Callable[[RowExpansion], Floats]
+        self, sites: Sites, sd: Floats, ancillary: Floats, read: Callable[[RowDerivatives], Floats]
     ) -> tuple[Floats, Floats]:
         """Return the tilted means of the columns that `read` gives, and their slopes in η."""
-        found = list(self._tilt(sites, sd, own, read))
+        found = list(self._tilt(sites, sd, ancillary, read))
         order = np.argsort(np.concatenate([rows for rows, *_ in found]), kind="stable")
         z, zz = np.concatenate([of_z for *_, of_z, _ in found], axis=1)[:, order, None]
         mean, z_mean = np.concatenate([means for *_, means in found], axis=1)[:, order]

@@ -9,7 +9,7 @@ from hlikmodels.engine.penalised.penalty import Penalty
 _MOST_FACES = 1000
 
 
-def local_top(
+def local_maximum(
     curvature: Curvature, x: Floats, gradient: Floats, penalty: Penalty, tangents: int
 ) -> tuple[Floats, float]:
     """Return the top of the local model at `x`, and about its squared distance in standard errors.

@@ -11,23 +11,25 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.penalised.cholesky import Cholesky, damped_block
 from hlikmodels.engine.problem import RegressionPoint
-from hlikmodels.responses.base import Expansion, RowExpansion
+from hlikmodels.responses.base import Derivatives, RowDerivatives
 
 Solve = Callable[[Floats], Floats]
 
 
 class Curvature(ABC):
-    """The information H at `point`, on some `columns` X and then the response's own parameters.
+    """The information H at `point`, on some `columns` X and then the ancillary parameters.
 
     It may outlive its point: steps stay exact in the limit, as gradients are always fresh.
     """
 
     def __init__(self, point: RegressionPoint, columns: Ints) -> None:
-        self.observed = point.local.weights.min() >= 0
-        self.local = point.local if self.observed else point.local.expected
+        self.observed = point.derivatives.weights.min() >= 0
+        self.derivatives = point.derivatives if self.observed else point.derivatives.expected
         self.X, self.columns = point.regression.X, columns
-        self.own_size = len(point.x) - len(columns)
-        self.own_root: Floats | None = None  # stands in for the own block, with no cross terms
+        self.ancillary_size = len(point.x) - len(columns)
+        self.ancillary_root: Floats | None = (
+            None  # stands in for the ancillary block, with no cross terms
+        )
         self._last: tuple[bytes, Solve] | None = None
 
     @abstractmethod
@@ -47,17 +49,22 @@ class Curvature(ABC):
             self._last = key, self.factor(face, ridge)
         return self._last[1](force)
 
-    def _curve(self, shift: Floats, own: Floats) -> Floats:
-        """Apply H to changes of η and of the own parameters; each may be a matrix."""
-        curved = self.local.curvature(shift)
-        if not self.own_size:
+    def _curve(self, shift: Floats, ancillary: Floats) -> Floats:
+        """Apply H to changes of η and of the ancillary parameters; each may be a matrix."""
+        curved = self.derivatives.curvature(shift)
+        if not self.ancillary_size:
             return self.X.T @ curved
-        if self.own_root is not None:
-            return np.concatenate([self.X.T @ curved, self.own_root @ (own.T @ self.own_root).T])
-        assert isinstance(self.local, RowExpansion)
-        cross, information = self.local.own_cross, self.local.own_information
+        if self.ancillary_root is not None:
+            return np.concatenate(
+                [self.X.T @ curved, self.ancillary_root @ (ancillary.T @ self.ancillary_root).T]
+            )
+        assert isinstance(self.derivatives, RowDerivatives)
+        cross, information = (
+            self.derivatives.ancillary_cross,
+            self.derivatives.ancillary_information,
+        )
         return np.concatenate(
-            [self.X.T @ (curved - cross @ own), information @ own - cross.T @ shift]
+            [self.X.T @ (curved - cross @ ancillary), information @ ancillary - cross.T @ shift]
         )
 
 
@@ -68,17 +75,22 @@ class Gram(Curvature):
         super().__init__(point, columns)
         self.matrix = point.information if self.observed else point.expected_information
         self._sizes, self._cholesky = np.abs(point.x), Cholesky()
-        if self.own_size and lapack.dpotrf(self.matrix * (1 + 1e-8 * np.eye(len(point.x))))[1]:
+        if (
+            self.ancillary_size
+            and lapack.dpotrf(self.matrix * (1 + 1e-8 * np.eye(len(point.x))))[1]
+        ):
             # The likelihood is not concave here, but it is in the coefficients alone.
             p = len(columns)
-            self.own_root = np.linalg.inv(ascent_root(self.matrix[p:, p:])).T
-            self.matrix = block_diag(self.matrix[:p, :p], self.own_root @ self.own_root.T)
+            self.ancillary_root = np.linalg.inv(ascent_root(self.matrix[p:, p:])).T
+            self.matrix = block_diag(
+                self.matrix[:p, :p], self.ancillary_root @ self.ancillary_root.T
+            )
 
     def regather(self, X: Floats, columns: Ints) -> None:
         """Move to other columns, computing only the entries that are new."""
         source = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
         new = np.flatnonzero(self.columns[source] != columns)
-        source = np.append(source, len(self.columns) + np.arange(self.own_size))
+        source = np.append(source, len(self.columns) + np.arange(self.ancillary_size))
         kept = np.delete(np.arange(len(source)), new)
         target = np.full(len(self.matrix) + 1, -1)  # the extra entry keeps −1 at −1
         target[source[kept]] = kept
@@ -87,7 +99,7 @@ class Gram(Curvature):
         self.matrix = self.matrix.take(source, axis=0).take(source, axis=1)
         self._sizes = self._sizes[source]
         if len(new):
-            block = self._curve(X[:, new], np.zeros((self.own_size, len(new))))
+            block = self._curve(X[:, new], np.zeros((self.ancillary_size, len(new))))
             self.matrix[:, new], self.matrix[new], self._sizes[new] = block, block.T, 0.0
 
     def times(self, step: Floats) -> Floats:
@@ -103,15 +115,15 @@ class Gram(Curvature):
         return lambda force: root @ (force @ root)
 
 
-class Kernel:
+class KernelMatrix:
     """``X @ diag(shares) @ X.T``, kept up to date as alpha scales it and columns come and go."""
 
     def __init__(self, X: Floats) -> None:
         self.X, self.shares = X, np.zeros(X.shape[1])
         self.matrix = self._curved = np.zeros((len(X), len(X)))
-        self._local: Expansion | None = None
+        self._derivatives: Derivatives | None = None
 
-    def curved(self, shares: Floats, local: Expansion) -> Floats:
+    def curved(self, shares: Floats, derivatives: Derivatives) -> Floats:
         """Return W times the kernel of these `shares`."""
         both = np.flatnonzero(shares * self.shares)
         factor = shares[both[0]] / self.shares[both[0]] if len(both) else 1.0
@@ -121,17 +133,17 @@ class Kernel:
         columns = self.X[:, moved]
         scaled = columns * change[moved]
         self.matrix += scaled @ columns.T
-        if local is not self._local:
-            self._local, self._curved = local, local.curvature(self.matrix)
+        if derivatives is not self._derivatives:
+            self._derivatives, self._curved = derivatives, derivatives.curvature(self.matrix)
         elif len(moved):
-            self._curved += local.curvature(scaled) @ columns.T
+            self._curved += derivatives.curvature(scaled) @ columns.T
         return factor * self._curved
 
 
 class Wide(Curvature):
     """H as a product, for more columns than rows: a ridge term lets solves work among the rows."""
 
-    def __init__(self, point: RegressionPoint, columns: Ints, kernel: Kernel) -> None:
+    def __init__(self, point: RegressionPoint, columns: Ints, kernel: KernelMatrix) -> None:
         super().__init__(point, columns)
         self.kernel = kernel
 
@@ -141,16 +153,16 @@ class Wide(Curvature):
 
     def factor(self, face: Bools, ridge: Floats) -> Solve:
         p = len(self.columns)
-        inverse = np.zeros(p + self.own_size)
+        inverse = np.zeros(p + self.ancillary_size)
         np.divide(1, ridge, out=inverse, where=face & (ridge > 0))
         shares = np.bincount(self.columns, inverse[:p], len(self.kernel.shares))
-        system = self.kernel.curved(shares, self.local)
+        system = self.kernel.curved(shares, self.derivatives)
         np.fill_diagonal(system, system.diagonal() + 1)
         lu = lu_factor(system.T, overwrite_a=True, check_finite=False)  # by column: no copy
 
         def within(force: Floats) -> Floats:
             step = inverse * force
-            curved = self.local.curvature(self.X @ step[:p])
+            curved = self.derivatives.curvature(self.X @ step[:p])
             pull = lu_solve(lu, curved, trans=1, check_finite=False)
             step[:p] -= inverse[:p] * (pull @ self.X)
             return step

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.penalised.penalty import Estimate
+from hlikmodels.engine.penalised.penalty import PenalisedEstimate
 
 _MOST_POINTS = 5
 _MOST_GAIN = 32  # how much a forecast may magnify the errors of the estimates behind it
@@ -14,18 +14,18 @@ _MOST_GAIN = 32  # how much a forecast may magnify the errors of the estimates b
 class Trail:
     """The `last` estimate, and those before it that lie on the same smooth piece of the path."""
 
-    def __init__(self, null: Estimate, free: Bools) -> None:
+    def __init__(self, null: PenalisedEstimate, free: Bools) -> None:
         self.last, self.free = null, free
-        self._smooth: list[Estimate] = []
+        self._smooth: list[PenalisedEstimate] = []
 
-    def add(self, estimate: Estimate) -> None:
+    def add(self, estimate: PenalisedEstimate) -> None:
         # The path has a corner wherever a coefficient joins or leaves.
         corner = not np.array_equal(estimate.beta == 0, self.last.beta == 0)
         kept = self._smooth[-1:] if corner else self._smooth[1 - _MOST_POINTS :]
         self._smooth = [*kept, estimate] if estimate.convergence.converged else []
         self.last = estimate
 
-    def forecast(self, alpha: float) -> Estimate:
+    def forecast(self, alpha: float) -> PenalisedEstimate:
         """Extrapolate a polynomial in alpha, by no more than the last step."""
         last, known = self.last, self._smooth
         if len(known) < 2:

@@ -11,7 +11,7 @@ from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy, Joint
+from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.penalised.penalty import (
     MOST_TANGENTS,
     Penalty,
@@ -49,7 +49,7 @@ class WidenedLaplace(Laplace):
     The linear predictor is the same, and so are the mode and its factor.
     """
 
-    def __init__(self, narrow: Laplace, model: Hierarchy, x: Floats) -> None:
+    def __init__(self, narrow: Laplace, model: MixedModel, x: Floats) -> None:
         mode = copy(narrow.mode)
         mode.model, mode.x = model, x
         super().__init__(mode)
@@ -68,7 +68,7 @@ class PenalisedMethod(Method):
     signs: Floats = field(kw_only=True)
     floor: float = field(kw_only=True)  # of the dispersion that divides the penalty
 
-    def at(self, model: Hierarchy, x: Floats, near: MixedPoint | None) -> "PenalisedPoint":
+    def at(self, model: MixedModel, x: Floats, near: MixedPoint | None) -> "PenalisedPoint":
         return PenalisedPoint(self, model, x, near)
 
     def follow_tangents(self, point: "PenalisedPoint", domain: Domain) -> "PenalisedPoint":
@@ -93,7 +93,7 @@ class PenalisedPoint(MixedPoint):
     """A method's equations less the slope of the penalty."""
 
     def __init__(
-        self, method: PenalisedMethod, model: Hierarchy, x: Floats, near: MixedPoint | None
+        self, method: PenalisedMethod, model: MixedModel, x: Floats, near: MixedPoint | None
     ) -> None:
         size = method.penalty.size / max(dispersion(model, x), method.floor)
         self.penalty = penalty = replace(method.penalty, size=size)
@@ -115,7 +115,7 @@ class PenalisedPoint(MixedPoint):
         return information
 
 
-def dispersion(model: Hierarchy, x: Floats) -> float:
+def dispersion(model: MixedModel, x: Floats) -> float:
     """Return the estimated factor of the dispersion; if it varies, its geometric mean."""
     response = model.regression.response
     if not is_dispersed(response) or response.G is None:

@@ -12,11 +12,11 @@ from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import ascent_root
-from hlikmodels.engine.mixed import estimation, methods
+from hlikmodels.engine.mixed import methods, solving
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.penalised.forecast import Trail
@@ -28,7 +28,7 @@ from hlikmodels.engine.penalised.mixed_equations import (
 )
 from hlikmodels.engine.penalised.penalty import (
     SCREEN,
-    Estimate,
+    PenalisedEstimate,
     Standardised,
     entrants,
     is_dispersed,
@@ -56,8 +56,8 @@ class MixedShrinker:
         refuse_absorbed(point, effects)
         ranges = starting_ranges(point, effects)
         solver = choose_solver(whole.response, effects)
-        self.model = Hierarchy(whole, effects, solver, ranges, len(plain.rest))
-        self.method, self.ml_method = estimation.choose_methods(self.model, method, nodes)
+        self.model = MixedModel(whole, effects, solver, ranges, len(plain.rest))
+        self.method, self.ml_method = solving.choose_methods(self.model, method, nodes)
         if self.method.name not in METHODS:
             raise ValueError(
                 f"method={method!r} has no penalised form; choose from {', '.join(METHODS)}."
@@ -71,7 +71,7 @@ class MixedShrinker:
         if plain.convergence.converged:
             start = np.append(plain.beta[columns], self._cold)
             if self.method.is_ml:  # this settles the nodes of an automatic quadrature
-                self.method, solution = estimation.solve_method(
+                self.method, solution = solving.solve_method(
                     self._on(columns), self.method, start, None, nodes
                 )
                 self.ml_method, start = self.method, solution.x
@@ -79,7 +79,7 @@ class MixedShrinker:
             self.null = self._solve(first, np.full(whole.p, np.inf), np.zeros(whole.p))
         self.trail = Trail(self.null, problem.free)
 
-    def solve(self, alpha: float) -> Estimate:
+    def solve(self, alpha: float) -> PenalisedEstimate:
         """Return the solution at a positive `alpha`."""
         last, penalty = self.trail.last, replace(self.problem.penalty, alpha=alpha)
         signs, free = np.sign(last.beta), self.problem.free
@@ -95,7 +95,9 @@ class MixedShrinker:
         self.trail.add(estimate)
         return estimate
 
-    def _solve(self, estimate: Estimate, threshold: Floats, signs: Floats) -> Estimate:
+    def _solve(
+        self, estimate: PenalisedEstimate, threshold: Floats, signs: Floats
+    ) -> PenalisedEstimate:
         """Start with the columns that have `signs`, and add those that pass their `threshold`."""
         free = self.problem.free
         for _ in range(_MOST_ROUNDS):
@@ -110,14 +112,16 @@ class MixedShrinker:
         message = "the set of selected columns did not settle"
         return replace(estimate, convergence=Convergence(False, _MOST_ROUNDS, np.inf, message))
 
-    def _on(self, columns: Ints) -> Hierarchy:
+    def _on(self, columns: Ints) -> MixedModel:
         """Return the model of some columns; while they stay the same, so does all that it keeps."""
         if not np.array_equal(columns, self._columns):
             self._columns = columns
             self._narrow = replace(self.model, regression=self.problem.on(columns))
         return self._narrow
 
-    def _solve_face(self, start: Estimate, columns: Ints, signs: Floats) -> Solution[MixedPoint]:
+    def _solve_face(
+        self, start: PenalisedEstimate, columns: Ints, signs: Floats
+    ) -> Solution[MixedPoint]:
         if len(columns) > MOST_SELECTED:
             raise ValueError(
                 f"The penalty leaves {len(columns):,} coefficients; with random effects the limit "
@@ -141,11 +145,11 @@ class MixedShrinker:
             floor=self._floor,
         )
         x = np.append(start.beta[columns], start.rest)
-        if is_dispersed(model.regression.response) and model.own_size == 1:
+        if is_dispersed(model.regression.response) and model.ancillary_size == 1:
             lower[p] = self._cold[0] - _DEEPEST_FALL
             if x[p] < lower[p] + _DEEPEST_FALL / 2:  # too flat there for the dispersion to return
                 x[p:] = self._cold
-        solution = self._climb(model, method, replace(model.domain, lower=lower, upper=upper), x)
+        solution = self._newton(model, method, replace(model.domain, lower=lower, upper=upper), x)
         x = solution.x.copy()
         # A bound is met only nearly; where it binds, the gradient points through it.
         information = np.abs(solution.metric.diagonal()[:p])
@@ -154,8 +158,8 @@ class MixedShrinker:
             x[:p][(signs != 0) & (np.abs(x[:p]) * information < push)] = 0.0
         return replace(solution, x=x)
 
-    def _climb(
-        self, model: Hierarchy, method: PenalisedMethod, domain: Domain, x: Floats
+    def _newton(
+        self, model: MixedModel, method: PenalisedMethod, domain: Domain, x: Floats
     ) -> Solution[MixedPoint]:
         """Solve from `x`, with the effects of the last solution and what its secants learnt."""
         near = self._near
@@ -164,11 +168,13 @@ class MixedShrinker:
         crawls = near is not None and method.penalty.scad and np.isfinite(point.value)
         if crawls and np.isfinite(point.information).all():
             point = method.follow_tangents(point, domain)
-        solution = estimation.solve(model, method, point, None, metric, domain=domain)
+        solution = solving.solve(model, method, point, None, metric, domain=domain)
         self._near = solution if np.isfinite(solution.value) else None
         return solution
 
-    def _record(self, start: Estimate, columns: Ints, solution: Solution[MixedPoint]) -> Estimate:
+    def _record(
+        self, start: PenalisedEstimate, columns: Ints, solution: Solution[MixedPoint]
+    ) -> PenalisedEstimate:
         """Add the likelihood, and the scores of all the columns, to a solution on some."""
         point, p, convergence = solution.point, len(columns), solution.convergence
         if not np.isfinite(solution.value):
@@ -192,7 +198,7 @@ class MixedShrinker:
             df -= ridge @ row_dots(root, root)
             if may_run and self._is_hopeless(columns[active], root):
                 convergence = replace(convergence, converged=False, message=RUNAWAY)
-        return Estimate(start.alpha, beta, rest, scores, loglike, df, convergence)
+        return PenalisedEstimate(start.alpha, beta, rest, scores, loglike, df, convergence)
 
     def _is_hopeless(self, columns: Ints, root: Floats) -> bool:
         """Whether some η has lost all precision, given a `root` of the columns' covariance."""

@@ -5,7 +5,7 @@ import numpy as np
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
-from hlikmodels.engine.penalised.penalty import Estimate, Standardised
+from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
 
 Shrinker = FixedShrinker | MixedShrinker
@@ -21,7 +21,7 @@ def alpha_grid(shrinker: Shrinker, count: int, depth: float) -> Floats:
     return np.geomspace(top / max(penalty.l1, _LEAST_L1), depth * top / max(penalty.l1, 0.1), count)
 
 
-def follow(shrinker: Shrinker, alphas: Floats, most: float = np.inf) -> list[Estimate]:
+def follow(shrinker: Shrinker, alphas: Floats, most: float = np.inf) -> list[PenalisedEstimate]:
     """Solve at each alpha, up to the first that fails or uses over `most` degrees of freedom."""
     path = []
     for alpha in progress(alphas, "Path"):
@@ -31,6 +31,6 @@ def follow(shrinker: Shrinker, alphas: Floats, most: float = np.inf) -> list[Est
     return path
 
 
-def coefficients(problem: Standardised, path: list[Estimate]) -> Floats:
+def coefficients(problem: Standardised, path: list[PenalisedEstimate]) -> Floats:
     """Return the user's coefficients, with a row for each estimate."""
     return problem.coefficients(np.array([estimate.beta for estimate in path]))

@@ -85,7 +85,7 @@ def is_dispersed(response: Response) -> TypeGuard[GLMResponse]:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PenalisedSample:
     """A regression with the weight of each row of the data, and its intercepts.
 
     A response may stack several copies of those rows, each with columns of its own.
@@ -107,14 +107,14 @@ class Sample:
             return int(np.count_nonzero(response.follow_up.event))
         return response.used_rows if isinstance(response, GLMResponse) else response.n
 
-    def part(self, chosen: Bools) -> "Sample":
+    def part(self, chosen: Bools) -> "PenalisedSample":
         whole, rows = self.regression, np.flatnonzero(np.tile(chosen, self.copies))
         response = whole.response.subset(rows)
         if response is None:
             raise ValueError("These rows have no likelihood of their own.")
         offset = whole.offset[rows] if isinstance(whole.offset, np.ndarray) else whole.offset
         regression = Regression(response, whole.X[rows], offset)
-        return Sample(regression, self.weights[chosen], self.intercepts)
+        return PenalisedSample(regression, self.weights[chosen], self.intercepts)
 
 
 class Standardised:
@@ -130,7 +130,7 @@ class Standardised:
         The columns that are not zero, and those of them that have no penalty.
     """
 
-    def __init__(self, sample: Sample, penalty: Penalty, standardize: bool) -> None:
+    def __init__(self, sample: PenalisedSample, penalty: Penalty, standardize: bool) -> None:
         given, self.intercepts = sample.regression, sample.intercepts
         shares = sample.weights / sample.weights.sum()
         columns = np.array(given.X.T, order="C")
@@ -183,13 +183,13 @@ class Standardised:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PenalisedEstimate:
     """The solution at one `alpha`, in working coordinates.
 
     Attributes
     ----------
     rest : ndarray
-        The response's own parameters, then those of any latent laws.
+        The response's ancillary parameters, then those of any latent laws.
     scores : ndarray
         The gradient in `beta` that the penalty balances.
     loglike, df : float

@@ -7,21 +7,21 @@ import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence
-from hlikmodels.engine.penalised.active_set import local_top
-from hlikmodels.engine.penalised.curvature import Curvature, Gram, Kernel, Wide
+from hlikmodels.engine.penalised.active_set import local_maximum
+from hlikmodels.engine.penalised.curvature import Curvature, Gram, KernelMatrix, Wide
 from hlikmodels.engine.penalised.forecast import Trail
 from hlikmodels.engine.penalised.penalty import (
     MOST_TANGENTS,
     SCREEN,
-    Estimate,
+    PenalisedEstimate,
     Penalty,
     Standardised,
     entrants,
     is_dispersed,
 )
 from hlikmodels.engine.problem import RegressionPoint
-from hlikmodels.responses.base import Expansion
-from hlikmodels.responses.glm import GLMExpansion
+from hlikmodels.responses.base import Derivatives
+from hlikmodels.responses.glm import GLMDerivatives
 
 _WIDE = 1.2  # columns a row, beyond which it is quicker to solve among the rows
 RUNAWAY = "the likelihood kept rising, as it does when an estimate is infinite"
@@ -47,10 +47,10 @@ class FixedShrinker:
 
     def _calibrate(self, point: RegressionPoint) -> None:
         """Measure a row's information, and the noise that tolerances refer to."""
-        self.unit = np.abs(point.local.expected.weights).mean() + 1e-300
-        self.noise = point.local.gradient @ point.local.gradient / self.unit + 1e-300
+        self.unit = np.abs(point.derivatives.expected.weights).mean() + 1e-300
+        self.noise = point.derivatives.gradient @ point.derivatives.gradient / self.unit + 1e-300
 
-    def solve(self, alpha: float) -> Estimate:
+    def solve(self, alpha: float) -> PenalisedEstimate:
         """Return the solution at a positive `alpha`."""
         last, penalty = self.trail.last, replace(self.problem.penalty, alpha=alpha)
         # SCAD's path may jump, and a forecast could lead to another of its solutions.
@@ -66,7 +66,7 @@ class FixedShrinker:
         self.trail.add(estimate)
         return estimate
 
-    def _solve(self, penalty: Penalty, inside: Bools, x: Floats) -> Estimate:
+    def _solve(self, penalty: Penalty, inside: Bools, x: Floats) -> PenalisedEstimate:
         """Start from `x` and the columns `inside`; with an alpha of 0, no others may join."""
         alpha, whole = penalty.alpha, self.problem.regression
         inside = inside.copy()
@@ -74,10 +74,10 @@ class FixedShrinker:
             self._gather(np.flatnonzero(inside), penalty)
             start = self.regression.at(np.append(x[self.columns], x[whole.p :]))
             part = penalty.part(self.columns, len(x) - whole.p)
-            point, reached, convergence = self._climb(start, part)
+            point, reached, convergence = self._newton(start, part)
             x = self.problem.widen(reached, self.columns)
             complete = self.regression is whole
-            scores = point.gradient[: whole.p] if complete else point.local.gradient @ whole.X
+            scores = point.gradient[: whole.p] if complete else point.derivatives.gradient @ whole.X
             missed = entrants(scores, penalty.threshold, inside)
             if not (alpha and len(missed) and convergence.converged):
                 break
@@ -86,7 +86,9 @@ class FixedShrinker:
             self._calibrate(point)
         beta, rest = x[: whole.p], x[whole.p :]
         df = int(np.count_nonzero(beta))
-        return Estimate(alpha, beta, rest, scores, _loglike(point, reached), df, convergence)
+        return PenalisedEstimate(
+            alpha, beta, rest, scores, _loglike(point, reached), df, convergence
+        )
 
     def _gather(self, columns: Ints, penalty: Penalty) -> None:
         """Change the working set, and keep the curvature until replacing it would have paid."""
@@ -95,7 +97,7 @@ class FixedShrinker:
             self.columns, self.regression = columns, self.problem.on(columns)
         worn = self.waste > 1 + min(len(columns), 500) / 30 or 2 * len(known) <= len(columns)
         # With own parameters, more columns may turn a concave model into a saddle.
-        worn |= self.curvature is not None and self.curvature.own_size > 0
+        worn |= self.curvature is not None and self.curvature.ancillary_size > 0
         if worn or self._is_wide(penalty) or not isinstance(self.curvature, Gram):
             self.curvature = None
         elif self.columns is not known:
@@ -106,15 +108,15 @@ class FixedShrinker:
         return p > _WIDE * n and penalty.alpha * (1 - penalty.l1) > 0
 
     @cached_property
-    def _kernel(self) -> Kernel:
-        return Kernel(self.problem.regression.X)
+    def _kernel(self) -> KernelMatrix:
+        return KernelMatrix(self.problem.regression.X)
 
     def _measure(self, point: RegressionPoint, penalty: Penalty) -> Curvature:
         if self._is_wide(penalty):
             return Wide(point, self.columns, self._kernel)
         return Gram(point, self.columns)
 
-    def _climb(
+    def _newton(
         self, point: RegressionPoint, penalty: Penalty
     ) -> tuple[RegressionPoint, Floats, Convergence]:
         """Return the last point evaluated, and the solution one negligible step further."""
@@ -127,7 +129,9 @@ class FixedShrinker:
             fresh = self.curvature is None or exact
             if self.curvature is None:
                 self.curvature, self.waste = self._measure(point, penalty), 0
-            reached, length = local_top(self.curvature, point.x, point.gradient, penalty, tangents)
+            reached, length = local_maximum(
+                self.curvature, point.x, point.gradient, penalty, tangents
+            )
             rate, size = length / previous, length / self.noise
             left = size * (min(max(rate, 1e-4), 1) if iteration else 1)
             at_rounding = fresh and size < 1e-11 and rate > 0.9
@@ -174,13 +178,13 @@ def _loglike(point: RegressionPoint, reached: Floats) -> float:
     response = point.regression.response
     if not is_dispersed(response) or response.G is not None:
         return point.value + point.gradient @ (reached - point.x)
-    dispersion = deviance(point.local) / response.used_rows
+    dispersion = deviance(point.derivatives) / response.used_rows
     fitted = replace(response, log_dispersion=np.log(dispersion + 1e-300))
     return fitted.at(point.regression.predictor(reached)).loglike
 
 
-def deviance(local: Expansion) -> float:
+def deviance(derivatives: Derivatives) -> float:
     """Return a GLM's deviance for a dispersion of 1, or else −2 times the log-likelihood."""
-    if isinstance(local, GLMExpansion):
-        return -2 * local.response.weighted(local.kernel.value).sum()
-    return -2 * local.loglike
+    if isinstance(derivatives, GLMDerivatives):
+        return -2 * derivatives.response.weighted(derivatives.kernel.value).sum()
+    return -2 * derivatives.loglike

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import block_diag, coo_array, csr_array, dia_array, diags_array, vstack
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.mixed.effects import Effects, Loaded
-from hlikmodels.engine.solvers import band
-from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.solvers import band_algebra
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.engine.solvers.constrained import PIN
 from hlikmodels.latent.intrinsic import Intrinsic
-from hlikmodels.responses.base import Expansion
+from hlikmodels.responses.base import Derivatives
 
 _STIFF = 1e7  # a condition number from which Cholesky's factor loses too many digits
 
@@ -35,7 +35,7 @@ class BandedSolver(Solver):
         R = coo_array(block_diag([law.R for law in effects.laws], "csr"))
         rows, others = np.hstack([*patterns, R.coords, *(columns[[a, b]] for a, b in self.pairs)])
         graph = csr_array((np.ones(len(rows)), (rows, others)), shape=(effects.size,) * 2)
-        self.place, self.width = band.narrow_order(graph + graph.T)
+        self.place, self.width = band_algebra.narrow_order(graph + graph.T)
         self.order = np.argsort(self.place)
         self.law_cells = [self._cells(*pattern) for pattern in patterns]
         self.row_cells = np.array([self._cells(columns[a], columns[b]) for a, b in self.pairs])
@@ -45,34 +45,40 @@ class BandedSolver(Solver):
         a, b = self.place[rows], self.place[columns]
         return np.minimum(a, b) * (self.width + 1) + np.abs(a - b)
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        return _BandedFactor(self, loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        return _BandedFactor(self, scaled_Z, derivatives, precisions)
 
 
-class _BandedFactor(Factor):
+class _BandedFactor(Factorisation):
     def __init__(
-        self, plan: BandedSolver, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self,
+        plan: BandedSolver,
+        scaled_Z: ScaledZ,
+        derivatives: Derivatives,
+        precisions: Sequence[Floats],
     ) -> None:
-        self.plan, self.weights, z = plan, local.weights, loaded.slots
+        self.plan, self.weights, z = plan, derivatives.weights, scaled_Z.slots
         self.products = np.array([z[a] * z[b] for a, b in plan.pairs])
         matrix = np.zeros((plan.effects.size, plan.width + 1))
         for cells, precision in zip(plan.law_cells, precisions, strict=True):
             matrix.reshape(-1)[cells] = precision[: len(cells)]
-        if self._is_stiff(loaded):
-            self.U = band.triangularise(self._root(matrix, z), plan.width)
+        if self._is_stiff(scaled_Z):
+            self.U = band_algebra.triangularise(self._root(matrix, z), plan.width)
         else:
             matrix.reshape(-1)[plan.R_cells] += plan.R_values
             np.add.at(
                 matrix.reshape(-1), plan.row_cells.ravel(), (self.products * self.weights).ravel()
             )
-            self.U = band.cholesky(matrix)
+            self.U = band_algebra.cholesky(matrix)
         self.logdet = 2 * float(np.log(np.abs(self.U[:, 0])).sum())
 
-    def _is_stiff(self, loaded: Loaded) -> bool:
+    def _is_stiff(self, scaled_Z: ScaledZ) -> bool:
         """Whether a long series is so smooth that the data's share of H drowns beside R."""
         return any(
             law.typical * law.levels > _STIFF
-            and loaded.loadings[t][0, 0] ** 2 * self.weights.sum() * _STIFF < law.levels
+            and scaled_Z.loadings[t][0, 0] ** 2 * self.weights.sum() * _STIFF < law.levels
             and self.weights.min() >= 0
             for t, law in self.plan.intrinsic.items()
         )
@@ -82,7 +88,7 @@ class _BandedFactor(Factor):
         plan, Z = self.plan, self.plan.effects.Z
         pinned, empty = proper[:, 0] >= PIN, proper[:, 0] == 0
         proper[empty, 0] = 1
-        proper = band.cholesky(proper)
+        proper = band_algebra.cholesky(proper)
         proper[empty, 0] = 0
         used = np.flatnonzero(proper.any(axis=0))
         priors = dia_array((proper.T[used], -used), shape=(len(proper),) * 2).T.tocsr()
@@ -93,10 +99,10 @@ class _BandedFactor(Factor):
         return vstack([priors, others @ diags_array(1.0 - pinned)], "csr")
 
     def solve(self, R: Floats) -> Floats:
-        return band.solve(self.U, R[self.plan.order])[self.plan.place]
+        return band_algebra.solve(self.U, R[self.plan.order])[self.plan.place]
 
     def inverse(self) -> Inverse:
-        plan, V = self.plan, band.selected_inverse(self.U).reshape(-1)
+        plan, V = self.plan, band_algebra.selected_inverse(self.U).reshape(-1)
         parts = self.products * V[plan.row_cells]
         entries = [V[cells] for cells in plan.law_cells]
         # As VH = I, trace(VR) is what the data's share of H leaves; this sum does not cancel.

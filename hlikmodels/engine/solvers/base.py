@@ -8,8 +8,8 @@ import numpy as np
 
 from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Matrix
-from hlikmodels.engine.mixed.effects import Effects, Loaded
-from hlikmodels.responses.base import Expansion, RowExpansion
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.responses.base import Derivatives, RowDerivatives
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,29 @@ class Inverse:
     entries: list[Floats]
     by_row: Floats
 
-    def slopes(self, local: Expansion) -> Floats:
+    def slopes(self, derivatives: Derivatives) -> Floats:
         """Return the derivative of log det H in η."""
-        return local.weight_slopes * self.by_row if isinstance(local, RowExpansion) else self.by_row
+        return (
+            derivatives.d_weights * self.by_row
+            if isinstance(derivatives, RowDerivatives)
+            else self.by_row
+        )
 
-    def plus(self, effects: Effects, local: Expansion, G: Floats, F: Floats) -> "Inverse":
+    def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> "Inverse":
         """Add ``G @ G.T`` to V, which adds ``F @ F.T`` to the variance of η."""
         parts = zip(effects.laws, effects.spans, self.entries, strict=True)
         entries = [old + law.moments(G[span]) for law, span, old in parts]
-        return Inverse(entries, self.by_row + row_summary(local, F))
+        return Inverse(entries, self.by_row + row_summary(derivatives, F))
 
 
-def row_summary(local: Expansion, F: Floats) -> Floats:
+def row_summary(derivatives: Derivatives, F: Floats) -> Floats:
     """Return `Inverse.by_row` for a variance of η equal to ``F @ F.T``."""
-    return row_dots(F, F) if isinstance(local, RowExpansion) else local.trace_gradient(F)
+    return (
+        row_dots(F, F) if isinstance(derivatives, RowDerivatives) else derivatives.trace_gradient(F)
+    )
 
 
-class Factor(ABC):
+class Factorisation(ABC):
     """H at one point, ready for solves."""
 
     logdet: float
@@ -64,7 +70,9 @@ class Solver(ABC):
     is_dear = False  # whether a factor costs much more than a solve and a gradient
 
     @abstractmethod
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
         """Factor H; raise `numpy.linalg.LinAlgError` unless it is positive definite."""
 
 
@@ -79,12 +87,14 @@ class Projection:
         The Schur complement of H in the joint information.
     """
 
-    def __init__(self, factor: Factor, loaded: Loaded, local: Expansion, B: Matrix) -> None:
-        self.loaded, self.B = loaded, B
-        gram, cross = local.blocks_of_information(B, loaded.effects.Zt)
-        self._absorb(factor, gram, loaded.standardise(cross))
+    def __init__(
+        self, factor: Factorisation, scaled_Z: ScaledZ, derivatives: Derivatives, B: Matrix
+    ) -> None:
+        self.scaled_Z, self.B = scaled_Z, B
+        gram, cross = derivatives.blocks_of_information(B, scaled_Z.effects.Zt)
+        self._absorb(factor, gram, scaled_Z.standardise(cross))
 
-    def _absorb(self, factor: Factor, gram: Floats, pulled: Floats) -> None:
+    def _absorb(self, factor: Factorisation, gram: Floats, pulled: Floats) -> None:
         self.absorbed = factor.solve(pulled)
         information = gram - pulled.T @ self.absorbed
         self.information = (information + information.T) / 2
@@ -97,11 +107,11 @@ class Projection:
         """Return what ``root @ root.T``, a variance of B's coefficients, adds to u's and η's."""
         G = self.absorbed @ root
         F = self.B @ root
-        F -= self.loaded.predictor(G)
+        F -= self.scaled_Z.predictor(G)
         return G, F
 
 
-class Part:
+class Submodel:
     """Some of a model's terms, as a model of their own."""
 
     def __init__(self, whole: Effects, numbers: Sequence[int]) -> None:
@@ -112,11 +122,11 @@ class Part:
     def pick(self, by_term: Sequence[Floats]) -> list[Floats]:
         return [by_term[number] for number in self.numbers]
 
-    def loaded(self, whole: Loaded) -> Loaded:
-        return Loaded(self.effects, self.pick(whole.loadings))
+    def scaled_Z(self, whole: ScaledZ) -> ScaledZ:
+        return ScaledZ(self.effects, self.pick(whole.loadings))
 
 
-def merge_entries(*parts: tuple[Part, list[Floats]]) -> list[Floats]:
+def merge_entries(*parts: tuple[Submodel, list[Floats]]) -> list[Floats]:
     """Put the entries of each part back in the order of the whole model's terms."""
     by_number = {
         k: e for part, entries in parts for k, e in zip(part.numbers, entries, strict=True)

@@ -4,14 +4,14 @@ import numpy as np
 
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.solvers.banded import BandedSolver
-from hlikmodels.engine.solvers.base import Part, Solver
+from hlikmodels.engine.solvers.base import Solver, Submodel
 from hlikmodels.engine.solvers.constrained import ConstrainedSolver
 from hlikmodels.engine.solvers.crossed import CrossedSolver
 from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver
 from hlikmodels.engine.solvers.iterative import IterativeSolver, islands_of
-from hlikmodels.engine.solvers.matched import MatchedSolver
 from hlikmodels.engine.solvers.nested import NestedSolver
-from hlikmodels.engine.solvers.twinned import TwinnedSolver, find_twin
+from hlikmodels.engine.solvers.nested_intercept import NestedInterceptSolver, find_nested_intercept
+from hlikmodels.engine.solvers.small_strata import SmallStrataSolver
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.cox import Efron
 
@@ -35,10 +35,10 @@ def choose_solver(response: Response, effects: Effects) -> Solver:
 
 def _banded(effects: Effects, rows: int) -> Solver | None:
     """Put the terms in a band, but for those that would widen it more than they cost outside."""
-    if (twin := find_twin(effects)) is not None:
-        others = Part(effects, [k for k in range(len(effects.terms)) if k != twin])
+    if (twin := find_nested_intercept(effects)) is not None:
+        others = Submodel(effects, [k for k in range(len(effects.terms)) if k != twin])
         solver = _banded(others.effects, rows)
-        return solver and TwinnedSolver(Part(effects, [twin]), others, solver)
+        return solver and NestedInterceptSolver(Submodel(effects, [twin]), others, solver)
 
     def cost(inner: BandedSolver) -> float:
         outside = effects.size - inner.effects.size
@@ -48,7 +48,7 @@ def _banded(effects: Effects, rows: int) -> Solver | None:
     while best.width > _NARROW and len(inside) > 1:
         smallest = min(inside, key=lambda k: _size(effects, [k]))
         fewer = [k for k in inside if k != smallest]
-        trial = BandedSolver(Part(effects, fewer).effects)
+        trial = BandedSolver(Submodel(effects, fewer).effects)
         # A term that leaves may uncover another that is as bad, so look past a small loss.
         if cost(trial) > 1.1 * cost(best):
             break
@@ -63,9 +63,9 @@ def _banded(effects: Effects, rows: int) -> Solver | None:
     rest = [k for k in range(len(effects.terms)) if k not in inside]
     if not rest:
         return best
-    border = Part(effects, rest)
+    border = Submodel(effects, rest)
     _refuse_if_large(border.effects, rows)
-    return BorderedSolver(Part(effects, inside), best, border)
+    return BorderedSolver(Submodel(effects, inside), best, border)
 
 
 def _by_chains(response: Response, effects: Effects) -> Solver:
@@ -80,7 +80,7 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
         return DenseSolver()
     elif rest and effects.is_tiny:
         return DenseSolver()
-    core, border = Part(effects, chain), Part(effects, rest) if rest else None
+    core, border = Submodel(effects, chain), Submodel(effects, rest) if rest else None
     if border is not None:
         _refuse_if_large(border.effects, 0 if response.independent_rows else response.n)
         if response.independent_rows:
@@ -113,7 +113,7 @@ def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) ->
     affordable = size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS
     independent = all(law.independent_levels for law in effects.laws)
     if affordable and independent and listed < min(summed, iterative):
-        return MatchedSolver()
+        return SmallStrataSolver()
     if summed > iterative:
         return None
     _refuse_if_large(effects, sets.size)

@@ -12,10 +12,10 @@ from scipy.linalg import block_diag
 
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.engine.mixed.effects import Effects, Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.latent.intrinsic import Intrinsic
-from hlikmodels.responses.base import Expansion
+from hlikmodels.responses.base import Derivatives
 
 PIN = 2.0**300  # a precision beside which, in floating point, an effect is exactly zero
 
@@ -36,19 +36,27 @@ class ConstrainedSolver(Solver):
                 self.pinned[t][law.anchors] = PIN
                 self.constant -= law.nullity * np.log(PIN) + law.volume(law.anchors)
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
         pinned = [self.pinned.get(t, precision) for t, precision in enumerate(precisions)]
-        return _ConstrainedFactor(self, self.solver.factor(loaded, local, pinned), loaded, local)
+        return _ConstrainedFactor(
+            self, self.solver.factor(scaled_Z, derivatives, pinned), scaled_Z, derivatives
+        )
 
 
-class _ConstrainedFactor(Factor):
+class _ConstrainedFactor(Factorisation):
     """The inverse is the inner one plus ``T @ diag(signs) @ T.T``."""
 
     def __init__(
-        self, plan: ConstrainedSolver, inner: Factor, loaded: Loaded, local: Expansion
+        self,
+        plan: ConstrainedSolver,
+        inner: Factorisation,
+        scaled_Z: ScaledZ,
+        derivatives: Derivatives,
     ) -> None:
-        self.plan, self.inner, self.loaded, self.local = plan, inner, loaded, local
-        curved = loaded.pull(local.curvature(loaded.predictor(plan.N)))
+        self.plan, self.inner, self.scaled_Z, self.derivatives = plan, inner, scaled_Z, derivatives
+        curved = scaled_Z.Zt_times(derivatives.curvature(scaled_Z.predictor(plan.N)))
         border, k = np.hstack([curved, plan.C]), plan.N.shape[1]
         T = -inner.solve(border)
         schur = border.T @ T
@@ -65,7 +73,7 @@ class _ConstrainedFactor(Factor):
         self.T = T @ (scale[:, None] * vectors / np.sqrt(np.abs(values)))
         self.signs = np.sign(values)
         # The constraints are on v, whose scale is the loading.
-        units = 2 * plan.held @ np.log([loading[0, 0] for loading in loaded.loadings])
+        units = 2 * plan.held @ np.log([loading[0, 0] for loading in scaled_Z.loadings])
         self.extra = float(np.log(np.abs(values) * sizes).sum() + units + plan.constant)
 
     @lazy
@@ -81,5 +89,7 @@ class _ConstrainedFactor(Factor):
             G = self.T[:, self.signs == sign]
             inverse = Inverse([-entries for entries in inverse.entries], -inverse.by_row)
             if G.size:
-                inverse = inverse.plus(self.plan.effects, self.local, G, self.loaded.predictor(G))
+                inverse = inverse.plus(
+                    self.plan.effects, self.derivatives, G, self.scaled_Z.predictor(G)
+                )
         return inverse

@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import blocks, dense_rank
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.mixed.effects import Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse, Part, Solver, merge_entries
+from hlikmodels.engine.mixed.effects import ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver, Submodel, merge_entries
 from hlikmodels.engine.solvers.nested import NestedSolver
-from hlikmodels.responses.base import Expansion
+from hlikmodels.responses.base import Derivatives
 
 _DENSE_FROM = 0.03  # the share of non-zeros from which BLAS beats sparse products
 
@@ -22,7 +22,7 @@ class CrossedSolver(Solver):
 
     is_dear = True
 
-    def __init__(self, core: Part, border: Part) -> None:
+    def __init__(self, core: Submodel, border: Submodel) -> None:
         self.core, self.border = core, border
         self.nested = NestedSolver(core.effects)
         self.shape = q, m = core.effects.size, border.effects.size
@@ -43,19 +43,25 @@ class CrossedSolver(Solver):
             above[self.entries[a]] = self.entries[b]
             self.ancestors[a, b] = above[self.slot_entries[a]].copy()
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        return _CrossedFactor(self, loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        return _CrossedFactor(self, scaled_Z, derivatives, precisions)
 
 
-class _CrossedFactor(Factor):
+class _CrossedFactor(Factorisation):
     def __init__(
-        self, plan: CrossedSolver, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self,
+        plan: CrossedSolver,
+        scaled_Z: ScaledZ,
+        derivatives: Derivatives,
+        precisions: Sequence[Floats],
     ) -> None:
         self.plan = plan
         core, border, (q, m) = plan.core, plan.border, plan.shape
-        self.inner = plan.nested.factor(core.loaded(loaded), local, core.pick(precisions))
-        self.values = border.loaded(loaded).slots
-        weighted = local.weights * np.array(self.values)
+        self.inner = plan.nested.factor(core.scaled_Z(scaled_Z), derivatives, core.pick(precisions))
+        self.values = border.scaled_Z(scaled_Z).slots
+        weighted = derivatives.weights * np.array(self.values)
         products = np.array(self.inner.whitened)[:, None] * weighted
         data = np.bincount(plan.entries.ravel(), products.ravel(), len(plan.rows))
         self.E = csr_array((data, plan.columns, plan.bounds), shape=plan.shape)

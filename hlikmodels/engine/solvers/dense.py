@@ -6,18 +6,18 @@ import numpy as np
 
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.mixed.effects import Loaded
+from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.solvers.base import (
-    Factor,
+    Factorisation,
     Inverse,
-    Part,
     Projection,
     Solver,
+    Submodel,
     merge_entries,
     row_summary,
 )
-from hlikmodels.responses.base import Expansion
-from hlikmodels.responses.partial import PartialExpansion
+from hlikmodels.responses.base import Derivatives
+from hlikmodels.responses.partial import PartialDerivatives
 
 
 class DenseSolver(Solver):
@@ -25,68 +25,80 @@ class DenseSolver(Solver):
 
     is_dear = True
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        kind = _RiskSetFactor if isinstance(local, PartialExpansion) else _DenseFactor
-        return kind(loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        kind = _RiskSetFactor if isinstance(derivatives, PartialDerivatives) else _DenseFactor
+        return kind(scaled_Z, derivatives, precisions)
 
 
-class _DenseFactor(Factor):
-    def __init__(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> None:
-        self.loaded, self.local = loaded, local
-        matrix = self._information() + loaded.effects.precision_matrix(precisions)
+class _DenseFactor(Factorisation):
+    def __init__(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> None:
+        self.scaled_Z, self.derivatives = scaled_Z, derivatives
+        matrix = self._information() + scaled_Z.effects.precision_matrix(precisions)
         self.root, self.logdet = inverse_root(matrix)
 
     def _information(self) -> Floats:
-        return self.local.information(self.loaded.dense)
+        return self.derivatives.information(self.scaled_Z.dense)
 
     def solve(self, R: Floats) -> Floats:
         return self.root @ (self.root.T @ R)
 
     def inverse(self) -> Inverse:
-        entries = self.loaded.effects.on_patterns(outer_square(self.root))
-        return Inverse(entries, row_summary(self.local, self.loaded.predictor(self.root)))
+        entries = self.scaled_Z.effects.on_patterns(outer_square(self.root))
+        return Inverse(entries, row_summary(self.derivatives, self.scaled_Z.predictor(self.root)))
 
 
 class _RiskSetFactor(_DenseFactor):
     """Its cost grows with the event times rather than with the rows."""
 
-    local: PartialExpansion
+    derivatives: PartialDerivatives
 
     def _information(self) -> Floats:
-        size, columns = self.loaded.effects.size, self.loaded.effects.columns
-        self.values = values = np.column_stack(self.loaded.slots)
-        self.sums = self.local.exposure.sparse_sums(columns, values, size)
+        size, columns = self.scaled_Z.effects.size, self.scaled_Z.effects.columns
+        self.values = values = np.column_stack(self.scaled_Z.slots)
+        self.sums = self.derivatives.exposure.sparse_sums(columns, values, size)
         cells = columns[:, :, None] * size + columns[:, None]
-        products = (self.local.weights[:, None] * values)[:, :, None] * values[:, None]
+        products = (self.derivatives.weights[:, None] * values)[:, :, None] * values[:, None]
         plain = np.bincount(cells.ravel(), products.ravel(), size * size).reshape(size, size)
-        return plain - self.local.coupled_information(self.sums)
+        return plain - self.derivatives.coupled_information(self.sums)
 
     def inverse(self) -> Inverse:
-        effects, V = self.loaded.effects, outer_square(self.root)
-        slopes = self.local.sparse_trace_gradient(effects.columns, self.values, self.sums, V)
+        effects, V = self.scaled_Z.effects, outer_square(self.root)
+        slopes = self.derivatives.sparse_trace_gradient(effects.columns, self.values, self.sums, V)
         return Inverse(effects.on_patterns(V), slopes)
 
 
 class BorderedSolver(Solver):
     """Leaves the `core` terms to `solver`, and treats the few other effects like columns of X."""
 
-    def __init__(self, core: Part, solver: Solver, border: Part | None) -> None:
+    def __init__(self, core: Submodel, solver: Solver, border: Submodel | None) -> None:
         self.core, self.solver, self.border = core, solver, border
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        return _BorderedFactor(self, loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        return _BorderedFactor(self, scaled_Z, derivatives, precisions)
 
 
-class _BorderedFactor(Factor):
+class _BorderedFactor(Factorisation):
     def __init__(
-        self, plan: BorderedSolver, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self,
+        plan: BorderedSolver,
+        scaled_Z: ScaledZ,
+        derivatives: Derivatives,
+        precisions: Sequence[Floats],
     ) -> None:
-        self.core, self.border, self.local = plan.core, plan.border, local
-        inner = self.core.loaded(loaded)
-        self.inner = plan.solver.factor(inner, local, self.core.pick(precisions))
+        self.core, self.border, self.derivatives = plan.core, plan.border, derivatives
+        inner = self.core.scaled_Z(scaled_Z)
+        self.inner = plan.solver.factor(inner, derivatives, self.core.pick(precisions))
         self.border_logdet = 0.0
         if self.border is not None:
-            self.projection = Projection(self.inner, inner, local, self.border.loaded(loaded).dense)
+            self.projection = Projection(
+                self.inner, inner, derivatives, self.border.scaled_Z(scaled_Z).dense
+            )
             prior = self.border.effects.precision_matrix(self.border.pick(precisions))
             self.root, self.border_logdet = inverse_root(self.projection.information + prior)
 
@@ -108,6 +120,8 @@ class _BorderedFactor(Factor):
     def inverse(self) -> Inverse:
         inverse, outside = self.inner.inverse(), []
         if self.border is not None:
-            inverse = inverse.plus(self.core.effects, self.local, *self.projection.roots(self.root))
+            inverse = inverse.plus(
+                self.core.effects, self.derivatives, *self.projection.roots(self.root)
+            )
             outside = [(self.border, self.border.effects.on_patterns(outer_square(self.root)))]
         return Inverse(merge_entries((self.core, inverse.entries), *outside), inverse.by_row)

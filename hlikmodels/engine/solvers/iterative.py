@@ -16,14 +16,14 @@ from scipy.sparse.csgraph import connected_components
 from hlikmodels._arrays import blocks, row_dots, sparse_rows
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
-from hlikmodels.engine.mixed.effects import Effects, EffectTerm, Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
+from hlikmodels.engine.mixed.effects import Effects, EffectTerm, ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
-from hlikmodels.responses.base import Expansion
+from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.cox import Efron
 from hlikmodels.responses.group_pairs import GroupPairs, WithinGroups
-from hlikmodels.responses.partial import PartialExpansion
+from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import Exposure, RiskSets
 
 
@@ -46,9 +46,11 @@ class IterativeSolver(Solver):
         self.truncation = Truncation()
         self._pairs: dict[int, list[GroupPairs]] = {}
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        assert isinstance(local, PartialExpansion)
-        return _IterativeFactor(self, loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        assert isinstance(derivatives, PartialDerivatives)
+        return _IterativeFactor(self, scaled_Z, derivatives, precisions)
 
     def pairs(self, exposure: Exposure) -> list[GroupPairs]:
         """Return each term's rows in order; it depends only on the number of layers."""
@@ -72,22 +74,22 @@ class _Parts:
     spectrum: Spectrum
 
 
-class _IterativeFactor(Factor):
+class _IterativeFactor(Factorisation):
     def __init__(
         self,
         plan: IterativeSolver,
-        loaded: Loaded,
-        local: PartialExpansion,
+        scaled_Z: ScaledZ,
+        derivatives: PartialDerivatives,
         precisions: Sequence[Floats],
     ) -> None:
-        self.plan, self.local = plan, local
-        self.sparse = plan.nested.factor(loaded, local, precisions)
+        self.plan, self.derivatives = plan, derivatives
+        self.sparse = plan.nested.factor(scaled_Z, derivatives, precisions)
         self.entries = (
             plan.effects.columns,
             np.column_stack(self.sparse.whitened),
             plan.effects.size,
         )
-        self.couple = local.coupling_of(*self.entries)
+        self.couple = derivatives.coupling_of(*self.entries)
 
     @cached_property
     def F(self) -> csr_array:
@@ -95,18 +97,22 @@ class _IterativeFactor(Factor):
 
     def solve(self, R: Floats) -> Floats:
         white = self.sparse.whiten(R.reshape(len(R), -1))
-        for columns in blocks(white.shape[1], self.local.denominators.size, 1 << 22):
+        for columns in blocks(white.shape[1], self.derivatives.denominators.size, 1 << 22):
             white[:, columns] = solve_fully(lambda Y: Y - self.couple(Y), white[:, columns])
         return self.sparse.colour(white).reshape(R.shape)
 
     @cached_property
     def _parts(self) -> _Parts:
-        plan, local, F = self.plan, self.local, self.sparse.whitened
-        pairs = plan.pairs(local.exposure)
-        within = [pairs[t].summarise(local, f) for t, f in zip(plan.nested.term_of, F, strict=True)]
+        plan, derivatives, F = self.plan, self.derivatives, self.sparse.whitened
+        pairs = plan.pairs(derivatives.exposure)
+        within = [
+            pairs[t].summarise(derivatives, f) for t, f in zip(plan.nested.term_of, F, strict=True)
+        ]
         exact = self.sparse.sum_by_level(F, [part.own for part in within])
         diagonal = np.concatenate([exact[a, a] for a in plan.nested.slots])
-        start = self.F.T @ local.weights  # close to the shift of all effects, K's top eigenvector
+        start = (
+            self.F.T @ derivatives.weights
+        )  # close to the shift of all effects, K's top eigenvector
         spectrum = lanczos(self.couple, start, diagonal, plan.islands, plan.truncation)
         return _Parts(within, exact, spectrum)
 
@@ -116,7 +122,7 @@ class _IterativeFactor(Factor):
         return self.sparse.logdet + float(np.log1p(-spectrum.values).sum()) - spectrum.remainder
 
     def inverse(self) -> Inverse:
-        nested, local, parts = self.plan.nested, self.local, self._parts
+        nested, derivatives, parts = self.plan.nested, self.derivatives, self._parts
         F, values = self.sparse.whitened, parts.spectrum.values[self.plan.islands]
         # (I − K)⁻¹ is I + the part of K that Lanczos left + the large eigenvalues in full.
         found = nested.split(parts.spectrum.vectors * np.sqrt(values))
@@ -125,7 +131,7 @@ class _IterativeFactor(Factor):
             for a, b in nested.pairs
         }
         inverse = self.sparse.transform(middle)
-        slopes = local.contract(
+        slopes = derivatives.contract(
             inverse.by_row,
             np.sum([f * part.own for f, part in zip(F, parts.within, strict=True)], axis=0),
             np.sum([part.squares for part in parts.within], axis=0),
@@ -136,6 +142,6 @@ class _IterativeFactor(Factor):
         for columns in blocks(large.shape[1], len(slopes), 1 << 22):
             some = np.ascontiguousarray(large[:, columns])
             inverse = inverse.plus(
-                self.plan.effects, local, self.sparse.colour(some), self.F @ some
+                self.plan.effects, derivatives, self.sparse.colour(some), self.F @ some
             )
         return inverse

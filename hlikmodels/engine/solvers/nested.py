@@ -13,9 +13,9 @@ import numpy as np
 
 from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.mixed.effects import Effects, Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
-from hlikmodels.responses.base import Expansion
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.responses.base import Derivatives
 
 Slotted = dict[tuple[int, int], Floats]
 
@@ -37,9 +37,9 @@ class NestedSolver(Solver):
         }
 
     def factor(
-        self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
     ) -> "NestedFactor":
-        return NestedFactor(self, loaded, local, precisions)
+        return NestedFactor(self, scaled_Z, derivatives, precisions)
 
     def parent(self, a: int, b: int) -> Ints | None:
         """Return the ancestors in slot b of the levels of slot a; None within a term."""
@@ -62,14 +62,18 @@ class NestedSolver(Solver):
         return [a for a in self.slots if self.term_of[a] == term]
 
 
-class NestedFactor(Factor):
+class NestedFactor(Factorisation):
     """D = (ZΛ)' diag(weights) (ZΛ) + Q, held as T with D⁻¹ = TT'. For independent rows it is H."""
 
     def __init__(
-        self, plan: NestedSolver, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self,
+        plan: NestedSolver,
+        scaled_Z: ScaledZ,
+        derivatives: Derivatives,
+        precisions: Sequence[Floats],
     ) -> None:
-        self.plan, self.values = plan, loaded.slots
-        matrix = self.sum_by_level([local.weights * z for z in self.values], self.values)
+        self.plan, self.values = plan, scaled_Z.slots
+        matrix = self.sum_by_level([derivatives.weights * z for z in self.values], self.values)
         for term, precision in enumerate(precisions):
             slots = plan.term_slots(term)
             block = precision.reshape(len(slots), len(slots), -1)

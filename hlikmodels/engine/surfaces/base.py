@@ -13,18 +13,18 @@ from hlikmodels.engine.linalg import ascent_root, inverse_root, split_space
 from hlikmodels.engine.mixed import quadrature
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy, find_mode
+from hlikmodels.engine.mixed.mode import MixedModel, find_mode
 from hlikmodels.engine.solvers.nested import NestedFactor
 from hlikmodels.engine.user.bounded import on_bounds
 from hlikmodels.engine.user.fit import UserFit
 from hlikmodels.engine.user.point import UserPoint
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import RowDerivatives
 
 _STEP = 2e-3  # in standard errors
 
 
 class Surface(ABC):
-    """The likelihood that `fit` maximises, whose top is at the parameters of the point `top`.
+    """The likelihood that `fit` maximises, whose top is at the parameters of the point `maximum`.
 
     Attributes
     ----------
@@ -36,7 +36,7 @@ class Surface(ABC):
     """
 
     fit: Fit
-    top: Any
+    maximum: Any
     basis: Floats
     approximation = "Severini's approximation, from the sample covariance of the rows' scores"
 
@@ -69,15 +69,15 @@ class Surface(ABC):
 
     def canonical(self, point: Any) -> Floats:
         """Return φ, the derivative of the log-likelihood in the sample space, in `basis`."""
-        return self.terms(point) @ self._top_scores
+        return self.terms(point) @ self._scores_at_maximum
 
     def canonical_slopes(self, point: Any) -> Floats:
         """Differentiate φ in the parameters."""
-        return self._top_scores.T @ self.scores(point)
+        return self._scores_at_maximum.T @ self.scores(point)
 
     @cached_property
-    def _top_scores(self) -> Floats:
-        return self.scores(self.top) @ self.basis
+    def _scores_at_maximum(self) -> Floats:
+        return self.scores(self.maximum) @ self.basis
 
 
 class UserSurface(Surface):
@@ -86,8 +86,8 @@ class UserSurface(Surface):
     fit: UserFit
 
     def __init__(self, fit: UserFit) -> None:
-        self.fit, self.top = fit, fit.top
-        self.basis = _whiten(fit.informed, fit.top.information)
+        self.fit, self.maximum = fit, fit.maximum
+        self.basis = _whiten(fit.informed, fit.maximum.information)
 
     def at(self, state: Floats) -> UserPoint:
         point = self.fit.at(state)
@@ -96,7 +96,7 @@ class UserSurface(Surface):
         return point
 
     def row(self, j: int) -> Floats:
-        return np.eye(1, len(self.top.x), j)[0]
+        return np.eye(1, len(self.maximum.x), j)[0]
 
     def scores(self, point: UserPoint) -> Floats:
         return point.numerical.scores
@@ -111,32 +111,36 @@ class RegressionSurface(Surface):
     fit: FixedFit
 
     def __init__(self, fit: FixedFit, counts: Floats | None = None) -> None:
-        self.fit, self.regression, self.counts = fit, fit.ascent.regression, counts
-        self.top, free = self.at(fit.x), fit.ascent.free
+        self.fit, self.regression, self.counts = fit, fit.fixed_maximum.regression, counts
+        self.maximum, free = self.at(fit.x), fit.fixed_maximum.free
         free = np.eye(len(fit.x)) if free is None else free
-        if len(fit.own):  # one that no row has a score in is on its bound, as a Poisson limit is
-            spread = (self.top.local.own_scores**2).sum(axis=0)
-            held = spread <= 1e-6 * np.abs(self.top.local.own_information.diagonal())
+        if len(
+            fit.ancillary
+        ):  # one that no row has a score in is on its bound, as a Poisson limit is
+            spread = (self.maximum.derivatives.ancillary_scores**2).sum(axis=0)
+            held = spread <= 1e-6 * np.abs(
+                self.maximum.derivatives.ancillary_information.diagonal()
+            )
             free = free[:, ~free[self.regression.p :][held].any(axis=0)]
-        self.basis = _whiten(free, self.top.information)
+        self.basis = _whiten(free, self.maximum.information)
 
     def at(self, state: Floats) -> Any:
         return self.regression.at(state)
 
     def row(self, j: int) -> Floats:
-        return np.pad(self.fit.to_user[j], (0, len(self.fit.own)))
+        return np.pad(self.fit.to_user[j], (0, len(self.fit.ancillary)))
 
     def scores(self, point: Any) -> Floats:
         return point.score_residuals(np.eye(len(point.x)))
 
     def terms(self, point: Any) -> Floats:
-        if not isinstance(point.local, RowExpansion):
+        if not isinstance(point.derivatives, RowDerivatives):
             return super().terms(point)
-        return point.local.row_loglikes
+        return point.derivatives.row_loglikes
 
     @cached_property
-    def _top_scores(self) -> Floats:
-        scores = self.scores(self.top) @ self.basis
+    def _scores_at_maximum(self) -> Floats:
+        scores = self.scores(self.maximum) @ self.basis
         if self.counts is None:
             return scores
         counts = np.resize(self.counts, len(scores))  # rows may be stacked, once for each cause
@@ -152,20 +156,20 @@ class MixedSurface(Surface):
     )
 
     def __init__(self, fit: MixedFit) -> None:
-        self.fit, self.model, top = fit, fit.model, fit.maximum
-        self.top = self.at((top.x, top.point.v))
-        held = on_bounds(top.x, np.abs(top.metric.diagonal()) ** -0.5, self.model.domain)
-        parts = zip(fit.effects.laws, self.model.thetas(top.x), fit.ranges, strict=True)
+        self.fit, self.model, maximum = fit, fit.model, fit.maximum
+        self.maximum = self.at((maximum.x, maximum.point.v))
+        held = on_bounds(maximum.x, np.abs(maximum.metric.diagonal()) ** -0.5, self.model.domain)
+        parts = zip(fit.effects.laws, self.model.thetas(maximum.x), fit.ranges, strict=True)
         edges = [law.components(theta, limits).boundary for law, theta, limits in parts]
         held[self.model.theta_start :] = np.concatenate(edges)
         free = np.eye(len(held)) if fit.free is None else fit.free
-        self.basis = _whiten(free[:, ~free[held].any(axis=0)], top.metric)
+        self.basis = _whiten(free[:, ~free[held].any(axis=0)], maximum.metric)
 
     def at(self, state: tuple[Floats, Floats | None]) -> MixedPoint:
         return MixedPoint(self.fit.ml_method, self.model, *state)
 
     def row(self, j: int) -> Floats:
-        return np.pad(self.fit.to_user[j], (0, len(self.top.x) - self.model.p))
+        return np.pad(self.fit.to_user[j], (0, len(self.maximum.x) - self.model.p))
 
     def information(self, point: MixedPoint, directions: Floats) -> Floats:
         return marginal_information(self.model, self.fit.ml_method, point, directions)
@@ -207,7 +211,7 @@ def log_determinant(information: Floats) -> float:
 
 
 def marginal_information(
-    model: Hierarchy, method: Method, point: MixedPoint, directions: Floats
+    model: MixedModel, method: Method, point: MixedPoint, directions: Floats
 ) -> Floats:
     """Return the curvature of a method's value along `directions`, of about a standard error."""
     rows = []
@@ -222,7 +226,7 @@ def marginal_information(
     return (curvature + curvature.T) / 2
 
 
-def _steps_inside(model: Hierarchy, x: Floats, direction: Floats) -> tuple[float, float]:
+def _steps_inside(model: MixedModel, x: Floats, direction: Floats) -> tuple[float, float]:
     """Return a step forwards and one back; 0 for one that would leave the domain."""
     ahead, behind = (
         t * np.allclose(model.domain.project(x + t * direction), x + t * direction, 1e-9, 0)

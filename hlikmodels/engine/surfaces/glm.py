@@ -13,7 +13,7 @@ from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.surfaces.base import RegressionSurface
 from hlikmodels.responses import families
-from hlikmodels.responses.glm import GLMExpansion, GLMResponse
+from hlikmodels.responses.glm import GLMDerivatives, GLMResponse
 
 # Each family's natural parameter, as a function of the mean.
 NATURAL: dict[type, Callable[[Floats], Floats]] = {
@@ -32,8 +32,8 @@ def with_dispersion(regression: Regression) -> FixedFit:
 
 
 def _eta(point: RegressionPoint) -> Floats:
-    assert isinstance(point.local, GLMExpansion)
-    return point.local.eta
+    assert isinstance(point.derivatives, GLMDerivatives)
+    return point.derivatives.eta
 
 
 class GLMSurface(RegressionSurface):
@@ -43,13 +43,15 @@ class GLMSurface(RegressionSurface):
         super().__init__(fit)
         response = self.regression.response
         assert isinstance(response, GLMResponse)
-        self.family, self.eta = response.family, _eta(self.top)
+        self.family, self.eta = response.family, _eta(self.maximum)
         if self.family.is_canonical:
             self.approximation, slopes = "", self.family.fisher(self.eta)[0]
         else:
             self.approximation = "Skovgaard's approximation, from expected covariances of scores"
             slopes = self.family.link.mean_jet(self.eta)[1]
-        self._weights = response.weighted(slopes) / np.exp(response.log_dispersion + fit.own.sum())
+        self._weights = response.weighted(slopes) / np.exp(
+            response.log_dispersion + fit.ancillary.sum()
+        )
         self._centre = self._natural(self.eta)
 
     def _natural(self, eta: Floats) -> Floats:
@@ -72,7 +74,7 @@ class GLMSurface(RegressionSurface):
 
     def _precision(self, point: RegressionPoint) -> Floats:
         """Return the estimated dispersion over the point's; empty if the family has none."""
-        return np.exp(self.fit.own - point.x[self.regression.p :])
+        return np.exp(self.fit.ancillary - point.x[self.regression.p :])
 
     def _phi(self, point: RegressionPoint) -> Floats:
         gaps, precision = self._natural(_eta(point)) - self._centre, self._precision(point)

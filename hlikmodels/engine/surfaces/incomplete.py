@@ -6,7 +6,7 @@ from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.incomplete.em import Expectation
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.information import Information
-from hlikmodels.engine.incomplete.sample import Law
+from hlikmodels.engine.incomplete.sample import MultivariateT
 from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.surfaces.base import Surface
@@ -25,21 +25,21 @@ class IncompleteSurface(Surface):
             raise ValueError(
                 f"Adjusted profiles are limited to {MOST_COLUMNS} columns, not {self.p}."
             )
-        self.top, self._upper = fit.law, np.triu_indices(self.p)
+        self.maximum, self._upper = fit.law, np.triu_indices(self.p)
         self._free_df = fit.free_df and LEAST_DF < fit.law.df < MOST_DF
 
     @lazy
     def basis(self) -> Floats:
-        sizes = np.diag(1 / np.linalg.norm(self.scores(self.top), axis=0))
-        return sizes @ ascent_root(self.information(self.top, sizes))
+        sizes = np.diag(1 / np.linalg.norm(self.scores(self.maximum), axis=0))
+        return sizes @ ascent_root(self.information(self.maximum, sizes))
 
-    def at(self, state: Law) -> Law:
+    def at(self, state: MultivariateT) -> MultivariateT:
         return state
 
     def row(self, j: int) -> Floats:
         return np.eye(1, len(self.basis), j)[0] * self.fit.scale[j]
 
-    def scores(self, point: Law) -> Floats:
+    def scores(self, point: MultivariateT) -> Floats:
         sample, precision, (a, b), found = self.fit.sample, point.inverse[0], self._upper, []
         for given in sample.conditionals(point):
             block, weights, pulls = given.block, given.weights[:, None], given.residuals @ precision
@@ -52,11 +52,11 @@ class IncompleteSurface(Surface):
                 (weights * pulls[:, a] * pulls[:, b] - observed) / (1 + (a == b)),
             ]
             if self._free_df:
-                parts.append(given.radii.scores(point.df))
+                parts.append(given.mahalanobis.scores(point.df))
             found.append(np.column_stack(parts))
         return np.vstack(found)
 
-    def information(self, point: Law, directions: Floats) -> Floats:
+    def information(self, point: MultivariateT, directions: Floats) -> Floats:
         """`point` is the top in the scatter, as that of any refit is."""
         state, (a, b) = Expectation(self.fit.sample, point), self._upper
         shifts, changes = directions[: self.p].T, np.empty((directions.shape[1], self.p, self.p))

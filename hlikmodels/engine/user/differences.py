@@ -107,12 +107,12 @@ class Differences:
         """Start the tuning from what these standard errors imply, where the values are `rows`."""
         self.steps = scales * np.sqrt(_BEND * (1 + np.abs(rows)).sum())
 
-    def at(self, x: Floats, centre: Floats | None = None) -> "Derivatives":
+    def at(self, x: Floats, centre: Floats | None = None) -> "NumericalDerivatives":
         """Differentiate at `x`, where the rows' values are `centre`."""
-        found = Derivatives(self, x, self.rows(x) if centre is None else centre)
+        found = NumericalDerivatives(self, x, self.rows(x) if centre is None else centre)
         if self.is_sparse and not found.is_complete():
             self.separate()
-            found = Derivatives(self, x, found.centre)
+            found = NumericalDerivatives(self, x, found.centre)
         return found
 
 
@@ -126,7 +126,7 @@ def inwards(x: Floats, steps: Floats, lower: Floats, upper: Floats) -> Floats:
     return np.where(upper - x < x - lower, -steps, steps)
 
 
-class Derivatives:
+class NumericalDerivatives:
     """The derivatives at `x`.
 
     Attributes

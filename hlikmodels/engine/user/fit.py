@@ -11,6 +11,7 @@ from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
 from hlikmodels.engine.linalg import ascent_root, covariance_within
 from hlikmodels.engine.optimise import Search, Solution, maximise
+from hlikmodels.engine.user.bhhh import BHHHPoint, bhhh_maximum, is_regular
 from hlikmodels.engine.user.bounded import (
     check_identified,
     feasible,
@@ -22,12 +23,11 @@ from hlikmodels.engine.user.bounded import (
 from hlikmodels.engine.user.differences import Differences
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint, score_statistic
-from hlikmodels.engine.user.shortcut import Sketch, is_regular, sketch_top
 
 # Squared distances from the top, in standard errors.
 _ROUGH, _CLOSE, _FINE = 1e-4, 1e-6, 1e-11
 _TOLERANCES = (1.0, 1e-2, _ROUGH, _CLOSE)
-_ROWS_TO_SKETCH = 5  # for each parameter, so that the rows' scores estimate the information
+_ROWS_FOR_BHHH = 5  # for each parameter, so that the rows' scores estimate the information
 _COLLAPSE = 0.05  # of the information, between two of those: it does not happen near a finite top
 
 
@@ -79,7 +79,7 @@ class UserFit(Fit):
         start.check_supplied()
         # The differences' own error, in standard errors, grows as the root of the rows.
         self._finish = Search(max(_FINE, 1e-13 * function.n), patience=15)
-        direct = self._shortcut()
+        direct = self._bhhh_solution()
         rough, close, fine = (direct,) * 3 if direct else self._approach(start)
         self.convergence = fine.convergence
 
@@ -91,10 +91,12 @@ class UserFit(Fit):
                 f"The likelihood has no maximum: it grows without limit as "
                 f"{', '.join(self._named(self.boundary))} nears its bound."
             )
-        self.top = fine.point if np.array_equal(x, fine.point.x) else self.at(x)
-        self.loglike = self.top.value
-        self.top.check_supplied()
-        if len(idle := self._named(~(rough.point.numerical.moving | self.top.numerical.moving))):
+        self.maximum = fine.point if np.array_equal(x, fine.point.x) else self.at(x)
+        self.loglike = self.maximum.value
+        self.maximum.check_supplied()
+        if len(
+            idle := self._named(~(rough.point.numerical.moving | self.maximum.numerical.moving))
+        ):
             raise unidentified(idle[:1])
         inside = np.diag(self.scales)[:, ~self.boundary]
         run = self._run(rough.point, close, inside)
@@ -107,10 +109,12 @@ class UserFit(Fit):
             self._fall,
             1e-10 + 1e-14 * abs(self.loglike),
         )
-        self._is_regular = self._can_sketch and not run and bool(direct or is_regular(self.top))
+        self._is_regular = (
+            self._can_use_bhhh and not run and bool(direct or is_regular(self.maximum))
+        )
         if run:
             inside = self._set_aside(run)
-        self.informed, self.covariance = inside, covariance_within(self.top.information, inside)
+        self.informed, self.covariance = inside, covariance_within(self.maximum.information, inside)
         before = covariance_within(close.point.information, inside).diagonal()
         steady = np.abs(self.covariance.diagonal() - before) <= 0.9 * self.covariance.diagonal()
         if self.convergence.converged and not (steady | (self.separation != 0)).all():
@@ -133,35 +137,33 @@ class UserFit(Fit):
     def _named(self, marked: Bools) -> np.ndarray:
         return np.array(self.function.names)[marked]
 
-    def _climb(
+    def _newton(
         self, point: UserPoint, free: Floats | None, tolerance: float
     ) -> Solution[UserPoint]:
         search = Search(max(tolerance, 1e-15 * self.function.n))
         return maximise(self.at, point, search, free=free, domain=self.domain)
 
     @property
-    def _can_sketch(self) -> bool:
+    def _can_use_bhhh(self) -> bool:
         function = self.function
-        return not self.differences.is_sparse and function.n >= _ROWS_TO_SKETCH * len(
-            function.start
-        )
+        return not self.differences.is_sparse and function.n >= _ROWS_FOR_BHHH * len(function.start)
 
-    def _shortcut(self) -> Solution[UserPoint] | None:
+    def _bhhh_solution(self) -> Solution[UserPoint] | None:
         """Return the top, if it is a regular one that cheap steps can find."""
         function, differences, x = self.function, self.differences, self.function.start
-        if not self._can_sketch:
+        if not self._can_use_bhhh:
             return None
-        sketch = sketch_top(Sketch(function, x, np.where(x == 0, 1, np.abs(x))))
-        if not sketch.convergence.converged:
+        bhhh = bhhh_maximum(BHHHPoint(function, x, np.where(x == 0, 1, np.abs(x))))
+        if not bhhh.convergence.converged:
             return None
         before = differences.steps, differences.collinear
-        differences.expect(sketch.point.scales, sketch.point.rows)
-        point = self.at(sketch.x)
+        differences.expect(bhhh.point.scales, bhhh.point.rows)
+        point = self.at(bhhh.x)
         if is_regular(point):
-            top = maximise(self.at, point, self._finish, domain=self.domain)
-            if top.convergence.converged and top.value < point.value + _CLOSE:
-                steps = sketch.convergence.iterations + top.convergence.iterations
-                return _counted(replace(top, x=top.point.x), steps)
+            maximum = maximise(self.at, point, self._finish, domain=self.domain)
+            if maximum.convergence.converged and maximum.value < point.value + _CLOSE:
+                steps = bhhh.convergence.iterations + maximum.convergence.iterations
+                return _counted(replace(maximum, x=maximum.point.x), steps)
         differences.steps, differences.collinear = before
         return None
 
@@ -171,11 +173,11 @@ class UserFit(Fit):
         Far out on a run to infinity the function's own rounding takes over, so a run ends at the
         last stage that can be trusted.
         """
-        stages, run = [self._climb(start, None, _TOLERANCES[0])], None
+        stages, run = [self._newton(start, None, _TOLERANCES[0])], None
         for tolerance in _TOLERANCES[1:]:
             if not (last := stages[-1]).convergence.converged:
                 break
-            stage = self._leave_saddles(self._climb(last.point, None, tolerance))
+            stage = self._leave_saddles(self._newton(last.point, None, tolerance))
             scales = last.point.scales
             inside = np.diag(scales)[:, ~on_bounds(stage.point.x, scales, self.domain)]
             found = self._run(last.point, stage, inside)
@@ -211,7 +213,7 @@ class UserFit(Fit):
             higher = next((trial for trial in trials if trial.value > solution.value + 1e-6), None)
             if higher is None:
                 break
-            solution = self._climb(higher, None, _ROUGH)
+            solution = self._newton(higher, None, _ROUGH)
         return solution
 
     def _fall(self, move: Floats, free: Floats) -> float:
@@ -219,7 +221,8 @@ class UserFit(Fit):
         if not self.domain.contains(x):
             return np.nan
         here, there = (
-            self._polish(self._climb(point, free, _CLOSE), free) for point in (self.top, self.at(x))
+            self._polish(self._newton(point, free, _CLOSE), free)
+            for point in (self.maximum, self.at(x))
         )
         return here.value - there.value
 
@@ -237,7 +240,7 @@ class UserFit(Fit):
         endless = np.isinf(np.where(run > 0, self.domain.upper, self.domain.lower))
         if not (run.any() and endless[involved].all()):
             return None
-        further = self._climb(self.at(self.domain.project(close.x + 2 * run)), kept, _CLOSE)
+        further = self._newton(self.at(self.domain.project(close.x + 2 * run)), kept, _CLOSE)
         return _Run(lost, kept, run) if further.value > close.value - _CLOSE / 10 else None
 
     def _set_aside(self, run: _Run) -> Floats:
@@ -266,18 +269,20 @@ class UserFit(Fit):
         free = free_space(L, self.scales)
         points = sorted((p for p in points if np.isfinite(p.value)), key=lambda p: -p.value)
         if points and self._is_regular and free.size:
-            first = Sketch(self.function, points[0].x, self.scales)
-            sketch = sketch_top(first, free, self.top.information)
-            if sketch.convergence.converged:
-                points.insert(0, self.at(sketch.x))
+            first = BHHHPoint(self.function, points[0].x, self.scales)
+            bhhh = bhhh_maximum(first, free, self.maximum.information)
+            if bhhh.convergence.converged:
+                points.insert(0, self.at(bhhh.x))
         for point in points:
-            top = self._polish(self._climb(point, free, _CLOSE), free)
-            if top.convergence.converged:
-                gradient = top.point.gradient
-                held = pressed(top.x, gradient, self.scales, self.domain)
+            maximum = self._polish(self._newton(point, free, _CLOSE), free)
+            if maximum.convergence.converged:
+                gradient = maximum.point.gradient
+                held = pressed(maximum.x, gradient, self.scales, self.domain)
                 rows = np.vstack([L, held[~held[:, L.any(axis=0)].any(axis=1)]]) * self.scales
                 slope = np.linalg.lstsq(rows.T, gradient * self.scales)[0][: len(L)]
-                return Refit(top.value, slope, partial(self._score, top.point, held), top.x)
+                return Refit(
+                    maximum.value, slope, partial(self._score, maximum.point, held), maximum.x
+                )
         return failed_refit(len(L))
 
     @numerics
@@ -287,15 +292,15 @@ class UserFit(Fit):
         return score_statistic(gradient, information, lambda: point.numerical.scores @ free)
 
     @numerics
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         direction = self.covariance[j] / np.sqrt(self.covariance[j, j])
         room = np.minimum(
             self.coefficients - self.domain.lower, self.domain.upper - self.coefficients
         )
         step = np.nanmin(np.append(room / np.abs(direction) / 4, 0.02))
-        top, move = self.top, step * direction
-        change = (self.function.rows(top.x + move) - self.function.rows(top.x - move)).sum()
-        return float(3 * (change / 2 - top.gradient @ move) / step**3)
+        maximum, move = self.maximum, step * direction
+        change = (self.function.rows(maximum.x + move) - self.function.rows(maximum.x - move)).sum()
+        return float(3 * (change / 2 - maximum.gradient @ move) / step**3)
 
 
 def _counted(solution: Solution[UserPoint], iterations: int) -> Solution[UserPoint]:

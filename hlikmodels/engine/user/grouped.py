@@ -14,12 +14,12 @@ import numpy as np
 
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.mixed.effects import Effects, Loaded
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers.base import Inverse
 from hlikmodels.engine.solvers.nested import NestedFactor, NestedSolver, Slotted
-from hlikmodels.engine.user.differences import Derivatives, Differences, crowded, stencil
+from hlikmodels.engine.user.differences import Differences, NumericalDerivatives, crowded, stencil
 from hlikmodels.engine.user.function import UserFunction
-from hlikmodels.responses.base import NO_PARAMETERS, Expansion, Response, RowExpansion
+from hlikmodels.responses.base import NO_PARAMETERS, Derivatives, Response, RowDerivatives
 
 _FINE = 2.0**-9  # of a step, for a first derivative from two values
 _COARSE = 2  # steps, for third derivatives, which rounding would spoil
@@ -68,19 +68,19 @@ class GroupedResponse(Response):
             self._moves, self._tuned_at = self.tune(slots).moves, slots[self.k :, 0]
         return self._moves
 
-    def tune(self, slots: Floats) -> Derivatives:
+    def tune(self, slots: Floats) -> NumericalDerivatives:
         """Fit the steps to the rows' curvature."""
         self._around = slots[: self.k]
         return self._tuner.at(np.r_[np.zeros(self.k), slots[self.k :, 0]])
 
-    def at(self, eta: Floats, own: Floats = NO_PARAMETERS) -> "GroupedExpansion":
-        return GroupedExpansion(self, eta.reshape(self.width, self.levels))
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> "GroupedDerivatives":
+        return GroupedDerivatives(self, eta.reshape(self.width, self.levels))
 
-    def weight_bends(self, eta: Floats, own: Floats) -> Floats:
+    def d2_weights(self, eta: Floats, ancillary: Floats) -> Floats:
         return self.at(eta).effect_derivative(4)
 
 
-class GroupedExpansion(RowExpansion):
+class GroupedDerivatives(RowDerivatives):
     """Each group's derivatives in the slots, found as they are needed."""
 
     def __init__(self, response: GroupedResponse, slots: Floats) -> None:
@@ -150,8 +150,8 @@ class GroupedExpansion(RowExpansion):
         return np.einsum("abg,bgm->agm", self._all_blocks, stacked).reshape(U.shape)
 
     # W is not diagonal, so the products go through `curvature`.
-    information = Expansion.information
-    blocks_of_information = Expansion.blocks_of_information
+    information = Derivatives.information
+    blocks_of_information = Derivatives.blocks_of_information
 
     def _slopes(self, function: Callable[[Floats], Floats]) -> Floats:
         """Differentiate a second derivative in each slot."""
@@ -194,7 +194,7 @@ class GroupedExpansion(RowExpansion):
         return self._padded(np.array(found))
 
     @lazy
-    def weight_slopes(self) -> Floats:
+    def d_weights(self) -> Floats:
         return self.effect_derivative(3)
 
 
@@ -202,22 +202,22 @@ class BlockSolver(NestedSolver):
     """For a `GroupedResponse`, whose W links the effects of a group."""
 
     def factor(
-        self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
     ) -> NestedFactor:
-        assert isinstance(local, GroupedExpansion)
-        return _BlockFactor(self, loaded, local, precisions)
+        assert isinstance(derivatives, GroupedDerivatives)
+        return _BlockFactor(self, scaled_Z, derivatives, precisions)
 
 
 class _BlockFactor(NestedFactor):
     def __init__(
         self,
         plan: NestedSolver,
-        loaded: Loaded,
-        local: GroupedExpansion,
+        scaled_Z: ScaledZ,
+        derivatives: GroupedDerivatives,
         precisions: Sequence[Floats],
     ) -> None:
-        self.grouped, self.concave = local, True
-        super().__init__(plan, loaded, local, precisions)
+        self.grouped, self.concave = derivatives, True
+        super().__init__(plan, scaled_Z, derivatives, precisions)
         if not self.concave:
             self.logdet = np.nan
 
@@ -248,11 +248,11 @@ class _BlockFactor(NestedFactor):
 class _BlockInverse(Inverse):
     """`by_row` is the derivative of ``trace(V H)``, as for rows that are not independent."""
 
-    def slopes(self, local: Expansion) -> Floats:
+    def slopes(self, derivatives: Derivatives) -> Floats:
         return self.by_row
 
-    def plus(self, effects: Effects, local: Expansion, G: Floats, F: Floats) -> Inverse:
+    def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> Inverse:
         if not F.size:
             return self
-        entries = super().plus(effects, local, G, F).entries
-        return _BlockInverse(entries, self.by_row + local.trace_gradient(F))
+        entries = super().plus(effects, derivatives, G, F).entries
+        return _BlockInverse(entries, self.by_row + derivatives.trace_gradient(F))

@@ -9,12 +9,12 @@ import numpy as np
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Refit, failed_refit
-from hlikmodels.engine.fixed import Ascent
+from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
-from hlikmodels.engine.mixed.estimation import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.fit import MixedFit, Start
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.solving import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.starts import starting_ranges
 from hlikmodels.engine.surfaces.base import marginal_information
 from hlikmodels.engine.user.bounded import (
@@ -28,9 +28,9 @@ from hlikmodels.engine.user.bounded import (
 from hlikmodels.engine.user.differences import irregular
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.grouped import BlockSolver, GroupedResponse
-from hlikmodels.engine.user.hierarchy import (
+from hlikmodels.engine.user.mixed_model import (
     MarginalLaplace,
-    UserHierarchy,
+    UserMixedModel,
     group_scores,
     stack_slots,
 )
@@ -74,7 +74,7 @@ class UserMixedFit(MixedFit):
         self._check_used(function.start[order])
         self.ranges = starting_ranges(self.regression.at(function.start[order]), self.effects)
         means, solver = np.eye(p, p - dispersion.sum()), BlockSolver(self.effects)
-        self.model = model = UserHierarchy(
+        self.model = model = UserMixedModel(
             self.regression, self.effects, solver, self.ranges, 0, means
         )
         self.method, self.ml_method = choose_methods(model, method, quadrature)
@@ -85,7 +85,7 @@ class UserMixedFit(MixedFit):
         self.parameter_count = len(start)
         self._solve(replace(model, watchful=True), start, quadrature)
         self.convergence, self.laplace = self.solution.convergence, self.solution.point.laplace
-        self.ascent = Ascent(self.solution, None, self.flat)  # type: ignore[arg-type]
+        self.fixed_maximum = Maximum(self.solution, None, self.flat)  # type: ignore[arg-type]
         self.scales = np.abs(self.solution.metric.diagonal()) ** -0.5
         self._held = on_bounds(self.solution.x, self.scales, model.domain)[:p]
         self.boundary = self.to_user @ self._held != 0
@@ -93,7 +93,7 @@ class UserMixedFit(MixedFit):
         if message := self._flaw():
             self.convergence = replace(self.convergence, converged=False, message=message)
 
-    def _solve(self, model: UserHierarchy, start: Floats, quadrature: int | str | None) -> None:
+    def _solve(self, model: UserMixedModel, start: Floats, quadrature: int | str | None) -> None:
         """Find the method's `solution`, or raise."""
         point = methods.LAPLACE.at(model, start, None)
         if not np.isfinite(point.value):
@@ -138,8 +138,8 @@ class UserMixedFit(MixedFit):
     def _find_covariance(self) -> Floats:
         """Return the covariance of all the estimates, or raise if they are not identified."""
         p, inside = self.model.p, np.r_[~self._held, self.interior]
-        axes, top = np.diag(self.scales)[:, inside], self.maximum
-        information = marginal_information(self.model, self.ml_method, top.point, axes)
+        axes, maximum = np.diag(self.scales)[:, inside], self.maximum
+        information = marginal_information(self.model, self.ml_method, maximum.point, axes)
         labels = np.r_[self._names, self._component_labels()][inside]
         check_identified(information, axes, list(labels), self._fall, 1e-7)
         self._marginal_covariance = axes @ covariance_within(information, None) @ axes.T
@@ -176,11 +176,11 @@ class UserMixedFit(MixedFit):
         ]
 
     def _fall(self, move: Floats, free: Floats) -> float:
-        top, x = self.maximum, self.maximum.x + move
+        maximum, x = self.maximum, self.maximum.x + move
         if not self.model.domain.contains(x):
             return np.nan
-        point = self.ml_method.at(self.model, x, top.point)
-        return top.value - solve(self.model, self.ml_method, point, free, None, 1e-9).value
+        point = self.ml_method.at(self.model, x, maximum.point)
+        return maximum.value - solve(self.model, self.ml_method, point, free, None, 1e-9).value
 
     @numerics
     def covariance_along(self, method: Method, directions: Floats) -> Floats:
@@ -208,8 +208,8 @@ class UserMixedFit(MixedFit):
 
     @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        top, p = self.maximum, self.model.p
-        x, v = (top.x, top.point.v) if near is None or near.state is None else near.state
+        maximum, p = self.maximum, self.model.p
+        x, v = (maximum.x, maximum.point.v) if near is None or near.state is None else near.state
         rows = self.working_constraint(L, len(x))[0]
         start = feasible(x, rows, values, self.scales, self.model.domain)
         if start is None or self.is_singular(self.to_user @ start[:p]):
@@ -222,13 +222,13 @@ class UserMixedFit(MixedFit):
 
     def _starts(self, L: Floats, values: Floats, near: Refit | None) -> Iterator[Start]:
         """Move the estimates onto the hypothesis within the bounds, and then the user's start."""
-        top, model = self.maximum, self.model
-        rows, free = self.working_constraint(L, len(top.x))
+        maximum, model = self.maximum, self.model
+        rows, free = self.working_constraint(L, len(maximum.x))
         assert near is not None
         x, v = near.state
-        yield self._start(model, x, v, free, top.metric)
+        yield self._start(model, x, v, free, maximum.metric)
         given = self.function.start @ self.to_user
-        for x in (top.x, np.concatenate([given, *(limits.start for limits in self.ranges)])):
+        for x in (maximum.x, np.concatenate([given, *(limits.start for limits in self.ranges)])):
             if (start := feasible(x, rows, values, self.scales, model.domain)) is not None:
                 yield self._start(model, start, None, free)
 
@@ -246,7 +246,7 @@ class UserMixedFit(MixedFit):
         )
 
     @numerics
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         row = np.pad(self.to_user[j], (0, self.effects.theta_size))
         direction = self._marginal_covariance @ row
         direction, point = _STEP * direction / np.sqrt(row @ direction), self.maximum.point

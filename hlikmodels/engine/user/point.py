@@ -8,7 +8,7 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import ascent_root, covariance_within
-from hlikmodels.engine.user.differences import Derivatives, Differences, crowded, stencil
+from hlikmodels.engine.user.differences import Differences, NumericalDerivatives, crowded, stencil
 from hlikmodels.engine.user.function import UserFunction
 
 
@@ -21,7 +21,7 @@ class UserPoint:
         self.value = float(self.rows.sum())
 
     @cached_property
-    def numerical(self) -> Derivatives:
+    def numerical(self) -> NumericalDerivatives:
         return self.differences.at(self.x, self.rows)
 
     @cached_property

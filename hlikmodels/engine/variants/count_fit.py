@@ -14,11 +14,11 @@ from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 
 
 def _released(regression: Regression, x: Floats) -> Floats:
-    response, own = regression.response, slice(regression.p, regression.p + 1)
+    response, ancillary = regression.response, slice(regression.p, regression.p + 1)
     assert isinstance(response, NegativeBinomialResponse)
-    if not response.is_poisson(x[own]):
+    if not response.is_poisson(x[ancillary]):
         return x
-    return np.concatenate([x[: own.start], [response.starting_level()], x[own.stop :]])
+    return np.concatenate([x[: ancillary.start], [response.starting_level()], x[ancillary.stop :]])
 
 
 def _starting_at(state: object) -> Refit:
@@ -47,8 +47,8 @@ class MixedCountFit(MixedFit):
         return interior
 
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        top = self.maximum
-        x, v = (top.x, top.point.v) if near is None or near.state is None else near.state
+        maximum = self.maximum
+        x, v = (maximum.x, maximum.point.v) if near is None or near.state is None else near.state
         return super().refit(L, values, _starting_at((_released(self.regression, x), v)))
 
     @property

@@ -32,10 +32,10 @@ class DispersedFit(FixedFit):
     @numerics
     def __init__(self, regression: Regression, cluster: Ints | None = None) -> None:
         super().__init__(regression, cluster=cluster)
-        response, top = regression.response, self.point.regression.at(self.x)
+        response, maximum = regression.response, self.point.regression.at(self.x)
         assert isinstance(response, GLMResponse)
-        weights = top.local.expected.weights
-        pearson = np.sum(top.local.gradient[weights > 0] ** 2 / weights[weights > 0])
+        weights = maximum.derivatives.expected.weights
+        pearson = np.sum(maximum.derivatives.gradient[weights > 0] ** 2 / weights[weights > 0])
         self.residual_df = response.used_rows - self.regression.p
         # The ratio to the dispersion that the response itself assumes.
         self.dispersion_ratio = pearson / self.residual_df if self.residual_df > 0 else np.nan
@@ -44,15 +44,20 @@ class DispersedFit(FixedFit):
         if self.is_exact:
             self.dispersion_ratio = np.nan
         self.parameter_count += 1
-        limit = top.regression.response  # which leaves out the rows that separation fits perfectly
+        limit = (
+            maximum.regression.response
+        )  # which leaves out the rows that separation fits perfectly
         assert isinstance(limit, GLMResponse)
-        deviances = limit.deviances(top.regression.predictor(self.x), self.own)
-        self._unscaled_top, self.loglike = self.loglike, response.profiled_loglike(deviances.sum())
+        deviances = limit.deviances(maximum.regression.predictor(self.x), self.ancillary)
+        self._unscaled_max_loglike, self.loglike = (
+            self.loglike,
+            response.profiled_loglike(deviances.sum()),
+        )
         if not self.robust:
             self.report(self.x, self.working_covariance * self.dispersion_ratio)
 
     @property
-    def summit(self) -> tuple[Floats, float]:
+    def at_maximum(self) -> tuple[Floats, float]:
         return self.coefficients, self.loglike if np.isfinite(self.loglike) else 0.0
 
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
@@ -66,13 +71,13 @@ class DispersedFit(FixedFit):
         factor = np.divide(1, self.dispersion_ratio)
         return replace(
             refit,
-            loglike=self.summit[1] + (refit.loglike - self._unscaled_top) * factor,
+            loglike=self.at_maximum[1] + (refit.loglike - self._unscaled_max_loglike) * factor,
             slope=refit.slope * factor,
             score=refit.score if self.robust else lambda shared: refit.score(shared) * factor,
         )
 
-    def error_slope(self, j: int) -> float:
-        return super().error_slope(j) * self.dispersion_ratio**0.5
+    def se_derivative(self, j: int) -> float:
+        return super().se_derivative(j) * self.dispersion_ratio**0.5
 
-    def error_slope_bounds(self) -> Floats:
-        return super().error_slope_bounds() * self.dispersion_ratio**0.5
+    def se_derivative_bounds(self) -> Floats:
+        return super().se_derivative_bounds() * self.dispersion_ratio**0.5

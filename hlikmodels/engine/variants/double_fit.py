@@ -15,12 +15,12 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit, failed_refit, impose
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.variants.extended_fit import (
@@ -31,7 +31,7 @@ from hlikmodels.engine.variants.extended_fit import (
     with_response,
 )
 from hlikmodels.responses.families import GammaFamily
-from hlikmodels.responses.glm import DispersedExpansion, GLMResponse
+from hlikmodels.responses.glm import DispersedDerivatives, GLMResponse
 from hlikmodels.responses.links import LOG
 
 _MOST_ROUNDS = 500
@@ -81,7 +81,7 @@ class DoubleFit(MixedFit):
             method,
             quadrature,
         )
-        if self.ascent.directions:
+        if self.fixed_maximum.directions:
             raise ValueError(
                 "Some coefficients are infinite (separation), so the rows concerned say nothing "
                 "about random effects in the dispersion. Merge sparse categories or drop a term."
@@ -106,7 +106,7 @@ class DoubleFit(MixedFit):
 
     def _alternate(
         self,
-        model: Hierarchy,
+        model: MixedModel,
         method: Method,
         x: Floats,
         near: _State | None,
@@ -134,7 +134,7 @@ class DoubleFit(MixedFit):
         return _State(mean, spread, Convergence(False, rounds, change, message))
 
     @property
-    def own_covariance(self) -> Floats:
+    def ancillary_covariance(self) -> Floats:
         """The covariance of the dispersion's coefficients."""
         return self.spread.covariance
 
@@ -156,29 +156,29 @@ class DoubleFit(MixedFit):
             restricted=given.restricted + integral,
             effective_parameters=given.effective_parameters
             + spread.effective_parameters
-            - len(self.own),
+            - len(self.ancillary),
         )
 
     @cached_property
-    def _exact_model(self) -> Hierarchy:
+    def _exact_model(self) -> MixedModel:
         return with_response(self.model, extended=self._given.extended, scoring=False)
 
     @cached_property
     @numerics
-    def _top(self) -> _State:
+    def _maximum(self) -> _State:
         return self._alternate(self._exact_model, self.ml_method, self.solution.x, self._state)
 
     @property
-    def summit(self) -> tuple[Floats, float]:
-        top = self._top
-        value = top.value + self._volume if top.convergence.converged else np.nan
-        return self.to_user @ top.mean.x[: self.model.p], value
+    def at_maximum(self) -> tuple[Floats, float]:
+        maximum = self._maximum
+        value = maximum.value + self._volume if maximum.convergence.converged else np.nan
+        return self.to_user @ maximum.mean.x[: self.model.p], value
 
     @numerics
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        if not self._top.convergence.converged:
+        if not self._maximum.convergence.converged:
             return failed_refit(len(L))
-        state, p = self._top if near is None or near.state is None else near.state, self.model.p
+        state, p = self._maximum if near is None or near.state is None else near.state, self.model.p
         rows, free = self.working_constraint(L, len(self.x))
         x = state.mean.x.copy()
         x[:p] = impose(x[:p], rows[:, :p], values, self.working_covariance)
@@ -200,12 +200,12 @@ class DoubleFit(MixedFit):
 def _deviance_data(laplace: Laplace, method: Method) -> dict[str, Any]:
     """Return a gamma response whose score in log φ is that of the mean model's likelihood."""
     response, mode = glm_response(laplace.model.regression), laplace.mode
-    log_phi, used = response.log_dispersions(mode.own), laplace.local.weights != 0
-    assert isinstance(laplace.local, DispersedExpansion)
-    slopes = np.where(used, laplace.local.saturated[1], 0)
+    log_phi, used = response.log_dispersions(mode.ancillary), laplace.derivatives.weights != 0
+    assert isinstance(laplace.derivatives, DispersedDerivatives)
+    slopes = np.where(used, laplace.derivatives.saturated[1], 0)
     shapes = -slopes - leverages(laplace, method.name not in ("ML", "PPL")) / 2
     shapes = np.where(used, np.maximum(shapes, 1e-10), 0)
-    halves = response.deviances(mode.moved(mode.step).eta, mode.own) / 2
+    halves = response.deviances(mode.moved(mode.step).eta, mode.ancillary) / 2
     y = np.maximum(halves / np.where(used, shapes, 1), 1e-12 * np.exp(log_phi))
     return {"family": GammaFamily(LOG, y), "weights": shapes}
 
@@ -213,7 +213,7 @@ def _deviance_data(laplace: Laplace, method: Method) -> dict[str, Any]:
 def _shifts(spread: Solution[MixedPoint]) -> Floats:
     """Return what b adds to each row's log dispersion."""
     mode = spread.point.laplace.mode
-    return mode.loaded.predictor(mode.u + mode.step)
+    return mode.scaled_Z.predictor(mode.u + mode.step)
 
 
 def _information(state: _State) -> Floats:
@@ -221,5 +221,5 @@ def _information(state: _State) -> Floats:
     mean, mode = state.mean.point.laplace, state.spread.point.laplace.mode
     p = mean.model.p
     columns = mean.projection.roots(np.eye(len(mean.projection.information), p))[1]
-    cross = mode.loaded.pull(mean.local.gradient[:, None] * columns)
+    cross = mode.scaled_Z.Zt_times(mean.derivatives.gradient[:, None] * columns)
     return mean.fixed_information - cross.T @ mode.factor.solve(cross)

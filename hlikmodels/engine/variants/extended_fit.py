@@ -14,7 +14,7 @@ from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.choice import choose_solver
 from hlikmodels.engine.variants.recast_fit import RecastFit
@@ -36,13 +36,15 @@ def as_extended(regression: Regression, effects: Effects | None = None) -> Regre
     regression = replace(regression, response=response)
     if response.edges is not None and effects is not None:
         fit, (lower, upper) = MixedFit(regression, effects, "EQL"), response.edges
-        etas = np.array([fit.laplace.mode.eta, fit.regression.predictor(fit.ascent.solution.x)])
+        etas = np.array(
+            [fit.laplace.mode.eta, fit.regression.predictor(fit.fixed_maximum.solution.x)]
+        )
         if np.minimum(etas - lower, upper - etas).min() < 3 * response.overshoot:
             return regression
     return replace(regression, response=replace(response, scoring=True))
 
 
-def with_response(model: Hierarchy, **changes: Any) -> Hierarchy:
+def with_response(model: MixedModel, **changes: Any) -> MixedModel:
     """Change some fields of the model's response."""
     response = replace(glm_response(model.regression), **changes)
     regression = replace(model.regression, response=response)
@@ -52,7 +54,7 @@ def with_response(model: Hierarchy, **changes: Any) -> Hierarchy:
 def leverages(laplace: Laplace, restricted: bool = True) -> Floats:
     """Return each row's leverage: in the effects, and if `restricted` in β too."""
     inverse = laplace.joint_inverse if restricted else laplace.inverse
-    return np.clip(laplace.local.weights * inverse.by_row, 0, 1)
+    return np.clip(laplace.derivatives.weights * inverse.by_row, 0, 1)
 
 
 @numerics
@@ -75,12 +77,12 @@ class ExtendedFit(RecastFit):
 
     @property
     @numerics
-    def own_covariance(self) -> Floats:
+    def ancillary_covariance(self) -> Floats:
         """That of a gamma regression of the rows' deviances, with shapes of (1 − leverage) / 2."""
         response = glm_response(self.model.regression)
         assert response.G is not None
-        G = np.broadcast_to(response.G, (response.n, len(self.own)))
-        shapes = (1 - leverages(self.laplace)) / 2 * (self.laplace.local.weights > 0)
+        G = np.broadcast_to(response.G, (response.n, len(self.ancillary)))
+        shapes = (1 - leverages(self.laplace)) / 2 * (self.laplace.derivatives.weights > 0)
         return covariance_within((G.T * shapes) @ G, None)
 
     @cached_property

@@ -19,7 +19,7 @@ class ObservedFit(FixedFit):
     def __init__(self, regression: Regression, **options: Any) -> None:
         super().__init__(regression, **options)
         if not (self.robust or self.firth or self.edge_rows):
-            self.report(self.x, covariance_within(self.point.information, self.ascent.free))
+            self.report(self.x, covariance_within(self.point.information, self.fixed_maximum.free))
 
 
 class ObservedCountFit(ObservedFit, CountFit):

@@ -19,8 +19,8 @@ class RecastFit(MixedFit):
         return MixedFit(self._given, self.effects, "ML")
 
     @property
-    def summit(self) -> tuple[Floats, float]:
-        return self.ml_fit.summit
+    def at_maximum(self) -> tuple[Floats, float]:
+        return self.ml_fit.at_maximum
 
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
         return failed_refit(len(L)) if self._is_hopeless else self.ml_fit.refit(L, values, near)

@@ -10,14 +10,14 @@ from scipy.linalg import block_diag
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fixed import Ascent
 from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.linalg import covariance_within, narrow
 from hlikmodels.engine.mixed.degeneracy import SCALE_GROWS, largest_log_scale
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.variants.recast_fit import RecastFit
-from hlikmodels.responses.base import RowExpansion
+from hlikmodels.responses.base import RowDerivatives
 from hlikmodels.responses.censored import Censored
 
 _STEP = 1e-3  # in standard errors
@@ -32,9 +32,12 @@ class ScaleFit(FixedFit):
     def __init__(self, regression: Regression, **options: Any) -> None:
         super().__init__(regression, **options)
         variances = self.model_covariance.diagonal()[self.regression.p :] * regression.lightness
-        if not self.convergence.converged and (self.own > largest_log_scale(regression)).any():
+        if (
+            not self.convergence.converged
+            and (self.ancillary > largest_log_scale(regression)).any()
+        ):
             self.convergence = replace(self.convergence, message=SCALE_GROWS)
-        elif not ((variances < _UNDETERMINED) & (self.own > -200)).all():
+        elif not ((variances < _UNDETERMINED) & (self.ancillary > -200)).all():
             message = "the scale was still undetermined, as when the predictors fit exactly"
             self.convergence = replace(self.convergence, converged=False, message=message)
 
@@ -46,35 +49,35 @@ class ScaleFit(FixedFit):
         return directions / np.where(errors > 0, errors, 1)[:, None]
 
     @numerics
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         direction, at = self._joint_directions[j], self.point.regression.at
         above, below = (at(self.point.x + h * direction).gradient for h in (_STEP, -_STEP))
         return float((above + below - 2 * self.point.gradient) @ direction / _STEP**2 / 2)
 
-    def _score(self, ascent: Ascent, rows: Floats, shared: Floats) -> float:
-        point, p = copy(ascent.solution.point), self.regression.p
+    def _score(self, fixed_maximum: Maximum, rows: Floats, shared: Floats) -> float:
+        point, p = copy(fixed_maximum.solution.point), self.regression.p
         information = point.information
-        free = narrow(ascent.informed, self.working_rows(shared, len(self.x)))
+        free = narrow(fixed_maximum.informed, self.working_rows(shared, len(self.x)))
         if np.isnan(covariance_within(information, free)).any():
             # Far from the estimate the information is not positive, but it is for a known scale.
             point.expected_information = block_diag(information[:p, :p], information[p:, p:])
-        solution = replace(ascent.solution, point=point)
-        return super()._score(replace(ascent, solution=solution), rows, shared)
+        solution = replace(fixed_maximum.solution, point=point)
+        return super()._score(replace(fixed_maximum, solution=solution), rows, shared)
 
     @numerics
-    def error_slope_bounds(self) -> Floats:
+    def se_derivative_bounds(self) -> Floats:
         response, p = self.regression.response, self.regression.p
         assert isinstance(response, Censored)
         if not p:
             return np.empty(0)
         eta = 0.0 if response.hazard else self.regression.predictor(self.x)
-        scale = np.exp(np.min(response.log_scales(self.own)))
+        scale = np.exp(np.min(response.log_scales(self.ancillary)))
         lever = 1 + np.abs(response.typical - eta).max() / scale
         moves = np.abs(self._joint_directions)
-        local = self.point.local
-        assert isinstance(local, RowExpansion)
+        derivatives = self.point.derivatives
+        assert isinstance(derivatives, RowDerivatives)
         # The rows show how fast the curvature grows with η; twice that allows for the scale.
-        seen = 2 * np.abs(local.weight_slopes / (np.abs(local.weights) + 1e-300)).max()
+        seen = 2 * np.abs(derivatives.d_weights / (np.abs(derivatives.weights) + 1e-300)).max()
         growth = min(seen, _GROWTH / (1 if response.hazard else scale))
         stretch = _GROWTH * lever * moves[:, p:].max(axis=1, initial=0)
         return (growth * self._shift_bounds(moves[:, :p]) + stretch) / 2
@@ -104,12 +107,16 @@ class RecentredFit(RecastFit):
     ) -> None:
         response, plain = regression.response, FixedFit(regression)
         assert isinstance(response, Censored)
-        local = plain.point.local
-        assert isinstance(local, RowExpansion)
-        origin = np.exp(plain.own[0]) * local.own_cross.sum() / local.weights.sum()
+        derivatives = plain.point.derivatives
+        assert isinstance(derivatives, RowDerivatives)
+        origin = (
+            np.exp(plain.ancillary[0])
+            * derivatives.ancillary_cross.sum()
+            / derivatives.weights.sum()
+        )
         self._given = regression
         super().__init__(replace(regression, response=response.shifted(origin)), effects, method)
-        self.drift = constant * origin * np.exp(-self.own[0])
+        self.drift = constant * origin * np.exp(-self.ancillary[0])
         self.coefficients = self.coefficients - self.drift
         jacobian, size = np.column_stack([self.to_user, self.drift]), self.model.p + 1
         self.covariance = jacobian @ self.working_covariance[:size, :size] @ jacobian.T

@@ -93,12 +93,12 @@ class SeparateFits(FixedFit):
             found, others = next(refits[k]), self.loglike - self.parts[k].loglike
             yield found and replace(found, loglike=found.loglike + others, state={k: found.state})
 
-    def error_slope(self, j: int) -> float:
+    def se_derivative(self, j: int) -> float:
         k, j = divmod(j, len(self.parts[0].aliased))
-        return self.parts[k].error_slope(j)
+        return self.parts[k].se_derivative(j)
 
-    def error_slope_bounds(self) -> Floats:
-        return np.concatenate([part.error_slope_bounds() for part in self.parts])
+    def se_derivative_bounds(self) -> Floats:
+        return np.concatenate([part.se_derivative_bounds() for part in self.parts])
 
     def _blocks(self, L: Floats) -> Floats:
         return np.array(np.split(L, len(self.parts), axis=1))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.incomplete.sample import Law
+from hlikmodels.engine.incomplete.sample import MultivariateT
 from hlikmodels.inference.draws.effects import Predictor
 from hlikmodels.responses.families import Family
 
@@ -53,7 +53,7 @@ class FamilyDraws:
 class MultivariateDraws:
     """Draws rows of a normal or t `law`, and blanks the values that are `missing`."""
 
-    law: Law
+    law: MultivariateT
     missing: Bools
 
     def __call__(self, rng: np.random.Generator) -> Floats:

@@ -37,7 +37,7 @@ class _Clock:
             self.centre = np.bincount(self.strata, eta)[self.strata] / sizes[self.strata]
             hazard = Hazard(Efron(follow_up), eta - self.centre)
         sets = hazard.sets
-        whole, survivors = hazard.local.denominators.shares(hazard.local.increments)
+        whole, survivors = hazard.derivatives.denominators.shares(hazard.derivatives.increments)
         jumps = (whole if survivors is None else whole + survivors) * np.exp(-hazard.shift)
         order = np.lexsort((sets.times, sets.event_strata))
         runs, times, jumps = sets.event_strata[order], sets.times[order], jumps[order]
@@ -116,9 +116,9 @@ class HazardDraws:
 class ParametricDraws:
     """Draws the bounds of a response that is censored on one side, on the scale of its errors."""
 
-    def __init__(self, response: Censored, predictor: Predictor, own: Floats) -> None:
+    def __init__(self, response: Censored, predictor: Predictor, ancillary: Floats) -> None:
         self.response, self.predictor = response, predictor
-        self.scale = np.exp(response.log_scales(own))
+        self.scale = np.exp(response.log_scales(ancillary))
         self.from_left = bool(np.isinf(response.lower).any())
         if self.from_left:
             self.censoring = CensoringDraws(-response.upper, response.exact, None, response.strata)

@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.inference.nonparametric.jackknife import Jackknife, Part
-from hlikmodels.inference.nonparametric.sample import RiskTable, Sample, tie_factor
+from hlikmodels.inference.nonparametric.jackknife import ErrorTerm, Jackknife
+from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample, tie_factor
 from hlikmodels.inference.nonparametric.timeline import ratio
 
 # A curve this close to a level is taken to lie on it: products such as 3/4 × 2/3 are not exact.
@@ -17,7 +17,7 @@ _ON_LEVEL = 1.5e-8
 SCALES = ("log", "log-log", "plain")
 
 
-class Estimate(NamedTuple):
+class CurveEstimate(NamedTuple):
     """Values with their standard errors."""
 
     value: Floats
@@ -34,7 +34,7 @@ class Curves(RiskTable):
 
     def __init__(
         self,
-        sample: Sample,
+        sample: SurvivalSample,
         group: Ints,
         variance: str,
         product_limit: bool,
@@ -57,30 +57,34 @@ class Curves(RiskTable):
         return self.line.total(self.sample.weights * leaves)
 
     @cached_property
-    def event_free(self) -> Estimate:
+    def event_free(self) -> CurveEstimate:
         """The probability of having had no event."""
         value = self.survival if self.product_limit else np.exp(-self.runs.accumulate(self.hazard))
         se = value * np.sqrt(self._log_survival_variance(np.ones(len(value))))
-        return Estimate(value, np.where(value > 0, se, np.nan))
+        return CurveEstimate(value, np.where(value > 0, se, np.nan))
 
-    def cumulative_hazard(self, cause: int | None = None) -> Estimate:
+    def cumulative_hazard(self, cause: int | None = None) -> CurveEstimate:
         """The Nelson-Aalen estimate for one cause, or for all together."""
         hazard = ratio(self.events_of(cause), self.at_risk)
         if self.variance == "robust":
-            variance = self._jackknife.variance([Part(np.ones(len(hazard)), cause)])
+            variance = self._jackknife.variance([ErrorTerm(np.ones(len(hazard)), cause)])
         else:
             variance = self.runs.accumulate(ratio(hazard, self.at_risk))
-        return Estimate(self.runs.accumulate(hazard), np.sqrt(variance))
+        return CurveEstimate(self.runs.accumulate(hazard), np.sqrt(variance))
 
-    def incidence(self, cause: int) -> Estimate:
+    def incidence(self, cause: int) -> CurveEstimate:
         """The Aalen-Johansen estimate; events of all causes at one time share their risk set."""
         n, own, before = self.at_risk, self.events_of(cause), self.survival_before
         value = np.minimum(self.runs.accumulate(before * ratio(own, n)), 1)
         # The error at t is the sum over s ≤ t of S(s-) δh_own - (F(t) - F(s)) δh_all / (1 - h_all).
         carried = ratio(1.0, 1 - self.hazard)
         if self.variance == "robust":
-            parts = [Part(before, cause), Part(value * carried), Part(carried, scale=-value)]
-            return Estimate(value, np.sqrt(self._jackknife.variance(parts)))
+            parts = [
+                ErrorTerm(before, cause),
+                ErrorTerm(value * carried),
+                ErrorTerm(carried, scale=-value),
+            ]
+            return CurveEstimate(value, np.sqrt(self._jackknife.variance(parts)))
 
         if self.variance == "aalen":
             var_own, var_other = (
@@ -99,16 +103,18 @@ class Curves(RiskTable):
             - 2 * value * total(cross + value * square)
             + value**2 * total(square)
         )
-        return Estimate(value, np.sqrt(np.maximum(variance, 0)))
+        return CurveEstimate(value, np.sqrt(np.maximum(variance, 0)))
 
-    def restricted_mean(self, horizon: Floats) -> Estimate:
+    def restricted_mean(self, horizon: Floats) -> CurveEstimate:
         """The area under each survival curve from 0 to its `horizon`, past its end if need be."""
         time = np.clip(self.line.time, 0, horizon[self.line.block])
         following = np.roll(time, -1)
         following[self.runs.last] = horizon
         area = self.runs.remaining(self.event_free.value * (following - time))
         first, last = self.runs.first, self.runs.last
-        return Estimate(time[first] + area[first], np.sqrt(self._log_survival_variance(area)[last]))
+        return CurveEstimate(
+            time[first] + area[first], np.sqrt(self._log_survival_variance(area)[last])
+        )
 
     def crossing(self, curve: Floats, level: float, strict: bool = False) -> Floats:
         """When each group's `curve` falls to `level`: the middle of any stretch that lies on it.
@@ -183,7 +189,7 @@ class Curves(RiskTable):
         """The variance of the running sum of `gain` times the steps of log survival."""
         surviving = 1 - self.hazard if self.product_limit else np.ones(len(gain))
         if self.variance == "robust":
-            return self._jackknife.variance([Part(ratio(gain, surviving))])
+            return self._jackknife.variance([ErrorTerm(ratio(gain, surviving))])
         return self.runs.accumulate(gain**2 * ratio(self.hazard, self.at_risk * surviving))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.rank_tests import RankTest, check_table, count_groups
-from hlikmodels.inference.nonparametric.sample import Sample, tie_factor
+from hlikmodels.inference.nonparametric.sample import SurvivalSample, tie_factor
 from hlikmodels.inference.nonparametric.timeline import Runs, Timeline, ratio
 
 MOST_STEPS = 5_000_000_000  # distinct times × groups²
@@ -18,7 +18,7 @@ class Gray:
     strata's timeline and a column for each group, and are stored by column.
     """
 
-    def __init__(self, sample: Sample, group: Ints, strata: Ints | None) -> None:
+    def __init__(self, sample: SurvivalSample, group: Ints, strata: Ints | None) -> None:
         self.sample, self.line = sample, Timeline.of(sample.stops, None, strata)
         self.n_groups, runs = count_groups(group), self.line.runs
         check_table(len(self.line.time), "distinct times", self.n_groups)

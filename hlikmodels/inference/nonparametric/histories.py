@@ -6,7 +6,7 @@ import numpy as np
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Ints
-from hlikmodels.inference.nonparametric.sample import Sample
+from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.nonparametric.timeline import Runs
 
 _MOST_OVERLAPS = 0.05  # of the pairs of successive rows: slips in a subject's dates
@@ -23,7 +23,7 @@ class Histories:
     after_event: Bools
 
     @classmethod
-    def of(cls, sample: Sample, block: Ints) -> "Histories | None":
+    def of(cls, sample: SurvivalSample, block: Ints) -> "Histories | None":
         """Read the clusters as subjects; None if they are not, as centres and families are not."""
         if sample.start is None or sample.cluster is None:
             return None
@@ -42,7 +42,7 @@ class Histories:
         return cls(*marks)
 
 
-def restarts_at_events(sample: Sample, block: Ints) -> bool:
+def restarts_at_events(sample: SurvivalSample, block: Ints) -> bool:
     """Whether rows that name no subject go on after events, by more than coincidence.
 
     Every late row must start where another stops, and at most of the times of some cause, as many

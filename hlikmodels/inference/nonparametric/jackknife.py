@@ -17,7 +17,7 @@ from hlikmodels.inference.nonparametric.sample import RiskTable
 from hlikmodels.inference.nonparametric.timeline import Runs, ratio
 
 
-class Part(NamedTuple):
+class ErrorTerm(NamedTuple):
     """One term of a curve's error: c(t) Σ g(s) δh(s), for the hazard of one cause or of all."""
 
     gain: Floats
@@ -46,7 +46,7 @@ class Jackknife:
         self.cells = cells[self.order]
         self.owners = Runs(owners)
 
-    def variance(self, parts: Sequence[Part]) -> Floats:
+    def variance(self, parts: Sequence[ErrorTerm]) -> Floats:
         """The variance, in each cell, of the sum of `parts`."""
         table, runs, exit = self.table, self.table.runs, self.table.line.exit
         weights = table.sample.weights

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.nonparametric.sample import RiskTable, Sample
+from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample
 from hlikmodels.inference.nonparametric.timeline import ratio
 
 MOST_GROUPS = 2_000
@@ -40,7 +40,7 @@ class RankTest:
 
 
 def logrank(
-    sample: Sample, group: Ints, strata: Ints | None, rho: float = 0.0, robust: bool = False
+    sample: SurvivalSample, group: Ints, strata: Ints | None, rho: float = 0.0, robust: bool = False
 ) -> RankTest:
     """Harrington and Fleming's test, which weights each time by S(t-)**rho within its stratum.
 

@@ -11,7 +11,7 @@ from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
 
 
 @dataclass(frozen=True)
-class Sample:
+class SurvivalSample:
     """Rows at risk over (start, stop], with positive weights; `status` is 0 or a cause, from 1."""
 
     stop: Floats
@@ -33,12 +33,14 @@ class Sample:
         """Whether it counts independent subjects, all followed from the origin."""
         return self.start is None and self.cluster is None and self.has_whole_weights
 
-    def subset(self, rows: Bools) -> "Sample":
+    def subset(self, rows: Bools) -> "SurvivalSample":
         """The same sample, of some `rows` only."""
         start, cluster = (None if x is None else x[rows] for x in (self.start, self.cluster))
-        return Sample(self.stop[rows], self.status[rows], self.weights[rows], start, cluster)
+        return SurvivalSample(
+            self.stop[rows], self.status[rows], self.weights[rows], start, cluster
+        )
 
-    def with_cause(self, cause: int) -> "Sample":
+    def with_cause(self, cause: int) -> "SurvivalSample":
         """The same rows, with the other causes as censoring."""
         return replace(self, status=self.status * (self.status == cause))
 
@@ -46,7 +48,7 @@ class Sample:
 class RiskTable:
     """Weighted numbers at risk and of events in each cell of a timeline."""
 
-    def __init__(self, sample: Sample, block: Ints | None) -> None:
+    def __init__(self, sample: SurvivalSample, block: Ints | None) -> None:
         self.sample = sample
         self.line = Timeline.of(sample.stops, sample.start, block)
         self.runs = self.line.runs

@@ -6,7 +6,13 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
-from hlikmodels.inference.hypotheses import Hypothesis, Reference, Trio, adjusted_for, tail
+from hlikmodels.inference.hypotheses import (
+    Hypothesis,
+    Reference,
+    TestStatistics,
+    adjusted_for,
+    tail,
+)
 from hlikmodels.inference.profile import Profile
 
 _TOLERATED_SIZE = 0.065  # of a 5% test; it is reached at about 35 clusters of equal size
@@ -76,11 +82,11 @@ class SmallSample:
         return Reference(len(L), self.fit.residual_df)
 
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, trio: Trio
+        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
     ) -> tuple[float, float]:
         """Return the p-values of the LR and score tests."""
         reference = self.reference(adjusted_for(self.fit, hypothesis, given).L)
-        return reference.lr_tail(trio.lr), reference.score_tail(trio.score)
+        return reference.lr_tail(test_statistics.lr), reference.score_tail(test_statistics.score)
 
     def profile(self, j: int) -> Profile:
         """Return what inverts the test of coefficient `j` by refits."""

@@ -64,7 +64,7 @@ class Leverages:
             fit.regression.p,
         )
         self.counts = np.ones(self.size) if fit.unit_counts is None else fit.unit_counts
-        weights = np.maximum(point.local.expected.weights, 0)
+        weights = np.maximum(point.derivatives.expected.weights, 0)
         self.information = weighted_gram(self.X, weights)
         self.strata: Ints | None = None
         if isinstance(response := point.regression.response, RiskSetResponse):
@@ -211,7 +211,7 @@ class Leverages:
     @cached_property
     def rare_events(self) -> float:
         """The rows on the rarer side of their means, if they are few and rare; else infinite."""
-        counts, residuals = self.counts[self.cluster], self.point.local.gradient
+        counts, residuals = self.counts[self.cluster], self.point.derivatives.gradient
         fewer, more = sorted((counts @ (residuals > 0), counts @ (residuals < 0)))
         if self.point.regression.response.is_dispersed or 3 * fewer > more:
             return np.inf
@@ -252,7 +252,7 @@ class Leverages:
         along = fit.model_covariance[:, :p] @ self.information @ self.root
         scores[:, :k] = fit.influence(self.point, along)
         if self.strata is not None:
-            residuals = self.point.local.gradient * self.baseline_loadings
+            residuals = self.point.derivatives.gradient * self.baseline_loadings
             np.add.at(scores, (self.cluster, k + self.baseline), residuals)
             scores[:, k:] = scale_rows(
                 np.where(self.counts > 0, self.counts, 1) ** -0.5, scores[:, k:]

@@ -16,10 +16,10 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
-from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Equations, Method, MixedPoint
+from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.inference.hypotheses import (
     Reference,
     joint_df,
@@ -184,13 +184,13 @@ class FewLevels(SmallSample):
     @numerics
     def _shortfall(self) -> tuple[Floats, Floats] | None:
         """The covariances at the restricted variances and at those of maximum likelihood."""
-        top = self.fit.ml_fit
+        ml_fit = self.fit.ml_fit
         if self._covariance is None or self._restricted_fit is None:
             return None
-        if not top.maximum.convergence.converged:
+        if not ml_fit.maximum.convergence.converged:
             return None
         point = self._restricted_fit[0].solution.point
-        return _given_variances(self.fit, point), _given_variances(top, top.maximum.point)
+        return _given_variances(self.fit, point), _given_variances(ml_fit, ml_fit.maximum.point)
 
     @numerics
     def reference(self, L: Floats) -> Reference:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from hlikmodels._typing import Floats
-from hlikmodels.inference.hypotheses import Hypothesis, Reference, Tester, Trio, tail
+from hlikmodels.inference.hypotheses import Hypothesis, Reference, Tester, TestStatistics, tail
 from hlikmodels.inference.pooling import PooledFit, PooledProfile, pool_chi_squares
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample
@@ -58,13 +58,17 @@ class PooledSmallSample(SmallSample):
         return min((member.reference(L) for member in self.members), key=lambda r: r.denominator)
 
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, trio: Trio
+        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
     ) -> tuple[float, float]:
-        trios = [tester.test(hypothesis, given) for tester in self.testers]
-        pairs = zip(self.members, trios, strict=True)
+        all_statistics = [tester.test(hypothesis, given) for tester in self.testers]
+        pairs = zip(self.members, all_statistics, strict=True)
         found = np.array([member.refit_pvalues(hypothesis, given, each) for member, each in pairs])
         lr, score = (
-            self._combine(np.array([getattr(each, name) for each in trios]), pvalues, trio.df)
+            self._combine(
+                np.array([getattr(each, name) for each in all_statistics]),
+                pvalues,
+                test_statistics.df,
+            )
             for name, pvalues in zip(("lr", "score"), found.T, strict=True)
         )
         return lr, score

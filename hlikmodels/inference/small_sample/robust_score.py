@@ -36,8 +36,8 @@ class RobustScore:
 
     @numerics
     def __init__(self, fit: FixedFit, refit: Refit, L: Floats, shared: Floats) -> None:
-        self._fit, self._L, self._point = fit, L, refit.ascent.solution.point
-        self._free = narrow(refit.ascent.informed, fit.working_rows(shared, len(fit.x)))
+        self._fit, self._L, self._point = fit, L, refit.fixed_maximum.solution.point
+        self._free = narrow(refit.fixed_maximum.informed, fit.working_rows(shared, len(fit.x)))
         root = ascent_root(self._point.expected_information, self._free)
         basis, self.units = np.linalg.qr((fit.working_rows(L, len(fit.x)) @ root).T)
         self._scores = fit.influence(self._point, root @ basis)
@@ -85,8 +85,8 @@ def _of_clusters(leverages: Leverages, contrasts: Floats, scores: Floats) -> flo
 
 def _of_rows(leverages: Leverages) -> float:
     """Return the dispersion of independent rows, which serves if every cluster has the group."""
-    counts, local = leverages.counts[leverages.cluster], leverages.point.local
-    squares = np.sum(local.gradient[counts > 0] ** 2 / counts[counts > 0])
+    counts, derivatives = leverages.counts[leverages.cluster], leverages.point.derivatives
+    squares = np.sum(derivatives.gradient[counts > 0] ** 2 / counts[counts > 0])
     return float(leverages.fit.copies * squares / (leverages.weights @ counts + 1e-300))
 
 
@@ -119,7 +119,7 @@ class ScoreProfile(Profile):
         return self.reference.score_tail(statistic)
 
     @numerics
-    def fall(self, value: float) -> tuple[float, float]:
+    def lr_statistic(self, value: float) -> tuple[float, float]:
         self._last = refit = self.fit.refit(self.L, np.array([value]), self._last)
         if not np.isfinite(refit.loglike):
             return -refit.loglike, np.nan

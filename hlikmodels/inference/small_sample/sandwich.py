@@ -11,7 +11,7 @@ from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Reference,
-    Trio,
+    TestStatistics,
     adjusted_for,
     chi_square,
     finite_part,
@@ -62,7 +62,7 @@ class Sandwich(PlainSandwich):
     @cached_property
     @numerics
     def _leverages(self) -> Leverages:
-        return Leverages(self.fit, self.fit.point, self.fit.ascent.informed)
+        return Leverages(self.fit, self.fit.point, self.fit.fixed_maximum.informed)
 
     @numerics
     def _precision(self, L: Floats, suspect: bool | None = None) -> Precision | None:
@@ -146,25 +146,25 @@ class Sandwich(PlainSandwich):
 
     @numerics
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, trio: Trio
+        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
     ) -> tuple[float, float]:
         """The LR is divided by the design effect, as Rao and Scott do."""
         fit, q = self.fit, len(hypothesis.L)
         if self._involves_flagged(hypothesis.L):
             if (null := self._score_under(hypothesis, given)) is None:
-                return np.nan, Reference(q).score_tail(trio.score)
+                return np.nan, Reference(q).score_tail(test_statistics.score)
             reference = self._reference(q, _if_liberal(q, null.precision))
-            lr = trio.lr * fit.dispersion_ratio * q / np.trace(null.floored)
+            lr = test_statistics.lr * fit.dispersion_ratio * q / np.trace(null.floored)
             return reference.lr_tail(lr), reference.score_tail(chi_square(null.score, null.floored))
         tested = finite_part(fit, adjusted_for(fit, hypothesis, given))
         L, gaps = tested.L, tested.L @ fit.coefficients - tested.values
         if not len(L):
-            return np.nan, Reference(q, fit.residual_df).score_tail(trio.score)
+            return np.nan, Reference(q, fit.residual_df).score_tail(test_statistics.score)
         used = self.wald(L) or Correction(L @ fit.covariance @ L.T, fit.residual_df)
         plain = chi_square(gaps, L @ fit.plain_covariance @ L.T)
-        lr = trio.lr * chi_square(gaps, used.covariance) / (plain + 1e-300)
+        lr = test_statistics.lr * chi_square(gaps, used.covariance) / (plain + 1e-300)
         reference = self._reference(q, self._precision(L))
-        return float(tail(lr, q, used.df)), reference.score_tail(trio.score)
+        return float(tail(lr, q, used.df)), reference.score_tail(test_statistics.score)
 
 
 def _is_liberal(q: int, inflation: Floats | float, df: Floats | float) -> Floats:

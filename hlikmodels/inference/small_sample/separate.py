@@ -6,7 +6,7 @@ import numpy as np
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.variants.separate_fits import SeparateFits
-from hlikmodels.inference.hypotheses import Hypothesis, Reference, Trio
+from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample
 from hlikmodels.inference.small_sample.sandwich import PlainSandwich
@@ -52,11 +52,11 @@ class SeparateSandwiches(SmallSample):
         return part.reference(L[:, columns])
 
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, trio: Trio
+        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
     ) -> tuple[float, float]:
         part, columns = self._locate((hypothesis & given).L)
         hypothesis, given = (Hypothesis(h.L[:, columns], h.values) for h in (hypothesis, given))
-        return part.refit_pvalues(hypothesis, given, trio)
+        return part.refit_pvalues(hypothesis, given, test_statistics)
 
     def profile(self, j: int) -> Profile:
         return self.parts[j // self.width].profile(j % self.width)

@@ -14,10 +14,10 @@ KINDS = ("response", "standardized", "deviance", "working", "cox_snell", "martin
 class Residuals:
     """Each of `KINDS`, as a property."""
 
-    def __init__(self, response: Censored, eta: Floats, own: Floats) -> None:
+    def __init__(self, response: Censored, eta: Floats, ancillary: Floats) -> None:
         self.data = data = replace(response, weights=None)
-        self.eta, self.own, self.law = eta, own, response.law
-        self.scale = np.exp(data.log_scales(own))
+        self.eta, self.ancillary, self.law = eta, ancillary, response.law
+        self.scale = np.exp(data.log_scales(ancillary))
         self.between = np.isfinite(data.lower) & np.isfinite(data.upper) & ~data.exact
         self.width = np.where(self.between, data.upper - data.lower, 0) / self.scale
         self.best = self.law.likeliest(self.width)
@@ -41,8 +41,8 @@ class Residuals:
 
     @property
     def working(self) -> Floats:
-        local = self.data.at(self.eta, self.own)
-        return local.gradient / local.weights
+        derivatives = self.data.at(self.eta, self.ancillary)
+        return derivatives.gradient / derivatives.weights
 
     @property
     def deviance(self) -> Floats:
@@ -52,10 +52,12 @@ class Residuals:
                 "With delayed entry a row has no saturated fit to measure a deviance from. Use "
                 "kind='martingale'."
             )
-        local = data.at(self.eta, self.own)
+        derivatives = data.at(self.eta, self.ancillary)
         top = data.exact * (law.log_pdf(np.zeros(1))[0] - np.log(self.scale) + data.jacobians)
         top = np.where(self.between, log_between(law, self.best, self.best + self.width), top)
-        values = np.sign(local.gradient) * np.sqrt(2 * np.maximum(top - local.row_loglikes, 0))
+        values = np.sign(derivatives.gradient) * np.sqrt(
+            2 * np.maximum(top - derivatives.row_loglikes, 0)
+        )
         return np.where(np.isinf(self.eta), 0, values)
 
     @property

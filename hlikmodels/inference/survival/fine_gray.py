@@ -7,8 +7,8 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
-from hlikmodels.responses.partial import PartialExpansion
-from hlikmodels.responses.risk_sets import Lingering
+from hlikmodels.responses.partial import PartialDerivatives
+from hlikmodels.responses.risk_sets import CensoringWeights
 
 
 class Censoring:
@@ -22,28 +22,28 @@ class Censoring:
         self.censored, self.at_risk = censored, line.at_risk(self.weights)
         self.hazard = ratio(line.total(censored * self.weights), self.at_risk)
 
-    def lingering(self, competing: Bools, right_continuous: bool) -> Lingering:
+    def censoring_weights(self, competing: Bools, right_continuous: bool) -> CensoringWeights:
         """Keep the `competing` rows at risk with weight G(t)/G(Tᵢ), or G just before each."""
         runs = self.line.runs
         curve = runs.accumulate(np.maximum(1 - self.hazard, 0), np.multiply)
-        fade = (curve if right_continuous else runs.previous(curve, 1.0))[self.line.exit]
-        return Lingering(ratio(1.0 * competing, fade), fade)
+        G = (curve if right_continuous else runs.previous(curve, 1.0))[self.line.exit]
+        return CensoringWeights(ratio(1.0 * competing, G), G)
 
-    def influence(self, local: PartialExpansion, X: Floats) -> Floats:
+    def influence(self, derivatives: PartialDerivatives, X: Floats) -> Floats:
         """Return what each row adds to the score through G: Fine and Gray's ψ.
 
         A censoring at u lowers the weight of each competing failure before u in each risk set from
         u on. The sum over those pairs gains a failure's whole row of them as u passes it, and
         loses a risk set's whole column as u passes that.
         """
-        line, exposure, sets = self.line, local.exposure, local.exposure.sets
-        lingering = exposure.part(slice(1, None, 2))
-        jumps = local.denominators.attribute(local.increments)
-        means = local.couple(exposure.sums(X))  # times the jumps
-        by_row = X * lingering.expected(jumps)[:, None]
-        by_row -= lingering.spread(means)
-        by_cell = lingering.sums(X) * jumps[:, None]
-        by_cell -= means * lingering.totals()[:, None]
+        line, exposure, sets = self.line, derivatives.exposure, derivatives.exposure.sets
+        censoring_weights = exposure.part(slice(1, None, 2))
+        jumps = derivatives.denominators.attribute(derivatives.increments)
+        means = derivatives.couple(exposure.sums(X))  # times the jumps
+        by_row = X * censoring_weights.expected(jumps)[:, None]
+        by_row -= censoring_weights.spread(means)
+        by_cell = censoring_weights.sums(X) * jumps[:, None]
+        by_cell -= means * censoring_weights.totals()[:, None]
 
         places = np.zeros(sets.size, np.intp)
         places[sets.join[sets.event]] = line.exit[sets.event]
@@ -81,10 +81,10 @@ class FineGrayFit(FixedFit):
         super().__init__(regression, cluster=cluster, firth=firth, criterion=criterion)
 
     def _unit_scores(self, point: RegressionPoint, along: Floats) -> Floats:
-        assert self.cluster is not None and isinstance(point.local, PartialExpansion)
+        assert self.cluster is not None and isinstance(point.derivatives, PartialDerivatives)
         columns = point.regression.compact @ along
-        scores = point.local.score_residuals(columns)
-        scores += self.censoring.influence(point.local, columns)
+        scores = point.derivatives.score_residuals(columns)
+        scores += self.censoring.influence(point.derivatives, columns)
         if self.counted:
             return scores * ratio(1.0, np.sqrt(self.censoring.weights))[:, None]
         return group_sums(self.cluster, scores, int(self.cluster.max()) + 1)

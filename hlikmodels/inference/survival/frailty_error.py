@@ -35,18 +35,18 @@ class FrailtyError:
 
     def __init__(self, fit: MixedFit, hazard: Hazard, root: Floats) -> None:
         self.laplace = laplace = fit.laplace
-        sets, local = hazard.sets, hazard.local
+        sets, derivatives = hazard.sets, hazard.derivatives
         period = (np.cumsum(sets.deaths) - sets.deaths) * _PERIODS // sets.deaths.sum()
         runs = dense_rank(sets.event_strata)[1]
         if len(period) <= _PERIODS:
             period = np.arange(len(period))
         elif runs[-1] < _PERIODS:  # no period then straddles two strata
             period = dense_rank(period + runs)[1]
-        period = local.denominators.each(period)
+        period = derivatives.denominators.each(period)
         means = np.empty((fit.effects.size, period[-1] + 1))
         for k in range(means.shape[1]):
-            jumps = local.denominators.attribute(local.increments * (period == k))
-            means[:, k] = laplace.mode.loaded.pull(local.exposure.expected(jumps))
+            jumps = derivatives.denominators.attribute(derivatives.increments * (period == k))
+            means[:, k] = laplace.mode.scaled_Z.Zt_times(derivatives.exposure.expected(jumps))
         solved = laplace.mode.factor.solve(means)
         values, vectors = np.linalg.eigh(means.T @ solved)
         kept = values > 1e-10 * values[-1]

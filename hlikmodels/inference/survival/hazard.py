@@ -12,7 +12,7 @@ from hlikmodels.inference.nonparametric.timeline import Runs
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse, levels_within
 from hlikmodels.responses.marginal_ties import MarginalTies
-from hlikmodels.responses.partial import PartialExpansion, RiskSetExpansion
+from hlikmodels.responses.partial import PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 
 
@@ -32,15 +32,15 @@ class Hazard:
         self.response, self.eta = response, eta
         self.sets, self.follow_up = response.sets, response.follow_up
         self.exposure, totals, self.shift = expose(self.sets, response.layers, eta)
-        self.local = PartialExpansion(
+        self.derivatives = PartialDerivatives(
             self.exposure, totals, response.denominators, response.events, 0.0
         )
 
     @cached_property
-    def own(self) -> RiskSetExpansion:
-        """The derivatives of the likelihood that was fitted, even where `local` is borrowed."""
-        own = self.local if self.likelihood is self.response else self.likelihood.at(self.eta)
-        assert isinstance(own, RiskSetExpansion)
+    def own(self) -> RiskSetDerivatives:
+        """The fitted likelihood's derivatives, even where `derivatives` is borrowed."""
+        own = self.derivatives if self.likelihood is self.response else self.likelihood.at(self.eta)
+        assert isinstance(own, RiskSetDerivatives)
         return own
 
     def unweighted(self, values: Floats) -> Floats:
@@ -52,7 +52,7 @@ class Hazard:
     @property
     def expected(self) -> Floats:
         """The events that each row was expected to have over its own follow-up."""
-        return self.unweighted(self.local.weights)
+        return self.unweighted(self.derivatives.weights)
 
 
 @dataclass(frozen=True)
@@ -186,24 +186,24 @@ class Baseline:
         return np.concatenate([self._runs.accumulate(jumps), np.zeros_like(jumps[:1])])
 
     def _by_time(self, by_denominator: Floats) -> Floats:
-        whole, survivors = self.hazard.local.denominators.shares(by_denominator)
+        whole, survivors = self.hazard.derivatives.denominators.shares(by_denominator)
         return whole if survivors is None else whole + survivors
 
     @cached_property
     def _hazards(self) -> Floats:
-        return self._accumulate(self._by_time(self.hazard.local.increments))
+        return self._accumulate(self._by_time(self.hazard.derivatives.increments))
 
     @cached_property
     def _variances(self) -> Floats:
-        local = self.hazard.local
-        return self._accumulate(self._by_time(local.increments / local.sizes), 2)
+        derivatives = self.hazard.derivatives
+        return self._accumulate(self._by_time(derivatives.increments / derivatives.sizes), 2)
 
     @cached_property
     def _means(self) -> Floats:
         """The integral of the risk set's mean of ``X @ root`` against the hazard."""
-        local = self.hazard.local
-        sums = local.exposure.sums(compress(self.X))
-        means = local.denominators.by_time(local.increments / local.sizes, sums)
+        derivatives = self.hazard.derivatives
+        sums = derivatives.exposure.sums(compress(self.X))
+        means = derivatives.denominators.by_time(derivatives.increments / derivatives.sizes, sums)
         return self._accumulate(means @ self.root)
 
     def _locate(self, run: Ints, times: Floats) -> Ints:

@@ -22,12 +22,12 @@ def adjusted_df(fit: MixedFit, columns: list[int]) -> float:
 
 def joint_wald(fit: MixedFit) -> tuple[float, float]:
     """Return Wald's statistics for the coefficients and effects together, and for the effects."""
-    mode, local, X = fit.laplace.mode, fit.laplace.local, fit.regression.X
-    effects = mode.loaded.predictor(mode.u)
-    eta, curved = X @ fit.x[: X.shape[1]] + effects, local.curvature(effects)
+    mode, derivatives, X = fit.laplace.mode, fit.laplace.derivatives, fit.regression.X
+    effects = mode.scaled_Z.predictor(mode.u)
+    eta, curved = X @ fit.x[: X.shape[1]] + effects, derivatives.curvature(effects)
     penalty, pulled = _penalty(fit, mode.u[:, None]).item(), curved @ X
-    explained = pulled @ covariance_within(local.information(X), fit.model.free) @ pulled
-    return eta @ local.curvature(eta) + penalty, effects @ curved + penalty - explained
+    explained = pulled @ covariance_within(derivatives.information(X), fit.model.free) @ pulled
+    return eta @ derivatives.curvature(eta) + penalty, effects @ curved + penalty - explained
 
 
 def _penalty(fit: MixedFit, U: Floats) -> Floats:

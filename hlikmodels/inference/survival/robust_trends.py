@@ -23,11 +23,13 @@ def robust_trend_pvalues(
     Exact ties borrow the scores of the approximation that gives their hazard.
     """
     assert fit.cluster is not None
-    X, plain, sets = as_dense(fit.regression.compact), hazard.local, hazard.response.sets
+    X, plain, sets = as_dense(fit.regression.compact), hazard.derivatives, hazard.response.sets
     times, g = transformed(transform, hazard.follow_up, sets.times), np.zeros(sets.size)
     g[sets.event_cells] = g[sets.survivor_cells] = times - times.mean()
     linear = plain.weighted(g)
-    slopes = covariance_within(plain.information(X), fit.ascent.informed) @ linear.information(X)
+    slopes = covariance_within(
+        plain.information(X), fit.fixed_maximum.informed
+    ) @ linear.information(X)
     by_row = linear.score_residuals(X) - plain.score_residuals(X @ slopes)
     scores = group_sums(fit.cluster, by_row, int(fit.cluster.max()) + 1)
     roots = np.ones(len(scores)) if fit.unit_counts is None else np.sqrt(fit.unit_counts)

@@ -55,10 +55,12 @@ class CauseOdds:
             return fit.regression.predictor(fit.x + root @ rng.standard_normal(len(root)))
         mode, with_beta = fit.laplace.mode, fit.laplace.fixed_roots[1]
         # A force with covariance H displaces the standardised effects with covariance H⁻¹.
-        force = mode.loaded.pull(np.sqrt(mode.local.weights) * rng.standard_normal(len(mode.eta)))
+        force = mode.scaled_Z.Zt_times(
+            np.sqrt(mode.derivatives.weights) * rng.standard_normal(len(mode.eta))
+        )
         force += rng.standard_normal(len(force))
         eta = mode.eta + with_beta @ rng.standard_normal(with_beta.shape[1])
-        return eta + mode.loaded.predictor(mode.factor.solve(force))
+        return eta + mode.scaled_Z.predictor(mode.factor.solve(force))
 
 
 def impute_causes(

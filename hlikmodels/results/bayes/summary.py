@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._version import __version__
-from hlikmodels.engine.bayes.hyperprior import OWN_SD, T_DF
+from hlikmodels.engine.bayes.hyperprior import ANCILLARY_SD, T_DF
 from hlikmodels.results.reporting import formatting as fmt
 from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.results.reporting.formatting import flat_names, listing
@@ -77,9 +77,9 @@ def _prior(results: "PosteriorResults") -> str:
         parts.append("gamma with shape {:g} and rate {:g} on each precision".format(*prior.gamma))
     if prior.correlations.any():
         parts.append("uniform on the correlations")
-    if (own := prior.kinds == "own").any():
-        normal = f"normal with mean {fmt.number(prior.scales[0], 3)} and SD {OWN_SD:g}"
-        parts.append(f"{normal if own.sum() == 1 else 'flat'} on {listing(names[own])}")
+    if (ancillary := prior.kinds == "ancillary").any():
+        normal = f"normal with mean {fmt.number(prior.scales[0], 3)} and SD {ANCILLARY_SD:g}"
+        parts.append(f"{normal if ancillary.sum() == 1 else 'flat'} on {listing(names[ancillary])}")
     text = f"The prior is {'; '.join(parts)}."
     if prior.gamma is None and "cov" in prior.kinds:
         text += " For correlated effects, it applies once their columns are made orthonormal."

@@ -18,7 +18,7 @@ class PosteriorVariances(PosteriorBase):
     @property
     def variance_components(self) -> pd.DataFrame:
         """The posterior mean, ``estimate``, and standard deviation, ``se``, of each component."""
-        return self._moments().iloc[self._posterior.model.own_size :]
+        return self._moments().iloc[self._posterior.model.ancillary_size :]
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``estimate, median, lower, upper`` for dispersion, variances and correlations."""
@@ -33,7 +33,7 @@ class PosteriorVariances(PosteriorBase):
         """The posterior mean of the dispersion; 1 for a response without one."""
         if self._posterior.prior.dispersed:
             return float(self._moments()["estimate"].iloc[0])
-        if not self._posterior.model.own_size:
+        if not self._posterior.model.ancillary_size:
             return 1.0
         return float(sum(weight * fit.scale for weight, fit in self._conditionals()))
 
@@ -41,8 +41,8 @@ class PosteriorVariances(PosteriorBase):
         """Put each of `zs` in the user's terms."""
         values = np.array([self._posterior.prior.reported(z, correlations) for z in zs])
         if self._dispersion_names:
-            own = slice(len(self._dispersion_names))
-            values[:, own] = values[:, own] @ self.model.dispersion_basis.T
+            ancillary = slice(len(self._dispersion_names))
+            values[:, ancillary] = values[:, ancillary] @ self.model.dispersion_basis.T
         return values
 
     @property
@@ -52,9 +52,9 @@ class PosteriorVariances(PosteriorBase):
         return list(also[0].names) if also and not (prior.dispersed or prior.squared) else []
 
     @property
-    def _own_names(self) -> list[str]:
+    def _ancillary_names(self) -> list[str]:
         """The names of the response's own parameters."""
-        prior, count = self._posterior.prior, self._posterior.model.own_size
+        prior, count = self._posterior.prior, self._posterior.model.ancillary_size
         if self._dispersion_names:
             return [f"log dispersion: {name}" for name in self._dispersion_names]
         if count != 1:
@@ -70,7 +70,9 @@ class PosteriorVariances(PosteriorBase):
         mixture = Mixture(
             self._average.weights, self._reported(self._zs, correlations), np.zeros(1)
         )
-        return pd.DataFrame({"estimate": mixture.mean, "se": mixture.sd}, self._own_names + names)
+        return pd.DataFrame(
+            {"estimate": mixture.mean, "se": mixture.sd}, self._ancillary_names + names
+        )
 
     def _quantiles(self, levels: Floats) -> Floats:
         """Return a row of the dispersion, variances and correlations for each of `levels`."""

@@ -78,7 +78,7 @@ class CauseSpecificResults(CausePrediction):
         alone._design = replace(self.model.design, outcome=outcome)
         return CoxResults._evidence(alone, column)
 
-    def _cautions(self) -> list[HlikWarning]:
+    def _warnings(self) -> list[HlikWarning]:
         found = [*self._design.warnings, *cautions.about_estimates(self)]
         sizes, events = (
             self._unstack(x).sum(axis=1) for x in (~self._fit.aliased, self._outcome.status)

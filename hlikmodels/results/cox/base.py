@@ -11,7 +11,7 @@ from hlikmodels.formula import Design, Grouping, Rows, Survival
 from hlikmodels.inference.survival.concordance import concordance
 from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.cox import FollowUp
-from hlikmodels.responses.risk_sets import Lingering
+from hlikmodels.responses.risk_sets import CensoringWeights
 from hlikmodels.results.regression import RegressionResults
 
 
@@ -29,7 +29,9 @@ class CoxBase(RegressionResults):
 
     @cached_property
     def _hazard(self) -> Hazard:
-        return Hazard(self._fit.ascent.regression.response, self._finite_predictor(self._design))
+        return Hazard(
+            self._fit.fixed_maximum.regression.response, self._finite_predictor(self._design)
+        )
 
     def _finite_predictor(self, rows: Rows) -> Floats:
         """Return the linear predictor without the part that separation makes infinite."""
@@ -45,10 +47,12 @@ def codes_of(grouping: Grouping | None) -> Ints | None:
     return None if grouping is None else grouping.codes
 
 
-def follow_up_of(design: Design, lingering: Lingering | None = None) -> FollowUp:
+def follow_up_of(design: Design, censoring_weights: CensoringWeights | None = None) -> FollowUp:
     """Describe who is at risk when."""
     ends, strata = design.survival, codes_of(design.strata)
-    return FollowUp(ends.stop, ends.status > 0, ends.start, strata, design.weights, lingering)
+    return FollowUp(
+        ends.stop, ends.status > 0, ends.start, strata, design.weights, censoring_weights
+    )
 
 
 def concordance_of(design: Design, score: Floats, stop: Floats, status: Ints) -> pd.Series:

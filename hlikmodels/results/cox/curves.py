@@ -10,7 +10,7 @@ import pandas as pd
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.curves import Curves
-from hlikmodels.inference.nonparametric.sample import Sample
+from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.nonparametric.timeline import Timeline
 from hlikmodels.inference.survival.hazard import Subjects
 from hlikmodels.results.cox.prediction import CoxPrediction
@@ -141,7 +141,9 @@ class CoxCurves(CoxPrediction):
     @property
     def _kaplan_meier(self) -> Curves:
         outcome = self._outcome
-        sample = Sample(outcome.stop, outcome.status, np.ones(len(outcome.stop)), outcome.start)
+        sample = SurvivalSample(
+            outcome.stop, outcome.status, np.ones(len(outcome.stop)), outcome.start
+        )
         return Curves(sample, self._strata_of(self._design), "greenwood", True)
 
     def _reference_rows(self, x: Floats) -> tuple[Subjects, pd.DataFrame]:

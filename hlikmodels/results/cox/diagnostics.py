@@ -89,7 +89,7 @@ class CoxDiagnostics(CoxBase):
         subspaces = [columns[:, [j for j in js if not fit.aliased[j]]] for js in groups.values()]
         subspaces.append(np.eye(fit.regression.p))
         statistic, df = trend_tests(
-            self._hazard, fit.regression.compact, transform, subspaces, fit.ascent.informed
+            self._hazard, fit.regression.compact, transform, subspaces, fit.fixed_maximum.informed
         )
         table = {"statistic": statistic, "df": df, "p": chdtrc(df, statistic)}
         if isinstance(fit, FixedFit) and fit.robust and self._inference != "wald":
@@ -171,7 +171,9 @@ class CoxDiagnostics(CoxBase):
         """The model-based covariance, given any frailties."""
         fit = self._fit
         information = self._hazard.own.information(fit.regression.compact)
-        return fit.to_user @ covariance_within(information, fit.ascent.informed) @ fit.to_user.T
+        return (
+            fit.to_user @ covariance_within(information, fit.fixed_maximum.informed) @ fit.to_user.T
+        )
 
     def _influence(self, standardised: bool) -> Floats:
         fit = self._fit

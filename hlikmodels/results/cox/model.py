@@ -134,8 +134,8 @@ class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
     def _tally(self, rows: Bools) -> str:
         return fmt.count(int(np.count_nonzero(self._outcome.status[rows])), "event")
 
-    def _cautions(self) -> list[HlikWarning]:
-        return super()._cautions() + self._few_events(self.n_events, self._fit.regression.p)
+    def _warnings(self) -> list[HlikWarning]:
+        return super()._warnings() + self._few_events(self.n_events, self._fit.regression.p)
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
         events = ("Events", f"{self.n_events:,} ({self._outcome.coding})")

@@ -43,17 +43,17 @@ class GeneralisedResults(GLMPrediction, LinkRatios):
     @property
     def theta(self) -> float:
         """A negative binomial's θ, in the variance μ + μ²/θ; infinite if the counts are Poisson."""
-        response, own = self._response, self._fit.own
+        response, ancillary = self._response, self._fit.ancillary
         if not (isinstance(response, NegativeBinomialResponse) and self._has_theta):
             raise AttributeError("Only a negative binomial with one dispersion has theta.")
-        return np.inf if response.is_poisson(own) else float(own[0] ** -2)
+        return np.inf if response.is_poisson(ancillary) else float(ancillary[0] ** -2)
 
     @property
     def theta_se(self) -> float:
         """The standard error of `theta`; NaN if that is infinite."""
         if np.isinf(self.theta):
             return np.nan
-        return float(2 * self.theta**1.5 * np.sqrt(self._own_covariance[0, 0]))
+        return float(2 * self.theta**1.5 * np.sqrt(self._ancillary_covariance[0, 0]))
 
     @lazy
     def _ratio(self) -> str | None:
@@ -66,7 +66,7 @@ class GeneralisedResults(GLMPrediction, LinkRatios):
 
     @property
     @abstractmethod
-    def _own_covariance(self) -> Floats:
+    def _ancillary_covariance(self) -> Floats:
         """The covariance of the response's own parameters."""
 
     @property
@@ -127,8 +127,8 @@ class GeneralisedResults(GLMPrediction, LinkRatios):
     def _wald_misleads(self) -> Bools:
         return super()._wald_misleads | bool(self._fit.edge_rows)
 
-    def _cautions(self) -> list[HlikWarning]:
-        found = super()._cautions()
+    def _warnings(self) -> list[HlikWarning]:
+        found = super()._warnings()
         if self._fit.edge_rows and self.converged:
             text = (
                 f"Boundary fit: with the {self.model.link} link the best fit puts the mean of "

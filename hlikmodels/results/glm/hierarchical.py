@@ -73,16 +73,16 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
         A negative binomial's dispersion is 1/θ. A family without dispersion has no rows.
         """
-        own, also = self._fit.own, self._design.also
-        if not len(own):
-            return pd.DataFrame({"estimate": own, "se": own})
+        ancillary, also = self._fit.ancillary, self._design.also
+        if not len(ancillary):
+            return pd.DataFrame({"estimate": ancillary, "se": ancillary})
         if self._has_theta:
             with np.errstate(divide="ignore"):
                 estimates, errors = [-np.log(self.theta)], [self.theta_se / self.theta]
         else:
             basis = self.model.dispersion_basis
-            estimates = basis @ own
-            errors = np.sqrt((basis @ self._own_covariance @ basis.T).diagonal())
+            estimates = basis @ ancillary
+            errors = np.sqrt((basis @ self._ancillary_covariance @ basis.T).diagonal())
         names = list(also[0].names) if also else ["Intercept"]
         return pd.DataFrame({"estimate": estimates, "se": errors}, names)
 
@@ -117,14 +117,14 @@ class HGLMResults(MixedResults, GeneralisedResults):
     @property
     def _log_dispersions(self) -> Floats:
         response: Any = self._fit.model.regression.response
-        return response.log_dispersions(self._fit.own)
+        return response.log_dispersions(self._fit.ancillary)
 
     @property
-    def _own_covariance(self) -> Floats:
+    def _ancillary_covariance(self) -> Floats:
         fit = self._fit
         if isinstance(fit, ExtendedFit | DoubleFit) and self._response.is_dispersed:
-            return fit.own_covariance
-        return fit.dispersion_covariance[: len(fit.own), : len(fit.own)]
+            return fit.ancillary_covariance
+        return fit.dispersion_covariance[: len(fit.ancillary), : len(fit.ancillary)]
 
     @cached_property
     def _satterthwaite(self) -> Satterthwaite:
@@ -151,7 +151,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
             return super()._predictor_variances(rows)
         laplace, p = self._fit.laplace, self._fit.model.p
         if rows is self._design:
-            reach, variances = laplace.mode.loaded.predictor, laplace.inverse.by_row.copy()
+            reach, variances = laplace.mode.scaled_Z.predictor, laplace.inverse.by_row.copy()
         else:
             Z, new = self._reach(rows)
             reach, variances = Z.dot, variance_given_beta(laplace, Z) + new
@@ -168,8 +168,10 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
     def _deletions(self) -> tuple[Floats, Floats]:
         fit = self._fit
-        local, root = fit.laplace.rows, fit.to_user @ fit.laplace.fixed_root[: fit.model.p]
-        forces = local.gradient / unexplained(local.weights * fit.laplace.joint_inverse.by_row)
+        derivatives, root = fit.laplace.rows, fit.to_user @ fit.laplace.fixed_root[: fit.model.p]
+        forces = derivatives.gradient / unexplained(
+            derivatives.weights * fit.laplace.joint_inverse.by_row
+        )
         return forces[:, None] * (fit.laplace.fixed_roots[1] @ root.T), np.linalg.norm(root, axis=1)
 
     def _new_dispersions(self, newdata: Any, rows: Rows, random: bool) -> Floats | float:
@@ -203,7 +205,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
     def _sections(self) -> list[Block]:
         sections = super()._sections()
-        if self._design.also and len(self._fit.own):
+        if self._design.also and len(self._fit.ancillary):
             cells = self.dispersion_params.apply(fmt.column).set_axis(["coef", "SE"], axis=1)
             sections.append(Table(cells, "Log dispersion"))
         if isinstance(self._fit, DoubleFit):

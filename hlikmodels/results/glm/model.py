@@ -38,7 +38,7 @@ class GLMResults(GeneralisedResults):
     @cached_property
     def null_deviance(self) -> float:
         """The deviance with only the offset and any intercept, at a negative binomial's own θ."""
-        response, regression = self._response.holding(self._fit.own), self.model.regression
+        response, regression = self._response.holding(self._fit.ancillary), self.model.regression
         null = Regression(response, regression.X[:, self._intercepts], regression.offset)
         fit = FixedFit(null) if null.p else None
         if fit is not None and not fit.convergence.converged:
@@ -67,14 +67,14 @@ class GLMResults(GeneralisedResults):
     def _leverage(self) -> Floats:
         fit, p = self._fit, self._fit.regression.p
         variances = quadratic_forms(fit.regression.compact, fit.model_covariance[:p, :p])
-        return fit.point.local.expected.weights * variances
+        return fit.point.derivatives.expected.weights * variances
 
     @numerics
     def _deletions(self) -> tuple[Floats, Floats]:
         fit, p = self._fit, self._fit.regression.p
         mixing = fit.model_covariance[:p, :p] @ fit.to_user.T
         changes = fit.regression.compact @ mixing
-        changes *= (fit.point.local.gradient / unexplained(self._leverage))[:, None]
+        changes *= (fit.point.derivatives.gradient / unexplained(self._leverage))[:, None]
         inflation = self.scale / np.exp(self._response.log_dispersion)
         return changes, np.sqrt(inflation * (fit.to_user @ mixing).diagonal())
 
@@ -83,7 +83,7 @@ class GLMResults(GeneralisedResults):
         return "use fit(firth=True), " if self.model._has_firth else ""
 
     @property
-    def _own_covariance(self) -> Floats:
+    def _ancillary_covariance(self) -> Floats:
         p = self._fit.regression.p
         return self._fit.working_covariance[p:, p:]
 
@@ -110,8 +110,8 @@ class GLMResults(GeneralisedResults):
         """The estimation method."""
         return super().method if self._response.has_likelihood else "quasi-likelihood"
 
-    def _cautions(self) -> list[HlikWarning]:
-        found = super()._cautions()
+    def _warnings(self) -> list[HlikWarning]:
+        found = super()._warnings()
         if isinstance(self._fit, DispersedFit) and self._fit.is_exact:
             text = (
                 f"The model fits {self._outcome.name} exactly, so there is no error to estimate "

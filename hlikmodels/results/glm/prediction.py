@@ -137,15 +137,15 @@ class GLMPrediction(PredictionLimits):
         return self._by_row(self._design, changes, self._names.copy())
 
     def _residuals(self, kind: str) -> Floats:
-        response, own = self._response, self._fit.own
+        response, ancillary = self._response, self._fit.ancillary
         eta = self._linear_predictor(self._design)
         mean = self._mean(eta)
         gaps = np.where(np.isfinite(eta), response.family.y - mean, 0)  # separation fits perfectly
         with np.errstate(all="ignore"):
             if kind == "deviance":
-                return np.sign(gaps) * np.sqrt(response.deviances(eta, own))
+                return np.sign(gaps) * np.sqrt(response.deviances(eta, ancillary))
             if kind == "pearson":
-                precisions = response.weighted(1 / response.variances(mean, own))
+                precisions = response.weighted(1 / response.variances(mean, ancillary))
                 return np.where(gaps == 0, 0, gaps * np.sqrt(precisions))
             return gaps / response.family.link.mean_jet(eta)[1] if kind == "working" else gaps
 

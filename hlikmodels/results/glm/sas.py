@@ -21,11 +21,13 @@ class MLScaleResults(GLMResults):
     @property
     def scale(self) -> float:
         """The dispersion, by maximum likelihood."""
-        return float(np.exp(self._response.log_dispersions(self._fit.own)[0]))
+        return float(np.exp(self._response.log_dispersions(self._fit.ancillary)[0]))
 
     def _deletions(self) -> tuple[Floats, Floats]:
         changes, errors = super()._deletions()
-        return changes, errors * np.exp(-self._fit.own / 2)  # the covariance holds the dispersion
+        return changes, errors * np.exp(
+            -self._fit.ancillary / 2
+        )  # the covariance holds the dispersion
 
     def _outcome_facts(self) -> list[tuple[str, str]]:
         facts = dict(super()._outcome_facts())

@@ -43,7 +43,7 @@ class PointEstimates(Fitted):
     @property
     def scale(self) -> float | pd.Series:
         """The scale of a `SurvReg`, or the residual dispersion of a model with random effects."""
-        if not len(self._held._fit.own):
+        if not len(self._held._fit.ancillary):
             raise ValueError("The likelihood of this penalised fit has no scale to estimate.")
         return self._member("scale")
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.penalised import path
-from hlikmodels.engine.penalised.penalty import Estimate, Standardised
+from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.inference.tuning import Trace, Tuning
 from hlikmodels.results.plots import paths
@@ -59,7 +59,7 @@ class RegularizedResults(PointEstimates):
         penalty: str,
         standardize: bool,
         trace: Trace,
-        chosen: Estimate,
+        chosen: PenalisedEstimate,
     ) -> None:
         super().__init__(
             held.model,

@@ -42,11 +42,11 @@ def _facts(fit: "RegularizedResults") -> list[tuple[str, str]]:
         rule = "minimum" if fit.alpha == fit.alpha_min else "one-SE rule"
         how = f"{found.folds}-fold cross-validation, {rule}" if found.folds else found.name
         facts.append(("Chosen by", how))
-    response, own = fit.model.response, held._fit.own
+    response, ancillary = fit.model.response, held._fit.ancillary
     if isinstance(response, NegativeBinomialResponse):
         if response.is_common:
-            facts.append(("Shape theta", fmt.number(1 / response.alphas(own)[0])))
-    elif len(own):
+            facts.append(("Shape theta", fmt.number(1 / response.alphas(ancillary)[0])))
+    elif len(ancillary):
         facts.append(("Scale", listing(map(fmt.number, np.ravel(fit.scale)))))
     return [
         *facts,

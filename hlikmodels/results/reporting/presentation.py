@@ -114,7 +114,7 @@ class Presentation(Inferences):
 
     def _parabola(self, j: int) -> tuple[float, float]:
         """Return the centre and the standard error of Wald's approximation to a profile."""
-        return float(self._fit.summit[0][j]), float(self.bse.iloc[j])
+        return float(self._fit.at_maximum[0][j]), float(self.bse.iloc[j])
 
     # What a model's results may adapt.
 

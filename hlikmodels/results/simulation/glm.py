@@ -45,13 +45,13 @@ class GLMReplica(RegressionReplica):
 
     def _draws(self, fit: RegressionFit, predictor: Predictor, conditional: bool) -> Draws:
         response = self.model.response
-        logs = response.log_dispersions(fit.own)
+        logs = response.log_dispersions(fit.ancillary)
         if isinstance(fit, DispersedFit):
             if not np.isfinite(fit.dispersion) or fit.is_exact:
                 raise ValueError("The model fits exactly, so there is no error to draw.")
             logs = np.log([fit.dispersion])
         elif self.model.family == "negativebinomial":
-            logs = np.log(response.alphas(fit.own))
+            logs = np.log(response.alphas(fit.ancillary))
         spread = Predictor(logs, FittedTerm.each(fit.spread) if isinstance(fit, DoubleFit) else [])
         parts = (part.held(conditional) for part in (predictor, spread))
         return FamilyDraws(response.family, response.weights, *parts)
@@ -68,11 +68,11 @@ class GLMReplica(RegressionReplica):
         spread = fit.spread.components if isinstance(fit, DoubleFit) else []
         return np.concatenate([super().others(fit), *(part.estimates for part in spread)])
 
-    def _own_values(self, own: Floats) -> Floats:
+    def _ancillary_values(self, ancillary: Floats) -> Floats:
         G = self.model.response.G
         if G is None or len(G) == 1:
-            return np.exp(self.model.response.log_dispersions(own))[: len(own)]
-        return self.model.dispersion_basis @ own
+            return np.exp(self.model.response.log_dispersions(ancillary))[: len(ancillary)]
+        return self.model.dispersion_basis @ ancillary
 
 
 def _dispersion_names(results: "GeneralisedResults") -> list[str]:

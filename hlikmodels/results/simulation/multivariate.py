@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.fit import IncompleteFit
-from hlikmodels.engine.incomplete.sample import Law
+from hlikmodels.engine.incomplete.sample import MultivariateT
 from hlikmodels.inference.draws.outcomes import MultivariateDraws
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.results.simulation.replicas import Draws, Replica, changed
@@ -42,7 +42,7 @@ class MultivariateReplica(Replica[IncompleteFit]):
         law = fit.law if hypothesis is None else fit.refit(hypothesis.L, hypothesis.values).state
         if law is None:
             raise ValueError("The fit under the hypothesis did not converge.")
-        law = Law(fit.centre + fit.scale * law.mean, law.scatter * fit.units, law.df)
+        law = MultivariateT(fit.centre + fit.scale * law.mean, law.scatter * fit.units, law.df)
         return MultivariateDraws(law, np.isnan(self.model.values))
 
     def columns(self, outcome: Floats) -> dict[str, NDArray]:

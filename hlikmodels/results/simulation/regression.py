@@ -120,9 +120,9 @@ class RegressionReplica(Replica[RegressionFit]):
         model = self.model
         found = self.warm and self.warm(model.regression, model.effects, self.rows)
         if found:
-            coefficients, own, components = found
+            coefficients, ancillary, components = found
             coefficients[self.aliased] = np.nan
-            return np.concatenate([coefficients, self._others(own, components)])
+            return np.concatenate([coefficients, self._others(ancillary, components)])
         fit, X = converged(self.fit()), model.design.X
         # A column of zeros only loses its own estimate; other aliasing changes what the rest mean.
         if (fit.aliased & ~self.aliased & np.resize(X.any(axis=0), len(fit.aliased))).any():
@@ -130,14 +130,16 @@ class RegressionReplica(Replica[RegressionFit]):
         return self.values(fit)
 
     def others(self, fit: RegressionFit) -> Floats:
-        own = fit.own if self.model.response.independent_rows else np.empty(0)
-        return self._others(own, fit.components if isinstance(fit, MixedFit) else [])
+        ancillary = fit.ancillary if self.model.response.independent_rows else np.empty(0)
+        return self._others(ancillary, fit.components if isinstance(fit, MixedFit) else [])
 
-    def _others(self, own: Floats, components: list[Components]) -> Floats:
-        return np.concatenate([*(part.estimates for part in components), self._own_values(own)])
+    def _others(self, ancillary: Floats, components: list[Components]) -> Floats:
+        return np.concatenate(
+            [*(part.estimates for part in components), self._ancillary_values(ancillary)]
+        )
 
-    def _own_values(self, own: Floats) -> Floats:
-        return np.exp(own)
+    def _ancillary_values(self, ancillary: Floats) -> Floats:
+        return np.exp(ancillary)
 
     def draws(self, fit: RegressionFit, hypothesis: Hypothesis | None, conditional: bool) -> Draws:
         regression = self.model.regression

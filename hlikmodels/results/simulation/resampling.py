@@ -135,7 +135,7 @@ class Resampling(Inferences):
         task = partial(samplers.replicate, sample, type(replica).estimates)
         found = run_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
         estimates = pd.Series(replica.values(self._fit), names)
-        return BootstrapResults(estimates, len(self._names), found, kind, source)._announce()
+        return BootstrapResults(estimates, len(self._names), found, kind, source)._raise_warnings()
 
     def bootstrap_test(
         self, null: Any, n_boot: int = 999, *, rng: Any = None, n_jobs: int | None = None
@@ -178,7 +178,7 @@ class Resampling(Inferences):
         task = partial(samplers.replicate, draws, ratio)
         found = run_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
         df, asymptotic = int(reference["df"]), float(reference["lr_p"])
-        return BootstrapTest(label, observed, df, asymptotic, found)._announce()
+        return BootstrapTest(label, observed, df, asymptotic, found)._raise_warnings()
 
     def _replica(self) -> Replica:
         """Cut the model down to what a worker needs."""

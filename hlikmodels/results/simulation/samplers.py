@@ -66,12 +66,12 @@ class Ratio:
             if each is not None
         ]
         if self.hypothesis is None:
-            lower = fits[1].summit[1]
+            lower = fits[1].at_maximum[1]
         elif self.hypothesis.L[:, fits[0].aliased].any():
             raise ValueError("The sample says nothing of a coefficient in the hypothesis.")
         else:
             lower = fits[0].refit(self.hypothesis.L, self.hypothesis.values).loglike
-        statistic = 2 * (fits[0].summit[1] - lower)
+        statistic = 2 * (fits[0].at_maximum[1] - lower)
         if not statistic > -0.01:
             raise NotConverged("the maximum of one of the two likelihoods was not reached")
         return np.array([max(statistic, 0), bool(fits[0].directions)])

@@ -87,7 +87,7 @@ def study(
     # The filters are global: silenced here too, they are restored whatever worker threads do.
     with warnings.catch_warnings(action="ignore", category=HlikWarning):
         found = run_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Study")
-    return StudyResults(found, list(analyses), values, alpha)._announce()
+    return StudyResults(found, list(analyses), values, alpha)._raise_warnings()
 
 
 def _true_values(truth: Mapping[str, float] | pd.Series) -> pd.Series:

@@ -26,7 +26,7 @@ class SurvRegReplica(RegressionReplica):
         self._refuse_weights()
         response, strata = self.model.response, self.model.design.strata
         scales = ["scale"] if strata is None else [f"scale, {level}" for level in strata.levels]
-        self.other_names += scales[: response.own_size]
+        self.other_names += scales[: response.ancillary_size]
         right, left = np.isinf(response.upper), np.isinf(response.lower)
         one_side = (response.exact | left).all() and response.entry is None
         if not (one_side or (response.exact | (right & ~left)).all()):
@@ -45,7 +45,7 @@ class SurvRegReplica(RegressionReplica):
         return self._but(model=changed(self.model, response=response))
 
     def _draws(self, fit: RegressionFit, predictor: Predictor, conditional: bool) -> Draws:
-        return ParametricDraws(self.model.response, predictor.held(conditional), fit.own)
+        return ParametricDraws(self.model.response, predictor.held(conditional), fit.ancillary)
 
     def columns(self, outcome: tuple[Floats, Floats]) -> dict[str, NDArray]:
         lower, upper = outcome

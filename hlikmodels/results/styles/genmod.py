@@ -48,8 +48,13 @@ def _scale(results: "GLMResults") -> tuple[str, float, float, str]:
         return "Dispersion", 1 / results.theta, results.theta_se / results.theta**2, by_ml
     power = -1 if results.model.family == "gamma" else 0.5
     scale = results.scale**power
-    if len(results._fit.own):
-        return "Scale", scale, scale * abs(power) * results._own_covariance[0, 0] ** 0.5, by_ml
+    if len(results._fit.ancillary):
+        return (
+            "Scale",
+            scale,
+            scale * abs(power) * results._ancillary_covariance[0, 0] ** 0.5,
+            by_ml,
+        )
     dispersed = results._response.is_dispersed
     return "Scale", scale, 0.0, "estimated from Pearson's chi-square" if dispersed else "held fixed"
 

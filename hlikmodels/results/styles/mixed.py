@@ -83,7 +83,7 @@ def _subjects(results: "HGLMResults") -> int:
 
 def _covariances(results: "HGLMResults") -> Table:
     estimates = results.variance_components["estimate"].to_dict()
-    if len(results._fit.own) == 1:
+    if len(results._fit.ancillary) == 1:
         estimates["Residual"] = results.scale
     cells = {"Estimate": sas.fixed(estimates.values(), 4)}
     return sas.table("Covariance Parameter Estimates", "Cov Parm", list(estimates), cells)

@@ -123,7 +123,7 @@ def _variances(results: "HGLMResults") -> list[str]:
             correlations += [x for (kind, _), x in found.items() if kind not in ("var", "cov")]
             text = " ".join(f"{x:5.2f}" for x in correlations)
             rows.append((layout.group if j == 0 else "", name, variance, text))
-    if results.model.response.is_dispersed and len(results._fit.own) == 1:
+    if results.model.response.is_dispersed and len(results._fit.ancillary) == 1:
         rows.append(("Residual", "", results.scale, ""))
     groups, names, variances, texts = zip(*rows, strict=True)
     columns = {"Groups": groups, "Name": names, "Variance": _aligned(variances)}

@@ -12,9 +12,9 @@ from hlikmodels._typing import Ints
 from hlikmodels.exceptions import DataWarning
 from hlikmodels.formula import Design
 from hlikmodels.formula.design import Grouping
-from hlikmodels.inference.nonparametric.curves import Curves, Estimate, confidence_limits
+from hlikmodels.inference.nonparametric.curves import CurveEstimate, Curves, confidence_limits
 from hlikmodels.inference.nonparametric.histories import Histories
-from hlikmodels.inference.nonparametric.sample import Sample
+from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers
 from hlikmodels.results.fitted import Fitted
 from hlikmodels.results.survfit.multi_state import goes_on_after_events
@@ -38,7 +38,7 @@ class SurvFitCurves(Fitted):
         outcome = design.survival
         weights = np.ones(len(outcome.stop)) if design.weights is None else design.weights
         cluster = None if design.cluster is None else design.cluster.codes
-        sample = Sample(outcome.stop, outcome.status, weights, outcome.start, cluster)
+        sample = SurvivalSample(outcome.stop, outcome.status, weights, outcome.start, cluster)
         n = len(sample.stop)
         super().__init__(
             model, n, formula=design.formula, causes=outcome.causes, n_dropped=len(design.index) - n
@@ -245,7 +245,7 @@ class SurvFitCurves(Fitted):
     def _by_cause(
         self,
         name: str,
-        estimator: Callable[[int], Estimate],
+        estimator: Callable[[int], CurveEstimate],
         cause: Any,
         times: Any,
         alpha: float,
@@ -261,7 +261,7 @@ class SurvFitCurves(Fitted):
     def _frame(
         self,
         name: str,
-        estimate: Estimate,
+        estimate: CurveEstimate,
         cause: int | None,
         times: Any,
         alpha: float,

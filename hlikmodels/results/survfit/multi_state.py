@@ -4,12 +4,12 @@ import numpy as np
 
 from hlikmodels._typing import Ints
 from hlikmodels.inference.nonparametric.histories import Histories, restarts_at_events
-from hlikmodels.inference.nonparametric.sample import Sample
+from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.results.reporting.formatting import count
 
 
 def goes_on_after_events(
-    sample: Sample, block: Ints, histories: Histories | None, may_recur: bool
+    sample: SurvivalSample, block: Ints, histories: Histories | None, may_recur: bool
 ) -> bool:
     """Whether events recur within a block; raise if rows follow events that do not, or may not."""
     if histories is None:

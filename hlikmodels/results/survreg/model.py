@@ -65,8 +65,8 @@ class SurvRegResults(SurvRegPrediction, HazardRatios, TimeRatios):
     def scale(self) -> Any:
         """The scale of the errors, as in R, or 1/shape; with ``strata()``, a Series."""
         if self._design.strata is not None:
-            return pd.Series(np.exp(self._own), self._design.strata.levels.copy())
-        return float(self._response.scale or np.exp(self._own[0]))
+            return pd.Series(np.exp(self._ancillary), self._design.strata.levels.copy())
+        return float(self._response.scale or np.exp(self._ancillary[0]))
 
     def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each estimated scale and, for the Weibull, the shape 1/scale.
@@ -81,7 +81,7 @@ class SurvRegResults(SurvRegPrediction, HazardRatios, TimeRatios):
         DataFrame
             Columns ``estimate, se, lower, upper``. It is empty if the scale is fixed.
         """
-        logs, strata = self._own, self._design.strata
+        logs, strata = self._ancillary, self._design.strata
         errors = np.sqrt(self._joint_covariance.diagonal()[self._fit.regression.p :])
         places = [""] * len(logs) if strata is None else [f", {x}" for x in strata.levels]
         names = [f"scale{place}" for place in places]
@@ -114,7 +114,7 @@ class SurvRegResults(SurvRegPrediction, HazardRatios, TimeRatios):
         if kind in ("dfbeta", "dfbetas"):
             return self._influence(standardised=kind == "dfbetas")
         eta = self._linear_predictor(self._design)
-        values = censored_residuals.Residuals(self._response, eta, self._own)
+        values = censored_residuals.Residuals(self._response, eta, self._ancillary)
         return self._by_row(self._design, getattr(values, kind), kind)
 
     def concordance(self) -> pd.Series:
@@ -131,7 +131,7 @@ class SurvRegResults(SurvRegPrediction, HazardRatios, TimeRatios):
         scores, root = self._whitened_scores()
         scale = np.linalg.norm(root, axis=1) if standardised else np.ones(len(root))
         scale[: len(self._names)][~np.isfinite(self.params)] = np.nan
-        scales = [f"log({name})" for name in self.scale_table().index[: len(self._own)]]
+        scales = [f"log({name})" for name in self.scale_table().index[: len(self._ancillary)]]
         return self._by_row(self._design, scores @ root.T / scale, [*self._names, *scales])
 
     def _whitened_scores(self) -> tuple[Floats, Floats]:
@@ -139,7 +139,7 @@ class SurvRegResults(SurvRegPrediction, HazardRatios, TimeRatios):
         fit = self._fit
         assert isinstance(fit, FixedFit)
         root = covariance_root(fit.model_covariance)
-        to_user = block_diag(fit.to_user, np.eye(len(self._own)))
+        to_user = block_diag(fit.to_user, np.eye(len(self._ancillary)))
         return fit.point.score_residuals(root), to_user @ root
 
     def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
@@ -201,7 +201,7 @@ class MixedSurvRegResults(MixedResults, SurvRegResults):
 
     @property
     def _joint_covariance(self) -> Floats:
-        fit, size = self._fit, len(self._own)
+        fit, size = self._fit, len(self._ancillary)
         p, covariance = fit.model.p, fit.working_covariance
         if len(covariance) > p:  # from the Hessian in all parameters, as under censoring
             return covariance[: p + size, : p + size]
@@ -211,22 +211,24 @@ class MixedSurvRegResults(MixedResults, SurvRegResults):
         """Return how the predicted effects move with the columns of `root`."""
         laplace, p = self._fit.laplace, self._fit.model.p
         loadings = -laplace.projection.absorbed[:, :p] @ root[:p]
-        if len(self._own):
+        if len(self._ancillary):
             mode = laplace.mode
-            loadings += mode.factor.solve(mode.loaded.pull(laplace.rows.own_cross)) @ root[p:]
+            loadings += (
+                mode.factor.solve(mode.scaled_Z.Zt_times(laplace.rows.ancillary_cross)) @ root[p:]
+            )
         return loadings
 
     def _whitened_scores(self) -> tuple[Floats, Floats]:
         fit, p = self._fit, self._fit.model.p
-        root = ascent_root(fit.laplace.response_information(), fit.ascent.informed)
-        rows, loaded = fit.laplace.rows, fit.laplace.mode.loaded
-        shifts = fit.model.regression.compact @ root[:p] + loaded.predictor(
+        root = ascent_root(fit.laplace.response_information(), fit.fixed_maximum.informed)
+        rows, scaled_Z = fit.laplace.rows, fit.laplace.mode.scaled_Z
+        shifts = fit.model.regression.compact @ root[:p] + scaled_Z.predictor(
             self._effect_loadings(root)
         )
         scores = rows.score_residuals(shifts)
-        if len(self._own):
-            scores += rows.own_scores @ root[p:]
-        reported = block_diag(fit.to_user, np.eye(len(self._own))) @ root
+        if len(self._ancillary):
+            scores += rows.ancillary_scores @ root[p:]
+        reported = block_diag(fit.to_user, np.eye(len(self._ancillary))) @ root
         if isinstance(fit, RecentredFit):
             reported[: len(fit.drift)] += np.outer(fit.drift, root[-1])
         return scores, reported

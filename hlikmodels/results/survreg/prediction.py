@@ -208,8 +208,8 @@ class SurvRegPrediction(PredictionLimits):
         return self.model.response
 
     @property
-    def _own(self) -> Floats:
-        return self._fit.own
+    def _ancillary(self) -> Floats:
+        return self._fit.ancillary
 
     @property
     def _joint_covariance(self) -> Floats:
@@ -233,14 +233,14 @@ class SurvRegPrediction(PredictionLimits):
             raise ValueError(f"The stratum {unseen!r} was not in the fit, so it has no scale.")
         codes = np.zeros(n, np.intp) if strata is None else strata.codes
         fixed = self._response.scale
-        scale = np.full(n, fixed) if fixed else np.exp(self._own)[codes]
+        scale = np.full(n, fixed) if fixed else np.exp(self._ancillary)[codes]
         moments = np.zeros((3, n))
         if se and n:
             loadings, rest = self._errors(rows)
             moments[0] = row_dots(loadings, loadings) + rest
             if not fixed:
-                own = self._working_root[self._fit.regression.p :][codes]
-                moments[1:] = row_dots(loadings, own), row_dots(own, own)
+                ancillary = self._working_root[self._fit.regression.p :][codes]
+                moments[1:] = row_dots(loadings, ancillary), row_dots(ancillary, ancillary)
         return _Predictor(*(x[:, None] for x in (self._linear_predictor(rows), scale, *moments)))
 
     def _location(self, predictor: _Predictor, z: Floats) -> tuple[Floats, Floats]:

@@ -11,16 +11,16 @@ from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.quadrature import dimensions
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.surfaces.base import log_determinant
-from hlikmodels.engine.user.grouped import GroupedExpansion, GroupedResponse
+from hlikmodels.engine.user.grouped import GroupedDerivatives, GroupedResponse
 from hlikmodels.latent.normal import Normal
 
 
 @dataclass(frozen=True)
-class UserHierarchy(Hierarchy):
+class UserMixedModel(MixedModel):
     """Every parameter of the user's is a coefficient: the means, which `free` spans, come first."""
 
     watchful: bool = False  # refuse a runaway variance; a refit fails quietly instead
@@ -62,12 +62,14 @@ class UserHierarchy(Hierarchy):
 
 def _refuse_runaway(laplace: Laplace) -> None:
     """Raise if an effect spreads far beyond where the likelihood bends, yet no group pins it."""
-    local, mode = laplace.local, laplace.mode
-    assert isinstance(local, GroupedExpansion)
-    spreads = np.concatenate([np.linalg.norm(loading, axis=1) for loading in mode.loaded.loadings])
-    steps = np.abs(local.response.moves(local.slots)[: local.k])
-    pinned = (local.effect_blocks.diagonal() * spreads**2).max(axis=0) > 100
-    for name in np.array(local.response.effects)[(spreads > 2000 * steps) & ~pinned]:
+    derivatives, mode = laplace.derivatives, laplace.mode
+    assert isinstance(derivatives, GroupedDerivatives)
+    spreads = np.concatenate(
+        [np.linalg.norm(loading, axis=1) for loading in mode.scaled_Z.loadings]
+    )
+    steps = np.abs(derivatives.response.moves(derivatives.slots)[: derivatives.k])
+    pinned = (derivatives.effect_blocks.diagonal() * spreads**2).max(axis=0) > 100
+    for name in np.array(derivatives.response.effects)[(spreads > 2000 * steps) & ~pinned]:
         raise ValueError(
             f"The variance of {name} grows without bound, as it does if no group's outcomes vary, "
             "so the likelihood has no maximum."
@@ -76,12 +78,14 @@ def _refuse_runaway(laplace: Laplace) -> None:
 
 def group_scores(laplace: Laplace) -> Floats:
     """Split the gradient of p_v by group, shape (parameters, groups)."""
-    mode, local, inverse = laplace.mode, laplace.local, laplace.inverse
-    assert isinstance(local, GroupedExpansion)
-    by_row, force = laplace.force(inverse)
-    adjoint = mode.factor.solve(force + mode.gradient)
-    by_slot = local.gradient + by_row - local.curvature(mode.loaded.predictor(adjoint))
-    parts = [by_slot.reshape(local.slots.shape)[local.k :]]
+    mode, derivatives, inverse = laplace.mode, laplace.derivatives, laplace.inverse
+    assert isinstance(derivatives, GroupedDerivatives)
+    by_row, by_effect = laplace.adjustment_gradient(inverse)
+    adjoint = mode.factor.solve(by_effect + mode.gradient)
+    by_slot = (
+        derivatives.gradient + by_row - derivatives.curvature(mode.scaled_Z.predictor(adjoint))
+    )
+    parts = [by_slot.reshape(derivatives.slots.shape)[derivatives.k :]]
     adjoints = laplace.model.effects.split(adjoint)
     for (law, theta, u), V, a in zip(mode.by_law, inverse.entries, adjoints, strict=True):
         assert isinstance(law, Normal)

@@ -18,7 +18,7 @@ from hlikmodels.engine.optimise import P
 from hlikmodels.engine.problem import Regression
 
 # Applies an information to a shift of η and a step in any other parameters.
-Bend = Callable[[Floats, Floats], tuple[Floats, Floats]]
+HessianProduct = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 _MOST_STEPS = 12
 _SHRINKAGE = 4  # the least factor by which a squared step must fall
@@ -26,7 +26,7 @@ _BATCH_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True)
-class Settled(Generic[P]):
+class BatchedRefit(Generic[P]):
     """The last point evaluated, with `x` and `value` one more, negligible, step ahead.
 
     `slope` is the derivative of `value` in the constraint's right side.
@@ -43,13 +43,13 @@ def batches(count: int, rows: int) -> Iterator[slice]:
     return blocks(count, 1, int(np.clip(_BATCH_ELEMENTS // rows, 2, 32)))
 
 
-def settle(
+def refit_batch(
     evaluate: Callable[[Floats, Sequence[P]], Sequence[P]],
-    top: P,
+    maximum: P,
     covariance: Floats,
     constraints: tuple[Floats, Floats],
     tolerances: tuple[float, float],
-) -> list[Settled[P] | None]:
+) -> list[BatchedRefit[P] | None]:
     """Maximise under each ``rows[k] @ x = values[k]`` of the `constraints`; None where that fails.
 
     ``evaluate(xs, near)`` returns a point for each row of `xs`. A refit ends when its squared step
@@ -57,13 +57,13 @@ def settle(
     """
     rows, values = constraints
     pulls = rows @ covariance
-    variances, gaps = row_dots(pulls, rows), values - rows @ top.x
+    variances, gaps = row_dots(pulls, rows), values - rows @ maximum.x
     profiles = pulls / variances[:, None]
     goals = np.clip(1e-7 * gaps**2 / variances, *tolerances)
-    xs = top.x + profiles * gaps[:, None]
-    found: list[Settled[P] | None] = [None] * len(rows)
+    xs = maximum.x + profiles * gaps[:, None]
+    found: list[BatchedRefit[P] | None] = [None] * len(rows)
     active, previous = np.flatnonzero(np.isfinite(xs).all(axis=1)), np.full(len(rows), np.inf)
-    points: Sequence[P] = [top] * len(active)
+    points: Sequence[P] = [maximum] * len(active)
     for _ in range(_MOST_STEPS):
         if not len(active):
             break
@@ -77,7 +77,7 @@ def settle(
         xs[active] += steps
         for i in np.flatnonzero(lengths <= goals[active]).tolist():
             point, k = points[i], active[i]
-            found[k] = Settled(point, xs[k], point.value + lengths[i] / 2, slopes[i])
+            found[k] = BatchedRefit(point, xs[k], point.value + lengths[i] / 2, slopes[i])
         going = (lengths > goals[active]) & (lengths < previous[active] / _SHRINKAGE)
         previous[active] = lengths
         active, points = active[going], list(compress(points, going))
@@ -86,20 +86,23 @@ def settle(
 
 def solve_informations(
     regression: Regression,
-    bends: Sequence[Bend],
+    hessian_products: Sequence[HessianProduct],
     rows: Floats,
     covariance: Floats,
     tolerance: float,
 ) -> Floats:
     """Solve each refit's information against its row; NaN if that fails.
 
-    A refit's information is known by its `bend`, and the `covariance` at the top is near them all.
+    A refit's information is known by its `hessian_product`, and the `covariance` at the maximum
+    is near them all.
     """
 
     def times(steps: Floats, which: Columns) -> Floats:
-        numbers = np.arange(len(bends))[which].tolist()
+        numbers = np.arange(len(hessian_products))[which].tolist()
         parts = zip(numbers, regression.shifts(steps.T), steps[regression.p :].T, strict=True)
-        by_row, own = zip(*(bends[k](shift, own) for k, shift, own in parts), strict=True)
-        return np.hstack([np.array(by_row) @ regression.compact, own]).T
+        by_row, ancillary = zip(
+            *(hessian_products[k](shift, ancillary) for k, shift, ancillary in parts), strict=True
+        )
+        return np.hstack([np.array(by_row) @ regression.compact, ancillary]).T
 
     return solve_columns(times, rows.T, tolerance, 2 * _MOST_STEPS, covariance.dot).T

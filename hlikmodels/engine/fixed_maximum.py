@@ -11,7 +11,7 @@ from hlikmodels.engine.conditioning import Coordinates, condition, gross_informa
 from hlikmodels.engine.linalg import covariance_within, inverse_root, narrow, split_space
 from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence, Search, Solution, maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
-from hlikmodels.engine.recession import RecessionCone
+from hlikmodels.engine.separation import RecessionCone
 
 _PATIENCE = 6  # Newton's steps shrink fast by then, unless they are heading for infinity
 _SUBSAMPLE_FROM = 100_000
@@ -20,7 +20,7 @@ _SECANT_FROM = 100_000  # entries of X, from which an information costs more tha
 
 
 @dataclass(frozen=True)
-class Ascent:
+class Maximum:
     """The top of a likelihood: the limit along `directions`, in turn, then a finite `solution`.
 
     Attributes
@@ -46,8 +46,8 @@ class Ascent:
         """Columns that span the parameters on which that likelihood depends; None for all."""
         if not self.directions:
             return None
-        own = len(self.solution.x) - self.regression.p
-        return block_diag(split_space(self.flat.T)[1], np.eye(own))
+        ancillary = len(self.solution.x) - self.regression.p
+        return block_diag(split_space(self.flat.T)[1], np.eye(ancillary))
 
 
 def newton_search(regression: Regression, patience: int = MOST_ITERATIONS) -> Search:
@@ -85,12 +85,12 @@ def prepare(
     return regression.at(regression.start()), None, coordinates
 
 
-def ascend(
+def find_maximum(
     point: RegressionPoint,
     free: Floats | None = None,
     metric: Floats | None = None,
     escape: Floats | None = None,
-) -> Ascent:
+) -> Maximum:
     """Climb from `point` along the columns of `free`, and look for separation if steps stall.
 
     `escape` is a direction in which the likelihood is already known never to fall.
@@ -99,9 +99,9 @@ def ascend(
     flat, directions = np.empty((regression.p, 0)), list[Floats]()
     while True:
         if escape is None:
-            solution, escape = _climb_or_escape(point, free, metric)
+            solution, escape = _newton_or_escape(point, free, metric)
             if escape is None:
-                return Ascent(solution, free, flat, tuple(directions))
+                return Maximum(solution, free, flat, tuple(directions))
         directions.append(escape)
         scale, movable = regression.at(regression.start()), _movable(free, regression.p)
         regression = regression.limit(escape)
@@ -110,7 +110,7 @@ def ascend(
         point, metric, escape = regression.at(start), None, None
 
 
-def _climb_or_escape(
+def _newton_or_escape(
     point: RegressionPoint, free: Floats | None, metric: Floats | None
 ) -> tuple[Solution[RegressionPoint], Floats | None]:
     regression = point.regression

@@ -47,12 +47,14 @@ class RecessionCone:
             size = self._size(moves)
             if size < 1e-9:
                 return direction
-            obstacles = self.response.obstacles(moves / size, 20 + 4 * len(costs))
-            if obstacles is None:
+            violated_constraints = self.response.violated_constraints(
+                moves / size, 20 + 4 * len(costs)
+            )
+            if violated_constraints is None:
                 return None
-            if obstacles.shape[0] == 0:
+            if violated_constraints.shape[0] == 0:
                 return direction / size
-            rows = (obstacles @ self.X) @ self.free
+            rows = (violated_constraints @ self.X) @ self.free
             known = len(self.constraints)
             rows /= np.abs(rows).max(axis=1, keepdims=True)
             self.constraints = np.unique(np.vstack([self.constraints, rows]), axis=0)

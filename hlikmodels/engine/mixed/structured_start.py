@@ -11,9 +11,9 @@ import numpy as np
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import ascent_root
-from hlikmodels.engine.mixed.estimation import solve
 from hlikmodels.engine.mixed.methods import EP, LAPLACE, RESTRICTED, Method, MixedPoint, is_linear
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.normal import Normal
@@ -27,16 +27,16 @@ _RHOS = (0.98, 0.3, -0.3, -0.98)
 _MOST_RESTARTED = 2000  # effects
 
 
-def approach(
-    model: Hierarchy, x: Floats, free: Floats | None, final: Method = LAPLACE
-) -> tuple[Hierarchy, Floats]:
+def structured_start(
+    model: MixedModel, x: Floats, free: Floats | None, final: Method = LAPLACE
+) -> tuple[MixedModel, Floats]:
     """Return a point near the `final` method's estimates, and the model with floors to suit."""
     logs, rhos = [], []
     for law, span in zip(model.effects.laws, model.effects.theta_spans, strict=True):
         if not (type(law) is Normal and law.width > 1):
             logs.append(model.theta_start + span.start)
             rhos += [logs[-1] + 1] * (law.size == 2)
-    dispersed = model.own_size == 1 and model.regression.response.is_dispersed
+    dispersed = model.ancillary_size == 1 and model.regression.response.is_dispersed
     # Where EP is needed, Laplace's method would lead far astray.
     method = RESTRICTED if is_linear(model) else EP if final is EP else LAPLACE
     point = method.at(model, x, None)
@@ -71,7 +71,9 @@ def approach(
     return model, point.x
 
 
-def _at_edge(model: Hierarchy, method: Method, point: MixedPoint, rhos: list[int]) -> Floats | None:
+def _at_edge(
+    model: MixedModel, method: Method, point: MixedPoint, rhos: list[int]
+) -> Floats | None:
     """Follow a ridge to its end if ρ is all but there; rounding would soon hide the way."""
     for j in (j for j in rhos if 1 - abs(point.x[j]) < _ALL_BUT):
         x = point.x.copy()
@@ -84,7 +86,11 @@ def _at_edge(model: Hierarchy, method: Method, point: MixedPoint, rhos: list[int
 
 
 def highest_peak(
-    model: Hierarchy, method: Method, best: Solution[MixedPoint], start: Floats, free: Floats | None
+    model: MixedModel,
+    method: Method,
+    best: Solution[MixedPoint],
+    start: Floats,
+    free: Floats | None,
 ) -> Solution[MixedPoint]:
     """Try other values of each ρ that the data hardly fix, whose likelihood has several peaks."""
     if not np.isfinite(best.value) or model.effects.size > _MOST_RESTARTED:
@@ -97,7 +103,7 @@ def highest_peak(
             x = start.copy()
             x[pair[1]] = rho
             point = method.at(
-                model, model.domain.project(approach(model, x, free, method)[1]), None
+                model, model.domain.project(structured_start(model, x, free, method)[1]), None
             )
             search = Search(1e-3, secant=True, has_value=method.maximises, patience=8)
             climb = partial(method.at, model)
@@ -117,7 +123,7 @@ def _merit(solution: Solution[MixedPoint]) -> float:
     return np.nan_to_num(solution.value, nan=-np.inf) + 0.01 * solution.convergence.converged
 
 
-def _with_lower_floors(model: Hierarchy, point: MixedPoint, dispersed: bool) -> Hierarchy:
+def _with_lower_floors(model: MixedModel, point: MixedPoint, dispersed: bool) -> MixedModel:
     """The first floors took all that X leaves for noise, so a term may still count at its floor."""
     laplace, ranges = point.laplace, []
     sizes = laplace.effective_sizes(laplace.inverse.entries)
@@ -128,10 +134,10 @@ def _with_lower_floors(model: Hierarchy, point: MixedPoint, dispersed: bool) -> 
             limits = replace(limits, lower=np.append(min(floor, limits.lower[0]), limits.lower[1:]))
         ranges.append(limits)
     if dispersed:  # a series may need no residual: hold it where the rows keep so small a share
-        weights = laplace.local.weights
+        weights = laplace.derivatives.weights
         share = 1 - weights @ laplace.inverse.by_row / np.count_nonzero(weights)
         fall = np.log(_LEAST_SHARE / np.clip(share, _LEAST_SHARE, 1))
-        model = replace(model, own_floor=point.x[model.p] + fall)
+        model = replace(model, ancillary_floor=point.x[model.p] + fall)
     return replace(model, ranges=tuple(ranges))
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats
-from hlikmodels.engine.mixed.effects import Effects, Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse, Part, Solver, merge_entries
-from hlikmodels.responses.base import Expansion, RowExpansion
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver, Submodel, merge_entries
+from hlikmodels.responses.base import Derivatives, RowDerivatives
 
 
-def find_twin(effects: Effects) -> int | None:
+def find_nested_intercept(effects: Effects) -> int | None:
     """Return the number of such a term, if every term is an intercept."""
     terms = effects.terms
     if len(terms) > 1 and all(term.law.width == 1 and (term.values == 1).all() for term in terms):
@@ -24,45 +24,55 @@ def find_twin(effects: Effects) -> int | None:
     return None
 
 
-class TwinnedSolver(Solver):
+class NestedInterceptSolver(Solver):
     """Eliminates the `twin`, and leaves the `rest` to `solver`."""
 
-    def __init__(self, twin: Part, rest: Part, solver: Solver) -> None:
+    def __init__(self, twin: Submodel, rest: Submodel, solver: Solver) -> None:
         self.twin, self.rest, self.solver = twin, rest, solver
         [term] = twin.effects.terms
         self.codes, self.first = term.codes, np.zeros(term.law.levels, np.intp)
         self.first[term.codes] = np.arange(len(term.codes))  # a row of each level
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        return _TwinnedFactor(self, loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        return _NestedInterceptFactor(self, scaled_Z, derivatives, precisions)
 
 
-class _Reweighted(RowExpansion):
+class _Reweighted(RowDerivatives):
     def __init__(self, weights: Floats) -> None:
         self.weights = weights
 
 
-class _TwinnedFactor(Factor):
+class _NestedInterceptFactor(Factorisation):
     def __init__(
-        self, plan: TwinnedSolver, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]
+        self,
+        plan: NestedInterceptSolver,
+        scaled_Z: ScaledZ,
+        derivatives: Derivatives,
+        precisions: Sequence[Floats],
     ) -> None:
-        self.plan, self.loaded, self.weights = plan, plan.rest.loaded(loaded), local.weights
-        [precision], [[[self.z]]] = plan.twin.pick(precisions), plan.twin.pick(loaded.loadings)
-        self.totals = np.bincount(plan.codes, local.weights, len(precision))
+        self.plan, self.scaled_Z, self.weights = (
+            plan,
+            plan.rest.scaled_Z(scaled_Z),
+            derivatives.weights,
+        )
+        [precision], [[[self.z]]] = plan.twin.pick(precisions), plan.twin.pick(scaled_Z.loadings)
+        self.totals = np.bincount(plan.codes, derivatives.weights, len(precision))
         self.pivots = precision + self.z**2 * self.totals
         if not (self.pivots > 0).all():
             raise np.linalg.LinAlgError("The curvature is not positive definite.")
         self.left = (precision / self.pivots)[plan.codes]
-        reweighted = _Reweighted(local.weights * self.left)
-        self.inner = plan.solver.factor(self.loaded, reweighted, plan.rest.pick(precisions))
+        reweighted = _Reweighted(derivatives.weights * self.left)
+        self.inner = plan.solver.factor(self.scaled_Z, reweighted, plan.rest.pick(precisions))
         self.logdet = self.inner.logdet + float(np.log(self.pivots).sum())
 
     def solve(self, R: Floats) -> Floats:
         plan, solution, weights = self.plan, np.empty_like(R), self.z * self.weights
         alone = R[plan.twin.positions] / by_row(self.pivots, R)
-        pulled = self.loaded.pull(by_row(weights, R) * alone[plan.codes])
+        pulled = self.scaled_Z.Zt_times(by_row(weights, R) * alone[plan.codes])
         solution[plan.rest.positions] = rest = self.inner.solve(R[plan.rest.positions] - pulled)
-        pushed = group_sums(plan.codes, self.loaded.predictor(rest), len(alone), weights)
+        pushed = group_sums(plan.codes, self.scaled_Z.predictor(rest), len(alone), weights)
         solution[plan.twin.positions] = alone - pushed / by_row(self.pivots, R)
         return solution
 

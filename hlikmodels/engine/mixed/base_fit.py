@@ -9,19 +9,19 @@ from scipy.linalg import block_diag
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, lazy
-from hlikmodels.engine.fixed import Ascent, ascend, prepare
+from hlikmodels.engine.fixed_maximum import Maximum, find_maximum, prepare
 from hlikmodels.engine.linalg import ascent_root, covariance_within
 from hlikmodels.engine.mixed import errors, methods
-from hlikmodels.engine.mixed.approach import approach, highest_peak
 from hlikmodels.engine.mixed.chart import Chart
 from hlikmodels.engine.mixed.correction import approximation_error
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.estimation import choose_methods, solve_method
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import Method
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solving import choose_methods, solve_method
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
+from hlikmodels.engine.mixed.structured_start import highest_peak, structured_start
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.solvers.choice import choose_solver
@@ -56,9 +56,9 @@ class MixedEstimates(RegressionFit):
         quadrature: int | str | None = None,
     ) -> None:
         point, metric, coordinates = prepare(regression)
-        super().__init__(point.regression, coordinates, ascend(point, None, metric))
+        super().__init__(point.regression, coordinates, find_maximum(point, None, metric))
         del point
-        plain = self.ascent.solution
+        plain = self.fixed_maximum.solution
         self.effects = effects
         # The limit under separation may have lost the rows that show the effects' scale.
         whole = self.regression.at(self.regression.start()) if self.directions else plain.point
@@ -66,9 +66,9 @@ class MixedEstimates(RegressionFit):
         self.ranges = starting_ranges(whole, effects)
         if self.directions:  # and it may say nothing at all about their variances
             self.ranges = tuple(replace(r, damping=1e-3 / r.start[0] ** 2) for r in self.ranges)
-        self.model = model = self._hierarchy(self.ascent)
+        self.model = model = self._mixed_model(self.fixed_maximum)
         start = near = np.concatenate([plain.x, *(limits.start for limits in self.ranges)])
-        self.free = self._with_theta(self.ascent.free)
+        self.free = self._with_theta(self.fixed_maximum.free)
         if self.directions and abs(plain.value) < 1e-9:  # a perfect fit needs no random effects
             start = near = model.domain.project(np.pad(plain.x, (0, effects.theta_size)))
             self.free = np.empty((len(start), 0))
@@ -76,7 +76,7 @@ class MixedEstimates(RegressionFit):
             quadrature = "auto"  # β cannot be integrated out around a maximum on an edge
         self.method, self.ml_method = choose_methods(model, method, quadrature)
         if any(law.is_structured for law in effects.laws):
-            model, near = approach(model, start, self.free, self.method)
+            model, near = structured_start(model, start, self.free, self.method)
             self.model, self.ranges = model, model.ranges
         chosen = self.method
         self.method, found = solve_method(model, chosen, near, self.free, quadrature)
@@ -96,24 +96,26 @@ class MixedEstimates(RegressionFit):
             covariance = self._marginal_covariance
         self.report(self.solution.x, covariance)
 
-    def _hierarchy(self, ascent: Ascent, like: Hierarchy | None = None) -> Hierarchy:
-        regression, informed = ascent.regression, ascent.informed
+    def _mixed_model(self, fixed_maximum: Maximum, like: MixedModel | None = None) -> MixedModel:
+        regression, informed = fixed_maximum.regression, fixed_maximum.informed
         if like is not None and like.regression is regression:
             solver = like.solver
         else:
             solver = choose_solver(regression.response, self.effects)
-        own_size = len(ascent.solution.x) - regression.p
+        ancillary_size = len(fixed_maximum.solution.x) - regression.p
         free = (
-            None if informed is None else informed[: regression.p, : informed.shape[1] - own_size]
+            None
+            if informed is None
+            else informed[: regression.p, : informed.shape[1] - ancillary_size]
         )
-        return Hierarchy(regression, self.effects, solver, self.ranges, own_size, free)
+        return MixedModel(regression, self.effects, solver, self.ranges, ancillary_size, free)
 
     def _with_theta(self, free: Floats | None) -> Floats | None:
         return None if free is None else block_diag(free, np.eye(self.effects.theta_size))
 
     @property
-    def own(self) -> Floats:
-        """The response's own parameters."""
+    def ancillary(self) -> Floats:
+        """The response's ancillary parameters."""
         return self.x[self.model.p : self.model.theta_start]
 
     @property
@@ -137,7 +139,7 @@ class MixedEstimates(RegressionFit):
         is_corrected = method is methods.EP or (
             method.name.startswith(("HL", "EM")) and ml is methods.LAPLACE
         )
-        if not is_corrected or type(self.model) is not Hierarchy:
+        if not is_corrected or type(self.model) is not MixedModel:
             return 0.0
         value, gradient = approximation_error(ml, self.laplace.mode)
         if method is ml:  # the exact likelihood has its maximum a little way off
@@ -153,8 +155,10 @@ class MixedEstimates(RegressionFit):
     @lazy
     def interior(self) -> Bools:
         """Which of the parameters after β are not on a boundary."""
-        own = self.solution.x[self.model.p : self.model.theta_start] > self.model.own_floor + 1
-        return np.concatenate([own, *(~part.boundary for part in self.components)])
+        ancillary = (
+            self.solution.x[self.model.p : self.model.theta_start] > self.model.ancillary_floor + 1
+        )
+        return np.concatenate([ancillary, *(~part.boundary for part in self.components)])
 
     @property
     def _uses_marginal_hessian(self) -> bool:
@@ -209,14 +213,14 @@ class MixedEstimates(RegressionFit):
     @numerics
     def component_errors(self) -> list[Floats]:
         """The standard errors of `components`; NaN on a boundary."""
-        own = self.model.own_size
+        ancillary = self.model.ancillary_size
         found = []
         for term, (part, law) in enumerate(zip(self.components, self.effects.laws, strict=True)):
-            if self.method is methods.LEVERAGE and type(law) is Normal and law.width == 1:
+            if self.method is methods.EQL and type(law) is Normal and law.width == 1:
                 variances = 2 * part.estimates**2 / errors.squared_resolution(self.laplace, term)
             else:
                 span = self.effects.theta_spans[term]
-                covariance = self.dispersion_covariance[own:, own:][span, span]
+                covariance = self.dispersion_covariance[ancillary:, ancillary:][span, span]
                 variances = (part.jacobian @ covariance @ part.jacobian.T).diagonal()
             found.append(np.where(part.boundary, np.nan, np.sqrt(variances)))
         return found
@@ -225,7 +229,7 @@ class MixedEstimates(RegressionFit):
     def _user_loadings(self) -> list[Floats]:
         """What takes each term's u to the user's effects; exactly 0 for a variance of 0."""
         parts = zip(
-            self.effects.laws, self.laplace.mode.loaded.loadings, self.components, strict=True
+            self.effects.laws, self.laplace.mode.scaled_Z.loadings, self.components, strict=True
         )
         return [
             law.basis @ loading * (part.estimates[: law.width].any() or law.flat > 0)

@@ -14,7 +14,7 @@ from hlikmodels.engine.mixed import methods, propagation, quadrature
 from hlikmodels.engine.mixed.correction import CORRECTED, can_correct, node_ladder
 from hlikmodels.engine.mixed.em import em_steps
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
-from hlikmodels.engine.mixed.mode import Hierarchy
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.optimise import Search, Solution, maximise
 
 NAMES = ("HL(0,1)", "HL(1,1)", "REML", "HL(0,2)", "HL(1,2)", "ML", "EP", "PPL", "EQL", "EM")
@@ -24,7 +24,7 @@ _LOUIS_FROM = 4  # coefficients, beyond which differences of the gradient take l
 
 
 def choose_methods(
-    model: Hierarchy, name: str | None, nodes: int | str | None
+    model: MixedModel, name: str | None, nodes: int | str | None
 ) -> tuple[Method, Method]:
     """Return the method asked for, and the maximum-likelihood one for tests."""
     exact, linear = methods.has_closed_form(model), methods.is_linear(model)
@@ -65,10 +65,10 @@ def choose_methods(
         return methods.hierarchical(int(orders[1]), int(orders[2]), linear), ml
     if spelt == "EM":
         return replace(methods.hierarchical(1, 1, linear), name="EM"), ml
-    return {"ML": ml, "PPL": methods.PENALISED, "EQL": methods.LEVERAGE}[spelt], ml
+    return {"ML": ml, "PPL": methods.PPL, "EQL": methods.EQL}[spelt], ml
 
 
-def most_exact(model: Hierarchy) -> Method | None:
+def most_exact(model: MixedModel) -> Method | None:
     """Return the best approximation of the marginal likelihood; None for automatic quadrature."""
     if methods.has_closed_form(model):
         return methods.CLOSED_FORM
@@ -85,7 +85,7 @@ def most_exact(model: Hierarchy) -> Method | None:
 
 
 def solve(
-    model: Hierarchy,
+    model: MixedModel,
     method: Method,
     point: MixedPoint,
     free: Floats | None,
@@ -122,7 +122,7 @@ def solve(
 
 
 def solve_method(
-    model: Hierarchy, method: Method, start: Floats, free: Floats | None, nodes: int | str | None
+    model: MixedModel, method: Method, start: Floats, free: Floats | None, nodes: int | str | None
 ) -> tuple[Method, Solution[MixedPoint]]:
     """Fit by `method`, through a cheaper one where that gives a better start."""
     first = method
@@ -139,7 +139,7 @@ def solve_method(
 
 
 def _first_maximum(
-    model: Hierarchy, method: Method, solution: Solution[MixedPoint], free: Floats | None
+    model: MixedModel, method: Method, solution: Solution[MixedPoint], free: Floats | None
 ) -> Solution[MixedPoint]:
     """Raise the variances by small factors: s_βv may rise for ever beyond its first maximum."""
     variances = [model.theta_start + span.start for span in model.effects.theta_spans]
@@ -163,7 +163,7 @@ def _first_maximum(
 
 
 def _refine_quadrature(
-    model: Hierarchy, start: Floats, free: Floats | None
+    model: MixedModel, start: Floats, free: Floats | None
 ) -> tuple[Method, Solution[MixedPoint]]:
     """Add nodes until more would move the estimates by under a thousandth of a standard error."""
     first = model.first_nodes
@@ -182,7 +182,7 @@ def _refine_quadrature(
         solution = solve(model, method, point, free, metric, 1e-6)
         if solution.convergence.iterations == 0 and abs(solution.value - coarse.value) < 1e-3:
             break
-    smooth = type(model) is Hierarchy and model.domain.edges is None
+    smooth = type(model) is MixedModel and model.domain.edges is None
     if method.nodes and smooth and model.p > _LOUIS_FROM:
         ample = partial(quadrature.louis_information, method.nodes + 4)
         method = replace(method, information=ample)

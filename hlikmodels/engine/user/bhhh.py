@@ -18,7 +18,7 @@ _PATIENCE = 15  # steps for each parameter, which cost about as much as seven of
 _REACH = 0.3  # standard errors, over which a regular top looks like its parabola
 
 
-class Sketch:
+class BHHHPoint:
     """Forward differences at `x`, with the rows' squared scores in place of the information.
 
     `scales` holds about a standard error for each parameter.
@@ -65,12 +65,12 @@ class Sketch:
         return self.information.diagonal() ** -0.5
 
 
-def sketch_top(
-    start: Sketch, free: Floats | None = None, metric: Floats | None = None
-) -> Solution[Sketch]:
+def bhhh_maximum(
+    start: BHHHPoint, free: Floats | None = None, metric: Floats | None = None
+) -> Solution[BHHHPoint]:
     """Climb by secants along `free`, from the `metric` if one is known."""
     return maximise(
-        lambda x, near: Sketch(start.function, x, near.scales),
+        lambda x, near: BHHHPoint(start.function, x, near.scales),
         start,
         Search(
             max(1e-12, 1e-15 * start.function.n), secant=True, patience=_PATIENCE * len(start.x)
@@ -81,20 +81,20 @@ def sketch_top(
     )
 
 
-def is_regular(top: UserPoint) -> bool:
-    """Whether the likelihood falls on both sides of `top` as its information says.
+def is_regular(maximum: UserPoint) -> bool:
+    """Whether the likelihood falls on both sides of `maximum` as its information says.
 
     It does not on a bound, a saddle, a ridge or a run to infinity, each of which some direction in
     general position meets.
     """
     try:
-        root = inverse_root(top.information)[0]
+        root = inverse_root(maximum.information)[0]
     except np.linalg.LinAlgError:
         return False
     direction = irregular(len(root))
     move = _REACH * root @ direction / np.linalg.norm(direction)
-    for x in (top.x + move, top.x - move):
-        fall = top.value - top.function.rows(x).sum()
-        if not (top.function.domain.contains(x) and 0.4 < fall / _REACH**2 < 0.6):
+    for x in (maximum.x + move, maximum.x - move):
+        fall = maximum.value - maximum.function.rows(x).sum()
+        if not (maximum.function.domain.contains(x) and 0.4 < fall / _REACH**2 < 0.6):
             return False
     return True

@@ -13,30 +13,36 @@ from hlikmodels._arrays import scale_rows, sparse_rows
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.mixed.effects import Loaded
-from hlikmodels.engine.solvers.base import Factor, Inverse, Solver
-from hlikmodels.responses.base import Expansion
-from hlikmodels.responses.partial import PartialExpansion
+from hlikmodels.engine.mixed.effects import ScaledZ
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.responses.base import Derivatives
+from hlikmodels.responses.partial import PartialDerivatives
 
 
-class MatchedSolver(Solver):
+class SmallStrataSolver(Solver):
     """For laws with independent levels. Solves are iterative, and only log det H is dense."""
 
-    def factor(self, loaded: Loaded, local: Expansion, precisions: Sequence[Floats]) -> Factor:
-        assert isinstance(local, PartialExpansion)
-        return _MatchedFactor(loaded, local, precisions)
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        assert isinstance(derivatives, PartialDerivatives)
+        return _SmallStrataFactor(scaled_Z, derivatives, precisions)
 
 
-class _MatchedFactor(Factor):
+class _SmallStrataFactor(Factorisation):
     def __init__(
-        self, loaded: Loaded, local: PartialExpansion, precisions: Sequence[Floats]
+        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
     ) -> None:
-        self.effects, self.local, self.values = loaded.effects, local, np.column_stack(loaded.slots)
+        self.effects, self.derivatives, self.values = (
+            scaled_Z.effects,
+            derivatives,
+            np.column_stack(scaled_Z.slots),
+        )
         self.F = F = sparse_rows(self.effects.columns, self.values, self.effects.size)
         laws = zip(self.effects.laws, precisions, strict=True)
         prior = block_diag([csr_array((precision, law.pattern)) for law, precision in laws])
-        self.uncoupled = csr_array(F.T @ scale_rows(local.weights, F) + prior)
-        self.couple = local.coupling_of(self.effects.columns, self.values, self.effects.size)
+        self.uncoupled = csr_array(F.T @ scale_rows(derivatives.weights, F) + prior)
+        self.couple = derivatives.coupling_of(self.effects.columns, self.values, self.effects.size)
 
     def solve(self, R: Floats) -> Floats:
         diagonal, columns = self.uncoupled.diagonal()[:, None], R.reshape(len(R), -1)
@@ -48,12 +54,12 @@ class _MatchedFactor(Factor):
 
     @cached_property
     def P(self) -> csr_array:
-        return self.local.exposure.matrix()
+        return self.derivatives.exposure.matrix()
 
     @cached_property
     def _root(self) -> tuple[Floats, float]:
         sums = self.P @ self.F
-        H = self.uncoupled - sums.T @ (self.local.couple_matrix() @ sums)
+        H = self.uncoupled - sums.T @ (self.derivatives.couple_matrix() @ sums)
         return inverse_root(H.toarray(order="F"))
 
     @lazy
@@ -68,4 +74,4 @@ class _MatchedFactor(Factor):
             covariances = V[effects.columns[first, a], effects.columns[second, b]]
             variances += self.values[first, a] * covariances * self.values[second, b]
         S = csr_array((variances, pairs.coords), shape=pairs.shape)
-        return Inverse(effects.on_patterns(V), self.local.listed_trace_gradient(self.P, S))
+        return Inverse(effects.on_patterns(V), self.derivatives.listed_trace_gradient(self.P, S))
