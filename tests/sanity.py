@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hlikmodels.engine.optimise import Convergence
+from hlikmodels.reporting.document import Summary
 from hlikmodels.results.contrasts import Contrasts, JointTest
 from hlikmodels.results.profiles import ProfileLikelihood, RStar
-from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.simulation.bootstrap import BootstrapResults
 from hlikmodels.results.survfit.model import SurvFitResults
 

@@ -13,10 +13,10 @@ from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.engine.variants.observed_fit import ObservedCountFit, ObservedFit
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.models.penalised_search import PenaltySearch
+from hlikmodels.reporting.styles import sas_procedure
 from hlikmodels.results.glm.model import GLMResults
 from hlikmodels.results.glm.sas import MLScaleResults
 from hlikmodels.results.simulation.replicas import changed
-from hlikmodels.results.styles import sas_procedure
 
 # With other links the penalty is constant, or grows without bound at the edge of the mean's range.
 FIRTH_LINKS = {"binomial": ("logit", "probit", "cloglog", "cauchit"), "poisson": ("log",)}

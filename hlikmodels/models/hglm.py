@@ -21,11 +21,11 @@ from hlikmodels.models.identifiability import refuse_unidentifiable
 from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, orthonormal_basis
 from hlikmodels.models.sparsity import is_sparse
+from hlikmodels.reporting.styles import sas_procedure
 from hlikmodels.responses.families import Binomial
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.glm.sas import ProcMixedResults
-from hlikmodels.results.styles import sas_procedure
 
 
 class HGLM(GeneralisedLinear):

@@ -15,10 +15,10 @@ from hlikmodels.engine.incomplete.sample import group_patterns
 from hlikmodels.formula import build_table
 from hlikmodels.formula.columns import Frame, composed
 from hlikmodels.models.from_formula import FromFormula
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.formatting import listing
+from hlikmodels.reporting.plots.patterns import plot_patterns
 from hlikmodels.results.multivariate import MultivariateResults
-from hlikmodels.results.plots.patterns import plot_patterns
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.formatting import listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import Design, Survival, Term
 from hlikmodels.inference import tuning
-from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.reporting.formatting import flat_names, listing
 
 Alphas = int | ArrayLike | None
 Folds = int | ArrayLike | None

@@ -32,8 +32,8 @@ from hlikmodels.models.penalised_arguments import (
     checked_folds,
     checked_number,
 )
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.regularized.model import RegularizedResults, path_table
-from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
     from hlikmodels.models.penalised import Penalised

@@ -19,9 +19,9 @@ from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian, posterior
 from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.sparsity import is_sparse
+from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal
-from hlikmodels.results.reporting.formatting import listing
 from hlikmodels.results.survreg.model import MixedSurvRegResults, SurvRegResults
 
 MOST_SCALES = 100

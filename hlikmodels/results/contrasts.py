@@ -11,8 +11,8 @@ from scipy.special import stdtr, stdtrit
 from hlikmodels._arguments import check_level
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.inference.hypotheses import tail
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Facts, Printable, Summary, Table
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Facts, Printable, Summary, Table
 
 
 def parse_hypothesis(

@@ -10,7 +10,7 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.columns import Frame
 from hlikmodels.formula.times import as_times
 from hlikmodels.inference.nonparametric.curves import confidence_limits
-from hlikmodels.results.plots.curves import check_count, plot_curves
+from hlikmodels.reporting.plots.curves import check_count, plot_curves
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

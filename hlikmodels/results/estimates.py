@@ -17,9 +17,9 @@ from hlikmodels.inference.hauck_donner import hauck_donner
 from hlikmodels.inference.hypotheses import (
     unbounded_parts,
 )
+from hlikmodels.reporting import cautions
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.fitted import Fitted
-from hlikmodels.results.reporting import cautions
-from hlikmodels.results.reporting.formatting import flat_names, listing
 
 
 class Estimates(Fitted):

@@ -13,9 +13,9 @@ from hlikmodels._threads import numerics
 from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
 from hlikmodels.inference.pstar import PStar
+from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.results.presentation import Presentation
 from hlikmodels.results.profiles import ADJUSTMENTS, ProfileLikelihood, RStar
-from hlikmodels.results.reporting.formatting import flat_names
-from hlikmodels.results.reporting.presentation import Presentation
 
 
 class HigherOrder(Presentation):

@@ -18,6 +18,7 @@ from hlikmodels.inference.hypotheses import (
     unbounded_parts,
 )
 from hlikmodels.inference.profile import quick_intervals
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.contrasts import (
     Contrasts,
     JointTest,
@@ -26,7 +27,6 @@ from hlikmodels.results.contrasts import (
     wald_limits,
 )
 from hlikmodels.results.reported import Reported
-from hlikmodels.results.reporting.formatting import flat_names, listing
 from hlikmodels.results.type_three import TypeThree
 
 

@@ -16,11 +16,11 @@ from hlikmodels.exceptions import HlikWarning, SeparationWarning
 from hlikmodels.formula import Term
 from hlikmodels.inference.hauck_donner import hauck_donner
 from hlikmodels.inference.hypotheses import Hypothesis, Tester, TestStatistics
+from hlikmodels.reporting import cautions
+from hlikmodels.reporting.document import Block, Note
+from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import Contrasts, wald_limits
-from hlikmodels.results.reporting import cautions
-from hlikmodels.results.reporting.document import Block, Note
-from hlikmodels.results.reporting.formatting import listing
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.user import UserReplica
 from hlikmodels.results.variances import VarianceResults

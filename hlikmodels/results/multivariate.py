@@ -14,11 +14,11 @@ from hlikmodels.engine.surfaces.incomplete import IncompleteSurface
 from hlikmodels.exceptions import ConvergenceWarning, DataWarning, HlikWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference import imputation
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Summary, Table
+from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Summary, Table
-from hlikmodels.results.reporting.formatting import listing
 from hlikmodels.results.simulation.multivariate import MultivariateReplica
 from hlikmodels.results.simulation.replicas import Replica
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from hlikmodels.results.reporting.document import Facts, Note, Printable, Summary
-from hlikmodels.results.reporting.formatting import count, number
+from hlikmodels.reporting.document import Facts, Note, Printable, Summary
+from hlikmodels.reporting.formatting import count, number
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from numbers import Real
 
 from hlikmodels.formula import Values
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.pooling import PooledResults
-from hlikmodels.results.reporting.formatting import flat_names, listing
 
 
 def pool(fits: Iterable[Results], *, complete_df: float | None = None) -> PooledResults:

@@ -20,12 +20,12 @@ from hlikmodels.inference.hypotheses import Hypothesis, Tester
 from hlikmodels.inference.pooling import PooledFit, PooledTester, Rubin
 from hlikmodels.inference.small_sample.base import SmallSample
 from hlikmodels.inference.small_sample.pooled import PooledSmallSample
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Table
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
 from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Table
-from hlikmodels.results.reporting.formatting import flat_names, listing
 from hlikmodels.results.variances import VarianceResults
 
 _CONSEQUENCES: dict[type, str] = {

@@ -10,9 +10,9 @@ from hlikmodels._arguments import check_level
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.inference.higher_order import ModifiedRoot
 from hlikmodels.inference.profile import Profile
-from hlikmodels.results.plots import estimates
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Note, Printable, Summary
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Facts, Note, Printable, Summary
+from hlikmodels.reporting.plots import estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

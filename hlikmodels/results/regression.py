@@ -12,9 +12,9 @@ from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Design, Rows
+from hlikmodels.reporting import cautions
+from hlikmodels.reporting import formatting as fmt
 from hlikmodels.results.base import Results
-from hlikmodels.results.reporting import cautions
-from hlikmodels.results.reporting import formatting as fmt
 
 
 class RegressionResults(Results):

@@ -15,15 +15,15 @@ from hlikmodels.inference.variances import ComponentProfile
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.base import Components
 from hlikmodels.latent.unit_root import UnitRoot
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Table
+from hlikmodels.reporting.formatting import listing
+from hlikmodels.reporting.report import method_in_words
 from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.effects.averaged import AveragedEffects
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.effects.predicted import PredictedEffects
 from hlikmodels.results.limits import limits_around
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Table
-from hlikmodels.results.reporting.formatting import listing
-from hlikmodels.results.reporting.report import method_in_words
 
 
 class VarianceResults(AveragedEffects, PredictedEffects):

@@ -73,8 +73,8 @@ CONSTANTS = {
     "Replicates": ["_parallel.MOST_TASKS"],
     "`simulate`": ["results.simulation.resampling.MOST_SIMULATED"],
     "Curves in a plot": [
-        "results.plots.curves.MOST_CURVES",
-        "results.plots.estimates.MOST_FOREST_ROWS",
+        "reporting.plots.curves.MOST_CURVES",
+        "reporting.plots.estimates.MOST_FOREST_ROWS",
         "inference.survival.smoothing._MOST_DF",
     ],
 }

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hlikmodels.results.render import console
-from hlikmodels.results.reporting.document import Facts, Note, Summary, Table, Verbatim
-from hlikmodels.results.reporting.formatting import column, count, interval, number, p_value
+from hlikmodels.reporting.document import Facts, Note, Summary, Table, Verbatim
+from hlikmodels.reporting.formatting import column, count, interval, number, p_value
+from hlikmodels.reporting.render import console
 
 SPANNED = pd.DataFrame(
     [["-0.53", "10.1", "0.0015"], ["1.20", "3.0", "0.0833"]],

@@ -14,10 +14,10 @@ from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.conditional import ConditionalFit
 from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.inference.mixtures import Mixture, thin
+from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.effects.averaged import listed_effects
 from hlikmodels.results.effects.views import LatentViews
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.reporting.formatting import listing
 
 _MOST_CONDITIONALS = 150  # fits at given variances, over which effects and predictions are mixed
 LEAST_CONDITIONALS = 25

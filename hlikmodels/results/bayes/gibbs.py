@@ -11,9 +11,9 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.inference import chains
+from hlikmodels.reporting.formatting import count, flat_names, listing
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.reporting.formatting import count, flat_names, listing
 
 MOST_R_HAT, LEAST_DRAWS = 1.01, 400
 

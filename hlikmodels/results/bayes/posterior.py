@@ -14,11 +14,11 @@ from hlikmodels.exceptions import (
     DataWarning,
     HlikWarning,
 )
+from hlikmodels.reporting.document import Summary
 from hlikmodels.results.bayes import summary as posterior_summary
 from hlikmodels.results.bayes.prediction import PosteriorPrediction
 from hlikmodels.results.bayes.variances import PosteriorVariances
 from hlikmodels.results.ratios import ratio_table
-from hlikmodels.results.reporting.document import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

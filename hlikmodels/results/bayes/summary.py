@@ -7,10 +7,10 @@ import pandas as pd
 
 from hlikmodels._version import __version__
 from hlikmodels.engine.bayes.hyperprior import ANCILLARY_SD, T_DF
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
-from hlikmodels.results.reporting.formatting import flat_names, listing
-from hlikmodels.results.reporting.summary import closing_notes
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.reporting.summary import closing_notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.bayes.posterior import PosteriorResults

@@ -11,9 +11,9 @@ from hlikmodels._arguments import choice
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label, match
 from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.reporting.plots.curves import MOST_CURVES
 from hlikmodels.results.base import Results
 from hlikmodels.results.curve_frames import named_rows, plot_frame
-from hlikmodels.results.plots.curves import MOST_CURVES
 from hlikmodels.results.survfit.model import SurvFitResults
 
 if TYPE_CHECKING:

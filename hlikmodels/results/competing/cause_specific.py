@@ -15,13 +15,13 @@ from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Rows
+from hlikmodels.reporting import cautions, summary
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Summary
 from hlikmodels.results.base import Results
 from hlikmodels.results.competing.prediction import CausePrediction
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.cox.model import TIE_NAMES, CoxResults, FrailtyResults
-from hlikmodels.results.reporting import cautions, summary
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.survival import CompetingReplica
 

@@ -10,14 +10,14 @@ import pandas as pd
 from hlikmodels._typing import Floats
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.pooling import Rubin
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting import summary
+from hlikmodels.reporting.document import Summary
 from hlikmodels.results.competing.base import Causes
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.cox.model import CoxResults, FrailtyResults
 from hlikmodels.results.curve_frames import with_limits
 from hlikmodels.results.pooling import PooledResults
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting import summary
-from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.survival import CompetingReplica
 

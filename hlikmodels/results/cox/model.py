@@ -13,16 +13,16 @@ from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.exceptions import HlikWarning, warn
 from hlikmodels.formula import Rows
 from hlikmodels.inference.survival.frailty_error import FrailtyError
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.styles.phreg import phreg
+from hlikmodels.reporting.styles.r_cox import coxme, coxph
 from hlikmodels.results.cox.curves import CoxCurves
 from hlikmodels.results.cox.diagnostics import CoxDiagnostics
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.ratios import HazardRatios
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.survival import CoxReplica
-from hlikmodels.results.styles.phreg import phreg
-from hlikmodels.results.styles.r_cox import coxme, coxph
 
 _QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
 TIE_NAMES = {

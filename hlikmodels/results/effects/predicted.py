@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.fitted import Fitted
-from hlikmodels.results.plots import estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import whole_number
+from hlikmodels.reporting.plots import latent
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.effects.predicted import PredictedEffects
 from hlikmodels.results.effects.structured_layouts import (
@@ -15,7 +16,6 @@ from hlikmodels.results.effects.structured_layouts import (
     SeriesLayout,
     own_labels,
 )
-from hlikmodels.results.plots import latent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels.exceptions import ConvergenceWarning, warn
+from hlikmodels.reporting.plots import latent
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.effects.series import SeriesViews
-from hlikmodels.results.plots import latent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

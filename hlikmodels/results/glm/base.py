@@ -11,16 +11,16 @@ import numpy as np
 from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.exceptions import DataWarning, HlikWarning
 from hlikmodels.formula import Values
+from hlikmodels.reporting import cautions
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.styles import glm_styles
 from hlikmodels.responses.families import Binomial, Poisson
 from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 from hlikmodels.results.glm.prediction import GLMPrediction
 from hlikmodels.results.ratios import LinkRatios
-from hlikmodels.results.reporting import cautions
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Summary
 from hlikmodels.results.simulation.glm import GLMReplica
 from hlikmodels.results.simulation.replicas import Replica
-from hlikmodels.results.styles import glm_styles
 
 FAMILY_NAMES = {
     "gaussian": "Gaussian",

@@ -20,12 +20,12 @@ from hlikmodels.inference.delta import covariance_root
 from hlikmodels.inference.predictor_error import variance_given_beta
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.inference.small_sample.mixed import FewLevels
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Table
 from hlikmodels.results.glm.base import GeneralisedResults
 from hlikmodels.results.glm.prediction import unexplained
 from hlikmodels.results.higher_order import HigherOrder
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Table
 
 
 class HGLMResults(MixedResults, GeneralisedResults):

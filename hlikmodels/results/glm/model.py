@@ -14,9 +14,9 @@ from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
 from hlikmodels.engine.surfaces.glm import NATURAL, GLMSurface, with_dispersion
 from hlikmodels.engine.variants.dispersed_fit import DispersedFit
 from hlikmodels.exceptions import DataWarning, HlikWarning
+from hlikmodels.reporting import formatting as fmt
 from hlikmodels.results.glm.base import GeneralisedResults
 from hlikmodels.results.glm.prediction import unexplained
-from hlikmodels.results.reporting import formatting as fmt
 
 
 class GLMResults(GeneralisedResults):

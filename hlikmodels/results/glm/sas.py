@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.styles.containment import Containment
+from hlikmodels.reporting.styles.mixed import criteria
 from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.glm.model import GLMResults
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.styles.containment import Containment
-from hlikmodels.results.styles.mixed import criteria
 
 _CONTAINMENT = "Degrees of freedom were found by containment."
 

@@ -11,12 +11,12 @@ from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.inference.tuning import Trace, Tuning
-from hlikmodels.results.plots import paths
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.reporting.plots import paths
 from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.regularized.estimates import PointEstimates
 from hlikmodels.results.regularized.summary import summarise
-from hlikmodels.results.reporting.document import Summary
-from hlikmodels.results.reporting.formatting import flat_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

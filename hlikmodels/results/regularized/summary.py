@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._version import __version__
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Facts, Note, Summary, Table
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 from hlikmodels.results.regularized.estimates import WHY_NO_TESTS
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
-from hlikmodels.results.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
     from hlikmodels.results.regularized.model import RegularizedResults

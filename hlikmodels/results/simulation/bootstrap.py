@@ -11,10 +11,10 @@ from hlikmodels._arguments import check_level, choice
 from hlikmodels._parallel import Failure
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Facts, Printable, Summary, Table
+from hlikmodels.reporting.summary import closing_notes
 from hlikmodels.results.fitted import Warned
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Facts, Printable, Summary, Table
-from hlikmodels.results.reporting.summary import closing_notes
 
 STATUSES = ("ok", "separated", "incomplete", "unconverged", "failed")
 _MOST_REASONS = 3

@@ -11,9 +11,9 @@ from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import MOST_TASKS, Failure, run_tasks
 from hlikmodels._typing import Ints
 from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.anova import anova
 from hlikmodels.results.inferences import Inferences
-from hlikmodels.results.reporting.formatting import flat_names
 from hlikmodels.results.simulation import samplers
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
 from hlikmodels.results.simulation.replicas import Draws, NotConverged, Replica

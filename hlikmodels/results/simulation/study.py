@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from hlikmodels._arguments import check_level, whole_number
 from hlikmodels._parallel import MOST_TASKS, Failure, run_tasks
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
+from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.fitted import Fitted, Warned
-from hlikmodels.results.reporting.formatting import flat_names
 from hlikmodels.results.simulation.bootstrap import BootstrapResults
 from hlikmodels.results.simulation.study_results import (
     ESTIMATES,

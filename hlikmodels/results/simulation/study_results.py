@@ -11,11 +11,11 @@ import pandas as pd
 
 from hlikmodels._parallel import Failure
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Facts, Printable, Summary, Table
+from hlikmodels.reporting.formatting import listing
+from hlikmodels.reporting.summary import closing_notes
 from hlikmodels.results.fitted import Warned
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Facts, Printable, Summary, Table
-from hlikmodels.results.reporting.formatting import listing
-from hlikmodels.results.reporting.summary import closing_notes
 from hlikmodels.results.simulation.bootstrap import commonest
 
 ESTIMATES = ["estimate", "se", "lower", "upper"]

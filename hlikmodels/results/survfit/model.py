@@ -11,8 +11,8 @@ from hlikmodels._typing import Ints
 from hlikmodels.formula.design import Grouping
 from hlikmodels.inference.nonparametric import rank_tests
 from hlikmodels.inference.nonparametric.gray import Gray
-from hlikmodels.results.plots.curves import plot_curves
-from hlikmodels.results.reporting.document import Summary
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.plots.curves import plot_curves
 from hlikmodels.results.survfit import summary as survfit_summary
 from hlikmodels.results.survfit.curves import SurvFitCurves
 from hlikmodels.results.survfit.rank_test import LogRankResults

@@ -5,7 +5,7 @@ import numpy as np
 from hlikmodels._typing import Ints
 from hlikmodels.inference.nonparametric.histories import Histories, restarts_at_events
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
-from hlikmodels.results.reporting.formatting import count
+from hlikmodels.reporting.formatting import count
 
 
 def goes_on_after_events(

@@ -7,8 +7,8 @@ import pandas as pd
 
 from hlikmodels.inference.nonparametric.rank_tests import RankTest
 from hlikmodels.inference.nonparametric.timeline import ratio
-from hlikmodels.results.reporting.document import Note, Printable, Summary, Table
-from hlikmodels.results.reporting.formatting import column, number, p_value
+from hlikmodels.reporting.document import Note, Printable, Summary, Table
+from hlikmodels.reporting.formatting import column, number, p_value
 
 
 @dataclass(frozen=True, repr=False, eq=False)

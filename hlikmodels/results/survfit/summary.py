@@ -7,10 +7,10 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels._version import __version__
+from hlikmodels.reporting.document import Block, Facts, Note, Summary, Table
+from hlikmodels.reporting.formatting import column, count, p_value
+from hlikmodels.reporting.summary import closing_notes
 from hlikmodels.results.curve_frames import numbers
-from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
-from hlikmodels.results.reporting.formatting import column, count, p_value
-from hlikmodels.results.reporting.summary import closing_notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.survfit.model import SurvFitResults

@@ -17,15 +17,15 @@ from hlikmodels.formula import Rows
 from hlikmodels.inference.delta import covariance_root
 from hlikmodels.inference.predictor_error import variance_given_beta
 from hlikmodels.inference.survival import censored_residuals
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.document import Block, Summary, Table
+from hlikmodels.reporting.styles.lifereg import lifereg, logged_loglike
 from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.ratios import HazardRatios, TimeRatios
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.document import Block, Summary, Table
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.survival import SurvRegReplica
-from hlikmodels.results.styles.lifereg import lifereg, logged_loglike
 from hlikmodels.results.survreg.prediction import SurvRegPrediction
 
 _KINDS = (*censored_residuals.KINDS, "dfbeta", "dfbetas")

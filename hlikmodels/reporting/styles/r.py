@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hlikmodels._typing import Floats
-from hlikmodels.results.reporting.document import Summary, Verbatim
-from hlikmodels.results.styles.notes import notes
+from hlikmodels.reporting.document import Summary, Verbatim
+from hlikmodels.reporting.styles.notes import notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.regression import RegressionResults

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from unicodedata import decomposition, name, normalize
 
-from hlikmodels.results.render.blocks import Block, Facts, Note, Span, Verbatim
-from hlikmodels.results.render.text import panels, wrap
+from hlikmodels.reporting.render.blocks import Block, Facts, Note, Span, Verbatim
+from hlikmodels.reporting.render.text import panels, wrap
 
 _WIDTH = 116  # characters of a table that fit between one-inch margins
 GREEK = {letter: name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"}

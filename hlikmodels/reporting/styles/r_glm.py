@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.styles import r
 from hlikmodels.results.contrasts import two_sided
-from hlikmodels.results.reporting.document import Summary
-from hlikmodels.results.styles import r
 
 if TYPE_CHECKING:
     from hlikmodels.results.glm.hierarchical import HGLMResults

@@ -7,8 +7,8 @@ so that they suit light and dark themes.
 from collections.abc import Sequence
 from html import escape
 
-from hlikmodels.results.render.blocks import Block, Column, Facts, Note, Span, Table, Verbatim
-from hlikmodels.results.render.text import fact_rows
+from hlikmodels.reporting.render.blocks import Block, Column, Facts, Note, Span, Table, Verbatim
+from hlikmodels.reporting.render.text import fact_rows
 
 _TABLE = "border-collapse:collapse;border:0;margin:0;color:inherit;font-size:inherit;width:auto"
 _RULE = "1px solid rgba(128,128,128,.6)"

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from hlikmodels._version import __version__
 from hlikmodels.formula import Design, Term
-from hlikmodels.results.reporting import departures
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.cautions import brief_names
-from hlikmodels.results.reporting.formatting import listing
+from hlikmodels.reporting import departures
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.cautions import brief_names
+from hlikmodels.reporting.formatting import listing
 
 if TYPE_CHECKING:
-    from hlikmodels.results.reporting.presentation import Presentation
+    from hlikmodels.results.presentation import Presentation
 
 RATIOS = {"HR": "hazard ratio", "OR": "odds ratio", "RR": "rate ratio", "TR": "time ratio"}
 _PROPER_NAMES = ("Cox", "Fine", "Gaussian", "Poisson", "Weibull", "Kaplan")

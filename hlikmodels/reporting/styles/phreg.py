@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels.inference.survival.penalised_tests import adjusted_df, joint_wald
-from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
-from hlikmodels.results.styles import sas
-from hlikmodels.results.styles.notes import notes
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.styles import sas
+from hlikmodels.reporting.styles.notes import notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.cox.model import CoxResults, FrailtyResults

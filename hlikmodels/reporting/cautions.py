@@ -12,8 +12,8 @@ from hlikmodels.exceptions import (
     HlikWarning,
     SeparationWarning,
 )
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.formatting import flat_names, listing
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.formatting import flat_names, listing
 
 if TYPE_CHECKING:
     from hlikmodels.results.estimates import Estimates

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hlikmodels.results.render import text
-from hlikmodels.results.render.blocks import Block, Facts, Table
-from hlikmodels.results.render.latex import GREEK
+from hlikmodels.reporting.render import text
+from hlikmodels.reporting.render.blocks import Block, Facts, Table
+from hlikmodels.reporting.render.latex import GREEK
 
 _SPELLINGS = GREEK | {"≤": "<=", "≥": ">=", "≠": "!=", "≈": "~", "−": "-", "∞": "inf", "→": "->"}
 _SPELLINGS |= {"×": "x", "±": "+/-", "–": "-", "—": "-", "⁻": "-", "₋": "-", "μ": "u"}

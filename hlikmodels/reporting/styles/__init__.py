@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hlikmodels.results.reporting.document import Summary
-from hlikmodels.results.styles.genmod import genmod
-from hlikmodels.results.styles.logistic import logistic
-from hlikmodels.results.styles.mixed import mixed
-from hlikmodels.results.styles.r_glm import glm, lme4
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.styles.genmod import genmod
+from hlikmodels.reporting.styles.logistic import logistic
+from hlikmodels.reporting.styles.mixed import mixed
+from hlikmodels.reporting.styles.r_glm import glm, lme4
 
 if TYPE_CHECKING:
     from hlikmodels.results.regression import RegressionResults

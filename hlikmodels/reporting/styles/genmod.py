@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import gammaln
 
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.styles import sas
+from hlikmodels.reporting.styles.logistic import log_orderings
+from hlikmodels.reporting.styles.notes import notes
 from hlikmodels.responses.families import Binomial, Poisson
-from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
-from hlikmodels.results.styles import sas
-from hlikmodels.results.styles.logistic import log_orderings
-from hlikmodels.results.styles.notes import notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.glm.model import GLMResults

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.formula.times import as_times
-from hlikmodels.results.plots import canvas
+from hlikmodels.reporting.plots import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

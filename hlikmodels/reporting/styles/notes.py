@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from hlikmodels.results.reporting import departures
-from hlikmodels.results.reporting.document import Block
-from hlikmodels.results.reporting.summary import closing_notes
+from hlikmodels.reporting import departures
+from hlikmodels.reporting.document import Block
+from hlikmodels.reporting.summary import closing_notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.regression import RegressionResults

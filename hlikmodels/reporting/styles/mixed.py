@@ -8,13 +8,13 @@ from scipy.special import stdtrit
 
 from hlikmodels._typing import Floats
 from hlikmodels.inference.hypotheses import tail
+from hlikmodels.reporting.cautions import brief_names
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.formatting import listing, p_value
+from hlikmodels.reporting.styles import sas
+from hlikmodels.reporting.styles.containment import Containment
+from hlikmodels.reporting.styles.notes import notes
 from hlikmodels.results.contrasts import two_sided
-from hlikmodels.results.reporting.cautions import brief_names
-from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
-from hlikmodels.results.reporting.formatting import listing, p_value
-from hlikmodels.results.styles import sas
-from hlikmodels.results.styles.containment import Containment
-from hlikmodels.results.styles.notes import notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.glm.hierarchical import HGLMResults

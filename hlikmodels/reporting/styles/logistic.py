@@ -8,9 +8,9 @@ from scipy.special import gammaln
 
 from hlikmodels._typing import Floats
 from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.results.reporting.document import Block, Facts, Summary, Table
-from hlikmodels.results.styles import sas
-from hlikmodels.results.styles.notes import notes
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.styles import sas
+from hlikmodels.reporting.styles.notes import notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.glm.model import GLMResults

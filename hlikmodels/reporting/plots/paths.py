@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from hlikmodels.results.plots import canvas
+from hlikmodels.reporting.plots import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

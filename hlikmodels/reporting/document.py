@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from hlikmodels.results.render import console, html, latex, text
-from hlikmodels.results.render.blocks import Block, Facts, Note, Table, Verbatim
+from hlikmodels.reporting.render import console, html, latex, text
+from hlikmodels.reporting.render.blocks import Block, Facts, Note, Table, Verbatim
 
 __all__ = ["Block", "Facts", "Note", "Printable", "Summary", "Table", "Verbatim"]
 

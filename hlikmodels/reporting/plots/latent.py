@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels.results.plots import canvas
-from hlikmodels.results.plots.estimates import MOST_FOREST_ROWS
+from hlikmodels.reporting.plots import canvas
+from hlikmodels.reporting.plots.estimates import MOST_FOREST_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from unicodedata import combining, east_asian_width
 
-from hlikmodels.results.render.blocks import Block, Column, Facts, Note, Span, Table, Verbatim
+from hlikmodels.reporting.render.blocks import Block, Column, Facts, Note, Span, Table, Verbatim
 
 WIDTH = 100
 _GAP = 2

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.results.plots import canvas
-from hlikmodels.results.reporting import formatting as fmt
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.plots import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._version import __version__
-from hlikmodels.results.reporting import departures
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.cautions import brief_names
-from hlikmodels.results.reporting.document import Block, Facts, Note, Summary, Table
-from hlikmodels.results.reporting.formatting import listing
+from hlikmodels.reporting import departures
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.cautions import brief_names
+from hlikmodels.reporting.document import Block, Facts, Note, Summary, Table
+from hlikmodels.reporting.formatting import listing
 
 if TYPE_CHECKING:
     from hlikmodels.results.fitted import Warned
-    from hlikmodels.results.reporting.presentation import Presentation
+    from hlikmodels.results.presentation import Presentation
 
 _TESTS = {"wald": "Wald", "lr": "Likelihood ratio", "score": "Score"}
 # Beyond this many multiplications, some tens of seconds, a summary does not refit for each column.

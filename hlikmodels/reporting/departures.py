@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from hlikmodels.results.reporting import formatting as fmt
-from hlikmodels.results.reporting.cautions import brief_names, refit_words
-from hlikmodels.results.reporting.document import Block, Table
-from hlikmodels.results.reporting.formatting import listing
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.cautions import brief_names, refit_words
+from hlikmodels.reporting.document import Block, Table
+from hlikmodels.reporting.formatting import listing
 
 if TYPE_CHECKING:
     from hlikmodels.results.inferences import Inferences

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level, choice
+from hlikmodels.reporting import report, summary
+from hlikmodels.reporting.document import Block, Summary
+from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.inferences import Inferences
-from hlikmodels.results.plots import estimates
 from hlikmodels.results.profiles import ProfileLikelihood
-from hlikmodels.results.reporting import report, summary
-from hlikmodels.results.reporting.document import Block, Summary
-from hlikmodels.results.reporting.formatting import flat_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hlikmodels.results.reporting.document import Block, Facts, Summary
-from hlikmodels.results.styles import sas
-from hlikmodels.results.styles.notes import notes
+from hlikmodels.reporting.document import Block, Facts, Summary
+from hlikmodels.reporting.styles import sas
+from hlikmodels.reporting.styles.notes import notes
 
 if TYPE_CHECKING:
     from hlikmodels.results.survreg.model import SurvRegResults
