@@ -1,7 +1,6 @@
 """Adjusted profile likelihoods, and Barndorff-Nielsen's modified likelihood root r*."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,6 +10,7 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.surfaces.base import Surface, log_determinant
+from hlikmodels.inference.crossing import Statistic, descend_to_zero
 from hlikmodels.inference.profile import Profile
 
 _STEP = 0.02  # standard errors, for the slope of an adjustment
@@ -27,39 +27,6 @@ def require_tangent(surface: Surface, directions: Floats) -> None:
             "do not vary in every parameter, as when there are no more of them than parameters. "
             "Give one row per observation, or use profile(name, adjust='cox-reid')."
         )
-
-
-def descend_to_zero(
-    function: Callable[[float], float], start: float, step: float, bounds: tuple[float, float]
-) -> float:
-    """Find the root of a function that falls by about 1 over a `step`.
-
-    It is a bound if there is none, and NaN if refits fail.
-    """
-    from scipy.optimize import brentq
-
-    function = cache(function)
-    side = np.sign(function(start))
-    if not abs(side):
-        return start
-    bound = bounds[int(side > 0)]
-    reach = step * np.clip(1.1 * abs(function(start)), 0.01, 2.5)
-    for _ in range(60):
-        value = start + side * min(reach, 0.75 * abs(bound - start))
-        if np.isnan(side) or reach < 1e-6 * step:
-            return np.nan
-        if np.isnan(function(value)):
-            reach = abs(value - start) / 4
-        elif side * function(value) > 0:
-            start, reach = value, 2 * reach
-            if abs(bound - start) < 1e-9 * step:
-                break
-        else:
-            try:
-                return brentq(function, start, value, xtol=1e-7 * min(step, abs(bound - start)))
-            except ValueError:  # a refit in between failed
-                return np.nan
-    return bound
 
 
 class AdjustedProfile(Profile):
@@ -104,9 +71,9 @@ class AdjustedProfile(Profile):
         return float(self._refit(value).slope[0] + (above - below) / np.ptp(ends))
 
     @numerics
-    def lr_statistic(self, value: float) -> tuple[float, float]:
+    def lr_statistic(self, value: float) -> Statistic:
         statistic = 2 * (self.max_loglike - self._height(value))
-        return statistic, -2 * self._slope(value) if np.isfinite(statistic) else np.nan
+        return Statistic(statistic, -2 * self._slope(value) if np.isfinite(statistic) else np.nan)
 
     @numerics
     def curve(self, values: Floats) -> Floats:

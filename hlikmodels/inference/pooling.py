@@ -10,6 +10,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri, ndtri_exp
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit, Refit
 from hlikmodels.engine.linalg import covariance_within
+from hlikmodels.inference.crossing import Statistic
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Reference,
@@ -165,12 +166,12 @@ class PooledProfile(Profile):
         super().__init__(fit, j, Reference(1))
         self.members, self.has_slope = members, members[0].has_slope
 
-    def lr_statistic(self, value: float) -> tuple[float, float]:
-        lr_statistics, slopes = np.transpose(
+    def lr_statistic(self, value: float) -> Statistic:
+        lr_statistics, slopes, flat = np.transpose(
             [member.lr_statistic(value) for member in self.members]
         )
         if np.isnan(lr_statistics).any() or np.isinf(lr_statistics).all():
-            return np.max(lr_statistics), np.nan
+            return Statistic(np.max(lr_statistics), np.nan)
         lr_statistics = np.maximum(lr_statistics, 1e-14)
         roots, further = (self._normal_roots(lr_statistics * factor) for factor in (1, 1.0002))
         with np.errstate(invalid="ignore"):
@@ -180,7 +181,7 @@ class PooledProfile(Profile):
         z = side * ndtri_exp(logsumexp(log_ndtr(side * roots)) - np.log(len(roots)))
         if z * np.nan_to_num(self.separation) > 0:
             z = 0.0  # nothing on the side of an infinite estimate is ruled out
-        return z**2, 2 * z * np.mean(np.exp((z**2 - roots**2) / 2) * rises)
+        return Statistic(z**2, 2 * z * np.mean(np.exp((z**2 - roots**2) / 2) * rises), flat.all())
 
     def _normal_roots(self, lr_statistics: Floats) -> Floats:
         pairs = zip(self.members, lr_statistics, strict=True)

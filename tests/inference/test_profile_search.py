@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 import hlikmodels as hm
-from hlikmodels.inference.profile import crossing
+from hlikmodels.inference.crossing import Statistic, crossing
 
 
 def end(statistic, slope, z=2.0):
@@ -14,7 +14,7 @@ def end(statistic, slope, z=2.0):
 
     def lr_statistic(value):
         calls.append(value)
-        return statistic(value), slope(value)
+        return Statistic(statistic(value), slope(value))
 
     return crossing(lr_statistic, 0.0, z, z, z), len(calls)
 
@@ -29,6 +29,16 @@ def test_a_heavy_tail_still_has_its_end():
 def test_a_statistic_that_levels_off_is_not_chased():
     found, calls = end(lambda t: 0.1 * np.log1p(t * t), lambda t: 0.2 * t / (1 + t * t))
     assert found == np.inf and calls < 5
+
+
+def test_a_flat_statistic_ends_the_search_at_once():
+    calls = []
+
+    def statistic(value):
+        calls.append(value)
+        return Statistic(1.0, 0.5, is_flat=True)
+
+    assert crossing(statistic, 0.0, -2.0, -2.0, 2.0) == -np.inf and len(calls) == 1
 
 
 def test_without_a_slope_the_bracket_is_interpolated():

@@ -9,6 +9,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Refit
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.linalg import ascent_root, narrow
+from hlikmodels.inference.crossing import Statistic
 from hlikmodels.inference.hypotheses import Reference
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.leverage import Leverages, Precision
@@ -119,12 +120,12 @@ class ScoreProfile(Profile):
         return self.reference.score_tail(statistic)
 
     @numerics
-    def lr_statistic(self, value: float) -> tuple[float, float]:
+    def lr_statistic(self, value: float) -> Statistic:
         self._last = refit = self.fit.refit(self.L, np.array([value]), self._last)
         if not np.isfinite(refit.loglike):
-            return -refit.loglike, np.nan
+            return Statistic(-refit.loglike, np.nan)
         found = RobustScore(self.fit, refit, self.L, self.L[:0])
         variance = (found.floored if self.flagged else found.variance)[0, 0]
         if self.estimate * (value - self.estimate) > 0 and variance > _CEILING * self.design_effect:
             variance = min(variance, _CEILING * max(self.design_effect, found.dispersion))
-        return found.score[0] ** 2 / variance, -float(np.sign(refit.slope[0]))
+        return Statistic(found.score[0] ** 2 / variance, -float(np.sign(refit.slope[0])))
