@@ -32,7 +32,7 @@ class Summary:
     @property
     def tables(self) -> list[pd.DataFrame]:
         """The lists of facts and the tables, in order, as frames of the printed strings."""
-        return [block.cells.copy() for block in self.blocks if isinstance(block, Facts | Table)]
+        return [block.cells.copy() for block in self.blocks if block.cells is not None]
 
     def as_text(self) -> str:
         """Return plain text of at most 100 columns."""

@@ -1,14 +1,25 @@
 """The blocks that a summary is made of."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 import pandas as pd
 
 _NUMERIC = re.compile(r"[(\[<>]?\s*([-+−]?\.?\d|[-+−]?inf\b|NaN\b|NA\b)")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Renderer(Generic[T]):
+    """What an output format does with each kind of block; a block's ``render`` picks its own."""
+
+    facts: Callable[["Facts"], T]
+    table: Callable[["Table"], T]
+    note: Callable[["Note"], T]
+    verbatim: Callable[["Verbatim"], T]
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,9 @@ class Facts:
 
     pairs: Sequence[tuple[str, str]]
     title: str = ""
+
+    def render(self, renderer: Renderer[T]) -> T:
+        return renderer.facts(self)
 
     @property
     def cells(self) -> pd.DataFrame:
@@ -51,6 +65,9 @@ class Table:
 
     cells: pd.DataFrame
     title: str = ""
+
+    def render(self, renderer: Renderer[T]) -> T:
+        return renderer.table(self)
 
     def labels(self) -> list[Column]:
         """The row labels, with an outer label shown only where it changes."""
@@ -90,6 +107,10 @@ class Note:
 
     text: str
     warning: bool = False
+    cells = None
+
+    def render(self, renderer: Renderer[T]) -> T:
+        return renderer.note(self)
 
 
 @dataclass(frozen=True)
@@ -97,6 +118,10 @@ class Verbatim:
     """Lines that are already laid out."""
 
     text: str
+    cells = None
+
+    def render(self, renderer: Renderer[T]) -> T:
+        return renderer.verbatim(self)
 
 
 Block: TypeAlias = Facts | Table | Note | Verbatim

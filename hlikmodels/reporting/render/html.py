@@ -7,35 +7,35 @@ so that they suit light and dark themes.
 from collections.abc import Sequence
 from html import escape
 
-from hlikmodels.reporting.render.blocks import Block, Column, Facts, Note, Span, Table, Verbatim
+from hlikmodels.reporting.render.blocks import Block, Column, Facts, Note, Renderer, Span, Table
 from hlikmodels.reporting.render.text import fact_rows
 
 _TABLE = "border-collapse:collapse;border:0;margin:0;color:inherit;font-size:inherit;width:auto"
 _RULE = "1px solid rgba(128,128,128,.6)"
+_VERBATIM = "margin:0;color:inherit;background:none"
 _WARNING = "padding:.45em .8em;border-left:4px solid #d98a00;background:rgba(217,138,0,.13)"
 
 
 def render(title: str, blocks: Sequence[Block]) -> str:
     """Lay out a summary."""
     parts = [_tag("div", _text(title), "font-size:1.2em;font-weight:600")] if title else []
-    parts += [_tag("div", _block(block), "margin:.9em 0;overflow-x:auto") for block in blocks]
+    html = Renderer(_facts, _table, _note, lambda lines: _tag("pre", _text(lines.text), _VERBATIM))
+    parts += [_tag("div", block.render(html), "margin:.9em 0;overflow-x:auto") for block in blocks]
     # These classes keep MathJax from reading a pair of dollar signs as mathematics.
     classes = ' class="hlikmodels-summary tex2jax_ignore mathjax_ignore"'
     style = "font-variant-numeric:tabular-nums;line-height:1.35"
     return _tag("div", "\n".join(parts), style, classes)
 
 
-def _block(block: Block) -> str:
-    if isinstance(block, Verbatim):
-        return _tag("pre", _text(block.text), "margin:0;color:inherit;background:none")
-    if isinstance(block, Note):
-        if block.warning:
-            content = "<strong>Warning:</strong> " + _text(block.text)
-            return _tag("div", content, f"max-width:56em;{_WARNING}")
-        return _tag("div", _text(block.text), "max-width:56em")
-    title = _tag("div", _text(block.title), "font-weight:600;margin-bottom:.3em")
-    content = _facts(block) if isinstance(block, Facts) else _table(block)
-    return title + content if block.title else content
+def _note(note: Note) -> str:
+    if note.warning:
+        content = "<strong>Warning:</strong> " + _text(note.text)
+        return _tag("div", content, f"max-width:56em;{_WARNING}")
+    return _tag("div", _text(note.text), "max-width:56em")
+
+
+def _title(title: str) -> str:
+    return title and _tag("div", _text(title), "font-weight:600;margin-bottom:.3em")
 
 
 def _facts(facts: Facts) -> str:
@@ -48,7 +48,7 @@ def _facts(facts: Facts) -> str:
             for label, value in pairs
         ]
         rows.append(_row(cells))
-    return _tag("table", "\n".join(rows), _TABLE)
+    return _title(facts.title) + _tag("table", "\n".join(rows), _TABLE)
 
 
 def _table(table: Table) -> str:
@@ -65,7 +65,7 @@ def _table(table: Table) -> str:
     ]
     content = _tag("thead", "\n".join(head), f"border-top:{_RULE};border-bottom:{_RULE}")
     content += _tag("tbody", "\n".join(body), f"border-bottom:{_RULE}")
-    return _tag("table", content, _TABLE)
+    return _title(table.title) + _tag("table", content, _TABLE)
 
 
 def _spanner(span: Span) -> str:

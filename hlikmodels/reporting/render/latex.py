@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from unicodedata import decomposition, name, normalize
 
-from hlikmodels.reporting.render.blocks import Block, Facts, Note, Span, Verbatim
+from hlikmodels.reporting.render.blocks import Block, Facts, Note, Renderer, Span, Table, Verbatim
 from hlikmodels.reporting.render.text import panels, wrap
 
 _WIDTH = 116  # characters of a table that fit between one-inch margins
@@ -34,30 +34,37 @@ _UNSET = re.compile("[^\0-ſȘ-ț‐-―‘’“”†‡•…‰€℃№™�
 def render(title: str, blocks: Sequence[Block]) -> str:
     """Lay out a summary. A first line of comment names any characters that pdfLaTeX lacks."""
     parts = [rf"\noindent{{\large\bfseries {_text(title)}}}"] if title else []
-    parts += [_block(block) for block in blocks]
+    parts += [block.render(Renderer(_facts, _table, _note, _verbatim)) for block in blocks]
     body = "\\begingroup\\small\n" + "\n\\par\\medskip\n".join(parts) + "\n\\par\\endgroup\n"
     if unset := "".join(sorted(set(_UNSET.findall(body)))):
         return f"% Compile with XeLaTeX or LuaLaTeX, and a fontspec font that has: {unset}\n{body}"
     return body
 
 
-def _block(block: Block) -> str:
-    if isinstance(block, Verbatim):
-        # Not the verbatim environment, which the text itself could end.
-        lines = [_text(line).replace(" ", "~") for line in block.text.expandtabs().splitlines()]
-        lines = [line.replace(r"$\sim$", r"\textasciitilde{}") for line in lines]
-        body = "\\\\\n".join(rf"\mbox{{{line}}}" for line in lines)
-        return rf"\noindent{{\ttfamily\scriptsize {body}\par}}"
-    if isinstance(block, Note):
-        lead = r"\textbf{Warning:} " if block.warning else ""
-        return rf"\noindent {lead}{_text(block.text)}"
-    title = rf"\noindent\textbf{{{_text(block.title)}}}\par\nopagebreak\smallskip" + "\n"
-    if isinstance(block, Facts):
-        rows = [_row([_cell(label, 30), _cell(value, 60)]) for label, value in block.pairs]
-        content = _tabular("ll", rows)
-    else:
-        content = "\n\\par\\smallskip\n".join(_panel(*panel) for panel in panels(block, _WIDTH))
-    return title + content if block.title else content
+def _verbatim(block: Verbatim) -> str:
+    # Not the verbatim environment, which the text itself could end.
+    lines = [_text(line).replace(" ", "~") for line in block.text.expandtabs().splitlines()]
+    lines = [line.replace(r"$\sim$", r"\textasciitilde{}") for line in lines]
+    body = "\\\\\n".join(rf"\mbox{{{line}}}" for line in lines)
+    return rf"\noindent{{\ttfamily\scriptsize {body}\par}}"
+
+
+def _note(note: Note) -> str:
+    return r"\noindent " + r"\textbf{Warning:} " * note.warning + _text(note.text)
+
+
+def _title(title: str) -> str:
+    return title and rf"\noindent\textbf{{{_text(title)}}}\par\nopagebreak\smallskip" + "\n"
+
+
+def _facts(facts: Facts) -> str:
+    rows = [_row([_cell(label, 30), _cell(value, 60)]) for label, value in facts.pairs]
+    return _title(facts.title) + _tabular("ll", rows)
+
+
+def _table(table: Table) -> str:
+    pieces = (_panel(*panel) for panel in panels(table, _WIDTH))
+    return _title(table.title) + "\n\\par\\smallskip\n".join(pieces)
 
 
 def _panel(spans: list[Span], widths: list[int]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from unicodedata import combining, east_asian_width
 
-from hlikmodels.reporting.render.blocks import Block, Column, Facts, Note, Span, Table, Verbatim
+from hlikmodels.reporting.render.blocks import Block, Column, Facts, Note, Renderer, Span, Table
 
 WIDTH = 100
 _GAP = 2
@@ -17,7 +17,8 @@ _WIDE_CELL = 50
 
 def render(title: str, blocks: Sequence[Block]) -> str:
     """Lay out a summary."""
-    parts = [lines for block in blocks if (lines := _block(block))]
+    text = Renderer(_facts, _table, _note, lambda block: _lines(block.text))
+    parts = [lines for block in blocks if (lines := block.render(text))]
     if title:
         heading = wrap(title, WIDTH)
         first = parts[0] if parts else []
@@ -65,20 +66,21 @@ def panels(table: Table, width: int, gap: int = _GAP) -> list[tuple[list[Span], 
     return pieces
 
 
-def _block(block: Block) -> list[str]:
-    if isinstance(block, Verbatim):
-        lines = block.text.expandtabs().splitlines()
-        return [part for line in lines for part in wrap(line.rstrip(), WIDTH)]
-    if isinstance(block, Note):
-        if block.warning:
-            return ["! " + line for line in wrap("Warning: " + block.text, WIDTH - 2)]
-        return wrap(block.text, WIDTH)
-    lines = wrap(block.title, WIDTH) if block.title else []
-    if isinstance(block, Facts):
-        return lines + _facts(block.pairs)
-    pieces, gap = panels(block, WIDTH), _GAP
+def _lines(text: str) -> list[str]:
+    return [part for line in text.expandtabs().splitlines() for part in wrap(line.rstrip(), WIDTH)]
+
+
+def _note(note: Note) -> list[str]:
+    if note.warning:
+        return ["! " + line for line in wrap("Warning: " + note.text, WIDTH - 2)]
+    return wrap(note.text, WIDTH)
+
+
+def _table(table: Table) -> list[str]:
+    lines = wrap(table.title, WIDTH) if table.title else []
+    pieces, gap = panels(table, WIDTH), _GAP
     # Columns move closer together if that keeps the table in one piece.
-    if len(pieces) > 1 and len(tight := panels(block, WIDTH, 1)) == 1:
+    if len(pieces) > 1 and len(tight := panels(table, WIDTH, 1)) == 1:
         pieces, gap = tight, 1
     for k, (spans, widths) in enumerate(pieces):
         if k:
@@ -102,11 +104,11 @@ def fact_rows(pairs: Sequence[tuple[str, str]]) -> list[list[tuple[str, str]]]:
     return rows
 
 
-def _facts(pairs: Sequence[tuple[str, str]]) -> list[str]:
-    rows = fact_rows(pairs)
+def _facts(facts: Facts) -> list[str]:
+    rows = fact_rows(facts.pairs)
     paired = [row for row in rows if len(row) == 2]
     first = min(max((_width(row[0][0]) for row in rows), default=0), _WIDE_LABELS)
-    lines = []
+    lines = wrap(facts.title, WIDTH) if facts.title else []
     if paired:
         widths = [first, max(_width(row[0][1]) for row in paired) + 2 * _GAP]
         widths += [max(_width(row[1][k]) for row in paired) for k in (0, 1)]
