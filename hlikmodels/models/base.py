@@ -18,6 +18,7 @@ from hlikmodels.models.random_terms import build_effects
 from hlikmodels.models.unit_roots import fit_with_limits
 from hlikmodels.responses.base import Response
 from hlikmodels.results.effects.layout import Layout
+from hlikmodels.results.labelled import LabelledFit
 
 SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
@@ -119,6 +120,9 @@ class Model(Penalised, FromFormula):
         if cluster is not None and weights is not None and (weights % 1).any():
             penalty *= weights.mean()  # so that the scale of sampling weights changes nothing
         return self._fixed_fit(cluster=cluster, firth=penalty, criterion=criterion)
+
+    def _labelled(self, fit: RegressionFit, inference: str) -> LabelledFit:
+        return LabelledFit.of(self, fit, inference)
 
     def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
         assert self.effects is not None

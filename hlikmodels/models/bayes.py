@@ -76,9 +76,9 @@ def posterior(
     whole = fit.before_limit or fit
     found = Posterior(whole, Hyperprior(whole, gamma))
     if not sampling:
-        return PosteriorResults(model._label(fit), found, average(found))._raise_warnings()
+        return PosteriorResults(model.label(fit), found, average(found))._raise_warnings()
     sample = gibbs.sample(found, chains, draws, np.random.default_rng(rng))
-    return GibbsResults(model._label(fit), found, *sample)._raise_warnings()
+    return GibbsResults(model.label(fit), found, *sample)._raise_warnings()
 
 
 def _refuse_unsuitable(fit: MixedFit, method: str | None) -> None:

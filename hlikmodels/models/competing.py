@@ -20,6 +20,7 @@ from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.formula import Survival, Term, build_design
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
+from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.fine_gray import Censoring, FineGrayFit
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian
@@ -43,6 +44,7 @@ from hlikmodels.results.competing.model import (
     ImputedCauseResults,
 )
 from hlikmodels.results.cox.base import codes_of, follow_up_of
+from hlikmodels.results.labelled import LabelledFit
 
 IMPUTATIONS, MOST_IMPUTATIONS = 20, 10_000
 
@@ -199,7 +201,7 @@ class CompetingRisks(CoxPH):
             model = self._completed(status)
             chosen = model._default_method()[0] if method is None else method
             fit = model._estimate(chosen, firth, quadrature, model._units)
-            return model._label(fit)._with_inference(inference)
+            return model.label(fit, inference)
 
         # A frailty that the causes share says nothing of which one struck.
         shared = self.frailty_cov == "shared" and len(self.causes) > 1
@@ -307,11 +309,25 @@ class CompetingRisks(CoxPH):
             return super()._coefficient_labels
         return self.stacking.names, self.stacking.terms
 
-    def _label(self, fit: RegressionFit) -> Any:
+    def label(self, fit: RegressionFit, inference: str = "auto") -> Any:
         mixed = isinstance(fit, MixedFit)
         if self._is_fine_gray:
-            return (FineGrayFrailtyResults if mixed else FineGrayResults)(self, fit)
-        return (CauseSpecificFrailtyResults if mixed else CauseSpecificResults)(self, fit)
+            return (FineGrayFrailtyResults if mixed else FineGrayResults)(
+                self._labelled(fit, inference)
+            )
+        return (CauseSpecificFrailtyResults if mixed else CauseSpecificResults)(
+            self._labelled(fit, inference)
+        )
+
+    def _labelled(self, fit: RegressionFit, inference: str) -> LabelledFit:
+        labelled, stacking = super()._labelled(fit, inference), self.stacking
+        if self._is_fine_gray:
+            return replace(labelled, design=self.stacked)
+        chosen = Inference(fit, np.zeros(len(stacking.names), bool), inference)
+        names, causes = stacking.names, pd.Index(self.causes, name="cause")
+        return LabelledFit(
+            self, chosen, names, tuple(stacking.terms), labelled.nobs, self.stacked, causes
+        )
 
     def _completed(self, status: Ints) -> Self:
         other = copy(self)

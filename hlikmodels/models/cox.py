@@ -138,7 +138,7 @@ class CoxPH(Model):
             return posterior(self, method, inference, firth, quadrature, precision_prior)
         method = self._default_method()[0] if method is None else method
         fit = self._estimate(method, firth, quadrature, self._units)
-        return self._label(fit)._with_inference(inference)._raise_warnings()
+        return self.label(fit, inference)._raise_warnings()
 
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""
@@ -159,8 +159,10 @@ class CoxPH(Model):
         sparse = events is not None and is_sparse(self.effects.terms, events, np.ones(len(events)))
         return None, "auto" if sparse else None
 
-    def _label(self, fit: RegressionFit) -> CoxResults:
-        return (FrailtyResults if isinstance(fit, MixedFit) else CoxResults)(self, fit)
+    def label(self, fit: RegressionFit, inference: str = "auto") -> CoxResults:
+        return (FrailtyResults if isinstance(fit, MixedFit) else CoxResults)(
+            self._labelled(fit, inference)
+        )
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         self.ties, self.response = ties, TIES[ties](follow_up)

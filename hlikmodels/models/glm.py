@@ -114,7 +114,7 @@ class GLM(GeneralisedLinear):
         if precision_prior is not None:
             raise ValueError("precision_prior= is for random effects, such as (1|id) in an HGLM.")
         fit = self._estimate(method, firth, quadrature, self._units)
-        return self._label(fit)._with_inference(inference)._raise_warnings()
+        return self.label(fit, inference)._raise_warnings()
 
     @property
     def _has_firth(self) -> bool:
@@ -149,5 +149,7 @@ class GLM(GeneralisedLinear):
         # A penalty weighs against the deviance, under either convention.
         return changed(self, response=replace(self.response, G=None))._search(*arguments, **options)
 
-    def _label(self, fit: RegressionFit) -> GLMResults:
-        return (MLScaleResults if self._has_ml_scale else GLMResults)(self, fit)
+    def label(self, fit: RegressionFit, inference: str = "auto") -> GLMResults:
+        return (MLScaleResults if self._has_ml_scale else GLMResults)(
+            self._labelled(fit, inference)
+        )

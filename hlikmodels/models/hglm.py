@@ -15,6 +15,7 @@ from hlikmodels.engine.variants.count_fit import MixedCountFit
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.engine.variants.extended_fit import ExtendedFit
 from hlikmodels.formula import Design
+from hlikmodels.inference.reported import Inference
 from hlikmodels.models.bayes import is_bayesian, posterior
 from hlikmodels.models.glm_base import GeneralisedLinear, family_name
 from hlikmodels.models.identifiability import refuse_unidentifiable
@@ -23,6 +24,7 @@ from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, orthon
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.reporting.styles import sas_procedure
 from hlikmodels.responses.families import Binomial
+from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.glm.sas import ProcMixedResults
@@ -139,7 +141,7 @@ class HGLM(GeneralisedLinear):
         if method is None and quadrature is None:
             method, quadrature = self._default_method()
         fit = self._estimate(method, firth, quadrature)
-        return self._label(fit)._with_inference(inference)._raise_warnings()
+        return self.label(fit, inference)._raise_warnings()
 
     def _refuse_sampling_weights(self) -> None:
         """Without a dispersion a weight counts its row, or is the exposure of a rate."""
@@ -209,9 +211,14 @@ class HGLM(GeneralisedLinear):
             return MixedCountFit(self.regression, self.effects, method, quadrature)
         return super()._fit_mixed(method, quadrature)
 
-    def _label(self, fit: RegressionFit) -> HGLMResults:
+    def label(self, fit: RegressionFit, inference: str = "auto") -> HGLMResults:
         as_sas = self.convention == "sas" and sas_procedure(self) == "MIXED"
-        return (ProcMixedResults if as_sas else HGLMResults)(self, fit)
+        labelled = self._labelled(fit, inference)
+        if not as_sas:
+            return HGLMResults(labelled)
+        containment = Containment(self.design, fit.aliased)
+        chosen = Inference(fit, labelled.intercepts, inference, containment.df)
+        return ProcMixedResults(replace(labelled, inference=chosen))
 
     def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
         if self.dispersion_effects is not None:

@@ -86,8 +86,7 @@ class Likelihood:
         ValueError
             If a parameter is not identified, or a supplied derivative is wrong.
         """
-        results = LikelihoodResults(self, UserFit(self.function))
-        return results._with_inference(inference)._raise_warnings()
+        return LikelihoodResults(self, UserFit(self.function), inference)._raise_warnings()
 
 
 class HLikelihood:
@@ -187,7 +186,7 @@ class HLikelihood:
         fit = UserMixedFit(
             self.function, self._blocks, self._codes, self._dispersion, method, quadrature
         )
-        return HLikelihoodResults(self, fit)._with_inference(inference)._raise_warnings()
+        return HLikelihoodResults(self, fit, inference)._raise_warnings()
 
 
 def _parameters(

@@ -133,7 +133,7 @@ class MultivariateNormal(FromFormula):
                 f"The covariance matrix became singular in {listing(self.names[error.columns])}, "
                 f"so the likelihood has no maximum. {cause}"
             ) from None
-        return MultivariateResults(self, fit)._with_inference(inference)._raise_warnings()
+        return MultivariateResults(self, fit, inference)._raise_warnings()
 
     def patterns(self) -> pd.DataFrame:
         """Return the patterns of missing values, the commonest first.

@@ -225,7 +225,7 @@ class Penalised(ABC):
         """The names of the coefficients, and the terms that they belong to."""
         return pd.Index(self.design.names), self.design.terms
 
-    def _label(self, fit: RegressionFit) -> RegressionResults:
+    def label(self, fit: RegressionFit, inference: str = "auto") -> RegressionResults:
         """Wrap a fit in the model's results, without reading it or raising its warnings."""
         raise ValueError(f"{type(self).__name__} has no penalised fit.")
 

@@ -187,6 +187,6 @@ class PenaltySearch:
             raise ValueError(
                 f"There is no fit at alpha = {chosen.alpha:g}: the effects have no mode."
             )
-        held = self.model._label(fit)
+        held = self.model.label(fit)
         results = RegularizedResults(held, problem, self._name, self.standardize, trace, chosen)
         return results._raise_warnings()

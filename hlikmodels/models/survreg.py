@@ -195,7 +195,7 @@ class SurvReg(Model):
         if precision_prior is not None or is_bayesian(method):
             return posterior(self, method, inference, firth, quadrature, precision_prior)
         fit = self._estimate(method, False, quadrature, self._units)
-        return self._label(fit)._with_inference(inference)._raise_warnings()
+        return self.label(fit, inference)._raise_warnings()
 
     def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
         response, effects, X = self.response, self.effects, self.design.X
@@ -215,8 +215,10 @@ class SurvReg(Model):
     def _fixed_fit(self, **options: Any) -> FixedFit:
         return ScaleFit(self.regression, **options | {"criterion": None})  # LIFEREG has none
 
-    def _label(self, fit: RegressionFit) -> SurvRegResults:
-        return (MixedSurvRegResults if isinstance(fit, MixedFit) else SurvRegResults)(self, fit)
+    def label(self, fit: RegressionFit, inference: str = "auto") -> SurvRegResults:
+        return (MixedSurvRegResults if isinstance(fit, MixedFit) else SurvRegResults)(
+            self._labelled(fit, inference)
+        )
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
         response, terms = self.response, self.effects and self.effects.terms

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
 
-from hlikmodels._arguments import check_level
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.inference.hypotheses import tail
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Facts, Printable, Summary, Table
 
@@ -75,19 +74,6 @@ def _describe(row: Floats, value: float, names: list[str]) -> str:
         weight = "" if abs(row[j]) == 1 else f"{abs(row[j]):g} "
         text += f" {'-' if row[j] < 0 else '+'} {weight}{names[j]}"
     return f"{text.removeprefix(' +').strip()} = {value + 0.0:g}"
-
-
-def two_sided(statistic: Floats, df: Floats | float) -> Floats:
-    """Return the p-value of a t statistic; of a z statistic for infinite `df`."""
-    return 2 * stdtr(df, -np.abs(statistic))
-
-
-def wald_limits(estimate: Floats, se: Floats, alpha: float, df: Floats | float = np.inf) -> Floats:
-    """Return lower and upper limits, shape (n, 2); unbounded where `se` is infinite."""
-    check_level(alpha)
-    reach = np.where(np.isinf(se), np.inf, -stdtrit(df, alpha / 2) * se)
-    centre = np.where(np.isinf(se), 0, estimate)
-    return np.column_stack([centre - reach, centre + reach])
 
 
 @dataclass(frozen=True, repr=False)

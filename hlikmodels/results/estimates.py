@@ -1,25 +1,17 @@
 """The estimates of any model, labelled, and the doubts about them."""
 
-from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._arguments import choice
-from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.formula import Design, Term
-from hlikmodels.inference.hauck_donner import hauck_donner
-from hlikmodels.inference.hypotheses import (
-    unbounded_parts,
-)
 from hlikmodels.reporting import cautions
-from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.fitted import Fitted
+from hlikmodels.results.labelled import LabelledFit
 
 
 class Estimates(Fitted):
@@ -28,14 +20,12 @@ class Estimates(Fitted):
     _title = "Likelihood fit"
     _ratio: str | None = None  # what exp(coefficient) is called, if it means anything
     _remedy = ""  # what to do about separation, besides simplifying the model
-    _design: Design | None = None
-    _inference = "auto"
 
-    def __init__(
-        self, model: Any, fit: Fit, names: pd.Index, terms: Sequence[Term], nobs: int
-    ) -> None:
-        super().__init__(model, nobs)
-        self._fit, self._names, self._terms = fit, names, tuple(terms)
+    def __init__(self, labelled: LabelledFit) -> None:
+        super().__init__(labelled.model, labelled.nobs)
+        self._labelled, self._fit, self._design = labelled, labelled.fit, labelled.design
+        self._names, self._terms = labelled.names, labelled.terms
+        self._inference = labelled.inference.choice
 
     @property
     def method(self) -> str:
@@ -45,22 +35,17 @@ class Estimates(Fitted):
     @property
     def params(self) -> pd.Series:
         """The coefficients: ∓inf under separation, NaN if aliased or undetermined."""
-        fit = self._fit
-        finite = fit.separation == 0
-        return self._series(np.where(finite, fit.coefficients, (fit.separation + finite) * np.inf))
+        return self._labelled.series(self._labelled.inference.estimates)
 
     @property
     def bse(self) -> pd.Series:
         """The standard errors; infinite under separation."""
-        fit = self._fit
-        return self._series(
-            np.where(fit.separation == 0, np.sqrt(fit.covariance.diagonal()), np.inf)
-        )
+        return self._labelled.series(self._labelled.inference.errors)
 
     @property
     def tvalues(self) -> pd.Series:
-        """Each coefficient over its standard error; 0 under separation."""
-        return self._series(self._fit.coefficients) / self.bse + 0.0
+        """Each coefficient over its standard error; 0 under separation, NaN if it cannot be 0."""
+        return self._labelled.series(self._labelled.inference.z)
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance matrix of the coefficients."""
@@ -111,17 +96,6 @@ class Estimates(Fitted):
         """The warnings that `fit` raised; the summary repeats them."""
         return tuple(self._warnings())
 
-    def _with_inference(self, inference: str) -> Self:
-        """Pin what `pvalues` and `conf_int` report, before anything is computed."""
-        self._inference = choice("inference", inference, ("auto", "wald", "likelihood"))
-        if self._inference == "likelihood" and self._fit.robust:
-            raise ValueError(
-                "inference='likelihood' needs the true likelihood, and under a sandwich covariance "
-                "(clusters, sampling weights, Fine-Gray) this is only a working one. Use 'auto', "
-                "or the robust score test of tests() and conf_int(method='profile')."
-            )
-        return self
-
     def _warnings(self) -> list[HlikWarning]:
         return cautions.about_estimates(self)
 
@@ -141,37 +115,91 @@ class Estimates(Fitted):
     def _component_names(self) -> list[str]:
         return []
 
-    @cached_property
-    def _intercepts(self) -> Bools:
-        columns = [j for term in self._terms if not term.factors for j in term.columns]
-        return np.isin(np.arange(len(self._names)), columns)
+    # Until their readers use `_labelled`.
 
-    @cached_property
-    def _flagged(self) -> Bools:
-        return hauck_donner(self._fit, self._intercepts)
+    @property
+    def _intercepts(self) -> Any:
+        return self._labelled.intercepts
 
-    def _series(self, values: Floats) -> pd.Series:
-        return pd.Series(np.where(self._fit.aliased, np.nan, values), self._names.copy())
+    @property
+    def _series(self) -> Any:
+        return self._labelled.series
 
-    def _combine(self, L: Floats) -> Floats:
-        """Return ``L @ params``, in which infinite estimates may cancel."""
-        fit = self._fit
-        combined = L @ fit.coefficients
-        if fit.directions:
-            combined[unbounded_parts(fit, L).any(axis=1)] = np.nan
-        for direction in reversed(fit.directions):
-            moves = L @ direction
-            infinite = np.abs(moves) > 1e-7 * np.abs(L) @ np.abs(direction)
-            combined[infinite] = np.copysign(np.inf, moves[infinite])
-        return combined
+    @property
+    def _position(self) -> Any:
+        return self._labelled.position
 
-    def _position(self, name: Any) -> int:
-        """Find a coefficient; None stands for the only one that is not an intercept."""
-        names, others = flat_names(self._names), np.flatnonzero(~self._intercepts)
-        if name is None and 1 in (len(others), len(names)):
-            return int(others[0]) if len(others) else 0
-        for known in (names, list(self._names)):
-            if name in known:
-                return known.index(name)
-        problem = "Name a coefficient" if name is None else f"There is no coefficient {name!r}"
-        raise ValueError(f"{problem}; the model has {listing(names) or 'none'}.")
+    @property
+    def _parse(self) -> Any:
+        return self._labelled.parse
+
+    @property
+    def _type_three(self) -> Any:
+        return self._labelled.type_three
+
+    @property
+    def _test_table(self) -> Any:
+        return self._labelled.test_table
+
+    @property
+    def _by_row(self) -> Any:
+        return self._labelled.by_row
+
+    @property
+    def _rows(self) -> Any:
+        return self._labelled.rows
+
+    @property
+    def _unstack(self) -> Any:
+        return self._labelled.unstack
+
+    @property
+    def _flagged(self) -> Any:
+        return self._labelled.inference.flagged
+
+    @property
+    def _combine(self) -> Any:
+        return self._labelled.inference.combine
+
+    @property
+    def _wald_df(self) -> Any:
+        return self._labelled.inference.wald_df
+
+    @property
+    def _corrected_errors(self) -> Any:
+        return self._labelled.inference.corrected_errors
+
+    @property
+    def _wald_pvalues(self) -> Any:
+        return self._labelled.inference.wald_pvalues
+
+    @property
+    def _few_clusters(self) -> Any:
+        return self._labelled.inference.few_clusters
+
+    @property
+    def _small_sample(self) -> Any:
+        return self._labelled.inference.small_sample
+
+    @property
+    def _needs_likelihood(self) -> Any:
+        return self._labelled.inference.needs_likelihood
+
+    @property
+    def _corrected(self) -> Any:
+        return self._labelled.inference.corrected
+
+    @property
+    def _tester(self) -> Any:
+        return self._labelled.inference.tester
+
+    @property
+    def _testable(self) -> Any:
+        return self._labelled.inference.testable
+
+    @property
+    def _plain(self) -> Self:
+        plain = copy(self)
+        vars(plain).pop("warnings", None)
+        plain._labelled, plain._inference = self._labelled.plain, "wald"
+        return plain

@@ -1,50 +1,37 @@
 """Tests and intervals for the coefficients of any model."""
 
-from collections.abc import Sequence
-from functools import cached_property, partial
-from itertools import starmap, zip_longest
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._progress import progress
-from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import ConvergenceWarning, warn
-from hlikmodels.formula import Term
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
-    unbounded_parts,
 )
-from hlikmodels.inference.profile import quick_intervals
+from hlikmodels.inference.wald import two_sided
 from hlikmodels.reporting.formatting import flat_names, listing
-from hlikmodels.results.contrasts import (
-    Contrasts,
-    JointTest,
-    parse_hypothesis,
-    two_sided,
-    wald_limits,
-)
-from hlikmodels.results.reported import Reported
-from hlikmodels.results.type_three import TypeThree
+from hlikmodels.results.contrasts import Contrasts, JointTest
+from hlikmodels.results.estimates import Estimates
 
 
-class Inferences(Reported):
+class Inferences(Estimates):
     """The layer of `Results` that tests hypotheses, by Wald's statistic and by refits."""
+
+    @property
+    def denominator_df(self) -> pd.Series:
+        """The degrees of freedom of the t or F distribution behind `pvalues` and `conf_int`.
+
+        They are infinite for the normal one, and 0 where no cluster is left for a test.
+        """
+        return self._labelled.series(self._labelled.inference.denominator_df)
 
     @property
     def pvalues(self) -> pd.Series:
         """The p-values to report: Wald's, unless those would mislead or `inference=` says so."""
-        values, zero = self._wald_pvalues, partial(Hypothesis.zero, self._fit)
-        columns = np.flatnonzero(self._needs_likelihood & ~self._fit.aliased).tolist()
-        self._tester.prepare([zero([j]) for j in columns])
-        for j in columns:
-            test_statistics = self._tester.test(zero([j]))
-            values[j] = self._small_sample.refit_pvalues(zero([j]), zero([]), test_statistics)[
-                int(self._fit.robust)
-            ]
-        return self._series(values)
+        return self._labelled.series(self._labelled.inference.pvalues)
 
     def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return confidence intervals for the coefficients.
@@ -55,7 +42,8 @@ class Inferences(Reported):
             0.05 gives 95% intervals.
         method : {"wald", "profile"}, optional
             By default the interval that goes with `pvalues`. "wald" is the plain one, from `bse`.
-            "profile" inverts the LR test of `tests`, or under a sandwich its robust score test.
+            "profile" inverts the LR test of `tests`, or under a sandwich its robust score test. It
+            is also the default where Wald's interval would cross a bound of a user's parameter.
 
         Returns
         -------
@@ -63,14 +51,8 @@ class Inferences(Reported):
             Columns ``lower`` and ``upper``.
         """
         method = choice("method", method, (None, "wald", "profile"))
-        errors, df = (self._plain if method else self)._corrected_errors()
-        limits = wald_limits(self.params.to_numpy(), errors, alpha, df)
-        profiled = self._needs_likelihood if method is None else method == "profile"
-        columns = np.flatnonzero(profiled & ~self._fit.aliased).tolist()
-        self._profile([j for j in columns if (j, alpha) not in self._intervals], alpha)
-        for j in columns:
-            limits[j] = self._intervals[j, alpha]
-        if self.converged and (failed := [j for j in columns if np.isnan(limits[j]).any()]):
+        limits, profiled = self._labelled.inference.limits(alpha, method)
+        if self.converged and (failed := profiled & np.isnan(limits).any(axis=1)).any():
             names = listing(np.array(flat_names(self._names))[failed])
             warn(ConvergenceWarning(f"A profile limit of {names} is NaN, as its refits failed."))
         return pd.DataFrame(limits, self._names.copy(), ["lower", "upper"])
@@ -134,13 +116,8 @@ class Inferences(Reported):
             Such as ``"sex = 0, age = ph.ecog"``; or weights L; or ``(L, values)``. A dict, a
             Series or a DataFrame's columns name the coefficients, and the others have weight 0.
         """
-        L, values, labels = self._parse(hypothesis)
-        fit = self._fit
-        unbounded = unbounded_parts(fit, L).any(axis=1)
-        effect = self._combine(L)
-        sd = np.where(unbounded, np.inf, np.sqrt(np.einsum("ij,jk,ik->i", L, fit.covariance, L)))
-        sd, df = self._correct(L, sd)
-        z = np.where(unbounded, 0, effect - values) / sd
+        L, values, labels = self._labelled.parse(hypothesis)
+        effect, sd, z, df = self._labelled.inference.contrasts(L, values)
         return Contrasts(df, *(pd.Series(x, labels) for x in (effect, sd, z, two_sided(z, df))))
 
     def wald_test(self, hypothesis: Any) -> JointTest:
@@ -152,67 +129,10 @@ class Inferences(Reported):
             As for `t_test`.
         """
         joint = Hypothesis.general(*self._parse(hypothesis)[:2])
-        statistic, denominator = self._corrected_wald(joint) or self._plain_wald(joint)
+        statistic, denominator = self._labelled.inference.wald(joint)
         return JointTest(statistic, len(joint.L), denominator)
-
-    @property
-    def _testable(self) -> Bools:
-        """The coefficients that could be 0."""
-        return ~self._fit.aliased
-
-    def _type_three(self, term: Term) -> Hypothesis:
-        """Return SAS's Type III hypothesis of a term."""
-        if not any(other.levels and other.factors >= term.factors for other in self._terms):
-            return Hypothesis.zero(self._fit, list(term.columns))
-        block, position = divmod(self._terms.index(term), len(self.model.design.terms))
-        rows = self._estimable_functions[block].rows(position)
-        L = np.kron(np.eye(1, len(self._estimable_functions), block), rows)
-        return Hypothesis(L, np.zeros(len(L)))
-
-    @cached_property
-    def _estimable_functions(self) -> list[TypeThree]:
-        """Those of the design, once for each cause that has its own coefficients."""
-        design, baseline = self.model.design, self.model.response.shift_invariant
-        blocks = self._fit.aliased.reshape(-1, len(design.names))
-        return [TypeThree(design, aliased, baseline) for aliased in blocks]
 
     @property
     def _refit_cost(self) -> float:
         """Roughly the multiplications that one refit takes."""
         return self.nobs * len(self._names) ** 2
-
-    @cached_property
-    def _intervals(self) -> dict[tuple[int, float], tuple[float, float]]:
-        return {}
-
-    def _test_table(
-        self, tested: Sequence[Hypothesis], labels: Any, given: Sequence[Hypothesis] = ()
-    ) -> pd.DataFrame:
-        """Test each hypothesis, in the model where the one `given` for it holds."""
-        pairs = list(zip_longest(tested, given, fillvalue=Hypothesis.zero(self._fit, [])))
-        self._tester.prepare([each for each, others in pairs if not len(others.L)])
-        all_statistics = list(starmap(self._tester.test, progress(pairs, "Refitting")))
-        pvalues = [
-            self._pvalues(*pair, test_statistics)
-            for pair, test_statistics in zip(pairs, all_statistics, strict=True)
-        ]
-        columns = {"df": np.array([test_statistics.df for test_statistics in all_statistics], int)}
-        for k, name in enumerate(("wald", "lr", "score")):
-            columns[name] = np.array(
-                [getattr(test_statistics, name) for test_statistics in all_statistics], float
-            )
-            columns[f"{name}_p"] = np.array([each[k] for each in pvalues], float)
-        return pd.DataFrame(columns, labels)
-
-    def _profile(self, columns: list[int], alpha: float) -> None:
-        profiles = list(map(self._small_sample.profile, columns))
-        quick = np.full((len(columns), 2), np.nan)
-        if columns and not self._fit.robust:
-            critical = np.array([profile.critical(alpha) for profile in profiles])
-            quick = quick_intervals(self._fit, np.array(columns), critical)
-        for j, profile, ends in zip(progress(columns, "Profiling"), profiles, quick, strict=True):
-            found = profile.interval(alpha) if np.isnan(ends).any() else tuple(ends)
-            self._intervals[j, alpha] = found
-
-    def _parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
-        return parse_hypothesis(hypothesis, flat_names(self._names), self._fit.aliased)

@@ -1,53 +1,25 @@
 """Results of a likelihood that the user wrote."""
 
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.surfaces.base import Surface, UserSurface
-from hlikmodels.engine.user.bounded import feasible
 from hlikmodels.engine.user.fit import UserFit
 from hlikmodels.engine.user.mixed_fit import UserMixedFit
 from hlikmodels.exceptions import HlikWarning, SeparationWarning
 from hlikmodels.formula import Term
-from hlikmodels.inference.hauck_donner import hauck_donner
-from hlikmodels.inference.hypotheses import Hypothesis, Tester, TestStatistics
+from hlikmodels.inference.bounded import BoundedInference
 from hlikmodels.reporting import cautions
 from hlikmodels.reporting.document import Block, Note
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.base import Results
-from hlikmodels.results.contrasts import Contrasts, wald_limits
+from hlikmodels.results.contrasts import Contrasts
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.user import UserReplica
 from hlikmodels.results.variances import VarianceResults
-
-
-class _BoundedTester(Tester):
-    """Gives no test of an impossible value, and no Wald test of an estimate on a bound."""
-
-    fit: UserFit | UserMixedFit
-    lacked_information = False  # for some score test
-
-    @numerics
-    def is_possible(self, hypothesis: Hypothesis) -> bool:
-        fit, L = self.fit, hypothesis.L
-        scales = np.array([fit.stride(j) if used else 1 for j, used in enumerate(np.abs(L).sum(0))])
-        scales = np.where(scales > 0, scales, 1)
-        x = feasible(fit.coefficients, L, hypothesis.values, scales, fit.function.domain)
-        return x is not None and not fit.is_singular(x)
-
-    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
-        if len(hypothesis.L) and not self.is_possible(hypothesis):
-            return TestStatistics(len(hypothesis.L), np.nan, np.nan, np.nan)
-        test_statistics = super().test(hypothesis, given)
-        self.lacked_information |= bool(
-            np.isnan(test_statistics.score) and np.isfinite(test_statistics.lr)
-        )
-        return test_statistics
 
 
 class UserResults(Results):
@@ -56,49 +28,18 @@ class UserResults(Results):
     _fit: UserFit | UserMixedFit
     _has_global_test = False
 
-    def __init__(self, model: Any, fit: UserFit | UserMixedFit) -> None:
+    def __init__(self, model: Any, fit: UserFit | UserMixedFit, inference: str) -> None:
         function, terms = fit.function, []
         for name, place in function.places.items():
             columns = range(np.min(place), np.max(place) + 1)
             terms.append(Term(name, columns, frozenset([name]), {}))
-        super().__init__(model, fit, pd.Index(function.names), terms, function.n)
+        names, chosen = pd.Index(function.names), BoundedInference(fit, inference)
+        super().__init__(LabelledFit(model, chosen, names, tuple(terms), function.n))
 
     @property
     def boundary(self) -> pd.Series:
         """Whether each estimate is on one of its bounds, where it has no standard error."""
         return pd.Series(self._fit.boundary.copy(), self._names.copy())
-
-    @property
-    def bse(self) -> pd.Series:
-        """The standard errors: infinite for an infinite estimate, and NaN on a bound."""
-        return super().bse.mask(self._fit.boundary)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """Each estimate over its standard error; NaN for a parameter that cannot be 0."""
-        return super().tvalues.where(self._testable)
-
-    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return confidence intervals, which by default stay within the bounds.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% intervals.
-        method : {"wald", "profile"}, optional
-            By default Wald's interval, but the profile likelihood's where Wald's would mislead or
-            would cross a bound.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``lower`` and ``upper``.
-        """
-        limits = super().conf_int(alpha, method)
-        if method is None and self._inference == "auto":
-            for j in np.flatnonzero(self._crosses_bound(alpha) & ~self._needs_likelihood).tolist():
-                limits.iloc[j] = self._small_sample.profile(j).interval(alpha)
-        return limits
 
     def t_test(self, hypothesis: Any) -> Contrasts:
         """Estimate and test linear combinations of the parameters, one at a time."""
@@ -109,40 +50,6 @@ class UserResults(Results):
                 "tests() for the likelihood-ratio test."
             )
         return super().t_test(hypothesis)
-
-    def _parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
-        L, values, labels = super()._parse(hypothesis)
-        for k, label in enumerate(labels):
-            if L[k].any() and not self._tester.is_possible(Hypothesis(L[[k]], values[[k]])):
-                raise ValueError(f"The hypothesis {label} lies outside the parameters' bounds.")
-        return L, values, labels
-
-    def _crosses_bound(self, alpha: float) -> Bools:
-        errors, df = self._corrected_errors()
-        lower, upper = wald_limits(self.params.to_numpy(), errors, alpha, df).T
-        domain = self._fit.function.domain
-        return self._fit.boundary | (lower < domain.lower) | (upper > domain.upper)
-
-    @cached_property
-    def _tester(self) -> _BoundedTester:
-        return _BoundedTester(self._fit)
-
-    @cached_property
-    @numerics
-    def _testable(self) -> Bools:
-        fit = self._fit
-        possible = (fit.function.domain.lower <= 0) & (fit.function.domain.upper >= 0)
-        for j in np.flatnonzero(possible):
-            possible[j] = not fit.is_singular(fit.coefficients * (np.arange(len(possible)) != j))
-        return possible
-
-    @cached_property
-    def _flagged(self) -> Bools:
-        return hauck_donner(self._fit, ~self._testable)
-
-    @property
-    def _wald_misleads(self) -> Bools:
-        return self._flagged | self._crosses_bound(0.05)
 
     def _warnings(self) -> list[HlikWarning]:
         found = [w for w in cautions.about_estimates(self) if not isinstance(w, SeparationWarning)]

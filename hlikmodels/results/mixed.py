@@ -44,7 +44,7 @@ class MixedResults(VarianceResults, PredictionLimits, LatentViews):
 
     def _plugged_in(self, fit: MixedFit) -> Self:
         """Label a fit of this model, with intervals that take its variances as known."""
-        return self.model._label(fit)._with_inference("wald")
+        return self.model.label(fit, "wald")
 
     def _both_ways(self, **options: Any) -> tuple[Any, Any]:
         return self._plugged_in(self._fit), self.model.fit("average", **options)

@@ -7,18 +7,20 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.engine.surfaces.incomplete import IncompleteSurface
 from hlikmodels.exceptions import ConvergenceWarning, DataWarning, HlikWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference import imputation
+from hlikmodels.inference.reported import Inference
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Summary, Table
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.simulation.multivariate import MultivariateReplica
 from hlikmodels.results.simulation.replicas import Replica
 
@@ -43,10 +45,12 @@ class MultivariateResults(Results):
 
     _fit: IncompleteFit
 
-    def __init__(self, model: Any, fit: IncompleteFit) -> None:
+    def __init__(self, model: Any, fit: IncompleteFit, inference: str) -> None:
         names = model.names
         terms = [Term(name, range(j, j + 1), frozenset([name]), {}) for j, name in enumerate(names)]
-        super().__init__(model, fit, names, terms, fit.sample.n)
+        # Wald's statistic always grows with a mean; saying so spares the standard errors.
+        chosen = Inference(fit, np.ones(len(names), bool), inference)
+        super().__init__(LabelledFit(model, chosen, names, tuple(terms), fit.sample.n))
         self._title = f"Multivariate {model.dist} model"
 
     @property
@@ -205,11 +209,6 @@ class MultivariateResults(Results):
 
     def _square(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, self._names.copy(), self._names.copy())
-
-    @cached_property
-    def _flagged(self) -> Bools:
-        """Wald's statistic always grows with a mean; saying so spares the standard errors."""
-        return np.zeros(len(self._names), bool)
 
     def _build_surface(self) -> Surface:
         return IncompleteSurface(self._fit)

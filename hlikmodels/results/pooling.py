@@ -1,6 +1,7 @@
 """One result from the fits to several imputed data sets."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import (
     CollinearityWarning,
     ConvergenceWarning,
@@ -16,10 +16,8 @@ from hlikmodels.exceptions import (
     HlikWarning,
     SeparationWarning,
 )
-from hlikmodels.inference.hypotheses import Hypothesis, Tester
-from hlikmodels.inference.pooling import PooledFit, PooledTester, Rubin
-from hlikmodels.inference.small_sample.base import SmallSample
-from hlikmodels.inference.small_sample.pooled import PooledSmallSample
+from hlikmodels.inference.imputed import PooledInference
+from hlikmodels.inference.pooling import PooledFit, Rubin
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Table
 from hlikmodels.reporting.formatting import flat_names, listing
@@ -51,22 +49,18 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     _fit: PooledFit
 
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
-        first, pooled = fits[0], PooledFit([fit._fit for fit in fits])
-        super().__init__(first.model, pooled, first._names, first._terms, first.nobs)
-        self._fits, self._has_global_test = fits, first._has_global_test
-        self._given_df, self._ratio, self._design = complete_df, first._ratio, first._design
-        self._inference = first._inference
+        first, size = fits[0], sum(fit._sample_size for fit in fits) / len(fits)
+        members = [fit._labelled.inference for fit in fits]
+        super().__init__(
+            replace(first._labelled, inference=PooledInference(members, size, complete_df))
+        )
+        self._fits, self._has_global_test, self._ratio = fits, first._has_global_test, first._ratio
         self._title = f"{first._title}, pooled over {len(fits):,} imputations"
 
     @property
     def fits(self) -> tuple[Any, ...]:
         """The results that were pooled."""
         return self._fits
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """Each estimate over its standard error; NaN for a parameter that cannot be 0."""
-        return super().tvalues.where(self._testable)
 
     @property
     def method(self) -> str:
@@ -143,53 +137,10 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
             )
         return sum(fit.predict(newdata, **options) for fit in self.fits) / len(self.fits)
 
-    def _plain_wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
-        return self._fit.wald(hypothesis, self._complete_df(hypothesis.L).min())
-
-    @cached_property
-    def _small_sample(self) -> SmallSample:
-        fits = [fit._plain if self._inference == "wald" else fit for fit in self.fits]
-        members, testers = [fit._small_sample for fit in fits], [fit._tester for fit in fits]
-        return PooledSmallSample(self._fit, members, testers, self._complete_df, self._given_df)
-
     def _mixed_fits(self) -> tuple[VarianceResults, ...]:
         if not isinstance(self.fits[0], VarianceResults):
             raise ValueError("The model has no random effects.")
         return self.fits
-
-    def _parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
-        self._fits[0]._parse(hypothesis)  # which refuses values outside the model's bounds
-        return super()._parse(hypothesis)
-
-    @cached_property
-    def _testable(self) -> Bools:
-        return np.all([fit._testable for fit in self._fits], axis=0)
-
-    def _complete_df(self, L: Floats) -> Floats:
-        if self._given_df is not None:
-            return np.full(len(L), float(self._given_df))
-        own = np.mean([fit._wald_df(L) for fit in self.fits], axis=0)
-        size = np.mean([fit._sample_size for fit in self.fits])
-        return np.where(np.isfinite(own), own, max(size - (~self._fit.aliased).sum(), 1))
-
-    def _wald_df(self, L: Floats) -> Floats:
-        return self._fit.combinations(L).df(self._complete_df(L))
-
-    def _combine(self, L: Floats) -> Floats:
-        with np.errstate(invalid="ignore"):  # infinities of both signs
-            return np.mean([fit._combine(L) for fit in self.fits], axis=0)
-
-    @cached_property
-    def _tester(self) -> Tester:
-        return PooledTester(self._fit, [fit._tester for fit in self.fits], self._complete_df)
-
-    @cached_property
-    def _flagged(self) -> Bools:
-        return np.any([fit._flagged for fit in self.fits], axis=0) & ~self._fit.aliased
-
-    @property
-    def _wald_misleads(self) -> Bools:
-        return np.any([fit._wald_misleads for fit in self.fits], axis=0) & ~self._fit.aliased
 
     @property
     def _refit_cost(self) -> float:

@@ -1,8 +1,5 @@
 """Results of a model that was built from a formula."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -22,11 +19,6 @@ class RegressionResults(Results):
 
     _fit: RegressionFit
     _design: Design
-
-    def __init__(self, model: Any, fit: RegressionFit) -> None:
-        design = model.design
-        super().__init__(model, fit, pd.Index(design.names), design.terms, len(design.kept))
-        self._design = design
 
     def _warnings(self) -> list[HlikWarning]:
         return [*self._design.warnings, *super()._warnings()]
@@ -102,35 +94,9 @@ class RegressionResults(Results):
             if rows.any()
         )
 
-    def _rows(self, newdata: Any, **options: bool) -> Rows:
-        """Return the predictors of `newdata`, or of the fit."""
-        design, random = self._design, options.get("random", True)
-        if newdata is None:
-            return design if random else replace(design, random=())
-        try:
-            return design.replay(newdata, **options)
-        except ValueError as error:
-            if not (random and design.random):
-                raise
-            design.replay(newdata, **options | {"random": False})  # any other fault comes first
-            raise ValueError(
-                f"{error}\nPass random=False to leave the random effects out."
-            ) from None
-
     def _linear_predictor(self, rows: Rows) -> Floats:
         return self._combine(rows.X) + self._beside_coefficients(rows)
 
     def _beside_coefficients(self, rows: Rows) -> Floats | float:
         """Return the offset, plus the effects of the random terms that `rows` has."""
         return 0.0 if rows.offset is None else rows.offset
-
-    @staticmethod
-    def _by_row(rows: Rows, values: Floats, labels: Any = None) -> Any:
-        """Label one value, or one row of values, for each row given; NaN for incomplete rows."""
-        full = values
-        if len(rows.kept) < len(rows.index):
-            full = np.full((len(rows.index), *values.shape[1:]), np.nan)
-            full[rows.kept] = values
-        if values.ndim == 1:
-            return pd.Series(full, rows.index.copy(), name=labels)
-        return pd.DataFrame(full, rows.index.copy(), labels, copy=False)

@@ -12,6 +12,7 @@ from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.surfaces.base import MixedSurface, Surface
 from hlikmodels.inference.variances import ComponentProfile
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.base import Components
 from hlikmodels.latent.unit_root import UnitRoot
@@ -19,7 +20,6 @@ from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Table
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.reporting.report import method_in_words
-from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.effects.averaged import AveragedEffects
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.effects.predicted import PredictedEffects

@@ -246,7 +246,7 @@ def test_fitting_causes_apart_is_fitting_them_jointly(trial, extra, firth):
     apart = model.fit(firth=firth)
     apart.tests(), apart.conf_int(method="profile")
     assert "X" not in vars(model.stacked)
-    joint = model._label(apart._fit.joint)
+    joint = model.label(apart._fit.joint)
     for call in (
         lambda fit: fit.cov_params(),
         lambda fit: fit.tests(),

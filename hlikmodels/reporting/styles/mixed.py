@@ -8,13 +8,13 @@ from scipy.special import stdtrit
 
 from hlikmodels._typing import Floats
 from hlikmodels.inference.hypotheses import tail
+from hlikmodels.inference.wald import two_sided
 from hlikmodels.reporting.cautions import brief_names
 from hlikmodels.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.reporting.formatting import listing, p_value
 from hlikmodels.reporting.styles import sas
-from hlikmodels.reporting.styles.containment import Containment
 from hlikmodels.reporting.styles.notes import notes
-from hlikmodels.results.contrasts import two_sided
+from hlikmodels.results.containment import Containment
 
 if TYPE_CHECKING:
     from hlikmodels.results.glm.hierarchical import HGLMResults
@@ -54,7 +54,7 @@ def mixed(results: "HGLMResults", alpha: float) -> Summary:
     if not len(results._names):
         return Summary(sas.title(results, "Mixed"), blocks + notes(results))
     aliased = results._fit.aliased
-    df = np.where(aliased, np.nan, Containment.of(results._design, aliased).by_column)
+    df = np.where(aliased, np.nan, Containment(results._design, aliased).by_column)
     blocks += [*_fixed_effects(results, df), *notes(results, *_overstated(results, df))]
     return Summary(sas.title(results, "Mixed"), blocks)
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from hlikmodels.inference.wald import two_sided
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.styles import r
-from hlikmodels.results.contrasts import two_sided
 
 if TYPE_CHECKING:
     from hlikmodels.results.cox.model import CoxResults, FrailtyResults

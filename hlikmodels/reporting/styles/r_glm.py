@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hlikmodels.inference.wald import two_sided
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.styles import r
-from hlikmodels.results.contrasts import two_sided
 
 if TYPE_CHECKING:
     from hlikmodels.results.glm.hierarchical import HGLMResults

@@ -11,8 +11,8 @@ from scipy.special import chdtrc
 
 from hlikmodels._typing import Bools
 from hlikmodels.inference.hypotheses import Hypothesis, wald_statistic
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting.document import Block, Facts, Table
-from hlikmodels.results.contrasts import wald_limits
 
 if TYPE_CHECKING:
     from hlikmodels.results.regression import RegressionResults

@@ -6,19 +6,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
-from hlikmodels._typing import Floats
 from hlikmodels.engine.surfaces.base import Surface
 from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.formula import Rows
 from hlikmodels.reporting import cautions, summary
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Summary
-from hlikmodels.results.base import Results
 from hlikmodels.results.competing.prediction import CausePrediction
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.cox.model import TIE_NAMES, CoxResults, FrailtyResults
@@ -35,11 +31,6 @@ class CauseSpecificResults(CausePrediction):
 
     _title = "Cause-specific hazards model"
 
-    def __init__(self, model: Any, fit: Any) -> None:
-        stacking = model.stacking
-        Results.__init__(self, model, fit, stacking.names, stacking.terms, len(model.design.kept))
-        self._design = model.stacked
-
     def concordance(self) -> pd.DataFrame:
         """Return Harrell's C for each cause, with the columns of `CoxResults.concordance`."""
         columns = map(self._unstack, (self._ranking, self._outcome.stop, self._outcome.status))
@@ -52,24 +43,11 @@ class CauseSpecificResults(CausePrediction):
 
     def _build_surface(self) -> Surface:
         if isinstance(self._fit, SeparateFits):
-            return self.model._label(self._fit.joint)._build_surface()
+            return self.model.label(self._fit.joint)._build_surface()
         return super()._build_surface()
 
     def _replica(self) -> Replica:
         return CompetingReplica(self)
-
-    def _unstack(self, values: Any) -> Any:
-        count = len(self.model.causes)
-        return values.reshape(count, len(values) // count, *values.shape[1:])
-
-    def _by_row(self, rows: Rows, values: Floats, labels: Any = None) -> Any:  # type: ignore[override]
-        once, values = replace(rows, kept=self._unstack(rows.kept)[0]), self._unstack(values)
-        if values.ndim == 2:
-            return super()._by_row(once, values.T, self._cause_index.copy())
-        if isinstance(labels, pd.MultiIndex):  # a row's influence is the sum over its copies
-            return super()._by_row(once, values.sum(axis=0), labels)
-        columns = pd.MultiIndex.from_product([self._cause_index, labels])
-        return super()._by_row(once, np.hstack(list(values)), columns)
 
     def _evidence(self, j: int) -> str:
         cause, column = divmod(j, len(self.model.design.names))

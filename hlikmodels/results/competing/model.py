@@ -31,10 +31,6 @@ class FineGrayResults(CoxResults, Causes):
 
     _title = "Fine-Gray subdistribution hazard model"
 
-    def __init__(self, model: Any, fit: Any) -> None:
-        super().__init__(model, fit)
-        self._design = model.stacked
-
     def cumulative_incidence(
         self,
         newdata: Any = None,

@@ -18,8 +18,8 @@ from hlikmodels.inference.survival.hazard import levels
 from hlikmodels.inference.survival.proportionality import Transform, transformed, trend_tests
 from hlikmodels.inference.survival.robust_trends import robust_trend_pvalues
 from hlikmodels.inference.survival.smoothing import spline_smooth
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting.plots.estimates import plot_trend
-from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.cox.base import CoxBase, concordance_of
 
 if TYPE_CHECKING:

@@ -19,6 +19,7 @@ from hlikmodels.reporting.styles.phreg import phreg
 from hlikmodels.reporting.styles.r_cox import coxme, coxph
 from hlikmodels.results.cox.curves import CoxCurves
 from hlikmodels.results.cox.diagnostics import CoxDiagnostics
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.ratios import HazardRatios
 from hlikmodels.results.simulation.replicas import Replica
@@ -81,7 +82,7 @@ class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
             return self.params
         method = self.method if self._design.random else None
         model = self.model._with_ties(ties)
-        other = model._label(model._estimate(method, self._fit.firth, None))
+        other = model.label(model._estimate(method, self._fit.firth, None))
         if not other.converged:
             raise ValueError("The refit did not converge.")
         return other.params
@@ -100,7 +101,7 @@ class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
         plain = copy(self._fit)
         plain.cluster, plain.robust = None, False
         plain.report(plain.x, plain.model_covariance)
-        return CoxResults(self.model, plain)
+        return CoxResults(LabelledFit.of(self.model, plain))
 
     @property
     def _null_loglike(self) -> float:

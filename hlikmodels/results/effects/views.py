@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels.exceptions import ConvergenceWarning, warn
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting.plots import latent
 from hlikmodels.responses.glm import GLMResponse
-from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.effects.series import SeriesViews
 
 if TYPE_CHECKING:

@@ -118,15 +118,6 @@ class GeneralisedResults(GLMPrediction, LinkRatios):
             text += f" in {fmt.count(round(trials[rows].sum(), 2), 'trial')}"
         return text
 
-    @cached_property
-    def _flagged(self) -> Bools:
-        # On an edge the curvature is infinite, so its slope says nothing.
-        return self._fit.separation != 0 if self._fit.edge_rows else super()._flagged
-
-    @property
-    def _wald_misleads(self) -> Bools:
-        return super()._wald_misleads | bool(self._fit.edge_rows)
-
     def _warnings(self) -> list[HlikWarning]:
         found = super()._warnings()
         if self._fit.edge_rows and self.converged:

@@ -1,6 +1,5 @@
 """Results of hierarchical generalised linear models."""
 
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,13 +17,12 @@ from hlikmodels.engine.variants.extended_fit import ExtendedFit
 from hlikmodels.formula import Rows
 from hlikmodels.inference.delta import covariance_root
 from hlikmodels.inference.predictor_error import variance_given_beta
-from hlikmodels.inference.satterthwaite import Satterthwaite
-from hlikmodels.inference.small_sample.mixed import FewLevels
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Table
 from hlikmodels.results.glm.base import GeneralisedResults
 from hlikmodels.results.glm.prediction import unexplained
 from hlikmodels.results.higher_order import HigherOrder
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 
 
@@ -65,7 +63,8 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
         `denominator_df` has those behind the p-values and intervals of any model.
         """
-        return self._series(self._wald_df(np.eye(len(self._names))))
+        labelled = self._labelled
+        return labelled.series(labelled.inference.satterthwaite_df(np.eye(len(labelled.names))))
 
     @property
     def dispersion_params(self) -> pd.DataFrame:
@@ -112,7 +111,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
         if not isinstance(self._fit, DoubleFit):
             raise ValueError("The dispersion has no random term, as in dispersion='~ (1|id)'.")
         model = SimpleNamespace(design=self._design.also[0], layouts=self.model.dispersion_layouts)
-        return MixedResults(model, self._fit.spread)._with_inference(self._inference)
+        return MixedResults(LabelledFit.of(model, self._fit.spread, self._inference))
 
     @property
     def _log_dispersions(self) -> Floats:
@@ -125,19 +124,6 @@ class HGLMResults(MixedResults, GeneralisedResults):
         if isinstance(fit, ExtendedFit | DoubleFit) and self._response.is_dispersed:
             return fit.ancillary_covariance
         return fit.dispersion_covariance[: len(fit.ancillary), : len(fit.ancillary)]
-
-    @cached_property
-    def _satterthwaite(self) -> Satterthwaite:
-        fit, corrections = self._fit, self._small_sample
-        if fit.is_restricted_gaussian and isinstance(corrections, FewLevels) and corrections.noise:
-            return corrections.noise
-        method = methods.RESTRICTED if fit.is_restricted_gaussian else methods.LAPLACE
-        return Satterthwaite(fit, method)
-
-    def _wald_df(self, L: Floats) -> Floats:
-        if methods.is_linear(self._fit.model) and self.converged:
-            return self._satterthwaite.df(L)
-        return super()._wald_df(L)
 
     def _build_surface(self) -> Surface:
         self._require_likelihood()

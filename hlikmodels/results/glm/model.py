@@ -87,9 +87,6 @@ class GLMResults(GeneralisedResults):
         p = self._fit.regression.p
         return self._fit.working_covariance[p:, p:]
 
-    def _wald_df(self, L: Floats) -> Floats:
-        return np.full(len(L), self._fit.residual_df, float)
-
     def _build_surface(self) -> Surface:
         self._require_likelihood()
         dispersed = isinstance(self._fit, DispersedFit)

@@ -13,8 +13,8 @@ from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.formula import Rows
 from hlikmodels.inference.hypotheses import unbounded_parts
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.responses.glm import GLMResponse
-from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.limits import PredictionLimits, limits_around
 
 _RESIDUALS = ("deviance", "pearson", "response", "working", "dfbeta", "dfbetas")

@@ -1,13 +1,9 @@
 """Generalised linear and linear mixed fits whose figures are those of SAS's procedures."""
 
-from functools import cached_property
-
 import numpy as np
-import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.styles.containment import Containment
 from hlikmodels.reporting.styles.mixed import criteria
 from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.glm.model import GLMResults
@@ -50,11 +46,6 @@ class ProcMixedResults(HGLMResults):
         """Schwarz's criterion, with the parameters of `aic` and the number of subjects."""
         return criteria(self)["BIC"]
 
-    @property
-    def satterthwaite_df(self) -> pd.Series:
-        """lmerTest's degrees of freedom; ``inference="wald"`` uses containment's instead."""
-        return self._series(super()._wald_df(np.eye(len(self._names))))
-
     def _remarks(self) -> list[str]:
         if self._inference != "wald":
             return super()._remarks()
@@ -64,12 +55,3 @@ class ProcMixedResults(HGLMResults):
         if self._inference != "wald":
             return super()._report_details()
         return [*super(HGLMResults, self)._report_details(), _CONTAINMENT]
-
-    @cached_property
-    def _containment(self) -> Containment:
-        return Containment.of(self._design, self._fit.aliased)
-
-    def _wald_df(self, L: Floats) -> Floats:
-        if self._inference == "wald":
-            return self._containment.df(L)
-        return super()._wald_df(L)

@@ -17,10 +17,10 @@ from hlikmodels.formula import Rows
 from hlikmodels.inference.delta import covariance_root
 from hlikmodels.inference.predictor_error import variance_given_beta
 from hlikmodels.inference.survival import censored_residuals
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Summary, Table
 from hlikmodels.reporting.styles.lifereg import lifereg, logged_loglike
-from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.ratios import HazardRatios, TimeRatios

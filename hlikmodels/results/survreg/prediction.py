@@ -13,9 +13,9 @@ from hlikmodels._arrays import compress, row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.formula import Rows
 from hlikmodels.inference.delta import covariance_root
+from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting.plots.curves import plot_curves
 from hlikmodels.responses.censored import Censored
-from hlikmodels.results.contrasts import wald_limits
 from hlikmodels.results.curve_frames import check_size, name_curves, numbers
 from hlikmodels.results.limits import PredictionLimits, limits_around
 

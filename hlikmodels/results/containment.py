@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -24,11 +25,13 @@ class Containment:
     all the variables of the coefficient's term. Without such an effect they are n − rank [X Z].
     """
 
-    by_column: Floats
+    design: Design
+    aliased: Bools
 
-    @classmethod
+    @cached_property
     @numerics
-    def of(cls, design: Design, aliased: Bools) -> "Containment":
+    def by_column(self) -> Floats:
+        design, aliased = self.design, self.aliased
         effects, variables, intercepts = [], [], []
         for term in design.random:
             # This keeps the span of each leading set of columns, and centres dates and years.
@@ -44,7 +47,7 @@ class Containment:
             wanted = _variables(fixed.factors)
             contain = [wanted <= each for each in variables] if wanted else intercepts
             by_column[fixed.columns] = min(added[contain], default=residual)
-        return cls(np.where(by_column > 0, by_column, np.nan))
+        return np.where(by_column > 0, by_column, np.nan)
 
     def df(self, L: Floats) -> Floats:
         """Give each row of L the degrees of freedom of the last coefficient that it involves."""

@@ -1,0 +1,334 @@
+"""Which test and interval of each hypothesis a fit reports."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property, partial
+from itertools import starmap, zip_longest
+from typing import Self
+
+import numpy as np
+
+from hlikmodels._arguments import choice
+from hlikmodels._progress import progress
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.mixed import methods
+from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.variants.separate_fits import SeparateFits
+from hlikmodels.inference.hauck_donner import hauck_donner
+from hlikmodels.inference.hypotheses import (
+    Hypothesis,
+    Tester,
+    TestStatistics,
+    adjusted_for,
+    chi_square,
+    finite_part,
+    joint_df,
+    tail,
+    unbounded_parts,
+    wald_statistic,
+)
+from hlikmodels.inference.profile import quick_intervals
+from hlikmodels.inference.satterthwaite import Satterthwaite
+from hlikmodels.inference.small_sample.base import SmallSample
+from hlikmodels.inference.small_sample.mixed import FewLevels
+from hlikmodels.inference.small_sample.sandwich import PlainSandwich, Sandwich
+from hlikmodels.inference.small_sample.separate import SeparateSandwiches
+from hlikmodels.inference.wald import two_sided, wald_limits
+
+TESTS = ("wald", "lr", "score")
+
+
+class Inference:
+    """The tests and intervals of a fit: plain, corrected for few clusters, or from refits.
+
+    Parameters
+    ----------
+    fit : Fit
+    exempt : ndarray of bool
+        The coefficients, such as intercepts, that are not examined for the Hauck-Donner effect.
+    choice : {"auto", "wald", "likelihood"}
+        The user's ``inference=``.
+    plain_df : callable, optional
+        The df of the rows of L under "wald", where a convention has its own.
+    """
+
+    def __init__(
+        self,
+        fit: Fit,
+        exempt: Bools,
+        choice: str = "auto",
+        plain_df: Callable[[Floats], Floats] | None = None,
+    ) -> None:
+        self.fit, self.exempt, self.plain_df = fit, exempt, plain_df
+        self.choice = _checked(choice, fit)
+        self._intervals: dict[tuple[int, float], tuple[float, float]] = {}
+
+    @cached_property
+    def plain(self) -> Self:
+        """The same under ``inference="wald"``, which shares its refits."""
+        plain = copy(self)
+        vars(plain).pop("small_sample", None)
+        plain.choice, plain.tester, plain._intervals = "wald", self.tester, {}
+        return plain
+
+    @property
+    def estimates(self) -> Floats:
+        """The coefficients: ∓inf under separation, NaN if aliased or undetermined."""
+        fit, finite = self.fit, self.fit.separation == 0
+        return self._known(np.where(finite, fit.coefficients, (fit.separation + finite) * np.inf))
+
+    @property
+    def errors(self) -> Floats:
+        """The standard errors; infinite under separation."""
+        fit = self.fit
+        return self._known(
+            np.where(fit.separation == 0, np.sqrt(fit.covariance.diagonal()), np.inf)
+        )
+
+    @property
+    def z(self) -> Floats:
+        """Each coefficient over its standard error; NaN for one that cannot be 0."""
+        with np.errstate(all="ignore"):
+            return np.where(self.testable, self.fit.coefficients / self.errors + 0.0, np.nan)
+
+    def combine(self, L: Floats) -> Floats:
+        """Return ``L @ estimates``, in which infinite estimates may cancel."""
+        fit = self.fit
+        combined = L @ fit.coefficients
+        if fit.directions:
+            combined[unbounded_parts(fit, L).any(axis=1)] = np.nan
+        for direction in reversed(fit.directions):
+            moves = L @ direction
+            infinite = np.abs(moves) > 1e-7 * np.abs(L) @ np.abs(direction)
+            combined[infinite] = np.copysign(np.inf, moves[infinite])
+        return combined
+
+    @property
+    def testable(self) -> Bools:
+        """The coefficients that could be 0."""
+        return ~self.fit.aliased
+
+    def is_possible(self, hypothesis: Hypothesis) -> bool:
+        """Whether the hypothesis lies within the parameters' bounds."""
+        return True
+
+    @cached_property
+    def flagged(self) -> Bools:
+        """The coefficients that are infinite, or show the Hauck-Donner effect."""
+        # On an edge the curvature is infinite, so its slope says nothing.
+        if self._is_on_edge or self.exempt.all():
+            return self.fit.separation != 0
+        return hauck_donner(self.fit, self.exempt)
+
+    @property
+    def _is_on_edge(self) -> bool:
+        fit = self.fit
+        if isinstance(fit, SeparateFits) or not isinstance(fit, FixedFit | MixedFit):
+            return False
+        return fit.regression.response.edges is not None and bool(fit.edge_rows)
+
+    @property
+    def wald_misleads(self) -> Bools:
+        """The coefficients whose likelihood is too far from a parabola for Wald's test."""
+        return self.flagged | bool(self.fit.firth) | self._is_on_edge
+
+    @property
+    def needs_likelihood(self) -> Bools:
+        """The coefficients whose reported p-value and interval come from refits."""
+        if self.choice == "auto":
+            return self.wald_misleads
+        return np.full(len(self.exempt), self.choice == "likelihood")
+
+    @property
+    def corrected(self) -> Bools:
+        """The coefficients whose reported p-value and interval allow for few clusters."""
+        plain = np.where(self.needs_likelihood, self.fit.residual_df, self.wald_df(self._identity))
+        df = self.denominator_df
+        return (df != plain) & ~np.isnan(df)
+
+    @cached_property
+    def tester(self) -> Tester:
+        return Tester(self.fit)
+
+    @cached_property
+    def small_sample(self) -> SmallSample:
+        fit = self.fit
+        corrects = (
+            self.choice != "wald"
+            and fit.convergence.converged
+            and np.isfinite(fit.covariance).all()
+        )
+        if isinstance(fit, FixedFit) and fit.robust:
+            kind = Sandwich if corrects else PlainSandwich
+            if isinstance(fit, SeparateFits):
+                return SeparateSandwiches(fit, self.wald_misleads, kind)
+            return kind(fit, self.wald_misleads)
+        if corrects and isinstance(fit, MixedFit):
+            return FewLevels(fit, self.flagged | (self.choice == "likelihood"))
+        return SmallSample(fit)
+
+    def wald_df(self, L: Floats) -> Floats:
+        """Return the degrees of freedom that R or SAS gives the t statistic of each row of L."""
+        if self.choice == "wald" and self.plain_df is not None:
+            return self.plain_df(L)
+        return self.satterthwaite_df(L)
+
+    def satterthwaite_df(self, L: Floats) -> Floats:
+        """Return lmerTest's df for a linear mixed model, and otherwise the residual df."""
+        fit = self.fit
+        if isinstance(fit, MixedFit) and methods.is_linear(fit.model) and fit.convergence.converged:
+            return self._satterthwaite.df(L)
+        return np.full(len(L), fit.residual_df, float)
+
+    @cached_property
+    def _satterthwaite(self) -> Satterthwaite:
+        fit, corrections = self.fit, self.small_sample
+        assert isinstance(fit, MixedFit)
+        if fit.is_restricted_gaussian and isinstance(corrections, FewLevels) and corrections.noise:
+            return corrections.noise
+        method = methods.RESTRICTED if fit.is_restricted_gaussian else methods.LAPLACE
+        return Satterthwaite(fit, method)
+
+    @property
+    def denominator_df(self) -> Floats:
+        """The degrees of freedom of the t or F distribution behind `pvalues` and `limits`."""
+        df, rows = self.corrected_errors()[1], self._identity
+        for j in np.flatnonzero(self.needs_likelihood & ~self.fit.aliased):
+            df[j] = self.small_sample.reference(rows[[j]]).denominator
+        return self._known(df)
+
+    def corrected_errors(self) -> tuple[Floats, Floats]:
+        """Return the coefficients' standard errors and df, as Wald's tests should use them."""
+        return self._correct(self._identity, self.errors)
+
+    def _correct(self, L: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """Allow for few clusters in the `errors` of the rows of L, and add their df."""
+        errors, df = errors.copy(), np.array(self.wald_df(L), float)
+        rows = np.flatnonzero(np.isfinite(errors) & L.any(axis=1))
+        for k, found in zip(rows, self.small_sample.wald_each(L[rows]), strict=True):
+            if found:
+                errors[k] = np.sqrt(found.covariance.item()) if found.df else np.inf
+                df[k] = found.df
+        return errors, df
+
+    def few_clusters(self, L: Floats) -> tuple[Floats, Floats]:
+        """Return the factor of the variance of each prediction ``L @ β``, and its df."""
+        inflation, df = np.ones(len(L)), np.array(self.wald_df(L), float)
+        if found := self.small_sample.predictions(L):
+            changed, lost = found[1] > 0, found[1] == 0
+            inflation[changed], df[changed] = found[0][changed], found[1][changed]
+            inflation[lost], df[lost] = np.inf, np.inf
+        return inflation, df
+
+    @property
+    def wald_pvalues(self) -> Floats:
+        (errors, df), z = self.corrected_errors(), self.z
+        changed = (errors != self.errors) & (errors > 0) & ~np.isnan(z)
+        z[changed] = self.fit.coefficients[changed] / errors[changed]
+        return two_sided(z, df)
+
+    @property
+    def pvalues(self) -> Floats:
+        """The p-values to report: Wald's, unless those would mislead or `choice` says so."""
+        values, zero = self.wald_pvalues, partial(Hypothesis.zero, self.fit)
+        columns = np.flatnonzero(self.needs_likelihood & ~self.fit.aliased).tolist()
+        self.tester.prepare([zero([j]) for j in columns])
+        for j in columns:
+            found = self.tester.test(zero([j]))
+            lr, score = self.small_sample.refit_pvalues(zero([j]), zero([]), found)
+            values[j] = score if self.fit.robust else lr
+        return values
+
+    def limits(self, alpha: float, method: str | None = None) -> tuple[Floats, Bools]:
+        """Return the coefficients' limits, and mark those that come from a profile."""
+        errors, df = (self.plain if method else self).corrected_errors()
+        limits = wald_limits(self.estimates, errors, alpha, df)
+        profiled = self.profiled(alpha) if method is None else method == "profile"
+        profiled = profiled & ~self.fit.aliased
+        columns = np.flatnonzero(profiled).tolist()
+        self._profile([j for j in columns if (j, alpha) not in self._intervals], alpha)
+        for j in columns:
+            limits[j] = self._intervals[j, alpha]
+        return limits, profiled
+
+    def profiled(self, alpha: float) -> Bools:
+        """Mark the coefficients whose reported interval at this level comes from a profile."""
+        return self.needs_likelihood
+
+    def _profile(self, columns: list[int], alpha: float) -> None:
+        profiles = list(map(self.small_sample.profile, columns))
+        quick = np.full((len(columns), 2), np.nan)
+        if columns and not self.fit.robust:
+            critical = np.array([profile.critical(alpha) for profile in profiles])
+            quick = quick_intervals(self.fit, np.array(columns), critical)
+        for j, profile, ends in zip(progress(columns, "Profiling"), profiles, quick, strict=True):
+            found = profile.interval(alpha) if np.isnan(ends).any() else tuple(ends)
+            self._intervals[j, alpha] = found
+
+    def contrasts(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the estimate, the standard error, the t statistic and the df of each row of L."""
+        unbounded, effect = unbounded_parts(self.fit, L).any(axis=1), self.combine(L)
+        errors = np.sqrt(np.einsum("ij,jk,ik->i", L, self.fit.covariance, L))
+        errors, df = self._correct(L, np.where(unbounded, np.inf, errors))
+        return effect, errors, np.where(unbounded, 0, effect - values) / errors, df
+
+    def wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        """Return Wald's chi-square, allowing for few clusters, and its denominator df."""
+        return self._corrected_wald(hypothesis) or self._plain_wald(hypothesis)
+
+    def _plain_wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        return wald_statistic(self.fit, hypothesis), joint_df(self.fit, hypothesis.L, self.wald_df)
+
+    def _corrected_wald(self, hypothesis: Hypothesis) -> tuple[float, float] | None:
+        finite = finite_part(self.fit, hypothesis)
+        if not (len(finite.L) and (found := self.small_sample.wald(finite.L))):
+            return None
+        gaps = finite.L @ self.fit.coefficients - finite.values
+        return chi_square(gaps, found.covariance), found.df
+
+    def tests(
+        self, tested: Sequence[Hypothesis], given: Sequence[Hypothesis] = ()
+    ) -> dict[str, np.ndarray]:
+        """Test each hypothesis, in the model where the one `given` for it holds."""
+        pairs = list(zip_longest(tested, given, fillvalue=Hypothesis.zero(self.fit, [])))
+        self.tester.prepare([each for each, others in pairs if not len(others.L)])
+        found = list(starmap(self.tester.test, progress(pairs, "Refitting")))
+        pvalues = [self._pvalues(*pair, each) for pair, each in zip(pairs, found, strict=True)]
+        columns = {"df": np.array([each.df for each in found], int)}
+        for k, name in enumerate(TESTS):
+            columns[name] = np.array([getattr(each, name) for each in found], float)
+            columns[f"{name}_p"] = np.array([each[k] for each in pvalues], float)
+        return columns
+
+    def _pvalues(
+        self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
+    ) -> tuple[float, ...]:
+        if np.isnan([found.wald, found.lr, found.score]).all():
+            return np.nan, np.nan, np.nan
+        tested = adjusted_for(self.fit, hypothesis, given)
+        wald, denominator = self._corrected_wald(tested) or (
+            found.wald,
+            self._plain_wald(tested)[1],
+        )
+        refits = self.small_sample.refit_pvalues(hypothesis, given, found)
+        return float(tail(wald, found.df, denominator)), *refits
+
+    @property
+    def _identity(self) -> Floats:
+        return np.eye(len(self.exempt))
+
+    def _known(self, values: Floats) -> Floats:
+        return np.where(self.fit.aliased, np.nan, values)
+
+
+def _checked(inference: str, fit: Fit) -> str:
+    inference = choice("inference", inference, ("auto", "wald", "likelihood"))
+    if inference == "likelihood" and fit.robust:
+        raise ValueError(
+            "inference='likelihood' needs the true likelihood, and under a sandwich covariance "
+            "(clusters, sampling weights, Fine-Gray) this is only a working one. Use 'auto', "
+            "or the robust score test of tests() and conf_int(method='profile')."
+        )
+    return inference

@@ -1,0 +1,156 @@
+"""A fit with the names of its coefficients and rows: what the work of any result starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.formula import Design, Rows, Term
+from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.inference.reported import Inference
+from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.results.contrasts import parse_hypothesis
+from hlikmodels.results.type_three import TypeThree
+
+
+def intercepts_of(terms: Sequence[Term], count: int) -> Bools:
+    """Mark the intercepts among `count` coefficients."""
+    return np.isin(
+        np.arange(count), [j for term in terms if not term.factors for j in term.columns]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledFit:
+    """A model, the inference from its fit, and their labels.
+
+    Attributes
+    ----------
+    names, terms
+        Of the coefficients.
+    nobs : int
+        The rows of the data that were used.
+    design : Design or None
+        The rows that the engine saw; None for a model without a formula.
+    causes : Index or None
+        If the design holds the data once for each cause, their labels.
+    """
+
+    model: Any
+    inference: Inference
+    names: pd.Index
+    terms: tuple[Term, ...]
+    nobs: int
+    design: Design | None = None
+    causes: pd.Index | None = None
+
+    @classmethod
+    def of(cls, model: Any, fit: Fit, inference: str = "auto") -> Self:
+        """Label a fit by the design of its model."""
+        design = model.design
+        chosen = Inference(fit, intercepts_of(design.terms, len(design.names)), inference)
+        return cls(model, chosen, pd.Index(design.names), design.terms, len(design.kept), design)
+
+    @property
+    def fit(self) -> Fit:
+        return self.inference.fit
+
+    @cached_property
+    def plain(self) -> Self:
+        """The same under ``inference="wald"``."""
+        return replace(self, inference=self.inference.plain)
+
+    @cached_property
+    def intercepts(self) -> Bools:
+        return intercepts_of(self.terms, len(self.names))
+
+    def series(self, values: Floats) -> pd.Series:
+        """Label a value for each coefficient; NaN for an aliased one."""
+        return pd.Series(np.where(self.fit.aliased, np.nan, values), self.names.copy())
+
+    def position(self, name: Any) -> int:
+        """Find a coefficient; None stands for the only one that is not an intercept."""
+        names, others = flat_names(self.names), np.flatnonzero(~self.intercepts)
+        if name is None and 1 in (len(others), len(names)):
+            return int(others[0]) if len(others) else 0
+        for known in (names, list(self.names)):
+            if name in known:
+                return known.index(name)
+        problem = "Name a coefficient" if name is None else f"There is no coefficient {name!r}"
+        raise ValueError(f"{problem}; the model has {listing(names) or 'none'}.")
+
+    def parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
+        """Read a hypothesis as the user wrote it: L, the values, and a label for each row."""
+        L, values, labels = parse_hypothesis(hypothesis, flat_names(self.names), self.fit.aliased)
+        for k, label in enumerate(labels):
+            if L[k].any() and not self.inference.is_possible(Hypothesis(L[[k]], values[[k]])):
+                raise ValueError(f"The hypothesis {label} lies outside the parameters' bounds.")
+        return L, values, labels
+
+    def type_three(self, term: Term) -> Hypothesis:
+        """Return SAS's Type III hypothesis of a term."""
+        if not any(other.levels and other.factors >= term.factors for other in self.terms):
+            return Hypothesis.zero(self.fit, list(term.columns))
+        block, position = divmod(self.terms.index(term), len(self.model.design.terms))
+        rows = self._estimable_functions[block].rows(position)
+        L = np.kron(np.eye(1, len(self._estimable_functions), block), rows)
+        return Hypothesis(L, np.zeros(len(L)))
+
+    @cached_property
+    def _estimable_functions(self) -> list[TypeThree]:
+        """Those of the design, once for each cause that has its own coefficients."""
+        design, baseline = self.model.design, self.model.response.shift_invariant
+        blocks = self.fit.aliased.reshape(-1, len(design.names))
+        return [TypeThree(design, aliased, baseline) for aliased in blocks]
+
+    def test_table(
+        self, tested: Sequence[Hypothesis], labels: Any, given: Sequence[Hypothesis] = ()
+    ) -> pd.DataFrame:
+        """Label the three tests of each hypothesis, where the one `given` for it holds."""
+        return pd.DataFrame(self.inference.tests(tested, given), labels)
+
+    def rows(self, newdata: Any = None, *, random: bool = True, strata: bool = True) -> Rows:
+        """Return the predictors of `newdata`, or of the fit."""
+        if (design := self.design) is None:
+            raise ValueError("This needs a linear predictor, which the model does not have.")
+        if newdata is None:
+            return design if random else replace(design, random=())
+        try:
+            return design.replay(newdata, random=random, strata=strata)
+        except ValueError as error:
+            if not (random and design.random):
+                raise
+            design.replay(newdata, random=False, strata=strata)  # any other fault comes first
+            raise ValueError(
+                f"{error}\nPass random=False to leave the random effects out."
+            ) from None
+
+    def unstack(self, values: np.ndarray) -> np.ndarray:
+        """Give the causes, whose rows follow one another, an axis of their own."""
+        count = 1 if self.causes is None else len(self.causes)
+        return values.reshape(count, len(values) // count, *values.shape[1:])
+
+    def by_row(self, rows: Rows, values: Floats, labels: Any = None) -> Any:
+        """Label one value, or one row of values, for each row given; NaN for incomplete rows."""
+        kept = rows.kept
+        if self.causes is not None:
+            kept, values = self.unstack(kept)[0], self.unstack(values)
+            if values.ndim == 2:
+                values, labels = values.T, self.causes.copy()
+            elif isinstance(labels, pd.MultiIndex):  # a row's influence is the sum over its copies
+                values = values.sum(axis=0)
+            else:
+                values = np.hstack(list(values))
+                labels = pd.MultiIndex.from_product([self.causes, labels])
+        full = values
+        if len(kept) < len(rows.index):
+            full = np.full((len(rows.index), *values.shape[1:]), np.nan)
+            full[kept] = values
+        if values.ndim == 1:
+            return pd.Series(full, rows.index.copy(), name=labels)
+        return pd.DataFrame(full, rows.index.copy(), labels, copy=False)
