@@ -11,6 +11,7 @@ from hlikmodels.formula.survival import SeveralCauses
 from hlikmodels.inference.nonparametric.curves import SCALES
 from hlikmodels.models.causes import doubt_censoring
 from hlikmodels.models.from_formula import FromFormula
+from hlikmodels.results.survfit.estimator import CurveEstimator
 from hlikmodels.results.survfit.model import SurvFitResults
 
 
@@ -91,8 +92,8 @@ class SurvFit(FromFormula):
 
     def fit(self) -> SurvFitResults:
         """Estimate the curves."""
-        results = SurvFitResults(self, self.design, self.estimator, self.conf_type, self.variance)
-        return results._raise_warnings()
+        options = self.convention, self.estimator, self.conf_type, self.variance
+        return SurvFitResults(self, CurveEstimator(self.design, *options))._raise_warnings()
 
 
 def _design(formula: str, data: Any, censored: Any, **options: Any) -> Design:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from hlikmodels.exceptions import HlikWarning
 from hlikmodels.reporting.render import console, html, latex, text
 from hlikmodels.reporting.render.blocks import Block, Facts, Note, Table, Verbatim
 
-__all__ = ["Block", "Facts", "Note", "Printable", "Summary", "Table", "Verbatim"]
+__all__ = ["Block", "Facts", "Note", "Printable", "Summary", "Table", "Verbatim", "notes"]
 
 
 class Summary:
@@ -56,6 +57,11 @@ class Summary:
         return console.render(self.title, self.blocks, encoding)
 
     _repr_html_ = as_html
+
+
+def notes(remarks: Iterable[str], warnings: Iterable[HlikWarning]) -> list[Block]:
+    """Close a summary with remarks, and then the warnings, which every layout prints."""
+    return [*map(Note, remarks), *(Note(str(warning), warning=True) for warning in warnings)]
 
 
 class Printable(ABC):

@@ -4,6 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from hlikmodels._version import __version__
+
+VERSION = "Version", f"hlikmodels {__version__}"
+SOFTWARE = f"The analysis used hlikmodels {__version__} for Python."
 # Outside these magnitudes, scientific notation reads better.
 _SMALL, _LARGE = 1e-4, 1e9
 
@@ -61,6 +65,11 @@ def p_value(p: float) -> str:
 def interval(lower: float, upper: float, digits: int = 4) -> str:
     """Write an interval as "(0.4311, 0.8316)"."""
     return f"({number(lower, digits)}, {number(upper, digits)})"
+
+
+def level(alpha: float) -> str:
+    """Write the coverage of an interval, as "95%"."""
+    return f"{100 * (1 - alpha):g}%"
 
 
 def count(n: float, noun: str, plural: str | None = None) -> str:

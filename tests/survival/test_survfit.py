@@ -12,6 +12,8 @@ from pytest import approx
 import hlikmodels as hm
 from hlikmodels.exceptions import DataWarning
 from hlikmodels.inference.nonparametric import gray
+from hlikmodels.results.survfit.estimator import CurveEstimator
+from hlikmodels.results.survfit.model import SurvFitResults
 
 HERE = Path(__file__).parents[1]
 R = json.loads((HERE / "reference/survfit.json").read_text())
@@ -360,3 +362,25 @@ def test_results_cannot_be_changed():
     labels["group"] = "other"
     assert "other" not in curves.median()["group"].tolist()
     assert repr(curves) == "<Kaplan-Meier survival: 240 rows; see .summary()>"
+
+
+@pytest.mark.parametrize(
+    ("formula", "name"),
+    [
+        ("Surv(time, status) ~ sex + strata(ph.ecog)", "lung"),
+        ("Surv(tstart, tstop, status) ~ treat + cluster(id)", "cgd"),
+        ("Surv(time / 4, time, (status - 1) * sex) ~ (age > 60)", "lung"),
+    ],
+)
+def test_a_record_without_rows_gives_the_same_curves(formula, name):
+    fit = hm.SurvFit(formula, hm.datasets.load(name), censored=0 if "*" in formula else None).fit()
+    record = CurveEstimator(fit.model.design, "r").without_rows()
+    bare = SurvFitResults(None, record)
+    for method in ("survival_function", "cumulative_hazard", "cumulative_incidence"):
+        for times in (None, [0, 30.5, 200, 5000]):
+            pd.testing.assert_frame_equal(getattr(bare, method)(times), getattr(fit, method)(times))
+    assert str(bare.summary([100], alpha=0.1)) == str(fit.summary([100], alpha=0.1))
+    assert bare.report() == fit.report()
+    for refused in (bare.logrank, bare.restricted_mean):
+        with pytest.raises(ValueError, match="without its data"):
+            refused()

@@ -1,7 +1,7 @@
 """Kaplan-Meier, Nelson-Aalen and Aalen-Johansen curves, for all groups at once."""
 
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,10 +10,9 @@ from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.jackknife import ErrorTerm, Jackknife
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample, tie_factor
+from hlikmodels.inference.nonparametric.steps import Steps, Tally, at_risk_at
 from hlikmodels.inference.nonparametric.timeline import ratio
 
-# A curve this close to a level is taken to lie on it: products such as 3/4 × 2/3 are not exact.
-_ON_LEVEL = 1.5e-8
 SCALES = ("log", "log-log", "plain")
 
 
@@ -57,9 +56,13 @@ class Curves(RiskTable):
         return self.line.total(self.sample.weights * leaves)
 
     @cached_property
+    def _event_free(self) -> Floats:
+        return self.survival if self.product_limit else np.exp(-self.runs.accumulate(self.hazard))
+
+    @cached_property
     def event_free(self) -> CurveEstimate:
         """The probability of having had no event."""
-        value = self.survival if self.product_limit else np.exp(-self.runs.accumulate(self.hazard))
+        value = self._event_free
         se = value * np.sqrt(self._log_survival_variance(np.ones(len(value))))
         return CurveEstimate(value, np.where(value > 0, se, np.nan))
 
@@ -72,7 +75,7 @@ class Curves(RiskTable):
             variance = self.runs.accumulate(ratio(hazard, self.at_risk))
         return CurveEstimate(self.runs.accumulate(hazard), np.sqrt(variance))
 
-    def incidence(self, cause: int) -> CurveEstimate:
+    def incidence(self, cause: int | None) -> CurveEstimate:
         """The Aalen-Johansen estimate; events of all causes at one time share their risk set."""
         n, own, before = self.at_risk, self.events_of(cause), self.survival_before
         value = np.minimum(self.runs.accumulate(before * ratio(own, n)), 1)
@@ -116,42 +119,30 @@ class Curves(RiskTable):
             time[first] + area[first], np.sqrt(self._log_survival_variance(area)[last])
         )
 
-    def crossing(self, curve: Floats, level: float, strict: bool = False) -> Floats:
-        """When each group's `curve` falls to `level`: the middle of any stretch that lies on it.
-
-        If the curve ends on the level, that stretch ends with follow-up; if `strict`, it is NaN.
-        """
-        reached = self._first_time(curve <= level + _ON_LEVEL)
-        passed = self._first_time(curve < level - _ON_LEVEL)
-        if not strict:
-            passed = np.fmin(passed, self.line.time[self.runs.last])
-        return (reached + passed) / 2
-
-    def locate(self, times: Floats) -> Ints:
-        """The latest cell at or before each time in each group (groups × times); -1 if none."""
-        later = self._later(self.line.time, self.line.block, np.nextafter(times, np.inf), None)
-        cells = self.runs.last[:, None] - later
-        return np.where(cells >= self.runs.first[:, None], cells, -1)
+    def steps(self, estimate: CurveEstimate, cause: int | None, initial: float) -> Steps:
+        """Put an estimate beside its counts."""
+        counts = self.at_risk, self.events_of(cause), self.censored
+        return Steps(*self._flows, *counts, *estimate, initial, self.known_until())
 
     def at_risk_at(self, times: Floats) -> Floats:
         """The weight of the rows with start < time ≤ stop in each group (groups × times)."""
-        group, sample = self.line.block[self.line.exit], self.sample
-        at_risk = self._later(sample.stop, group, times, sample.weights)
-        if sample.start is not None:
-            # Those who enter at the origin count as at risk there, as they do without start times.
-            times = np.where(times == sample.start.min(), np.nextafter(times, np.inf), times)
-            at_risk -= self._later(sample.start, group, times, sample.weights)
-        return np.maximum(at_risk, 0)
+        return at_risk_at(*self._flows, times)
 
-    def between(self, times: Floats, counts: Floats) -> Floats:
-        """The sum of each group's `counts` after the next smaller time, up to each time."""
-        bins, place = self._binned(self.line.time, self.line.block, times, counts, "left")
-        return bins[:, place]
+    @cached_property
+    def _flows(self) -> tuple[Tally, Tally | None]:
+        """Who leaves the risk set, and who enters it."""
+        line, start, weights = self.line, self.sample.start, self.sample.weights
+        exits = Tally(line.block, line.time, line.total(weights))
+        if start is None:
+            return exits, None
+        # Those who enter at the origin count as at risk there, as they do without start times.
+        start = np.where(start == start.min(), np.nextafter(start.min(), -np.inf), start)
+        return exits, Tally(line.block[line.exit], start, weights)
 
     def known_until(self) -> Floats:
         """Each group's last time; infinite if its survival has reached 0."""
         last = self.runs.last
-        return np.where(self.event_free.value[last] > 0, self.line.time[last], np.inf)
+        return np.where(self._event_free[last] > 0, self.line.time[last], np.inf)
 
     def last_event(self) -> Floats:
         """Each group's last time of an event; NaN if it has none."""
@@ -162,28 +153,6 @@ class Curves(RiskTable):
         early = self.survival == 0
         early[self.runs.last] = False
         return float(self.line.time[early].min()) if early.any() else None
-
-    def _later(self, values: Floats, group: Ints, times: Floats, weights: Floats | None) -> Floats:
-        """The weight of the `values` at or after each time, in each group."""
-        bins, place = self._binned(values, group, times, weights, "right")
-        return np.cumsum(bins[:, ::-1], axis=1)[:, ::-1][:, place + 1]
-
-    def _binned(
-        self,
-        values: Floats,
-        group: Ints,
-        times: Floats,
-        weights: Floats | None,
-        side: Literal["left", "right"],
-    ) -> tuple[Floats, Ints]:
-        """Each group's weight between the sorted `times`, and the rank of each time."""
-        grid, place = np.unique(times, return_inverse=True)
-        shape = len(self.runs.first), len(grid) + 1
-        bins = group * shape[1] + np.searchsorted(grid, values, side)
-        return np.bincount(bins, weights, shape[0] * shape[1]).reshape(shape), place
-
-    def _first_time(self, condition: Bools) -> Floats:
-        return np.fmin.reduceat(np.where(condition, self.line.time, np.nan), self.runs.first)
 
     def _log_survival_variance(self, gain: Floats) -> Floats:
         """The variance of the running sum of `gain` times the steps of log survival."""

@@ -28,11 +28,6 @@ class SurvivalSample:
     def has_whole_weights(self) -> bool:
         return np.array_equal(self.weights, np.round(self.weights))
 
-    @property
-    def is_simple(self) -> bool:
-        """Whether it counts independent subjects, all followed from the origin."""
-        return self.start is None and self.cluster is None and self.has_whole_weights
-
     def subset(self, rows: Bools) -> "SurvivalSample":
         """The same sample, of some `rows` only."""
         start, cluster = (None if x is None else x[rows] for x in (self.start, self.cluster))

@@ -1,27 +1,29 @@
 """The results of `SurvFit`: its curves, with tests, a summary and a plot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
-from hlikmodels._typing import Ints
-from hlikmodels.formula.design import Grouping
-from hlikmodels.inference.nonparametric import rank_tests
-from hlikmodels.inference.nonparametric.gray import Gray
+from hlikmodels.exceptions import HlikWarning
+from hlikmodels.formula import Design
+from hlikmodels.inference.nonparametric.curves import confidence_limits
+from hlikmodels.inference.nonparametric.steps import Steps
+from hlikmodels.reporting import curves as wording
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.plots.curves import plot_curves
-from hlikmodels.results.survfit import summary as survfit_summary
-from hlikmodels.results.survfit.curves import SurvFitCurves
+from hlikmodels.results.curve_frames import check_size, long_frame, numbers
+from hlikmodels.results.fitted import Fitted
+from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord
 from hlikmodels.results.survfit.rank_test import LogRankResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class SurvFitResults(SurvFitCurves):
+class SurvFitResults(Fitted):
     """Nonparametric curves, one for each group and stratum.
 
     Curves come as long frames. Their first columns are ``group`` and ``stratum``, where the formula
@@ -36,6 +38,158 @@ class SurvFitResults(SurvFitCurves):
         The causes of failure.
     """
 
+    formula: str
+    causes: tuple[Any, ...]
+    n_dropped: int
+
+    def __init__(self, model: Any, curves: CurveEstimator | CurveRecord) -> None:
+        if isinstance(curves, Design):
+            curves = CurveEstimator(curves, model.convention)
+        self._curves, self._about = curves, curves.description
+        about = curves.description
+        super().__init__(
+            model, about.nobs, formula=about.formula, causes=about.causes, n_dropped=about.n_dropped
+        )
+        self._title = about.title
+
+    @property
+    def converged(self) -> bool:
+        """Always True: these curves need no iterations."""
+        return True
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """The group and stratum of each curve."""
+        return self._about.labels.copy()
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        """The doubts about the data that the summary repeats."""
+        return self._about.warnings
+
+    @property
+    def n_events(self) -> int:
+        """The number of rows that end in an event of any cause."""
+        return self._about.n_events
+
+    def survival_function(
+        self, times: Any = None, *, alpha: float = 0.05, extend: bool = False
+    ) -> pd.DataFrame:
+        """The probability of being free of every event, with pointwise limits.
+
+        Where events recur, this is about the first, and so are the quantiles and the mean.
+
+        Parameters
+        ----------
+        times : float or sequence of float, optional
+            Where to read each curve. By default, at its own event and censoring times.
+        alpha : float, default 0.05
+            The limits have coverage 1 - alpha.
+        extend : bool, default False
+            Carry a curve on past its last follow-up. Otherwise it is NaN there, unless all failed.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``time, at_risk, events, censored, survival, se, lower, upper``. Events and
+            censorings are those since the previous time.
+        """
+        return self._frame("survival", self._survival(), times, alpha, extend)
+
+    def cumulative_hazard(
+        self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
+    ) -> pd.DataFrame:
+        """The Nelson-Aalen estimate, with limits that are symmetric on the log scale.
+
+        Arguments and columns are those of `survival_function`, with ``cumulative_hazard`` for
+        ``survival``. With several causes there is a curve for each, or for `cause` alone. Where
+        events recur, it counts them all, and is the mean number for a subject.
+        """
+        return self._each_cause("cumulative_hazard", cause, times, alpha, extend)
+
+    def cumulative_incidence(
+        self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
+    ) -> pd.DataFrame:
+        """The probability of having failed from each cause, or from `cause`, by Aalen-Johansen.
+
+        Arguments and columns are those of `survival_function`, with ``incidence`` for ``survival``.
+        With a single cause it is one minus survival, and so are its limits.
+        """
+        if self._about.competing:
+            return self._each_cause("incidence", cause, times, alpha, extend)
+        self._about.codes(cause)
+        frame = self.survival_function(times, alpha=alpha, extend=extend)
+        frame[["survival", "lower", "upper"]] = 1 - frame[["survival", "upper", "lower"]].to_numpy()
+        return frame.rename(columns={"survival": "incidence"})
+
+    def quantiles(self, q: Any = (0.25, 0.5, 0.75), *, alpha: float = 0.05) -> pd.DataFrame:
+        """The times by which the shares `q` have had an event, with Brookmeyer-Crowley intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``quantile, time, lower, upper``. NaN means that the curve, or its limit, does
+            not fall that far. A curve has no limits where it is 0.
+        """
+        shares = numbers(q, "q")
+        if not np.all((shares > 0) & (shares < 1)):
+            raise ValueError(f"q must lie between 0 and 1, not {q!r}.")
+        steps, sas = self._survival(), self._about.sas
+        lower, upper = confidence_limits(steps.value, steps.se, alpha, self._about.conf_type)
+        bands = {"time": steps.value, "lower": lower, "upper": upper}
+        columns = {
+            name: np.column_stack([steps.crossing(band, 1 - x, sas) for x in shares]).ravel()
+            for name, band in bands.items()
+        }
+        curve = np.arange(len(self._about.labels)).repeat(len(shares))
+        return long_frame(
+            self._about.labels,
+            curve,
+            {"quantile": np.tile(shares, len(self._about.labels)), **columns},
+        )
+
+    def median(self, *, alpha: float = 0.05) -> pd.DataFrame:
+        """The median time to an event: `quantiles` at 0.5."""
+        return self.quantiles(0.5, alpha=alpha)
+
+    def restricted_mean(
+        self, horizon: Any = None, *, alpha: float = 0.05, extend: bool = False
+    ) -> pd.DataFrame:
+        """The mean event-free time between 0 and `horizon`: the area under each curve.
+
+        Parameters
+        ----------
+        horizon : float, optional
+            By default, the latest time at which every curve is known. Under ``convention="sas"`` it
+            is each curve's last event, and the variance is multiplied by m/(m - 1) for m events.
+        alpha, extend
+            As for `survival_function`.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``horizon, mean, se, lower, upper``.
+        """
+        known, inflation = self._survival().known_until, np.ones(1)
+        curves = self._curves.with_rows().first_events
+        if curves.line.time.min() < 0:
+            raise ValueError("A restricted mean starts at time 0, but some times are negative.")
+        if horizon is not None:
+            ends = numbers(horizon, "horizon")
+            if len(ends) > 1 or ends[0] <= 0:
+                raise ValueError(f"horizon must be one positive time, not {horizon!r:.60}.")
+        elif self._about.sas:
+            ends, events = curves.last_event(), np.add.reduceat(curves.events, curves.runs.first)
+            inflation = np.sqrt(events / np.where(events > 1, events - 1, np.nan))
+        else:
+            ends = np.array([min(known.min(), curves.line.time.max())])
+        horizon = np.broadcast_to(ends, known.shape)
+        mean, se = np.where(extend | (horizon <= known), curves.restricted_mean(horizon), np.nan)
+        se *= inflation
+        lower, upper = confidence_limits(mean, se, alpha, "plain", horizon)
+        columns = {"horizon": horizon, "mean": mean, "se": se, "lower": lower, "upper": upper}
+        return long_frame(self._about.labels, np.arange(len(mean)), columns)
+
     def logrank(self, rho: float = 0.0, *, cause: Any = None) -> LogRankResults:
         """Test that the groups have the same hazard within each stratum, as R's ``survdiff``.
 
@@ -49,18 +203,8 @@ class SurvFitResults(SurvFitCurves):
         cause : optional
             Compare the hazards of this cause alone. By default, an event is any of the causes.
         """
-        groups, strata = self._compared(rho)
-        sample, robust = self._sample, self._variance == "robust"
-        name = f"log-rank test (rho = {rho:g})" if rho else "log-rank test"
-        if cause is not None:
-            sample = sample.with_cause(self._codes(cause)[0])
-            name += f" for cause {cause}"
-        if robust:
-            name = f"robust {name}"
-        if strata is not None:
-            name = f"stratified {name}"
-        test = rank_tests.logrank(sample, groups.codes, strata, rho, robust)
-        return LogRankResults.of(name[0].upper() + name[1:], test, groups.levels.rename("group"))
+        code = None if cause is None else self._about.codes(cause)[0]
+        return self._curves.with_rows().logrank(rho, code)
 
     def gray_test(self, rho: float = 0.0, *, cause: Any = None) -> pd.DataFrame:
         """Gray's test that the groups have the same cumulative incidence, as cmprsk's ``cuminc``.
@@ -72,28 +216,26 @@ class SurvFitResults(SurvFitCurves):
         DataFrame
             A row for each cause, or for `cause`, with columns ``statistic, df, p``.
         """
-        groups, strata = self._compared(rho)
-        if not self._sample.is_simple:
-            raise ValueError(
-                "Gray's test needs independent rows followed from time 0: no start times, "
-                "cluster() or fractional weights. logrank(cause=...) compares a cause's hazards."
-            )
-        codes = self._codes(cause)
-        gray = Gray(self._sample, groups.codes, strata)
-        tests = [gray.test(code, rho) for code in codes]
-        index = pd.Index([self.causes[code - 1] for code in codes], name="cause")
-        return pd.DataFrame(
-            [(t.statistic, t.df, t.p) for t in tests], index, ["statistic", "df", "p"]
-        )
+        return self._curves.with_rows().gray_test(rho, self._about.codes(cause))
 
     def summary(self, times: Any = None, *, alpha: float = 0.05) -> Summary:
         """Counts, medians and tests, and the curves at `times` (by default, a few round ones)."""
-        return survfit_summary.summarise(self, times, alpha)
+        about, kind = self._about, self._about.usual_curve
+        causes = [None] if kind == "survival" else about.codes(None)
+        each = [self._curves.steps(kind, cause) for cause in causes]
+        counts = [each[0].exits.weight, *(steps.events for steps in each), each[0].censored]
+        totals = np.add.reduceat(counts, each[0].runs.first, axis=1)
+        medians, values = None if about.recurrent else self.median(alpha=alpha), None
+        if times is not None or len(about.labels) <= wording.MOST_TABULATED:
+            times = wording.round_times(each[0].exits.time) if times is None else times
+            frames = (self._frame(kind, steps, times, alpha, False) for steps in each)
+            values = self._by_cause(frames, None)
+        return wording.summary(about, totals, medians, values, self._curves.tests, alpha)
 
     def report(self, alpha: float = 0.05) -> str:
         """A paragraph for the methods section of a paper, on the curves and tests of `summary`."""
         check_level(alpha)
-        return survfit_summary.paragraph(self, alpha)
+        return wording.paragraph(self._about, alpha)
 
     def plot(
         self,
@@ -124,7 +266,7 @@ class SurvFitResults(SurvFitCurves):
         ax : matplotlib axes, optional
             Where to draw; by default, a new figure.
         """
-        kind = kind or self._usual_curve
+        kind = kind or self._about.usual_curve
         if kind == "survival" and cause is None:
             frame = self.survival_function(alpha=alpha)
         elif kind == "incidence":
@@ -136,12 +278,12 @@ class SurvFitResults(SurvFitCurves):
                 "kind must be 'incidence', 'cumulative_hazard' or, without a cause, 'survival', "
                 f"not {kind!r}."
             )
-        all_events = self._recurrent and kind == "cumulative_hazard"
+        all_events = self._about.recurrent and kind == "cumulative_hazard"
         counts = self.cumulative_hazard if all_events else self.survival_function
         return plot_curves(
             frame,
             kind,
-            by=list(self._labels),
+            by=list(self._about.labels),
             dashed_by="cause" if "cause" in frame else None,
             band=band,
             at_risk=counts if at_risk else None,
@@ -150,15 +292,40 @@ class SurvFitResults(SurvFitCurves):
             ax=ax,
         )
 
-    @property
-    def _usual_curve(self) -> str:
-        if self._recurrent:
-            return "cumulative_hazard"
-        return "incidence" if self._competing else "survival"
+    def _survival(self) -> Steps:
+        if not self._about.knows_first_events:
+            raise ValueError(
+                "Rows go on after events, so these are recurrent events or multi-state data. The "
+                "time to a first event needs the subject of each row: add cluster(id) to the "
+                "formula. cumulative_hazard() gives the mean number of events."
+            )
+        return self._curves.steps("survival")
 
-    def _compared(self, rho: float) -> tuple[Grouping, Ints | None]:
-        if self._groups is None or len(self._groups.levels) < 2:
-            raise ValueError(f"A test needs two or more groups, but {self.formula!r} gives one.")
-        if not 0 <= rho < np.inf:
-            raise ValueError(f"rho must be 0 or more, not {rho!r}.")
-        return self._groups, None if self._strata is None else self._strata.codes
+    def _each_cause(
+        self, kind: str, cause: Any, times: Any, alpha: float, extend: bool
+    ) -> pd.DataFrame:
+        each = (self._curves.steps(kind, code) for code in self._about.codes(cause))
+        return self._by_cause((self._frame(kind, x, times, alpha, extend) for x in each), cause)
+
+    def _by_cause(self, frames: Iterable[pd.DataFrame], cause: Any) -> pd.DataFrame:
+        frames = list(frames)
+        if self._about.competing:
+            for code, frame in zip(self._about.codes(cause), frames, strict=True):
+                frame.insert(0, "cause", self.causes[code - 1])
+        return pd.concat(frames, ignore_index=True)
+
+    def _frame(
+        self, kind: str, steps: Steps, times: Any, alpha: float, extend: bool
+    ) -> pd.DataFrame:
+        about = self._about
+        if times is not None:
+            times = numbers(times, "times")
+            check_size(len(about.labels), len(times) * len(about.labels))
+        curve, columns = steps.read(times, extend)
+        value, se = columns.pop("value"), columns.pop("se")
+        scale = ("log", np.inf) if kind == "cumulative_hazard" else (about.conf_type, 1.0)
+        lower, upper = confidence_limits(value, se, alpha, *scale)
+        if about.whole_weights:
+            columns |= {key: columns[key].astype(int) for key in ("at_risk", "events", "censored")}
+        estimates = {kind: value, "se": se, "lower": lower, "upper": upper}
+        return long_frame(about.labels, curve, columns | estimates)

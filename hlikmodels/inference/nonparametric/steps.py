@@ -1,0 +1,108 @@
+"""Estimated step functions as plain arrays, which can be read at any time without the rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hlikmodels._arrays import dense_rank
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.inference.nonparametric.timeline import Runs, Timeline
+
+# A curve this close to a level is taken to lie on it: products such as 3/4 × 2/3 are not exact.
+_ON_LEVEL = 1.5e-8
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Weights at times, on curves that are numbered from 0."""
+
+    curve: Ints
+    time: Floats
+    weight: Floats
+
+    def merged(self) -> "Tally":
+        """Add up the weights that share a curve and a time."""
+        line = Timeline.of(dense_rank(self.time), None, self.curve)
+        return Tally(line.block, line.time, line.total(self.weight))
+
+    def later(self, times: Floats, curves: int) -> Floats:
+        """The weight at or after each time (curves × times)."""
+        bins, place = self._binned(times, curves, inclusive=False)
+        return np.cumsum(bins[:, ::-1], axis=1)[:, ::-1][:, place + 1]
+
+    def between(self, times: Floats, curves: int) -> Floats:
+        """The weight after the next smaller time, up to each time (curves × times)."""
+        bins, place = self._binned(times, curves, inclusive=True)
+        return bins[:, place]
+
+    def _binned(self, times: Floats, curves: int, inclusive: bool) -> tuple[Floats, Ints]:
+        """Each curve's weight between the sorted `times`, and the rank of each time."""
+        grid, place = np.unique(times, return_inverse=True)
+        width = len(grid) + 1
+        bins = self.curve * width + np.searchsorted(
+            grid, self.time, "left" if inclusive else "right"
+        )
+        return np.bincount(bins, self.weight, curves * width).reshape(curves, width), place
+
+
+def at_risk_at(exits: Tally, entries: Tally | None, times: Floats) -> Floats:
+    """The weight that has entered before each time and not yet left (curves × times)."""
+    curves = exits.curve[-1] + 1
+    waiting = 0 if entries is None else entries.later(times, curves)
+    return np.maximum(exits.later(times, curves) - waiting, 0)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """An estimate and the counts behind it, at each curve's times of `exits`, in order.
+
+    A curve starts at `initial`, and its value is known up to its entry in `known_until`.
+    """
+
+    exits: Tally
+    entries: Tally | None
+    at_risk: Floats
+    events: Floats
+    censored: Floats
+    value: Floats
+    se: Floats
+    initial: float
+    known_until: Floats
+
+    @cached_property
+    def runs(self) -> Runs:
+        return Runs(self.exits.curve)
+
+    def read(self, times: Floats | None, extend: bool) -> tuple[Ints, dict[str, Floats]]:
+        """Number the curves, and give their columns at the `times`, or else at their own."""
+        curve, time, size = self.exits.curve, self.exits.time, len(self.known_until)
+        counts = {"events": self.events, "censored": self.censored}
+        if times is None:
+            estimates = {"value": self.value, "se": self.se}
+            return curve, {"time": time, "at_risk": self.at_risk} | counts | estimates
+        later = Tally(curve, time, np.ones(len(time))).later(np.nextafter(times, np.inf), size)
+        cells = self.runs.last[:, None] - later.astype(int)
+        cells[cells < self.runs.first[:, None]] = -1
+        known = extend | (times <= self.known_until[:, None])
+        columns = {
+            "time": np.tile(times, size),
+            "at_risk": at_risk_at(self.exits, self.entries, times),
+            **{name: Tally(curve, time, x).between(times, size) for name, x in counts.items()},
+            "value": np.where(known, np.r_[self.value, self.initial][cells], np.nan),
+            "se": np.where(known, np.r_[self.se, 0.0][cells], np.nan),
+        }
+        return np.arange(size).repeat(len(times)), {name: x.ravel() for name, x in columns.items()}
+
+    def crossing(self, heights: Floats, level: float, strict: bool = False) -> Floats:
+        """When each curve's `heights` fall to `level`: the middle of any stretch that lies on it.
+
+        If the curve ends on the level, that stretch ends with follow-up; if `strict`, it is NaN.
+        """
+        reached, passed = (
+            np.fmin.reduceat(np.where(below, self.exits.time, np.nan), self.runs.first)
+            for below in (heights <= level + _ON_LEVEL, heights < level - _ON_LEVEL)
+        )
+        if not strict:
+            passed = np.fmin(passed, self.exits.time[self.runs.last])
+        return (reached + passed) / 2
