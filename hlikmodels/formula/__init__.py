@@ -1,7 +1,8 @@
 """Turn an R formula and a data frame into the frozen arrays that every model is fitted to."""
 
 from hlikmodels.formula.build import build_design, build_table
-from hlikmodels.formula.design import Design, Grouping, RandomTerm, Rows, Survival, Term, Values
+from hlikmodels.formula.design import Design
+from hlikmodels.formula.rows import Grouping, RandomTerm, Rows, Survival, Term, Values
 
 __all__ = [
     "Design",

@@ -1,7 +1,7 @@
 """Build a `Design` from a formula and a data frame."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,35 +10,17 @@ import pandas as pd
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.exceptions import DataWarning, warn
-from hlikmodels.formula.design import Design, Rows, Survival, Values
+from hlikmodels.formula.design import Design
 from hlikmodels.formula.look_ahead import check_look_ahead
 from hlikmodels.formula.outcome import ValuesReader
 from hlikmodels.formula.predictors import Predictors
-from hlikmodels.formula.scope import Memory, Scope
+from hlikmodels.formula.recipe import Recipe
+from hlikmodels.formula.rows import Survival
+from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.survival import SurvivalReader
 from hlikmodels.formula.syntax import Node, parse
 from hlikmodels.formula.times import as_typed
 from hlikmodels.formula.values import Factor, numbers
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    """All that it takes to treat new data as the data of the fit were treated."""
-
-    memory: Memory
-    predictors: Predictors
-    reader: SurvivalReader | ValuesReader | None
-
-    def replay(
-        self, data: Any, *, random: bool, strata: bool, outcome: bool
-    ) -> tuple[Rows, Survival | Values | None]:
-        scope = Scope(data, memory=self.memory)
-        reader = self.reader if outcome else None
-        if reader:
-            reader.require(scope)
-        self.predictors.require(scope, random=random, strata=strata)
-        response = reader.read(scope, np.flatnonzero(scope.complete)) if reader else None
-        return self.predictors.replay(scope, random=random, strata=strata), response
 
 
 def _one_sided(formula: str) -> Node:
@@ -120,6 +102,7 @@ def build_design(
     unknown: Any = None,
     entry: str | None = None,
     allow: Collection[str] = (),
+    predictors: Mapping[str, str | None] | None = None,
     also: Sequence[str] = (),
     grouped: bool = False,
 ) -> Design:
@@ -157,8 +140,9 @@ def build_design(
         A column of entry times outside ``Surv()``. A row that is censored as it enters is dropped.
     allow : collection of {"strata", "cluster", "random", "offset"}
         The special terms that the model supports.
-    also : sequence of str
-        One-sided formulas, which may hold random terms and offsets, to build on the same rows.
+    predictors : dict, optional
+        Further one-sided formulas by name, such as ``{"dispersion": "~ z"}``, to build on the same
+        rows. They may hold random terms and offsets. Those that are None are left out.
     grouped : bool
         If True, the ordinary variables make `Design.groups`, for curves by group, and no columns.
 
@@ -186,11 +170,18 @@ def build_design(
         raise right.error(f"The formula needs an outcome before the ~, as in '{example} ~ x'.")
 
     main = Predictors(scope, left, right, allow)
-    others = [Predictors(scope, left, _one_sided(text), ("random", "offset")) for text in also]
+    texts = {name: text for name, text in (predictors or {}).items() if text is not None}
+    if also:
+        name = {"values": "dispersion", "censored": "entry"}.get(str(outcome), "auxiliary")
+        texts[name] = also[0]
+    others = {
+        name: Predictors(scope, left, _one_sided(text), ("random", "offset"))
+        for name, text in texts.items()
+    }
     entered = None if entry is None else Node("name", entry, f"entry={entry!r}", 7, 7 + len(entry))
     if entered:
         scope.convert(entered, as_typed)
-    for part in (reader, main, *others):
+    for part in (reader, main, *others.values()):
         if part:
             part.require(scope)
     given = None if weights is None else _weights(scope, weights)
@@ -217,7 +208,7 @@ def build_design(
             intercept=(intercept and not grouped) or not primary,
             grouped=grouped and primary,
         )
-        recipe = _Recipe(scope.memory, part, reader if primary else None)
+        recipe = Recipe(scope.memory, part, reader if primary else None)
         return Design(
             formula=text, outcome=response if primary else None, recipe=recipe, **fields, **shared
         )
@@ -225,8 +216,9 @@ def build_design(
     result = design(formula, main, primary=True)
     if isinstance(reader, SurvivalReader):
         check_look_ahead(scope, reader, main.covariates, result)
-    further = tuple(design(*pair, primary=False) for pair in zip(also, others, strict=True))
-    return replace(result, also=further, warnings=_raise_warnings(scope))
+    further = {name: design(texts[name], part, primary=False) for name, part in others.items()}
+    result = replace(result, also=tuple(further.values()))
+    return replace(result, predictors=further, warnings=_raise_warnings(scope))
 
 
 def build_table(

@@ -9,9 +9,9 @@ import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import invoke
-from hlikmodels.formula.design import Grouping, RandomTerm
 from hlikmodels.formula.grouping import Partition
 from hlikmodels.formula.matrix import Coding
+from hlikmodels.formula.rows import Grouping, RandomTerm
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import COVARIANCES, FRAILTIES, Expander, Terms, role

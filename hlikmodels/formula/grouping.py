@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Ints
-from hlikmodels.formula.design import Grouping
+from hlikmodels.formula.rows import Grouping
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.spelling import doubts, respellings, unpadded
 from hlikmodels.formula.syntax import Node

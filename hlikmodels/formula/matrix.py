@@ -12,7 +12,7 @@ import pandas as pd
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import check_size
-from hlikmodels.formula.design import Term
+from hlikmodels.formula.rows import Term
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Ints
-from hlikmodels.formula.design import Values
 from hlikmodels.formula.grouping import kept_factor, known_codes
+from hlikmodels.formula.rows import Values
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.spelling import refuse_numbers_as_text
 from hlikmodels.formula.syntax import Node

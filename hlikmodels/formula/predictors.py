@@ -7,10 +7,10 @@ import numpy as np
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import check_size
-from hlikmodels.formula.design import Grouping, Rows
 from hlikmodels.formula.effects import RandomCoding, distinct_terms, plan_random
 from hlikmodels.formula.grouping import Partition
 from hlikmodels.formula.matrix import Coding
+from hlikmodels.formula.rows import Grouping, Rows
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Expander, Terms, role

@@ -1,6 +1,6 @@
 """A design with a copy of every row for each cause, so that one Cox model holds them all."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,17 +8,25 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
-from hlikmodels.formula.design import Design, Grouping, RandomTerm, Rows, Survival, Term
+from hlikmodels.formula.design import Design
+from hlikmodels.formula.rows import Grouping, RandomTerm, Rows, Survival, Term
 
 MOST_ENTRIES = 500_000_000
 
 
+@dataclass(frozen=True, kw_only=True)
 class StackedDesign(Design):
     """Its X grows with the square of the number of causes, so it is made only if it is read."""
 
-    @cached_property
+    stacking: "Stacking"
+
+    @cached_property  # type: ignore[misc]
     def X(self) -> Floats:
-        return self.recipe.diagonal(self.recipe.design.X)
+        return self.stacking.diagonal(self.stacking.design.X)
+
+    def _replay(self, data: Any, **parts: bool) -> tuple[Rows, Survival | None]:
+        rows, outcome = self.recipe.replay(data, **parts)
+        return self.stacking.rows(rows), self.stacking.outcome(outcome) if outcome else None
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,12 @@ class Stacking:
         """Return the design of the copies, which replays new data as copies too."""
         design = self.design
         rows = self.rows(replace(design, X=design.X[:, :0]))
+        copied = {each.name: getattr(design, each.name) for each in fields(design)}
         stacked = replace(
-            StackedDesign(**vars(design) | vars(rows)),
+            StackedDesign(**copied | vars(rows), stacking=self),
             outcome=self.outcome(design.outcome),
             weights=self.tile(design.weights),
             cluster=design.cluster and self._grouping(design.cluster),
-            recipe=self,
         )
         del vars(stacked)["X"]
         return stacked
@@ -67,10 +75,6 @@ class Stacking:
             for k, cause in enumerate(self.causes)
             for term in self.design.terms
         ]
-
-    def replay(self, data: Any, **parts: bool) -> tuple[Rows, Survival | None]:
-        rows, outcome = self.design.recipe.replay(data, **parts)
-        return self.rows(rows), outcome and self.outcome(outcome)
 
     def tile(self, values: Any) -> Any:
         return None if values is None else np.concatenate([values] * len(self.causes))

@@ -9,8 +9,8 @@ import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import invoke
-from hlikmodels.formula.design import Survival
 from hlikmodels.formula.grouping import kept_factor, known_codes
+from hlikmodels.formula.rows import Survival
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.spelling import marks_of_no_value, refuse_numbers_as_text, refuse_twins
 from hlikmodels.formula.status import censoring_labels, column_of, likely_event, names_censoring
@@ -87,11 +87,16 @@ class SurvivalReader:
         if self.type == "mstate" and kind != "competing":
             raise SeveralCauses(*node.error("Several causes of failure need CompetingRisks.").args)
         has_status = len(args) > 1 and self.type != "interval2"
-        self.status = args[-1] if has_status else None
+        self.status: Any = args[-1] if has_status else None
         self.times = args[:-1] if has_status else args
         self.event = 1  # the status of an event
         self.states: pd.Index | None = None  # for competing risks: censoring, then the causes
         self.absent: tuple[Any, ...] = ()  # causes of the column that no row of the fit has
+
+    @property
+    def status_name(self) -> str:
+        """The status as it was written; empty if every row is an event."""
+        return self.status.text if self.status else ""
 
     def require(self, scope: Scope) -> None:
         for node in self.times:

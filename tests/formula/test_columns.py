@@ -270,9 +270,9 @@ def test_unusable_data(data, words):
 def test_one_mask_covers_groups_weights_and_further_formulas():
     data = LUNG.assign(w=np.where(LUNG.index == 3, np.nan, 2.0))
     formula = "~ ph.ecog + (1|inst) + strata(pat.karno) + cluster(ph.karno)"
-    design = build(formula, data, weights="w", also=["~ wt.loss + (1|sex)"])
+    design = build(formula, data, weights="w", predictors={"scale": "~ wt.loss + (1|sex)"})
     complete = data.drop(columns="meal.cal").dropna()
-    (further,) = design.also
+    further = design.predictors["scale"]
     assert_array_equal(design.kept, complete.index)
     assert_array_equal(further.X[:, 1], complete["wt.loss"])
     assert_array_equal(design.cluster.levels[design.cluster.codes], complete["ph.karno"])

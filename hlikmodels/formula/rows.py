@@ -1,0 +1,93 @@
+"""The frozen records that hold the outcome and the predictors of some rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from hlikmodels._typing import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A partition of the rows: strata, clusters or the levels of a random term.
+
+    On new data, a level that the fit has not seen has code -1, and `labels` holds each row's own
+    level, seen or not.
+    """
+
+    name: str
+    codes: Ints
+    levels: pd.Index
+    labels: pd.Index | None = None
+
+
+@dataclass(frozen=True)
+class Survival:
+    """A ``Surv()`` outcome, at risk over (start, stop].
+
+    `status` is 0 for right censoring, and otherwise the position of the cause in `causes`, from 1.
+    For left and interval censoring the event lies in (stop, upper]: `stop` is -inf for left
+    censoring, `upper` is inf for right censoring, and they are equal for an exact time.
+    """
+
+    stop: Floats
+    status: Ints
+    coding: str  # for the summary, such as "status = 2"
+    start: Floats | None = None
+    upper: Floats | None = None
+    causes: tuple[Any, ...] = (1,)
+
+
+@dataclass(frozen=True)
+class Values:
+    """Any other outcome.
+
+    ``cbind(a, b)`` has `values` a and `trials` a + b. A boolean or a factor has its codes as
+    `values` and its labels as `levels`.
+    """
+
+    name: str
+    values: Floats
+    trials: Floats | None = None
+    levels: tuple[Any, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Term:
+    """A fixed-effect term, and the columns of the model matrix that it owns."""
+
+    name: str
+    columns: range
+    factors: frozenset[str]  # empty for the intercept; a subset of those of any term containing it
+    levels: dict[str, tuple[Any, ...]]  # for its categorical factors, the reference level first
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """One block of random effects: ``values[i] @ effects[group.codes[i]]`` enters row i.
+
+    ``(x||g)`` and ``(1|a/b)`` are expanded into several terms. `law` is "iid" for a bar, and
+    otherwise the function's name, such as "ar1" or "rw2".
+    """
+
+    name: str
+    group: Grouping
+    columns: tuple[str, ...]
+    values: Floats
+    law: str = "iid"
+    within: Grouping | None = None  # the `visit` of ar1(visit|id)
+    argument: Any = None  # the period of season(), or the matrix of car(), icar() and known()
+    frailty: str | None = None  # "gamma" or "lognormal", if the term is a call of frailty()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The predictors of the complete rows of a data frame."""
+
+    index: pd.Index  # labels of all the rows, complete or not
+    kept: Ints  # positions of the complete ones
+    X: Floats  # C-contiguous float64
+    offset: Floats | None
+    strata: Grouping | None
+    random: tuple[RandomTerm, ...]
