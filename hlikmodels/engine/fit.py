@@ -1,55 +1,113 @@
-"""What inference asks of any fitted model."""
+"""The record of a fitted model."""
+# ruff: noqa: RUF009 (a `Deferred` is a descriptor, not a shared default)
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.deferred import Deferred, holds
+from hlikmodels.engine.likelihood import Likelihood, Refit, failed_refit  # noqa: F401
+from hlikmodels.engine.linalg import covariance_root, impose  # noqa: F401
+from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.optimise import Convergence
+from hlikmodels.engine.spec import Spec
+from hlikmodels.latent.base import Components
+
+if TYPE_CHECKING:
+    from hlikmodels.engine.fixed_fit import FixedFit
+    from hlikmodels.engine.incomplete.fit import IncompleteFit
+    from hlikmodels.engine.mixed.fit import MixedFit
+    from hlikmodels.engine.regression_fit import RegressionFit
+    from hlikmodels.engine.user.fit import UserFit
+
+_NO_ROWS = "This needs the fitted rows. A pooled fit has none, nor has one saved without its data."
+_NO_LIKELIHOOD = (
+    "This needs refits of the likelihood. A penalised or pooled fit has none to maximise, and nor "
+    "has one that was saved without its data."
+)
 
 
-@dataclass(frozen=True)
-class Refit:
-    """The top of the likelihood under a hypothesis Lβ = c.
+def _leading_root(parameters: "Parameters") -> Floats:
+    variances = parameters.blocks.get("variances")
+    size = None if variances is None else variances.start
+    return covariance_root(parameters.covariance[:size, :size])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parameters:
+    """All the estimates in one vector, in the user's coordinates.
 
     Attributes
     ----------
-    loglike : float
-        NaN if the refit did not converge.
-    slope : ndarray
-        The derivative of `loglike` in c.
-    score : callable
-        Computes the score statistic. Its argument holds the rows of L that the alternative shares.
-    state : object
-        What a refit under a nearby c can start from.
-    fixed_maximum : object
-        The whole solution, if there are no random effects and it was found by itself.
+    blocks : mapping of str to slice
+        "coefficients", then each further predictor of the response under its name, then
+        "variances". An empty block other than the first is left out.
+    covariance : ndarray
+        Zero for an estimate on a `boundary`, which the others take as known.
+    root : ndarray
+        A square root of the part of `covariance` before the variances, as `Fit.root` is.
+    bounds : ndarray of shape (k, 2)
+        The ends of each parameter's range.
+    strides : ndarray
+        A distance over which the likelihood changes noticeably, for where no error is at hand.
     """
 
-    loglike: float
-    slope: Floats
-    score: Callable[[Floats], float]
-    state: Any = None
-    fixed_maximum: Any = None
+    estimates: Floats
+    blocks: Mapping[str, slice]
+    covariance: Deferred[Floats] = Deferred()
+    root: Deferred[Floats] = Deferred(default=_leading_root)
+    boundary: Deferred[Bools] = Deferred(default=lambda p: np.zeros(len(p.estimates), bool))
+    bounds: Deferred[Floats] = Deferred(
+        default=lambda p: np.tile([-np.inf, np.inf], (len(p.estimates), 1))
+    )
+    strides: Deferred[Floats] = Deferred(default=lambda p: np.zeros(len(p.estimates)))
 
 
-def failed_refit(size: int) -> Refit:
-    """Stand for a refit that did not converge."""
-    return Refit(np.nan, np.full(size, np.nan), lambda shared: np.nan)
+@dataclass(frozen=True, eq=False, repr=False)
+class RandomEstimates:
+    """What a fit says of its random effects; each list has an entry for each term.
+
+    Attributes
+    ----------
+    thetas : list of ndarray
+        The laws' parameters, in the laws' own coordinates.
+    components, component_errors : list
+        Those parameters as they are reported, and their standard errors; NaN on a boundary.
+    effect_estimates, effect_errors : list of ndarray
+        The predicted effects, and their prediction errors.
+    """
+
+    thetas: list[Floats]
+    components: Deferred[list[Components]] = Deferred()
+    component_errors: Deferred[list[Floats]] = Deferred()
+    effect_estimates: Deferred[list[Floats]] = Deferred()
+    effect_errors: Deferred[list[Floats]] = Deferred()
+    likelihoods: Deferred[Likelihoods] = Deferred()
 
 
-class Fit(ABC):
-    """Estimates of the user's p coefficients, and the means to refit them under constraints.
+def _only_coefficients(fit: "Fit") -> Parameters:
+    blocks = {"coefficients": slice(0, len(fit.coefficients))}
+    return Parameters(fit.coefficients, blocks, fit.covariance)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Fit:
+    """The estimates of a model, first of all of the user's p coefficients.
+
+    A `Deferred` field may be given as a function, which is called on first use.
 
     Attributes
     ----------
     coefficients, covariance : ndarray
         Their finite parts; zero for a coefficient that is `aliased`.
+    root : ndarray
+        ``root @ root.T`` is `covariance`, with the digits that ill-conditioned columns cost it.
+    plain_covariance : ndarray
+        The covariance that the model implies, where `covariance` is a sandwich.
     separation : ndarray of shape (p,)
         −1 or +1 for an infinite estimate, NaN for an undetermined one, else 0.
     flat : ndarray of shape (p, k)
@@ -57,81 +115,143 @@ class Fit(ABC):
     directions : tuple of ndarray
         The estimate is `coefficients` plus an infinite multiple of each, the first overwhelming
         the second.
-    loglike : float
-        The log-likelihood to report.
+    ancillary : ndarray
+        The response's further parameters, as the response itself takes them.
+    loglike, loglike_error : float
+        The log-likelihood to report, and what criteria add to it for its approximation.
     parameter_count : int
         The estimated parameters, for information criteria.
+    method_name, approximation : str
+        Such as "ML" and "Laplace".
+    is_restricted_gaussian : bool
+        Whether this is REML, whose `loglike` is the restricted one.
     robust : bool
         Whether `covariance` and score statistics are a sandwich's.
-    firth : bool or float
-        Whether the likelihood has Firth's penalty, or that penalty's weight.
-    residual_df : float
-        Finite if the likelihood is scaled by an estimated dispersion, so that tests are F tests.
+    firth : float
+        The weight of Firth's penalty.
+    residual_df, dispersion : float
+        The first is finite if the likelihood is scaled by Pearson's `dispersion`, so that tests
+        are F tests. That dispersion is NaN if no degree of freedom is left.
+    is_exact : bool
+        Whether the residuals are mere rounding error, so that nothing can be tested.
+    edge_rows : int
+        How many rows have their fixed part on the edge of the range of η.
+    spread : Fit or None
+        The model of the log dispersion, if that has random effects.
+    likelihood : Likelihood
+        What tests and profiles maximise: whatever the method, the marginal likelihood.
+    dispersion_likelihood : Likelihood
+        What the method itself estimates scales and dispersions by, such as the restricted one.
+    ml_fit : Fit
+        The fit whose `likelihood` serves higher-order inference and comparisons of models. It is
+        another if this one stopped early, has Pearson's dispersion, or is to a recast model.
+    before_limit : Fit or None
+        If an autoregression is at its limiting model, the fit in which ρ was free.
+    parts, joint : tuple of Fit, Fit
+        The blocks that were fitted apart, if any, and the fit of them all together.
+    solution : object
+        What needs the rows. Read it as `working`, `fixed`, `mixed`, `user` or `incomplete`.
     """
 
     coefficients: Floats
-    covariance: Floats
-    aliased: Bools
-    separation: Floats
-    flat: Floats
-    directions: tuple[Floats, ...] = ()
-    loglike: float
+    covariance: Deferred[Floats] = Deferred()
+    loglike: Deferred[float] = Deferred()
     parameter_count: int
     convergence: Convergence
-    robust = False
-    firth: float = False
+    root: Deferred[Floats] = Deferred(default=lambda fit: covariance_root(fit.covariance))
+    plain_covariance: Deferred[Floats] = Deferred(default=attrgetter("covariance"))
+    aliased: Deferred[Bools] = Deferred(default=lambda fit: np.zeros(len(fit.coefficients), bool))
+    separation: Deferred[Floats] = Deferred(default=lambda fit: np.zeros(len(fit.coefficients)))
+    flat: Deferred[Floats] = Deferred(default=lambda fit: np.empty((len(fit.coefficients), 0)))
+    directions: tuple[Floats, ...] = ()
+    ancillary: Floats = field(default_factory=lambda: np.empty(0))
+    parameters: Deferred[Parameters] = Deferred(default=_only_coefficients)
+    loglike_error: Deferred[float] = Deferred(default=lambda fit: 0.0)
+    method_name: str = "ML"
+    approximation: str = ""
+    is_restricted_gaussian: bool = False
+    robust: bool = False
+    firth: float = 0.0
     residual_df: float = np.inf
-
-    @cached_property
-    def loglike_error(self) -> float:
-        """What criteria add to `loglike` for the error of its approximation."""
-        return 0.0
+    dispersion: float = 1.0
+    is_exact: bool = False
+    edge_rows: Deferred[int] = Deferred(default=lambda fit: 0)
+    random: Deferred[RandomEstimates] = Deferred("This needs a model with random effects.")
+    spread: "Fit | None" = None
+    spec: Deferred[Spec] = Deferred(_NO_ROWS)
+    likelihood: Deferred[Likelihood] = Deferred(_NO_LIKELIHOOD)
+    dispersion_likelihood: Deferred[Likelihood] = Deferred(default=attrgetter("likelihood"))
+    ml_fit: Deferred["Fit"] = Deferred(default=lambda fit: fit)
+    before_limit: "Fit | None" = None
+    parts: tuple["Fit", ...] = ()
+    joint: Deferred["Fit"] = Deferred(default=lambda fit: fit)
 
     @property
-    def plain_covariance(self) -> Floats:
-        """The covariance that the model implies, where `covariance` is a sandwich."""
-        return self.covariance
+    def is_mixed(self) -> bool:
+        """Whether the fit has `random` estimates."""
+        return holds(self, "random")
+
+    @property
+    def has_spec(self) -> bool:
+        """Whether this is a regression that has its rows."""
+        return holds(self, "spec")
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether the fit can be refitted under constraints."""
+        return holds(self, "likelihood")
+
+    def stride(self, j: int) -> float:
+        """Return a distance over which parameter j's profile changes noticeably."""
+        if j < len(self.coefficients):
+            usual = np.linalg.norm(self.flat[j]) or np.sqrt(self.covariance[j, j])
+        else:
+            usual = np.sqrt(self.parameters.covariance[j, j])
+        return float(usual or self.parameters.strides[j])
+
+    def _rows(self) -> Any:
+        raise ValueError(_NO_ROWS)
+
+    @property
+    def working(self) -> "RegressionFit":
+        return self._rows()
+
+    @property
+    def fixed(self) -> "FixedFit":
+        return self._rows()
+
+    @property
+    def mixed(self) -> "MixedFit":
+        return self._rows()
+
+    @property
+    def user(self) -> "UserFit":
+        return self._rows()
+
+    @property
+    def incomplete(self) -> "IncompleteFit":
+        return self._rows()
+
+    # The old names, until their users have moved.
 
     @property
     def at_maximum(self) -> tuple[Floats, float]:
-        """The coefficients and the value at the top of the likelihood that `refit` climbs."""
         return self.coefficients, self.loglike
 
-    @abstractmethod
     def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        """Maximise subject to ``L @ β = values``; L's rows are independent and avoid aliased β."""
+        return self.likelihood.maximise(L, values, near)
 
     def refit_each(self, L: Floats, values: Floats) -> Iterator[Refit | None]:
-        """Refit under each row of L in turn, where a batch is quicker; None defers to `refit`."""
         return iter([None] * len(L))
 
-    @abstractmethod
     def se_derivative(self, j: int) -> float:
-        """Differentiate coefficient j's model-based standard error along its profile direction."""
+        return self.likelihood.se_derivative(j)
 
     def forbids(self, L: Floats, values: Floats) -> bool:
-        """Whether ``L @ β = values`` is known, without a refit, to leave the data impossible."""
         return False
 
     def bounds(self, j: int) -> tuple[float, float]:
-        """Return the ends of coefficient j's range."""
         return -np.inf, np.inf
 
-    def stride(self, j: int) -> float:
-        """Return a distance over which coefficient j's profile changes noticeably."""
-        return float(np.linalg.norm(self.flat[j]) or np.sqrt(self.covariance[j, j]))
-
     def se_derivative_bounds(self) -> Floats:
-        """Bound each ``abs(se_derivative(j))`` cheaply."""
         return np.full(len(self.coefficients), np.inf)
-
-
-def impose(x: Floats, L: Floats, values: Floats, covariance: Floats) -> Floats:
-    """Move `x` onto ``L @ x = values``, as the top of a quadratic with that covariance would."""
-    for metric in (covariance, np.eye(len(x))):  # the second pass mends what the first cannot reach
-        if np.isfinite(metric).all():
-            moves = L @ metric
-            sizes = np.sqrt(row_dots(moves, L)) + 1e-300
-            moves /= sizes[:, None]
-            x = x + np.linalg.lstsq(moves @ L.T / sizes, (values - L @ x) / sizes)[0] @ moves
-    return x

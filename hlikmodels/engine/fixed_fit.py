@@ -1,10 +1,11 @@
+# mypy: disable-error-code="override,assignment,misc"
 """The fit of a regression without random effects."""
 
 from functools import cached_property, partial
 
 import numpy as np
 
-from hlikmodels._arrays import blocks, group_sums
+from hlikmodels._arrays import blocks
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine import batched_refits
@@ -21,6 +22,7 @@ from hlikmodels.engine.linalg import ascent_root, covariance_within, narrow
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint
 from hlikmodels.engine.regression_fit import RegressionFit
+from hlikmodels.engine.spec import Sandwich
 
 
 class FixedFit(RegressionFit):
@@ -54,12 +56,15 @@ class FixedFit(RegressionFit):
         self,
         regression: Regression,
         *,
-        cluster: Ints | None = None,
+        cluster: Ints | Sandwich | None = None,
         firth: float = False,
         criterion: float | None = None,
         guess: Floats | None = None,
     ) -> None:
-        self.cluster, self.firth, self.robust = cluster, firth, cluster is not None
+        self.sandwich = Sandwich(cluster) if isinstance(cluster, np.ndarray) else cluster
+        self.cluster = None if self.sandwich is None else self.sandwich.cluster
+        self.unit_counts = None if self.sandwich is None else self.sandwich.unit_counts
+        self.firth, self.robust = firth, cluster is not None
         point, metric, coordinates = prepare(regression, guess)
         regression = point.regression
         fixed_maximum = (
@@ -183,8 +188,8 @@ class FixedFit(RegressionFit):
         return scores[0] if len(scores) == 1 else np.hstack(scores or [np.empty((1, 0))])
 
     def _unit_scores(self, point: RegressionPoint, along: Floats) -> Floats:
-        assert self.cluster is not None
-        return group_sums(self.cluster, point.score_residuals(along), int(self.cluster.max()) + 1)
+        assert self.sandwich is not None
+        return self.sandwich.scores(point, along)
 
     @cached_property
     def _profile_directions(self) -> Floats:

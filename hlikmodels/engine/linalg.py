@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from hlikmodels._arrays import row_dots
 from hlikmodels._threads import all_threads
 from hlikmodels._typing import Floats
 
@@ -87,3 +88,23 @@ def in_span(basis: Floats, columns: Floats, tolerance: float) -> bool:
     basis = basis / (np.linalg.norm(basis, axis=0) + 1e-300)
     left = np.abs(columns - basis @ np.linalg.lstsq(basis, columns)[0]).max(axis=0)
     return bool(np.all(left <= tolerance * np.abs(columns).max(axis=0) + 1e-14))
+
+
+def impose(x: Floats, L: Floats, values: Floats, covariance: Floats) -> Floats:
+    """Move `x` onto ``L @ x = values``, as the peak of a quadratic with that covariance would."""
+    for metric in (covariance, np.eye(len(x))):  # the second pass mends what the first cannot reach
+        if np.isfinite(metric).all():
+            moves = L @ metric
+            sizes = np.sqrt(row_dots(moves, L)) + 1e-300
+            moves /= sizes[:, None]
+            x = x + np.linalg.lstsq(moves @ L.T / sizes, (values - L @ x) / sizes)[0] @ moves
+    return x
+
+
+def covariance_root(covariance: Floats) -> Floats:
+    """Return R with ``R @ R.T`` the `covariance`, which may be singular; NaN if it is unknown."""
+    if not np.isfinite(covariance).all():
+        return np.full(covariance.shape, np.nan)
+    scale = np.sqrt(covariance.diagonal()) + 1e-150
+    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """What fits with and without random effects share."""
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +14,9 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine import batched_refits
 from hlikmodels.engine.conditioning import Coordinates
-from hlikmodels.engine.fit import Fit, Refit, impose
+from hlikmodels.engine.fit import Refit, impose
 from hlikmodels.engine.fixed_maximum import Maximum, find_maximum, newton_search
+from hlikmodels.engine.front import Front
 from hlikmodels.engine.linalg import covariance_within, narrow, split_space
 from hlikmodels.engine.optimise import maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
@@ -26,7 +28,7 @@ _BATCH = 8
 _NUDGE = 1e-7  # of the way from an edge to the middle of the range
 
 
-class RegressionFit(Fit):
+class RegressionFit(Front):
     """What fits with and without random effects share: working coordinates and separation.
 
     Attributes

@@ -121,7 +121,7 @@ class PooledFit(Fit):
         return Rubin(self.estimates @ L.T, ((L @ self.within) * L).sum(axis=1)[None])
 
     @property
-    def plain_covariance(self) -> Floats:
+    def plain_covariance(self) -> Floats:  # type: ignore[override]
         return np.mean([fit.plain_covariance for fit in self.fits], axis=0)
 
     def total(self, L: Floats, within: Floats, complete_df: float) -> tuple[Floats, float]:

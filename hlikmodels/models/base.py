@@ -9,16 +9,17 @@ from hlikmodels._typing import Ints
 from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.mixed.unit_roots import fit_with_limits
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.regression_fit import RegressionFit
 from hlikmodels.formula import Design
 from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.models.penalised import Penalised
 from hlikmodels.models.random_terms import build_effects
-from hlikmodels.models.unit_roots import fit_with_limits
 from hlikmodels.responses.base import Response
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.simulation.replicas import changed
 
 SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
@@ -109,7 +110,11 @@ class Model(Penalised, FromFormula):
                 )
             if method is None and quadrature is None:
                 quadrature = self._default_method()[1]
-            return fit_with_limits(self, method, quadrature)
+
+            def fit_to(effects: Effects) -> Any:
+                return changed(self, effects=effects)._fit_mixed(method, quadrature)
+
+            return fit_with_limits(fit_to, self.effects)
         if quadrature is not None or str(method or "ML").upper() != "ML":
             given = f"method={method!r}" if quadrature is None else f"quadrature={quadrature!r}"
             raise ValueError(

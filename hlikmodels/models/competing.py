@@ -21,7 +21,7 @@ from hlikmodels.formula import Survival, Term, build_design
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
-from hlikmodels.inference.survival.fine_gray import Censoring, FineGrayFit
+from hlikmodels.inference.survival.fine_gray import Censoring, FineGraySandwich
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import is_bayesian
 from hlikmodels.models.causes import (
@@ -289,7 +289,10 @@ class CompetingRisks(CoxPH):
 
     def _fixed_fit(self, **options: Any) -> FixedFit:
         if self._is_fine_gray:
-            return FineGrayFit(self.regression, self.censoring, self._counted, **options)
+            if (units := options["cluster"]) is not None:
+                counts = self.censoring.weights if self._counted else None
+                options["cluster"] = FineGraySandwich(units, counts, censoring=self.censoring)
+            return FixedFit(self.regression, **options)
         design, n, parts = self.design, len(self.design.kept), []
         offset = 0.0 if design.offset is None else design.offset
         alone = (

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.mixed.null_space import NullSpaces
+from hlikmodels.engine.mixed.unit_roots import MOST_NULL_DIRECTIONS, MOST_NULL_ENTRIES
 from hlikmodels.formula import RandomTerm
 from hlikmodels.formula.values import first_few
 from hlikmodels.latent import intrinsic
@@ -25,8 +26,6 @@ from hlikmodels.results.effects.time_axis import TimeAxis
 
 MOST_TIMES = 2_000_000
 MOST_TIMES_PER_OBSERVED = 1_000
-MOST_NULL_DIRECTIONS = 2_000
-MOST_NULL_ENTRIES = 50_000_000  # rows or levels, times the directions without a prior
 _MOST_VISITS = 20  # for which a Cox model's ar1 is a covariance matrix among the visits
 _DENSE_IS_QUICKER = 400  # effects
 

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """The fit of a mixed model whose variances are taken as known."""
 
 from dataclasses import replace

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """The fit of a multivariate normal or t, whose coefficients are the means."""
 
 from dataclasses import replace
@@ -8,7 +9,8 @@ import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
+from hlikmodels.engine.fit import Refit, failed_refit, impose
+from hlikmodels.engine.front import Front
 from hlikmodels.engine.incomplete.em import (
     MOST_ITERATIONS,
     TOLERANCE,
@@ -28,7 +30,7 @@ _FAR = 500  # standard deviations between the mean and a hypothesis
 _NEARLY_SINGULAR = 3e-8  # the information's condition number is the square of the scatter's
 
 
-class IncompleteFit(Fit):
+class IncompleteFit(Front):
     """A maximum of the likelihood of the observed values. Standard errors wait until they are used.
 
     Parameters

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Estimating a regression with random effects."""
 
 from dataclasses import replace

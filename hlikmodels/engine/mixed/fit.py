@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """The fit of a regression with random effects, with the refits that tests and profiles need."""
 
 from collections.abc import Iterator, Sequence

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Penalised estimates in the form of an ordinary fit, so that a model's results can predict."""
 
 from dataclasses import replace

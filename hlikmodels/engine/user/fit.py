@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """The maximum of a log-likelihood that the user wrote."""
 
 from dataclasses import dataclass, replace
@@ -8,7 +9,8 @@ import numpy as np
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.fit import Fit, Refit, failed_refit, impose
+from hlikmodels.engine.fit import Refit, failed_refit, impose
+from hlikmodels.engine.front import Front
 from hlikmodels.engine.linalg import ascent_root, covariance_within
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.user.bhhh import BHHHPoint, bhhh_maximum, is_regular
@@ -55,7 +57,7 @@ class _Run:
         return bool(((ratios > -_COLLAPSE) & (ratios < 3)).all() and (goes_on or nearby))
 
 
-class UserFit(Fit):
+class UserFit(Front):
     """The top of a user's likelihood: inside the bounds, on one, or at infinity.
 
     Attributes

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """The fit of a user's likelihood with normal random effects."""
 
 from collections.abc import Iterator

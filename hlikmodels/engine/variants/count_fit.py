@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Negative binomial fits, whose refits can leave the Poisson boundary.
 
 There the likelihood has no slope in the root of α, so a search that starts on it would stay.

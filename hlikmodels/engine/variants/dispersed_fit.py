@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """A generalised linear fit whose likelihood is divided by a dispersion, estimated afterwards."""
 
 from collections.abc import Iterator

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Double hierarchical generalised linear models: random effects in the dispersion too.
 
 Two fits alternate. The model of the mean takes the dispersion's effects b as known, and a gamma
@@ -63,6 +64,8 @@ class DoubleFit(MixedFit):
     spread : MixedFit
         The model of the dispersion.
     """
+
+    spread: MixedFit
 
     @numerics
     def __init__(

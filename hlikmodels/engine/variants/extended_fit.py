@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Lee and Nelder's extended quasi-likelihood for a hierarchical generalised linear model."""
 
 from dataclasses import replace

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Generalised linear fits whose errors come from the observed information, as in PROC GENMOD."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Mixed fits whose estimates come from another form of the model than their tests do."""
 
 from collections.abc import Iterator

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc"
 """Fits of censored data, in which the coefficients and the scale are not orthogonal."""
 
 from copy import copy
@@ -100,6 +101,8 @@ class RecentredFit(RecastFit):
     drift : ndarray
         The derivative of the reported coefficients in log σ.
     """
+
+    drift: Floats
 
     @numerics
     def __init__(

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="override,assignment,misc,attr-defined"
 """A likelihood that is a sum of parts, each with its own block of coefficients."""
 
 from collections.abc import Callable, Iterator, Sequence
@@ -44,6 +45,9 @@ class SeparateFits(FixedFit):
     @cached_property
     def joint(self) -> FixedFit:
         return self._fit_jointly(guess=self.coefficients)
+
+    def _rows(self) -> FixedFit:
+        return self.joint
 
     @property
     def plain_covariance(self) -> Floats:

@@ -37,6 +37,7 @@ class RobustScore:
 
     @numerics
     def __init__(self, fit: FixedFit, refit: Refit, L: Floats, shared: Floats) -> None:
+        assert refit.fixed_maximum is not None
         self._fit, self._L, self._point = fit, L, refit.fixed_maximum.solution.point
         self._free = narrow(refit.fixed_maximum.informed, fit.working_rows(shared, len(fit.x)))
         root = ascent_root(self._point.expected_information, self._free)

@@ -1,11 +1,13 @@
 """The weights of the Fine-Gray model, and what estimating them adds to its sandwich."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from hlikmodels._arrays import dense_rank, group_sums
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.problem import Regression, RegressionPoint
+from hlikmodels.engine.problem import RegressionPoint
+from hlikmodels.engine.spec import Sandwich
 from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
 from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import CensoringWeights
@@ -60,31 +62,20 @@ class Censoring:
         return influence
 
 
-class FineGrayFit(FixedFit):
-    """A fit whose sandwich allows for the estimation of the `censoring`.
+@dataclass(frozen=True, kw_only=True)
+class FineGraySandwich(Sandwich):
+    """A sandwich that allows for the estimation of the `censoring`.
 
-    With `counted`, a row's weight is a number of independent rows.
+    With `unit_counts`, a row's weight is a number of independent rows.
     """
 
-    def __init__(
-        self,
-        regression: Regression,
-        censoring: Censoring,
-        counted: bool,
-        *,
-        cluster: Ints | None,
-        firth: float,
-        criterion: float | None,
-    ) -> None:
-        self.censoring, self.counted = censoring, counted
-        self.unit_counts = censoring.weights if counted else None
-        super().__init__(regression, cluster=cluster, firth=firth, criterion=criterion)
+    censoring: Censoring
 
-    def _unit_scores(self, point: RegressionPoint, along: Floats) -> Floats:
-        assert self.cluster is not None and isinstance(point.derivatives, PartialDerivatives)
+    def scores(self, point: RegressionPoint, along: Floats) -> Floats:
+        assert isinstance(point.derivatives, PartialDerivatives)
         columns = point.regression.compact @ along
         scores = point.derivatives.score_residuals(columns)
         scores += self.censoring.influence(point.derivatives, columns)
-        if self.counted:
-            return scores * ratio(1.0, np.sqrt(self.censoring.weights))[:, None]
+        if self.unit_counts is not None:
+            return scores * ratio(1.0, np.sqrt(self.unit_counts))[:, None]
         return group_sums(self.cluster, scores, int(self.cluster.max()) + 1)

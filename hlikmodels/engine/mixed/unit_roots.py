@@ -1,7 +1,6 @@
 """Refitting an autoregression as the intrinsic law that it becomes at a correlation of ±1."""
 
-from copy import copy
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,22 +9,22 @@ from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.null_space import NullSpaces
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.unit_root import UnitRoot
-from hlikmodels.models.structured_terms import MOST_NULL_DIRECTIONS, MOST_NULL_ENTRIES
 
+MOST_NULL_DIRECTIONS = 2_000
+MOST_NULL_ENTRIES = 50_000_000  # rows or levels, times the directions without a prior
 _NEAR = 1e-3  # from where a search may crawl along the ridge that leads to the limit
 
 
-def fit_with_limits(model: Any, method: str | None, quadrature: int | str | None) -> MixedFit:
+def fit_with_limits(fit_to: Callable[[Effects], MixedFit], effects: Effects) -> MixedFit:
     """Fit a mixed model, and then the limiting one where the fixed terms absorb a unit root.
 
     Just short of that limit the intercept and the effects have huge errors, which cancel.
     """
-    first = fit = model._fit_mixed(method, quadrature)
+    first = fit = fit_to(effects)
     for k, law in enumerate(first.effects.laws):
         if isinstance(law, Correlated) and (term := _limiting_term(fit, k, law)) is not None:
-            limiting, terms = copy(model), fit.effects.terms
-            limiting.effects = Effects([*terms[:k], term, *terms[k + 1 :]])
-            limit = limiting._fit_mixed(method, quadrature)
+            terms = fit.effects.terms
+            limit = fit_to(Effects([*terms[:k], term, *terms[k + 1 :]]))
             # The restricted likelihood is continuous at the limit.
             higher = limit.likelihoods.restricted > fit.likelihoods.restricted - 1e-3
             if limit.convergence.converged and (higher or fit.components[k].boundary[1]):
