@@ -42,7 +42,7 @@ class Model(Penalised, FromFormula):
     convention = "r"
     effects: Effects | None = None
     layouts: list[Layout]
-    _units: Ints | None = None  # the independent units of a sandwich covariance
+    units: Ints | None = None  # the independent units of a sandwich covariance
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.design.formula!r})"
@@ -51,6 +51,11 @@ class Model(Penalised, FromFormula):
     def regression(self) -> Regression:
         offset = self.design.offset
         return Regression(self.response, self.design.X, 0.0 if offset is None else offset)
+
+    @property
+    def sample_size(self) -> int:
+        """The n of BIC."""
+        return len(self.design.kept)
 
     def _set_effects(self, law: str) -> None:
         if self.design.random:
@@ -68,8 +73,7 @@ class Model(Penalised, FromFormula):
         cluster = self.design.cluster
         if robust not in (None, True, False):
             raise ValueError(f"robust={robust!r} must be True or False.")
-        weights, terms = self.design.weights, self.design.random
-        fractional = weights is not None and (weights % 1).any()
+        fractional, terms = self.design.has_fractional_weights, self.design.random
         if fractional and terms and robust is None and self.convention == "r":
             raise ValueError(
                 "Fractional weights are sampling weights, whose errors need a sandwich, and "
@@ -122,7 +126,7 @@ class Model(Penalised, FromFormula):
             )
         criterion = SAS_CRITERION if self.convention == "sas" else None
         weights, penalty = self.design.weights, float(firth)
-        if cluster is not None and weights is not None and (weights % 1).any():
+        if cluster is not None and weights is not None and self.design.has_fractional_weights:
             penalty *= weights.mean()  # so that the scale of sampling weights changes nothing
         return self._fixed_fit(cluster=cluster, firth=penalty, criterion=criterion)
 

@@ -71,7 +71,7 @@ def posterior(
         start = "ML"
     elif start == "EQL":
         start = None
-    fit = model._estimate(start, firth, nodes, model._units)
+    fit = model._estimate(start, firth, nodes, model.units)
     _refuse_unsuitable(fit, method)
     whole = fit.before_limit or fit
     found = Posterior(whole, Hyperprior(whole, gamma))

@@ -100,7 +100,7 @@ def choose_causes(design: Design, cause: Any, unknown: Any, only_one: bool) -> t
 def draw_causes(design: Design, times: int, rng: Any, with_effects: bool) -> list[Ints]:
     """Return the status so many `times`, each with its unknown causes imputed."""
     columns = [design.X]
-    for extra in design.also:
+    if (extra := design.predictors.get("auxiliary")) is not None:
         if extra.random or extra.offset is not None:
             raise ValueError("auxiliary= takes covariates, but no random terms or offsets.")
         columns.append(extra.X)

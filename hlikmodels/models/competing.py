@@ -137,7 +137,7 @@ class CompetingRisks(CoxPH):
             missing_cause=True,
             unknown=unknown,
             allow=("strata", "cluster", "random", "offset"),
-            also=() if auxiliary is None else (auxiliary,),
+            predictors={"auxiliary": auxiliary},
         )
         self.frailty = choice("frailty", frailty or self.design.frailty or "lognormal", FRAILTIES)
         self.design = mark_unknown(self.design, unknown)
@@ -200,7 +200,7 @@ class CompetingRisks(CoxPH):
         def refit(status: Ints, _: object) -> Any:
             model = self._completed(status)
             chosen = model._default_method()[0] if method is None else method
-            fit = model._estimate(chosen, firth, quadrature, model._units)
+            fit = model._estimate(chosen, firth, quadrature, model.units)
             return model.label(fit, inference)
 
         # A frailty that the causes share says nothing of which one struck.
@@ -262,7 +262,7 @@ class CompetingRisks(CoxPH):
         """Make the response, the effects and the sandwich's units from the design."""
         design, outcome, censoring_weights = self.design, self.outcome, None
         self.stacking = Stacking(design, self.causes, self.frailty_cov)
-        self._units = self._sandwich_units(self._robust, self._has_sampling_weights)
+        self.units = self._sandwich_units(self._robust, self._has_sampling_weights)
         if self._is_fine_gray:
             events = self.stacking.outcome(outcome)
             self.stacked = replace(design, outcome=events)
@@ -272,10 +272,10 @@ class CompetingRisks(CoxPH):
             censoring_weights = self.censoring.censoring_weights(
                 competing, self.convention == "sas"
             )
-            self._counted = self._units is None and self._robust is None and not design.random
-            self._units = np.arange(len(design.kept)) if self._counted else self._units
+            self._counted = self.units is None and self._robust is None and not design.random
+            self.units = np.arange(len(design.kept)) if self._counted else self.units
         else:
-            self.stacked, self._units = self.stacking.stacked(), self.stacking.tile(self._units)
+            self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)
         rows = self.stacked
         self._set_response(self.ties, follow_up_of(rows, censoring_weights))
         if rows.random and outcome.status.min() >= 0:
@@ -307,9 +307,9 @@ class CompetingRisks(CoxPH):
         return jointly() if any(part.directions for part in parts) else SeparateFits(parts, jointly)
 
     @property
-    def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
+    def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
         if self._is_fine_gray:
-            return super()._coefficient_labels
+            return super().coefficient_labels
         return self.stacking.names, self.stacking.terms
 
     def label(self, fit: RegressionFit, inference: str = "auto") -> Any:

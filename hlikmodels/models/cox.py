@@ -96,7 +96,7 @@ class CoxPH(Model):
         ties = self.tie_method(ties or ("breslow" if sas else "efron"))
         self._set_response(ties, follow_up_of(design))
         self._set_effects(FRAILTIES[self.frailty])
-        self._units = self._sandwich_units(robust, self._has_sampling_weights)
+        self.units = self._sandwich_units(robust, self._has_sampling_weights)
 
     def fit(
         self,
@@ -137,8 +137,13 @@ class CoxPH(Model):
         if precision_prior is not None or is_bayesian(method):
             return posterior(self, method, inference, firth, quadrature, precision_prior)
         method = self._default_method()[0] if method is None else method
-        fit = self._estimate(method, firth, quadrature, self._units)
+        fit = self._estimate(method, firth, quadrature, self.units)
         return self.label(fit, inference)._raise_warnings()
+
+    @property
+    def sample_size(self) -> int:
+        """The n of BIC: the events."""
+        return int(np.count_nonzero(self.response.follow_up.event))
 
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""
@@ -166,11 +171,11 @@ class CoxPH(Model):
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         self.ties, self.response = ties, TIES[ties](follow_up)
-        if not isinstance(self.response, Efron) and self.response.sets.deaths.max(initial=0) < 2:
+        if ties in ("exact", "marginal") and self.response.sets.deaths.max(initial=0) < 2:
             self.response = Efron(follow_up)  # the same likelihood, with quicker derivatives
         self.likelihood = f"Cox model with ties={ties!r}"
 
-    def _with_ties(self, ties: str) -> Self:
+    def with_ties(self, ties: str) -> Self:
         """Return the same model under another tie method."""
         other = copy(self)
         other._set_response(ties, self.response.follow_up)
@@ -180,5 +185,6 @@ class CoxPH(Model):
     def _has_sampling_weights(self) -> bool:
         """Whether the weights are fractional, for which R uses a sandwich."""
         design = self.design
-        fractional = design.weights is not None and bool((design.weights % 1).any())
-        return fractional and self.convention == "r" and not design.random
+        return design.has_fractional_weights and self.convention == "r" and not design.random
+
+    _with_ties = with_ties

@@ -72,12 +72,12 @@ class GLM(GeneralisedLinear):
     ) -> None:
         options = {"weights": weights, "context": context, "allow": ("cluster", "offset")}
         self._set_up(formula, data, family, link, convention, **options)
-        self._units = self._sandwich_units(robust)
+        self.units = self._sandwich_units(robust)
         if self.response.is_dispersed:
             # A dispersion of the right size makes the tolerances independent of the units.
             rough = float(np.log(self.response.rough_dispersion))
             self.response = replace(self.response, log_dispersion=rough)
-            if self._follows_genmod and self.response.has_likelihood and self._units is None:
+            if self._follows_genmod and self.response.has_likelihood and self.units is None:
                 self.response = replace(self.response, G=np.ones((1, 1)))
                 self.likelihood += " and a dispersion by maximum likelihood"
 
@@ -113,11 +113,11 @@ class GLM(GeneralisedLinear):
         """
         if precision_prior is not None:
             raise ValueError("precision_prior= is for random effects, such as (1|id) in an HGLM.")
-        fit = self._estimate(method, firth, quadrature, self._units)
+        fit = self._estimate(method, firth, quadrature, self.units)
         return self.label(fit, inference)._raise_warnings()
 
     @property
-    def _has_firth(self) -> bool:
+    def has_firth(self) -> bool:
         return self.link in FIRTH_LINKS.get(self.family, ())
 
     @property
@@ -129,7 +129,7 @@ class GLM(GeneralisedLinear):
         return self.response.is_dispersed and self.response.G is not None
 
     def _fixed_fit(self, **options: Any) -> FixedFit:
-        if options["firth"] and not self._has_firth:
+        if options["firth"] and not self.has_firth:
             raise ValueError(
                 f"Firth's penalty is not available for a {self.likelihood}. It is for the binomial "
                 "family with the logit, probit, cloglog or cauchit link, and the Poisson family "
@@ -153,3 +153,5 @@ class GLM(GeneralisedLinear):
         return (MLScaleResults if self._has_ml_scale else GLMResults)(
             self._labelled(fit, inference)
         )
+
+    _has_firth = has_firth

@@ -41,6 +41,11 @@ class GeneralisedLinear(Model):
 
     response: GLMResponse
 
+    @property
+    def sample_size(self) -> int:
+        """The n of BIC: the rows that have weight."""
+        return self.response.used_rows
+
     def _set_up(
         self,
         formula: str,

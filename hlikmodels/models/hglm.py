@@ -79,16 +79,16 @@ class HGLM(GeneralisedLinear):
         if not isinstance(dispersion, str | None):
             raise ValueError(f"dispersion={dispersion!r} must be a formula, such as '~ sex'.")
         self.random = choice("random", spelt, ("normal", *CONJUGATE_LAWS))
-        family, also = family_name(family), () if dispersion is None else (dispersion,)
-        if also and family in ("binomial", "poisson"):
+        family, predictors = family_name(family), {"dispersion": dispersion}
+        if dispersion is not None and family in ("binomial", "poisson"):
             family = f"quasi{family}"
         options = {"weights": weights, "context": context, "allow": ("random", "offset")}
-        self._set_up(formula, data, family, link, convention, also=also, **options)
+        self._set_up(formula, data, family, link, convention, predictors=predictors, **options)
         if not self.design.random:
             raise ValueError(f"{formula!r} has no random term, such as (1|id); use hm.GLM.")
         self._set_effects(self.random)
-        if also:
-            self._set_dispersion(self.design.also[0])
+        if dispersion is not None:
+            self._set_dispersion(self.design.predictors["dispersion"])
         elif self.response.is_dispersed:
             self.response = replace(self.response, G=np.ones((1, 1)))
         self._refuse_sampling_weights()
@@ -149,7 +149,8 @@ class HGLM(GeneralisedLinear):
         if weights is None or self.response.is_dispersed or self.convention == "sas":
             return
         events = weights * self.design.values.values
-        if (weights % 1).any() and not np.allclose(events, events.round(), rtol=1e-7, atol=0):
+        whole = np.allclose(events, events.round(), rtol=1e-7, atol=0)
+        if self.design.has_fractional_weights and not whole:
             quasi = "quasibinomial" if self.family == "binomial" else "quasipoisson"
             raise ValueError(
                 f"family={self.family!r} would count each row as often as its weight says, and "

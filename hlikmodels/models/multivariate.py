@@ -75,8 +75,8 @@ class MultivariateNormal(FromFormula):
             raise ValueError(
                 f"The formula has {len(self.names):,} columns; the limit is {MOST_COLUMNS:,}."
             )
-        self._frame = Frame(data)
-        self._frame.data = copy.copy(self._frame.data)
+        self.frame = Frame(data)
+        self.frame.data = copy.copy(self.frame.data)
 
     def __repr__(self) -> str:
         return f"MultivariateNormal({self.formula!r})"
@@ -116,7 +116,7 @@ class MultivariateNormal(FromFormula):
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
             raise ValueError(f"tolerance={tolerance!r} must lie between 0 and 1.")
         maxiter = whole_number("maxiter", maxiter)
-        values = self._usable_rows()
+        values = self.usable_rows()
         df = np.inf if self.dist == "normal" else self.df
         try:
             fit = IncompleteFit(values, df, method, rng, tolerance, maxiter)
@@ -155,7 +155,7 @@ class MultivariateNormal(FromFormula):
         table = self.patterns()
         return plot_patterns(table.to_numpy(), table.index.to_numpy(), list(table), most, ax)
 
-    def _usable_rows(self) -> Floats:
+    def usable_rows(self) -> Floats:
         """Return the rows that have any value, if they can identify every parameter."""
         values, names = self.values, self.names
         seen = ~np.isnan(values)
@@ -183,12 +183,12 @@ class MultivariateNormal(FromFormula):
             )
         return values if used.all() else values[used]
 
-    def _targets(self) -> dict[int, Any]:
+    def targets(self) -> dict[int, Any]:
         """Find the data's own label for each column that has missing values."""
         labels = {}
         for j in np.flatnonzero(np.isnan(self.values).any(axis=0)):
             name = self.names[j]
-            found = self._frame.labels.get(composed(name.strip("`")))
+            found = self.frame.labels.get(composed(name.strip("`")))
             if found is None:
                 raise ValueError(
                     f"{name} is computed by the formula, so the data have no column to fill. Add "
@@ -197,12 +197,12 @@ class MultivariateNormal(FromFormula):
             labels[int(j)] = found[0]
         return labels
 
-    def _completed(self, fills: Floats) -> Any:
+    def completed(self, fills: Floats) -> Any:
         """Return a copy of the data with `fills` for the missing values, taken row by row."""
-        values, data = self.values.copy(), copy.copy(self._frame.data)
+        values, data = self.values.copy(), copy.copy(self.frame.data)
         missing = np.isnan(values)
         values[missing] = fills
-        for j, label in self._targets().items():
+        for j, label in self.targets().items():
             if not isinstance(data, pd.DataFrame):  # polars
                 data = data.with_columns(type(data)({label: values[:, j]}))
             elif data[label].dtype.kind == "m":
@@ -212,3 +212,6 @@ class MultivariateNormal(FromFormula):
                 kind = data[label].dtype
                 data[label] = pd.array(values[:, j], kind if kind.kind == "f" else float)
         return data
+
+    _usable_rows, _targets, _completed = usable_rows, targets, completed
+    _frame = property(lambda self: self.frame)

@@ -189,7 +189,7 @@ class Penalised(ABC):
             raise ValueError(f"standardize={standardize!r} must be True or False.")
         l1 = checked_number("L1_wt", l1, 1)
         design = self.design
-        names, terms = self._coefficient_labels
+        names, terms = self.coefficient_labels
         intercepts = np.zeros(len(names), bool)
         intercepts[[j for term in terms if not term.factors for j in term.columns]] = True
         counts = np.ones(len(design.kept)) if design.weights is None else design.weights
@@ -221,7 +221,7 @@ class Penalised(ABC):
         return self.regression
 
     @property
-    def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
+    def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
         """The names of the coefficients, and the terms that they belong to."""
         return pd.Index(self.design.names), self.design.terms
 

@@ -126,7 +126,7 @@ class SurvReg(Model):
             timefix=False,
             entry=entry,
             allow=("strata", "cluster", "random", "offset"),
-            also=() if entry is None else (f"~ 0 + I(1 * `{entry}`)",),
+            predictors={"entry": None if entry is None else f"~ 0 + I(1 * `{entry}`)"},
         )
         self._check_options(frailty, scale)
         entering = None if entry is None else self._add_entry(entry)
@@ -149,7 +149,7 @@ class SurvReg(Model):
         if scale not in (None, 1):
             self.likelihood += f" with scale={scale}"
         self._set_effects(FRAILTIES[self.frailty])
-        self._units = self._sandwich_units(robust)
+        self.units = self._sandwich_units(robust)
         for term in self.effects.terms if self.effects and self.response.selection else ():
             if term.law.nullity:
                 raise ValueError(
@@ -194,7 +194,7 @@ class SurvReg(Model):
             raise ValueError("SurvReg has no Firth's penalty. For finite hazard ratios, use CoxPH.")
         if precision_prior is not None or is_bayesian(method):
             return posterior(self, method, inference, firth, quadrature, precision_prior)
-        fit = self._estimate(method, False, quadrature, self._units)
+        fit = self._estimate(method, False, quadrature, self.units)
         return self.label(fit, inference)._raise_warnings()
 
     def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
@@ -270,7 +270,7 @@ class SurvReg(Model):
 
     def _add_entry(self, name: str) -> Bools:
         """Put the times of entry in the outcome, and return the rows that begin at them."""
-        outcome, start = self.design.survival, self.design.also[0].X[:, 0]
+        outcome, start = self.design.survival, self.design.predictors["entry"].X[:, 0]
         if outcome.start is not None:
             if not self.design.random:
                 raise ValueError(
