@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from io import StringIO
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -22,25 +22,47 @@ _BATCHES_PER_WORKER = 16  # few enough to ship the data cheaply, enough to balan
 
 
 @dataclass(frozen=True)
-class Failure:
-    """Stands in for the value of a task that raised; `reason` is the error's type and text."""
+class Attempts(Generic[Value]):
+    """By position, the `values` of tasks that ended, and the `failures` of those that raised."""
 
+    values: dict[int, Value]
+    failures: dict[int, str]
+
+    def __len__(self) -> int:
+        return len(self.values) + len(self.failures)
+
+    def all(self) -> list[Value]:
+        """Return the values in order, or raise the first failure as a ValueError."""
+        for reason in self.failures.values():
+            raise ValueError(reason.removeprefix("ValueError: "))
+        return list(self.values.values())
+
+
+def reason_for(error: Exception) -> str:
+    """Give an error's type and text."""
+    return f"{type(error).__name__}: {error}"
+
+
+@dataclass(frozen=True)
+class Failure:
     reason: str
 
-    @classmethod
-    def of(cls, error: Exception) -> "Failure":
-        return cls(f"{type(error).__name__}: {error}")
+
+def run_tasks(task: Any, items: Any, **options: Any) -> list[Any]:
+    found = try_tasks(task, items, **options)
+    failures = {k: Failure(reason) for k, reason in found.failures.items()}
+    return [failures.get(k) or found.values[k] for k in range(len(items))]
 
 
-def run_tasks(
+def try_tasks(
     task: Callable[[Item, np.random.Generator], Value],
     items: Sequence[Item],
     *,
     n_jobs: int | None = None,
     rng: Any = None,
     label: str = "",
-) -> list[Value | Failure]:
-    """Return ``task(item, generator)`` for each item, in order, or a `Failure` where it raised.
+) -> Attempts[Value]:
+    """Run ``task(item, generator)`` for each item.
 
     A task's generator depends on `rng` and the item's position alone, so the values are the same
     for any number of workers. ``n_jobs=None`` is one worker, or what an enclosing
@@ -57,7 +79,7 @@ def run_tasks(
     lazy = get_active_backend()[0].supports_return_generator
     if not lazy:  # the multiprocessing backend, which cannot send a closure either
         task = wrap_non_picklable_objects(task, keep_wrapper=False)
-    values: list[Value | Failure] = []
+    found: Attempts[Value] = Attempts({}, {})
     with ExitStack() as stack:
         if workers > 1:
             _stand_in_for_missing_streams(stack)
@@ -70,9 +92,10 @@ def run_tasks(
             stack.enter_context(closing(batches))
         advance = stack.enter_context(counting(label, len(items)))
         for batch in batches:
-            values += batch
+            found.values.update(batch.values)
+            found.failures.update(batch.failures)
             advance(len(batch))
-    return values
+    return found
 
 
 def _stand_in_for_missing_streams(stack: ExitStack) -> None:
@@ -99,13 +122,13 @@ def _run_batch(
     items: Sequence[Item],
     first: int,
     entropy: list[int],
-) -> list[Value | Failure]:
-    values: list[Value | Failure] = []
+) -> Attempts[Value]:
+    found: Attempts[Value] = Attempts({}, {})
     for position, item in enumerate(items, first):
         generator = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(position,)))
         try:
             with counting(None):  # a worker draws no bar of its own
-                values.append(task(item, generator))
+                found.values[position] = task(item, generator)
         except Exception as error:
-            values.append(Failure.of(error))
-    return values
+            found.failures[position] = reason_for(error)
+    return found

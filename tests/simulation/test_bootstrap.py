@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import stats
 
 import hlikmodels as hm
-from hlikmodels._parallel import run_tasks
+from hlikmodels._parallel import try_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 load = cache(hm.datasets.load)
@@ -18,7 +18,7 @@ COMPETING = "Surv(time, cause) ~ age"
 
 def draws(size, count):
     """The units that a bootstrap with rng=1 draws."""
-    return run_tasks(lambda _, rng: rng.integers(size, size=size), range(count), rng=1)
+    return try_tasks(lambda _, rng: rng.integers(size, size=size), range(count), rng=1).all()
 
 
 def estimates(fit):

@@ -1,32 +1,54 @@
 """The results of a bootstrap, and of a bootstrap test."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from hlikmodels._arguments import check_level, choice
-from hlikmodels._parallel import Failure
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._parallel import Attempts
+from hlikmodels._typing import Floats
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.document import Facts, Printable, Summary, Table
-from hlikmodels.reporting.summary import closing_notes
-from hlikmodels.results.fitted import Warned
+from hlikmodels.reporting.document import Facts, Printable, Summary, Table, notes
 
 STATUSES = ("ok", "separated", "incomplete", "unconverged", "failed")
 _MOST_REASONS = 3
 
 
-def commonest(reasons: Sequence[str]) -> str:
+def commonest(reasons: Iterable[str]) -> str:
     """Quote the commonest reasons for failure, with their counts."""
     found = Counter(reasons).most_common(_MOST_REASONS)
     return "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in found)
 
 
-class _Replicates(Printable, Warned):
+def _stack(found: Attempts[Floats]) -> Floats:
+    """Give each replicate a row, which is NaN if it failed."""
+    if not found.values:
+        raise ValueError(f"Every replicate failed: {commonest(found.failures.values())}.")
+    rows = np.array(list(found.values.values()))
+    table = np.full((len(found), rows.shape[1]), np.nan)
+    table[list(found.values)] = rows
+    return table
+
+
+def _classify(
+    failures: dict[int, str], separated: ArrayLike, incomplete: ArrayLike
+) -> tuple[pd.Series, pd.Series]:
+    """Return the status of each replicate, and the reasons for the failures."""
+    status = np.select([separated, incomplete], STATUSES[1:3], "ok").astype(object)
+    for k, reason in failures.items():
+        status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
+    index = pd.RangeIndex(len(status), name="replicate")
+    return pd.Series(status, index, object), pd.Series(failures, dtype=object)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Replicates(Printable):
     """Accounts for every replicate.
 
     Attributes
@@ -38,20 +60,13 @@ class _Replicates(Printable, Warned):
         The reason for each that is unconverged or failed.
     """
 
-    def __init__(self, found: Sequence[Floats | Failure], width: int) -> None:
-        reasons = {k: value.reason for k, value in enumerate(found) if isinstance(value, Failure)}
-        if len(reasons) == len(found):
-            raise ValueError(f"Every replicate failed: {commonest(list(reasons.values()))}.")
-        blank = np.full(width, np.nan)
-        self._values = np.array([blank if isinstance(x, Failure) else x for x in found])
-        self.n_boot, self.failures = len(found), pd.Series(reasons, dtype=object)
-        self.status = pd.Series("ok", pd.RangeIndex(len(found), name="replicate"), object)
+    status: pd.Series
+    failures: pd.Series
 
-    def _mark(self, separated: Bools, incomplete: Bools | bool) -> None:
-        status = np.select([separated, incomplete], STATUSES[1:3], "ok").astype(object)
-        for k, reason in self.failures.items():
-            status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
-        self.status[:] = status
+    @property
+    def n_boot(self) -> int:
+        """The number of replicates."""
+        return len(self.status)
 
     @property
     def counts(self) -> pd.Series:
@@ -65,7 +80,7 @@ class _Replicates(Printable, Warned):
             return ()
         text = (
             f"{len(self.failures):,} of {self.n_boot:,} replicates have no result and are left "
-            f"out: {commonest(list(self.failures))}. They may differ from the others."
+            f"out: {commonest(self.failures)}. They may differ from the others."
         )
         return (ConvergenceWarning(text),)
 
@@ -74,6 +89,7 @@ class _Replicates(Printable, Warned):
         return "Replicates", f"{self.n_boot:,}: {', '.join(parts)}"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class BootstrapResults(_Replicates):
     """The replicates of the coefficients, then of any variance components and dispersions.
 
@@ -83,21 +99,18 @@ class BootstrapResults(_Replicates):
         The estimates from the data.
     replicates : DataFrame
         A row for each replicate: ∓inf under separation, NaN where there is no estimate.
-    kind : str
+    kind, source : str
+        The kind of bootstrap, and what its samples were drawn from.
     """
 
-    def __init__(
-        self, params: pd.Series, p: int, found: Sequence[Floats | Failure], kind: str, source: str
-    ) -> None:
-        super().__init__(found, len(params))
-        self.params, self.kind, self._source = params, kind, source
-        self.replicates = pd.DataFrame(self._values, self.status.index, params.index)
-        lost = np.isnan(self._values[:, :p]) & params.notna().to_numpy()[:p]
-        self._mark(np.isinf(self._values).any(axis=1), lost.any(axis=1))
+    params: pd.Series
+    replicates: pd.DataFrame
+    kind: str
+    source: str
 
     @property
     def _finite(self) -> pd.DataFrame:
-        return self.replicates.where(np.isfinite(self._values))
+        return self.replicates.where(np.isfinite(self.replicates))
 
     @property
     def bse(self) -> pd.Series:
@@ -132,7 +145,7 @@ class BootstrapResults(_Replicates):
         """
         check_level(alpha)
         method = choice("method", method, ("percentile", "basic", "normal"))
-        ordered, counts = np.sort(self._values, axis=0), self.replicates.count().to_numpy()
+        ordered, counts = np.sort(self.replicates, axis=0), self.replicates.count().to_numpy()
         rank = np.maximum(((counts + 1) * alpha / 2 + 1e-9).astype(int), 1)
         lower, upper = np.take_along_axis(ordered, np.array([rank - 1, counts - rank]), axis=0)
         if method == "basic":
@@ -166,23 +179,29 @@ class BootstrapResults(_Replicates):
         table = pd.DataFrame({"estimate": self.params, "bias": self.bias, "se": self.bse})
         return pd.concat([table, self.conf_int(alpha, method)], axis=1)
 
+    def study_frame(self, alpha: float = 0.05, tests: bool = True) -> pd.DataFrame:
+        """Return what `hm.study` records: the `summary_frame`, which has no `tests`."""
+        return self.summary_frame(alpha)
+
     def summary(self, alpha: float = 0.05, method: str = "percentile") -> Summary:
         """Return a printable table, with the intervals of `conf_int`."""
         facts = [
-            ("Drawn from", self._source),
+            ("Drawn from", self.source),
             self._tally(),
             ("Intervals", f"{100 * (1 - alpha):g}%, {method}"),
         ]
         cells = self.summary_frame(alpha, method).apply(fmt.column).rename(columns={"se": "SE"})
-        blocks = [Facts(facts), Table(cells), *closing_notes(self)]
+        blocks = [Facts(facts), Table(cells), *notes((), self.warnings)]
         return Summary(f"{self.kind.capitalize()} bootstrap", blocks)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class BootstrapTest(_Replicates):
     """A likelihood-ratio test whose reference distribution was simulated.
 
     Attributes
     ----------
+    null : str
     statistic : float
     df : int
     asymptotic_pvalue : float
@@ -191,19 +210,11 @@ class BootstrapTest(_Replicates):
         The statistic of each simulated sample; NaN if it has none. Separation is no obstacle.
     """
 
-    def __init__(
-        self,
-        null: str,
-        statistic: float,
-        df: int,
-        asymptotic: float,
-        found: Sequence[Floats | Failure],
-    ) -> None:
-        super().__init__(found, 2)
-        self.null, self.statistic, self.df = null, float(statistic), df
-        self.asymptotic_pvalue = asymptotic
-        self.replicates = pd.Series(self._values[:, 0], self.status.index, name="lr")
-        self._mark(self._values[:, 1] == 1, False)
+    null: str
+    statistic: float
+    df: int
+    asymptotic_pvalue: float
+    replicates: pd.Series
 
     @property
     def _extreme(self) -> int:
@@ -237,4 +248,25 @@ class BootstrapTest(_Replicates):
         ]
         if len(self.failures):
             facts.append(("p with the failures", " to ".join(map(fmt.p_value, self.pvalue_range))))
-        return Summary("Bootstrap likelihood-ratio test", [Facts(facts), *closing_notes(self)])
+        return Summary("Bootstrap likelihood-ratio test", [Facts(facts), *notes((), self.warnings)])
+
+
+def bootstrap_results(
+    params: pd.Series, p: int, found: Attempts[Floats], kind: str, source: str
+) -> BootstrapResults:
+    """Label the replicates of `params`, of which the first `p` are coefficients."""
+    values = _stack(found)
+    lost = np.isnan(values[:, :p]) & params.notna().to_numpy()[:p]
+    status, failures = _classify(found.failures, np.isinf(values).any(axis=1), lost.any(axis=1))
+    replicates = pd.DataFrame(values, status.index, params.index)
+    return BootstrapResults(status, failures, params, replicates, kind, source)
+
+
+def test_results(
+    null: str, statistic: float, df: int, asymptotic: float, found: Attempts[Floats]
+) -> BootstrapTest:
+    """Label replicates that each hold a statistic, and whether an estimate was infinite."""
+    statistics, separated = _stack(found).T
+    status, failures = _classify(found.failures, separated == 1, False)
+    replicates = pd.Series(statistics, status.index, name="lr")
+    return BootstrapTest(status, failures, null, float(statistic), df, asymptotic, replicates)

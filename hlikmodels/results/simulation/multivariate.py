@@ -21,8 +21,8 @@ _MOST_COVARYING = 50  # columns whose covariances are kept; beyond it only the v
 
 class MultivariateReplica(Replica[IncompleteFit]):
     def __init__(self, results: "MultivariateResults") -> None:
-        values = results.model._usable_rows()
-        self.model, self.n = changed(results.model, values=values, _frame=None), len(values)
+        values = results.model.usable_rows()
+        self.model, self.n = changed(results.model, values=values, frame=None), len(values)
         self.other_names = self._scatter_names()
         if results._fit.free_df:
             self.other_names = [*self.other_names, "1/df"]
@@ -36,7 +36,7 @@ class MultivariateReplica(Replica[IncompleteFit]):
     def fit(self) -> IncompleteFit:
         # Every method seeks the same maximum, and this one is the quickest.
         df = np.inf if self.model.dist == "normal" else self.model.df
-        return IncompleteFit(self.model._usable_rows(), df, "PX-EM")
+        return IncompleteFit(self.model.usable_rows(), df, "PX-EM")
 
     def draws(self, fit: IncompleteFit, hypothesis: Hypothesis | None, conditional: bool) -> Draws:
         law = fit.law if hypothesis is None else fit.refit(hypothesis.L, hypothesis.values).state

@@ -50,9 +50,7 @@ class RegressionReplica(Replica[RegressionFit]):
             self.quadrature = "auto"
         self.warm = WarmStart(fit) if WarmStart.suits(fit) and self.quadrature != "auto" else None
         bare = replace(design, index=None, recipe=None, also=(), cluster=None, warnings=())
-        self.model: Any = changed(
-            model, design=bare, layouts=[], dispersion_layouts=[], _units=None
-        )
+        self.model: Any = changed(model, design=bare, layouts=[], dispersion_layouts=[], units=None)
         self._count_weights(not fit.robust)
         if design.cluster is not None:
             self.obstacle = (

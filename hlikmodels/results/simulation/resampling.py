@@ -8,14 +8,20 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._parallel import MOST_TASKS, Failure, run_tasks
+from hlikmodels._parallel import MOST_TASKS, try_tasks
 from hlikmodels._typing import Ints
+from hlikmodels.exceptions import warn
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.anova import anova
 from hlikmodels.results.inferences import Inferences
 from hlikmodels.results.simulation import samplers
-from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
+from hlikmodels.results.simulation.bootstrap import (
+    BootstrapResults,
+    BootstrapTest,
+    bootstrap_results,
+    test_results,
+)
 from hlikmodels.results.simulation.replicas import Draws, NotConverged, Replica
 from hlikmodels.results.simulation.units import choose_clusters, dependence
 
@@ -66,10 +72,8 @@ class Resampling(Inferences):
         draws = self._draws(replica, self._restriction(hypothesis), conditional)
         task = partial(samplers.replicate, draws, lambda outcome: outcome)
         columns = {}
-        outcomes = run_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Simulation")
-        for k, outcome in enumerate(outcomes):
-            if isinstance(outcome, Failure):
-                raise ValueError(outcome.reason.removeprefix("ValueError: "))
+        outcomes = try_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Simulation")
+        for k, outcome in enumerate(outcomes.all()):
             columns.update({(k, name): x for name, x in replica.columns(outcome).items()})
         table = pd.DataFrame(columns, kept).reindex(range(len(index))).set_axis(index.copy())
         table.columns.names = ["sample", None]
@@ -133,9 +137,12 @@ class Resampling(Inferences):
         if not (names := [*flat_names(self._names), *replica.other_names]):
             raise ValueError("The model has no parameter to bootstrap.")
         task = partial(samplers.replicate, sample, type(replica).estimates)
-        found = run_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
+        found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
         estimates = pd.Series(replica.values(self._fit), names)
-        return BootstrapResults(estimates, len(self._names), found, kind, source)._raise_warnings()
+        results = bootstrap_results(estimates, len(self._names), found, kind, source)
+        for warning in results.warnings:
+            warn(warning)
+        return results
 
     def bootstrap_test(
         self, null: Any, n_boot: int = 999, *, rng: Any = None, n_jobs: int | None = None
@@ -176,9 +183,29 @@ class Resampling(Inferences):
         except NotConverged as error:
             raise ValueError(f"The likelihood ratio of the data was not found: {error}.") from None
         task = partial(samplers.replicate, draws, ratio)
-        found = run_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
+        found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
         df, asymptotic = int(reference["df"]), float(reference["lr_p"])
-        return BootstrapTest(label, observed, df, asymptotic, found)._raise_warnings()
+        test = test_results(label, observed, df, asymptotic, found)
+        for warning in test.warnings:
+            warn(warning)
+        return test
+
+    def study_frame(self, alpha: float = 0.05, tests: bool = True) -> pd.DataFrame:
+        """Return what `hm.study` records, with a row for each coefficient and variance component.
+
+        The columns are ``estimate, se, lower, upper, p``, and with `tests` the three tests' ``_p``.
+        """
+        if not self.converged:
+            raise NotConverged(self.convergence.message)
+        table = pd.DataFrame({"estimate": self.params, "se": self.bse})
+        table = table.join(self.conf_int(alpha)).assign(p=self.pvalues)
+        if tests:
+            table[["wald_p", "lr_p", "score_p"]] = self.tests()[
+                ["wald_p", "lr_p", "score_p"]
+            ].to_numpy()
+        table.index = pd.Index(flat_names(table.index))
+        variances = getattr(self, "variance_components", None)
+        return pd.concat([table, variances])
 
     def _replica(self) -> Replica:
         """Cut the model down to what a worker needs."""

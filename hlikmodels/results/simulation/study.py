@@ -1,32 +1,41 @@
 """Running a simulation study."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from hlikmodels._arguments import check_level, whole_number
-from hlikmodels._parallel import MOST_TASKS, Failure, run_tasks
-from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
-from hlikmodels.reporting.formatting import flat_names
-from hlikmodels.results.base import Results
+from hlikmodels._parallel import MOST_TASKS, Attempts, reason_for, try_tasks
+from hlikmodels.exceptions import HlikWarning, warn
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.bayes.posterior import PosteriorResults
-from hlikmodels.results.fitted import Fitted, Warned
-from hlikmodels.results.simulation.bootstrap import BootstrapResults
-from hlikmodels.results.simulation.study_results import (
-    ESTIMATES,
-    Figures,
-    Outcomes,
-    Record,
-    StudyResults,
-    is_test,
-)
-from hlikmodels.results.variances import VarianceResults
+from hlikmodels.results.simulation.bootstrap import commonest
+from hlikmodels.results.simulation.study_results import ESTIMATES, StudyResults, is_test, rate_of
+
+
+@runtime_checkable
+class Analysis(Protocol):
+    """A result that a study can record: a fit, a posterior or a bootstrap."""
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]: ...
+
+    def study_frame(self, alpha: float, tests: bool) -> pd.DataFrame: ...
+
+
+@dataclass(frozen=True)
+class _Record:
+    """One analysis of one data set: its figures and its kinds of warning, or why it failed."""
+
+    figures: list[dict[str, Any]]
+    warnings: frozenset[str] = frozenset()
+    failure: str = ""
 
 
 def study(
@@ -86,8 +95,11 @@ def study(
     task = _Trial(generate, analyses, frozenset(values.index), alpha, tests)
     # The filters are global: silenced here too, they are restored whatever worker threads do.
     with warnings.catch_warnings(action="ignore", category=HlikWarning):
-        found = run_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Study")
-    return StudyResults(found, list(analyses), values, alpha)._raise_warnings()
+        found = try_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Study")
+    results = _gather(found, tuple(analyses), values, alpha)
+    for warning in results.warnings:
+        warn(warning)
+    return results
 
 
 def _true_values(truth: Mapping[str, float] | pd.Series) -> pd.Series:
@@ -110,70 +122,78 @@ class _Trial:
     alpha: float
     tests: bool
 
-    def __call__(self, _: int, rng: np.random.Generator) -> Outcomes:
-        outcomes: Outcomes = []
+    def __call__(self, _: int, rng: np.random.Generator) -> list[_Record]:
         with warnings.catch_warnings(action="ignore", category=HlikWarning):
             data = self.generate(rng)
-            for analyse in self.analyses.values():
-                try:
-                    outcomes.append(self._record(analyse(data)))
-                except Exception as error:
-                    outcomes.append(Failure.of(error))
-        return outcomes
+            return [self._record(analyse, data) for analyse in self.analyses.values()]
 
-    def _record(self, result: object) -> Record | Failure:
-        raised = result.warnings if isinstance(result, Warned) else ()
-        if isinstance(result, Results) and not result.converged:
-            return Failure(f"NotConverged: {result.convergence.message}")
-        if isinstance(result, Fitted) and not result.converged:
-            reasons = (str(each) for each in raised if isinstance(each, ConvergenceWarning))
-            # What follows a colon holds this replicate's own figures, and would defeat counting.
-            return Failure(f"NotConverged: {next(reasons, 'no solution').partition(':')[0]}")
-        figures = self._figures(result)
-        if self.followed:
-            figures = {name: row for name, row in figures.items() if name in self.followed}
-        return Record(figures, frozenset(type(warning).__name__ for warning in raised))
+    def _record(self, analyse: Callable, data: object) -> _Record:
+        try:
+            result = analyse(data)
+            if isinstance(result, PosteriorResults) and not isinstance(result, Analysis):
+                result = _Posterior(result)
+            if not isinstance(result, Analysis):
+                return _Record(self._figures(result))
+            figures = self._figures(result.study_frame(self.alpha, self.tests))
+            return _Record(figures, frozenset(type(each).__name__ for each in result.warnings))
+        except Exception as error:
+            return _Record([], failure=reason_for(error))
 
-    def _figures(self, result: object) -> Figures:
-        if isinstance(result, Results):
-            return self._of_fit(result)
-        if isinstance(result, PosteriorResults):
-            return self._of_posterior(result)
-        if isinstance(result, BootstrapResults):
-            result = result.summary_frame(self.alpha)
-        if isinstance(result, pd.DataFrame) and (figures := _of_table(result)):
-            return figures
-        raise ValueError(
-            "analyse must return a fit with standard errors, or a frame with a column such as "
-            "estimate or p."
-        )
-
-    def _of_fit(self, fit: Results) -> Figures:
-        columns = self._estimates(fit) | {"p": fit.pvalues}
-        if self.tests:
-            table = fit.tests()
-            columns |= {name: table[name] for name in ("wald_p", "lr_p", "score_p")}
-        figures = _by_parameter(fit._names, columns)
-        if isinstance(fit, VarianceResults):
-            figures |= _of_table(fit.variance_components)
-        return figures
-
-    def _of_posterior(self, posterior: PosteriorResults) -> Figures:
-        limits = posterior.variance_intervals(self.alpha)[["lower", "upper"]]
-        variances = _of_table(posterior.variance_components.join(limits))
-        return _by_parameter(posterior.params.index, self._estimates(posterior)) | variances
-
-    def _estimates(self, fit: Results | PosteriorResults) -> dict[str, ArrayLike]:
-        lower, upper = fit.conf_int(self.alpha).to_numpy().T
-        return {"estimate": fit.params, "se": fit.bse, "lower": lower, "upper": upper}
+    def _figures(self, table: object) -> list[dict[str, Any]]:
+        if not isinstance(table, pd.DataFrame) or not (columns := list(filter(_is_figure, table))):
+            raise ValueError(
+                "analyse must return a fit with standard errors, or a frame with a column such as "
+                "estimate or p."
+            )
+        values = np.column_stack([np.asarray(table[name], float) for name in columns]).tolist()
+        return [
+            {"parameter": name} | dict(zip(columns, row, strict=True))
+            for name, row in zip(flat_names(table.index), values, strict=True)
+            if name in self.followed or not self.followed
+        ]
 
 
-def _of_table(table: pd.DataFrame) -> Figures:
-    columns = {name: table[name] for name in table if name in ESTIMATES or is_test(name)}
-    return _by_parameter(table.index, columns) if columns else {}
+def _is_figure(column: object) -> bool:
+    return column in ESTIMATES or is_test(column)
 
 
-def _by_parameter(names: pd.Index, columns: dict[str, ArrayLike]) -> Figures:
-    values = np.column_stack([np.asarray(column, float) for column in columns.values()])
-    rows = (dict(zip(columns, row, strict=True)) for row in values.tolist())
-    return dict(zip(flat_names(names), rows, strict=True))
+def _gather(
+    found: Attempts[list[_Record]], analyses: tuple[str, ...], truth: pd.Series, alpha: float
+) -> StudyResults:
+    rows, lost, raised = [], [], defaultdict(list)
+    for k in range(len(found)):
+        records = found.values.get(k) or [_Record([], failure=found.failures[k])] * len(analyses)
+        for analysis, record in zip(analyses, records, strict=True):
+            rows += [{"analysis": analysis, "replicate": k} | row for row in record.figures]
+            if record.failure:
+                lost.append((analysis, k, record.failure))
+            else:
+                raised[analysis].append(record.warnings)
+    failures = pd.DataFrame(lost, columns=["analysis", "replicate", "reason"])
+    if not raised:
+        raise ValueError(f"Every replicate failed: {commonest(failures['reason'])}.")
+    if unknown := set(truth.index) - {row["parameter"] for row in rows}:
+        raise ValueError(f"truth names {listing(sorted(unknown))}, which no analysis reports.")
+    replicates = pd.DataFrame(rows).set_index(["analysis", "parameter", "replicate"])
+    rates = [
+        (analysis, kind, *rate_of(pd.Series([kind in kinds for kinds in lists])))
+        for analysis, lists in raised.items()
+        for kind in sorted(set().union(*lists))
+    ]
+    columns = ["analysis", "warning", "rate", "rate_mcse"]
+    warning_rates = pd.DataFrame(rates, columns=columns).set_index(columns[:2])
+    return StudyResults(len(found), analyses, truth, alpha, replicates, failures, warning_rates)
+
+
+class _Posterior:
+    def __init__(self, posterior: PosteriorResults) -> None:
+        self.posterior, self.warnings = posterior, posterior.warnings
+
+    def study_frame(self, alpha: float, tests: bool) -> pd.DataFrame:
+        fit = self.posterior
+        if not fit.converged:
+            raise ValueError("The posterior cannot be trusted.")
+        table = pd.DataFrame({"estimate": fit.params, "se": fit.bse}).join(fit.conf_int(alpha))
+        limits = fit.variance_intervals(alpha)[["lower", "upper"]]
+        table.index = pd.Index(flat_names(table.index))
+        return pd.concat([table, fit.variance_components.join(limits)])

@@ -1,6 +1,5 @@
 """What a simulation study found: size, power, bias and coverage, with their Monte Carlo errors."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,28 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._parallel import Failure
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.document import Block, Facts, Printable, Summary, Table
-from hlikmodels.reporting.formatting import listing
-from hlikmodels.reporting.summary import closing_notes
-from hlikmodels.results.fitted import Warned
+from hlikmodels.reporting.document import Block, Facts, Printable, Summary, Table, notes
 from hlikmodels.results.simulation.bootstrap import commonest
 
 ESTIMATES = ["estimate", "se", "lower", "upper"]
-Figures = dict[str, dict[str, float]]  # by parameter, then by column
-
-
-@dataclass(frozen=True)
-class Record:
-    """What one analysis of one data set gave, and the kinds of warning that it raised."""
-
-    figures: Figures
-    warnings: frozenset[str]
-
-
-Outcomes = list[Record | Failure]  # one for each analysis
 
 
 def is_test(column: object) -> bool:
@@ -38,13 +21,14 @@ def is_test(column: object) -> bool:
     return column == "p" or str(column).endswith("_p")
 
 
-def _rate(hits: pd.Series) -> tuple[float, float]:
+def rate_of(hits: pd.Series) -> tuple[float, float]:
     """Return a proportion and its Monte Carlo error."""
     rate = float(hits.mean())
     return rate, (rate * (1 - rate) / max(len(hits), 1)) ** 0.5
 
 
-class StudyResults(Printable, Warned):
+@dataclass(frozen=True, eq=False, repr=False)
+class StudyResults(Printable):
     """What a simulation study found. Each ``_mcse`` column is a Monte Carlo standard error.
 
     Attributes
@@ -57,37 +41,17 @@ class StudyResults(Printable, Warned):
         How often each kind of warning was raised, among the fits that did not fail.
     """
 
-    def __init__(
-        self, found: list[Outcomes | Failure], names: list[str], truth: pd.Series, alpha: float
-    ) -> None:
-        self.n_sim, self.truth, self.alpha, self._names = len(found), truth, alpha, names
-        rows, failures, raised = [], [], defaultdict(list)
-        for k, trial in enumerate(found):
-            records = [trial] * len(names) if isinstance(trial, Failure) else trial
-            for analysis, record in zip(names, records, strict=True):
-                if isinstance(record, Failure):
-                    failures.append((analysis, k, record.reason))
-                    continue
-                raised[analysis].append(record.warnings)
-                for name, row in record.figures.items():
-                    rows.append({"analysis": analysis, "parameter": name, "replicate": k} | row)
-        self.failures = pd.DataFrame(failures, columns=["analysis", "replicate", "reason"])
-        if not raised:
-            raise ValueError(f"Every replicate failed: {commonest(self.failures['reason'])}.")
-        if unknown := set(truth.index) - {row["parameter"] for row in rows}:
-            raise ValueError(f"truth names {listing(sorted(unknown))}, which no analysis reports.")
-        self.replicates = pd.DataFrame(rows).set_index(["analysis", "parameter", "replicate"])
-        rates = [
-            (analysis, kind, *_rate(pd.Series([kind in kinds for kinds in lists])))
-            for analysis, lists in raised.items()
-            for kind in sorted(set().union(*lists))
-        ]
-        columns = ["analysis", "warning", "rate", "rate_mcse"]
-        self.warning_rates = pd.DataFrame(rates, columns=columns).set_index(columns[:2])
+    n_sim: int
+    analyses: tuple[str, ...]
+    truth: pd.Series
+    alpha: float
+    replicates: pd.DataFrame
+    failures: pd.DataFrame
+    warning_rates: pd.DataFrame
 
     def _groups(self) -> list[tuple[tuple[str, str], pd.DataFrame]]:
         groups = self.replicates.groupby(level=["analysis", "parameter"], sort=False)
-        return sorted(groups, key=lambda group: self._names.index(group[0][0]))
+        return sorted(groups, key=lambda group: self.analyses.index(group[0][0]))
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -106,7 +70,7 @@ class StudyResults(Printable, Warned):
             finite, errors = every[np.isfinite(every)], figures["se"][np.isfinite(figures["se"])]
             limits = figures[["lower", "upper"]].dropna()
             covers = (limits["lower"] <= truth) & (truth <= limits["upper"])
-            coverage = _rate(covers) if np.isfinite(truth) else (np.nan, np.nan)
+            coverage = rate_of(covers) if np.isfinite(truth) else (np.nan, np.nan)
             table[key] = {
                 "truth": truth,
                 "n": len(every),
@@ -135,7 +99,7 @@ class StudyResults(Printable, Warned):
             measure = "size" if truth == 0 else "power" if np.isfinite(truth) else "rejection"
             for column in filter(is_test, group):
                 if len(pvalues := group[column].dropna()):
-                    rate, error = _rate(pvalues <= self.alpha)
+                    rate, error = rate_of(pvalues <= self.alpha)
                     row = {"measure": measure, "n": len(pvalues), "rate": rate, "rate_mcse": error}
                     table[*key, column[:-2] or "default"] = row
         return _frame(table, ["analysis", "parameter", "test"])
@@ -170,11 +134,11 @@ class StudyResults(Printable, Warned):
         if len(found := self.warning_rates):
             cells = pd.DataFrame({"rate": _with_error(found, "rate")}, found.index)
             blocks.append(self._table(cells, "Warnings"))
-        notes = closing_notes(self, ["Monte Carlo standard errors are in brackets."])
-        return Summary("Simulation study", blocks + notes)
+        blocks += notes(["Monte Carlo standard errors are in brackets."], self.warnings)
+        return Summary("Simulation study", blocks)
 
     def _table(self, cells: pd.DataFrame, title: str) -> Table:
-        return Table(cells.droplevel("analysis") if len(self._names) == 1 else cells, title)
+        return Table(cells.droplevel("analysis") if len(self.analyses) == 1 else cells, title)
 
 
 def _frame(rows: Mapping[Any, Mapping[str, object]], levels: list[str]) -> pd.DataFrame:
