@@ -40,7 +40,9 @@ def _classify(
     failures: dict[int, str], separated: ArrayLike, incomplete: ArrayLike
 ) -> tuple[pd.Series, pd.Series]:
     """Return the status of each replicate, and the reasons for the failures."""
-    status = np.select([separated, incomplete], STATUSES[1:3], "ok").astype(object)
+    status = np.where(separated, "separated", np.where(incomplete, "incomplete", "ok")).astype(
+        object
+    )
     for k, reason in failures.items():
         status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
     index = pd.RangeIndex(len(status), name="replicate")
