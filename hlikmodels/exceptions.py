@@ -33,6 +33,10 @@ class DataWarning(HlikWarning):
     """The data can be fitted, but look as if they hold a mistake."""
 
 
+class NotConverged(ValueError):
+    """A fit that a replicate needs did not converge."""
+
+
 def warn(warning: HlikWarning) -> None:
     """Raise `warning` at the line of the user's code that led to it."""
     package = str(Path(__file__).parent)

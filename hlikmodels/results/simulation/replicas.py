@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
+from hlikmodels.exceptions import NotConverged
 from hlikmodels.inference.hypotheses import Hypothesis
 
 Draws = Callable[[np.random.Generator], Any]  # of an outcome, in the form that its replica takes
@@ -90,10 +91,6 @@ class Replica(ABC, Generic[AnyFit]):
 
     def _but(self, **changes: object) -> Self:
         return changed(self, **changes)
-
-
-class NotConverged(ValueError):
-    """A fit that a replicate needs did not converge."""
 
 
 def converged(fit: AnyFit) -> AnyFit:
