@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +11,16 @@ import pandas as pd
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import Failure, run_tasks
 from hlikmodels._typing import Ints
-from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.estimate import estimate
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.regression_fit import RegressionFit
-from hlikmodels.engine.variants.separate_fits import SeparateFits
+from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.formula import Survival, Term, build_design
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.fine_gray import Censoring, FineGraySandwich
-from hlikmodels.models.base import Model
-from hlikmodels.models.bayes import is_bayesian
+from hlikmodels.models.bayes import Bayesian, is_bayesian
 from hlikmodels.models.causes import (
     choose_causes,
     doubt_censoring,
@@ -186,22 +183,14 @@ class CompetingRisks(CoxPH):
         if not self.n_unknown:
             if imputations is not None:
                 raise ValueError("No failure has an unknown cause, so there is none to impute.")
-            return super().fit(
-                method,
-                inference=inference,
-                firth=firth,
-                quadrature=quadrature,
-                precision_prior=precision_prior,
-            )
+            return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior))
         if precision_prior is not None or is_bayesian(method):
             raise ValueError("Imputed causes cannot go with precision_prior= or method='average'.")
         share = 100 * self.n_unknown // int(np.count_nonzero(self.outcome.status))
 
         def refit(status: Ints, _: object) -> Any:
             model = self._completed(status)
-            chosen = model._default_method()[0] if method is None else method
-            fit = model._estimate(chosen, firth, quadrature, model.units)
-            return model.label(fit, inference)
+            return model.label(estimate(model.spec(method, quadrature, firth)), inference)
 
         # A frailty that the causes share says nothing of which one struck.
         shared = self.frailty_cov == "shared" and len(self.causes) > 1
@@ -287,24 +276,22 @@ class CompetingRisks(CoxPH):
         causes = first_few(self.causes, len(self.causes))
         self.likelihood = f"{self.hazard} hazard model of cause {causes} with ties={ties!r}"
 
-    def _fixed_fit(self, **options: Any) -> FixedFit:
-        if self._is_fine_gray:
-            if (units := options["cluster"]) is not None:
-                counts = self.censoring.weights if self._counted else None
-                options["cluster"] = FineGraySandwich(units, counts, censoring=self.censoring)
-            return FixedFit(self.regression, **options)
-        design, n, parts = self.design, len(self.design.kept), []
-        offset = 0.0 if design.offset is None else design.offset
-        alone = (
-            options if options["cluster"] is None else options | {"cluster": options["cluster"][:n]}
+    def _assemble(self, options: Options) -> Spec:
+        design, units = self.design, self.units
+        if self._is_fine_gray and units is not None:
+            counts = self.censoring.weights if self._counted else None
+            sandwich = FineGraySandwich(units, counts, censoring=self.censoring)
+            return super()._assemble(options).but(sandwich=sandwich)
+        if self._is_fine_gray or design.random:
+            return super()._assemble(options)
+        return Spec.stacked(
+            self.response,
+            design.X,
+            0.0 if design.offset is None else design.offset,
+            options=options,
+            sandwich=None if units is None else Sandwich(units),
+            counts=self.stacked.weights,
         )
-        for rows in np.arange(self.response.n).reshape(-1, n):
-            response = self.response.subset(rows)
-            assert response is not None
-            parts.append(FixedFit(Regression(response, design.X, offset), **alone))
-        jointly = partial(Model._fixed_fit, self, **options)
-        # Infinite estimates and the hazards that go with them must come from the same limit.
-        return jointly() if any(part.directions for part in parts) else SeparateFits(parts, jointly)
 
     @property
     def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
@@ -312,17 +299,13 @@ class CompetingRisks(CoxPH):
             return super().coefficient_labels
         return self.stacking.names, self.stacking.terms
 
-    def label(self, fit: RegressionFit, inference: str = "auto") -> Any:
-        mixed = isinstance(fit, MixedFit)
+    def label(self, fit: Fit, inference: str = "auto") -> Any:
+        labelled = self._labelled(fit, inference)
         if self._is_fine_gray:
-            return (FineGrayFrailtyResults if mixed else FineGrayResults)(
-                self._labelled(fit, inference)
-            )
-        return (CauseSpecificFrailtyResults if mixed else CauseSpecificResults)(
-            self._labelled(fit, inference)
-        )
+            return (FineGrayFrailtyResults if fit.is_mixed else FineGrayResults)(labelled)
+        return (CauseSpecificFrailtyResults if fit.is_mixed else CauseSpecificResults)(labelled)
 
-    def _labelled(self, fit: RegressionFit, inference: str) -> LabelledFit:
+    def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
         labelled, stacking = super()._labelled(fit, inference), self.stacking
         if self._is_fine_gray:
             return replace(labelled, design=self.stacked)

@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from hlikmodels._arguments import choice
-from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.regression_fit import RegressionFit
+from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
-from hlikmodels.models.bayes import is_bayesian, posterior
+from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.responses.cox import Breslow, Efron, FollowUp, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
@@ -134,11 +133,10 @@ class CoxPH(Model):
         CoxResults
             `FrailtyResults` if there are random terms.
         """
-        if precision_prior is not None or is_bayesian(method):
-            return posterior(self, method, inference, firth, quadrature, precision_prior)
-        method = self._default_method()[0] if method is None else method
-        fit = self._estimate(method, firth, quadrature, self.units)
-        return self.label(fit, inference)._raise_warnings()
+        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
+
+    def label(self, fit: Fit, inference: str = "auto") -> CoxResults:
+        return (FrailtyResults if fit.is_mixed else CoxResults)(self._labelled(fit, inference))
 
     @property
     def sample_size(self) -> int:
@@ -163,11 +161,6 @@ class CoxPH(Model):
         events = self.response.event_counts
         sparse = events is not None and is_sparse(self.effects.terms, events, np.ones(len(events)))
         return None, "auto" if sparse else None
-
-    def label(self, fit: RegressionFit, inference: str = "auto") -> CoxResults:
-        return (FrailtyResults if isinstance(fit, MixedFit) else CoxResults)(
-            self._labelled(fit, inference)
-        )
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         self.ties, self.response = ties, TIES[ties](follow_up)

@@ -6,17 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.regression_fit import RegressionFit
-from hlikmodels.engine.variants.count_fit import CountFit
-from hlikmodels.engine.variants.dispersed_fit import DispersedFit
-from hlikmodels.engine.variants.observed_fit import ObservedCountFit, ObservedFit
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
-from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.reporting.styles import sas_procedure
 from hlikmodels.results.glm.model import GLMResults
 from hlikmodels.results.glm.sas import MLScaleResults
-from hlikmodels.results.simulation.replicas import changed
 
 # With other links the penalty is constant, or grows without bound at the edge of the mean's range.
 FIRTH_LINKS = {"binomial": ("logit", "probit", "cloglog", "cauchit"), "poisson": ("log",)}
@@ -111,10 +107,11 @@ class GLM(GeneralisedLinear):
         -------
         GLMResults
         """
-        if precision_prior is not None:
-            raise ValueError("precision_prior= is for random effects, such as (1|id) in an HGLM.")
-        fit = self._estimate(method, firth, quadrature, self.units)
-        return self.label(fit, inference)._raise_warnings()
+        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
+
+    def label(self, fit: Fit, inference: str = "auto") -> GLMResults:
+        by_ml = self.response.is_dispersed and len(fit.ancillary)
+        return (MLScaleResults if by_ml else GLMResults)(self._labelled(fit, inference))
 
     @property
     def has_firth(self) -> bool:
@@ -124,34 +121,25 @@ class GLM(GeneralisedLinear):
     def _follows_genmod(self) -> bool:
         return self.convention == "sas" and sas_procedure(self) == "GENMOD"
 
-    @property
-    def _has_ml_scale(self) -> bool:
-        return self.response.is_dispersed and self.response.G is not None
-
-    def _fixed_fit(self, **options: Any) -> FixedFit:
-        if options["firth"] and not self.has_firth:
+    def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
+        options = super()._options(method, quadrature, firth)
+        if firth and not self.has_firth:
             raise ValueError(
                 f"Firth's penalty is not available for a {self.likelihood}. It is for the binomial "
                 "family with the logit, probit, cloglog or cauchit link, and the Poisson family "
                 "with the log link. fit_regularized() also keeps estimates finite."
             )
-        if self.response.is_dispersed and not self._has_ml_scale:
-            return DispersedFit(self.regression, options["cluster"])
-        counts = self.family == "negativebinomial"
-        if self._follows_genmod:  # which iterates to convergence
-            options |= {"criterion": None}
-            return (ObservedCountFit if counts else ObservedFit)(self.regression, **options)
-        return (CountFit if counts else FixedFit)(self.regression, **options)
+        if self.response.is_dispersed and self.response.G is None:
+            return Options(pearson=True)
+        # GENMOD iterates to convergence.
+        return replace(options, criterion=None, observed=True) if self._follows_genmod else options
 
-    def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
-        if not self._has_ml_scale:
-            return super()._search(*arguments, **options)
+    def _penalised_spec(self, method: str | None) -> Spec:
+        spec = super()._penalised_spec(method)
+        if not self.response.is_dispersed:
+            return spec
         # A penalty weighs against the deviance, under either convention.
-        return changed(self, response=replace(self.response, G=None))._search(*arguments, **options)
-
-    def label(self, fit: RegressionFit, inference: str = "auto") -> GLMResults:
-        return (MLScaleResults if self._has_ml_scale else GLMResults)(
-            self._labelled(fit, inference)
-        )
+        response = replace(self.response, G=None)
+        return spec.but(regression=replace(spec.regression, response=response))
 
     _has_firth = has_firth

@@ -1,6 +1,7 @@
 """What generalised linear models share, with random effects or without."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,11 @@ class GeneralisedLinear(Model):
     def sample_size(self) -> int:
         """The n of BIC: the rows that have weight."""
         return self.response.used_rows
+
+    @property
+    def scale_names(self) -> Mapping[str, int]:
+        other = {"theta": -1} if self.family == "negativebinomial" else {"scale": 1}
+        return {"dispersion": 1} | other
 
     def _set_up(
         self,

@@ -8,22 +8,18 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats
-from hlikmodels.engine.mixed import methods
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.regression_fit import RegressionFit
-from hlikmodels.engine.variants.count_fit import MixedCountFit
-from hlikmodels.engine.variants.double_fit import DoubleFit
-from hlikmodels.engine.variants.extended_fit import ExtendedFit
+from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.engine.variants.extended_fit import as_extended
 from hlikmodels.formula import Design
 from hlikmodels.inference.reported import Inference
-from hlikmodels.models.bayes import is_bayesian, posterior
+from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear, family_name
 from hlikmodels.models.identifiability import refuse_unidentifiable
-from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, orthonormal_basis
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.reporting.styles import sas_procedure
-from hlikmodels.responses.families import Binomial
 from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.glm.hierarchical import HGLMResults
@@ -134,14 +130,16 @@ class HGLM(GeneralisedLinear):
         HGLMResults
             `PosteriorResults` for "average" and "Gibbs". "EM" reaches the estimates of "HL(1,1)".
         """
-        if is_bayesian(method) or any(x is not None for x in (precision_prior, chains, draws)):
-            return posterior(
-                self, method, inference, firth, quadrature, precision_prior, rng, chains, draws
-            )
-        if method is None and quadrature is None:
-            method, quadrature = self._default_method()
-        fit = self._estimate(method, firth, quadrature)
-        return self.label(fit, inference)._raise_warnings()
+        bayesian = Bayesian(precision_prior, rng, chains, draws)
+        return self._fit(method, inference, firth, quadrature, bayesian)
+
+    def label(self, fit: Fit, inference: str = "auto") -> HGLMResults:
+        labelled = self._labelled(fit, inference)
+        if self.convention != "sas" or sas_procedure(self) != "MIXED":
+            return HGLMResults(labelled)
+        containment = Containment(self.design, fit.aliased)
+        chosen = Inference(fit, labelled.intercepts, inference, containment.df)
+        return ProcMixedResults(replace(labelled, inference=chosen))
 
     def _refuse_sampling_weights(self) -> None:
         """Without a dispersion a weight counts its row, or is the exposure of a rate."""
@@ -180,8 +178,8 @@ class HGLM(GeneralisedLinear):
 
     @property
     def _is_binary(self) -> bool:
-        family = self.response.family
-        return isinstance(family, Binomial) and (family.trials is None or family.trials.max() <= 1)
+        trials = self.design.values.trials
+        return self.response.family.name == "binomial" and (trials is None or trials.max() <= 1)
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
         response = self.response
@@ -190,38 +188,30 @@ class HGLM(GeneralisedLinear):
         if response.is_dispersed:
             return None, None
         y = response.family.y
-        ceilings = 1 - y if isinstance(response.family, Binomial) else np.ones(len(y))
+        ceilings = 1 - y if response.family.name == "binomial" else np.ones(len(y))
         sparse = is_sparse(self.effects.terms, response.weighted(y), response.weighted(ceilings))
         return None, "auto" if sparse else None
 
-    def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
-        is_extended = str(method).upper() == methods.EQL.name and quadrature is None
-        if not self.response.has_likelihood and not is_extended:
+    def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
+        options, name = super()._options(method, quadrature, firth), str(method).upper()
+        if not self.response.has_likelihood and (name != "EQL" or quadrature is not None):
             raise ValueError(
                 f"family={self.family!r} has no likelihood, so its only method is 'EQL', without "
                 "quadrature."
             )
-        if self.dispersion_effects is not None:
-            if str(method).upper() == methods.EP.name:
-                raise ValueError("method='EP' cannot go with random terms in dispersion=.")
-            parts = self.regression, self.effects, self.dispersion_effects
-            return DoubleFit(*parts, method, quadrature)
-        if is_extended:
-            return ExtendedFit(self.regression, self.effects)
-        if self.family == "negativebinomial":
-            return MixedCountFit(self.regression, self.effects, method, quadrature)
-        return super()._fit_mixed(method, quadrature)
+        if self.dispersion_effects is not None and name == "EP":
+            raise ValueError("method='EP' cannot go with random terms in dispersion=.")
+        return options
 
-    def label(self, fit: RegressionFit, inference: str = "auto") -> HGLMResults:
-        as_sas = self.convention == "sas" and sas_procedure(self) == "MIXED"
-        labelled = self._labelled(fit, inference)
-        if not as_sas:
-            return HGLMResults(labelled)
-        containment = Containment(self.design, fit.aliased)
-        chosen = Inference(fit, labelled.intercepts, inference, containment.df)
-        return ProcMixedResults(replace(labelled, inference=chosen))
+    def _assemble(self, options: Options) -> Spec:
+        return super()._assemble(options).but(dispersion_effects=self.dispersion_effects)
 
-    def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
+    def _penalised_spec(self, method: str | None) -> Spec:
         if self.dispersion_effects is not None:
             raise ValueError("A model with random effects in its dispersion has no penalised fit.")
-        return super()._search(*arguments, **options)
+        spec = super()._penalised_spec(method)
+        if str(spec.options.method).upper() == "EQL":
+            return spec.but(regression=as_extended(spec.regression))
+        if not self.response.has_likelihood:
+            raise ValueError("A quasi family has no likelihood, so its only method is 'EQL'.")
+        return spec

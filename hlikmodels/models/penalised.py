@@ -8,23 +8,21 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
-from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
-from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.regression_fit import RegressionFit
-from hlikmodels.engine.variants.extended_fit import as_extended
+from hlikmodels.engine.spec import Spec
 from hlikmodels.formula import Design, Term, Values
 from hlikmodels.models.penalised_arguments import (
     Alphas,
     Folds,
     PenaltyWeights,
+    checked_folds,
     checked_number,
     checked_weights,
 )
 from hlikmodels.models.penalised_search import PenaltySearch
-from hlikmodels.responses.censored import Censored
-from hlikmodels.responses.glm import GLMResponse
-from hlikmodels.results.regression import RegressionResults
+from hlikmodels.results.base import Results
+from hlikmodels.results.labelled import intercepts_of
 from hlikmodels.results.regularized.model import RegularizedResults
 
 PENALTIES = ("lasso", "adaptive lasso", "scad")
@@ -34,12 +32,17 @@ class Penalised(ABC):
     """Adds penalised fits and variable selection to a model."""
 
     design: Design
-    effects: Effects | None
 
     @property
     @abstractmethod
-    def regression(self) -> Regression:
-        """The likelihood without random effects."""
+    def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]: ...
+
+    @abstractmethod
+    def label(self, fit: Fit) -> Results: ...
+
+    @abstractmethod
+    def _penalised_spec(self, method: str | None) -> Spec:
+        """Specify the likelihood that `method` works with, or say why the model cannot use it."""
 
     def fit_regularized(
         self,
@@ -101,8 +104,10 @@ class Penalised(ABC):
         """
         rule = choice("rule", rule, ("min", "1se"))
         search = self._search(L1_wt, standardize, penalty_weights, method)
-        if alpha is None and self.effects is None:
-            return search.cross_validate(alphas, folds, rule, rng, n_jobs)
+        if alpha is None and not self.design.random:
+            return search.cross_validate(
+                alphas, checked_folds(folds, self.design, rng), rule, n_jobs
+            )
         if folds is not None or rule != "min":
             raise ValueError(
                 "folds= and rule= belong to cross-validation, which chooses alpha if it is not "
@@ -188,47 +193,13 @@ class Penalised(ABC):
         if not isinstance(standardize, bool | np.bool_):
             raise ValueError(f"standardize={standardize!r} must be True or False.")
         l1 = checked_number("L1_wt", l1, 1)
-        design = self.design
-        names, terms = self.coefficient_labels
-        intercepts = np.zeros(len(names), bool)
-        intercepts[[j for term in terms if not term.factors for j in term.columns]] = True
+        spec, (names, terms) = self._penalised_spec(method), self.coefficient_labels
+        intercepts, design = intercepts_of(terms, len(names)), self.design
         counts = np.ones(len(design.kept)) if design.weights is None else design.weights
         if isinstance(design.outcome, Values) and design.outcome.trials is not None:
             counts = counts * design.outcome.trials
-        sample = PenalisedSample(self._regression_for(method), counts, intercepts)
+        sample = PenalisedSample(spec.regression, counts, intercepts)
         penalty = Penalty(checked_weights(given, names, terms, intercepts), l1, scad)
         if not penalty.weights.any():
             raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
-        return PenaltySearch(self, names, sample, penalty, bool(standardize), method)
-
-    def _regression_for(self, method: str | None) -> Regression:
-        """Return the likelihood that `method` works with, or say why the model cannot use it."""
-        response = self.regression.response
-        name = str(method or self._default_method()[0]).upper()
-        if self.effects is None:
-            if method is not None and name != "ML":
-                raise ValueError(
-                    f"method={method!r} is for random effects, such as (1|id); "
-                    "the formula has none."
-                )
-        elif isinstance(response, GLMResponse):
-            if name == "EQL":
-                return as_extended(self.regression)
-            if not response.has_likelihood:
-                raise ValueError("A quasi family has no likelihood, so its only method is 'EQL'.")
-        elif isinstance(response, Censored) and response.hazard and name != "ML":
-            raise ValueError("With metric='hazard', a penalised fit needs method='ML'.")
-        return self.regression
-
-    @property
-    def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
-        """The names of the coefficients, and the terms that they belong to."""
-        return pd.Index(self.design.names), self.design.terms
-
-    def label(self, fit: RegressionFit, inference: str = "auto") -> RegressionResults:
-        """Wrap a fit in the model's results, without reading it or raising its warnings."""
-        raise ValueError(f"{type(self).__name__} has no penalised fit.")
-
-    def _default_method(self) -> tuple[str | None, int | str | None]:
-        """The method and the quadrature for random effects, if they are not the engine's."""
-        return None, None
+        return PenaltySearch(spec, self.label, names, sample, penalty, bool(standardize))

@@ -1,16 +1,18 @@
 """A path of penalised fits, and the choice among them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import condition
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.held_fit import HeldFit, HeldMixedFit
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
@@ -22,21 +24,17 @@ from hlikmodels.engine.penalised.penalty import (
     Standardised,
 )
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
+from hlikmodels.engine.spec import Spec
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.inference import tuning
 from hlikmodels.inference.tuning import Trace
 from hlikmodels.models.penalised_arguments import (
     Alphas,
-    Folds,
     checked_alphas,
-    checked_folds,
     checked_number,
 )
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.regularized.model import RegularizedResults, path_table
-
-if TYPE_CHECKING:
-    from hlikmodels.models.penalised import Penalised
 
 _APPROACH = 12  # values of alpha on the way down to one that is given
 
@@ -49,12 +47,12 @@ class _NoEstimate(ValueError):
 class PenaltySearch:
     """A model with a penalty on its coefficients, which have these `names`."""
 
-    model: "Penalised"
+    spec: Spec
+    label: Callable[[Fit], Any]
     names: pd.Index
     sample: PenalisedSample
     penalty: Penalty
     standardize: bool
-    method: str | None
     screened: int | None = None  # for the adaptive lasso, the columns that its pilot fit had
 
     @cached_property
@@ -93,12 +91,12 @@ class PenaltySearch:
 
     @numerics
     def cross_validate(
-        self, alphas: Alphas, folds: Folds, rule: str, rng: Any, n_jobs: int | None
+        self, alphas: Alphas, folds: Ints, rule: str, n_jobs: int | None
     ) -> RegularizedResults:
-        assigned, shrinker = checked_folds(folds, self.model.design, rng), self._shrinker()
+        shrinker = self._shrinker()
         trace = self._trace(shrinker, alphas)
         prepare = partial(Standardised, penalty=self.penalty, standardize=self.standardize)
-        found = tuning.cross_validate(self.sample, prepare, trace.alphas, assigned, n_jobs)
+        found = tuning.cross_validate(self.sample, prepare, trace.alphas, folds, n_jobs)
         chosen = trace.estimates[found.best if rule == "min" else found.cautious]
         return self._results(shrinker, replace(trace, tuning=found), chosen)
 
@@ -127,7 +125,7 @@ class PenaltySearch:
         return replace(self, penalty=replace(self.penalty, weights=weights))._shrinker()
 
     def _shrinker(self) -> path.Shrinker:
-        problem, effects = self.problem, self.model.effects
+        problem, effects = self.problem, self.spec.effects
         free = problem.on(np.flatnonzero(problem.free))
         names = np.array(flat_names(self.names[problem.free]))
         if free.p > len(free.X):
@@ -139,9 +137,10 @@ class PenaltySearch:
                 f"Without a penalty there is no estimate for {listing(names[aliased])}: constant "
                 "where it matters, or a combination of other unpenalised columns."
             )
-        method, nodes = (self.method, None) if self.method else self.model._default_method()
         shrinker = (
-            MixedShrinker(problem, effects, method, nodes) if effects else FixedShrinker(problem)
+            FixedShrinker(problem)
+            if effects is None
+            else MixedShrinker(problem, effects, self.spec.options)
         )
         if not shrinker.null.convergence.converged:
             raise _NoEstimate(
@@ -187,6 +186,6 @@ class PenaltySearch:
             raise ValueError(
                 f"There is no fit at alpha = {chosen.alpha:g}: the effects have no mode."
             )
-        held = self.model.label(fit)
+        held = self.label(fit)
         results = RegularizedResults(held, problem, self._name, self.standardize, trace, chosen)
         return results._raise_warnings()

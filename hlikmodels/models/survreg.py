@@ -9,15 +9,12 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.regression_fit import RegressionFit
-from hlikmodels.engine.variants.scale_fit import RecentredFit, ScaleFit
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.formula import build_design
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model
-from hlikmodels.models.bayes import is_bayesian, posterior
-from hlikmodels.models.penalised_search import PenaltySearch
+from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
@@ -190,35 +187,15 @@ class SurvReg(Model):
         SurvRegResults
             `MixedSurvRegResults` if there are random terms.
         """
-        if firth:
-            raise ValueError("SurvReg has no Firth's penalty. For finite hazard ratios, use CoxPH.")
-        if precision_prior is not None or is_bayesian(method):
-            return posterior(self, method, inference, firth, quadrature, precision_prior)
-        fit = self._estimate(method, False, quadrature, self.units)
-        return self.label(fit, inference)._raise_warnings()
+        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
 
-    def _fit_mixed(self, method: str | None, quadrature: int | str | None) -> RegressionFit:
-        response, effects, X = self.response, self.effects, self.design.X
-        assert effects is not None
-        exact = self.frailty == "gamma" and response.event_counts is not None
-        default = "ML" if exact and len(effects.terms) == 1 else "HL(1,1)"
-        by_ml = quadrature is not None or str(method or default).upper() in ("ML", "EP")
-        if response.hazard and response.ancillary_size and X.size and not by_ml:
-            intercept = not self.design.terms[0].factors
-            constant = (
-                np.eye(X.shape[1])[0] if intercept else np.linalg.lstsq(X, np.ones(len(X)))[0]
-            )
-            if np.allclose(X @ constant, 1):
-                return RecentredFit(self.regression, effects, method, constant)
-        return super()._fit_mixed(method, quadrature)
+    def label(self, fit: Fit, inference: str = "auto") -> SurvRegResults:
+        kind = MixedSurvRegResults if fit.is_mixed else SurvRegResults
+        return kind(self._labelled(fit, inference))
 
-    def _fixed_fit(self, **options: Any) -> FixedFit:
-        return ScaleFit(self.regression, **options | {"criterion": None})  # LIFEREG has none
-
-    def label(self, fit: RegressionFit, inference: str = "auto") -> SurvRegResults:
-        return (MixedSurvRegResults if isinstance(fit, MixedFit) else SurvRegResults)(
-            self._labelled(fit, inference)
-        )
+    @property
+    def scale_names(self) -> Mapping[str, int]:
+        return {"scale": 1, "shape": -1} if self.dist == "weibull" else {"scale": 1}
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
         response, terms = self.response, self.effects and self.effects.terms
@@ -226,12 +203,28 @@ class SurvReg(Model):
             response.weighted(1.0 * np.isfinite(y)) for y in (response.lower, response.upper)
         )
         exact = terms and (response.selected is not None or is_sparse(terms, *bounded))
-        return "ML" if self.metric == "hazard" else None, "auto" if exact else None
+        return None, "auto" if exact else None
 
-    def _search(self, *arguments: Any, **options: Any) -> PenaltySearch:
+    def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
+        if firth:
+            raise ValueError("SurvReg has no Firth's penalty. For finite hazard ratios, use CoxPH.")
+        options = super()._options(method, quadrature, firth)
+        return replace(options, criterion=None)  # LIFEREG iterates to convergence
+
+    def _posterior_spec(self, quadrature: int | str | None, firth: bool) -> Spec:
+        return self._in_own_terms(super()._posterior_spec(quadrature, firth))
+
+    def _penalised_spec(self, method: str | None) -> Spec:
         if self.response.selected is not None:
             raise ValueError("A model with entry= and random effects has no penalised fit.")
-        return super()._search(*arguments, **options)
+        spec = super()._penalised_spec(method)
+        if self.metric == "hazard" and str(method or "ML").upper() != "ML":
+            raise ValueError("With metric='hazard', a penalised fit needs method='ML'.")
+        return self._in_own_terms(spec)
+
+    def _in_own_terms(self, spec: Spec) -> Spec:
+        """Ask for ML where the other methods would recentre the times, and so the intercept."""
+        return spec.with_options(method="ML") if self.metric == "hazard" else spec
 
     def _check_options(self, frailty: str | None, scale: Any) -> None:
         design, hazard = self.design, self.metric == "hazard"

@@ -35,6 +35,7 @@ from hlikmodels.engine.penalised.penalty import (
 )
 from hlikmodels.engine.penalised.shrinkage import RUNAWAY, FixedShrinker
 from hlikmodels.engine.solvers.choice import choose_solver
+from hlikmodels.engine.spec import Options
 
 METHODS = ("HL(1,1)", "HL(0,1)", "ML", "EP", "EQL")
 MOST_SELECTED = 2_000
@@ -44,11 +45,10 @@ _HOPELESS = 1e4  # a standard error of the linear predictor that only separation
 
 
 class MixedShrinker:
-    """Solves at one alpha after another; `method` and `nodes` are as for an unpenalised fit."""
+    """Solves at one alpha after another; the `options` are as for an unpenalised fit."""
 
-    def __init__(
-        self, problem: Standardised, effects: Effects, method: str | None, nodes: int | str | None
-    ) -> None:
+    def __init__(self, problem: Standardised, effects: Effects, options: Options) -> None:
+        method, nodes = options.method, options.quadrature
         self.problem, whole = problem, problem.regression
         plain = FixedShrinker(problem).null
         columns = np.flatnonzero(problem.free)
