@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln
 
-from hlikmodels._parallel import Failure, run_tasks
+from hlikmodels._parallel import try_tasks
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.penalised import path
@@ -116,19 +116,18 @@ def cross_validate(
         name = "partial-likelihood deviance per event"
     sizes = np.bincount(folds, sizes)
     task = partial(_fold_losses, sample, prepare, alphas, folds)
-    found = run_tasks(task, range(len(sizes)), n_jobs=n_jobs, label="Cross-validation")
-    failures = tuple(each.reason for each in found if isinstance(each, Failure))
-    losses = np.array([each for each in found if not isinstance(each, Failure)])
+    found = try_tasks(task, range(len(sizes)), n_jobs=n_jobs, label="Cross-validation")
+    failures, losses = tuple(found.failures.values()), np.array(list(found.values.values()))
     if len(losses) < max(2, len(failures)):
         raise ValueError(
             f"Cross-validation failed in {len(failures)} of {len(sizes)} folds. {failures[0]}"
         )
-    sizes = sizes[[not isinstance(each, Failure) for each in found]]
+    sizes = sizes[list(found.values)]
     values = losses.sum(axis=0) / sizes.sum()
     # The standard error of a ratio allows for folds of any size, even without events.
     residuals = (losses - np.outer(sizes, values)) / sizes.mean()
     errors = residuals.std(axis=0, ddof=1) / np.sqrt(len(sizes))
-    return Tuning(name, values, errors, len(found), failures)
+    return Tuning(name, values, errors, len(losses) + len(failures), failures)
 
 
 @numerics

@@ -45,6 +45,8 @@ class Model(Penalised, FromFormula):
     response : Response
     likelihood : str
         Describes the response; fits with the same description have comparable likelihoods.
+    options : dict
+        The constructor's keyword arguments, with defaults resolved; not `weights` or `context`.
     units : ndarray of int or None
         Each row's independent unit, for a sandwich covariance.
     """
@@ -52,6 +54,7 @@ class Model(Penalised, FromFormula):
     design: Design
     response: Response
     likelihood: str
+    options: dict[str, Any]
     convention = "r"
     effects: Effects | None = None
     layouts: list[Layout]
@@ -70,6 +73,7 @@ class Model(Penalised, FromFormula):
         self.design = build_design(
             formula, data, outcome="values", weights=weights, context=context, allow=allow
         )
+        self.options = {"robust": robust}
         self.response = self.make_response(self.design)
         self.likelihood = f"{type(self.response).__name__} model"
         self._set_effects("normal")

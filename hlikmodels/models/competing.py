@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._parallel import Failure, run_tasks
+from hlikmodels._parallel import try_tasks
 from hlikmodels._typing import Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
@@ -144,7 +144,15 @@ class CompetingRisks(CoxPH):
         self._check_follow_up(censored)
         breslow = self.convention == "sas" or self._is_fine_gray
         self.ties = self.tie_method(ties or ("breslow" if breslow else "efron"))
-        self._robust = robust
+        self.options = {
+            "hazard": self.hazard,
+            "cause": cause,
+            "censored": censored,
+            "unknown": unknown,
+            "auxiliary": auxiliary,
+            "frailty_cov": self.frailty_cov if self.design.random else None,
+            **self._cox_options(robust, timefix),
+        }
         self._build()
 
     def fit(
@@ -195,10 +203,7 @@ class CompetingRisks(CoxPH):
         # A frailty that the causes share says nothing of which one struck.
         shared = self.frailty_cov == "shared" and len(self.causes) > 1
         drawn = draw_causes(self.design, imputations or max(IMPUTATIONS, share), rng, not shared)
-        fits: list[Any] = run_tasks(refit, drawn, n_jobs=n_jobs, rng=0, label="Imputations")
-        for fit in fits:
-            if isinstance(fit, Failure):
-                raise ValueError(fit.reason.removeprefix("ValueError: "))
+        fits = try_tasks(refit, drawn, n_jobs=n_jobs, rng=0, label="Imputations").all()
         return ImputedCauseResults(tuple(fits), None)._raise_warnings()
 
     @property
@@ -251,7 +256,8 @@ class CompetingRisks(CoxPH):
         """Make the response, the effects and the sandwich's units from the design."""
         design, outcome, censoring_weights = self.design, self.outcome, None
         self.stacking = Stacking(design, self.causes, self.frailty_cov)
-        self.units = self._sandwich_units(self._robust, self._has_sampling_weights)
+        robust = self.options["robust"]
+        self.units = self._sandwich_units(robust, self._has_sampling_weights)
         if self._is_fine_gray:
             events = self.stacking.outcome(outcome)
             self.stacked = replace(design, outcome=events)
@@ -261,7 +267,7 @@ class CompetingRisks(CoxPH):
             censoring_weights = self.censoring.censoring_weights(
                 competing, self.convention == "sas"
             )
-            self._counted = self.units is None and self._robust is None and not design.random
+            self._counted = self.units is None and robust is None and not design.random
             self.units = np.arange(len(design.kept)) if self._counted else self.units
         else:
             self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)

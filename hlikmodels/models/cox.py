@@ -94,6 +94,7 @@ class CoxPH(Model):
         self._refuse_without_random_terms(frailty=frailty)
         ties = self.tie_method(ties or ("breslow" if sas else "efron"))
         self._set_response(ties, follow_up_of(design))
+        self.options = self._cox_options(robust, timefix)
         self._set_effects(FRAILTIES[self.frailty])
         self.units = self._sandwich_units(robust, self._has_sampling_weights)
 
@@ -162,6 +163,15 @@ class CoxPH(Model):
         sparse = events is not None and is_sparse(self.effects.terms, events, np.ones(len(events)))
         return None, "auto" if sparse else None
 
+    def _cox_options(self, robust: bool | None, timefix: bool) -> dict[str, Any]:
+        return {
+            "ties": self.ties,
+            "frailty": self.frailty if self.design.random else None,
+            "robust": robust,
+            "convention": self.convention,
+            "timefix": timefix,
+        }
+
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         self.ties, self.response = ties, TIES[ties](follow_up)
         if ties in ("exact", "marginal") and self.response.sets.deaths.max(initial=0) < 2:
@@ -171,6 +181,7 @@ class CoxPH(Model):
     def with_ties(self, ties: str) -> Self:
         """Return the same model under another tie method."""
         other = copy(self)
+        other.options = self.options | {"ties": ties}
         other._set_response(ties, self.response.follow_up)
         return other
 

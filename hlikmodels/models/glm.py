@@ -68,6 +68,7 @@ class GLM(GeneralisedLinear):
     ) -> None:
         options = {"weights": weights, "context": context, "allow": ("cluster", "offset")}
         self._set_up(formula, data, family, link, convention, **options)
+        self.options["robust"] = robust
         self.units = self._sandwich_units(robust)
         if self.response.is_dispersed:
             # A dispersion of the right size makes the tolerances independent of the units.

@@ -66,6 +66,7 @@ class GeneralisedLinear(Model):
         kind = FAMILIES[self.family]
         self.link = choice("link", kind.default_link if link is None else link, kind.links)
         self.likelihood = f"{self.family} model with the {self.link} link"
+        self.options = {"family": self.family, "link": self.link, "convention": self.convention}
         reference = "last" if self.convention == "sas" else "first"
         design = build_design(formula, data, outcome="values", reference=reference, **options)
         self.design, bound, weights = bind_outcome(design, self.family, kind, kind.links[self.link])

@@ -80,6 +80,7 @@ class HGLM(GeneralisedLinear):
             family = f"quasi{family}"
         options = {"weights": weights, "context": context, "allow": ("random", "offset")}
         self._set_up(formula, data, family, link, convention, predictors=predictors, **options)
+        self.options |= {"random": self.random, "dispersion": dispersion}
         if not self.design.random:
             raise ValueError(f"{formula!r} has no random term, such as (1|id); use hm.GLM.")
         self._set_effects(self.random)

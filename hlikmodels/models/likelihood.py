@@ -1,6 +1,7 @@
 """Models whose log-likelihood the user writes."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from inspect import signature
 from typing import Any
 
@@ -69,6 +70,8 @@ class Likelihood:
             if derivative is not None:
                 _check_arguments(name, derivative, start)
         self.function.check_start()
+        functions = {"loglike": loglike, "gradient": gradient, "hessian": hessian}
+        self.options = functions | _common_options(start, bounds, self.convention)
 
     def __repr__(self) -> str:
         return f"Likelihood({', '.join(self.function.places)})"
@@ -155,6 +158,13 @@ class HLikelihood:
         self._codes = factor.codes
         self.layouts = [Layout(label, factor.levels, tuple(block)) for block in self._blocks]
         function.check_start(len(groups), **{name: np.zeros(len(groups)) for name in names})
+        self.options = _common_options(start, bounds, self.convention) | {
+            "loglike": loglike,
+            "groups": deepcopy(groups),
+            "effects": names,
+            "covariance": covariance,
+            "dispersion": None if dispersion is None else list(listed),
+        }
 
     def __repr__(self) -> str:
         effects = ", ".join(name for block in self._blocks for name in block)
@@ -187,6 +197,12 @@ class HLikelihood:
             self.function, self._blocks, self._codes, self._dispersion, method, quadrature
         )
         return HLikelihoodResults(self, fit, inference)._raise_warnings()
+
+
+def _common_options(
+    start: Mapping[str, Any], bounds: Bounds | None, convention: str
+) -> dict[str, Any]:
+    return deepcopy({"start": dict(start), "bounds": dict(bounds or {}), "convention": convention})
 
 
 def _parameters(

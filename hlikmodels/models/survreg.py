@@ -126,6 +126,15 @@ class SurvReg(Model):
             predictors={"entry": None if entry is None else f"~ 0 + I(1 * `{entry}`)"},
         )
         self._check_options(frailty, scale)
+        self.options = {
+            "dist": self.dist,
+            "metric": self.metric,
+            "frailty": self.frailty if design.random else None,
+            "entry": entry,
+            "scale": scale,
+            "robust": robust,
+            "convention": self.convention,
+        }
         entering = None if entry is None else self._add_entry(entry)
         self.response = Censored(
             self.family.law,
