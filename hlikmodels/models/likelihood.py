@@ -70,8 +70,7 @@ class Likelihood:
             if derivative is not None:
                 _check_arguments(name, derivative, start)
         self.function.check_start()
-        functions = {"loglike": loglike, "gradient": gradient, "hessian": hessian}
-        self.options = functions | _common_options(start, bounds, self.convention)
+        self.options = _common_options(start, bounds, self.convention)
 
     def __repr__(self) -> str:
         return f"Likelihood({', '.join(self.function.places)})"
@@ -159,7 +158,6 @@ class HLikelihood:
         self.layouts = [Layout(label, factor.levels, tuple(block)) for block in self._blocks]
         function.check_start(len(groups), **{name: np.zeros(len(groups)) for name in names})
         self.options = _common_options(start, bounds, self.convention) | {
-            "loglike": loglike,
             "groups": deepcopy(groups),
             "effects": names,
             "covariance": covariance,
