@@ -5,10 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.user.bounded import feasible
-from hlikmodels.engine.user.fit import UserFit
-from hlikmodels.engine.user.mixed_fit import UserMixedFit
+from hlikmodels._typing import Bools
+from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import Hypothesis, Tester, TestStatistics
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.wald import wald_limits
@@ -17,19 +15,10 @@ from hlikmodels.inference.wald import wald_limits
 class BoundedTester(Tester):
     """Gives no test of an impossible value, and no Wald test of an estimate on a bound."""
 
-    fit: UserFit | UserMixedFit
     lacked_information = False  # for some score test
 
-    @numerics
-    def is_possible(self, hypothesis: Hypothesis) -> bool:
-        fit, L = self.fit, hypothesis.L
-        scales = np.array([fit.stride(j) if used else 1 for j, used in enumerate(np.abs(L).sum(0))])
-        scales = np.where(scales > 0, scales, 1)
-        x = feasible(fit.coefficients, L, hypothesis.values, scales, fit.function.domain)
-        return x is not None and not fit.is_singular(x)
-
     def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
-        if len(hypothesis.L) and not self.is_possible(hypothesis):
+        if len(hypothesis.L) and self.fit.likelihood.forbids(hypothesis.L, hypothesis.values):
             return TestStatistics(len(hypothesis.L), np.nan, np.nan, np.nan)
         found = super().test(hypothesis, given)
         self.lacked_information |= bool(np.isnan(found.score) and np.isfinite(found.lr))
@@ -39,9 +28,7 @@ class BoundedTester(Tester):
 class BoundedInference(Inference):
     """Profiles a parameter whose Wald interval would cross a bound."""
 
-    fit: UserFit | UserMixedFit
-
-    def __init__(self, fit: UserFit | UserMixedFit, choice: str) -> None:
+    def __init__(self, fit: Fit, choice: str) -> None:
         super().__init__(fit, ~_can_be_zero(fit), choice)
 
     @cached_property
@@ -49,15 +36,11 @@ class BoundedInference(Inference):
         return BoundedTester(self.fit)
 
     @property
-    def errors(self) -> Floats:
-        return np.where(self.fit.boundary, np.nan, super().errors)
-
-    @property
     def testable(self) -> Bools:
         return ~self.exempt
 
     def is_possible(self, hypothesis: Hypothesis) -> bool:
-        return self.tester.is_possible(hypothesis)
+        return not self.fit.likelihood.forbids(hypothesis.L, hypothesis.values)
 
     @property
     def wald_misleads(self) -> Bools:
@@ -71,13 +54,15 @@ class BoundedInference(Inference):
     def _crosses_bound(self, alpha: float) -> Bools:
         errors, df = self.corrected_errors()
         lower, upper = wald_limits(self.estimates, errors, alpha, df).T
-        domain = self.fit.function.domain
-        return self.fit.boundary | (lower < domain.lower) | (upper > domain.upper)
+        parameters, p = self.fit.parameters, len(errors)
+        least, most = parameters.bounds[:p].T
+        return parameters.boundary[:p] | (lower < least) | (upper > most)
 
 
 @numerics
-def _can_be_zero(fit: UserFit | UserMixedFit) -> Bools:
-    possible = (fit.function.domain.lower <= 0) & (fit.function.domain.upper >= 0)
+def _can_be_zero(fit: Fit) -> Bools:
+    lower, upper = fit.parameters.bounds[: len(fit.coefficients)].T
+    possible = (lower <= 0) & (upper >= 0)
     for j in np.flatnonzero(possible):
-        possible[j] = not fit.is_singular(fit.coefficients * (np.arange(len(possible)) != j))
+        possible[j] = not fit.user.is_singular(fit.coefficients * (np.arange(len(possible)) != j))
     return possible

@@ -8,7 +8,8 @@ from scipy.special import betaincc, betainccinv, chdtrc, chdtri, fdtrc
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Fit, Refit
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import Likelihood, Refit
 from hlikmodels.engine.linalg import split_space
 
 
@@ -165,6 +166,12 @@ def unbounded_parts(fit: Fit, L: Floats) -> Floats:
     return np.where(np.abs(moves) > 1e-7 * np.abs(L) @ np.abs(fit.flat), moves, 0.0)
 
 
+def likelihood_for(fit: Fit, L: Floats) -> Likelihood:
+    """Return what to refit under L: a restricted likelihood cannot compare coefficients."""
+    coefficients = fit.parameters.blocks["coefficients"]
+    return fit.likelihood if L[:, coefficients].any() else fit.dispersion_likelihood
+
+
 class Tester:
     """The three tests on one fit. Each constrained refit is made once."""
 
@@ -179,7 +186,7 @@ class Tester:
         if len(wanted) < 2:
             return
         L, values = np.vstack([h.L for h in wanted]), np.concatenate([h.values for h in wanted])
-        refits = self.fit.refit_each(L, values)
+        refits = likelihood_for(self.fit, L).maximise_each(L, values)
         for hypothesis, refit in zip(progress(wanted, "Refitting"), refits, strict=True):
             if refit is not None and np.isfinite(score := refit.score(L[:0])):
                 self._loglikes[_key(hypothesis)] = refit.loglike
@@ -195,7 +202,10 @@ class Tester:
         if key not in self._scores:
             self._scores[key] = self._refit(both).score(given.L)
         wald = wald_statistic(self.fit, both) - wald_statistic(self.fit, given)
-        lr = 2 * (self.loglike(given) - self.loglike(both))
+        highest = (
+            self.loglike(given) if len(given.L) else likelihood_for(self.fit, both.L).maximum[1]
+        )
+        lr = 2 * (highest - self.loglike(both))
         if lr < -0.01:  # the refit found a higher hill, so the fit was not at the top
             lr = np.nan
         return TestStatistics(len(hypothesis.L), *np.maximum([wald, lr, self._scores[key]], 0))
@@ -203,13 +213,13 @@ class Tester:
     def loglike(self, hypothesis: Hypothesis) -> float:
         """Return the highest log-likelihood under `hypothesis`."""
         if not len(hypothesis.L):
-            return self.fit.at_maximum[1]
+            return self.fit.likelihood.maximum[1]
         if _key(hypothesis) not in self._loglikes:
             self._refit(hypothesis)
         return self._loglikes[_key(hypothesis)]
 
     def _refit(self, hypothesis: Hypothesis) -> Refit:
-        refit = self.fit.refit(hypothesis.L, hypothesis.values)
+        refit = likelihood_for(self.fit, hypothesis.L).maximise(hypothesis.L, hypothesis.values)
         self._loglikes[_key(hypothesis)] = refit.loglike
         return refit
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hlikmodels._parallel import Failure, run_tasks
+from hlikmodels._parallel import try_tasks
 from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
@@ -89,13 +89,13 @@ def by_posterior(
         rate = (1 + rate) / 2  # the df and the scale hold each other back
     steps = int(np.ceil(np.log(_FORGOTTEN) / np.log(rate)))
     task = partial(_draw, IncompleteSample((values - fit.centre) / fit.scale), fit, steps)
-    draws: list[Any] = run_tasks(task, range(m), n_jobs=n_jobs, rng=rng, label="Imputation")
-    if failed := [draw for draw in draws if isinstance(draw, Failure)]:
+    draws = try_tasks(task, range(m), n_jobs=n_jobs, rng=rng, label="Imputation")
+    if failed := list(draws.failures.values()):
         raise ValueError(
-            f"{len(failed)} of {m} imputations failed ({failed[0].reason}). The data say too "
+            f"{len(failed)} of {m} imputations failed ({failed[0]}). The data say too "
             "little about the covariance matrix: leave out the columns with the fewest values."
         )
-    return draws
+    return draws.all()
 
 
 @numerics

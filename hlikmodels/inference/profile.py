@@ -1,21 +1,28 @@
 """Profile likelihoods and the intervals that they give."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fit import Fit, Refit
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import Likelihood, Refit
 from hlikmodels.inference.crossing import NEAR, Statistic, crossing, first_crossing
-from hlikmodels.inference.hypotheses import Reference
+from hlikmodels.inference.hypotheses import Reference, likelihood_for
 
 _BATCH_ROUNDS = 4
 _BISECTIONS = 24
 
 
+def infinite_sign(values: Floats) -> Floats:
+    """Return −1 or +1 where a value is infinite, else 0."""
+    return np.sign(values) * np.isinf(values) + 0.0
+
+
 class Profile:
-    """The likelihood maximised over everything but coefficient `j`.
+    """The likelihood maximised over everything but parameter `j`.
 
     Attributes
     ----------
@@ -27,12 +34,44 @@ class Profile:
 
     def __init__(self, fit: Fit, j: int, reference: Reference | None = None) -> None:
         self.reference = reference or Reference(1, fit.residual_df)
-        self.fit, self.L = fit, np.eye(1, len(fit.coefficients), j)
-        coefficients, self.max_loglike = fit.at_maximum
-        self.separation = fit.separation[j]
-        self.estimate = float(coefficients[j])
-        self.scale, self.bounds = fit.stride(j), fit.bounds(j)
+        self.fit, self.j, self.L = fit, j, np.eye(1, max(len(fit.coefficients), j + 1), j)
+        self.bounds = tuple(fit.parameters.bounds[j])
+        value = fit.parameters.estimates[j]
+        self.separation = float(
+            fit.separation[j] if j < len(fit.separation) else infinite_sign(value)
+        )
         self._last: Refit | None = None
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return likelihood_for(self.fit, self.L)
+
+    @cached_property
+    def estimate(self) -> float:
+        """Where the likelihood is highest; if that is at infinity, the finite part."""
+        return float(self.likelihood.maximum[0][self.j])
+
+    @cached_property
+    def max_loglike(self) -> float:
+        return self.likelihood.maximum[1]
+
+    @cached_property
+    def scale(self) -> float:
+        """About a standard error."""
+        return self.fit.stride(self.j)
+
+    def estimate_of(self, function: Callable[[float], float]) -> float:
+        """Return the estimate of a function of the parameter."""
+        return function(self.separation * np.inf if self.separation else self.estimate)
+
+    def forbids(self, value: float) -> bool:
+        """Whether the data could not have arisen under this value."""
+        return self.likelihood.forbids(self.L, np.array([value]))
+
+    def refit(self, value: float) -> Refit:
+        """Maximise with the parameter held at `value`, starting from the last refit."""
+        self._last = self.likelihood.maximise(self.L, np.array([value]), self._last)
+        return self._last
 
     def critical(self, alpha: float) -> float:
         """Return the statistic whose p-value is `alpha`."""
@@ -43,10 +82,10 @@ class Profile:
         return self.reference.lr_tail(statistic)
 
     def lr_statistic(self, value: float) -> Statistic:
-        """Return the LR statistic of ``β[j] = value``, and its derivative."""
-        self._last = self.fit.refit(self.L, np.array([value]), self._last)
-        slope = -2 * float(self._last.slope[0])
-        return Statistic(2 * (self.max_loglike - self._last.loglike), slope, slope == 0)
+        """Return the LR statistic of `value`, and its derivative."""
+        refit = self.refit(value)
+        statistic = 2 * (self.max_loglike - refit.loglike)
+        return Statistic(statistic, -2 * float(refit.slope[0]), refit.at_cap)
 
     def curve(self, values: Floats) -> Floats:
         """Return the LR statistic at each of `values`."""
@@ -75,12 +114,12 @@ class Profile:
 
     def _end_before(self, step: float, z: float, impossible: float) -> float | None:
         """Find the last value that a link's range allows; often the interval ends only there."""
-        if not self.fit.forbids(self.L, np.array([impossible])):
+        if not (self.bounds[0] < impossible < self.bounds[1] and self.forbids(impossible)):
             return None
         possible = self.estimate
         for _ in range(_BISECTIONS):
             middle = (possible + impossible) / 2
-            forbidden = self.fit.forbids(self.L, np.array([middle]))
+            forbidden = self.forbids(middle)
             possible, impossible = (possible, middle) if forbidden else (middle, impossible)
         if abs(possible - self.estimate) < NEAR * abs(step):
             return possible
@@ -93,14 +132,15 @@ class Profile:
 
 def quick_intervals(fit: Fit, columns: Ints, critical: Floats) -> Floats:
     """Find where the `columns`' LR is `critical`, in batches; NaN for an end that needs more."""
-    z, (estimates, max_loglike) = np.sqrt(critical).repeat(2), fit.at_maximum
+    axes = np.eye(len(fit.coefficients))
+    likelihood = likelihood_for(fit, axes[columns])
+    z, (estimates, max_loglike) = np.sqrt(critical).repeat(2), likelihood.maximum
     columns, sides = columns.repeat(2), np.tile([-1, 1], len(columns))
     values = estimates[columns] + sides * z * np.sqrt(fit.covariance.diagonal()[columns])
     ends = np.full(len(values), np.nan)
     waiting = np.flatnonzero((fit.separation[columns] == 0) & np.isfinite(values))
     for _ in range(_BATCH_ROUNDS):
-        L = 1.0 * (columns[waiting, None] == np.arange(len(estimates)))
-        refits, again = fit.refit_each(L, values[waiting]), []
+        refits, again = likelihood.maximise_each(axes[columns[waiting]], values[waiting]), []
         for k, refit in zip(progress(waiting.tolist(), "Profiling"), refits, strict=True):
             if refit is not None and sides[k] * refit.slope[0] < 0 < max_loglike - refit.loglike:
                 root = np.sqrt(2 * (max_loglike - refit.loglike))

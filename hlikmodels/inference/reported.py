@@ -12,10 +12,7 @@ from hlikmodels._arguments import choice
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.mixed import methods
-from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.variants.separate_fits import SeparateFits
 from hlikmodels.inference.hauck_donner import hauck_donner
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
@@ -81,11 +78,11 @@ class Inference:
 
     @property
     def errors(self) -> Floats:
-        """The standard errors; infinite under separation."""
+        """The standard errors: infinite under separation, and NaN on a bound."""
         fit = self.fit
-        return self._known(
-            np.where(fit.separation == 0, np.sqrt(fit.covariance.diagonal()), np.inf)
-        )
+        on_bound = fit.parameters.boundary[: len(fit.coefficients)]
+        errors = np.where(on_bound, np.nan, np.sqrt(fit.covariance.diagonal()))
+        return self._known(np.where(fit.separation == 0, errors, np.inf))
 
     @property
     def z(self) -> Floats:
@@ -118,21 +115,14 @@ class Inference:
     def flagged(self) -> Bools:
         """The coefficients that are infinite, or show the Hauck-Donner effect."""
         # On an edge the curvature is infinite, so its slope says nothing.
-        if self._is_on_edge or self.exempt.all():
+        if self.fit.edge_rows or self.exempt.all():
             return self.fit.separation != 0
-        return hauck_donner(self.fit, self.exempt)
-
-    @property
-    def _is_on_edge(self) -> bool:
-        fit = self.fit
-        if isinstance(fit, SeparateFits) or not isinstance(fit, FixedFit | MixedFit):
-            return False
-        return fit.regression.response.edges is not None and bool(fit.edge_rows)
+        return hauck_donner(self.fit, self.exempt, self.fit.likelihood.se_derivative_bounds())
 
     @property
     def wald_misleads(self) -> Bools:
         """The coefficients whose likelihood is too far from a parabola for Wald's test."""
-        return self.flagged | bool(self.fit.firth) | self._is_on_edge
+        return self.flagged | bool(self.fit.firth or self.fit.edge_rows)
 
     @property
     def needs_likelihood(self) -> Bools:
@@ -160,12 +150,12 @@ class Inference:
             and fit.convergence.converged
             and np.isfinite(fit.covariance).all()
         )
-        if isinstance(fit, FixedFit) and fit.robust:
+        if fit.robust:
             kind = Sandwich if corrects else PlainSandwich
-            if isinstance(fit, SeparateFits):
+            if fit.parts:
                 return SeparateSandwiches(fit, self.wald_misleads, kind)
             return kind(fit, self.wald_misleads)
-        if corrects and isinstance(fit, MixedFit):
+        if corrects and fit.is_mixed:
             return FewLevels(fit, self.flagged | (self.choice == "likelihood"))
         return SmallSample(fit)
 
@@ -178,18 +168,15 @@ class Inference:
     def satterthwaite_df(self, L: Floats) -> Floats:
         """Return lmerTest's df for a linear mixed model, and otherwise the residual df."""
         fit = self.fit
-        if isinstance(fit, MixedFit) and methods.is_linear(fit.model) and fit.convergence.converged:
+        if fit.is_mixed and methods.is_linear(fit.mixed.model) and fit.convergence.converged:
             return self._satterthwaite.df(L)
         return np.full(len(L), fit.residual_df, float)
 
     @cached_property
     def _satterthwaite(self) -> Satterthwaite:
-        fit, corrections = self.fit, self.small_sample
-        assert isinstance(fit, MixedFit)
-        if fit.is_restricted_gaussian and isinstance(corrections, FewLevels) and corrections.noise:
-            return corrections.noise
-        method = methods.RESTRICTED if fit.is_restricted_gaussian else methods.LAPLACE
-        return Satterthwaite(fit, method)
+        if self.fit.is_restricted_gaussian:
+            return self.small_sample.noise or Satterthwaite(self.fit.mixed, methods.RESTRICTED)
+        return Satterthwaite(self.fit.mixed, methods.LAPLACE)
 
     @property
     def denominator_df(self) -> Floats:
@@ -260,7 +247,7 @@ class Inference:
     def _profile(self, columns: list[int], alpha: float) -> None:
         profiles = list(map(self.small_sample.profile, columns))
         quick = np.full((len(columns), 2), np.nan)
-        if columns and not self.fit.robust:
+        if columns and self.fit.has_likelihood and not self.fit.robust:
             critical = np.array([profile.critical(alpha) for profile in profiles])
             quick = quick_intervals(self.fit, np.array(columns), critical)
         for j, profile, ends in zip(progress(columns, "Profiling"), profiles, quick, strict=True):
@@ -276,9 +263,10 @@ class Inference:
 
     def wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
         """Return Wald's chi-square, allowing for few clusters, and its denominator df."""
-        return self._corrected_wald(hypothesis) or self._plain_wald(hypothesis)
+        return self._corrected_wald(hypothesis) or self.plain_wald(hypothesis)
 
-    def _plain_wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
+    def plain_wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        """Return the same without that allowance."""
         return wald_statistic(self.fit, hypothesis), joint_df(self.fit, hypothesis.L, self.wald_df)
 
     def _corrected_wald(self, hypothesis: Hypothesis) -> tuple[float, float] | None:
@@ -310,7 +298,7 @@ class Inference:
         tested = adjusted_for(self.fit, hypothesis, given)
         wald, denominator = self._corrected_wald(tested) or (
             found.wald,
-            self._plain_wald(tested)[1],
+            self.plain_wald(tested)[1],
         )
         refits = self.small_sample.refit_pvalues(hypothesis, given, found)
         return float(tail(wald, found.df, denominator)), *refits

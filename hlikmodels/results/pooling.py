@@ -16,8 +16,8 @@ from hlikmodels.exceptions import (
     HlikWarning,
     SeparationWarning,
 )
-from hlikmodels.inference.imputed import PooledInference
-from hlikmodels.inference.pooling import PooledFit, Rubin
+from hlikmodels.inference.pooled import PooledInference
+from hlikmodels.inference.rubin import Rubin
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Table
 from hlikmodels.reporting.formatting import flat_names, listing
@@ -46,14 +46,11 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     pooled likelihood, so `llf`, `aic` and `bic` are NaN.
     """
 
-    _fit: PooledFit
-
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
         first, size = fits[0], sum(fit._sample_size for fit in fits) / len(fits)
         members = [fit._labelled.inference for fit in fits]
-        super().__init__(
-            replace(first._labelled, inference=PooledInference(members, size, complete_df))
-        )
+        self._pooled = PooledInference(members, size, complete_df)
+        super().__init__(replace(first._labelled, inference=self._pooled))
         self._fits, self._has_global_test, self._ratio = fits, first._has_global_test, first._ratio
         self._title = f"{first._title}, pooled over {len(fits):,} imputations"
 
@@ -86,7 +83,7 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
         estimate over repeats of the imputation.
         """
         L = np.eye(len(self._names))
-        rubin, df = self._fit.combinations(L), self._wald_df(L)
+        rubin, df = self._pooled.imputations.combinations(L), self._pooled.wald_df(L)
         columns = {
             "within": rubin.within,
             "between": rubin.between,
@@ -160,7 +157,7 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
                 which = f"{len(texts)} of {m} fits (no. {listing(map(str, texts))})"
             said = " ".join(texts[first]) + _CONSEQUENCES.get(kind, "")
             found.append(kind(f"In {which}; fit {first} says: {said}"))
-        if len(self._names) and not np.ptp(self._fit.estimates, axis=0).any():
+        if len(self._names) and not np.ptp(self._pooled.imputations.estimates, axis=0).any():
             found.append(
                 DataWarning(
                     "Every fit has the same estimates. If values of this model's variables were "

@@ -14,6 +14,7 @@ from hlikmodels.inference.hypotheses import (
     tail,
 )
 from hlikmodels.inference.profile import Profile
+from hlikmodels.inference.satterthwaite import Satterthwaite
 
 _TOLERATED_SIZE = 0.065  # of a 5% test; it is reached at about 35 clusters of equal size
 
@@ -61,6 +62,11 @@ class SmallSample:
 
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
+
+    @property
+    def noise(self) -> Satterthwaite | None:
+        """How uncertain the restricted variances are, if the corrections have found that."""
+        return None
 
     def wald(self, L: Floats) -> Correction | None:
         """Correct Wald's joint test of the finite contrasts L; None if it needs no correction."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from hlikmodels._arrays import as_dense, blocks, group_sums, row_dots, scale_rows, weighted_gram
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import ascent_root, split_space
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.responses.cox import RiskSetResponse
@@ -55,15 +55,12 @@ class _Batch:
 class Leverages:
     """The working model of a `fit` at some `point`, within the columns of `free`."""
 
-    def __init__(self, fit: FixedFit, point: RegressionPoint, free: Floats | None) -> None:
-        assert fit.cluster is not None
-        self.fit, self.point, self.cluster = fit, point, fit.cluster
-        self.size, self.X, p = (
-            int(fit.cluster.max()) + 1,
-            point.regression.compact,
-            fit.regression.p,
-        )
-        self.counts = np.ones(self.size) if fit.unit_counts is None else fit.unit_counts
+    def __init__(self, fit: Fit, point: RegressionPoint, free: Floats | None) -> None:
+        assert fit.fixed.cluster is not None
+        self.fit, self.point, self.cluster = fit.fixed, point, fit.fixed.cluster
+        self.size, self.X = int(self.cluster.max()) + 1, point.regression.compact
+        counts, p = self.fit.unit_counts, self.fit.regression.p
+        self.counts = np.ones(self.size) if counts is None else counts
         weights = np.maximum(point.derivatives.expected.weights, 0)
         self.information = weighted_gram(self.X, weights)
         self.strata: Ints | None = None

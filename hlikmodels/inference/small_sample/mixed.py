@@ -14,6 +14,7 @@ import numpy as np
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.fit import MixedFit
@@ -71,25 +72,24 @@ class FewLevels(SmallSample):
         The coefficients whose reported test is the likelihood ratio's.
     """
 
-    fit: MixedFit
     description = (
         "restricted estimates of the variances, with Satterthwaite's degrees of freedom for t and F"
     )
 
-    def __init__(self, fit: MixedFit, refitted: Bools) -> None:
+    def __init__(self, fit: Fit, refitted: Bools) -> None:
         super().__init__(fit)
-        self.refitted = refitted
+        self.mixed, self.refitted = fit.mixed, refitted
 
     @cached_property
     @numerics
     def _has_many_levels(self) -> bool:
-        return LevelCounts(self.fit).are_many
+        return LevelCounts(self.mixed).are_many
 
     @cached_property
     @numerics
     def _restricted_fit(self) -> tuple[MixedFit, Method] | None:
         """The fit with restricted variances, and their equations; None if those have no root."""
-        fit, model, method = self.fit, self.fit.model, methods.RESTRICTED
+        fit, model, method = self.mixed, self.mixed.model, methods.RESTRICTED
         if not (fit.method is fit.ml_method or fit.method.name == "PPL"):
             return fit, method
         first = model.p
@@ -117,23 +117,23 @@ class FewLevels(SmallSample):
         """The corrected covariance; None if only the G − k rule is left."""
         if not (self._restricted_fit and self.noise and self.noise.is_finite):
             return None
-        fit, point = self.fit, self._restricted_fit[0].solution.point
+        fit, point = self.mixed, self._restricted_fit[0].solution.point
         gain = _given_variances(fit, point) - _given_variances(fit, fit.solution.point)
-        covariance = fit.covariance + gain
+        covariance = self.fit.covariance + gain
         return covariance if np.isfinite(gain).all() and covariance.diagonal().min() >= 0 else None
 
     @cached_property
     def _levels(self) -> LevelCounts:
-        return LevelCounts(self._restricted_fit[0] if self._restricted_fit else self.fit)
+        return LevelCounts(self._restricted_fit[0] if self._restricted_fit else self.mixed)
 
     @property
     def _least_levels(self) -> int:
-        return min(law.levels for law in self.fit.effects.laws)
+        return min(law.levels for law in self.mixed.effects.laws)
 
     @property
     def _doubts_zero(self) -> bool:
         """Whether a variance is on its boundary and a term may have too few levels to show it."""
-        few = self._least_levels <= self.fit.model.p + 1 + _TOO_FEW_FOR_ZERO
+        few = self._least_levels <= self.mixed.model.p + 1 + _TOO_FEW_FOR_ZERO
         return few and bool(self._restricted_fit and not self._restricted_fit[0].interior.all())
 
     def _df(self, L: Floats) -> Floats:
@@ -184,13 +184,13 @@ class FewLevels(SmallSample):
     @numerics
     def _shortfall(self) -> tuple[Floats, Floats] | None:
         """The covariances at the restricted variances and at those of maximum likelihood."""
-        ml_fit = self.fit.ml_fit
+        ml_fit = self.fit.ml_fit.mixed
         if self._covariance is None or self._restricted_fit is None:
             return None
         if not ml_fit.maximum.convergence.converged:
             return None
         point = self._restricted_fit[0].solution.point
-        return _given_variances(self.fit, point), _given_variances(ml_fit, ml_fit.maximum.point)
+        return _given_variances(self.mixed, point), _given_variances(ml_fit, ml_fit.maximum.point)
 
     @numerics
     def reference(self, L: Floats) -> Reference:

@@ -6,8 +6,8 @@ import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Refit
-from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import Refit
 from hlikmodels.engine.linalg import ascent_root, narrow
 from hlikmodels.inference.crossing import Statistic
 from hlikmodels.inference.hypotheses import Reference
@@ -36,13 +36,15 @@ class RobustScore:
     """
 
     @numerics
-    def __init__(self, fit: FixedFit, refit: Refit, L: Floats, shared: Floats) -> None:
+    def __init__(self, fit: Fit, refit: Refit, L: Floats, shared: Floats) -> None:
         assert refit.fixed_maximum is not None
+        assert refit.fixed_maximum is not None
+        fixed = fit.fixed
         self._fit, self._L, self._point = fit, L, refit.fixed_maximum.solution.point
-        self._free = narrow(refit.fixed_maximum.informed, fit.working_rows(shared, len(fit.x)))
+        self._free = narrow(refit.fixed_maximum.informed, fixed.working_rows(shared, len(fixed.x)))
         root = ascent_root(self._point.expected_information, self._free)
-        basis, self.units = np.linalg.qr((fit.working_rows(L, len(fit.x)) @ root).T)
-        self._scores = fit.influence(self._point, root @ basis)
+        basis, self.units = np.linalg.qr((fixed.working_rows(L, len(fixed.x)) @ root).T)
+        self._scores = fixed.influence(self._point, root @ basis)
         self.score, self.variance = (
             self._point.gradient @ root @ basis,
             self._scores.T @ self._scores,
@@ -101,15 +103,16 @@ class ScoreProfile(Profile):
     """
 
     has_slope = False
-    fit: FixedFit
 
-    def __init__(self, fit: FixedFit, j: int, reference: Reference, flagged: bool) -> None:
+    def __init__(self, fit: Fit, j: int, reference: Reference, flagged: bool) -> None:
         super().__init__(fit, j, reference)
         self.flagged, self.design_effect = flagged, np.inf
+        if j >= len(fit.coefficients):  # a scale has no events to be bounded by
+            return
         if not self.separation:
-            plain = fit.plain_covariance[j, j] / fit.dispersion_ratio
+            plain = fit.plain_covariance[j, j] / fit.fixed.dispersion_ratio
             self.design_effect = fit.covariance[j, j] / plain if plain > 0 else np.inf
-        elif np.isfinite((refit := fit.refit(self.L, np.zeros(1))).loglike):
+        elif np.isfinite((refit := self.likelihood.maximise(self.L, np.zeros(1))).loglike):
             null = RobustScore(fit, refit, self.L, self.L[:0])
             # The stride of an infinite estimate would depend on the scale of the weights.
             self.scale = float(np.abs(null.units * np.sqrt(null.floored)).item())
@@ -122,7 +125,7 @@ class ScoreProfile(Profile):
 
     @numerics
     def lr_statistic(self, value: float) -> Statistic:
-        self._last = refit = self.fit.refit(self.L, np.array([value]), self._last)
+        refit = self.refit(value)
         if not np.isfinite(refit.loglike):
             return Statistic(-refit.loglike, np.nan)
         found = RobustScore(self.fit, refit, self.L, self.L[:0])

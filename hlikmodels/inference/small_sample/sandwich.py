@@ -7,7 +7,7 @@ import numpy as np
 from hlikmodels._arrays import quadratic_forms, row_dots
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Reference,
@@ -37,9 +37,7 @@ class PlainSandwich(SmallSample):
         The coefficients whose Wald test misleads.
     """
 
-    fit: FixedFit
-
-    def __init__(self, fit: FixedFit, flagged: Bools) -> None:
+    def __init__(self, fit: Fit, flagged: Bools) -> None:
         super().__init__(fit)
         self.flagged = flagged
 
@@ -55,14 +53,14 @@ class Sandwich(PlainSandwich):
         "a bias-reduced sandwich (CR2), with Bell and McCaffrey's degrees of freedom for t and F"
     )
 
-    def __init__(self, fit: FixedFit, flagged: Bools) -> None:
+    def __init__(self, fit: Fit, flagged: Bools) -> None:
         super().__init__(fit, flagged)
         self._precisions: dict[bytes, Precision | None] = {}
 
     @cached_property
     @numerics
     def _leverages(self) -> Leverages:
-        return Leverages(self.fit, self.fit.point, self.fit.fixed_maximum.informed)
+        return Leverages(self.fit, self.fit.fixed.point, self.fit.fixed.fixed_maximum.informed)
 
     @numerics
     def _precision(self, L: Floats, suspect: bool | None = None) -> Precision | None:
@@ -122,7 +120,7 @@ class Sandwich(PlainSandwich):
 
     def _score_under(self, hypothesis: Hypothesis, given: Hypothesis) -> RobustScore | None:
         both = hypothesis & given
-        refit = self.fit.refit(both.L, both.values)
+        refit = self.fit.likelihood.maximise(both.L, both.values)
         if not np.isfinite(refit.loglike):
             return None
         return RobustScore(self.fit, refit, hypothesis.L, given.L)
@@ -154,7 +152,7 @@ class Sandwich(PlainSandwich):
             if (null := self._score_under(hypothesis, given)) is None:
                 return np.nan, Reference(q).score_tail(test_statistics.score)
             reference = self._reference(q, _if_liberal(q, null.precision))
-            lr = test_statistics.lr * fit.dispersion_ratio * q / np.trace(null.floored)
+            lr = test_statistics.lr * fit.fixed.dispersion_ratio * q / np.trace(null.floored)
             return reference.lr_tail(lr), reference.score_tail(chi_square(null.score, null.floored))
         tested = finite_part(fit, adjusted_for(fit, hypothesis, given))
         L, gaps = tested.L, tested.L @ fit.coefficients - tested.values

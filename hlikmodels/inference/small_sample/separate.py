@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.variants.separate_fits import SeparateFits
+from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample
@@ -15,9 +15,7 @@ from hlikmodels.inference.small_sample.sandwich import PlainSandwich
 class SeparateSandwiches(SmallSample):
     """Asks the one part that a hypothesis concerns, or else the joint fit, for its `kind`."""
 
-    fit: SeparateFits
-
-    def __init__(self, fit: SeparateFits, flagged: Bools, kind: type[PlainSandwich]) -> None:
+    def __init__(self, fit: Fit, flagged: Bools, kind: type[PlainSandwich]) -> None:
         super().__init__(fit)
         self.kind, self.flagged, self.description = kind, flagged, kind.description
         self.parts = list(map(kind, fit.parts, np.split(flagged, len(fit.parts))))

@@ -3,38 +3,44 @@
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.engine.mixed.fit import MixedFit
 
 
-def adjusted_df(fit: MixedFit, columns: list[int]) -> float:
+def adjusted_df(fit: Fit, columns: list[int]) -> float:
     """Return the effective degrees of freedom of some coefficients.
 
     It is the trace of their block of V H* V over their block of V, where V inverts the joint
     Hessian and H* is that Hessian without the laws.
     """
-    laplace = fit.laplace
-    root = (fit.to_user @ laplace.fixed_root[: fit.model.p])[columns]
+    laplace = fit.mixed.laplace
+    root = (fit.mixed.to_user @ laplace.fixed_root[: fit.mixed.model.p])[columns]
     cross = laplace.fixed_roots[0] @ root.T
     precision = covariance_within(root @ root.T, None)
     return len(columns) - float(np.trace(precision @ _penalty(fit, cross)))
 
 
-def joint_wald(fit: MixedFit) -> tuple[float, float]:
+def joint_wald(fit: Fit) -> tuple[float, float]:
     """Return Wald's statistics for the coefficients and effects together, and for the effects."""
-    mode, derivatives, X = fit.laplace.mode, fit.laplace.derivatives, fit.regression.X
+    mode, derivatives, X = (
+        fit.mixed.laplace.mode,
+        fit.mixed.laplace.derivatives,
+        fit.mixed.regression.X,
+    )
     effects = mode.scaled_Z.predictor(mode.u)
-    eta, curved = X @ fit.x[: X.shape[1]] + effects, derivatives.curvature(effects)
+    eta, curved = X @ fit.mixed.x[: X.shape[1]] + effects, derivatives.curvature(effects)
     penalty, pulled = _penalty(fit, mode.u[:, None]).item(), curved @ X
-    explained = pulled @ covariance_within(derivatives.information(X), fit.model.free) @ pulled
+    explained = (
+        pulled @ covariance_within(derivatives.information(X), fit.mixed.model.free) @ pulled
+    )
     return eta @ derivatives.curvature(eta) + penalty, effects @ curved + penalty - explained
 
 
-def _penalty(fit: MixedFit, U: Floats) -> Floats:
+def _penalty(fit: Fit, U: Floats) -> Floats:
     """Return ``U.T @ Q @ U``, where Q is the laws' precision."""
-    total, effects = np.zeros((U.shape[1], U.shape[1])), fit.effects
+    total, effects = np.zeros((U.shape[1], U.shape[1])), fit.mixed.effects
     for law, span, density in zip(
-        effects.laws, effects.spans, fit.laplace.mode.densities, strict=True
+        effects.laws, effects.spans, fit.mixed.laplace.mode.densities, strict=True
     ):
         rows, columns = law.pattern
         total += (U[span][rows].T * density.precision) @ U[span][columns]

@@ -14,11 +14,11 @@ from scipy.special import expit, logit
 from hlikmodels._arrays import dense_rank
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.linalg import inverse_root
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.responses.families import Binomial
 from hlikmodels.responses.glm import GLMResponse
 
@@ -40,7 +40,7 @@ class CauseOdds:
         y = (y + prior * np.average(y, weights=weights)) / (1 + prior)
         response = GLMResponse(Binomial(Binomial.links["logit"], y), weights)
         regression = Regression(response, X)
-        self.fit = FixedFit(regression) if effects is None else MixedFit(regression, effects, "ML")
+        self.fit = estimate(Spec(regression, effects, Options("ML")))
         if not self.fit.convergence.converged:
             raise ValueError(
                 "The model that imputes unknown causes did not converge. Use fewer covariates."
@@ -49,11 +49,11 @@ class CauseOdds:
     @numerics
     def draw(self, rng: np.random.Generator) -> Floats:
         """Return every row's log odds at one draw of the coefficients and the effects."""
-        fit = self.fit
-        if isinstance(fit, FixedFit):
+        if not self.fit.is_mixed:
+            fit = self.fit.fixed
             root = inverse_root(fit.point.information)[0]
             return fit.regression.predictor(fit.x + root @ rng.standard_normal(len(root)))
-        mode, with_beta = fit.laplace.mode, fit.laplace.fixed_roots[1]
+        mode, with_beta = self.fit.mixed.laplace.mode, self.fit.mixed.laplace.fixed_roots[1]
         # A force with covariance H displaces the standardised effects with covariance H⁻¹.
         force = mode.scaled_Z.Zt_times(
             np.sqrt(mode.derivatives.weights) * rng.standard_normal(len(mode.eta))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.inference.mixtures import ProbabilityScale
-from hlikmodels.inference.pooling import Rubin
+from hlikmodels.inference.rubin import Rubin
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting import summary
 from hlikmodels.reporting.document import Summary

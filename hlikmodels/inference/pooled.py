@@ -1,0 +1,211 @@
+"""The tests and intervals that the fits to several imputed data sets report together."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtri, log_ndtr, logsumexp, ndtri, ndtri_exp
+
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.inference.crossing import Statistic
+from hlikmodels.inference.hypotheses import (
+    Hypothesis,
+    Reference,
+    Tester,
+    TestStatistics,
+    adjusted_for,
+    tail,
+)
+from hlikmodels.inference.profile import Profile
+from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.rubin import Imputations, pool_chi_squares
+from hlikmodels.inference.small_sample.base import Correction, SmallSample
+
+
+class PooledInference(Inference):
+    """Rubin's rules, D1 and D2 on the inference of the `members`.
+
+    Parameters
+    ----------
+    members : sequence of Inference
+    sample_size : float
+        Less the coefficients, it is the df of complete data where the members use z.
+    given_df : float or None
+        The user's ``complete_df``.
+    """
+
+    def __init__(
+        self, members: Sequence[Inference], sample_size: float, given_df: float | None
+    ) -> None:
+        first = members[0]
+        self.imputations = Imputations([each.fit for each in members])
+        super().__init__(self.imputations.pooled, first.exempt, first.choice)
+        self.members, self.sample_size, self.given_df = members, sample_size, given_df
+
+    def combine(self, L: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):  # infinities of both signs
+            return np.mean([each.combine(L) for each in self.members], axis=0)
+
+    @cached_property
+    def testable(self) -> Bools:
+        return np.all([each.testable for each in self.members], axis=0)
+
+    def is_possible(self, hypothesis: Hypothesis) -> bool:
+        return self.members[0].is_possible(hypothesis)
+
+    @cached_property
+    def flagged(self) -> Bools:
+        return np.any([each.flagged for each in self.members], axis=0) & ~self.fit.aliased
+
+    @property
+    def wald_misleads(self) -> Bools:
+        return np.any([each.wald_misleads for each in self.members], axis=0) & ~self.fit.aliased
+
+    @cached_property
+    def tester(self) -> Tester:
+        return PooledTester(self)
+
+    @cached_property
+    def small_sample(self) -> SmallSample:
+        return PooledSmallSample(self)
+
+    def complete_df(self, L: Floats) -> Floats:
+        """Return the degrees of freedom that complete data would give each row of L."""
+        if self.given_df is not None:
+            return np.full(len(L), float(self.given_df))
+        each = np.mean([member.wald_df(L) for member in self.members], axis=0)
+        residual = max(self.sample_size - (~self.fit.aliased).sum(), 1)
+        return np.where(np.isfinite(each), each, residual)
+
+    def wald_df(self, L: Floats) -> Floats:
+        return self.imputations.combinations(L).df(self.complete_df(L))
+
+    def plain_wald(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        return self.imputations.wald(hypothesis, self.complete_df(hypothesis.L).min())
+
+
+class PooledTester(Tester):
+    """Wald's test by D1, and the fits' own LR and score statistics combined by D2."""
+
+    def __init__(self, inference: PooledInference) -> None:
+        super().__init__(inference.fit)
+        self.inference, self.testers = inference, [each.tester for each in inference.members]
+
+    def prepare(self, hypotheses: Sequence[Hypothesis]) -> None:
+        for tester in self.testers:
+            tester.prepare(hypotheses)
+
+    def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
+        if not (k := len(hypothesis.L)):
+            return TestStatistics(0, np.nan, np.nan, np.nan)
+        found = [tester.test(hypothesis, given) for tester in self.testers]
+        wald, lr, score = np.transpose([(each.wald, each.lr, each.score) for each in found])
+        if np.isnan([wald, lr]).all():  # an impossible hypothesis
+            return TestStatistics(k, np.nan, np.nan, np.nan)
+        adjusted = hypothesis if given is None else adjusted_for(self.fit, hypothesis, given)
+        refits = (pool_chi_squares(each, k, self.fit.residual_df)[0] for each in (lr, score))
+        return TestStatistics(k, self.inference.plain_wald(adjusted)[0], *refits)
+
+
+class PooledSmallSample(SmallSample):
+    """Rubin's rules on the fits' corrected variances, and D2 on their corrected p-values."""
+
+    def __init__(self, inference: PooledInference) -> None:
+        super().__init__(inference.fit)
+        members = [each.plain if inference.choice == "wald" else each for each in inference.members]
+        self.inference, self.members = inference, [each.small_sample for each in members]
+        self.description = self.members[0].description
+
+    def _pool(self, L: Floats, found: Sequence[Correction | None]) -> Correction | None:
+        if not any(found):
+            return None
+        imputations = self.inference.imputations
+        usual = float(self.inference.complete_df(L).min())
+        each = [
+            one or Correction(L @ fit.covariance @ L.T, usual)
+            for one, fit in zip(found, imputations.fits, strict=True)
+        ]
+        if not all(one.df for one in each):
+            return Correction.without_test(len(L))
+        within = np.mean([one.covariance for one in each], axis=0)
+        df = self.inference.given_df or len(each) / sum(1 / one.df for one in each)
+        return Correction(*imputations.total(L, within, df))
+
+    def wald(self, L: Floats) -> Correction | None:
+        return self._pool(L, [member.wald(L) for member in self.members])
+
+    def wald_each(self, L: Floats) -> list[Correction | None]:
+        found = zip(*(member.wald_each(L) for member in self.members), strict=True)
+        return [self._pool(row[None], each) for row, each in zip(L, found, strict=True)]
+
+    def reference(self, L: Floats) -> Reference:
+        """Return the least favourable of the fits' distributions."""
+        return min((member.reference(L) for member in self.members), key=lambda r: r.denominator)
+
+    def refit_pvalues(
+        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
+    ) -> tuple[float, float]:
+        found = [each.tester.test(hypothesis, given) for each in self.inference.members]
+        pairs = zip(self.members, found, strict=True)
+        lr_p, score_p = np.transpose([one.refit_pvalues(hypothesis, given, x) for one, x in pairs])
+        lr = self._combine(np.array([each.lr for each in found]), lr_p, test_statistics.df)
+        score = self._combine(np.array([each.score for each in found]), score_p, test_statistics.df)
+        return lr, score
+
+    def _combine(self, statistics: Floats, pvalues: Floats, q: int) -> float:
+        df = self.fit.residual_df
+        if not np.allclose(pvalues, tail(statistics, q, df), rtol=1e-9, atol=0):
+            statistics, df = chdtri(q, np.maximum(pvalues, 1e-300)), np.inf
+        statistic, denominator = pool_chi_squares(statistics, q, df)
+        return float(tail(statistic, q, denominator))
+
+    def profile(self, j: int) -> Profile:
+        return PooledProfile(self.fit, j, [member.profile(j) for member in self.members])
+
+
+class PooledProfile(Profile):
+    """The profiles of one parameter in several fits, combined.
+
+    Each fit's one-sided p-value is a posterior probability. Their mean is Φ(z), and the combined
+    statistic is z².
+    """
+
+    def __init__(self, fit: Fit, j: int, members: Sequence[Profile]) -> None:
+        super().__init__(fit, j, Reference(1))
+        self.members, self.has_slope = members, members[0].has_slope
+        self.bounds, self.estimate = members[0].bounds, float(fit.parameters.estimates[j])
+        if j >= len(fit.coefficients):  # a covariance is profiled as a correlation
+            self.estimate = float(np.mean([member.estimate for member in members]))
+
+    def estimate_of(self, function: Callable[[float], float]) -> float:
+        if self.j < len(self.fit.coefficients):
+            return super().estimate_of(function)
+        return float(np.mean([member.estimate_of(function) for member in self.members]))
+
+    def forbids(self, value: float) -> bool:
+        return False
+
+    def lr_statistic(self, value: float) -> Statistic:
+        lr_statistics, slopes, flat = np.transpose(
+            [member.lr_statistic(value) for member in self.members]
+        )
+        if np.isnan(lr_statistics).any() or np.isinf(lr_statistics).all():
+            return Statistic(np.max(lr_statistics), np.nan)
+        lr_statistics = np.maximum(lr_statistics, 1e-14)
+        roots, further = (self._normal_roots(lr_statistics * factor) for factor in (1, 1.0002))
+        with np.errstate(invalid="ignore"):
+            rises = (further - roots) / (0.0002 * lr_statistics) * np.abs(slopes)
+        roots = np.copysign(roots, slopes)
+        side = -1 if roots.mean() > 0 else 1  # the smaller tail keeps its digits
+        z = side * ndtri_exp(logsumexp(log_ndtr(side * roots)) - np.log(len(roots)))
+        if z * np.nan_to_num(self.separation) > 0:
+            z = 0.0  # nothing on the side of an infinite estimate is ruled out
+        return Statistic(z**2, 2 * z * np.mean(np.exp((z**2 - roots**2) / 2) * rises), flat.all())
+
+    def _normal_roots(self, lr_statistics: Floats) -> Floats:
+        pairs = zip(self.members, lr_statistics, strict=True)
+        pvalues = np.nan_to_num(
+            [member.pvalue(lr_statistic) for member, lr_statistic in pairs], nan=1.0
+        )
+        return np.where(pvalues > 1e-300, -ndtri(pvalues / 2), np.sqrt(lr_statistics))
