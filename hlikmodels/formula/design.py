@@ -49,6 +49,11 @@ class Design(Rows):
     def _replay(self, data: Any, **parts: bool) -> tuple[Rows, Survival | Values | None]:
         return self.recipe.replay(data, **parts)
 
+    @property
+    def has_rows(self) -> bool:
+        """False for the design of a fit that was saved without its data, which only replays."""
+        return len(self.kept) > 0
+
     @cached_property
     def has_fractional_weights(self) -> bool:
         """Whether some weight is not a whole number, so that the weights cannot be counts."""
