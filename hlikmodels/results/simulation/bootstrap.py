@@ -15,6 +15,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Facts, Printable, Summary, Table, notes
+from hlikmodels.saving.saveable import Saveable
 
 STATUSES = ("ok", "separated", "incomplete", "unconverged", "failed")
 _MOST_REASONS = 3
@@ -92,7 +93,7 @@ class _Replicates(Printable):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BootstrapResults(_Replicates):
+class BootstrapResults(_Replicates, Saveable, saved_as="bootstrap"):
     """The replicates of the coefficients, then of any variance components and dispersions.
 
     Attributes
@@ -198,7 +199,7 @@ class BootstrapResults(_Replicates):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BootstrapTest(_Replicates):
+class BootstrapTest(_Replicates, Saveable, saved_as="bootstrap test"):
     """A likelihood-ratio test whose reference distribution was simulated.
 
     Attributes

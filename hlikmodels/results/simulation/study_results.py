@@ -12,6 +12,7 @@ from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Facts, Printable, Summary, Table, notes
 from hlikmodels.results.simulation.bootstrap import commonest
+from hlikmodels.saving.saveable import Saveable
 
 ESTIMATES = ["estimate", "se", "lower", "upper"]
 
@@ -28,7 +29,7 @@ def rate_of(hits: pd.Series) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StudyResults(Printable):
+class StudyResults(Printable, Saveable, saved_as="study"):
     """What a simulation study found. Each ``_mcse`` column is a Monte Carlo standard error.
 
     Attributes
