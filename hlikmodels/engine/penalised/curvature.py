@@ -27,9 +27,8 @@ class Curvature(ABC):
         self.derivatives = point.derivatives if self.observed else point.derivatives.expected
         self.X, self.columns = point.regression.X, columns
         self.ancillary_size = len(point.x) - len(columns)
-        self.ancillary_root: Floats | None = (
-            None  # stands in for the ancillary block, with no cross terms
-        )
+        # If set, it stands in for the ancillary block, with no cross terms.
+        self.ancillary_root: Floats | None = None
         self._last: tuple[bytes, Solve] | None = None
 
     @abstractmethod
@@ -39,6 +38,10 @@ class Curvature(ABC):
     @abstractmethod
     def factor(self, face: Bools, ridge: Floats) -> Solve:
         """Prepare to solve with ``H + diag(ridge)`` on a `face`."""
+
+    def regathered(self, X: Floats, columns: Ints) -> "Curvature | None":
+        """Move to other columns; None where measuring afresh costs no more."""
+        return None
 
     def solve(self, face: Bools, ridge: Floats, force: Floats) -> Floats:
         """Solve on a `face` with the step 0 elsewhere, reusing the last factor if it serves."""
@@ -86,8 +89,10 @@ class Gram(Curvature):
                 self.matrix[:p, :p], self.ancillary_root @ self.ancillary_root.T
             )
 
-    def regather(self, X: Floats, columns: Ints) -> None:
-        """Move to other columns, computing only the entries that are new."""
+    def regathered(self, X: Floats, columns: Ints) -> "Gram":
+        """Compute only the entries that are new."""
+        if X is self.X:
+            return self
         source = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
         new = np.flatnonzero(self.columns[source] != columns)
         source = np.append(source, len(self.columns) + np.arange(self.ancillary_size))
@@ -101,6 +106,7 @@ class Gram(Curvature):
         if len(new):
             block = self._curve(X[:, new], np.zeros((self.ancillary_size, len(new))))
             self.matrix[:, new], self.matrix[new], self._sizes[new] = block, block.T, 0.0
+        return self
 
     def times(self, step: Floats) -> Floats:
         return self.matrix @ step

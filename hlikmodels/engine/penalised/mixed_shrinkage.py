@@ -22,7 +22,6 @@ from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.penalised.forecast import Trail
 from hlikmodels.engine.penalised.mixed_equations import (
     PenalisedMethod,
-    PenalisedPoint,
     WidenedLaplace,
     dispersion,
 )
@@ -179,7 +178,6 @@ class MixedShrinker:
         point, p, convergence = solution.point, len(columns), solution.convergence
         if not np.isfinite(solution.value):
             return replace(start, convergence=convergence)
-        assert isinstance(point, PenalisedPoint)
         found = self.problem.widen(solution.x, columns)
         evaluated = self.problem.widen(point.x, columns)
         laplace = WidenedLaplace(point.laplace, self.model, evaluated)
@@ -189,9 +187,11 @@ class MixedShrinker:
         scores = self._scores(laplace, gradient)[: len(beta)]
         scores *= max(dispersion(self.model, found), self._floor)
         active = np.flatnonzero(solution.x[:p])
-        df, ridge = float(len(active)), point.penalty.ridge[active]
+        penalty = replace(self.problem.penalty, alpha=start.alpha).part(columns[active])
+        df = float(len(active))
+        ridge = penalty.ridge / max(dispersion(self.model, evaluated), self._floor)
         # SCAD alone is bounded, and so cannot stop a separating coefficient.
-        may_run = point.penalty.scad and not is_dispersed(self.model.regression.response)
+        may_run = penalty.scad and not is_dispersed(self.model.regression.response)
         if ridge.any() or may_run:
             information = point.laplace.projection.information[np.ix_(active, active)]
             root = ascent_root(information + np.diag(ridge))

@@ -96,12 +96,12 @@ class FixedShrinker:
         if not np.array_equal(columns, known):
             self.columns, self.regression = columns, self.problem.on(columns)
         worn = self.waste > 1 + min(len(columns), 500) / 30 or 2 * len(known) <= len(columns)
-        # With own parameters, more columns may turn a concave model into a saddle.
-        worn |= self.curvature is not None and self.curvature.ancillary_size > 0
-        if worn or self._is_wide(penalty) or not isinstance(self.curvature, Gram):
+        # With ancillary parameters, more columns may turn a concave model into a saddle.
+        curvature = self.curvature
+        if curvature is None or worn or curvature.ancillary_size or self._is_wide(penalty):
             self.curvature = None
-        elif self.columns is not known:
-            self.curvature.regather(self.regression.X, columns)
+        else:
+            self.curvature = curvature.regathered(self.regression.X, columns)
 
     def _is_wide(self, penalty: Penalty) -> bool:
         n, p = self.regression.X.shape
