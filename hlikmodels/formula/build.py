@@ -1,6 +1,6 @@
 """Build a `Design` from a formula and a data frame."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +15,9 @@ from hlikmodels.formula.look_ahead import check_look_ahead
 from hlikmodels.formula.outcome import ValuesReader
 from hlikmodels.formula.predictors import Predictors
 from hlikmodels.formula.recipe import Recipe
-from hlikmodels.formula.rows import Survival
+from hlikmodels.formula.rows import Survival, Values
 from hlikmodels.formula.scope import Scope
+from hlikmodels.formula.source import Source
 from hlikmodels.formula.survival import SurvivalReader
 from hlikmodels.formula.syntax import Node, parse
 from hlikmodels.formula.times import as_typed
@@ -73,9 +74,35 @@ def _complete_rows(scope: Scope) -> Ints:
     return kept
 
 
+def _read_rows(
+    scope: Scope,
+    reader: SurvivalReader | ValuesReader | None,
+    parts: list[Predictors],
+    weights: Any,
+    entry: str | None,
+) -> tuple[Survival | Values | None, Floats | None]:
+    """Drop from `scope` the rows that cannot be used; return the outcome, and all the weights."""
+    entered = None if entry is None else Node("name", entry, f"entry={entry!r}", 7, 7 + len(entry))
+    if entered:
+        scope.convert(entered, as_typed)
+    for part in (reader, *parts):
+        if part:
+            part.require(scope)
+    given = None if weights is None else _weights(scope, weights)
+    if given:
+        _check_weights(scope, *given)
+    kept = _complete_rows(scope)
+    response = reader.read(scope, kept) if reader else None
+    if isinstance(reader, SurvivalReader) and isinstance(response, Survival):
+        if entered and _leave_out_unobserved(scope, response, _complete_rows(scope), entered):
+            response = reader.read(scope, _complete_rows(scope))
+        _complete_rows(scope)
+    return response, given[1] if given else None
+
+
 def _fitting_scope(data: Any, context: Mapping[str, Any] | None) -> Scope:
     scope = Scope(data, context)
-    if not scope.size:
+    if not scope.size and scope.memory.saved is None:
         raise ValueError("The data have no rows.")
     return scope
 
@@ -103,7 +130,6 @@ def build_design(
     entry: str | None = None,
     allow: Collection[str] = (),
     predictors: Mapping[str, str | None] | None = None,
-    also: Sequence[str] = (),
     grouped: bool = False,
 ) -> Design:
     """Turn a formula and data into the arrays of a model, dropping incomplete rows.
@@ -171,59 +197,55 @@ def build_design(
 
     main = Predictors(scope, left, right, allow)
     texts = {name: text for name, text in (predictors or {}).items() if text is not None}
-    if also:
-        name = {"values": "dispersion", "censored": "entry"}.get(str(outcome), "auxiliary")
-        texts[name] = also[0]
     others = {
         name: Predictors(scope, left, _one_sided(text), ("random", "offset"))
         for name, text in texts.items()
     }
-    entered = None if entry is None else Node("name", entry, f"entry={entry!r}", 7, 7 + len(entry))
-    if entered:
-        scope.convert(entered, as_typed)
-    for part in (reader, main, *others.values()):
-        if part:
-            part.require(scope)
-    given = None if weights is None else _weights(scope, weights)
-    if given:
-        _check_weights(scope, *given)
-    kept = _complete_rows(scope)
-    response = reader.read(scope, kept) if reader else None
-    if isinstance(reader, SurvivalReader) and isinstance(response, Survival):
-        if entered and _leave_out_unobserved(scope, response, _complete_rows(scope), entered):
-            response = reader.read(scope, _complete_rows(scope))
-        kept = _complete_rows(scope)
+    scope.recall(formula, *texts.values())
+    saved, given = scope.memory.saved, None
+    response = reader.recall(saved["outcome"]) if reader and saved else None
+    if scope.size:
+        response, given = _read_rows(scope, reader, [main, *others.values()], weights, entry)
+    kept = np.flatnonzero(scope.complete)
+    fields = main.learn(scope, kept, intercept=intercept and not grouped, grouped=grouped)
+    more = {
+        name: part.learn(scope, kept, intercept=True, grouped=False)
+        for name, part in others.items()
+    }
+    held = main.coding.unchanged(fields["X"])
     shared: dict[str, Any] = {
         "index": scope.frame.index,
         "kept": kept,
-        "weights": given[1][kept] if given else None,
+        "weights": None if given is None else given[kept],
         "missing": scope.gaps,
         "idle": scope.idle,
+        "source": scope.source(held, weights if isinstance(weights, str) else given),
     }
 
-    def design(text: str, part: Predictors, *, primary: bool) -> Design:
-        fields = part.learn(
-            scope,
-            kept,
-            intercept=(intercept and not grouped) or not primary,
-            grouped=grouped and primary,
-        )
-        recipe = Recipe(scope.memory, part, reader if primary else None)
-        return Design(
-            formula=text, outcome=response if primary else None, recipe=recipe, **fields, **shared
-        )
+    def design(text: str, recipe: Recipe, **fields: Any) -> Design:
+        return Design(formula=text, recipe=recipe, **fields, **shared)
 
-    result = design(formula, main, primary=True)
-    if isinstance(reader, SurvivalReader):
+    further = {
+        name: design(texts[name], Recipe(scope.memory, part, None), outcome=None, **more[name])
+        for name, part in others.items()
+    }
+    recipe = Recipe(scope.memory, main, reader)
+    result = design(formula, recipe, outcome=response, predictors=further, **fields)
+    if isinstance(reader, SurvivalReader) and scope.size:
         check_look_ahead(scope, reader, main.covariates, result)
-    further = {name: design(texts[name], part, primary=False) for name, part in others.items()}
     result = replace(result, also=tuple(further.values()))
-    return replace(result, predictors=further, warnings=_raise_warnings(scope))
+    return replace(result, warnings=_raise_warnings(scope))
 
 
 def build_table(
     formula: str, data: Any, *, context: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
+    return build_columns(formula, data, context=context)[0]
+
+
+def build_columns(
+    formula: str, data: Any, *, context: Mapping[str, Any] | None = None
+) -> tuple[pd.DataFrame, Source]:
     """Evaluate ``~ a + b + c`` as float columns with the data's index, keeping missing values."""
     right = _one_sided(formula)
     scope = _fitting_scope(data, context)
@@ -231,12 +253,17 @@ def build_table(
     for node, *others in Predictors(scope, None, right, ()).fixed.products:
         if others:
             raise node.error("List the variables with +. For a product write I(a * b).")
-        value = scope.require(node)
-        if isinstance(value, Factor) and value.kind == "factor":
-            raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
-        columns[node.text] = scope.numbers(node)
-        scope.finite(node, columns[node.text], np.arange(scope.size))
+        columns[node.text] = _numeric_column(scope, node) if scope.size else np.empty(0)
     if not columns:
         raise right.error("Name at least one column, as in '~ a + b'.")
     _raise_warnings(scope)
-    return pd.DataFrame(columns, index=scope.frame.index, copy=True)
+    return pd.DataFrame(columns, index=scope.frame.index, copy=True), scope.source({})
+
+
+def _numeric_column(scope: Scope, node: Node) -> Floats:
+    value = scope.require(node)
+    if isinstance(value, Factor) and value.kind == "factor":
+        raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
+    values = scope.numbers(node)
+    scope.finite(node, values, np.arange(scope.size))
+    return values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Ints
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.values import (
     Basis,
     Factor,
@@ -56,6 +56,8 @@ class Frame:
                 f" {type(data).__name__}."
             )
         self.data = data
+        self.used: dict[str, pd.Series] = {}  # the columns that were read
+        self.mentions: dict[str, str] = {}  # how messages named rows, and the same without labels
         self.labels: dict[str, list[Any]] = {}
         for column in np.asarray(data.columns, object).tolist():
             self.labels.setdefault(composed(str(column)), []).append(column)
@@ -64,10 +66,17 @@ class Frame:
         first, *repeats = self.labels[composed(name)]
         if repeats:
             raise ValueError(f"The data have {len(repeats) + 1} columns named {name!r}.")
-        return read_column(self.data[first], name)
+        column = self.data[first]
+        column = self.used[composed(name)] = column if is_plain(column) else _as_series(column)
+        return read_column(column, name)
 
     def read_beside(self, column: Any, name: str) -> Any:
-        """Read a column or a matrix: by label if it has the table's, and otherwise by position."""
+        """Read a column or a matrix from outside the table."""
+        column = self.aligned(column, name)
+        return Basis(column.T) if np.ndim(column) == 2 else read_column(column, name)
+
+    def aligned(self, column: Any, name: str) -> pd.Series | Floats:
+        """Copy a column or a matrix: by label if it has the table's, and otherwise by position."""
         is_labelled = isinstance(column, pd.Series | pd.DataFrame)
         if is_labelled and _is_reordering(column.index, self.index):
             if not (self.labelled and self.index.is_unique):
@@ -79,8 +88,8 @@ class Frame:
                 )
             column = column.iloc[column.index.get_indexer(self.index)]
         if np.ndim(column) == 2:
-            return Basis(np.array(column, float).T)
-        return read_column(column, name)
+            return np.array(column, float)
+        return _as_series(column).copy().set_axis(self.index)
 
     def to_pandas(self) -> pd.DataFrame:
         if isinstance(self.data, pd.DataFrame):
@@ -90,7 +99,10 @@ class Frame:
     def rows(self, positions: Ints) -> str:
         """Name some rows in a message, by the labels of the user's index."""
         shown = first_few(self.index[positions[:6]], 5)
-        return f"row {shown}" if len(positions) == 1 else f"{len(positions):,} rows ({shown})"
+        counted = f"{len(positions):,} row{'s' * (len(positions) != 1)}"
+        named = f"row {shown}" if len(positions) == 1 else f"{counted} ({shown})"
+        self.mentions[named] = counted
+        return named
 
 
 def _library(value: Any) -> str:
@@ -152,7 +164,7 @@ def _as_series(column: Any) -> pd.Series:
     return series
 
 
-def _unbox(series: pd.Series) -> pd.Series:
+def unbox(series: pd.Series) -> pd.Series:
     """Give the numbers, truth values or dates in an object column their own dtype."""
     present = series.notna()
     kind = pd.api.types.infer_dtype(series[present])
@@ -205,7 +217,7 @@ def read_column(column: Any, name: str) -> Any:
         return _true_zeros(column)
     series = _as_series(column)
     if series.dtype == object:
-        series = _unbox(series)
+        series = unbox(series)
     if isinstance(series.dtype, pd.CategoricalDtype):
         return _without_blanks(_categorical(series, name))
     if isinstance(series.dtype, pd.PeriodDtype):

@@ -9,6 +9,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.exceptions import DataWarning
 from hlikmodels.formula.recipe import Recipe
 from hlikmodels.formula.rows import Grouping, Rows, Survival, Term, Values
+from hlikmodels.formula.source import Source
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Design(Rows):
     weights: Floats | None
     cluster: Grouping | None
     recipe: Recipe = field(repr=False)
+    source: Source = field(repr=False)
     conditions: tuple[str | None, ...] = ()  # for each indicator column, such as "sex = 2"
     groups: Grouping | None = None  # from `grouped=True`, if there is a variable to group by
     missing: dict[str, int] = field(default_factory=dict)  # incomplete rows, by variable

@@ -11,6 +11,7 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import invoke
 from hlikmodels.formula.grouping import Partition
 from hlikmodels.formula.matrix import Coding
+from hlikmodels.formula.relations import Relations, read_relations
 from hlikmodels.formula.rows import Grouping, RandomTerm
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.syntax import Node
@@ -133,14 +134,15 @@ def _structured(node: Node, expander: Expander, scope: Scope) -> RandomPlan:
         raise usage
     if law == "ar1":
         return RandomPlan(node.text, _INTERCEPT, (), law, first)
-    argument = None
+    argument: int | Relations | None = None
     if law == "season":
         with located(last):
             argument = whole(scope.evaluate(last), "The period", 2, MOST_SEASONS)
     elif len(node.args) == 2:
         if last.kind != "name" or last.value not in scope.context:
             raise last.error(f"Pass the matrix by name, as in context={{{last.text!r}: matrix}}.")
-        argument = scope.context[last.value]
+        argument = read_relations(node.text, scope.context[last.value], lists=law != "known")
+        scope.taken[last.value] = argument
     return RandomPlan(node.text, _INTERCEPT, (first,), law, None, argument)
 
 

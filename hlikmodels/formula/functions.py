@@ -148,7 +148,7 @@ def _as_logical(x: Any) -> Any:
 def _rep(call: Call, x: Any, times: Any = 1, length_out: Any = None, each: Any = 1) -> Any:
     """Repeat values: a column if there is one for each row, and otherwise a short list."""
     members, most = constants(x, "The first argument"), max(call.rows, MOST_LISTED)
-    if call.learned.get(call.node.key):  # it was a column of the fit
+    if not call.fitting and call.learned.get(call.node.key):  # it was a column of the fit
         if len(set(members)) > 1:
             raise ValueError(
                 "New data have no place in this pattern. Make it a column of the data."

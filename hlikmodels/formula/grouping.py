@@ -1,6 +1,7 @@
 """Partition the rows by one or more variables, and place new rows in the same partition."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,13 +82,30 @@ class Partition:
     def learn(
         cls, scope: Scope, nodes: tuple[Node, ...], kept: Ints, *, named: bool = False
     ) -> tuple["Partition", Grouping]:
-        factors = [_identifiers(scope, node, kept) for node in nodes]
-        if named and scope.memory.sas:
-            factors = [factor.by_code_point() for factor in factors]
-        codes, pairs, levels = _combine(nodes, factors, named)
         name = (", " if named else ":").join(node.text for node in nodes)
+        if saved := scope.saved("strata" if named else "groups", name):
+            # One row for each combination gives the same partition as all the rows did.
+            rows = saved["combinations"] or [np.arange(len(saved["levels"][0]))]
+            factors = list(map(Factor, rows, saved["levels"]))
+        elif not scope.size:  # the labels of clusters are not saved
+            factors = [Factor(kept, pd.RangeIndex(0)) for _ in nodes]
+        else:
+            factors = [_identifiers(scope, node, kept) for node in nodes]
+            if named and scope.memory.sas:
+                factors = [factor.by_code_point() for factor in factors]
+        codes, pairs, levels = _combine(nodes, factors, named)
         partition = cls(name, nodes, named, tuple(each.levels for each in factors), pairs, levels)
+        if saved:
+            codes = partition.replay(scope, kept, strict=True).codes if scope.size else kept
         return partition, Grouping(name, codes, levels)
+
+    def plain_form(self) -> dict[str, Any]:
+        """Return each variable's levels and, if there are several, its code in each combination."""
+        codes, inner = np.arange(len(self.levels)), []
+        for pairs, levels in zip(self.pairs[::-1], self.components[:0:-1], strict=True):
+            codes, last = np.divmod(pairs.to_numpy()[codes], len(levels))
+            inner.append(last)
+        return {"levels": self.components, "combinations": [codes, *inner[::-1]] if inner else None}
 
     def replay(self, scope: Scope, kept: Ints, *, strict: bool = False) -> Grouping:
         """Group new rows; those of an unseen group get code -1, or raise if `strict`."""

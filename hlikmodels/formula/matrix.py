@@ -127,6 +127,17 @@ class Coding:
         variables = self.variables.values()
         return {each.node.text: each.subject.text for each in variables if each.has_options}
 
+    def unchanged(self, X: Floats) -> dict[str, Floats]:
+        """Return the columns of the model matrix that are columns of the data as they stand."""
+        alone = [
+            (self.variables[t.parts[0].key], t.columns) for t in self.placed if not t.parts[1:]
+        ]
+        return {
+            variable.node.value: X[:, columns.start]
+            for variable, columns in alone
+            if variable.node.kind == "name" and variable.levels is None and variable.width is None
+        }
+
     def _add(self, parts: list[VariablePart]) -> None:
         start = len(self.names)
         # The first variable varies fastest.
@@ -166,6 +177,8 @@ class Coding:
     def _fill(self, scope: Scope, data: dict[str, Any], kept: Ints) -> Floats:
         """Write the matrix tile by tile, so that it is the only full-size array."""
         matrix = np.zeros((len(kept), len(self.names)))
+        if not len(kept):
+            return matrix
         if self.intercept:
             matrix[:, 0] = 1
         for band in _bands(self.placed):

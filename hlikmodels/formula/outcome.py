@@ -1,5 +1,8 @@
 """The left side of a formula, where it is not ``Surv()``."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -20,6 +23,16 @@ class ValuesReader:
             raise node.error("This model has no Surv() outcome. Use CoxPH, SurvReg or SurvFit.")
         self.node = node
         self.levels: pd.Index | None = None
+        self.has_trials = False
+
+    def plain_form(self) -> dict[str, Any]:
+        return {"levels": self.levels, "trials": self.has_trials}
+
+    def recall(self, saved: Mapping[str, Any]) -> Values:
+        """Undo `plain_form`, and return an outcome of no rows."""
+        self.levels, self.has_trials, none = saved["levels"], saved["trials"], np.empty(0)
+        levels = None if self.levels is None else tuple(self.levels.tolist())
+        return Values(self.node.text, none, none if self.has_trials else None, levels)
 
     def require(self, scope: Scope) -> None:
         scope.in_outcome = True
@@ -41,11 +54,11 @@ class ValuesReader:
             if len(value.values) != 2 or not (node.calls("cbind") or node.kind == "name"):
                 raise node.error("The outcome must be one column, or cbind(successes, failures).")
             scope.finite(node, value.values, kept)
-            counts = value.values[:, kept]
+            counts, self.has_trials = value.values[:, kept], True
             for arg, count in zip(node.args or (node, node), counts, strict=True):
                 scope.refuse(arg, count < 0, kept, f"The count {arg.text} is negative in <rows>.")
             return Values(node.text, counts[0].copy(), counts.sum(axis=0))
-        if isinstance(value, Factor) and scope.fitting:
+        if isinstance(value, Factor) and scope.fitting and self.levels is None:
             self._learn_levels(scope, value, kept)
         if self.levels is not None:
             codes = known_codes(node, kept_factor(scope, node, kept), self.levels)

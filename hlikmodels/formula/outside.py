@@ -1,6 +1,6 @@
 """Call the user's own functions, so that on new data they give what they gave in the fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,12 +46,40 @@ def _run(function: Callable[..., Any], node: Node, arguments: list[Any], index: 
 
 
 @dataclass(frozen=True)
-class _Fitted:
-    """What a function was given in the fit, and what it returned."""
+class FunctionCall:
+    """What a function was given in the fit, and what it returned.
+
+    A fit that was saved without its data keeps only a single `result`, or else whether the function
+    was seen to treat each row `alone`.
+    """
 
     arguments: list[Any]
     result: Any
     rows: int
+    alone: bool | None = None
+
+    @classmethod
+    def of(cls, form: Mapping[str, Any] | None) -> "FunctionCall":
+        """Undo `plain_form`."""
+        form = form or {}
+        return cls([], form.get("value"), 0, form.get("by_row"))
+
+    def plain_form(self, function: Callable[..., Any], node: Node) -> dict[str, Any]:
+        """Describe the call without its rows, by trying it on the lower and the upper values."""
+        if np.ndim(self.result) == 0 and not isinstance(self.result, Factor | Basis):
+            return {"value": self.result}
+
+        def agrees(rows: Ints) -> bool:
+            part = [x.iloc[rows] if isinstance(x, pd.Series) else x for x in self.arguments]
+            try:
+                found = _run(function, node, part, pd.RangeIndex(len(rows)))
+                return same_values(rows_of(self.result, rows), found)
+            except ValueError:
+                return False
+
+        orders = (pd.factorize(x, sort=True)[0].argsort() for x in _columns(self.arguments))
+        parts = (rows for order in orders for rows in (*np.array_split(order, 2), order[-1:]))
+        return {"by_row": all(map(agrees, parts))}
 
     def find(self, joined: list[pd.Series]) -> Ints:
         """Find each new row among those of the fit, if equal rows had equal results; or give -1."""
@@ -75,8 +103,15 @@ def call_outside(call: Call, function: Callable[..., Any], values: list[Any], in
     node = call.node
     arguments = [_argument(arg, value) for arg, value in zip(node.args, values, strict=True)]
     fitted = call.learn(
-        lambda: _Fitted(arguments, _run(function, node, arguments, index), call.rows)
+        lambda: FunctionCall(arguments, _run(function, node, arguments, index), call.rows)
     )
+    if fitted.alone is not None:
+        if not fitted.alone:
+            raise node.error(
+                f"{node.text} depends on the whole column, which this fit was saved without. Save"
+                " it with its data, or give the function fixed constants."
+            )
+        return _run(function, node, arguments, index)
     if call.fitting or not isinstance(fitted.result, pd.Series | Factor | Basis):
         return fitted.result
     if not _columns(arguments):

@@ -88,7 +88,7 @@ class Predictors:
         self.plans = plan_random(list(special["random"].values()), expander, scope)
         for node in expander.variables.values():  # a misspelt `. - idd` must not pass
             known = node.kind != "name" or composed(node.value) in scope.frame.labels
-            if not known and node.value not in scope.context:
+            if not known and node.value not in scope.context and scope.memory.saved is None:
                 raise scope.unknown(node)
 
     @property
@@ -110,6 +110,8 @@ class Predictors:
             scope.require(node)
 
     def _offset(self, scope: Scope, kept: Ints) -> Floats | None:
+        if self.offsets and not scope.size:
+            return np.empty(0)
         total = None
         for node in self.offsets:
             values = scope.numbers(node)
@@ -122,7 +124,8 @@ class Predictors:
         terms = Terms((), True) if grouped else self.fixed
         self.coding, X = Coding.learn(scope, terms, kept, intercept=intercept)
         self.strata, strata = _partition(scope, self.strata_nodes, kept, named=True)
-        _, groups = _partition(scope, self.covariates if grouped else (), kept, named=True)
+        grouping = self.covariates if grouped else ()
+        self.groups, groups = _partition(scope, grouping, kept, named=True)
         random = [RandomCoding.learn(scope, plan, kept) for plan in self.plans]
         self.random = [coding for coding, _ in random]
         return {

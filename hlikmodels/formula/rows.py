@@ -77,7 +77,7 @@ class RandomTerm:
     values: Floats
     law: str = "iid"
     within: Grouping | None = None  # the `visit` of ar1(visit|id)
-    argument: Any = None  # the period of season(), or the matrix of car(), icar() and known()
+    argument: Any = None  # the period of season(), or the Relations of car(), icar() and known()
     frailty: str | None = None  # "gamma" or "lognormal", if the term is a call of frailty()
 
 

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import operators
 from hlikmodels.formula.call import Call, invoke, signature
 from hlikmodels.formula.columns import Frame
 from hlikmodels.formula.factors import CONTRASTS
 from hlikmodels.formula.functions import FUNCTIONS, advice
-from hlikmodels.formula.outside import call_outside
+from hlikmodels.formula.outside import FunctionCall, call_outside
+from hlikmodels.formula.relations import Relations
+from hlikmodels.formula.source import SavedData, Source, kept_column
 from hlikmodels.formula.spelling import nearest
-from hlikmodels.formula.syntax import FormulaError, Node, written
+from hlikmodels.formula.syntax import FormulaError, Node, pieces, written
 from hlikmodels.formula.terms import role
 from hlikmodels.formula.values import (
     Basis,
@@ -53,6 +55,7 @@ class Memory:
     functions: dict[str, Any] = field(default_factory=dict)  # those used from `context`
     dates: dict[str, bool] = field(default_factory=dict)  # whether each column held dates
     sas: bool = False  # whether text sorts by code point, and the last level is the reference
+    saved: Mapping[str, Any] | None = None  # for a loaded fit, what it had learnt
 
 
 @contextmanager
@@ -77,11 +80,15 @@ class Scope:
     def __init__(self, data: Any, context: Any = None, memory: Memory | None = None) -> None:
         if context is not None and not isinstance(context, Mapping):
             raise ValueError("context must be a dict from names to values or functions.")
+        self.fitting = memory is None
+        self.memory = memory or Memory()
+        if isinstance(data, SavedData):
+            data, self.memory.saved = data.table, data.learnt
+            self.memory.dates = {name: name in self.memory.saved["dates"] for name in data.columns}
         self.frame = Frame(data, new=memory is not None)
         self.size = len(self.frame.index)
         self.context = context or {}
-        self.fitting = memory is None
-        self.memory = memory or Memory()
+        self.taken: dict[str, Any] = {}  # copies of the values that came from `context`
         self.notes: dict[str, None] = {}
         self.complete: Bools = np.ones(self.size, bool)
         self.gaps: dict[str, int] = {}  # the number of missing values of each variable
@@ -94,6 +101,38 @@ class Scope:
 
     def note(self, message: str) -> None:
         self.notes[message] = None
+
+    def source(self, held: Mapping[str, Floats], weights: str | Floats | None = None) -> Source:
+        """Copy all that was read, but for the columns that the model matrix has `held`."""
+        frame, dropped = self.frame, np.flatnonzero(~self.complete)
+        names = filter(frame.used.__contains__, frame.labels) if self.size else frame.labels
+        columns = {
+            name: kept_column(frame.used.get(name), held.get(name), dropped) for name in names
+        }
+        functions = tuple(self.memory.functions)
+        return Source(frame.index, dropped, columns, self.taken, functions, weights, frame.mentions)
+
+    def saved(self, kind: str, text: str) -> Any:
+        """Return what a loaded fit had learnt of a piece of its formula, or None."""
+        return None if self.memory.saved is None else self.memory.saved[kind].get(text)
+
+    def recall(self, *formulas: str) -> None:
+        """Take up a loaded fit's knots and the like; without rows, also what reading them binds."""
+        memory = self.memory
+        if memory.saved is None:
+            return
+        for node in pieces(*formulas):
+            if node.kind == "call" and node.text in memory.saved["calls"]:
+                memory.learned[node.key] = memory.saved["calls"][node.text]
+            if self.size:
+                continue
+            if node.kind == "call" and callable(self.context.get(node.value)):
+                memory.functions[node.value] = self.context[node.value]
+                memory.learned[node.key] = FunctionCall.of(self.saved("functions", node.text))
+            elif node.kind == "name" and composed(node.value) not in self.frame.labels:
+                known = node.value in _CONSTANTS or node.value in self.context
+                if known and not isinstance(self.context.get(node.value), Relations):
+                    self._name(node)
 
     def convert(self, node: Node, change: Callable[[Any], Any]) -> None:
         """Change how the columns in an expression are read, before anything uses them."""
@@ -212,9 +251,10 @@ class Scope:
                 held = "dates: convert it with pd.to_datetime" if was_dates else "no dates"
                 raise node.error(f"In the data of the fit, column {name!r} held {held}.")
         elif name in self.context:
-            column = self._from_context(self.context[name], name)
+            column = self.taken[name] = self._from_context(self.context[name], name)
             if not isinstance(column, pd.Series | Factor | Basis):
                 return memory.outside.setdefault(name, column)
+            self.taken[name] = self.frame.aligned(self.context[name], name)
         elif name in _CONSTANTS and self.fitting:
             return memory.outside.setdefault(name, _CONSTANTS[name])
         else:

@@ -1,5 +1,6 @@
 """``Surv()`` outcomes: times, the coding of the status, and censoring of every kind."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -92,6 +93,20 @@ class SurvivalReader:
         self.event = 1  # the status of an event
         self.states: pd.Index | None = None  # for competing risks: censoring, then the causes
         self.absent: tuple[Any, ...] = ()  # causes of the column that no row of the fit has
+
+    def plain_form(self) -> dict[str, Any]:
+        return {"event": self.event, "states": self.states, "absent": self.absent}
+
+    def recall(self, saved: Mapping[str, Any]) -> Survival:
+        """Undo `plain_form`, and return an outcome of no rows."""
+        self.event, self.states, self.absent = saved["event"], saved["states"], saved["absent"]
+        if self.states is not None and self.kind != "competing":
+            raise SeveralCauses("The saved fit has several causes.")
+        none, bounded = np.empty(0), self.type in ("left", "interval", "interval2")
+        start = none if len(self.times) == 2 and not bounded else None
+        causes = (1,) if self.states is None else tuple(self.states[1:])
+        upper = none if bounded else None
+        return Survival(none, np.empty(0, np.intp), saved["coding"], start, upper, causes)
 
     @property
     def status_name(self) -> str:

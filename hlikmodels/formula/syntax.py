@@ -91,19 +91,20 @@ class Node:
     def joins(self, *operators: str) -> bool:
         return self.kind == "chain" and all(symbol in operators for symbol in self.value)
 
+    def walk(self) -> Iterator["Node"]:
+        """Yield this piece and each one inside."""
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
     def names(self) -> Iterator["Node"]:
         """Yield each name inside, functions' aside."""
-        if self.kind == "name":
-            yield self
-        for arg in self.args:
-            yield from arg.names()
+        return (node for node in self.walk() if node.kind == "name")
 
     def labels(self) -> Iterator[str]:
         """Yield each piece of quoted text inside."""
-        if self.kind == "literal" and isinstance(self.value, str):
-            yield self.value
-        for arg in self.args:
-            yield from arg.labels()
+        literals = (node.value for node in self.walk() if node.kind == "literal")
+        return (value for value in literals if isinstance(value, str))
 
     def error(self, message: str) -> FormulaError:
         return _point(self.source, self.start, self.end, message)
@@ -251,3 +252,8 @@ def _parse(formula: str) -> tuple[Node | None, Node]:
     right = parser.expression(0)
     parser.expect("")
     return left, right
+
+
+def pieces(*formulas: str) -> Iterator[Node]:
+    """Yield every piece of some formulas."""
+    return (node for text in formulas for side in parse(text) if side for node in side.walk())

@@ -39,6 +39,11 @@ class Variable:
     def has_options(self) -> bool:
         return self.node.calls(*_RECODING) and len(self.node.args) > 1
 
+    def plain_form(self) -> dict[str, Any]:
+        if self.levels is None:
+            return {"width": self.width}
+        return {"levels": self.levels, "contrast": self.contrast}
+
     def size(self, full: bool) -> int:
         """Count the columns; `full` gives a factor one for every level."""
         if self.levels is None:
@@ -88,6 +93,11 @@ def learn_variable(scope: Scope, node: Node, kept: Ints) -> tuple[Variable, Any]
     if role(node) == "strata":
         strata, grouping = Partition.learn(scope, node.args, kept, named=True)
         return Variable(node, None, grouping.levels, default, strata), grouping.codes
+    if saved := scope.saved("variables", node.text):
+        variable = Variable(node, **saved)
+        if not scope.size:
+            return variable, None
+        return variable, replay_variable(scope, variable, kept)
     value = scope.variable(node)
     if not isinstance(value, Factor):
         width = len(value.values) if isinstance(value, Basis) else None

@@ -1,15 +1,13 @@
-"""The user's matrices of neighbours and of kinship: read, matched to levels and checked."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The user's matrices of neighbours and of kinship, matched to levels and checked."""
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array, csr_array, issparse
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from hlikmodels._typing import Bools, Ints
 from hlikmodels.formula import RandomTerm
+from hlikmodels.formula.relations import fault
 from hlikmodels.formula.values import first_few, match
 from hlikmodels.latent.structured import Known
 
@@ -19,36 +17,26 @@ _ROUNDING = 1e-8  # of the largest entry or eigenvalue
 
 def read_matrix(term: RandomTerm) -> tuple[csr_array, pd.Index, Ints]:
     """Return a term's symmetric matrix, the labels of its rows, and each data row's place in it."""
-    given, levels, labels = term.argument, term.group.levels, None
-    if isinstance(given, Mapping) and term.law != "known":
-        given, labels = _from_lists(term, given)
-    elif isinstance(given, pd.DataFrame):
-        given, labels = _from_frame(term, given)
-    try:
-        matrix = csr_array(given if issparse(given) else np.asarray(given, float)).astype(float)
-    except (TypeError, ValueError):
-        raise _fault(term, "must be a square table of numbers") from None
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise _fault(term, f"is not square: its shape is {matrix.shape}")
+    matrix, labels, levels = term.argument.matrix, term.argument.labels, term.group.levels
     if labels is None:
         if matrix.shape[0] != len(levels):
-            raise _fault(
-                term,
+            raise fault(
+                term.name,
                 f"has {matrix.shape[0]:,} rows, but {term.group.name} has {len(levels):,} levels "
                 "in the rows used. Pass a DataFrame whose rows and columns are labelled by level",
             )
         labels = levels
     places = match(levels, labels)
     if (places < 0).any():
-        raise _fault(term, f"lacks the level {first_few(levels[places < 0])} of {term.group.name}")
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
+        raise fault(
+            term.name, f"lacks the level {first_few(levels[places < 0])} of {term.group.name}"
+        )
     entries, excess = matrix.tocoo(), (matrix - matrix.T).tocoo()
     _refuse(term, labels, entries, ~np.isfinite(entries.data), "has a missing or infinite entry")
     lopsided = np.abs(excess.data) > _ROUNDING * np.abs(entries.data).max(initial=0)
     _refuse(term, labels, excess, lopsided, "is not symmetric: it is asymmetric")
     if not entries.nnz:
-        raise _fault(term, "is zero everywhere")
+        raise fault(term.name, "is zero everywhere")
     if term.law != "known":
         _refuse(term, labels, entries, entries.data < 0, "has a negative weight")
         itself = "makes a region its own neighbour: its diagonal is not zero"
@@ -61,8 +49,9 @@ def known_law(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
     family = connected_components(K, directed=False)[1]
     sizes, order = np.bincount(family)[family], np.argsort(family, kind="stable")
     if sizes.max() > MOST_RELATED:
-        raise _fault(
-            term, f"relates {sizes.max():,} levels to one another; the limit is {MOST_RELATED:,}"
+        raise fault(
+            term.name,
+            f"relates {sizes.max():,} levels to one another; the limit is {MOST_RELATED:,}",
         )
     parts, nulls, logdet, typical = [], [np.empty((0, len(labels)))], 0.0, K.diagonal().mean()
     for size in np.unique(sizes):
@@ -72,8 +61,8 @@ def known_law(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
         noise = _ROUNDING * np.abs(values).max(axis=1, keepdims=True)
         if (indefinite := (values < -noise).any(axis=1)).any():
             block = indefinite.argmax()
-            raise _fault(
-                term,
+            raise fault(
+                term.name,
                 f"is indefinite, where a covariance is positive definite or semi-definite: it has "
                 f"the eigenvalue {values[block, 0]:.3g} among {first_few(labels[members[block]])}",
             )
@@ -88,40 +77,9 @@ def known_law(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
     return Known(inverse, logdet, np.vstack(nulls).T, float(typical))
 
 
-def _from_frame(term: RandomTerm, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index | None]:
-    rows, columns = frame.index, frame.columns
-    if len(rows) != len(columns):
-        return frame, None
-    for side in (rows, columns):
-        if side.has_duplicates:
-            raise _fault(term, f"repeats the label {first_few(side[side.duplicated()].unique())}")
-    places, counting = match(rows, columns), pd.RangeIndex(len(rows))
-    if (places >= 0).all():
-        return frame.iloc[:, places], rows
-    if rows.equals(counting) or columns.equals(counting):  # only one side has labels
-        return frame, columns if rows.equals(counting) else rows
-    raise _fault(term, f"has the row {first_few(rows[places < 0])} but no such column")
-
-
-def _from_lists(term: RandomTerm, neighbours: Mapping[Any, Any]) -> tuple[coo_array, pd.Index]:
-    labels = pd.Index(list(neighbours))
-    named = pd.Index([other for others in neighbours.values() for other in others])
-    columns = match(named, labels)
-    if (columns < 0).any():
-        raise _fault(
-            term, f"names the neighbour {first_few(named[columns < 0].unique())} but lacks its list"
-        )
-    rows = np.arange(len(labels)).repeat([len(others) for others in neighbours.values()])
-    return coo_array((np.ones(len(rows)), (rows, columns)), shape=(len(labels),) * 2), labels
-
-
 def _refuse(
-    term: RandomTerm, labels: pd.Index, entries: coo_array, wrong: Bools, fault: str
+    term: RandomTerm, labels: pd.Index, entries: coo_array, wrong: Bools, what: str
 ) -> None:
     if wrong.any():
         row, column = (first_few(labels[side[wrong][:1]]) for side in entries.coords)
-        raise _fault(term, f"{fault} in row {row}, column {column}")
-
-
-def _fault(term: RandomTerm, fault: str) -> ValueError:
-    return ValueError(f"The matrix of {term.name} {fault}.")
+        raise fault(term.name, f"{what} in row {row}, column {column}")

@@ -185,17 +185,15 @@ def column(values: pd.Series | pd.Index) -> Any:
 
 
 def _labels(values: np.ndarray, typed: bool = False) -> Tagged:
-    if pd.api.types.infer_dtype(values, skipna=True) != "string":
-        return Tagged("labels", values=[_label(value) for value in values], typed=typed)
     codes, found = pd.factorize(values)
-    texts: Any = found.tolist()
-    if len(values) == len(texts) <= _MOST_INLINE:
-        return Tagged("labels", values=texts, typed=typed)
-    if len(texts) > _MOST_INLINE:
-        utf8 = np.frombuffer("".join(texts).encode(errors="surrogatepass"), np.uint8)
-        texts = Tagged("strings", utf8=utf8, lengths=np.array([len(text) for text in texts]))
+    distinct: Any = [_label(value) for value in found]
+    if len(values) == len(found) <= _MOST_INLINE:
+        return Tagged("labels", values=distinct, typed=typed)
+    if len(found) > _MOST_INLINE and all(isinstance(value, str) for value in distinct):
+        utf8 = np.frombuffer("".join(distinct).encode(errors="surrogatepass"), np.uint8)
+        distinct = Tagged("strings", utf8=utf8, lengths=np.array([len(text) for text in distinct]))
     codes = codes.astype(np.min_scalar_type(-len(found) - 1))
-    return Tagged("labels", values=texts, codes=codes, typed=typed)
+    return Tagged("labels", values=distinct, codes=codes, typed=typed)
 
 
 def _label(value: Any) -> Any:

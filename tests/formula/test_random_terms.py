@@ -64,7 +64,7 @@ def test_structured_terms():
     assert (list(ar1.group.levels), list(ar1.within.levels)) == (["p", "q"], [2, 10])
     assert list(walk.group.levels.day) == [1, 2, 4]
     assert season.argument == 3
-    assert car.argument is W
+    assert_array_equal(car.argument.matrix.toarray(), W)
     assert (len(series.group.levels), len(series.within.levels)) == (1, 6)
     later = DATA.assign(day=DATA.day + pd.Timedelta(days=1))
     group = design.replay(later).random[1].group

@@ -1,0 +1,80 @@
+"""The columns and other values that a formula used, as they were at the time of the fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.formula.columns import LARGEST_EXACT, unbox
+from hlikmodels.formula.values import is_plain
+
+
+@dataclass(frozen=True)
+class SavedData:
+    """What a file holds in place of a model's `data`.
+
+    `table` has no rows if they were not saved. `learnt` is as `formula.learnt.plain_form` gives
+    it, and prevails over what the rows would say.
+    """
+
+    table: pd.DataFrame
+    learnt: Mapping[str, Any]
+
+
+class _InMatrix(NamedTuple):
+    """A column that the model matrix holds, but for its values in the dropped rows."""
+
+    held: Floats
+    dropped: Floats
+
+
+def kept_column(column: pd.Series | None, held: Floats | None, dropped: Ints) -> Any:
+    """Copy a column's values, unless the model matrix has `held` them. None has no rows."""
+    if column is None:
+        return np.empty(0)
+    if not is_plain(column):
+        return column.array.copy()
+    values = column.to_numpy()
+    rounded = values.dtype.kind != "f" and max(-int(values.min()), values.max()) > LARGEST_EXACT
+    return values.copy() if held is None or rounded else _InMatrix(held, values[dropped])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """Copies of what a formula read, which later changes to the user's data do not reach.
+
+    Attributes
+    ----------
+    context : dict
+        The values that came from ``context=``.
+    functions : tuple of str
+        The names of the functions that came from there.
+    weights : str, ndarray or None
+        A column's name, or a weight for each row.
+    mentions : dict
+        Each phrase by which a warning names rows, and one that only counts them.
+    """
+
+    index: pd.Index
+    dropped: Ints
+    columns: Mapping[str, Any]
+    context: Mapping[str, Any]
+    functions: tuple[str, ...]
+    weights: str | Floats | None
+    mentions: Mapping[str, str]
+
+    def table(self) -> pd.DataFrame:
+        """Return the columns, in the order of the data and with all their rows."""
+        kept = np.delete(np.arange(len(self.index)), self.dropped)
+        columns = {}
+        for name, values in self.columns.items():
+            if isinstance(values, _InMatrix):
+                held, dropped = values
+                values = np.empty(len(self.index), dropped.dtype)
+                values[kept], values[self.dropped] = held, dropped
+            column = pd.Series(values, dtype=values.dtype)
+            columns[name] = unbox(column) if column.dtype == object else column
+        return pd.DataFrame(columns, pd.RangeIndex(len(self.index))).set_axis(self.index)
