@@ -1,0 +1,105 @@
+"""How well a Cox model fits: its residuals, and trends of its coefficients in time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtrc
+
+from hlikmodels._arrays import compress, dense_rank
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.linalg import covariance_within
+from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.survival.hazard import Hazard, levels
+from hlikmodels.inference.survival.proportionality import Transform, transformed, trend_tests
+from hlikmodels.inference.survival.robust_trends import robust_trend_pvalues
+from hlikmodels.inference.survival.smoothing import spline_smooth
+
+
+@dataclass(frozen=True)
+class CoxDiagnostics:
+    """The `hazard` of a fit to the columns X, with any frailties at their predicted values."""
+
+    inference: Inference
+    hazard: Hazard
+    X: Floats
+    strata: Ints | None
+
+    @property
+    def ranking(self) -> Floats:
+        """The linear predictor, or under separation something finite in the same order."""
+        eta, directions = self.hazard.eta, self.inference.fit.directions
+        if not directions:
+            return eta
+        return eta + levels(self.X, directions, np.zeros(len(eta), int)) * (np.ptp(eta) + 1)
+
+    @cached_property
+    def events(self) -> Ints:
+        """The rows that end in an event, in order of stratum and time."""
+        rows = np.flatnonzero(self.hazard.sets.event)
+        times, keys = dense_rank(self.hazard.follow_up.stop[rows])
+        if self.strata is not None:
+            keys = dense_rank(self.strata[rows] * len(times) + keys)[1]
+        # Distinct keys let the quickest sort keep tied events in the order of the data.
+        return rows[np.argsort(keys * len(rows) + np.arange(len(rows)))]
+
+    @cached_property
+    def _conditional_covariance(self) -> Floats:
+        """The model-based covariance, given any frailties."""
+        working = self.inference.fit.working
+        information = self.hazard.own.information(working.regression.compact)
+        covariance = covariance_within(information, working.fixed_maximum.informed)
+        return working.to_user @ covariance @ working.to_user.T
+
+    def score_residuals(self) -> Floats:
+        return self.hazard.unweighted(self.hazard.own.score_residuals(self.X))
+
+    def dfbeta(self, standardised: bool) -> Floats:
+        """Return what each row adds to the coefficients, to first order."""
+        fit = self.inference.fit
+        if fit.is_mixed:  # the frailties move with the coefficients
+            mixed = fit.mixed
+            root = mixed.to_user @ mixed.laplace.fixed_root[: mixed.regression.p]
+            X, mixing, covariance = mixed.laplace.fixed_roots[1], root.T, root @ root.T
+        else:
+            X = compress(self.X)
+            mixing = covariance = self._conditional_covariance
+        scale = np.sqrt(covariance.diagonal()) if standardised else 1.0
+        values = self.hazard.own.score_residuals(X @ mixing)
+        values /= np.where(np.isfinite(self.inference.estimates), scale, np.nan)
+        return values
+
+    def schoenfeld(self) -> Floats:
+        return self.hazard.own.schoenfeld_residuals(self.X, self.events)
+
+    def scaled_schoenfeld(self, columns: list[int] | slice) -> Floats:
+        hazard, estimates = self.hazard, self.inference.estimates[columns]
+        mixing = hazard.response.events.sum() * self._conditional_covariance[:, columns]
+        values = hazard.own.schoenfeld_residuals(compress(self.X) @ mixing, self.events)
+        values += np.where(np.isfinite(estimates), estimates, np.nan)
+        return values
+
+    def trend_tests(
+        self, transform: Transform, groups: Sequence[Sequence[int]]
+    ) -> tuple[Floats, Ints, Floats]:
+        """Return the statistic, df and p-value of a trend in each group of columns, then in all."""
+        fit, working = self.inference.fit, self.inference.fit.working
+        columns = np.zeros(working.to_user.T.shape)  # the user's, in working coordinates
+        columns[:, ~fit.aliased] = np.linalg.inv(working.to_user[~fit.aliased])
+        subspaces = [columns[:, [j for j in group if not fit.aliased[j]]] for group in groups]
+        subspaces.append(np.eye(working.regression.p))
+        X, informed = working.regression.compact, working.fixed_maximum.informed
+        statistic, df = trend_tests(self.hazard, X, transform, subspaces, informed)
+        if fit.robust and self.inference.choice != "wald":
+            return statistic, df, robust_trend_pvalues(fit, self.hazard, transform, subspaces, df)
+        return statistic, df, chdtrc(df, statistic)
+
+    def trend(self, j: int, transform: Transform, df: int) -> tuple[Floats, ...]:
+        """Return the transformed times and the residuals; then a grid, their smooth, its error."""
+        values, follow_up = self.scaled_schoenfeld([j])[:, 0], self.hazard.follow_up
+        x = transformed(transform, follow_up, follow_up.stop[self.events])
+        weights = self.hazard.response.events[self.events]
+        grid, smooth, variance = spline_smooth(x, values, weights, df)
+        errors = np.sqrt(variance * weights.sum() * self._conditional_covariance[j, j])
+        return x, values, grid, smooth, errors
