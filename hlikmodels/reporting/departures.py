@@ -1,119 +1,110 @@
 """Which figures a fit reports in place of Wald's plain ones, and why, in words."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
+from hlikmodels._typing import Bools, Floats
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.cautions import brief_names, refit_words
+from hlikmodels.reporting.description import Coefficients
 from hlikmodels.reporting.document import Block, Table
 from hlikmodels.reporting.formatting import listing
-
-if TYPE_CHECKING:
-    from hlikmodels.results.inferences import Inferences
 
 REFITTED, CORRECTED = "*", "#"
 
 
-def marks(results: "Inferences") -> list[str]:
+def marks(fit: Coefficients) -> list[str]:
     """Mark each coefficient whose test is not Wald's plain one; the marks have equal widths."""
-    pairs = zip(results._needs_likelihood, results._corrected, strict=True)
+    pairs = zip(fit.refitted, fit.corrected, strict=True)
     found = [REFITTED * int(refitted) + CORRECTED * int(corrected) for refitted, corrected in pairs]
     return [mark.ljust(max(map(len, found))) for mark in found]
 
 
-def table(results: "Inferences") -> list[Block]:
+def table(fit: Coefficients, pvalues: Floats) -> list[Block]:
     """List the errors and degrees of freedom that allow for few clusters."""
-    if not (rows := results._corrected).any():
+    if not (rows := fit.corrected).any():
         return []
-    errors = results._corrected_errors()[0][rows]
-    shown = np.isfinite(errors) & ~results._needs_likelihood[rows]
+    errors = fit.corrected_errors[rows]
     cells = {
-        "corrected SE": np.where(shown, fmt.column(errors), ""),
-        "df": [f"{df:,.1f}" for df in results.denominator_df[rows]],
-        "p": [fmt.p_value(p) for p in results.pvalues[rows]],
+        "corrected SE": np.where(np.isfinite(errors) & ~fit.refitted[rows], fmt.column(errors), ""),
+        "df": [f"{df:,.1f}" for df in fit.df[rows]],
+        "p": [fmt.p_value(p) for p in pvalues[rows]],
     }
-    return [Table(pd.DataFrame(cells, results._names[rows]), f"Few clusters ({CORRECTED})")]
+    return [Table(pd.DataFrame(cells, fit.names[rows]), f"Few clusters ({CORRECTED})")]
 
 
-def notes(results: "Inferences", joint_marked: bool) -> list[str]:
+def notes(fit: Coefficients, pvalues: Floats, joint_marked: bool) -> list[str]:
     """Explain the marks; `joint_marked` says that a joint test has one."""
-    found, names = [], brief_names(results)
-    if (marked := results._needs_likelihood & ~results._fit.aliased).any():
+    found = []
+    if fit.refitted.any():
         kind, which = "Profile-likelihood interval", "LR"
-        if results._fit.robust:
+        if fit.robust:
             kind, which = "Interval from the robust score test", "score"
-        found.append(f"{REFITTED} {kind}, {_why_refitted(results)}.")
-        if (tested := marked & results._testable).sum() > 2 and tested.all():
+        found.append(f"{REFITTED} {kind}, {_why_refitted(fit)}.")
+        if (tested := fit.refitted & fit.testable).sum() > 2 and tested.all():
             found[-1] += f" The p-values to report are the {which} ones."
         elif tested.any():
-            found[-1] += f" The p-value to report is the {which} one: {_verdicts(results, tested)}."
-    if results._corrected.any() or joint_marked:
+            listed = verdicts(fit, pvalues, tested)
+            found[-1] += f" The p-value to report is the {which} one: {listed}."
+    if fit.corrected.any() or joint_marked:
         found.append(
             f"{CORRECTED} Few clusters lie behind this row, so the usual test would reject too "
-            f"often. Its p-values and interval use {results._small_sample.description}. SE and "
-            "the statistics are the plain ones; fit(inference='wald') gives their p-values."
+            f"often. Its p-values and interval use {fit.correction}. SE and the statistics are "
+            "the plain ones; fit(inference='wald') gives their p-values."
         )
-    if (untested := results.denominator_df.to_numpy() == 0).any() and results._fit.robust:
+    if (untested := fit.df == 0).any() and fit.robust:
         found.append(
-            f"There is no test of {listing(names[untested])}: a single cluster (or row, if each is "
-            "its own) determines it, so none is left to estimate its variance. Merge the level "
-            "with another, or use a model without the sandwich."
+            f"There is no test of {listing(fit.brief[untested])}: a single cluster (or row, if "
+            "each is its own) determines it, so none is left to estimate its variance. Merge the "
+            "level with another, or use a model without the sandwich."
         )
     return found
 
 
-def beside_plain_figures(results: "Inferences") -> list[str]:
+def beside_plain_figures(fit: Coefficients, pvalues: Floats) -> list[str]:
     """Give the p-values to report, under a table of Wald's in another program's layout."""
-    found, refitted = [], results._needs_likelihood & ~results._fit.aliased
-    if refitted.any():
-        whose = "robust score test's" if results._fit.robust else "likelihood ratio's"
+    found = []
+    if fit.refitted.any():
+        whose = "robust score test's" if fit.robust else "likelihood ratio's"
+        listed = verdicts(fit, pvalues, fit.refitted)
+        found.append(f"The table has Wald's p-values. Report the {whose}: {listed}.")
+    if (corrected := fit.corrected & ~fit.refitted).any():
         found.append(
-            f"The table has Wald's p-values. Report the {whose}: {_verdicts(results, refitted)}."
-        )
-    if (corrected := results._corrected & ~refitted).any():
-        found.append(
-            f"The table's tests assume many clusters. With {results._small_sample.description}, "
-            f"the p-values to report are {_verdicts(results, corrected)}."
+            f"The table's tests assume many clusters. With {fit.correction}, the p-values to "
+            f"report are {verdicts(fit, pvalues, corrected)}."
         )
     return found
 
 
-def sentences(results: "Inferences", wald: str, level: str) -> list[str]:
-    """Name the tests and intervals for a methods paragraph; `wald` names the plain ones."""
-    fit, names = results._fit, brief_names(results)
-    refitted = results._needs_likelihood & ~fit.aliased
-    penalised = "penalised " if fit.firth else ""
+def sentences(fit: Coefficients, level: str) -> list[str]:
+    """Name the tests and intervals for a methods paragraph."""
+    statistic, penalised = "t" if "wald" in fit.f_tests else "Wald", "penalised " * fit.firth
+    text = f"two-sided {statistic} tests and {level} confidence intervals"
     others = f"{penalised}likelihood-ratio tests and {level} profile-likelihood intervals"
     if fit.robust:
-        others = f"{penalised}{refit_words(results)[0]}s and the {level} intervals that invert them"
-    if not refitted.any():
-        text = wald
-    elif (refitted | fit.aliased).all():
-        text = others
-    else:
-        text = f"{wald}, but {others} for {listing(names[refitted])}, where Wald's would mislead"
+        others = f"{penalised}robust score tests and the {level} intervals that invert them"
+    if fit.refitted.any():
+        some = f"{text}, but {others} for {listing(fit.brief[fit.refitted])}"
+        text = others if all(fit.refitted | fit.aliased) else f"{some}, where Wald's would mislead"
     found = [f"We report {text}."]
-    if (corrected := results._corrected).any():
-        which = "" if (corrected | fit.aliased).all() else f" for {listing(names[corrected])}"
+    if (corrected := fit.corrected).any():
+        which = "" if all(corrected | fit.aliased) else f" for {listing(fit.brief[corrected])}"
         found.append(
-            f"Because the clusters were few, tests and intervals{which} used "
-            f"{results._small_sample.description}."
+            f"Because the clusters were few, tests and intervals{which} used {fit.correction}."
         )
     return found
 
 
-def _why_refitted(results: "Inferences") -> str:
-    if results._inference == "likelihood":
+def verdicts(fit: Coefficients, pvalues: Floats, rows: Bools) -> str:
+    """List the p-values of some `rows` in a sentence."""
+    pairs = zip(fit.brief[rows], pvalues[rows], strict=True)
+    return listing(f"{'none' if np.isnan(p) else fmt.p_value(p)} for {name}" for name, p in pairs)
+
+
+def _why_refitted(fit: Coefficients) -> str:
+    if fit.inference == "likelihood":
         return "as inference='likelihood' asks"
-    if results._fit.firth:
+    if fit.firth:
         return "as suits Firth's penalty"
-    if (results._needs_likelihood & ~results._flagged).any():
+    if (fit.refitted & ~fit.flagged).any():
         return "since Wald's would mislead beside a boundary"
     return "since Wald's would mislead (see the warning)"
-
-
-def _verdicts(results: "Inferences", rows: np.ndarray) -> str:
-    pairs = zip(brief_names(results)[rows], results.pvalues[rows], strict=True)
-    return listing(f"{'none' if np.isnan(p) else fmt.p_value(p)} for {name}" for name, p in pairs)

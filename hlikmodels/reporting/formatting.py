@@ -67,6 +67,11 @@ def interval(lower: float, upper: float, digits: int = 4) -> str:
     return f"({number(lower, digits)}, {number(upper, digits)})"
 
 
+def heading(title: str, converged: bool) -> str:
+    """Head a summary, so that an unconverged fit never looks converged."""
+    return title if converged else f"{title} (NOT CONVERGED)"
+
+
 def level(alpha: float) -> str:
     """Write the coverage of an interval, as "95%"."""
     return f"{100 * (1 - alpha):g}%"

@@ -1,18 +1,19 @@
 """The summary, plots and a methods paragraph, for the results of every model."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level, choice
+from hlikmodels.exceptions import HlikWarning
 from hlikmodels.reporting import report, summary
-from hlikmodels.reporting.document import Block, Summary
-from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.reporting.description import Describes
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.formatting import flat_names, level
 from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.inferences import Inferences
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.profiles import ProfileLikelihood
 
 if TYPE_CHECKING:
@@ -23,6 +24,27 @@ class Presentation(Inferences):
     """The layer of `Results` that shows a fit."""
 
     _has_global_test = True
+
+    @property
+    def _describer(self) -> Describes:
+        from hlikmodels.models.descriptions.described import until_wired
+
+        return until_wired(self)
+
+    @cached_property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        """The warnings that `fit` raised; the summary repeats them."""
+        return self._describer.warnings
+
+    # Until their readers ask `_describer`.
+
+    @cached_property
+    def _title(self) -> str:  # type: ignore[override]
+        return self._describer.title
+
+    @cached_property
+    def _ratio(self) -> str | None:  # type: ignore[override]
+        return self._describer.ratio
 
     def summary(self, alpha: float = 0.05, *, style: str | None = None) -> Summary:
         """Return the estimates, the three tests and the warnings, ready to print.
@@ -35,9 +57,12 @@ class Presentation(Inferences):
             Whose layout to follow. The default is SAS's under ``convention="sas"``.
         """
         check_level(alpha)
-        styles = self._styles()
-        usual = "sas" if "sas" in styles and self.model.convention == "sas" else "standard"
-        return styles[choice("style", style or usual, styles)](self, alpha)
+        describer = self._describer
+        layouts = describer.layouts
+        usual = "sas" if "sas" in layouts and self.model.convention == "sas" else "standard"
+        if (style := choice("style", style or usual, ["standard", *layouts])) in layouts:
+            return layouts[style](alpha)
+        return summary.standard(describer.description, self.conf_int(alpha), alpha)
 
     def report(self, alpha: float = 0.05) -> str:
         """Return a paragraph for the methods section of a paper.
@@ -51,7 +76,8 @@ class Presentation(Inferences):
             0.05 speaks of 95% intervals.
         """
         check_level(alpha)
-        return report.paragraph(self, alpha)
+        describer = self._describer
+        return report.paragraph(describer.methods, describer.coefficients, alpha)
 
     def plot_forest(
         self,
@@ -72,22 +98,12 @@ class Presentation(Inferences):
         ax : matplotlib axes, optional
         """
         limits = self.conf_int(alpha, method)
-        return self._forest(self.params, limits, names, f"{100 * (1 - alpha):g}% CI", ax)
+        table = forest_table(self._labelled, self.params, limits, names)
+        return estimates.plot_forest(table, self._describer.ratio, f"{level(alpha)} CI", ax)
 
-    def _forest(
-        self, params: pd.Series, limits: pd.DataFrame, names: Any, level: str, ax: "Axes | None"
-    ) -> "Axes":
-        if names is None:
-            rows = np.flatnonzero(~self._intercepts & ~self._fit.aliased).tolist()
-        else:
-            rows = [self._position(name) for name in ([names] if isinstance(names, str) else names)]
-        table = limits.set_axis(flat_names(self._names))
-        table.insert(0, "estimate", params.to_numpy())
-        name = self._ratio or "Estimate"
-        heading = f"{name} ({level})"
-        xlabel = report.RATIOS.get(name, name)
-        xlabel = xlabel[0].upper() + xlabel[1:]
-        return estimates.plot_forest(table.iloc[rows], xlabel, heading, bool(self._ratio), ax)
+    def _forest(self, params: Any, limits: Any, names: Any, level: str, ax: Any) -> Any:
+        table = forest_table(self._labelled, params, limits, names)
+        return estimates.plot_forest(table, self._describer.ratio, level, ax)
 
     def plot_profile(
         self, name: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
@@ -116,54 +132,12 @@ class Presentation(Inferences):
         """Return the centre and the standard error of Wald's approximation to a profile."""
         return float(self._fit.at_maximum[0][j]), float(self.bse.iloc[j])
 
-    # What a model's results may adapt.
 
-    @cached_property
-    def _f_tests(self) -> tuple[str, ...]:
-        """Name the tests whose p-values come from an F law, not from chi-square."""
-        if np.isfinite(self._fit.residual_df):
-            return "wald", "lr", "score"
-        return ("wald",) if np.isfinite(self._wald_df(np.eye(len(self._names)))).any() else ()
-
-    def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
-        """Name the functions that lay out a summary."""
-        return {"standard": summary.standard}
-
-    def _facts(self) -> list[tuple[str, str]]:
-        """Describe the data and the fit, for the head of the summary."""
-        return [
-            *self._data_facts(),
-            *self._method_facts(),
-            ("Log-likelihood", f"{self.llf:.3f}"),
-            ("AIC, BIC", f"{self.aic:.2f}, {self.bic:.2f}"),
-        ]
-
-    def _data_facts(self) -> list[tuple[str, str]]:
-        return [("Rows", f"{self.nobs:,}")]
-
-    def _method_facts(self) -> list[tuple[str, str]]:
-        return [("Method", report.method_in_words(self.method))]
-
-    def _sections(self) -> list[Block]:
-        """Add tables to the summary, after the tests."""
-        return []
-
-    def _remarks(self) -> list[str]:
-        """Add plain notes to the summary."""
-        return []
-
-    def _report_model(self) -> str:
-        """Name the model, with its article: "We fitted ..."."""
-        return report.with_article(self._title)
-
-    def _report_data(self) -> str:
-        """Count the data: "... to 228 observations"."""
-        return f"{self.nobs:,} observations"
-
-    def _report_method(self) -> str:
-        """Name the method: "Estimation was by ..."."""
-        return report.method_in_words(self.method)
-
-    def _report_details(self) -> list[str]:
-        """Add sentences that are particular to the model."""
-        return []
+def forest_table(
+    labelled: LabelledFit, params: pd.Series, limits: pd.DataFrame, names: Any
+) -> pd.DataFrame:
+    """Choose the rows of a forest plot; by default, all but intercepts and aliased columns."""
+    table = pd.concat([params, limits], axis=1).set_axis(flat_names(labelled.names))
+    if names is None:
+        return table[~labelled.intercepts & ~labelled.fit.aliased]
+    return table.iloc[list(map(labelled.position, [names] if isinstance(names, str) else names))]

@@ -15,13 +15,12 @@ if TYPE_CHECKING:
 MOST_FOREST_ROWS = 200
 _MOST_NAMED_LEVELS = 40
 _MOST_POINTS = 5_000  # more would only blacken the figure
+_RATIOS = {"HR": "Hazard ratio", "OR": "Odds ratio", "RR": "Rate ratio", "TR": "Time ratio"}
 _GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}
 
 
-def plot_forest(
-    table: pd.DataFrame, xlabel: str, heading: str, ratios: bool, ax: "Axes | None"
-) -> "Axes":
-    """Draw the rows ``estimate, lower, upper`` of `table`; an infinite end is an arrow."""
+def plot_forest(table: pd.DataFrame, ratio: str | None, level: str, ax: "Axes | None") -> "Axes":
+    """Draw the rows ``estimate, lower, upper``, as any `ratio`; an infinite end is an arrow."""
     if table.empty:
         raise ValueError("There is no coefficient to draw.")
     if len(table) > MOST_FOREST_ROWS:
@@ -34,7 +33,7 @@ def plot_forest(
     seen = np.append(values[np.isfinite(values)], 0)
     margin = 0.12 * (np.ptp(seen) or 1.0)
     ends = np.array([seen.min() - margin, seen.max() + margin])
-    scale = (lambda x: np.exp(np.clip(x, -300, 300))) if ratios else np.asarray
+    scale = (lambda x: np.exp(np.clip(x, -300, 300))) if ratio else np.asarray
     estimate, lower, upper = scale(np.clip(values, *ends)).T
     ax.axvline(float(scale(0.0)), **_GUIDE)
     ax.hlines(rows, lower, upper, color="C0")
@@ -43,14 +42,15 @@ def plot_forest(
     for limit, column, marker in ((lower, 1, "<"), (upper, 2, ">")):
         endless = np.isinf(values[:, column])
         ax.plot(limit[endless], rows[endless], marker, color="C0", clip_on=False)
-    if ratios:
+    if ratio:
         _log_axis(ax, ends)
     ax.set(xlim=scale(ends), ylim=(len(table) - 0.4, -0.6))
     ax.set_yticks(rows, list(table.index), parse_math=False)
     with np.errstate(over="ignore"):
-        printed = np.exp(values) if ratios else values
+        printed = np.exp(values) if ratio else values
+    name = ratio or "Estimate"
     texts = [f"{fmt.number(x, 3)} {fmt.interval(low, high, 3)}" for x, low, high in printed]
-    for row, text in zip([-0.8, *rows], [heading, *texts], strict=True):
+    for row, text in zip([-0.8, *rows], [f"{name} ({level})", *texts], strict=True):
         ax.annotate(
             text,
             (1, row),
@@ -61,7 +61,7 @@ def plot_forest(
             va="center",
             weight=700 if row < 0 else 400,
         )
-    canvas.label(ax, xlabel, "")
+    canvas.label(ax, _RATIOS.get(name, name.capitalize()), "")
     return ax
 
 

@@ -1,54 +1,48 @@
 """Parametric survival models as SAS's PROC LIFEREG prints them."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from hlikmodels.reporting.document import Block, Facts, Summary
 from hlikmodels.reporting.styles import sas
-from hlikmodels.reporting.styles.notes import notes
-
-if TYPE_CHECKING:
-    from hlikmodels.results.survreg.model import SurvRegResults
+from hlikmodels.reporting.styles.figures import Figures
 
 
-def logged_loglike(results: "SurvRegResults") -> float:
-    """Return the log-likelihood of the log time, which lacks the Jacobian of the exact times."""
-    response = results._response
-    jacobians = response.weighted(response.jacobians * np.ones(response.n))
-    return float(results._fit.loglike - jacobians.sum())
-
-
-def lifereg(results: "SurvRegResults", alpha: float) -> Summary:
-    """Lay out LIFEREG's sections, in its order."""
-    response, loglikes = results._response, {"Fit Statistics": logged_loglike(results)}
-    if response.logged:
-        loglikes["Fit Statistics (Unlogged Response)"] = results._fit.loglike
-    blocks: list[Block] = [_information(results), sas.observations(results)]
-    blocks += sas.class_levels(results)
-    for title, loglike in loglikes.items():
-        criteria = sas.criteria(loglike, results._fit.parameter_count, results.nobs, results.nobs)
+def lifereg(
+    fit: Figures,
+    alpha: float,
+    distribution: str,
+    censored: dict[str, int],
+    loglikes: list[float],
+    terms: pd.DataFrame,
+    scales: pd.DataFrame,
+) -> Summary:
+    """Lay out LIFEREG's sections; `loglikes` are of the log time, if it is logged, and the time."""
+    facts = {"Model": fit.design.formula, "Event": fit.design.survival.coding}
+    facts["Noncensored Values"] = str(fit.nobs - sum(censored.values()))
+    facts |= {f"{kind.title()} Censored Values": str(n) for kind, n in censored.items()}
+    facts |= {"Name of Distribution": distribution, "Log Likelihood": f"{loglikes[0]:.10g}"}
+    blocks: list[Block] = [Facts(list(facts.items()), "Model Information"), sas.observations(fit)]
+    blocks += sas.class_levels(fit)
+    titles = "Fit Statistics", "Fit Statistics (Unlogged Response)"
+    for title, loglike in zip(titles, loglikes, strict=False):
+        criteria = sas.criteria(loglike, fit.parameter_count, fit.nobs, fit.nobs)
         statistics = {"-2 Log Likelihood": -2 * loglike} | sas.smaller_is_better(criteria)
         blocks.append(sas.values(title, statistics, 3))
-    blocks.append(sas.convergence(results, "Convergence Status", by_gradient=False))
-    blocks += sas.type_3(results, "Type III Analysis of Effects", averaged=True)
-    table = results.scale_table()
-    names = [x.replace("shape", "Weibull Shape").replace("scale", "Scale") for x in table.index]
-    scales = dict(zip(names, zip(table["estimate"], table["se"], strict=True), strict=True))
-    blocks.append(
-        sas.estimates_with_scales(results, alpha, scales or {"Scale": (results.scale, 0.0)})
-    )
-    remarks = ["Standard errors are robust."] if results._fit.robust else []
-    return Summary(sas.title(results, "LIFEREG"), blocks + notes(results, *remarks))
+    blocks.append(sas.convergence(fit, "Convergence Status", by_gradient=False))
+    blocks += sas.type_3(fit, terms, "Type III Analysis of Effects", averaged=True)
+    named = {
+        name.replace("shape", "Weibull Shape").replace("scale", "Scale"): (value, error)
+        for name, value, error in scales[["estimate", "se"]].itertuples()
+    }
+    blocks.append(sas.estimates_with_scales(fit, alpha, named))
+    remarks = ["Standard errors are robust."] if fit.coefficients.robust else []
+    return Summary(sas.title(fit, "LIFEREG"), blocks + fit.notes(*remarks))
 
 
-def _information(results: "SurvRegResults") -> Facts:
-    response = results._response
-    right, left = np.isinf(response.upper), np.isinf(response.lower)
-    kinds = {"Noncensored": response.exact, "Right Censored": right, "Left Censored": left}
-    kinds["Interval Censored"] = ~(right | left | response.exact)
-    facts = {"Model": results._design.formula, "Event": results._design.survival.coding}
-    facts |= {f"{kind} Values": str(rows.sum()) for kind, rows in kinds.items()}
-    facts["Name of Distribution"] = results.model.family.title
-    facts["Log Likelihood"] = f"{logged_loglike(results):.10g}"
-    return Facts(list(facts.items()), "Model Information")
+def logged_loglike(results: Any) -> Any:
+    """Use the one in ``results.sas_figures``."""
+    from hlikmodels.results import sas_figures
+
+    return sas_figures.logged_loglike(results._labelled)

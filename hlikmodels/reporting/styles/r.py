@@ -2,26 +2,22 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.reporting.document import Summary, Verbatim
-from hlikmodels.reporting.styles.notes import notes
-
-if TYPE_CHECKING:
-    from hlikmodels.results.regression import RegressionResults
+from hlikmodels.reporting.styles.figures import Figures
 
 _SMALLEST_P = 2.220446e-16
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 
-def printout(results: "RegressionResults", lines: Iterable[str]) -> Summary:
+def printout(fit: Figures, lines: Iterable[str]) -> Summary:
     """Wrap printed `lines` as a summary, with our notes and warnings underneath."""
-    title = "" if results.converged else "NOT CONVERGED"
-    return Summary(title, [Verbatim("\n".join(lines)), *notes(results)])
+    title = "" if fit.coefficients.converged else "NOT CONVERGED"
+    return Summary(title, [Verbatim("\n".join(lines)), *fit.notes()])
 
 
 def names(labels: Iterable[str]) -> list[str]:
@@ -98,9 +94,9 @@ def coefficients(
     return [*marked, "---", _LEGEND]
 
 
-def deleted(results: "RegressionResults") -> list[str]:
+def deleted(fit: Figures) -> list[str]:
     """Say how many rows had missing values, if any did."""
-    count = len(results._design.index) - results.nobs
+    count = len(fit.design.index) - fit.nobs
     noun = "observation" if count == 1 else "observations"
     return [f"  ({count} {noun} deleted due to missingness)"] if count else []
 

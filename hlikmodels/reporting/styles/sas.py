@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri
 
-from hlikmodels._typing import Bools
-from hlikmodels.inference.hypotheses import Hypothesis, wald_statistic
-from hlikmodels.inference.wald import wald_limits
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Facts, Table
-
-if TYPE_CHECKING:
-    from hlikmodels.results.regression import RegressionResults
+from hlikmodels.reporting.styles.figures import Figures
 
 _MOST_CODED_LEVELS = 12  # more design variables would not fit on a line
 _LEVEL = re.compile(r"\[T\.(.*?)\](?=:|$)")
@@ -74,24 +71,23 @@ def chi_squares(
     }
 
 
-def title(results: "RegressionResults", procedure: str) -> str:
+def title(fit: Figures, procedure: str) -> str:
     """Head the output of a procedure."""
-    heading = f"The {procedure} Procedure"
-    return heading if results.converged else f"{heading} (NOT CONVERGED)"
+    return fmt.heading(f"The {procedure} Procedure", fit.coefficients.converged)
 
 
-def observations(results: "RegressionResults") -> Facts:
+def observations(fit: Figures) -> Facts:
     """Count the rows read and used."""
-    counts = {"Read": len(results._design.index), "Used": results.nobs}
+    counts = {"Read": len(fit.design.index), "Used": fit.nobs}
     return Facts([(f"Number of Observations {word}", str(n)) for word, n in counts.items()])
 
 
-def class_levels(results: "RegressionResults") -> list[Block]:
+def class_levels(fit: Figures) -> list[Block]:
     """List each factor's levels with their reference coding."""
-    factors = {name: levels for term in results._terms for name, levels in term.levels.items()}
+    factors = {name: levels for term in fit.design.terms for name, levels in term.levels.items()}
     rows = []
     for name, (reference, *others) in factors.items():
-        last = results.model.convention == "sas"
+        last = fit.convention == "sas"
         for level in [*others, reference] if last else [reference, *others]:
             coded = others if len(others) <= _MOST_CODED_LEVELS else []
             rows.append((name, str(level), "  ".join(str(int(level == x)) for x in coded)))
@@ -101,92 +97,74 @@ def class_levels(results: "RegressionResults") -> list[Block]:
     return [Table(cells.set_index(["Class", "Value"]), "Class Level Information")]
 
 
-def convergence(results: "RegressionResults", title: str, by_gradient: bool = True) -> Facts:
+def convergence(fit: Figures, title: str, by_gradient: bool = True) -> Facts:
     """Say how the iterations ended, for a procedure that stops `by_gradient` or not."""
-    by_sas_rule = by_gradient and results.model.convention == "sas" and results.method == "ML"
-    if not results.converged:
+    by_sas_rule = by_gradient and fit.convention == "sas" and fit.method == "ML"
+    if not fit.coefficients.converged:
         status = "The iterations did NOT converge."
-    elif results._fit.directions:
+    elif fit.coefficients.separated.any():
         status = "The likelihood has no finite maximum; the estimates are its limit."
-    elif by_sas_rule and not results._design.random:
+    elif by_sas_rule and not fit.design.random:
         status = "Convergence criterion (GCONV=1E-8) satisfied."
     else:
         status = "Convergence criterion satisfied."
     return Facts([("Status", status)], title)
 
 
-def global_tests(results: "RegressionResults") -> Table:
-    """Test all the covariates together."""
-    tests = results._plain.tests(by="model").iloc[0]
-    rows = {"Likelihood Ratio": tests["lr"], "Score": tests["score"], "Wald": tests["wald"]}
+def global_tests(tests: pd.Series, model_based: pd.Series | None = None) -> Table:
+    """Test all the covariates together; under a sandwich, beside the `model_based` tests."""
+    rows = {"Likelihood Ratio": tests["lr"]}
+    for name in ("Score", "Wald"):
+        if model_based is not None:
+            rows[f"{name} (Model-Based)"] = model_based[name.lower()]
+        rows[name if model_based is None else f"{name} (Sandwich)"] = tests[name.lower()]
     return table(GLOBAL_TITLE, "Test", list(rows), chi_squares(list(rows.values()), tests["df"]))
 
 
-def term_tests(
-    results: "RegressionResults", averaged: bool = False
-) -> tuple[list[str], list[list[int]], list[float]]:
-    """Return each term's name, its estimated columns and its Wald statistic.
-
-    That tests the columns as they are coded or, if `averaged`, the Type III hypothesis.
-    """
-    fit, terms = results._fit, [term for term in results._terms if term.factors]
-    columns = [[j for j in term.columns if not fit.aliased[j]] for term in terms]
-    tested = [
-        results._type_three(term) if averaged else Hypothesis.zero(fit, js)
-        for term, js in zip(terms, columns, strict=True)
-    ]
-    wald = [wald_statistic(fit, each) if len(each.L) else np.nan for each in tested]
-    columns = [js[: len(each.L)] for js, each in zip(columns, tested, strict=True)]
-    return [term.name.replace(":", "*") for term in terms], columns, wald
-
-
-def type_3(results: "RegressionResults", title: str, averaged: bool = False) -> list[Block]:
+def type_3(fit: Figures, terms: pd.DataFrame, title: str, averaged: bool = False) -> list[Block]:
     """Test each term, as SAS does when the model has a factor, or always if they are `averaged`."""
-    if not any(term.factors if averaged else term.levels for term in results._terms):
+    if not any(term.factors if averaged else term.levels for term in fit.design.terms):
         return []
-    if not averaged and any(len(t.factors) > 1 and t.levels for t in results._terms):
+    if not averaged and any(len(t.factors) > 1 and t.levels for t in fit.design.terms):
         title = "Joint Tests"  # beside an interaction they depend on the reference levels
-    names, columns, wald = term_tests(results, averaged)
-    cells = chi_squares(wald, [len(js) for js in columns], "Wald Chi-Square")
-    return [table(title, "Effect", names, {"DF": cells.pop("DF")} | cells)]
+    cells = chi_squares(list(terms["wald"]), terms["df"], "Wald Chi-Square")
+    return [table(title, "Effect", list(terms.index), {"DF": cells.pop("DF")} | cells)]
 
 
-def estimates(
-    results: "RegressionResults", decimals: int, estimate: str, chi_square: str
-) -> pd.DataFrame:
+def estimates(fit: Figures, decimals: int, estimate: str, chi_square: str) -> pd.DataFrame:
     """Return the columns of the table of estimates that every procedure has."""
-    aliased, wald = results._fit.aliased, results.tvalues.to_numpy() ** 2
+    aliased, wald = fit.coefficients.aliased, fit.z**2
     cells = {
         "DF": np.where(aliased, "0", "1"),
-        estimate: np.where(aliased, "0", fixed(results.params, decimals)),
-        "Standard Error": fixed(results.bse, decimals),
+        estimate: np.where(aliased, "0", fixed(fit.coefficients.estimates, decimals)),
+        "Standard Error": fixed(fit.coefficients.errors, decimals),
         chi_square: fixed(wald, 4),
         "Pr > ChiSq": p_values(wald, 1),
     }
-    effects = [_LEVEL.sub("", name).replace(":", "*") for name in results._names]
-    levels = [" ".join(_LEVEL.findall(name)) for name in results._names]
+    effects = [_LEVEL.sub("", name).replace(":", "*") for name in fit.coefficients.names]
+    levels = [" ".join(_LEVEL.findall(name)) for name in fit.coefficients.names]
     index = pd.Index(effects, name="Parameter")
     if any(levels):
         index = pd.MultiIndex.from_arrays([effects, levels], names=["Parameter", ""])
     return pd.DataFrame(cells, index)
 
 
-def wald_intervals(results: "RegressionResults", alpha: float) -> pd.DataFrame:
-    """Return the estimates plus and minus a normal quantile of their errors."""
-    limits = wald_limits(results.params.to_numpy(), results.bse.to_numpy(), alpha)
-    return pd.DataFrame(limits, results._names, ["lower", "upper"])
+def wald_limits(estimates: Floats, errors: Floats, alpha: float) -> Floats:
+    """Return the lower and the upper limits; an infinite error leaves both open."""
+    reach = np.outer([1, -1], ndtri(alpha / 2) * errors)
+    return np.where(np.isinf(errors), 0, estimates) + reach
 
 
 @np.errstate(all="ignore")
 def estimates_with_scales(
-    results: "RegressionResults", alpha: float, scales: Mapping[str, tuple[float, float]]
+    fit: Figures, alpha: float, scales: Mapping[str, tuple[float, float]]
 ) -> Table:
     """Tabulate the estimates with Wald's limits, then the `scales`, which are values and errors.
 
     A scale's limits are symmetric on the log scale. One without error is no parameter.
     """
-    cells = estimates(results, 4, "Estimate", "Chi-Square")
-    cells["Chi-Square"] = fixed(results.tvalues**2, 2)
+    cells = estimates(fit, 4, "Estimate", "Chi-Square")
+    cells["Chi-Square"] = fixed(fit.z**2, 2)
     scale, error = np.array(list(scales.values())).T
     more: dict[str, Any] = {"DF": fixed(error != 0, 0), "Estimate": fixed(scale, 4)}
     more |= {"Standard Error": fixed(error, 4), "Chi-Square": "", "Pr > ChiSq": ""}
@@ -194,16 +172,20 @@ def estimates_with_scales(
     rows = pd.DataFrame(more, pd.Index(labels).set_names(cells.index.names))
     cells = pd.concat([cells, rows])
     of_scales = np.exp(wald_limits(np.log(scale), error / scale, alpha))
-    limits = np.vstack([wald_intervals(results, alpha), of_scales])
+    limits = np.c_[
+        wald_limits(fit.coefficients.estimates, fit.coefficients.errors, alpha), of_scales
+    ]
     cells.columns = pd.MultiIndex.from_product([[""], cells.columns])
     for k, end in enumerate(("Lower", "Upper")):
-        heading = f"Wald {100 * (1 - alpha):g}% Limits"
-        cells.insert(3 + k, (heading, end), fixed(limits[:, k], 4))
+        heading = f"Wald {fmt.level(alpha)} Limits"
+        cells.insert(3 + k, (heading, end), fixed(limits[k], 4))
     return Table(cells, "Analysis of Maximum Likelihood Parameter Estimates")
 
 
-def has_ratio(results: "RegressionResults") -> Bools:
+def has_ratio(fit: Figures) -> Bools:
     """Mark the coefficients outside any interaction; SAS gives ratios for those alone."""
-    crossed = {f for term in results._terms if len(term.factors) > 1 for f in term.factors}
-    alone = [j for t in results._terms if t.factors and not t.factors & crossed for j in t.columns]
-    return np.isin(np.arange(len(results._names)), alone)
+    crossed = {f for term in fit.design.terms if len(term.factors) > 1 for f in term.factors}
+    alone = [
+        j for t in fit.design.terms if t.factors and not t.factors & crossed for j in t.columns
+    ]
+    return np.isin(np.arange(len(fit.coefficients.names)), alone)

@@ -21,14 +21,15 @@ _SHARED_FACTS = ("Formula", "Rows", "Family", "Events", "Strata", "Ties")
 def summary(results: "PosteriorResults", alpha: float) -> Summary:
     """Lay out facts, coefficients, variances, then the prior and the warnings."""
     plug_in, heading = results.plug_in, f"{100 * (1 - alpha):g}% credible interval"
-    facts = [fact for fact in plug_in._facts() if fact[0] in _SHARED_FACTS]
+    about = plug_in._describer
+    facts = [fact for fact in about.data_facts if fact[0] in _SHARED_FACTS]
     facts += [("Method", results._method_in_words), ("Version", f"hlikmodels {__version__}")]
     blocks: list[Block] = [Facts(facts)]
     if len(results.params):
         cells = {"mean": fmt.column(results.params), "SD": fmt.column(results.bse)}
         limits = results.conf_int(alpha)
-        if plug_in._ratio:
-            cells[plug_in._ratio] = [fmt.number(x) for x in np.exp(results.params)]
+        if about.ratio:
+            cells[about.ratio] = [fmt.number(x) for x in np.exp(results.params)]
             limits = np.exp(limits)
         cells[heading] = [fmt.interval(*ends) for ends in limits.to_numpy()]
         cells["plug-in SE"] = fmt.column(plug_in.bse)
@@ -50,8 +51,8 @@ def summary(results: "PosteriorResults", alpha: float) -> Summary:
 
 def paragraph(results: "PosteriorResults", alpha: float) -> str:
     """Describe the model, the prior and the method, for a paper."""
-    plug_in, design = results.plug_in, results.model.design
-    opening = f"We fitted {plug_in._report_model()}, {design.formula}, to {plug_in._report_data()}"
+    methods, design = results.plug_in._describer.methods, results.model.design
+    opening = f"We fitted {methods.model}, {design.formula}, to {methods.data}"
     if dropped := len(design.index) - results.nobs:
         opening += f", after excluding {dropped:,} with {design.why_dropped}"
     sentences = [

@@ -32,7 +32,7 @@ def summarise(fit: "RegularizedResults") -> Summary:
 
 def _facts(fit: "RegularizedResults") -> list[tuple[str, str]]:
     held, found = fit._held, fit._trace.tuning
-    facts = held._data_facts()
+    facts = held._describer.data_facts
     if fit.model.effects is not None:
         facts.append(("Method", f"penalised {held.method}"))
     mixture = f", L1_wt = {fit.L1_wt:g}" if 0 < fit.L1_wt < 1 else ""
@@ -64,9 +64,9 @@ def _coefficients(fit: "RegularizedResults") -> pd.DataFrame:
     rows = np.sort(ranked[values[ranked] != 0][:_MOST_SHOWN])
     shown = fit.params.iloc[rows]
     cells = pd.DataFrame({"coef": fmt.column(shown)}, shown.index)
-    if fit._held._ratio:
+    if fit._held._describer.ratio:
         with np.errstate(over="ignore"):
-            cells[fit._held._ratio] = [fmt.number(x) for x in np.exp(shown)]
+            cells[fit._held._describer.ratio] = [fmt.number(x) for x in np.exp(shown)]
     if (fit._free & ~fit._held._intercepts).any():
         cells["penalised"] = np.where(fit._free[rows], "no", "yes")
     return cells

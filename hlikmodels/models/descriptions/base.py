@@ -1,0 +1,218 @@
+"""The description of any fit, which each kind of model adds to."""
+
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Ints
+from hlikmodels.exceptions import HlikWarning
+from hlikmodels.inference.reported import TESTS
+from hlikmodels.models.descriptions import effects
+from hlikmodels.reporting import cautions, report
+from hlikmodels.reporting.description import Coefficients, Description, Fact, Layouts, Methods
+from hlikmodels.reporting.document import Table
+from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.results.base import Results
+from hlikmodels.results.labelled import LabelledFit
+
+_MOST_EXPLAINED = 5
+# Beyond this many multiplications, some tens of seconds, a summary does not refit for each column.
+_REFIT_BUDGET = 3e11
+R = TypeVar("R", bound=Results)
+
+
+class Describer(Generic[R]):
+    """Finds the parts of a `Description` one at a time, so that each caller pays for its own.
+
+    ``fit()`` asks for `warnings`, ``report()`` for `methods` and `coefficients`, and only a
+    summary for `description`, with its refits.
+    """
+
+    has_global_test = True
+
+    def __init__(self, results: R, labelled: LabelledFit) -> None:
+        self.results, self.labelled, self.model = results, labelled, labelled.model
+        self.fit, self.inference = labelled.fit, labelled.inference
+
+    @property
+    def title(self) -> str:
+        return "Likelihood fit"
+
+    @property
+    def ratio(self) -> str | None:
+        return None
+
+    @property
+    def layouts(self) -> Layouts:
+        return {}
+
+    @property
+    def description(self) -> Description:
+        results, count = self.results, len(self.labelled.names)
+        joint = self._joint_tests() if self.has_global_test else {}
+        if count * self.refit_cost <= _REFIT_BUDGET:
+            tests = results.tests()
+        else:
+            wald = {"df": 1, "wald": results.tvalues**2, "wald_p": self.inference.wald_pvalues}
+            tests = pd.DataFrame(wald)
+        return Description(
+            title=self.title,
+            ratio=self.ratio,
+            facts=tuple(self.facts),
+            coefficients=self.coefficients,
+            pvalues=results.pvalues.to_numpy(),
+            tests=tests,
+            joint_tests=joint,
+            sections=tuple(self.sections),
+            remarks=tuple(self.remarks),
+            warnings=results.warnings,
+            methods=self.methods,
+        )
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        fit, inference = self.fit, self.inference
+        return Coefficients(
+            names=self.labelled.names,
+            brief=self.brief_names,
+            estimates=inference.estimates,
+            errors=inference.errors,
+            aliased=fit.aliased,
+            separated=fit.separation != 0,
+            testable=inference.testable,
+            flagged=inference.flagged,
+            refitted=inference.needs_likelihood & ~fit.aliased,
+            corrected=inference.corrected,
+            corrected_errors=inference.corrected_errors()[0],
+            df=inference.denominator_df,
+            correction=inference.small_sample.description,
+            f_tests=self.f_tests,
+            inference=inference.choice,
+            converged=fit.convergence.converged,
+            has_errors=not np.isnan(fit.covariance.diagonal()).all(),
+            robust=fit.robust,
+            firth=bool(fit.firth),
+        )
+
+    @property
+    def f_tests(self) -> tuple[str, ...]:
+        if np.isfinite(self.fit.residual_df):
+            return TESTS
+        df = self.inference.wald_df(np.eye(len(self.labelled.names)))
+        return ("wald",) if np.isfinite(df).any() else ()
+
+    @property
+    def refit_cost(self) -> float:
+        """Roughly the multiplications that one refit takes."""
+        return self.labelled.nobs * len(self.labelled.names) ** 2
+
+    @property
+    def facts(self) -> list[Fact]:
+        results = self.results
+        criteria = ("AIC, BIC", f"{results.aic:.2f}, {results.bic:.2f}")
+        return [
+            *self.data_facts,
+            *self.method_facts,
+            ("Log-likelihood", f"{results.llf:.3f}"),
+            criteria,
+        ]
+
+    @property
+    def data_facts(self) -> list[Fact]:
+        return [("Rows", f"{self.labelled.nobs:,}")]
+
+    @property
+    def method_facts(self) -> list[Fact]:
+        if self.fit.is_mixed:
+            return [("Method", effects.method(self.fit, spelt_out=False))]
+        return [("Method", report.method_in_words(self.results.method))]
+
+    @property
+    def sections(self) -> list[Table]:
+        if not self.fit.is_mixed:
+            return []
+        return [effects.table(self.model.layouts, self.fit, "Variance components")]
+
+    @property
+    def remarks(self) -> list[str]:
+        return effects.remarks(self.labelled) if self.fit.is_mixed else []
+
+    @property
+    def methods(self) -> Methods:
+        estimation = report.method_in_words(self.results.method)
+        if self.fit.is_mixed:
+            estimation = effects.method(self.fit, spelt_out=True)
+        data = f"{self.labelled.nobs:,} observations"
+        return Methods(report.with_article(self.title), data, estimation)
+
+    @property
+    def imputed_data(self) -> str:
+        """Count the data, where this is one of several imputations."""
+        return self.methods.data
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        fit, ended, found = self.fit, self.fit.convergence, []
+        if not ended.converged:
+            found.append(cautions.not_converged(ended.iterations, ended.message))
+        if fit.aliased.any():
+            found.append(cautions.aliased(list(self.brief_names[fit.aliased])))
+        if (fit.separation != 0).any():
+            found.append(self.separation_warning)
+        misleading = np.flatnonzero(self.inference.flagged & (fit.separation == 0))
+        if len(misleading) and ended.converged and not fit.firth:
+            found.append(cautions.hauck_donner(self._with_evidence(misleading), self.advice))
+        return tuple(found)
+
+    @property
+    def separation_warning(self) -> HlikWarning:
+        signs = self.fit.separation
+        lost = list(self.brief_names[np.isnan(signs)])
+        return cautions.separation(signs, self._with_evidence, lost, self.advice, self.has_firth)
+
+    @property
+    def has_firth(self) -> bool:
+        """Whether Firth's penalty is a way out of separation."""
+        return False
+
+    @property
+    def advice(self) -> str:
+        return cautions.advice(self.fit.robust, self.inference.choice)
+
+    def evidence(self, j: int) -> str:
+        """Give the counts behind a warning on coefficient `j`."""
+        return ""
+
+    @cached_property
+    def brief_names(self) -> np.ndarray:
+        """Name the coefficients for a sentence: ``C(arm, Treatment("a"))[T.b]`` is ``arm[T.b]``."""
+        full = names = flat_names(self.labelled.names)
+        if self.labelled.design is not None:
+            for call, column in self.labelled.design.recoded.items():
+                names = [name.replace(f"{call}[", f"{column}[") for name in names]
+        return np.array(names if len(set(names)) == len(names) else full)
+
+    def _with_evidence(self, columns: Ints) -> list[str]:
+        names = list(self.brief_names[columns])
+        for k, text in enumerate(map(self.evidence, columns[:_MOST_EXPLAINED])):
+            names[k] += text and f" ({text})"
+        return names
+
+    def _joint_tests(self) -> dict[str, pd.DataFrame]:
+        intercepts, found = self.labelled.intercepts, {}
+        if intercepts.all():
+            return {}
+        terms = [term for term in self.labelled.terms if term.factors]
+        if len(terms) > 1 and any(len(term.columns) > 1 for term in terms):
+            found["Tests of terms"] = self._marked_tests("term").query("df > 1")
+        label = "All but the intercept" if intercepts.any() else "All coefficients"
+        found["Global tests"] = self._marked_tests("model").set_axis([label])
+        return {title: tests for title, tests in found.items() if len(tests)}
+
+    def _marked_tests(self, by: str) -> pd.DataFrame:
+        """Mark the rows in which Wald's p-value allows for few clusters."""
+        tests, plain = self.results.tests(by=by), self.results._plain.tests(by=by)
+        same = np.isclose(tests["wald_p"], plain["wald_p"], 1e-9, 0, equal_nan=True)
+        return tests.assign(corrected=~same)

@@ -1,0 +1,218 @@
+"""The descriptions of Cox models, for one kind of event or for competing ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hlikmodels._typing import Bools, Ints
+from hlikmodels.engine.estimate import estimate
+from hlikmodels.exceptions import HlikWarning
+from hlikmodels.formula.values import first_few
+from hlikmodels.inference.survival.penalised_tests import adjusted_df, joint_wald
+from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.reporting.description import Fact, Layouts, Methods
+from hlikmodels.reporting.document import Summary
+from hlikmodels.reporting.formatting import count, listing
+from hlikmodels.reporting.styles import phreg, r_cox
+from hlikmodels.reporting.styles.figures import CoxTests, FrailtyTests
+from hlikmodels.results.cox.model import CoxResults
+
+_TIES = {
+    "efron": "Efron",
+    "breslow": "Breslow",
+    "exact": "exact (discrete)",
+    "marginal": "exact (marginal)",
+}
+_COX = "Cox proportional hazards model"
+
+
+class CoxDescriber(RegressionDescriber[CoxResults]):
+    """Adds the events, the strata and the ties."""
+
+    ratio = "HR"
+
+    @property
+    def title(self) -> str:
+        return "Cox frailty model" if self.design.random else _COX
+
+    @property
+    def has_firth(self) -> bool:
+        return not self.design.random
+
+    @property
+    def data_facts(self) -> list[Fact]:
+        return [*super().data_facts, *self._outcome_facts, ("Ties", _TIES[self.model.ties])]
+
+    @property
+    def _outcome_facts(self) -> list[Fact]:
+        events = f"{self.results.n_events:,} ({self.design.survival.coding})"
+        return [("Events", events), *self.grouping_facts]
+
+    @property
+    def methods(self) -> Methods:
+        methods, frailty = super().methods, self.model.frailty.replace("logn", "log-n")
+        rows = "observation" if self.design.survival.start is None else "interval"
+        ties = f"Tied event times were handled by the {_TIES[self.model.ties]} method."
+        return replace(
+            methods,
+            model=f"a {_COX}" + f" with {frailty} frailties" * bool(self.design.random),
+            data=f"{count(self.results.nobs, rows)} with {count(self.results.n_events, 'event')}",
+            details=(*methods.details, *self._details, ties),
+        )
+
+    @property
+    def _details(self) -> list[str]:
+        found = []
+        if p := np.sum(~self.fit.aliased):
+            found.append(f"There were {self.results.n_events / p:,.1f} events per coefficient.")
+        if strata := self.design.strata:
+            levels = count(len(strata.levels), "stratum", "strata")
+            found.append(f"The baseline hazard was stratified by {strata.name} ({levels}).")
+        return found
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        found, causes = list(super().warnings), self.labelled.causes
+        sizes = self.labelled.unstack(~self.fit.aliased).sum(axis=1)
+        for k, (status, size) in enumerate(zip(self._status, sizes, strict=True)):
+            few = self.few_events(status.sum(), size)
+            found += few if causes is None else [type(w)(f"Cause {causes[k]}: {w}") for w in few]
+        return tuple(found)
+
+    def tally(self, rows: Bools, cause: int = 0) -> str:
+        return count(self._status[cause, rows].sum(), "event")
+
+    @property
+    def _status(self) -> Ints:
+        """Whether each row ends in an event of each cause that is modelled."""
+        return self.labelled.unstack((self.labelled.design or self.design).survival.status)
+
+    @property
+    def layouts(self) -> Layouts:
+        return {"r": self._r, "sas": self._phreg}
+
+    def _r(self, alpha: float) -> Summary:
+        if self.design.random:
+            return r_cox.coxme(self.figures, self.model.frailty, self._frailty_tests())
+        if not len(self.labelled.names):
+            return r_cox.null_model(self.figures)
+        limits = self.results.conf_int(alpha, "profile" if self.fit.firth else "wald")
+        return r_cox.coxph(self.figures, alpha, limits, self._tests(), self.results.concordance())
+
+    def _phreg(self, alpha: float) -> Summary:
+        fit, figures, terms = self.fit, self.figures, self.term_tests()
+        profile = self.results.conf_int(alpha, "profile") if fit.firth else None
+        if not self.design.random:
+            tests = None if fit.aliased.all() else self._tests()
+            return phreg.phreg(figures, alpha, self.model.ties, terms, tests, profile)
+        terms["adjusted_df"] = [
+            adjusted_df(fit.mixed, js) if js and not (fit.separation[js] != 0).any() else np.nan
+            for js in terms["columns"]
+        ]
+        laplace, (wald, effects_wald) = fit.mixed.laplace, joint_wald(fit.mixed)
+        effects_df = sum(laplace.effective_sizes(laplace.joint_inverse.entries))
+        frailties = phreg.Frailties(self.model.frailty, wald, effects_wald, effects_df)
+        return phreg.with_frailties(
+            figures, alpha, self.model.ties, terms, self._frailty_tests(), frailties
+        )
+
+    def _tests(self) -> CoxTests:
+        plain = self.results
+        if self.fit.robust:  # R and SAS print the figures without the sandwich too
+            plain = self.model.label(estimate(self.fit.spec.but(sandwich=None)))
+        overall, model_based = (x._plain.tests(by="model").iloc[0] for x in (self.results, plain))
+        return CoxTests(overall, model_based, plain.bse.to_numpy())
+
+    def _frailty_tests(self) -> FrailtyTests:
+        regression, found = self.fit.mixed.regression, self.fit.random.likelihoods
+        null = regression.at(np.zeros(regression.p)).value
+        return FrailtyTests(null, found.marginal, found.conditional, found.effective_parameters)
+
+
+class _CausesDescriber(CoxDescriber):
+    @property
+    def layouts(self) -> Layouts:
+        return {}
+
+    @property
+    def imputed_data(self) -> str:
+        if not self.model.n_unknown:
+            return super().imputed_data
+        unknown = count(self.model.n_unknown, "failure")
+        return f"{count(self.results.nobs, 'observation')}, with {unknown} of unknown cause"
+
+    @property
+    def _outcome_facts(self) -> list[Fact]:
+        outcome, reader = self.design.survival, self.model.design.recipe.reader
+        counts = np.bincount(outcome.status, minlength=len(outcome.causes) + 1)
+        events = zip(outcome.causes, counts[1:], strict=True)
+        facts = [
+            ("Events", ", ".join(f"{n:,} of cause {cause}" for cause, n in events)),
+            ("Censored", f"{counts[0]:,} ({reader.status_name} = {first_few(reader.states[:1])})"),
+        ]
+        if unknown := self.model.n_unknown:
+            facts.append(
+                ("Unknown cause", f"{unknown:,} of {counts[1:].sum():,} failures, imputed")
+            )
+        return facts + self.grouping_facts
+
+
+class FineGrayDescriber(_CausesDescriber):
+    """Describes the model of one cause's subdistribution hazard."""
+
+    @property
+    def title(self) -> str:
+        return "Fine-Gray subdistribution hazard model" + " with frailties" * self.fit.is_mixed
+
+    @property
+    def _outcome_facts(self) -> list[Fact]:
+        return [("Cause modelled", str(self.model.causes[0])), *super()._outcome_facts]
+
+    @property
+    def remarks(self) -> list[str]:
+        note = "HR is a subdistribution hazard ratio."
+        if not self.fit.robust:
+            note += " The likelihood is weighted for censoring, and its tests take that as known."
+        return [*super().remarks, note]
+
+    @property
+    def methods(self) -> Methods:
+        methods = super().methods
+        name = f"Fine-Gray model for the subdistribution hazard of cause {self.model.causes[0]}"
+        competing = int(np.count_nonzero(self.design.survival.status)) - self.results.n_events
+        data = f"{methods.data} and {count(competing, 'competing failure')}"
+        return replace(methods, model=methods.model.replace(_COX, name), data=data)
+
+
+class CauseSpecificDescriber(_CausesDescriber):
+    """Describes the models of all the causes' hazards."""
+
+    @property
+    def title(self) -> str:
+        return "Cause-specific hazards model" + " with frailties" * self.fit.is_mixed
+
+    @property
+    def _outcome_facts(self) -> list[Fact]:
+        several = bool(self.design.random) and len(self.model.causes) > 1
+        return super()._outcome_facts + [("Frailties", self.model.frailty_cov)] * several
+
+    @property
+    def methods(self) -> Methods:
+        methods, causes = super().methods, self.model.causes
+        which = "each of the causes" if len(causes) > 1 else "the cause"
+        hazards = f"the cause-specific hazard of {which} {listing(map(str, causes))}"
+        return replace(methods, model=f"{methods.model} for {hazards}")
+
+    @property
+    def _details(self) -> list[str]:
+        model, found = self.model, []
+        if strata := self.design.strata:
+            found.append(f"The baseline hazards were stratified by {strata.name}.")
+        if self.design.random and len(model.causes) > 1:
+            kind = model.frailty_cov.replace("unstructured", "correlated")
+            found.append(f"The frailties were {kind} across the causes.")
+        if not model.n_unknown:
+            events = zip(model.causes, self._status.sum(axis=1), strict=True)
+            counts = (f"{count(n, 'event')} of cause {cause}" for cause, n in events)
+            found.append(f"There were {listing(counts)}.")
+        return found

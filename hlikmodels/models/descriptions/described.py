@@ -1,0 +1,49 @@
+"""How results reach the description that their model gives them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hlikmodels.models.descriptions.base import Describer
+from hlikmodels.models.descriptions.pooled import PooledDescriber
+from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.results.base import Results
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.pooling import PooledResults
+
+
+class Described:
+    """A base of the models whose fits have coefficients; each may name its own `describer`."""
+
+    describer: type[Describer[Any]] = RegressionDescriber
+
+    def describe(self, results: Results, labelled: LabelledFit) -> Describer[Results]:
+        """Return the means to describe a fit of this model."""
+        return self.describer(results, labelled)
+
+    def describe_pooled(
+        self, results: PooledResults, labelled: LabelledFit, members: Sequence[Describer[Results]]
+    ) -> PooledDescriber:
+        """Do so for the pool of several fits, given their describers."""
+        return PooledDescriber(results, labelled, members)
+
+
+def until_wired(results: Any) -> Any:
+    """Stand in for ``model.describe``."""
+    from hlikmodels.models.descriptions import cox, glm, multivariate, survreg, user
+
+    model, labelled = results.model, results._labelled
+    if isinstance(results, PooledResults):
+        return PooledDescriber(results, labelled, [fit._describer for fit in results.fits])
+    fine_gray = getattr(model, "hazard", "") == "subdistribution"
+    kinds: dict[str, Any] = {
+        "CompetingRisks": cox.FineGrayDescriber if fine_gray else cox.CauseSpecificDescriber,
+        "CoxPH": cox.CoxDescriber,
+        "GLM": glm.GLMDescriber,
+        "HGLM": glm.GLMDescriber,
+        "SurvReg": survreg.SurvRegDescriber,
+        "Likelihood": user.UserDescriber,
+        "HLikelihood": user.UserDescriber,
+        "MultivariateNormal": multivariate.MultivariateDescriber,
+    }
+    found = (kinds[cls.__name__] for cls in type(model).__mro__ if cls.__name__ in kinds)
+    return next(found, RegressionDescriber)(results, labelled)

@@ -1,0 +1,112 @@
+"""What random effects add to the description of any model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels.engine.bayes.variance_error import poorly_fixed
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.mixed.effects import EffectTerm
+from hlikmodels.latent.autoregressive import Correlated
+from hlikmodels.latent.base import Components
+from hlikmodels.latent.unit_root import UnitRoot
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.description import Component
+from hlikmodels.reporting.document import Table
+from hlikmodels.reporting.formatting import listing
+from hlikmodels.reporting.report import method_in_words
+from hlikmodels.results.effects.layout import Layout
+from hlikmodels.results.labelled import LabelledFit
+
+
+def method(fit: Fit, spelt_out: bool) -> str:
+    """Name the method, and how it approximates the likelihood."""
+    name = "REML" if fit.is_restricted_gaussian and fit.method_name != "EQL" else fit.method_name
+    text = method_in_words(name) if spelt_out else name
+    return f"{text} ({fit.approximation})" if fit.approximation else text
+
+
+def components(layouts: Sequence[Layout], fit: Fit) -> list[Component]:
+    """Label each term's variances, and then its correlations."""
+    found, estimates = [], fit.random
+    for k, (layout, part) in enumerate(zip(layouts, estimates.components, strict=True)):
+        term = k, layout.group, len(layout.levels), fit.mixed.effects.laws[k].name
+        rows = zip(part.labels, part.estimates, estimates.component_errors[k], strict=True)
+        for (kind, columns), value, error in rows:
+            spread = part.estimates[list(columns)].prod() ** 0.5 if kind == "cov" else kind != "var"
+            named = kind, layout.columns[columns[-1]], layout.label(kind, columns)
+            label = layout.label(kind.replace("cov", "corr"), columns)
+            found.append(Component(*term, *named, value, error, value / (spread or np.nan), label))
+    return found
+
+
+def table(layouts: Sequence[Layout], fit: Fit, title: str) -> Table:
+    """Tabulate the variance components."""
+    parts = components(layouts, fit)
+    estimates = fmt.column(part.estimate for part in parts)
+    errors = fmt.column(part.error for part in parts)
+    rows = []
+    for part, estimate, error in zip(parts, estimates, errors, strict=True):
+        row = {
+            "distribution": "",
+            "levels": "",
+            "estimate": estimate,
+            "SE": error.replace("NaN", ""),
+        }
+        if part.kind == "var":
+            row |= {"distribution": part.distribution, "levels": f"{part.levels:,}"}
+            row["SD"] = fmt.number(np.sqrt(part.estimate))
+        elif part.kind == "cov" and not np.isnan(part.correlation):
+            row["correlation"] = f"{part.correlation:.3f}"
+        rows.append(row)
+    return Table(pd.DataFrame(rows, [part.name for part in parts]).fillna(""), title)
+
+
+def remarks(labelled: LabelledFit) -> list[str]:
+    """Say what the tests and criteria rest on, and which variances are on a boundary or vague."""
+    fit, layouts = labelled.fit, labelled.model.layouts
+    found, parts = [layout.note for layout in layouts], fit.random.components
+    if fit.mixed.method is not fit.mixed.ml_method and len(labelled.names):
+        found.append("The LR and score tests come from maximum-likelihood refits.")
+    if abs(error := fit.loglike_error) > 0.005:
+        found.append(
+            "AIC and BIC allow for the error of the log-likelihood's approximation, which is "
+            f"{error:.2f}."
+        )
+    found += map(_limit_in_words, fit.mixed.effects.terms, parts)
+    names = np.array([part.name for part in components(layouts, fit)])
+    if (boundary := np.concatenate([part.boundary for part in parts])).any():
+        found.append(
+            f"Boundary fit for {listing(names[boundary])}: the data are best explained by a "
+            "variance of 0 or a perfect correlation. That is a valid estimate, but it has no "
+            "standard error."
+        )
+    averaged = labelled.inference.choice != "wald" and fit.convergence.converged
+    if averaged and (poor := np.concatenate(poorly_fixed(fit.mixed))).any():
+        found.append(
+            f"The data fix {listing(names[poor])} poorly; intervals of random effects and "
+            "predictions allow for that."
+        )
+    return list(filter(None, found))
+
+
+def _limit_in_words(term: EffectTerm, part: Components) -> str:
+    """Say what model an autoregression has become, if its correlation is at a limit."""
+    law = term.law
+    series, rho = law.name == "ar1", part.estimates[-1]
+    if isinstance(law, UnitRoot) and part.estimates[0]:
+        model = "a random walk" if series else "an intrinsic autoregression"
+        if rho < 0:
+            model += " with alternating signs"
+        meaning = "the variance of a step" if series else "its variance"
+        absorbed = "level" if rho > 0 else "alternation"
+        model += f", whose mean {absorbed} is in the fixed terms"
+    elif isinstance(law, Correlated) and law.at_limit(part):
+        model = f"one effect for each {'series' if series else 'piece of the map'}"
+        if rho < 0:
+            model += ", with alternating signs"
+        meaning = "the variance of that effect"
+    else:
+        return ""
+    return f"At rho = {rho:g}, {term.name} is {model}. var({term.name}) is {meaning}."

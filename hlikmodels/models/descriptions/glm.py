@@ -1,0 +1,352 @@
+"""The description of a generalised linear model, with random effects or without."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.mixed.methods import is_linear
+from hlikmodels.exceptions import DataWarning, HlikWarning
+from hlikmodels.inference.survival.concordance import concordance
+from hlikmodels.models.descriptions import effects
+from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.description import Fact, Layouts, Methods
+from hlikmodels.reporting.document import Summary, Table
+from hlikmodels.reporting.styles import genmod, logistic, mixed, r_glm
+from hlikmodels.results.containment import Containment
+from hlikmodels.results.glm.hierarchical import HGLMResults
+from hlikmodels.results.glm.model import GLMResults
+from hlikmodels.results.sas_figures import proc_mixed_criteria, sas_procedure
+
+_FAMILIES = {
+    "gaussian": "Gaussian",
+    "poisson": "Poisson",
+    "negativebinomial": "negative binomial",
+    "inversegaussian": "inverse Gaussian",
+    "quasibinomial": "quasi-binomial",
+    "quasipoisson": "quasi-Poisson",
+}
+_CONTAINMENT = "Degrees of freedom were found by containment."
+
+
+class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
+    """Adds the family, the counts of events and the dispersion."""
+
+    @property
+    def title(self) -> str:
+        return f"{'Hierarchical g' if self.design.random else 'G'}eneralised linear model"
+
+    @property
+    def ratio(self) -> str | None:
+        if self.model.link != "log":
+            return "OR" if self.model.link == "logit" else None
+        return "RR" if self._is_count else "risk ratio" if self._is_binomial else "mean ratio"
+
+    @property
+    def has_firth(self) -> bool:
+        return not self.design.random and self.model.has_firth
+
+    @property
+    def facts(self) -> list[Fact]:
+        if self.model.response.has_likelihood:
+            return super().facts
+        return self.data_facts + self.method_facts
+
+    @property
+    def data_facts(self) -> list[Fact]:
+        results, response = self.results, self.model.response
+        facts = [*super().data_facts, ("Family", f"{self._family}, {self.model.link} link")]
+        facts.append(("Modelled", self._modelled))
+        if self._counts is not None:
+            facts.append(("Events", re.sub(" events?", "", self._all_events)))
+        if idle := results.nobs - response.used_rows:
+            facts.append(("Without weight", fmt.count(idle, "row")))
+        if self._has_theta:
+            error = f" (SE {fmt.number(results.theta_se)})" if np.isfinite(results.theta) else ""
+            facts.append(("Theta", fmt.number(results.theta) + error))
+        if not self.design.random:
+            deviance = f"{fmt.number(results.deviance, 6)} on {results.df_resid:,} df"
+            facts += [*self.grouping_facts, ("Deviance", deviance)]
+        if dispersion := self.design.predictors.get("dispersion"):
+            facts.append(("Log dispersion", dispersion.formula))
+        elif self.design.random and self.model.family == "gaussian":
+            spread = f"{fmt.number(results.scale)} (SD {fmt.number(results.scale**0.5)})"
+            facts.append(("Residual variance", spread))
+        elif response.is_dispersed:
+            how = "" if self.design.random else " (Pearson)" if self._by_pearson else " (ML)"
+            facts.append(("Dispersion", fmt.number(results.scale) + how))
+        return facts
+
+    @property
+    def sections(self) -> list[Table]:
+        found = super().sections
+        if "dispersion" in self.design.predictors and len(self.fit.ancillary):
+            cells = self.results.dispersion_params.apply(fmt.column)
+            found.append(Table(cells.set_axis(["coef", "SE"], axis=1), "Log dispersion"))
+        if self.fit.spread is not None:
+            title = "Variance components of the log dispersion"
+            found.append(effects.table(self.model.dispersion_layouts, self.fit.spread, title))
+        return found
+
+    @property
+    def remarks(self) -> list[str]:
+        results, found = self.results, []
+        if self._has_theta and np.isinf(results.theta):
+            found.append(
+                "Boundary fit: the counts vary no more than Poisson counts do, so theta is "
+                "infinite and this is the Poisson fit."
+            )
+        if not results.converged and np.isfinite(self.model.response.family.predictor_range).any():
+            found.append(
+                f"With the {self.model.link} link the best fit may put some means on the edge of "
+                "their range, where no usual test or interval holds. Another link avoids that; for "
+                "risk ratios, use family='poisson' with robust=True."
+            )
+        return [*found, *super().remarks, *self._df_remarks()]
+
+    def _df_remarks(self) -> list[str]:
+        corrected, left = self.coefficients.corrected, self.results.df_resid
+        if self._by_containment:
+            return [_CONTAINMENT]
+        if self._by_pearson:
+            used = (
+                f"The dispersion is estimated, so {'unmarked ' * bool(corrected.any())}p-values "
+                f"and intervals use t and F distributions with {left:,} degrees of freedom."
+            )
+            none = "No degree of freedom is left to estimate the dispersion, or any error."
+            return [used if left else none]
+        df = self.inference.wald_df(np.eye(len(corrected)))[~corrected & ~self.fit.aliased]
+        if not np.isfinite(df).any():
+            return []
+        low, high = f"{np.nanmin(df):,.1f}", f"{np.nanmax(df):,.1f}"
+        return [
+            f"{'Unmarked ' * bool(corrected.any())}Wald p-values and intervals use Satterthwaite's "
+            f"degrees of freedom: {low if low == high else f'from {low} to {high}'}. Where the "
+            "clusters are few, so do the LR and score p-values."
+        ]
+
+    @property
+    def methods(self) -> Methods:
+        model, random, methods = self.model, self.design.random, super().methods
+        kind = "mixed model" if random else "regression model"
+        name = f"a{'n' * (self._family[0] == 'i')} {self._family} {kind} with the {model.link} link"
+        if model.response.quadratic:
+            name = f"a linear {kind}"
+        elif (model.family, model.link) == ("binomial", "logit"):
+            name = f"a logistic {kind}"
+        events = self._all_events
+        data = fmt.count(self.labelled.nobs, "observation") + (events and f" with {events}")
+        details = [*methods.details, f"We modelled {self._modelled}."]
+        if random and model.random != "normal":
+            details.append(f"The random effects followed the {model.random} distribution.")
+        if dispersion := self.design.predictors.get("dispersion"):
+            details.append(f"The log dispersion was modelled as {dispersion.formula}.")
+        if self._by_containment:
+            details.append(_CONTAINMENT)
+        elif (
+            random and is_linear(self.fit.mixed.model) and not all(self.inference.needs_likelihood)
+        ):
+            details.append("Degrees of freedom were Satterthwaite's.")
+        return replace(methods, model=name, data=data, details=tuple(details))
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        fit, found = self.fit, list(super().warnings)
+        if fit.edge_rows and fit.convergence.converged:
+            text = (
+                f"Boundary fit: with the {self.model.link} link the best fit puts the mean of "
+                f"{fmt.count(fit.edge_rows, 'row')} on the edge of its range. The estimates are "
+                "the maximum, but the standard errors take that edge as known and are too small. "
+                f"{self.advice} For risk ratios, family='poisson' with robust=True has no edge."
+            )
+            found.append(DataWarning(text))
+        if self._counts is not None and not fit.firth:
+            events, trials = self._counts
+            rarer, noun = events.sum(), "event"
+            if trials is not None and trials.sum() < 2 * rarer:
+                rarer, noun = trials.sum() - rarer, "non-event"
+            slopes = int(np.sum(~self.labelled.intercepts & ~fit.aliased))
+            found += self.few_events(round(rarer, 2), slopes, noun)
+        if fit.is_exact:
+            text = (
+                f"The model fits {self.design.values.name} exactly, so there is no error to "
+                "estimate and no standard error or test. Is the outcome computed from the "
+                "covariates?"
+            )
+            found.append(DataWarning(text))
+        return tuple(found)
+
+    def tally(self, rows: Bools, cause: int = 0) -> str:
+        if self._counts is None:
+            return ""
+        events, trials = self._counts
+        text = fmt.count(round(events[rows].sum(), 2), "event")
+        if trials is not None and trials[rows].sum() != rows.sum():
+            text += f" in {fmt.count(round(trials[rows].sum(), 2), 'trial')}"
+        return text
+
+    @property
+    def _all_events(self) -> str:
+        return self.tally(np.ones(self.labelled.nobs, bool))
+
+    @cached_property
+    def _counts(self) -> tuple[Floats, Floats | None] | None:
+        """Each row's events and, if it is binomial, trials. Only whole weights count as rows."""
+        outcome, weights = self.design.values, self.design.weights
+        quasi = self.model.family.startswith("quasi")
+        if not (self._is_binomial or self._is_count) or (
+            quasi and np.abs(outcome.values - np.rint(outcome.values)).max() > 1e-3
+        ):
+            return None
+        copies = np.ones(len(outcome.values)) if weights is None else weights
+        # Under a sandwich they are sampling weights, unless they are the trials of a proportion.
+        sampled = self.fit.robust and not (outcome.trials is None and (outcome.values % 1).any())
+        if weights is not None and (sampled or self.design.has_fractional_weights):
+            copies = 1.0 * (weights > 0)
+        trials = copies if outcome.trials is None else copies * outcome.trials
+        return copies * outcome.values, trials if self._is_binomial else None
+
+    @property
+    def _modelled(self) -> str:
+        """Say what the mean is the mean of."""
+        outcome = self.design.values
+        if not self._is_binomial:
+            return f"the mean of {outcome.name}"
+        if outcome.trials is None:
+            return f"the probability that {outcome.name} = {(outcome.levels or (0, 1))[1]}"
+        if outcome.name.startswith("cbind"):
+            return f"the probability of the first count of {outcome.name}"
+        return f"the proportion {outcome.name}"
+
+    @property
+    def layouts(self) -> Layouts:
+        procedures = {"LOGISTIC": self._logistic, "GENMOD": self._genmod, "MIXED": self._mixed}
+        sas = procedures.get(sas_procedure(self.model))
+        return {"r": self._lme4 if self.design.random else self._glm} | (
+            {"sas": sas} if sas else {}
+        )
+
+    def _glm(self, alpha: float) -> Summary:
+        results, model = self.results, self.model
+        deviances = results.null_deviance, results.deviance
+        return r_glm.glm(
+            self.figures, model.family, model.link, results.scale, deviances, results.df_resid
+        )
+
+    def _lme4(self, alpha: float) -> Summary:
+        results, model, fit = self.results, self.model, self.fit
+        dispersed, residuals = model.response.is_dispersed, results.residuals("pearson")
+        return r_glm.lme4(
+            self.figures,
+            model.family,
+            model.link,
+            fit.approximation,
+            fit.is_restricted_gaussian,
+            self._used(residuals / results.fitted_dispersion**0.5 if dispersed else residuals),
+            results.scale if dispersed and len(fit.ancillary) == 1 else None,
+            results.cov_params().to_numpy(),
+        )
+
+    def _mixed(self, alpha: float) -> Summary:
+        results, fit = self.results, self.fit
+        scale = results.scale if len(fit.ancillary) == 1 else None
+        df = Containment(self.design, fit.aliased).by_column
+        criteria, terms = proc_mixed_criteria(self.labelled), self.term_tests(averaged=True)
+        return mixed.mixed(self.figures, fit.is_restricted_gaussian, scale, criteria, df, terms)
+
+    def _logistic(self, alpha: float) -> Summary:
+        outcome = self.design.values
+        trials = np.ones(len(outcome.values)) if outcome.trials is None else outcome.trials
+        events = self.model.response.family.y * trials
+        counts = np.array([events, trials - events])
+        fitted, tests, pairs = self._used(self.results.fittedvalues), None, None
+        if not self.labelled.intercepts.all():
+            tests = self.results._plain.tests(by="model").iloc[0], self.term_tests()
+        if tests is not None and np.isfinite(fitted).all():
+            # Compare every event with every non-event: concordance, with all the times equal.
+            used = counts.ravel() > 0
+            score, status = np.tile(fitted, 2)[used], np.repeat([1, 0], len(fitted))[used]
+            found = concordance(score, np.zeros(len(score)), status, weights=counts.ravel()[used])
+            pairs = np.array([found.concordant, found.discordant, found.tied_score])
+        # SAS counts each trial as a row, so its likelihood has no binomial coefficient.
+        loglike = self.results.llf - self._log_constant
+        return logistic.logistic(
+            self.figures, alpha, self.model.link, counts, loglike, tests, pairs
+        )
+
+    def _genmod(self, alpha: float) -> Summary:
+        results, response = self.results, self.model.response
+        power, by_ml = (
+            -1 if self.model.family == "gamma" else 0.5,
+            "estimated by maximum likelihood",
+        )
+        scale = genmod.Scale("Scale", results.scale**power, 0.0, "held fixed")
+        if self._has_theta:
+            theta = results.theta
+            scale = genmod.Scale("Dispersion", 1 / theta, results.theta_se / theta**2, by_ml)
+        elif self._by_pearson:
+            scale = scale._replace(source="estimated from Pearson's chi-square")
+        elif response.is_dispersed:
+            error = abs(power) * self.fit.parameters.covariance[-1, -1] ** 0.5
+            scale = scale._replace(error=scale.value * error, source=by_ml)
+        pearson = np.sum(self._used(results.residuals("pearson")) ** 2)
+        goodness = genmod.Goodness(
+            results.deviance,
+            pearson,
+            results.scale,
+            results.df_resid,
+            results.llf - self._log_constant if response.has_likelihood else None,
+        )
+        family = "Normal" if self.model.family == "gaussian" else self._family.title()
+        facts = {"Distribution": family, "Link Function": self.model.link.capitalize()}
+        return genmod.genmod(
+            self.figures, alpha, facts | {"Modeled": self._modelled}, goodness, scale
+        )
+
+    @property
+    def _log_constant(self) -> float:
+        """The part of the log-likelihood that is due to factorials, which SAS leaves out."""
+        response, trials, weights = (
+            self.model.response,
+            self.design.values.trials,
+            self.design.weights,
+        )
+        y = response.family.y
+        if self._is_count:
+            return -response.weighted(gammaln(y + 1)).sum()
+        if trials is None:
+            return 0.0
+        logs = gammaln(trials + 1) - gammaln(y * trials + 1) - gammaln(trials - y * trials + 1)
+        return float(np.sum(logs * (1 if weights is None else weights)))
+
+    def _used(self, by_row: pd.Series) -> Floats:
+        return by_row.to_numpy()[self.design.kept]
+
+    @property
+    def _family(self) -> str:
+        return _FAMILIES.get(self.model.family, self.model.family)
+
+    @property
+    def _is_binomial(self) -> bool:
+        return self.model.family in ("binomial", "quasibinomial")
+
+    @property
+    def _is_count(self) -> bool:
+        return self.model.family in ("poisson", "quasipoisson", "negativebinomial")
+
+    @property
+    def _has_theta(self) -> bool:
+        return self.model.family == "negativebinomial" and self.model.response.is_common
+
+    @property
+    def _by_pearson(self) -> bool:
+        return bool(np.isfinite(self.fit.residual_df))
+
+    @property
+    def _by_containment(self) -> bool:
+        return self.inference.choice == "wald" and self.inference.plain_df is not None

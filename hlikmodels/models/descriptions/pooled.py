@@ -1,0 +1,127 @@
+"""The description of fits to several imputed data sets, from those of the fits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels.exceptions import (
+    CollinearityWarning,
+    ConvergenceWarning,
+    DataWarning,
+    HlikWarning,
+    SeparationWarning,
+)
+from hlikmodels.inference.reported import TESTS
+from hlikmodels.models.descriptions.base import Describer
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.description import Fact, Methods
+from hlikmodels.reporting.document import Table
+from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.results.base import Results
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.pooling import PooledResults
+
+_CONSEQUENCES: dict[type, str] = {
+    ConvergenceWarning: " The pooled numbers include these fits.",
+    CollinearityWarning: " A coefficient that any fit lacks has no pooled estimate.",
+    SeparationWarning: " An estimate that is infinite in any fit is not finite when pooled.",
+}
+
+
+class PooledDescriber(Describer[PooledResults]):
+    """Keeps what the fits share, and adds what the missing values cost."""
+
+    f_tests = TESTS
+
+    def __init__(
+        self, results: PooledResults, labelled: LabelledFit, members: Sequence[Describer[Results]]
+    ) -> None:
+        super().__init__(results, labelled)
+        self.members, self.has_global_test = members, members[0].has_global_test
+
+    @property
+    def title(self) -> str:
+        return f"{self.members[0].title}, pooled over {len(self.members):,} imputations"
+
+    @property
+    def ratio(self) -> str | None:
+        return self.members[0].ratio
+
+    @property
+    def refit_cost(self) -> float:
+        return sum(each.refit_cost for each in self.members)
+
+    @property
+    def facts(self) -> list[Fact]:
+        first, *others = (each.facts for each in self.members)
+        facts = [fact for fact in first if all(fact in other for other in others)]
+        sizes = [each.labelled.nobs for each in self.members]
+        if min(sizes) < max(sizes):
+            facts.append(("Rows", f"{min(sizes):,} to {max(sizes):,}"))
+        return [*facts, ("Imputations", f"{len(sizes):,}")]
+
+    @property
+    def sections(self) -> list[Table]:
+        costs = self.results.missing_information
+        cells = {
+            "df": costs["df"].map("{:.1f}".format),
+            "variance increase": costs["riv"].map("{:.3f}".format),
+            "fraction missing": costs["fmi"].map("{:.3f}".format),
+            "Monte Carlo error": costs["mc_error"].map(lambda x: fmt.number(x, 2)),
+        }
+        found = [Table(pd.DataFrame(cells).replace("nan", "NaN"), "Missing information")]
+        if self.members[0].fit.is_mixed:
+            components = self.results.variance_components.rename(columns={"se": "SE"})
+            found.append(Table(components.apply(fmt.column), "Variance components"))
+        return found
+
+    @property
+    def remarks(self) -> list[str]:
+        found = [
+            "Wald's tests follow Rubin's rules (jointly, D1); the LR and score statistics of the "
+            "fits are combined by D2. Each p-value comes from an F distribution."
+        ]
+        costs = self.results.missing_information
+        if (rough := costs["mc_error"] > 0.1 * np.sqrt(costs["total"])).any():
+            found.append(
+                f"For {listing(flat_names(costs.index[rough]))}, the Monte Carlo error is over a "
+                "tenth of the standard error. More imputations would steady the result."
+            )
+        return found
+
+    @property
+    def methods(self) -> Methods:
+        methods = self.members[0].methods
+        pooling = (
+            f"Missing values were imputed {len(self.members):,} times, and the fits were pooled by "
+            "Rubin's rules with Barnard and Rubin's degrees of freedom."
+        )
+        return replace(
+            methods, data=self.members[0].imputed_data, details=(*methods.details, pooling)
+        )
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        """Repeat each kind of warning once, with the fits that raised it."""
+        raised: dict[type, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for k, each in enumerate(self.members, 1):
+            for warning in each.results.warnings:
+                raised[type(warning)][k].append(str(warning))
+        found, m = [], len(self.members)
+        for kind, texts in raised.items():
+            first, which = min(texts), "every fit"
+            if len(texts) < m:
+                which = f"{len(texts)} of {m} fits (no. {listing(map(str, texts))})"
+            said = " ".join(texts[first]) + _CONSEQUENCES.get(kind, "")
+            found.append(kind(f"In {which}; fit {first} says: {said}"))
+        estimates = np.array([each.fit.coefficients for each in self.members])
+        if estimates.size and not np.ptp(estimates, axis=0).any():
+            text = (
+                "Every fit has the same estimates. If values of this model's variables were "
+                "missing, they were not drawn at random, and standard errors are too small."
+            )
+            found.append(DataWarning(text))
+        return tuple(found)

@@ -1,0 +1,144 @@
+"""The description of any model that was built from a formula."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Bools
+from hlikmodels.exceptions import HlikWarning
+from hlikmodels.formula import Design, Term
+from hlikmodels.inference.hypotheses import Hypothesis, wald_statistic
+from hlikmodels.models.descriptions import effects
+from hlikmodels.models.descriptions.base import Describer, R
+from hlikmodels.reporting import cautions
+from hlikmodels.reporting.description import Fact, Methods
+from hlikmodels.reporting.formatting import count, listing
+from hlikmodels.reporting.styles.figures import Figures
+
+
+class RegressionDescriber(Describer[R]):
+    """Adds the formula, the rows and the covariates. It is whole for a new response."""
+
+    @property
+    def design(self) -> Design:
+        return self.model.design
+
+    @property
+    def refit_cost(self) -> float:
+        # Without Firth's penalty it is a few evaluations, and as many batched products with X.
+        batched = self.labelled.nobs * (1000 + 4 * len(self.labelled.names))
+        cost = max(batched, super().refit_cost) if self.fit.firth else batched
+        return 10 * cost if self.design.random else cost
+
+    @property
+    def data_facts(self) -> list[Fact]:
+        design, used = self.design, self.labelled.nobs
+        dropped = len(design.index) - used
+        why = f" for {design.why_dropped}" if dropped else ""
+        return [("Formula", design.formula), ("Rows", f"{used:,} used, {dropped:,} dropped{why}")]
+
+    @property
+    def grouping_facts(self) -> list[Fact]:
+        groupings = {"Strata": self.design.strata, "Clusters": self.design.cluster}
+        return [(label, f"{len(g.levels):,} ({g.name})") for label, g in groupings.items() if g]
+
+    @property
+    def methods(self) -> Methods:
+        design, methods = self.labelled.design or self.design, super().methods
+        if dropped := len(design.index) - self.labelled.nobs:
+            excluded = f", after excluding {dropped:,} with {design.why_dropped}"
+            methods = replace(methods, excluded=excluded)
+        if cluster := design.cluster:
+            clusters = f", clustered by {cluster.name} ({len(cluster.levels):,} clusters)"
+            methods = replace(methods, clusters=clusters)
+        return replace(methods, details=_design_in_words(design))
+
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]:
+        return (*self.design.warnings, *super().warnings)
+
+    def few_events(self, events: float, slopes: int, noun: str = "event") -> list[HlikWarning]:
+        """Warn of few events, among which the copies of a row within its cluster are one."""
+        if (cluster := self.design.cluster) is not None:
+            most_copies = np.gcd.reduce(np.bincount(cluster.codes))
+            events /= self.fit.fixed.copies if events < 10 * slopes * most_copies else 1
+        return cautions.few_events(events, slopes, noun)
+
+    def tally(self, rows: Bools, cause: int = 0) -> str:
+        """Count the outcomes among some `rows`, such as "0 events", if they are counts."""
+        return ""
+
+    def evidence(self, j: int) -> str:
+        design = self.design
+        cause, j = divmod(j, len(design.names))
+        column = design.X[:, j]
+        high, low = column == column.max(), column == column.min()
+        if not self.tally(high, cause) or not (high | low).all() or high.all():
+            return ""
+        name, term = design.names[j], next(t for t in design.terms if j in t.columns)
+        sides = {design.conditions[j] or f"{name} = {column.max():g}": high}
+        if not term.levels:
+            sides[f"{name} = {column.min():g}"] = low
+        elif len(term.factors) == 1:
+            [levels] = term.levels.values()
+            sides[f"the reference level {levels[0]}"] = ~design.X[:, term.columns].any(axis=1)
+        return "; ".join(
+            f"{self.tally(rows, cause)} among {count(rows.sum(), 'row')} with {condition}"
+            for condition, rows in sides.items()
+            if rows.any()
+        )
+
+    @property
+    def figures(self) -> Figures:
+        """What all of R's and SAS's layouts print."""
+        results, fit = self.results, self.fit
+        return Figures(
+            design=self.design,
+            convention=self.model.convention,
+            method=results.method,
+            coefficients=self.coefficients,
+            z=results.tvalues.to_numpy(),
+            wald_df=self.inference.wald_df(np.eye(len(self.labelled.names))),
+            pvalues=results.pvalues.to_numpy(),
+            llf=results.llf,
+            aic=results.aic,
+            bic=results.bic,
+            parameter_count=fit.parameter_count,
+            components=effects.components(self.model.layouts, fit) if fit.is_mixed else [],
+            warnings=results.warnings,
+        )
+
+    def term_tests(self, averaged: bool = False) -> pd.DataFrame:
+        """Test each term's estimated ``columns`` as coded or, if `averaged`, by Type III."""
+        fit, rows = self.fit, {}
+        for term in (term for term in self.design.terms if term.factors):
+            columns = [j for j in term.columns if not fit.aliased[j]]
+            tested = self.labelled.type_three(term) if averaged else Hypothesis.zero(fit, columns)
+            wald = wald_statistic(fit, tested) if len(tested.L) else np.nan
+            rows[term.name.replace(":", "*")] = columns[: len(tested.L)], len(tested.L), wald
+        return pd.DataFrame.from_dict(rows, "index", columns=["columns", "df", "wald"])
+
+
+def _design_in_words(design: Design) -> tuple[str, ...]:
+    terms = [_covariate(design, term) for term in design.terms if term.factors]
+    verb = "covariate was" if len(terms) == 1 else "covariates were"
+    found = [f"The {verb} {listing(terms, len(terms))}." if terms else "There were no covariates."]
+    if design.offset is not None:
+        found.append("The model had an offset.")
+    if design.random:
+        random = [f"{t.name} ({count(len(t.group.levels), 'level')})" for t in design.random]
+        found.append(f"Random effects were included as {listing(random, len(random))}.")
+    if design.weights is not None:
+        found.append("Observations were weighted.")
+    return tuple(found)
+
+
+def _covariate(design: Design, term: Term) -> str:
+    """Name a term, with its reference level if it is a factor that has one."""
+    if len(term.factors) == len(term.levels) == 1:
+        [levels] = term.levels.values()
+        indicators = all(design.conditions[j] for j in term.columns)
+        if indicators and 0 < len(term.columns) < len(levels):
+            return f"{design.recoded.get(term.name, term.name)} (reference level {levels[0]})"
+    return term.name

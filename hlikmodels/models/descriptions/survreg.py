@@ -1,0 +1,96 @@
+"""The description of a parametric survival model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Bools
+from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.description import Fact, Layouts, Methods
+from hlikmodels.reporting.document import Summary, Table
+from hlikmodels.reporting.styles.lifereg import lifereg
+from hlikmodels.results.sas_figures import logged_loglike
+from hlikmodels.results.survreg.model import SurvRegResults
+
+
+class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
+    """Adds the distribution, the kinds of censoring and the scales."""
+
+    @property
+    def title(self) -> str:
+        name = self.model.family.title
+        kinds = {"HR": "proportional hazards", "TR": "accelerated failure time"}
+        kind = kinds.get(self.ratio or "", "censored regression")
+        effects = "gamma frailty" if self.model.frailty == "gamma" else "random effects"
+        return f"{name[0].upper()}{name[1:]} {kind} model" + f" with {effects}" * self.fit.is_mixed
+
+    @property
+    def ratio(self) -> str | None:
+        return "HR" if self.model.response.hazard else "TR" if self.model.response.logged else None
+
+    @property
+    def data_facts(self) -> list[Fact]:
+        response, outcome = self.model.response, self.design.survival
+        counts = [f"{n:,} {kind}" for kind, n in self._censored.items() if n]
+        facts = [("Events", f"{self.results.n_events:,} ({outcome.coding})")]
+        if outcome.upper is not None:
+            facts = [("Exact values", f"{response.exact.sum():,}")]
+        facts.append(("Censored", ", ".join(counts) or "0"))
+        if response.entry is not None:
+            how = ", given the effects" if response.selected is None else ", selecting clusters"
+            rows = fmt.count(np.isfinite(response.entry).sum(), "row")
+            facts.append(("Delayed entry", rows + how * self.fit.is_mixed))
+        facts += self.grouping_facts
+        if response.scale:
+            facts.append(("Scale", f"fixed at {response.scale:g}"))
+        return super().data_facts + facts
+
+    @property
+    def sections(self) -> list[Table]:
+        table = self.results.scale_table()
+        cells = {"estimate": fmt.column(table["estimate"]), "SE": fmt.column(table["se"])}
+        scales = [Table(pd.DataFrame(cells, table.index), "Scale")] if len(table) else []
+        return scales + super().sections
+
+    @property
+    def methods(self) -> Methods:
+        methods, response = super().methods, self.model.response
+        title = self.title if self.model.dist in ("weibull", "gaussian") else self.title.lower()
+        rows, details = fmt.count(self.results.nobs, "observation"), methods.details
+        if response.selected is not None:
+            details += (
+                "The likelihood was conditioned on the entry of all the rows of each cluster.",
+            )
+        elif response.entry is not None:
+            details += ("The likelihood allowed for delayed entry.",)
+        data = f"{rows}, {sum(self._censored.values()):,} of them censored"
+        return replace(
+            methods, model=f"a{'n' * (title[0] == 'e')} {title}", data=data, details=details
+        )
+
+    def tally(self, rows: Bools, cause: int = 0) -> str:
+        left = np.isinf(self.model.response.lower[rows])
+        if len(left) and left.all():
+            return "only left-censored values"
+        return fmt.count(np.isfinite(self.model.response.upper[rows]).sum(), "event")
+
+    @property
+    def layouts(self) -> Layouts:
+        return {} if self.design.random or self.ratio == "HR" else {"sas": self._lifereg}
+
+    def _lifereg(self, alpha: float) -> Summary:
+        loglikes = [logged_loglike(self.labelled), self.fit.loglike][: 1 + bool(self.ratio)]
+        scales = self.results.scale_table()
+        if scales.empty:
+            scales = pd.DataFrame({"estimate": self.results.scale, "se": 0.0}, ["scale"])
+        name, terms = self.model.family.title, self.term_tests(averaged=True)
+        return lifereg(self.figures, alpha, name, self._censored, loglikes, terms, scales)
+
+    @property
+    def _censored(self) -> dict[str, int]:
+        response = self.model.response
+        right, left = np.isinf(response.upper), np.isinf(response.lower)
+        kinds = {"right": right, "left": left, "interval": ~(right | left | response.exact)}
+        return {kind: rows.sum() for kind, rows in kinds.items()}

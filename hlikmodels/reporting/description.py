@@ -1,0 +1,108 @@
+"""What there is to say of one fit, as plain data that hold none of its rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.exceptions import HlikWarning
+from hlikmodels.reporting.document import Summary, Table
+
+Fact: TypeAlias = tuple[str, str]
+Layouts: TypeAlias = Mapping[str, Callable[[float], Summary]]  # by style; each takes alpha
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """The estimates, and which test and interval the fit reports for each."""
+
+    names: pd.Index
+    brief: np.ndarray  # the names as a sentence gives them
+    estimates: Floats
+    errors: Floats
+    aliased: Bools
+    separated: Bools
+    testable: Bools
+    flagged: Bools  # infinite, or with the Hauck-Donner effect
+    refitted: Bools  # the p-value and interval come from refits
+    corrected: Bools  # they allow for few clusters
+    corrected_errors: Floats
+    df: Floats
+    correction: str  # names the allowance for few clusters
+    f_tests: tuple[str, ...]  # those of "wald", "lr" and "score" that are referred to F
+    inference: str
+    converged: bool
+    has_errors: bool
+    robust: bool
+    firth: bool
+
+
+@dataclass(frozen=True)
+class Methods:
+    """The phrases of a methods paragraph."""
+
+    model: str  # "We fitted ..."
+    data: str  # "... to 228 observations"
+    estimation: str  # "Estimation was by ..."
+    excluded: str = ""  # ", after excluding ..."
+    clusters: str = ""  # "Standard errors are robust (sandwich) ..."
+    details: tuple[str, ...] = ()  # whole sentences
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """All that the standard summary and the methods paragraph say, but for the intervals."""
+
+    title: str
+    ratio: str | None  # what exp(coefficient) is called, if it means anything
+    facts: tuple[Fact, ...]
+    coefficients: Coefficients
+    pvalues: Floats
+    tests: pd.DataFrame  # as from ``tests()``; only Wald's, where refits would take long
+    joint_tests: Mapping[str, pd.DataFrame]  # by title, with a further column ``corrected``
+    sections: tuple[Table, ...]
+    remarks: tuple[str, ...]
+    warnings: tuple[HlikWarning, ...]
+    methods: Methods
+
+    @property
+    def description(self) -> Self:
+        return self
+
+    @property
+    def layouts(self) -> Layouts:
+        """None, since R's and SAS's need the rows."""
+        return {}
+
+
+class Describes(Protocol):
+    """What a model's ``describe`` returns. Each part is found when it is asked for."""
+
+    title: str
+    ratio: str | None
+    warnings: tuple[HlikWarning, ...]
+    data_facts: list[Fact]
+    coefficients: Coefficients
+    methods: Methods
+    description: Description
+    layouts: Layouts
+
+
+@dataclass(frozen=True)
+class Component:
+    """A variance, a covariance or an autocorrelation of a random term."""
+
+    term: int
+    group: str
+    levels: int
+    distribution: str
+    kind: str  # "var", "cov" or "rho"
+    column: str  # for a covariance, the later of its two
+    name: str
+    estimate: float
+    error: float
+    correlation: float  # NaN for a variance, or where one is 0
+    label: str  # the name, but a covariance's is that of its correlation
