@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from hlikmodels._arrays import blocks, column_squares
 from hlikmodels._typing import Bools, Floats
@@ -32,7 +32,9 @@ class Coordinates:
 
 def gross_information(point: RegressionPoint) -> Floats:
     """Return each column's weighted sum of squares: the scale of its information's rounding."""
-    return column_squares(point.regression.compact, np.abs(point.derivatives.expected.weights))
+    weights = np.abs(point.derivatives.expected.weights).reshape(point.regression.depth, -1)
+    pairs = zip(point.regression.means, weights, strict=False)
+    return np.concatenate([column_squares(each.compact, by) for (each, _), by in pairs])
 
 
 def is_comfortable(point: RegressionPoint) -> bool:
@@ -51,19 +53,10 @@ def is_comfortable(point: RegressionPoint) -> bool:
 
 def condition(regression: Regression) -> tuple[Regression, Coordinates]:
     """Replace the columns by orthogonal ones, leaving out each that adds nothing."""
-    X, (n, p) = regression.X, regression.X.shape
-    constant = X.min(axis=0) == X.max(axis=0)
-    centre, uncentre = np.zeros(p), np.eye(p)
-    if regression.response.shift_invariant:
-        centre = np.where(constant, X[0], X.mean(axis=0))
-    elif constant[0] and X[0, 0] != 0:
-        centre = np.where(constant, X[0], X.mean(axis=0))
-        centre[0] = 0
-        uncentre[0] -= centre / X[0, 0]
-
-    upper: Floats = np.empty((0, p))
-    for rows in blocks(n, p, max(1 << 17, 4 * p * p)):
-        upper = triangle(np.vstack([upper, X[rows] - centre]))
+    n, invariant = len(regression.X), regression.response.shift_invariant
+    found = zip(*(_triangulate(each.X, invariant) for each, _ in regression.means), strict=True)
+    centre, uncentre, upper = (block_diag(*parts) for parts in found)
+    centre = centre.sum(axis=0)
     lengths = (upper**2).sum(axis=0)
     # Variation at the level of a column's own rounding error is none.
     kept = _independent(upper, _COLLINEAR * lengths + n * (1e-14 * centre) ** 2)
@@ -83,6 +76,22 @@ def condition(regression: Regression) -> tuple[Regression, Coordinates]:
     return working, Coordinates(uncentre @ transform, ~kept)
 
 
+def _triangulate(X: Floats, shift_invariant: bool) -> tuple[Floats, Floats, Floats]:
+    """Return what centres X, what undoes that in its coefficients, and the R of centred X."""
+    (n, p), constant = X.shape, X.min(axis=0) == X.max(axis=0)
+    centre, uncentre = np.zeros(p), np.eye(p)
+    if shift_invariant:
+        centre = np.where(constant, X[0], X.mean(axis=0))
+    elif p and constant[0] and X[0, 0] != 0:
+        centre = np.where(constant, X[0], X.mean(axis=0))
+        centre[0] = 0
+        uncentre[0] -= centre / X[0, 0]
+    upper: Floats = np.empty((0, p))
+    for rows in blocks(n, p, max(1 << 17, 4 * p * p)) if p else ():
+        upper = triangle(np.vstack([upper, X[rows] - centre]))
+    return centre, uncentre, upper
+
+
 def _independent(columns: Floats, thresholds: Floats) -> Bools:
     """Mark, in order, the columns whose new part has a squared length above its threshold."""
     basis = np.empty((min(columns.shape), len(columns)))
@@ -100,11 +109,16 @@ def _independent(columns: Floats, thresholds: Floats) -> Bools:
 def _orthogonalise(
     regression: Regression, centre: Floats, upper: Floats, kept: Bools
 ) -> tuple[Regression, Floats]:
-    X, (n, p), rank = regression.X, regression.X.shape, int(kept.sum())
-    transform = np.zeros((p, rank))
-    if rank:
-        transform[kept] = solve_triangular(triangle(upper[:, kept]), np.eye(rank) * np.sqrt(n))
-    working = np.empty((n, rank))
-    for rows in blocks(n, p, max(1 << 15, 256 * p)):
-        np.matmul(X[rows] - centre, transform, out=working[rows])
-    return replace(regression, X=working), transform
+    predictors, transforms = [], []
+    for each, span in regression.means:
+        (n, p), chosen = each.X.shape, kept[span]
+        rank = int(chosen.sum())
+        transform, working = np.zeros((p, rank)), np.empty((n, rank))
+        if rank:
+            root = triangle(upper[:, span][:, chosen])
+            transform[chosen] = solve_triangular(root, np.eye(rank) * np.sqrt(n))
+        for rows in blocks(n, p, max(1 << 15, 256 * p)):
+            np.matmul(each.X[rows] - centre[span], transform, out=working[rows])
+        predictors.append(replace(each, X=working))
+        transforms.append(transform)
+    return regression.with_predictors(predictors), block_diag(*transforms)

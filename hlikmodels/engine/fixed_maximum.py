@@ -167,25 +167,24 @@ def _subsample(regression: Regression) -> Regression | None:
     size = max(_SUBSAMPLE_ROWS, 300 * p)
     if n < max(_SUBSAMPLE_FROM, 4 * size) or regression.response.quadratic:
         return None
-    if regression.compact is not regression.X or not regression.response.survives_sampling:
+    sparse = any(each.compact is not each.X for each, _ in regression.means)
+    if sparse or not regression.response.survives_sampling:
         return None  # a sample would miss the rare levels, or empty the small strata
     # Irregular strides, so that rows stored in a repeating order are still sampled evenly.
     rows = ((np.arange(size) + np.arange(size) * 0.6180339887 % 1) * (n / size)).astype(np.intp)
-    response = regression.response.subset(rows)
-    if response is None:
+    try:
+        return regression.take(rows)
+    except ValueError:  # the sample has no event
         return None
-    offset = regression.offset[rows] if isinstance(regression.offset, np.ndarray) else 0.0
-    return Regression(response, regression.X[rows], offset)
 
 
 def is_firm(point: RegressionPoint, free: Floats | None, limit: float) -> bool:
     """Whether each column, over its usual range, adds a variance below `limit` to η."""
-    X, p = point.regression.X, point.regression.p
+    p, stride = point.regression.p, max(1, len(point.regression.X) // 1000)
     covariance = covariance_within(point.information, free)[:p, :p]
     if not p or point.regression.response.quadratic:
         return True
-    typical = X[:: max(1, len(X) // 1000)]
-    sizes = np.ptp(typical, axis=0)
+    sizes = np.concatenate([np.ptp(each.X[::stride], axis=0) for each, _ in point.regression.means])
     variances = covariance.diagonal() * point.regression.lightness
     return bool((variances * np.where(sizes > 0, sizes, 1) ** 2 < limit).all())
 

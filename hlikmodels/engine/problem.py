@@ -1,49 +1,262 @@
 """A response with its fixed effects, as a likelihood in the coefficients."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
+from scipy.sparse import block_diag, csr_array
 
-from hlikmodels._arrays import compress, weighted_gram
-from hlikmodels._threads import all_threads
-from hlikmodels._typing import Floats, Matrix
+from hlikmodels._arrays import as_dense, weighted_gram
+from hlikmodels._typing import Bools, Floats, Ints, Matrix
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.linalg import inverse_root, split_space
-from hlikmodels.responses.base import Derivatives, Response, RowDerivatives
-from hlikmodels.responses.glm import GLMResponse
+from hlikmodels.engine.predictor import Predictor
+from hlikmodels.responses.base import Derivatives, Predictors, Response
+from hlikmodels.responses.blocks import BlockDerivatives
 
-_SHARED_FROM = 10_000_000  # entries of X, from which a pass over it is worth several threads
+DEEPEST_FALL = 5.0  # of the log of a scale, from its start
+_DENSE_UP_TO = 200_000  # entries of a block-diagonal matrix
 
 
 @dataclass(frozen=True)
 class Regression:
-    """The likelihood of η = Xβ + offset. Its parameters are β, then the response's own."""
+    """A response with a design for each of its predictors; X and `offset` are the first one's.
+
+    The parameters are β, the coefficients of the mean predictors, and then the ancillary ones, those
+    of the scales. η holds the first `depth` predictors, one after another. For a scale it holds
+    only what random effects add.
+
+    Attributes
+    ----------
+    further : mapping of str to Predictor
+        The other predictors by name. One that is left out is an estimated constant.
+    random_depth : int
+        How many leading predictors include all those that random effects enter.
+    """
 
     response: Response
     X: Floats
     offset: Floats | float = 0.0
+    further: Mapping[str, Predictor] = field(default_factory=dict)
+    random_depth: int = 1
+
+    def __post_init__(self) -> None:
+        if unknown := self.further.keys() - self.response.predictors[1:]:
+            raise ValueError(f"The response has no further predictor named {min(unknown)!r}.")
+
+    @cached_property
+    def predictors(self) -> dict[str, Predictor]:
+        response = self.response
+        found = {response.predictors[0]: Predictor(self.X, self.offset)}
+        for k, name in enumerate(response.predictors[1:], 1):
+            each = self.further.get(name) or _old_predictor(response) or Predictor.common()
+            if k < response.mean_predictors and each.is_common:
+                each = replace(each, X=np.repeat(each.X, response.n, axis=0))
+            found[name] = each
+        return found
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each predictor's coefficients lie among the parameters."""
+        spans, start = {}, 0
+        for name, each in self.predictors.items():
+            spans[name], start = slice(start, start + each.size), start + each.size
+        return spans
+
+    @cached_property
+    def parts(self) -> list[tuple[Predictor, slice]]:
+        return list(zip(self.predictors.values(), self.spans.values(), strict=True))
+
+    @cached_property
+    def means(self) -> list[tuple[Predictor, slice]]:
+        return self.parts[: self.response.mean_predictors]
+
+    @cached_property
+    def estimated_scales(self) -> list[int]:
+        """Number the predictors that have ancillary parameters."""
+        return [k for k, (each, _) in enumerate(self.parts) if each.size and k >= len(self.means)]
+
+    @cached_property
+    def p(self) -> int:
+        return self.means[-1][1].stop
+
+    @cached_property
+    def ancillary_size(self) -> int:
+        return self.parts[-1][1].stop - self.p
+
+    @cached_property
+    def depth(self) -> int:
+        return max(self.response.mean_predictors, self.random_depth)
 
     @property
-    def p(self) -> int:
-        return self.X.shape[1]
+    def quadratic(self) -> bool:
+        """Whether W is the same for every η."""
+        return self.response.quadratic and self.depth == 1
+
+    @cached_property
+    def mean_design(self) -> Matrix:
+        """The matrix that takes β to the mean predictors, in the form that multiplies quickest."""
+        return self._stacked(len(self.means))
 
     @cached_property
     def compact(self) -> Matrix:
-        """X, in the form that multiplies most quickly."""
-        return compress(self.X)
+        """The same for all of η."""
+        return self.mean_design if self.depth == len(self.means) else self._stacked(self.depth)
+
+    def _stacked(self, depth: int) -> Matrix:
+        if depth == 1:
+            return self.parts[0][0].compact
+        matrix = csr_array(block_diag([csr_array(each.compact) for each, _ in self.means], "csr"))
+        matrix.resize(depth * self.response.n, self.p)
+        return matrix.toarray() if np.prod(matrix.shape) <= _DENSE_UP_TO else matrix
 
     @cached_property
     def lightness(self) -> float:
         """The mean weight of a row, if below 1; tolerances in the log-likelihood shrink with it."""
-        weights = getattr(self.response, "weights", None)
+        weights = self.response.weights
         return (
             1.0 if weights is None or not weights.any() else min(weights[weights > 0].mean(), 1.0)
         )
 
     def start(self) -> Floats:
-        return np.concatenate(self.response.start(self.X, self.offset))
+        first, levels = self.response.start(self.X, self.offset)
+        others = zip(self.parts[1:], levels, strict=True)
+        return np.concatenate([first, *(each.at_level(level) for (each, _), level in others)])
+
+    def replacing(self, **further: Predictor) -> "Regression":
+        """Return the regression with other designs for some predictors after the first."""
+        return replace(self, further={**self.further, **further})
+
+    def with_predictors(self, leading: Sequence[Predictor]) -> "Regression":
+        """Return the regression with other designs for the `leading` predictors."""
+        others = dict(zip(self.response.predictors[1:], leading[1:], strict=False))
+        further = {**self.further, **others}
+        return replace(self, X=leading[0].X, offset=leading[0].offset, further=further)
+
+    def holding(self, ancillary: Floats) -> "Regression":
+        """Return the regression whose scales are fixed where `ancillary` puts them."""
+        scales = zip(self.response.predictors[len(self.means) :], self.scales(ancillary), strict=True)
+        return self.replacing(**{name: Predictor.known(values) for name, values in scales})
+
+    def shifted(self, shift: Floats) -> "Regression":
+        """Return the regression whose offsets are greater by a `shift` of η."""
+        pairs = zip(self.parts, shift.reshape(self.depth, -1), strict=False)
+        return self.with_predictors([replace(p, offset=p.offset + by) for (p, _), by in pairs])
+
+    def take(self, rows: Ints) -> "Regression":
+        """Return the regression of some rows, which may repeat."""
+        offset = np.take(self.offset, rows) if np.ndim(self.offset) else self.offset
+        further = {name: each.take(rows) for name, each in self.further.items()}
+        response = self.response.take(rows)
+        return Regression(response, self.X[rows], offset, further, self.random_depth)
+
+    def with_outcome(self, outcome: Any) -> "Regression":
+        return self.with_response(self.response.with_outcome(outcome))
+
+    def with_response(self, response: Response) -> "Regression":
+        """Return the same designs for another response with the same predictors."""
+        changed = replace(self, response=response)
+        vars(changed)["predictors"] = self.predictors  # whose compact forms take a pass to find
+        return changed
+
+    def scales(self, ancillary: Floats) -> Predictors:
+        """Return the predictors after the mean ones, without any random effects."""
+        p, parts = self.p, self.parts[len(self.means) :]
+        return [each.values(ancillary[span.start - p : span.stop - p]) for each, span in parts]
+
+    def log_scale(self, ancillary: Floats) -> Floats:
+        """Return the logarithm of each row's dispersion or scale, or one value that all share."""
+        return self.response.log_scale(self.scales(ancillary))
+
+    @cached_property
+    def largest_log_scale(self) -> float:
+        """The bound past which a scale is taken to grow for ever."""
+        if not (self.response.scale_may_diverge and self.ancillary_size):
+            return np.inf
+        return float(self.log_scale(self.start()[self.p :]).max()) + DEEPEST_FALL
+
+    def at_boundary(self, x: Floats) -> Bools:
+        """Mark the ancillary parameters that make a scale 0."""
+        size, response = self.ancillary_size, self.response
+        return np.full(size, response.root_scale and response.at_boundary(self.scales(x[self.p :])))
+
+    def released(self, x: Floats) -> Floats:
+        """Move `x` off that boundary, where a search would stay; return `x` itself if it is off."""
+        if not self.at_boundary(x).any():
+            return x
+        start = self.start()
+        return np.concatenate([x[: self.p], start[self.p :], x[len(start) :]])
+
+    def values(self, eta: Floats, ancillary: Floats) -> Predictors:
+        """Return all the predictors."""
+        if len(self.parts) == 1:
+            return [eta]
+        values, count = list(eta.reshape(self.depth, -1)), len(self.means)
+        scales = self.scales(ancillary)
+        moved = [scale + effects for scale, effects in zip(scales, values[count:], strict=False)]
+        return [*values[:count], *moved, *scales[len(moved) :]]
+
+    def derivatives(self, eta: Floats, ancillary: Floats) -> Derivatives:
+        """Expand the log-likelihood in η."""
+        found = self.response.derivatives(self.values(eta, ancillary))
+        vars(found)["chain"] = self  # OLD
+        return self.in_eta(found)
+
+    def in_eta(self, derivatives: Derivatives) -> Derivatives:
+        """Extend derivatives in the first predictor to all of η."""
+        return derivatives if self.depth == 1 else BlockDerivatives(derivatives.rows, self.depth)
+
+    def gradient(self, derivatives: Derivatives) -> Floats:
+        """Return the gradient in all the parameters."""
+        slopes = derivatives.gradient.reshape(self.depth, -1)
+        found = [each.gather(by) for (each, _), by in zip(self.means, slopes, strict=False)]
+        if self.ancillary_size:
+            found.append(self.by_ancillary(derivatives.rows.partial))
+        return np.concatenate(found)
+
+    def by_ancillary(self, slopes: Callable[[int], Floats]) -> Floats:
+        """Differentiate in the ancillary parameters a sum with these `slopes` in each predictor."""
+        found = [self.parts[k][0].gather(slopes(k)) for k in self.estimated_scales]
+        return np.concatenate([np.empty(0), *found])
+
+    def _by_row(self, slopes: Callable[[int], Floats]) -> Floats:
+        found = [as_dense(self.parts[k][0].spread(slopes(k))) for k in self.estimated_scales]
+        return found[0] if len(found) == 1 else np.hstack([np.empty((self.response.n, 0)), *found])
+
+    def ancillary_scores(self, derivatives: Derivatives) -> Floats:
+        """Differentiate each row's log-likelihood in the ancillary parameters, shape (n, m)."""
+        return self._by_row(lambda k: derivatives.rows.partial(k))
+
+    def ancillary_cross(self, derivatives: Derivatives) -> Floats:
+        """Differentiate the gradient in η in them, shape (depth × n, m)."""
+
+        def of(j: int) -> Floats:
+            return self._by_row(lambda k: derivatives.rows.partial(min(j, k), max(j, k)))
+
+        return of(0) if self.depth == 1 else np.vstack([of(j) for j in range(self.depth)])
+
+    def ancillary_information(self, derivatives: Derivatives) -> Floats:
+        """Return the negative Hessian in them."""
+        return self._information(derivatives, self.estimated_scales)[self.p :, self.p :]
+
+    def information(self, derivatives: Derivatives) -> Floats:
+        """Return the negative Hessian in all the parameters."""
+        if self.depth == 1 and not self.ancillary_size:
+            return derivatives.information(self.compact)
+        return self._information(derivatives, [*range(len(self.means)), *self.estimated_scales])
+
+    def _information(self, derivatives: Derivatives, numbers: list[int]) -> Floats:
+        information = np.zeros((self.p + self.ancillary_size,) * 2)
+        for j, k in combinations_with_replacement(numbers, 2):
+            (first, rows), (second, columns) = self.parts[j], self.parts[k]
+            weights = -derivatives.rows.partial(j, k) if k else derivatives.rows.weights
+            information[rows, columns] = block = first.gram(weights, second)
+            information[columns, rows] = block.T
+        return information
 
     @cached_property
     def edges(self) -> Edges | None:
@@ -59,18 +272,19 @@ class Regression:
 
     def edge_damping(self, derivatives: Derivatives) -> Floats:
         """Return a curvature in β for the rows that can reach an edge, which may have none."""
-        assert self.edges is not None and isinstance(self.response, GLMResponse)
+        assert self.edges is not None
         reach = np.isfinite(self.edges.lower) | np.isfinite(self.edges.upper)
         return weighted_gram(self.X, self.response.levels_off * reach * derivatives.gradient**2)
 
     def inside(self, x: Floats, held: Floats) -> Floats | None:
         """Move `x` to where every η is in range, with ``held @ x`` as it is; None if none is."""
-        free = split_space(held[:, : self.p], 0)[1]
+        first, span = self.parts[0]
+        free = split_space(held[:, span], 0)[1]
         try:
-            move = free @ self.response.start(self.X @ free, self.predictor(x))[0]
+            move = free @ self.response.start(self.X @ free, first.values(x[span]))[0]
         except ValueError:
             return None
-        return x + np.pad(move, (0, len(x) - self.p))
+        return x + np.pad(move, (0, len(x) - len(move)))
 
     def forbids(self, x: Floats, held: Floats) -> bool:
         """Whether that value of ``held @ x`` leaves no room for every η in its range."""
@@ -81,15 +295,16 @@ class Regression:
 
     def limit(self, direction: Floats) -> "Regression":
         """Return what remains after β has gone to infinity along `direction`."""
-        remaining = replace(self, response=self.response.limit(self.compact @ direction))
-        vars(remaining)["compact"] = self.compact  # which takes a pass over X to find
-        return remaining
+        return self.with_response(self.response.limit(self.mean_design @ direction))
 
     def predictor(self, x: Floats) -> Floats:
-        with all_threads(self.compact.size >= _SHARED_FROM):
-            eta = self.compact @ x[: self.p]
-        eta += self.offset
-        return eta
+        """Return η without random effects."""
+        values = [each.values(x[span]) for each, span in self.means]
+        return values[0] if self.depth == 1 else self._padded(np.concatenate(values))
+
+    def _padded(self, values: Floats) -> Floats:
+        missing = self.depth * self.response.n - values.shape[-1]
+        return np.concatenate([values, np.zeros((*values.shape[:-1], missing))], axis=-1)
 
     def at(self, x: Floats, near: object = None) -> "RegressionPoint":
         return RegressionPoint(self, x)
@@ -97,7 +312,7 @@ class Regression:
     def at_each(self, xs: Floats, near: object = None) -> list["RegressionPoint"]:
         """Evaluate at each row of `xs`, gradients included, in two passes over X."""
         etas = self.shifts(xs)
-        etas += self.offset
+        etas += self.offset if self.depth == 1 else self.predictor(np.zeros(self.p))
         points = [RegressionPoint(self, x, eta) for x, eta in zip(xs, etas, strict=True)]
         by_beta = np.array([point.derivatives.gradient for point in points]) @ self.compact
         for point, gradient in zip(points, by_beta, strict=True):
@@ -106,7 +321,16 @@ class Regression:
 
     def shifts(self, steps: Floats) -> Floats:
         """Return how η moves with each row of `steps`."""
-        return np.ascontiguousarray(steps[:, : self.p] @ self.compact.T)
+        moves = [steps[:, span] @ each.compact.T for each, span in self.means]
+        return np.ascontiguousarray(moves[0]) if self.depth == 1 else self._padded(np.hstack(moves))
+
+
+def _old_predictor(response: Any) -> Predictor | None:  # OLD
+    if getattr(response, "strata", None) is not None:
+        return Predictor(1.0 * (response.strata[:, None] == np.arange(response.ancillary_size)))
+    if not hasattr(response, "G"):
+        return None
+    return Predictor(np.empty((1, 0)) if response.G is None else response.G, response.log_dispersion)
 
 
 class RegressionPoint:
@@ -115,24 +339,27 @@ class RegressionPoint:
     def __init__(self, regression: Regression, x: Floats, eta: Floats | None = None) -> None:
         self.regression, self.x = regression, x
         eta = regression.predictor(x) if eta is None else eta
-        self.derivatives = regression.response.at(eta, x[regression.p :])
+        self.derivatives = regression.derivatives(eta, x[regression.p :])
         inside = regression.edges is None or regression.edges.contain(x)
         self.value = self.derivatives.loglike if inside else np.nan
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.with_ancillary_scores(self.derivatives.gradient @ self.regression.compact)
+        return self.regression.gradient(self.derivatives)
 
     def with_ancillary_scores(self, gradient: Floats) -> Floats:
         """Extend the `gradient` in β to all the parameters."""
         if len(self.x) == len(gradient):
             return gradient
-        assert isinstance(self.derivatives, RowDerivatives)
-        return np.concatenate([gradient, self.derivatives.ancillary_scores.sum(axis=0)])
+        return np.append(gradient, self.regression.by_ancillary(self.derivatives.rows.partial))
+
+    @cached_property
+    def ancillary_cross(self) -> Floats:
+        return self.regression.ancillary_cross(self.derivatives)
 
     @cached_property
     def information(self) -> Floats:
-        information, p = self._information(self.derivatives), self.regression.p
+        information, p = self.regression.information(self.derivatives), self.regression.p
         if self.regression.edges is not None:
             information[:p, :p] += 1e-5 * self.regression.edge_damping(self.derivatives)
         return information
@@ -140,36 +367,29 @@ class RegressionPoint:
     @cached_property
     def expected_information(self) -> Floats:
         expected = self.derivatives.expected
-        return self.information if expected is self.derivatives else self._information(expected)
+        observed = expected is self.derivatives
+        return self.information if observed else self.regression.information(expected)
+
+    @cached_property
+    def _expected_ancillary(self) -> tuple[Floats, Floats]:
+        regression, expected = self.regression, self.derivatives.expected
+        return regression.ancillary_cross(expected), regression.ancillary_information(expected)
 
     def hessian_product(self, shift: Floats, ancillary: Floats) -> tuple[Floats, Floats]:
         """Apply the expected information to a `shift` of η and an `ancillary` step."""
-        derivatives = self.derivatives.expected
+        curved = self.derivatives.expected.curvature(shift)
         if not len(ancillary):
-            return derivatives.curvature(shift), ancillary
-        assert isinstance(derivatives, RowDerivatives)
-        cross = derivatives.ancillary_cross
-        return derivatives.curvature(
-            shift
-        ) - cross @ ancillary, derivatives.ancillary_information @ ancillary - shift @ cross
+            return curved, ancillary
+        cross, information = self._expected_ancillary
+        return curved - cross @ ancillary, information @ ancillary - shift @ cross
 
     def score_residuals(self, along: Floats) -> Floats:
         """Return each row's contribution to the gradient, along each column of `along`."""
         p = self.regression.p
         residuals = self.derivatives.score_residuals(self.regression.compact @ along[:p])
         if len(self.x) > p:
-            assert isinstance(self.derivatives, RowDerivatives)
-            residuals += self.derivatives.ancillary_scores @ along[p:]
+            residuals += self.regression.ancillary_scores(self.derivatives) @ along[p:]
         return residuals
-
-    def _information(self, derivatives: Derivatives) -> Floats:
-        X = self.regression.compact
-        information = derivatives.information(X)
-        if len(self.x) == self.regression.p:
-            return information
-        assert isinstance(derivatives, RowDerivatives)
-        cross = -(X.T @ derivatives.ancillary_cross)
-        return np.block([[information, cross], [cross.T, derivatives.ancillary_information]])
 
 
 class FirthPoint(RegressionPoint):

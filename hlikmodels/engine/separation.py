@@ -15,7 +15,7 @@ class RecessionCone:
     """The directions of β, among the columns of `free`, along which a likelihood never falls."""
 
     def __init__(self, regression: Regression, free: Floats) -> None:
-        self.response, self.X = regression.response, regression.compact
+        self.response, self.X = regression.response, regression.mean_design
         sizes = np.array([self._size(self.X @ column) for column in free.T])
         self.free = free / np.where(sizes > 0, sizes, 1)
         self.constraints = np.empty((0, free.shape[1]))

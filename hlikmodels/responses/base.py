@@ -1,14 +1,21 @@
 """What the engine asks of a response."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import as_dense, blocks, row_dots, scale_rows, weighted_gram
-from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels._arrays import as_dense, blocks, by_row, row_dots, scale_rows, weighted_gram
+from hlikmodels._typing import Bools, Floats, Ints, Matrix, lazy
+from hlikmodels.responses.risk_sets import RiskSets
 
 NO_PARAMETERS = np.empty(0)
+
+# A value of each linear predictor for each row; a scale may have one value that all rows share.
+Predictors: TypeAlias = Sequence[Floats]
 
 # Differences below this, along a direction whose largest entry is 1, are rounding error.
 DIRECTION_TOLERANCE = 1e-8
@@ -17,8 +24,9 @@ DIRECTION_TOLERANCE = 1e-8
 class Derivatives(ABC):
     """A log-likelihood and its derivatives at one value of the linear predictor η.
 
-    The negative Hessian in η is W = diag(weights) − C, where C couples the rows. It is never
-    stored.
+    The negative Hessian in η is W = diag(weights) − C, where C couples the entries of η. It is
+    never stored. Solvers describe a covariance S of η by a *summary* that is linear in S, and from
+    which `trace_slopes` can differentiate ``trace(W @ S)``.
 
     Attributes
     ----------
@@ -59,14 +67,45 @@ class Derivatives(ABC):
         """Differentiate ``direction @ W @ direction`` along `direction`."""
         return float(direction @ self.trace_gradient(direction[:, None]))
 
+    def weigh(self, z: Floats) -> Floats:
+        """Multiply by the part of W that lies within the rows."""
+        return self.weights * z
+
+    def outer(self, f: Floats, g: Floats) -> Floats:
+        """Summarise the part of ``(f g' + g f') / 2`` that lies within the rows."""
+        return f * g
+
+    def summarise(self, F: Floats) -> Floats:
+        """Summarise the covariance ``F @ F.T``."""
+        return self.trace_gradient(F)
+
+    def trace_slopes(self, summary: Floats) -> Floats:
+        """Differentiate ``trace(W @ S)`` in η."""
+        return summary
+
     @property
     def expected(self) -> "Derivatives":
         """The same with the curvature that standard errors and score tests use."""
         return self
 
+    @property
+    def definite(self) -> "Derivatives":
+        """The same with a curvature that is never negative, so that Newton's step climbs."""
+        return self.expected
+
+    @property
+    def deviance(self) -> float:
+        """A generalised linear model's deviance for a dispersion of 1; else −2 `loglike`."""
+        return -2 * self.loglike
+
+    @property
+    def rows(self) -> "RowDerivatives":
+        """Each row's own derivatives."""
+        raise ValueError("This needs rows that are independent, and risk sets tie them together.")
+
 
 class RowDerivatives(Derivatives):
-    """The expansion of a response whose rows are independent, so that W is diagonal.
+    """The derivatives of independent rows. η is the first predictor, so W is diagonal.
 
     Attributes
     ----------
@@ -74,19 +113,26 @@ class RowDerivatives(Derivatives):
         The terms of `loglike`.
     d_weights : ndarray of shape (n,)
         The derivative of `weights` in η.
-    ancillary_scores, ancillary_cross, ancillary_d_weights : ndarray of shape (n, m)
-        The derivatives of `row_loglikes`, `gradient` and `weights` in the response's m own
-        parameters. Only a response with such parameters needs them.
-    ancillary_information : ndarray of shape (m, m)
-        The negative Hessian of `loglike` in those parameters.
     """
 
     row_loglikes: Floats
     d_weights: Floats
-    ancillary_scores: Floats
-    ancillary_cross: Floats
-    ancillary_d_weights: Floats
-    ancillary_information: Floats
+
+    def partial(self, *order: int) -> Floats:
+        """Differentiate `row_loglikes` in up to three predictors, numbered in ascending `order`.
+
+        A response with more than one predictor extends this to the others.
+        """
+        match order:
+            case ():
+                return self.row_loglikes
+            case (0,):
+                return self.gradient
+            case (0, 0):
+                return -self.weights
+            case (0, 0, 0):
+                return -self.d_weights
+        raise NotImplementedError(order)
 
     def curvature(self, U: Floats) -> Floats:
         return scale_rows(self.weights, U)
@@ -103,22 +149,87 @@ class RowDerivatives(Derivatives):
     def score_residuals(self, X: Floats) -> Floats:
         return X * self.gradient[:, None]
 
+    def summarise(self, F: Floats) -> Floats:
+        """Return the variances of η."""
+        return row_dots(F, F)
+
+    def trace_slopes(self, summary: Floats) -> Floats:
+        return self.d_weights * summary
+
+    @property
+    def definite(self) -> Derivatives:
+        expected = self.expected
+        return expected if expected.weights.min() >= 0 else Parabolas(np.abs(expected.weights))
+
+    @property
+    def rows(self) -> "RowDerivatives":
+        return self
+
+    # OLD
+    chain: Any
+
+    @lazy
+    def ancillary_scores(self) -> Floats:
+        return self.chain.ancillary_scores(self)
+
+    @lazy
+    def ancillary_cross(self) -> Floats:
+        return self.chain.ancillary_cross(self)
+
+    @lazy
+    def ancillary_information(self) -> Floats:
+        return self.chain.ancillary_information(self)
+
+    @lazy
+    def ancillary_d_weights(self) -> Floats:
+        return -self.chain.predictors[self.chain.response.predictors[1]].X * self.partial(0, 0, 1)[:, None]
+
+    # END OLD
+
+
+class Parabolas(RowDerivatives):
+    """Rows of which a solver needs only the `weights`."""
+
+    def __init__(self, weights: Floats) -> None:
+        self.weights = weights
+
 
 class Response(ABC):
-    """A log-likelihood in the linear predictor η, and perhaps in parameters of its own.
+    """A log-likelihood in one or more linear predictors, of which η is the first.
+
+    A new family of independent rows is most easily written as a `rows.RowResponse`.
 
     Attributes
     ----------
     n : int
-        The length of η.
+        The number of rows.
+    predictors : tuple of str
+        Their names.
+    mean_predictors : int
+        The leading predictors, whose coefficients are β: the restricted likelihood integrates over
+        them, and they may be infinite. The others are scales, whose coefficients are *ancillary*.
+    y : ndarray
+        The outcome, on the scale of `mean`.
+    weights, events : ndarray or None
+        The rows' prior weights; and their weighted events, if they form risk sets.
     independent_rows : bool
-        Whether `at` returns a `RowDerivatives`.
+        Whether W has a block for each row and nothing else, so that `Derivatives.rows` exists.
+    risk_sets : RiskSets or None
+        The sets over which W is a diagonal less running sums, if it has that structure.
+    rows_are_groups : bool
+        Whether each row sums a user's function over a group, and is differentiated numerically.
     quadratic : bool
         Whether W is the same for every η.
     shift_invariant : bool
         Whether adding a constant to η changes nothing.
     is_dispersed : bool
         Whether the log-likelihood is a deviance over a dispersion.
+    scale_power : float
+        The power of exp(`log_scale`) that is a residual standard deviation; 0 if there is none.
+    root_scale : bool
+        Whether the scale's predictor is its square root rather than its logarithm.
+    scale_may_diverge : bool
+        Whether the likelihood may rise with the scale for ever.
     has_likelihood : bool
         False for a quasi-likelihood.
     survives_sampling : bool
@@ -130,8 +241,13 @@ class Response(ABC):
     event_counts : ndarray or None
         The y for which the rows' log-likelihood is ``y * η − c * exp(η)``, if it has that form.
         Gamma effects then integrate out exactly.
-    edges : (ndarray, ndarray) or None
-        Each row's least and greatest η, where its likelihood is still finite at such an end.
+    edges, common_edges : (ndarray, ndarray) or None
+        Each row's least and greatest η, where its likelihood is still finite at such an end; and
+        each edge that some row can reach, as a bound on every row.
+    levels_off : bool
+        Whether a row's likelihood is still rising at an edge.
+    overshoot : float
+        The distance past an edge over which it then levels off.
     is_log_concave : bool
         Whether the log-likelihood is smooth and concave over all η. If not, the effects may have
         several modes, and approximations of the marginal likelihood have kinks and poles.
@@ -143,49 +259,157 @@ class Response(ABC):
     """
 
     n: int
+    predictors: tuple[str, ...] = ("mean",)
+    mean_predictors = 1
+    y: Floats
+    weights: Floats | None = None
+    events: Floats | None = None
     independent_rows = False
+    risk_sets: RiskSets | None = None
+    rows_are_groups = False
     quadratic = False
     shift_invariant = False
     is_dispersed = False
+    scale_power = 0.0
+    root_scale = False
+    scale_may_diverge = False
     has_likelihood = True
     survives_sampling = True
     curvature_growth = np.inf
     event_counts: Floats | None = None
     edges: tuple[Floats, Floats] | None = None
+    common_edges: tuple[Floats, Floats] | None = None
+    levels_off = False
+    overshoot = 0.0
     is_log_concave = True
     orthogonal_dispersion = True
     selection: "Response | None" = None
 
     @abstractmethod
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
-        """Expand the log-likelihood at `eta` and the response's `ancillary` parameters."""
+    def derivatives(self, predictors: Predictors) -> Derivatives:
+        """Expand the log-likelihood."""
 
-    def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Floats]:
-        """Return coefficients and own parameters at which the log-likelihood is finite."""
-        return np.zeros(X.shape[1]), NO_PARAMETERS
+    def mean(self, predictors: Predictors) -> tuple[Floats, Predictors]:
+        """Return the outcome's mean and its slope in each predictor, without reading any row."""
+        raise ValueError("This model gives no mean for its outcome.")
 
-    def d2_weights(self, eta: Floats, ancillary: Floats) -> Floats:
-        """Differentiate the weights of independent rows twice in η."""
-        above, below = (self.at(eta + step, ancillary) for step in (1e-3, -1e-3))
-        assert isinstance(above, RowDerivatives) and isinstance(below, RowDerivatives)
-        return (above.d_weights - below.d_weights) / 2e-3
+    def variance(self, predictors: Predictors) -> Floats:
+        """Return the variance of a row of weight 1, but for a dispersion that multiplies it."""
+        raise ValueError("This model gives no variance for its outcome.")
 
-    def subset(self, rows: Ints) -> "Response | None":
-        """Return the response of some rows, if that is a cheap source of starting values."""
+    def row_deviances(self, predictors: Predictors) -> Floats:
+        """Return each row's weighted deviance; 0 for a row that separation fits perfectly."""
+        raise ValueError("This model gives no deviance for its rows.")
+
+    def sample(self, predictors: Predictors, rng: np.random.Generator) -> Any:
+        """Draw an outcome that `with_outcome` accepts."""
+        raise ValueError("This model does not say how to draw its outcome.")
+
+    def sampler(self, fitted: Predictors) -> Callable[[Predictors, np.random.Generator], Any]:
+        """Return `sample`, with whatever it must first estimate from the `fitted` rows."""
+        return self.sample
+
+    def take(self, rows: Ints) -> Self:
+        """Return the response of some rows, which may repeat."""
+        return take_rows(self, rows)
+
+    def with_outcome(self, outcome: Any) -> Self:
+        """Return the response of the same rows with another outcome."""
+        return _changed(self, y=outcome)
+
+    def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Sequence[float]]:
+        """Return η's coefficients and each other predictor's level, for a finite log-likelihood."""
+        return np.zeros(X.shape[1]), [0.0] * (len(self.predictors) - 1)
+
+    def log_scale(self, scales: Predictors) -> Floats:
+        """Return the logarithm of the dispersion or scale that the last predictors give."""
+        return scales[0] if scales else np.zeros(1)
+
+    def at_boundary(self, scales: Predictors) -> bool:
+        """Whether the scale is 0, where the likelihood has no slope in its root."""
+        return False
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * by_row(self.weights, values)
+
+    @property
+    def used_rows(self) -> int:
+        return self.n if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def unitless(self) -> bool:
+        """Whether η is a log rate, log odds or the like, whose size has a meaning of its own."""
+        return self.shift_invariant or bool(np.isfinite(self.curvature_growth))
+
+    @property
+    def has_residual(self) -> Bools:
+        """The rows that a finite η can fit exactly, were the scale to shrink to 0."""
+        return np.ones(self.n, bool)
+
+    def higher_weights(self, at: Derivatives, predictors: Predictors) -> tuple[Floats, Floats]:
+        """Differentiate once and twice in η the weights `at` these `predictors`."""
+        eta, *others = predictors
+        above, below = (self.derivatives([eta + h, *others]).rows.d_weights for h in (1e-3, -1e-3))
+        return at.rows.d_weights, (above - below) / 2e-3
+
+    @property
+    def escapes(self) -> Floats | None:
+        """The way, −1 or +1, in which each row's η can go to infinity without loss; 0 if neither.
+
+        There is a row of them for each of several `mean_predictors`. None if no estimate can be
+        infinite.
+        """
         return None
 
     def violated_constraints(self, direction: Floats, most: int) -> csr_array | None:
-        """Say why the likelihood falls in the end as η moves along `direction`.
+        """Say why the likelihood falls in the end as the mean predictors move along `direction`.
 
         Returns up to `most` rows a, the worst first, with ``a @ direction < 0`` but ``a @ d >= 0``
         for every d along which the likelihood never falls. No rows prove `direction` to be such a
         d. None means that this response has no infinite estimates.
         """
-        return None
+        if (escapes := self.escapes) is None:
+            return None
+        escapes = escapes.ravel()
+        wrong_way = np.where(escapes == 0, np.abs(direction), -escapes * direction)
+        rows = worst_first((wrong_way.reshape(-1, self.n) * self._informative).ravel(), most)
+        entries = -np.sign(direction[rows]), rows, np.arange(len(rows) + 1)
+        return csr_array(entries, (len(rows), len(direction)))
+
+    @property
+    def _informative(self) -> Bools | bool:
+        return self.weights is None or self.weights > 0
 
     def limit(self, direction: Floats) -> "Response":
         """Return the response that remains after η has gone to infinity along `direction`."""
-        raise NotImplementedError
+        # The rows that move are fitted perfectly in the limit, and say nothing more about η.
+        still = np.abs(direction) <= DIRECTION_TOLERANCE
+        return _changed(self, weights=self.weighted(1.0 * still))
+
+    # OLD
+    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Any:
+        from importlib import import_module
+
+        Regression = import_module("hlikmodels.engine.problem").Regression
+        return Regression(self, np.empty((self.n, 0))).derivatives(eta, ancillary)
+
+    def subset(self, rows: Ints) -> Any:
+        try:
+            return self.take(rows)
+        except ValueError:
+            return None
+
+    # END OLD
+
+
+def _changed(record: Any, **changes: Any) -> Any:
+    return replace(record, **changes)
+
+
+def take_rows(record: Any, rows: Ints) -> Any:
+    """Return a dataclass with each of its arrays, which have an entry for each row, cut."""
+    given = {field.name: getattr(record, field.name) for field in fields(record)}
+    return replace(record, **{k: v[rows] for k, v in given.items() if isinstance(v, np.ndarray)})
 
 
 def worst_first(shortfall: Floats, most: int) -> Ints:

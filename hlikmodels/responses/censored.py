@@ -1,18 +1,18 @@
 """Censored and truncated observations from a location-scale family."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from hlikmodels._arrays import least_squares
 from hlikmodels._typing import Bools, Floats, Ints, lazy
-from hlikmodels.responses.base import DIRECTION_TOLERANCE, NO_PARAMETERS, Response, RowDerivatives
+from hlikmodels.responses.base import Predictors, Response, RowDerivatives
 from hlikmodels.responses.censored_terms import LikelihoodPart, Terms
-from hlikmodels.responses.glm import escape_constraints
-from hlikmodels.responses.tails import ErrorLaw, Logistic, StandardNormal
+from hlikmodels.responses.tails import ErrorLaw
 
 _ROWS_FOR_START = 20_000
 
@@ -31,7 +31,7 @@ class Censored(Response):
     logged : bool
         Whether y is a log time, so that densities need a Jacobian.
     scale : float or None
-        A known σ. Otherwise the ancillary parameters are log σ, one for each of the `strata`.
+        A known σ. Otherwise log σ is the second predictor.
     selected : ndarray of bool or None
         The rows whose chance of entry is left to `selection`, since it says something of their
         random effects.
@@ -50,17 +50,20 @@ class Censored(Response):
 
     independent_rows = True
     orthogonal_dispersion = False
+    scale_power = 1.0
 
     def __post_init__(self) -> None:
         exact = self.exact
         complete = self.entry is None and bool(exact.all())
-        normal = isinstance(self.law, StandardNormal)
-        vars(self).update(n=len(exact), quadratic=complete and normal)
+        vars(self).update(
+            n=len(exact),
+            predictors=("location",) if self.scale else ("location", "scale"),
+            quadratic=complete and self.law.quadratic,
+            # Rows that entered late show only a far tail, which tends to an exponential one.
+            scale_may_diverge=not self.scale and self.entry is not None,
+        )
         if self.hazard and (exact | (self.upper == np.inf)).all():
             vars(self).update(curvature_growth=1.0, event_counts=self.weighted(1.0 * exact))
-
-    def weighted(self, values: Floats) -> Floats:
-        return values if self.weights is None else values * self.weights
 
     @cached_property
     def exact(self) -> Bools:
@@ -118,6 +121,9 @@ class Censored(Response):
         lower = np.where(np.isfinite(self.lower), self.lower, self.upper)
         return np.where(np.isfinite(self.upper), (lower + self.upper) / 2, lower)
 
+    def log_scale(self, scales: Predictors) -> Floats:
+        return np.log([self.scale]) if self.scale else scales[0]
+
     def log_scales(self, ancillary: Floats) -> Floats | float:
         """Return each row's log σ."""
         if self.scale:
@@ -128,10 +134,10 @@ class Censored(Response):
         """Return z."""
         return y / scale + eta if self.hazard else (y - eta) / scale
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> "CensoredDerivatives":
-        return CensoredDerivatives(self, eta, ancillary)
+    def derivatives(self, predictors: Predictors) -> "CensoredDerivatives":
+        return CensoredDerivatives(self, predictors[0], self.log_scale(predictors[1:]))
 
-    def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Floats]:
+    def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Sequence[float]]:
         # Least squares that ignore the censoring, moved to expect as many events as there are.
         y, weights = self.typical, self.weighted(np.ones(self.n))
         offset = np.broadcast_to(offset, self.n)
@@ -152,28 +158,28 @@ class Censored(Response):
         excess = expected - np.log(weights @ np.isfinite(self.upper))
         if np.isfinite(excess) and not self.quadratic:
             beta += excess * constant * (-1 if self.hazard else scale)
-        return beta, np.full(self.ancillary_size, np.log(scale))
+        return beta, [] if self.scale else [np.log(scale)]
 
-    def subset(self, rows: Ints) -> Response | None:
-        columns = {name: getattr(self, name) for name in ("entry", "weights", "strata", "selected")}
-        taken = {name: values[rows] for name, values in columns.items() if values is not None}
-        part = replace(self, lower=self.lower[rows], upper=self.upper[rows], **taken)
+    def take(self, rows: Ints) -> Self:  # OLD
+        part = super().take(rows)
         vars(part)["ancillary_size"] = self.ancillary_size
         return part
 
-    def violated_constraints(self, direction: Floats, most: int) -> csr_array:
+    def with_outcome(self, outcome: tuple[Floats, Floats]) -> Self:
+        return replace(self, lower=outcome[0], upper=outcome[1])
+
+    @property
+    def has_residual(self) -> Bools:
+        return np.isfinite(self.lower) & np.isfinite(self.upper)
+
+    @property
+    def escapes(self) -> Floats:
         entry = -np.inf if self.entry is None else self.entry
         early = (self.lower <= entry) & (self.upper < np.inf)
-        if isinstance(self.law, Logistic):  # whose bounded hazard never makes failure certain
+        if self.law.has_bounded_hazard:  # which never makes failure certain
             early &= np.isinf(entry)
         escapes = 1.0 * (self.upper == np.inf) - early
-        return escape_constraints(
-            -escapes if self.hazard else escapes, self.weights, direction, most
-        )
-
-    def limit(self, direction: Floats) -> Response:
-        still = np.abs(direction) <= DIRECTION_TOLERANCE
-        return replace(self, weights=self.weighted(1.0 * still))
+        return -escapes if self.hazard else escapes
 
     def shifted(self, origin: float) -> "Censored":
         """Measure y from `origin`; the likelihood is still that of the same times."""
@@ -189,9 +195,9 @@ class CensoredDerivatives(RowDerivatives):
     A step in η shifts every z of a row by −`rate`, and a step in τ moves each by minus its lever.
     """
 
-    def __init__(self, response: Censored, eta: Floats, ancillary: Floats) -> None:
+    def __init__(self, response: Censored, eta: Floats, log_scale: Floats) -> None:
         self.response = response
-        log_scale = response.log_scales(ancillary)
+        log_scale = log_scale[0] if len(log_scale) == 1 else log_scale
         inverse = np.exp(-log_scale)
         self.rate = -1.0 if response.hazard else inverse
         self._terms: list[Terms] = []
@@ -206,26 +212,17 @@ class CensoredDerivatives(RowDerivatives):
         self.loglike = float(self.row_loglikes.sum())
         self.gradient = -self.rate * self._shift(1)
 
-    def _gather(self, by_part: list[Floats]) -> Floats:
+    def _shift(self, order: int, *stretches: tuple[int, int]) -> Floats:
+        """Differentiate in shifts; or sum multiples of that with so many stretches besides."""
         total = np.zeros(self.response.n)
-        for part, values in zip(self.response.parts, by_part, strict=True):
+        for part, terms in zip(self.response.parts, self._terms, strict=True):
+            summands = [terms.derivative(order, k) * factor for k, factor in stretches if factor]
+            values = reduce(np.add, summands) if summands else terms.derivative(order, 0)
             if part.sign > 0:  # these parts share no row, and come first
                 total[part.rows] = values
             else:
                 total[part.rows] -= values
         return self.response.weighted(total)
-
-    def _shift(self, order: int) -> Floats:
-        return self._gather([terms.shifts[order] for terms in self._terms])
-
-    def _stretch(self, order: int) -> Floats:
-        return self._gather([terms.stretch(order) for terms in self._terms])
-
-    def _by_ancillary(self, values: Floats) -> Floats:
-        strata, size = self.response.strata, self.response.ancillary_size
-        if strata is None:
-            return values[:, None][:, :size]
-        return values[:, None] * (strata[:, None] == np.arange(size))
 
     @lazy
     def weights(self) -> Floats:
@@ -235,21 +232,14 @@ class CensoredDerivatives(RowDerivatives):
     def d_weights(self) -> Floats:
         return self.rate**3 * self._shift(3)
 
-    @lazy
-    def ancillary_scores(self) -> Floats:
-        return self._by_ancillary(-self._stretch(0) - self.response.weighted(self.response.exact))
-
-    @lazy
-    def ancillary_cross(self) -> Floats:
-        through_rate = 0 if self.response.hazard else self.gradient
-        return self._by_ancillary(self.rate * self._stretch(1) - through_rate)
-
-    @lazy
-    def ancillary_d_weights(self) -> Floats:
-        through_rate = 0 if self.response.hazard else 2 * self.weights
-        return self._by_ancillary(self.rate**2 * self._stretch(2) - through_rate)
-
-    @lazy
-    def ancillary_information(self) -> Floats:
-        bends = self._gather([terms.stretch(0) + terms.second_stretch() for terms in self._terms])
-        return np.diag(-self._by_ancillary(bends).sum(axis=0))
+    def partial(self, *order: int) -> Floats:
+        if not (in_scale := sum(order)):
+            return super().partial(*order)
+        in_eta = len(order) - in_scale
+        # A step in τ also shrinks the levers, and in the time metric each factor of `rate`.
+        c = 0 if self.response.hazard else in_eta
+        factors = {1: (-c, -1), 2: (c * c, 2 * c + 1, 1), 3: (0, -1, -3, -1)}[in_scale]
+        found = self._shift(in_eta, *enumerate(factors))
+        if order == (1,):
+            found -= self.response.weighted(self.response.exact)
+        return found * (-self.rate) ** in_eta if in_eta else found

@@ -19,36 +19,41 @@ class OneBound:
     shifts: Jet
     lever: Floats
 
-    def stretch(self, order: int) -> Floats:
-        """Differentiate ``shifts[order]`` along the levers."""
-        return self.lever * self.shifts[order + 1]
-
-    def second_stretch(self) -> Floats:
-        """Differentiate the value twice along the levers."""
-        return self.lever**2 * self.shifts[2]
+    def derivative(self, shifts: int, stretches: int) -> Floats:
+        """Differentiate so many times in a shift, and so many along the levers, which stay."""
+        found = self.shifts[shifts + stretches]
+        for _ in range(stretches):
+            found = found * self.lever
+        return found
 
 
 class TwoBounds:
     """The same for log P, where P = F(z[1]) − F(z[0])."""
 
     def __init__(self, law: ErrorLaw, z: Floats, levers: Floats) -> None:
-        value = log_between(law, z[0], z[1])
+        self._value = value = log_between(law, z[0], z[1])
         density, slope, bend, _ = law.log_pdf(z)
         ratios = np.exp(density - value) * [[-1], [1]]
         slope, bend = np.where(ratios != 0, [slope, bend], 0)  # far out, 0 × overflow is 0
         # The first three derivatives of P in each bound, over P.
         self._slopes = ratios, ratios * slope, ratios * (slope**2 + bend)
         self._levers = levers
-        a, b, c = (each.sum(axis=0) for each in self._slopes)
-        self.shifts = value, a, b - a * a, c - 3 * a * b + 2 * a**3
 
-    def stretch(self, order: int) -> Floats:
-        _, first, second, _ = self.shifts
-        a, b, c = ((self._levers * each).sum(axis=0) for each in self._slopes)
-        return (a, b - first * a, c - 2 * first * b + (first**2 - second) * a)[order]
+    def derivative(self, shifts: int, stretches: int) -> Floats:
+        def of_p(*steps: int) -> Floats:
+            slopes = self._slopes[len(steps) - 1]
+            return (self._levers ** sum(steps) * slopes if any(steps) else slopes).sum(axis=0)
 
-    def second_stretch(self) -> Floats:
-        return (self._levers**2 * self._slopes[1]).sum(axis=0) - self.stretch(0) ** 2
+        match [0] * shifts + [1] * stretches:
+            case [a]:
+                return of_p(a)
+            case [a, b]:
+                return of_p(a, b) - of_p(a) * of_p(b)
+            case [a, b, c]:
+                x, y, z = of_p(a), of_p(b), of_p(c)
+                pairs = x * of_p(b, c) + y * of_p(a, c) + z * of_p(a, b)
+                return of_p(a, b, c) - pairs + 2 * x * y * z
+        return self._value
 
 
 Terms = OneBound | TwoBounds

@@ -1,6 +1,7 @@
 """Cox's partial likelihood, with Breslow's or Efron's treatment of ties."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,8 +10,8 @@ from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
-    NO_PARAMETERS,
     Derivatives,
+    Predictors,
     Response,
     worst_first,
 )
@@ -41,6 +42,9 @@ def levels_within(strata: Ints, moves: Floats) -> Ints:
 class RiskSetResponse(Response):
     """What the partial likelihoods of all tie methods have in common."""
 
+    events: Floats
+
+    predictors = ("log hazard ratio",)
     shift_invariant = True
     splits_ties = True
     # Whether tied events also compete with one another, not only with the survivors.
@@ -62,10 +66,10 @@ class RiskSetResponse(Response):
         )
         self.layers = self.sets.layers(weights, follow_up.censoring_weights)
 
-    def subset(self, rows: Ints) -> Response | None:
+    def take(self, rows: Ints) -> Self:
         whole = self.follow_up
         if not self.sets.event[rows].any():
-            return None
+            raise ValueError("These rows hold no event.")
         start, strata, weights = (
             None if column is None else column[rows]
             for column in (whole.start, whole.strata, whole.weights)
@@ -81,6 +85,10 @@ class RiskSetResponse(Response):
     @lazy
     def survives_sampling(self) -> bool:
         return self.n >= 100 * len(self.sets.segments.starts)
+
+    def higher_weights(self, at: Derivatives, predictors: Predictors) -> tuple[Floats, Floats]:
+        """The baseline hazard is held fixed."""
+        return at.weights, at.weights
 
     def violated_constraints(self, direction: Floats, most: int) -> csr_array:
         # The likelihood never falls if each event has the highest value in its risk set.
@@ -112,13 +120,14 @@ class Efron(RiskSetResponse):
 
     def __init__(self, follow_up: FollowUp) -> None:
         super().__init__(follow_up)
-        sets = self.sets
+        sets = self.risk_sets = self.sets
         self.event_counts = self.events
         count = np.bincount(sets.join, self.events, sets.size)[sets.event_cells]
         repeats = sets.deaths if self.splits_ties else None
         self.denominators = Denominators(sets.event_cells, sets.size, count, repeats)
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
+    def derivatives(self, predictors: Predictors) -> Derivatives:
+        [eta] = predictors
         exposure, totals, shift = expose(self.sets, self.layers, eta)
         log_numerator = self.events @ eta - np.sum(self.denominators.totals * shift)
         return PartialDerivatives(exposure, totals, self.denominators, self.events, log_numerator)

@@ -15,7 +15,7 @@ from hlikmodels._arrays import as_dense, blocks, group_sums, weighted_gram
 from hlikmodels._kernel import kernel
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses import subset_sums
-from hlikmodels.responses.base import NO_PARAMETERS, Derivatives
+from hlikmodels.responses.base import Derivatives, Predictors
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
 from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
@@ -47,7 +47,8 @@ class ExactTies(RiskSetResponse):
         self.denominators = Denominators(sets.event_cells[self.single], sets.size, count)
         self.chains = _link(sets)
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
+    def derivatives(self, predictors: Predictors) -> Derivatives:
+        [eta] = predictors
         derivatives = _ExactDerivatives(self, eta)
         derivatives.draw(np.ones(len(self.chains.rows)))
         return derivatives

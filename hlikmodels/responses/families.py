@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from numpy.random import Generator
+from scipy.special import gammaln, xlogy, zeta
 
 from hlikmodels._special import LOG_2PI, stirling
 from hlikmodels._typing import Bools, Floats, Ints
@@ -14,7 +15,6 @@ from hlikmodels.responses.links import (
     MEAN_LINKS,
     PROBABILITY_LINKS,
     Link,
-    Power,
     Probability,
     compose,
 )
@@ -55,6 +55,10 @@ class Family(ABC):
     def kernel(self, eta: Floats) -> Kernel:
         """Expand the rows' log-likelihoods, less their saturated values, for φ = 1."""
 
+    @abstractmethod
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        """Draw for each row the mean of so many observations as it `weights`."""
+
     def variance(self, mean: Floats) -> Floats:
         """Return the variance function."""
         return mean**self.power
@@ -70,6 +74,10 @@ class Family(ABC):
         """Return c(y, φ) and its first two derivatives in log φ."""
         return extended_saturated(log_phi)
 
+    def saturated_third(self, log_phi: Floats) -> Floats | float:
+        """Return its third derivative."""
+        return 0.0
+
     @property
     def escapes(self) -> Floats | None:
         """The way, −1 or +1, in which each η can go to infinity without loss; 0 if neither."""
@@ -78,7 +86,7 @@ class Family(ABC):
     @property
     def predictor_range(self) -> tuple[float, float]:
         """The open interval of η that gives a possible mean."""
-        return 0.0 if isinstance(self.link, Power) else -np.inf, np.inf
+        return -np.inf if self.link.unitless else 0.0, np.inf
 
     @property
     def finite_ends(self) -> tuple[Bools, Bools] | None:
@@ -100,6 +108,12 @@ class Family(ABC):
 def extended_saturated(log_phi: Floats) -> tuple[Floats, float, float]:
     """Return the normal family's c(y, φ), which extended quasi-likelihood uses for all."""
     return -(LOG_2PI + log_phi) / 2, -0.5, 0.0
+
+
+def stirling_third(x: Floats) -> Floats:
+    """Return the third derivative of the error of Stirling's formula for log Γ(x)."""
+    r, s = 1 / np.maximum(x, 50), np.minimum(x, 50)
+    return np.where(x < 50, 1 / s**2 + 1 / s**3 - 2 * zeta(3, s), r**6 / 6 - r**4 / 2 - r**8 / 6)
 
 
 def times_count(count: Floats, values: Floats) -> Floats:
@@ -126,6 +140,9 @@ class Gaussian(Family):
             np.broadcast_to(0.0, len(eta)),
         )
         return Kernel(jet if mean is None else compose(jet, mean))
+
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        return rng.normal(mean, np.sqrt(phi / weights))
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
         _, first, second, _ = self.link.mean_jet(eta)  # the mean may be negative
@@ -165,6 +182,9 @@ class Poisson(Family):
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:
         return self.top - gammaln(self.y + 1), 0.0, 0.0
 
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        return rng.poisson(mean * weights) / weights
+
     @property
     def escapes(self) -> Floats | None:
         way = {"log": -1.0, "inverse": 1.0, "1/mu^2": 1.0}.get(self.link.name)
@@ -195,6 +215,15 @@ class GammaFamily(Family):
         value = extended_saturated(log_phi)[0] - error - self._log_y
         return value, shape * slope - 0.5, -shape * (slope + shape * bend)
 
+    def saturated_third(self, log_phi: Floats) -> Floats:
+        shape = np.exp(-log_phi)
+        _, slope, bend = stirling(shape)
+        return shape * (slope + shape * (3 * bend + shape * stirling_third(shape)))
+
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        spread = phi / weights
+        return np.maximum(rng.gamma(1 / spread, mean * spread), np.finfo(float).tiny)
+
 
 class InverseGaussian(Family):
     name, has_dispersion, power = "inverse-gaussian", True, 3
@@ -215,6 +244,9 @@ class InverseGaussian(Family):
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:
         return extended_saturated(log_phi)[0] - 1.5 * np.log(self.y), -0.5, 0.0
 
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        return rng.wald(mean, 1 / (phi / weights))
+
     @property
     def finite_ends(self) -> tuple[Bools, Bools] | None:
         return _at_lower_end(self.y > 0) if self.link.name == "inverse" else None
@@ -224,6 +256,7 @@ class InverseGaussian(Family):
 class Binomial(Family):
     """`y` is a proportion of so many `trials`, which are also among the rows' weights."""
 
+    link: Probability
     trials: Floats | None = None
 
     name, links = "binomial", PROBABILITY_LINKS
@@ -237,13 +270,11 @@ class Binomial(Family):
         return 0.0 if ((y == 0) | (y == 1)).all() else xlogy(y, y) + xlogy(1 - y, 1 - y)
 
     def _tails(self, eta: Floats) -> tuple[Jet, Jet]:
-        assert isinstance(self.link, Probability)
         return self.link.distribution.log_cdf(eta), self.link.distribution.log_sf(eta)
 
     def kernel(self, eta: Floats) -> Kernel:
         if self.link.name == "logit":
             return _LogitKernel(self, eta)
-        assert isinstance(self.link, Probability)
         distribution, jet = self.link.distribution, np.zeros((4, len(eta)))
         tails = distribution.log_cdf, distribution.log_sf
         for tail, (rows, shares) in zip(tails, self._outcomes, strict=True):
@@ -258,6 +289,9 @@ class Binomial(Family):
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
+
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        return rng.binomial(np.rint(weights).astype(int), mean) / np.rint(weights)
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
         (_, rise, rise_bend, _), (_, fall, fall_bend, _) = self._tails(eta)

@@ -1,22 +1,22 @@
 """Generalised linear models as responses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from hlikmodels._arrays import by_row
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
     NO_PARAMETERS,
+    Predictors,
     Response,
     RowDerivatives,
-    worst_first,
+    take_rows,
 )
-from hlikmodels.responses.families import Binomial, Family, Kernel, Poisson, extended_saturated
+from hlikmodels.responses.families import Family, Kernel, extended_saturated
 from hlikmodels.responses.glm_start import starting_coefficients, typical_mean
 from hlikmodels.responses.links import compose, level_off
 from hlikmodels.responses.tails import Jet
@@ -25,20 +25,11 @@ _MARGIN = 1e-9  # of a typical η: how near an edge a row may come, so that its 
 _OVERSHOOT = 0.03  # likewise: how far random effects may seem to carry a row past an edge
 
 
-def escape_constraints(
-    escapes: Floats, used: Floats | None, direction: Floats, most: int
-) -> csr_array:
-    """Implement `violated_constraints` for rows that each escape one way (±1) or not at all (0)."""
-    wrong_way = np.where(escapes == 0, np.abs(direction), -escapes * direction)
-    rows = worst_first(wrong_way if used is None else wrong_way * (used > 0), most)
-    return csr_array(
-        (-np.sign(direction[rows]), rows, np.arange(len(rows) + 1)), (len(rows), len(direction))
-    )
-
-
 @dataclass(frozen=True)
 class GLMResponse(Response):
-    """Independent rows from a family, whose dispersion is exp(G @ own + log_dispersion) / weights.
+    """Independent rows from a family, whose dispersion, if it has one, is φ / weights.
+
+    The second predictor is then log φ.
 
     Random effects are unbounded, so they can carry η past the end of a bounded link's range. The
     mean then stays at that end: the likelihood is 0 for an outcome that this rules out, and levels
@@ -46,9 +37,6 @@ class GLMResponse(Response):
 
     Attributes
     ----------
-    G : ndarray or None
-        The columns of the dispersion model; a single row of ones for a common dispersion. If None,
-        there are no own parameters.
     extended : bool
         Use extended quasi-likelihood for the dispersion.
     scoring : bool
@@ -67,18 +55,44 @@ class GLMResponse(Response):
 
     independent_rows = True
 
+    @lazy
+    def n(self) -> int:
+        return len(self.family.y)
+
+    @lazy
+    def y(self) -> Floats:
+        return self.family.y
+
+    @lazy
+    def predictors(self) -> tuple[str, ...]:
+        return ("mean", "dispersion") if self.is_dispersed else ("mean",)
+
     def __post_init__(self) -> None:
         family = self.family
-        traits: dict[str, Any] = {"n": len(family.y)}
-        traits["quadratic"] = family.is_canonical and family.name == "gaussian"
-        traits["is_log_concave"] = family.link.name in family.concave_links
-        if family.is_canonical and not self.is_dispersed:
-            traits["curvature_growth"] = 1
-            if type(family) is Poisson:
-                traits["event_counts"] = self.weighted(family.y)
-        if (finite := family.finite_ends) is not None:
-            traits["edges"] = self._edges(*finite)
-        vars(self).update(traits)
+        dispersed = self.extended or family.has_dispersion
+        vars(self).update(
+            is_dispersed=dispersed,
+            scale_power=dispersed / 2,
+            has_likelihood=family.has_dispersion or not self.extended,
+            quadratic=family.is_canonical and family.name == "gaussian",
+            is_log_concave=family.link.name in family.concave_links,
+            levels_off=family.link.name in ("identity", "log"),
+            curvature_growth=1 if family.is_canonical and not dispersed else np.inf,
+        )
+
+    @lazy
+    def event_counts(self) -> Floats | None:
+        counts = self.family.name == "poisson" and np.isfinite(self.curvature_growth)
+        return self.weighted(self.y) if counts else None
+
+    @property
+    def unitless(self) -> bool:
+        return self.family.link.unitless and not self.family.has_dispersion
+
+    @lazy
+    def edges(self) -> tuple[Floats, Floats] | None:
+        finite = self.family.finite_ends
+        return None if finite is None else self._edges(*finite)
 
     def _edges(self, at_low: Bools, at_high: Bools) -> tuple[Floats, Floats]:
         (low, high), margin = self.family.predictor_range, _MARGIN * abs(self._typical_predictor)
@@ -86,10 +100,10 @@ class GLMResponse(Response):
         lower = np.where((at_low | idle) & kept, low + margin, -np.inf)
         return lower, np.where((at_high | idle) & kept, high - margin, np.inf)
 
-    @property
-    def common_edges(self) -> tuple[Floats, Floats]:
-        """Each edge that some row can reach, as a bound on every row."""
-        assert self.edges is not None
+    @lazy
+    def common_edges(self) -> tuple[Floats, Floats] | None:
+        if self.edges is None:
+            return None
         low, high = (np.full(self.n, np.isfinite(ends).any()) for ends in self.edges)
         return self._edges(low, high)
 
@@ -97,15 +111,9 @@ class GLMResponse(Response):
     def _typical_predictor(self) -> float:
         return float(self.family.link(np.array([typical_mean(self.family, None)]))[0])
 
-    @property
+    @lazy
     def overshoot(self) -> float:
-        """The distance past an edge over which a row's likelihood levels off."""
         return _OVERSHOOT * min(abs(self._typical_predictor), 1)
-
-    @property
-    def levels_off(self) -> bool:
-        """Whether a row's likelihood is still rising at an edge; with other links it is not."""
-        return self.family.link.name in ("identity", "log")
 
     def levelled(self, eta: Floats) -> Jet | None:
         """Expand the η that the family sees, if that is not η itself."""
@@ -128,21 +136,6 @@ class GLMResponse(Response):
         """The rows that a limit fits perfectly."""
         return self.prior_weights is not None and self.prior_weights != self.weights
 
-    @lazy
-    def is_dispersed(self) -> bool:
-        return self.extended or self.family.has_dispersion
-
-    @lazy
-    def has_likelihood(self) -> bool:
-        return self.family.has_dispersion or not self.extended
-
-    @property
-    def used_rows(self) -> int:
-        return self.n if self.weights is None else int(np.count_nonzero(self.weights))
-
-    def weighted(self, values: Floats) -> Floats:
-        return values if self.weights is None else values * by_row(self.weights, values)
-
     @cached_property
     def constants(self) -> Floats:
         """The rows' saturated log-likelihoods, for a family without dispersion."""
@@ -152,10 +145,14 @@ class GLMResponse(Response):
     def constant(self) -> float:
         return float(self.constants.sum())
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> RowDerivatives:
-        kind = DispersedDerivatives if self.is_dispersed else GLMDerivatives
-        derivatives = kind(self, self._in_range(eta), ancillary)
+    def derivatives(self, predictors: Predictors) -> RowDerivatives:
+        derivatives = self._observed(self._in_range(predictors[0]), predictors[1:])
         return derivatives.expected if self.scoring else derivatives
+
+    def _observed(self, eta: Floats, scales: Predictors) -> "GLMDerivatives":
+        if self.is_dispersed:
+            return DispersedDerivatives(self, eta, scales[0])
+        return GLMDerivatives(self, eta)
 
     def _in_range(self, eta: Floats) -> Floats:
         """Rows that weigh nothing must still have a possible mean."""
@@ -163,15 +160,8 @@ class GLMResponse(Response):
             return eta
         return np.where(self.weights > 0, eta, self._typical_predictor)
 
-    def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Floats]:
-        beta = starting_coefficients(self.family, self.weights, X, offset)
-        if self.G is None:
-            return beta, NO_PARAMETERS
-        return beta, np.linalg.lstsq(self.G, np.full(len(self.G), self.starting_level()))[0]
-
-    def starting_level(self) -> float:
-        """Guess the common value of ``G @ ancillary``."""
-        return float(np.log(self.rough_dispersion) - np.mean(self.log_dispersion))
+    def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Sequence[float]]:
+        return starting_coefficients(self.family, self.weights, X, offset), self.starting_scales
 
     @cached_property
     def rough_dispersion(self) -> float:
@@ -180,27 +170,61 @@ class GLMResponse(Response):
         squares = self.weighted((self.family.y - mean) ** 2)
         return float(squares.mean() / self.family.variance(np.array([mean]))[0]) or 1.0
 
+    @lazy
+    def starting_scales(self) -> Sequence[float]:
+        return [np.log(self.rough_dispersion)] if self.is_dispersed else []
+
+    def mean(self, predictors: Predictors) -> tuple[Floats, Predictors]:
+        link, eta = self.family.link, predictors[0]
+        with np.errstate(all="ignore"):
+            slopes = [link.mean_jet(eta)[1], *map(np.zeros_like, predictors[1:])]
+            return link.mean(np.clip(eta, *self.family.predictor_range)), slopes
+
+    def variance(self, predictors: Predictors) -> Floats:
+        return self.family.variance(self.mean(predictors)[0])
+
+    def sample(self, predictors: Predictors, rng: np.random.Generator) -> Floats:
+        """Draw y. A row of weight w is the mean of w observations; one of weight 0 stays."""
+        family, eta, (low, high) = self.family, predictors[0], self.family.predictor_range
+        if family.finite_ends is not None and not family.has_dispersion:
+            eta = np.clip(eta, low, high)  # as in the fit, a risk or a rate stops at its edge
+        elif ((eta < low) | (eta > high)).any():
+            raise ValueError(
+                f"New random effects gave a mean that is impossible with the {family.link.name} "
+                "link. Use conditional=True, or a link that allows any linear predictor."
+            )
+        weights, phi = self.weighted(np.ones(self.n)), np.exp(self.log_scale(predictors[1:]))
+        drawn = family.draw(family.link.mean(eta), phi, np.where(weights > 0, weights, 1), rng)
+        return np.where(weights > 0, drawn, self.y)
+
+    def row_deviances(self, predictors: Predictors) -> Floats:
+        with np.errstate(all="ignore"):
+            deviances = np.where(np.isfinite(predictors[0]), self._unit_deviances(predictors), 0)
+            return self.weighted(deviances.clip(0))
+
+    def _unit_deviances(self, predictors: Predictors) -> Floats:
+        return -2 * self.family.kernel(predictors[0]).value
+
+    # OLD
+    def _scales(self, ancillary: Floats) -> list[Floats]:
+        return [np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))]
+
+    def starting_level(self) -> float:
+        return float(self.starting_scales[0] - np.mean(self.log_dispersion))
+
     def log_dispersions(self, ancillary: Floats) -> Floats:
-        """Return the logarithm of each row's dispersion, or a single value that all share."""
-        return np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))
+        return self._scales(ancillary)[0]
 
     def holding(self, ancillary: Floats) -> Self:
-        """Return the response whose dispersion is fixed where `ancillary` puts it."""
-        return replace(self, G=None, log_dispersion=self.log_dispersions(ancillary))
+        return replace(self, G=None, log_dispersion=self._scales(ancillary)[0])
 
     def deviances(self, eta: Floats, ancillary: Floats) -> Floats:
-        """Return each row's weighted deviance; 0 for a row that separation fits perfectly."""
-        with np.errstate(all="ignore"):
-            return self.weighted(
-                np.where(np.isfinite(eta), self._deviances(eta, ancillary), 0).clip(0)
-            )
-
-    def _deviances(self, eta: Floats, ancillary: Floats) -> Floats:
-        return -2 * self.family.kernel(eta).value
+        return self.row_deviances([eta, *self._scales(ancillary)])
 
     def variances(self, mean: Floats, ancillary: Floats) -> Floats:
-        """Return the variance function."""
         return self.family.variance(mean)
+
+    # END OLD
 
     def profiled_loglike(self, deviance: float) -> float:
         """Return the log-likelihood with the dispersion at the mean deviance, as R defines it.
@@ -216,25 +240,27 @@ class GLMResponse(Response):
         log_phi = np.log(deviance / counts.sum() / precisions)
         return float(np.sum(counts * (self.family.saturated(log_phi)[0] - 0.5)))
 
-    def subset(self, rows: Ints) -> Self:
-        def cut(values: Any) -> Any:  # a common value or a single row serves every subset
+    def take(self, rows: Ints) -> Self:
+        # OLD
+        def cut(values: Any) -> Any:
             return values[rows] if np.ndim(values) and len(values) == self.n else values
 
-        family = replace(self.family, y=self.family.y[rows])
-        if isinstance(family, Binomial):
-            family = replace(family, trials=cut(family.trials))
-        names = ("weights", "prior_weights", "G", "log_dispersion")
-        parts = {name: cut(getattr(self, name)) for name in names}
-        return replace(self, family=family, **parts)
+        old = {"G": cut(self.G), "log_dispersion": cut(self.log_dispersion)}
+        part = take_rows(replace(self, G=None, log_dispersion=0.0), rows)
+        return replace(part, family=take_rows(self.family, rows), **old)
 
-    def violated_constraints(self, direction: Floats, most: int) -> csr_array | None:
-        escapes = self.family.escapes
-        return (
-            None if escapes is None else escape_constraints(escapes, self.weights, direction, most)
-        )
+    def with_outcome(self, outcome: Floats) -> Self:
+        return replace(self, family=replace(self.family, y=outcome))
+
+    @property
+    def escapes(self) -> Floats | None:
+        return self.family.escapes
+
+    @property
+    def has_residual(self) -> Bools:
+        return super().has_residual if self.escapes is None else self.escapes == 0
 
     def limit(self, direction: Floats) -> Response:
-        # The rows that move are fitted perfectly in the limit, and say nothing more about η.
         prior = self.weighted(np.ones(self.n)) if self.prior_weights is None else self.prior_weights
         still = np.abs(direction) <= DIRECTION_TOLERANCE
         return replace(self, weights=self.weighted(1.0 * still), prior_weights=prior)
@@ -246,7 +272,7 @@ class GLMDerivatives(RowDerivatives):
     precision: Floats | float | None
     is_expected = False
 
-    def __init__(self, response: GLMResponse, eta: Floats, ancillary: Floats) -> None:
+    def __init__(self, response: GLMResponse, eta: Floats) -> None:
         self.response, self.eta = response, eta
         self._expand(response.kernel(eta), response.weights)
         self.loglike += response.constant
@@ -267,6 +293,10 @@ class GLMDerivatives(RowDerivatives):
     def d_weights(self) -> Floats:
         return self._scaled(self.kernel.slopes)
 
+    @property
+    def deviance(self) -> float:
+        return -2 * self.response.weighted(self.kernel.value).sum()
+
     def _fisher(self) -> tuple[Floats, Floats]:
         return self.response.family.fisher(self.response.within_edges(self.eta))
 
@@ -279,7 +309,7 @@ class GLMDerivatives(RowDerivatives):
         twin = object.__new__(type(self))
         weights, slopes = map(self._scaled, self._fisher())
         vars(twin).update(vars(self), weights=weights, d_weights=slopes, is_expected=True)
-        for name in ("ancillary_d_weights", "ancillary_cross"):
+        for name in ("ancillary_d_weights", "ancillary_cross"):  # OLD
             vars(twin).pop(name, None)
         return twin
 
@@ -287,15 +317,15 @@ class GLMDerivatives(RowDerivatives):
 class DispersedDerivatives(GLMDerivatives):
     """`saturated` holds c(y, φ) and its first two derivatives in log φ."""
 
-    def __init__(self, response: GLMResponse, eta: Floats, ancillary: Floats) -> None:
+    def __init__(self, response: GLMResponse, eta: Floats, log_phi: Floats) -> None:
         self.response, self.eta = response, eta
-        log_phi = response.log_dispersions(ancillary)
         precision, used = np.exp(-log_phi), None
         if response.weights is not None:
             prior = response.weights if response.prior_weights is None else response.prior_weights
             precision, used = precision * response.weights, prior > 0
             log_phi = log_phi - np.log(np.where(used, prior, 1))
         self._expand(response.kernel(eta), precision)
+        self._log_phi, self._used = log_phi, used
         saturated = extended_saturated if response.extended else response.family.saturated
         self.saturated = [
             np.broadcast_to(c if used is None else c * used, len(eta)) for c in saturated(log_phi)
@@ -306,22 +336,16 @@ class DispersedDerivatives(GLMDerivatives):
     def row_loglikes(self) -> Floats:
         return self._scaled(self.kernel.value) + self.saturated[0]
 
-    def _by_ancillary(self, values: Floats) -> Floats:
-        return values[:, None] * self.response.G
-
-    @lazy
-    def ancillary_scores(self) -> Floats:
-        return self._by_ancillary(self.saturated[1] - self._scaled(self.kernel.value))
-
-    @lazy
-    def ancillary_cross(self) -> Floats:
-        return self._by_ancillary(-self.gradient)
-
-    @lazy
-    def ancillary_d_weights(self) -> Floats:
-        return self._by_ancillary(-self.weights)
-
-    @lazy
-    def ancillary_information(self) -> Floats:
-        bends = self._by_ancillary(-self.saturated[2] - self._scaled(self.kernel.value))
-        return bends.T @ self._by_ancillary(np.ones(len(bends)))
+    def partial(self, *order: int) -> Floats:
+        times = sum(order)
+        if not times:
+            return super().partial(*order)
+        if times < len(order):  # but for c(y, φ), all is proportional to 1/φ
+            in_eta = super().partial(*order[:-times])
+            return -in_eta if times % 2 else in_eta
+        kernel = self._scaled(self.kernel.value)
+        if times < 3:
+            return self.saturated[1] - kernel if times == 1 else self.saturated[2] + kernel
+        response = self.response
+        third = 0.0 if response.extended else response.family.saturated_third(self._log_phi)
+        return (third if self._used is None else third * self._used) - kernel

@@ -3,13 +3,13 @@
 import numpy as np
 
 from hlikmodels._typing import Floats
-from hlikmodels.responses.families import Binomial, Family
+from hlikmodels.responses.families import Family
 
 
 def typical_mean(family: Family, weights: Floats | None) -> float:
     """Return the mean outcome, or a nearby value where the link does not allow that."""
     mean = float(np.average(family.y, weights=weights))
-    if isinstance(family, Binomial):
+    if family.name == "binomial":
         return float(np.clip(mean, 1e-7, 1 - 1e-7))
     signed = family.name == "gaussian" and family.link.name in ("identity", "inverse")
     if mean > 0 or (signed and (mean < 0 or family.is_canonical)):

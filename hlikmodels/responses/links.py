@@ -16,6 +16,8 @@ class Link(ABC):
 
     name: str
 
+    unitless = False  # whether the size of η has a meaning whatever the outcome's unit
+
     @abstractmethod
     def __call__(self, mean: Floats) -> Floats:
         """Return η."""
@@ -67,6 +69,8 @@ class Probability(Link):
     """μ = F(η)."""
 
     distribution: Distribution
+
+    unitless = True
 
     def __call__(self, mean: Floats) -> Floats:
         return self.distribution.quantile(mean)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hlikmodels._arrays import as_dense, by_row, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints, Matrix
-from hlikmodels.responses.base import NO_PARAMETERS, Derivatives
+from hlikmodels.responses.base import Derivatives, Predictors
 from hlikmodels.responses.cox import FollowUp, RiskSetResponse
 from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
@@ -31,7 +31,8 @@ class MarginalTies(RiskSetResponse):
         self.tie_of = np.searchsorted(sets.event_cells[self.tied], sets.join[self.tied_rows])
         self.single_events = self.events * np.isin(sets.join, sets.event_cells[self.single])
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Derivatives:
+    def derivatives(self, predictors: Predictors) -> Derivatives:
+        [eta] = predictors
         return _MarginalDerivatives(self, eta)
 
 

@@ -1,14 +1,17 @@
-"""Counts with variance μ + αμ², whose own parameters set α."""
+"""Counts with variance μ + αμ², whose second predictor sets α."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import xlogy
 
 from hlikmodels._special import stirling
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.responses.base import NO_PARAMETERS, RowDerivatives
-from hlikmodels.responses.families import Kernel, Poisson, times_count
+from hlikmodels.responses.base import Predictors
+from hlikmodels.responses.families import Kernel, Poisson, stirling_third, times_count
 from hlikmodels.responses.glm import GLMDerivatives, GLMResponse
 from hlikmodels.responses.glm_start import typical_mean
 from hlikmodels.responses.links import compose
@@ -22,48 +25,76 @@ class NegativeBinomial(Poisson):
 
     name, canonical_link = "negative-binomial", ""
 
+    def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
+        alpha = (phi + LEAST_ALPHA) / weights
+        return 1.0 * rng.poisson(rng.gamma(1 / alpha, mean * alpha))
 
+
+@dataclass(frozen=True)
 class NegativeBinomialResponse(GLMResponse):
-    """α = exp(G @ own + log_dispersion); `weights` count rows.
+    """The second predictor is log α; `weights` count rows.
 
-    A common α is instead the square of its parameter. That makes the Poisson boundary an ordinary
-    maximum, which Newton's method reaches in a few steps.
+    With `root_scale`, which suits a common α, it is √α instead. That makes the Poisson boundary an
+    ordinary maximum, which Newton's method reaches in a few steps.
     """
+
+    family: NegativeBinomial
+    root_scale: bool = False
+
+    predictors = ("mean", "dispersion")
+
+    # OLD
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.G is not None:
+            vars(self)["root_scale"] = len(self.G) == 1
 
     @property
     def is_common(self) -> bool:
-        return self.G is not None and len(self.G) == 1
+        return self.root_scale
 
     def is_poisson(self, ancillary: Floats) -> bool:
-        """Whether a common α is 0, but for the tolerance of a fit."""
-        return self.is_common and bool(ancillary[0] ** 2 * max(1, self.family.y.mean()) < 1e-7)
+        return self.at_boundary([ancillary])
 
     def log_dispersions(self, ancillary: Floats) -> Floats:
-        return (
-            np.log(ancillary**2 + 1e-300) if self.is_common else super().log_dispersions(ancillary)
-        )
+        return self.log_scale(self._scales(ancillary))
 
     def alphas(self, ancillary: Floats) -> Floats:
-        """Return each row's α, or a single value that all share."""
-        return np.exp(self.log_dispersions(ancillary)) + LEAST_ALPHA
+        return self.alpha(self._scales(ancillary))
 
     def variances(self, mean: Floats, ancillary: Floats) -> Floats:
         return mean * (1 + self.alphas(ancillary) * mean)
 
-    def _deviances(self, eta: Floats, ancillary: Floats) -> Floats:
-        y, alpha, mean = self.family.y, self.alphas(ancillary), self.family.link.mean(eta)
+    # END OLD
+
+    def at_boundary(self, scales: Predictors) -> bool:
+        return self.root_scale and bool(scales[0][0] ** 2 * max(1, self.y.mean()) < 1e-7)
+
+    def log_scale(self, scales: Predictors) -> Floats:
+        return np.log(scales[0] ** 2 + 1e-300) if self.root_scale else scales[0]
+
+    def alpha(self, scales: Predictors) -> Floats:
+        """Return each row's α, or a single value that all share."""
+        return np.exp(self.log_scale(scales)) + LEAST_ALPHA
+
+    def variance(self, predictors: Predictors) -> Floats:
+        mean = self.mean(predictors)[0]
+        return mean * (1 + self.alpha(predictors[1:]) * mean)
+
+    def _unit_deviances(self, predictors: Predictors) -> Floats:
+        y, alpha, mean = self.y, self.alpha(predictors[1:]), self.family.link.mean(predictors[0])
         growth = np.log1p(alpha * (y - mean) / (1 + alpha * mean))
         return 2 * (xlogy(y, y) - xlogy(y, mean) - (y + 1 / alpha) * growth)
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> RowDerivatives:
-        derivatives = _NegativeBinomialDerivatives(self, self._in_range(eta), ancillary)
-        return derivatives.expected if self.scoring else derivatives
+    def _observed(self, eta: Floats, scales: Predictors) -> GLMDerivatives:
+        return _NegativeBinomialDerivatives(self, eta, scales)
 
-    def starting_level(self) -> float:
+    @lazy
+    def starting_scales(self) -> Sequence[float]:
         mean = typical_mean(self.family, self.weights)
-        excess = np.average((self.family.y - mean) ** 2, weights=self.weights) - mean
+        excess = np.average((self.y - mean) ** 2, weights=self.weights) - mean
         alpha = np.clip(excess / mean**2, min(0.05, 1 / mean), 5)
-        return float(alpha**0.5 if self.is_common else np.log(alpha) - np.mean(self.log_dispersion))
+        return [alpha**0.5 if self.root_scale else np.log(alpha)]
 
     @cached_property
     def distinct(self) -> tuple[Floats, Floats]:
@@ -71,14 +102,14 @@ class NegativeBinomialResponse(GLMResponse):
 
 
 class _NegativeBinomialDerivatives(GLMDerivatives):
-    def __init__(self, response: NegativeBinomialResponse, eta: Floats, ancillary: Floats) -> None:
+    def __init__(self, response: NegativeBinomialResponse, eta: Floats, scales: Predictors) -> None:
         self.response, self.eta = response, eta
-        family, y = response.family, response.family.y
-        self.alpha = alpha = response.alphas(ancillary)
-        # The first two derivatives of α in ``G @ ancillary``, over α.
-        self.share = self.share_bend = 1 - LEAST_ALPHA / alpha
-        if response.is_common:
-            self.share, self.share_bend = 2 * ancillary / alpha, 2 / alpha
+        family, y = response.family, response.y
+        self.alpha = alpha = response.alpha(scales)
+        # The first three derivatives of α in its predictor, over α.
+        self.shares = (1 - LEAST_ALPHA / alpha,) * 3
+        if response.root_scale:
+            self.shares = 2 * scales[0] / alpha, 2 / alpha, 0 * alpha
         seen, link = response.levelled(eta), family.link
         self.log_mean = (
             link.log_mean(eta) if seen is None else compose(link.log_mean(seen[0]), seen)
@@ -94,7 +125,6 @@ class _NegativeBinomialDerivatives(GLMDerivatives):
         counts, rows = response.distinct if len(alpha) == 1 else (y, slice(None))
         self.gamma_terms = [term[rows] for term in _rising_factorial(counts, alpha)]
 
-        assert isinstance(family, Poisson)
         value = by_count - (1 + alpha * y) * self.log_spread + self.gamma_terms[0] - family.top
         self.bend = -(1 + alpha * y) * mean * p * p
         jet = (value, (y - mean) * p, self.bend, self.bend * (2 * p - 1))
@@ -111,43 +141,43 @@ class _NegativeBinomialDerivatives(GLMDerivatives):
         p = 1 / (1 + self.alpha * mean)
         return mean * p * first**2, mean * p * first * (p * first**2 + 2 * second)
 
-    def _by_ancillary(self, values: Floats) -> Floats:
-        return self._scaled(values * self.share)[:, None] * self.response.G
-
     @cached_property
-    def _alpha_score(self) -> Floats:
-        y = self.response.family.y
+    def _score(self) -> Floats:
+        """The derivative in log α."""
+        y = self.response.y
         return self.gamma_terms[1] + self.log_spread - (1 + self.alpha * y) * self.mean * self.p
 
     @cached_property
-    def _alpha_cross(self) -> Floats:
-        return (self.mean - self.response.family.y) * self.p * (1 - self.p)
+    def _cross(self) -> Floats:
+        """The derivative in log μ and log α."""
+        return (self.mean - self.response.y) * self.p * (1 - self.p)
 
-    @lazy
-    def ancillary_scores(self) -> Floats:
-        return self._by_ancillary(self._alpha_score)
+    def partial(self, *order: int) -> Floats:
+        return self._scaled(self._in_alpha(order)) if any(order) else super().partial(*order)
 
-    @lazy
-    def ancillary_cross(self) -> Floats:
-        if self.is_expected:
-            return self._by_ancillary(np.zeros(len(self.eta)))
-        return self._by_ancillary(self._alpha_cross * self.log_mean[1])
-
-    @lazy
-    def ancillary_d_weights(self) -> Floats:
-        _, first, second, _ = self.log_mean
-        p, y = self.p, self.response.family.y
-        if self.is_expected:
-            return self._by_ancillary(-self.mean * p * (1 - p) * first**2)
-        bend = -self.alpha * y * self.mean * p * p - 2 * (1 - p) * self.bend
-        return self._by_ancillary(-bend * first**2 - self._alpha_cross * second)
-
-    @lazy
-    def ancillary_information(self) -> Floats:
-        second = self.gamma_terms[2] + self.mean * self.p - self.log_spread + self._alpha_cross
-        bends = (self._alpha_score - second) * self.share**2 - self._alpha_score * self.share_bend
-        bends = self._scaled(bends)[:, None] * self.response.G
-        return bends.T @ (np.ones_like(bends) * self.response.G)
+    def _in_alpha(self, order: tuple[int, ...]) -> Floats:
+        y, p, mean, (_, first, second, _) = self.response.y, self.p, self.mean, self.log_mean
+        rise, bend, third = self.shares
+        bend, third = bend - rise**2, third - 3 * rise * bend + 2 * rise**3  # now those of log α
+        match order:
+            case (1,):
+                return self._score * rise
+            case (0, 1):
+                return np.zeros(len(y)) if self.is_expected else self._cross * rise * first
+            case (0, 0, 1) if self.is_expected:
+                return mean * p * (1 - p) * first**2 * rise
+            case (0, 0, 1):
+                twice = -self.alpha * y * mean * p * p - 2 * (1 - p) * self.bend
+                return (twice * first**2 + self._cross * second) * rise
+            case (0, 1, 1):
+                return self._cross * ((2 * p - 1) * rise**2 + bend) * first
+        excess = mean * p - self.log_spread
+        twice = self.gamma_terms[2] + excess + self._cross
+        if order == (1, 1):
+            return twice * rise**2 + self._score * bend
+        thrice = _rising_third(y, self.alpha) - mean * p * (1 - p) - excess
+        thrice += self._cross * (2 * p - 1)
+        return compose((y, self._score, twice, thrice), (y, rise, bend, third))[3]
 
 
 def _rising_factorial(y: Floats, alpha: Floats) -> tuple[Floats, Floats, Floats]:
@@ -159,3 +189,12 @@ def _rising_factorial(y: Floats, alpha: Floats) -> tuple[Floats, Floats, Floats]
         y - theta * log_growth - share / 2 - theta * slope,
         theta * (log_growth - share) - share * (1 - share) / 2 + theta * (slope + theta * bend),
     )
+
+
+def _rising_third(y: Floats, alpha: Floats) -> Floats:
+    """Return the third such derivative."""
+    theta, share = 1 / alpha, alpha * y / (1 + alpha * y)
+    _, slope, bend = np.subtract(stirling(y + theta), np.reshape(stirling(theta), (3, -1)))
+    third = stirling_third(y + theta) - stirling_third(theta)
+    plain = theta * (share + share**2 - np.log1p(alpha * y)) - share * (1 - share) * (0.5 - share)
+    return plain - theta * (slope + theta * (3 * bend + theta * third))

@@ -41,6 +41,9 @@ class Distribution(ABC):
 class ErrorLaw(Distribution):
     """A distribution on the whole line, whose density f is log-concave with its mode at 0."""
 
+    quadratic = False  # whether log f is
+    has_bounded_hazard = False
+
     @abstractmethod
     def log_pdf(self, z: Floats) -> Jet:
         """Expand log f."""
@@ -51,6 +54,8 @@ class ErrorLaw(Distribution):
 
 
 class Logistic(ErrorLaw):
+    has_bounded_hazard = True
+
     def log_pdf(self, z: Floats) -> Jet:
         value, first, second, third = self.log_cdf(z)
         return 2 * value - z, 2 * first - 1, 2 * second, 2 * third
@@ -64,6 +69,8 @@ class Logistic(ErrorLaw):
 
 
 class StandardNormal(ErrorLaw):
+    quadratic = True
+
     def log_pdf(self, z: Floats) -> Jet:
         return -(z * z + LOG_2PI) / 2, -z, np.full_like(z, -1), np.zeros_like(z)
 

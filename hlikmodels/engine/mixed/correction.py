@@ -20,14 +20,7 @@ from hlikmodels.engine.solvers.choice import choose_solver
 
 _PRECISION = 0.01  # of a log-likelihood that is only compared
 _NODES = 25  # for estimates, whose equations must not jump with a number that adapts
-_NODE_LADDER = (3, 5, 9, 15, 25, 41, 71, 121, 200)
-
-
-def node_ladder(model: MixedModel) -> list[int]:
-    """List the numbers of nodes that automatic quadrature can afford."""
-    # Kinks and second modes keep any rule from settling, so a fine grid would be wasted.
-    most = quadrature.MOST_NODES / (4 if model.regression.response.is_log_concave else 40)
-    return [k for k in _NODE_LADDER if k ** quadrature.dimensions(model) <= most]
+node_ladder = quadrature.node_ladder  # OLD
 
 
 def can_correct(model: MixedModel) -> bool:
@@ -61,8 +54,7 @@ def _error(method: Method, mode: Joint, adapts: bool) -> tuple[float, Floats]:
             continue
         others = mode.u.copy()
         others[effects] = 0
-        offset = model.regression.offset + mode.scaled_Z.predictor(others)
-        model = replace(model, regression=replace(model.regression, offset=offset))
+        model = replace(model, regression=model.regression.shifted(mode.scaled_Z.predictor(others)))
         rough = exact = MixedPoint(method, model, mode.x[places], mode.v[effects])
         for finer in ladder if adapts else [m for m in ladder if m.nodes <= _NODES][-1:]:
             coarse, exact = exact, finer.at(model, rough.x, rough)
@@ -102,5 +94,5 @@ def _exact_methods(model: MixedModel) -> list[Method]:
         return [methods.CLOSED_FORM]
     # Beyond three effects, a rule that can be afforded errs as much as what it would correct.
     affordable = quadrature.can_integrate(model) and quadrature.dimensions(model) <= 3
-    ladder = node_ladder(model) if affordable else []
+    ladder = quadrature.node_ladder(model) if affordable else []
     return [quadrature.adaptive(model, nodes) for nodes in ladder]

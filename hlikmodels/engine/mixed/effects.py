@@ -1,13 +1,14 @@
 """The random terms of a model, and how their effects enter the linear predictor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from hlikmodels.engine.problem import Regression
 from hlikmodels._arrays import parents, sparse_rows
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.latent.base import Law
@@ -17,12 +18,22 @@ _TINY = 2000  # entries of Z
 
 @dataclass(frozen=True)
 class EffectTerm:
-    """Row i gains ``values[i] @ v[:, codes[i]]``, where v follows `law`."""
+    """Row i gains ``values[i] @ v[:, codes[i]]``, where v follows `law`.
+
+    Each column adds to the predictor that `predictors` numbers for it; by default to the first.
+    """
 
     name: str
     law: Law
     codes: Ints
     values: Floats
+    predictors: tuple[int, ...] = ()
+
+    def stacked(self, depth: int) -> "EffectTerm":
+        """Return the term with a row for each entry of an η that holds `depth` predictors."""
+        enters = np.arange(depth)[:, None, None] == (self.predictors or 0)
+        values = (enters * self.values).reshape(-1, self.law.width)
+        return replace(self, codes=np.tile(self.codes, depth), values=values)
 
     @cached_property
     def mean_squares(self) -> Floats:
@@ -42,6 +53,7 @@ class Effects:
         self.spans = _spans([law.width * law.levels for law in self.laws])
         self.theta_spans = _spans([law.size for law in self.laws])
         self.size, self.theta_size = self.spans[-1].stop, self.theta_spans[-1].stop
+        self.predictors = {k for term in terms for k in term.predictors or (0,)}
 
     @cached_property
     def columns(self) -> Ints:
@@ -129,6 +141,23 @@ class ScaledZ:
         matrix = np.zeros((len(columns), self.effects.size))
         np.put_along_axis(matrix, columns, np.column_stack(self.slots), axis=1)
         return matrix
+
+
+def stack_predictors(regression: Regression, effects: Effects) -> tuple[Regression, Effects]:
+    """Make η hold every predictor that has coefficients in β or random effects."""
+    response, depth = regression.response, max(effects.predictors) + 1
+    if depth > len(response.predictors):
+        raise ValueError(f"Random effects enter predictor {depth} of {len(response.predictors)}.")
+    if depth > 1 and (response.edges is not None or response.root_scale):
+        raise ValueError(
+            f"Random effects in the {response.predictors[depth - 1]} need predictors that can take "
+            "any value, as with a log link."
+        )
+    if depth != regression.random_depth:
+        regression = replace(regression, random_depth=depth)
+    if len(effects.terms[0].codes) == regression.depth * response.n:
+        return regression, effects
+    return regression, Effects([term.stacked(regression.depth) for term in effects.terms])
 
 
 def _spans(sizes: Sequence[int]) -> list[slice]:

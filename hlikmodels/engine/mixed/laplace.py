@@ -1,7 +1,7 @@
 """Laplace's adjustments of the h-likelihood at its mode, and their derivatives."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from hlikmodels.engine.mixed.cross_products import CrossProjection
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.solvers.base import Inverse, Projection
 from hlikmodels.responses.base import RowDerivatives
+from hlikmodels.responses.blocks import trace_slope
 
 
 class Laplace:
@@ -29,9 +30,18 @@ class Laplace:
     def __init__(self, mode: Joint) -> None:
         self.mode, self.model, self.derivatives = mode, mode.model, mode.derivatives
 
-    @cached_property
+    @property
     def inverse(self) -> Inverse:
-        return self.mode.factor.inverse()
+        return self.mode.inverse
+
+    @cached_property
+    def ancillary_cross(self) -> Floats:
+        return self.model.regression.ancillary_cross(self.derivatives)
+
+    def ancillary_adjustment(self, inverse: Inverse) -> Floats:
+        """Differentiate ``−trace(V H) / 2`` in the ancillary parameters, at fixed V and effects."""
+        slopes = partial(trace_slope, self.derivatives.rows, inverse.by_row)
+        return -self.model.regression.by_ancillary(slopes) / 2
 
     @cached_property
     def projection(self) -> Projection:
@@ -126,7 +136,7 @@ class Laplace:
 
     def adjustment_gradient(self, inverse: Inverse) -> tuple[Floats, Floats]:
         """Differentiate ``−trace(V H) / 2`` at fixed V: in η, and in u through η and the laws."""
-        by_row = -inverse.slopes(self.derivatives) / 2
+        by_row = -self.derivatives.trace_slopes(inverse.by_row) / 2
         by_effect, effects = self.mode.scaled_Z.Zt_times(by_row), self.model.effects
         for span, density, entries in zip(
             effects.spans, self.mode.densities, inverse.entries, strict=True
@@ -137,9 +147,7 @@ class Laplace:
 
     def direct_gradient(self) -> Floats:
         """Differentiate h in x at fixed effects."""
-        parts = [self.derivatives.gradient @ self.model.regression.compact]
-        if self.model.ancillary_size:
-            parts.append(self.rows.ancillary_scores.sum(axis=0))
+        parts = [self.model.regression.gradient(self.derivatives)]
         return np.concatenate(parts + [law.score(theta, u) for law, theta, u in self.mode.by_law])
 
     def adjustment(self, inverse: Inverse, by_effect: Floats) -> tuple[float, Floats]:
@@ -152,7 +160,7 @@ class Laplace:
         gradient = self.through_mode(adjoint, inverse.entries, by_row)
         if self.model.ancillary_size:
             ancillary = slice(self.model.p, self.model.theta_start)
-            gradient[ancillary] -= inverse.by_row @ self.rows.ancillary_d_weights / 2
+            gradient[ancillary] += self.ancillary_adjustment(inverse)
         return float(trace_by_effect @ self.mode.step), gradient
 
     def through_mode(
@@ -163,7 +171,7 @@ class Laplace:
         shift = mode.scaled_Z.predictor(adjoint)
         parts = [(by_row - self.derivatives.curvature(shift)) @ self.model.regression.compact]
         if self.model.ancillary_size:
-            parts.append(shift @ self.rows.ancillary_cross)
+            parts.append(shift @ self.ancillary_cross)
         entries = entries or [np.zeros_like(density.precision) for density in mode.densities]
         adjoints = self.model.effects.split(adjoint)
         for (law, theta, u), V, a in zip(mode.by_law, entries, adjoints, strict=True):
@@ -171,22 +179,22 @@ class Laplace:
         return np.concatenate(parts)
 
     @property
-    def rows(self) -> RowDerivatives:
-        assert isinstance(self.derivatives, RowDerivatives)
-        return self.derivatives
+    def rows(self) -> RowDerivatives:  # OLD
+        return self.derivatives.rows
 
     def effective_sizes(self, entries: Sequence[Floats]) -> list[float]:
         """Return each term's effective number of parameters, q − trace(V Q)."""
         pairs = zip(self.mode.by_law, self.mode.densities, entries, strict=True)
         return [u.size - law.nullity - density.precision @ V for (law, _, u), density, V in pairs]
 
+    @cached_property
+    def _ancillary_information(self) -> Floats:
+        return self.model.regression.ancillary_information(self.derivatives)
+
     def _ancillary_blocks(self) -> tuple[Floats, Floats]:
         """Return the ancillaries' information with `projection`, and what u takes of theirs."""
-        projection, pulled = (
-            self.projection,
-            -self.mode.scaled_Z.Zt_times(self.rows.ancillary_cross),
-        )
-        cross = -projection.dots(self.rows.ancillary_cross) - projection.absorbed.T @ pulled
+        projection, pulled = self.projection, -self.mode.scaled_Z.Zt_times(self.ancillary_cross)
+        cross = -projection.dots(self.ancillary_cross) - projection.absorbed.T @ pulled
         return cross, pulled.T @ self.mode.factor.solve(pulled)
 
     def response_information(self) -> Floats:
@@ -194,7 +202,7 @@ class Laplace:
         if not self.model.ancillary_size:
             return self.fixed_information
         cross, absorbed = self._ancillary_blocks()
-        cross, ancillary = cross[: self.model.p], self.rows.ancillary_information - absorbed
+        cross, ancillary = cross[: self.model.p], self._ancillary_information - absorbed
         return np.block([[self.fixed_information, cross], [cross.T, ancillary]])
 
     def information(self, entries: Sequence[Floats]) -> Floats:
@@ -207,7 +215,7 @@ class Laplace:
         matrix = projection.information
         if model.ancillary_size:
             cross, absorbed = self._ancillary_blocks()
-            ancillary = 2 * self.rows.ancillary_information - absorbed
+            ancillary = 2 * self._ancillary_information - absorbed
             order = np.r_[:p, len(matrix) : len(matrix) + len(ancillary), p : len(matrix)]
             matrix = np.block([[matrix, cross], [cross.T, ancillary]])[np.ix_(order, order)]
         scale = [1.0] * model.ancillary_size

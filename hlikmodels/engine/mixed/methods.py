@@ -10,10 +10,9 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
-from hlikmodels.engine.mixed.propagation import SiteJoint, propagate
+from hlikmodels.engine.mixed.propagation import propagate
 from hlikmodels.engine.solvers.base import Inverse
 from hlikmodels.latent.conjugate import Gamma
-from hlikmodels.responses.base import RowDerivatives
 
 # A value, the equations' left sides, and the V on the laws' patterns that they used.
 Equations = tuple[float, Floats, Sequence[Floats]]
@@ -33,7 +32,7 @@ class Method:
     maximises: bool = False
     detail: str = ""
     nodes: int = 0  # of quadrature, in each dimension
-    information: Callable[[Laplace], Floats] | None = None
+    information: Callable[[Laplace], Floats | None] | None = None
     locate: Callable[[MixedModel, Floats, Floats | None, Joint | None], Joint] = find_mode
 
     @property
@@ -47,7 +46,7 @@ class Method:
         value, gradient, entries = self.equations(laplace)
         if (selection := model.regression.response.selection) is None:
             return value, gradient, entries
-        model = replace(model, regression=replace(model.regression, response=selection))
+        model = replace(model, regression=model.regression.with_response(selection))
         rough = self.locate(model, x, None, None)  # a cold start is too coarse to be differenced
         laplace.selection = Laplace(self.locate(model, x, rough.v, rough))
         log_chance, slopes, _ = self.equations(laplace.selection)
@@ -104,9 +103,13 @@ def marginal(laplace: Laplace) -> Equations:
 
 def _propagated(laplace: Laplace) -> Equations:
     """Differentiate the likelihood of expectation propagation, which is stationary in its sites."""
-    assert isinstance(laplace.mode, SiteJoint)
-    laplace.inverse = inverse = laplace.mode.inverse
-    return laplace.marginal, _conditional(laplace, inverse.entries), inverse.entries
+    entries = laplace.inverse.entries
+    return laplace.marginal, _conditional(laplace, entries), entries
+
+
+def _site_information(laplace: Laplace) -> Floats | None:
+    """The sites give the curvature in the first predictor only."""
+    return laplace.fixed_information if laplace.model.regression.depth == 1 else None
 
 
 def restricted(laplace: Laplace) -> Equations:
@@ -138,7 +141,7 @@ def _penalised(laplace: Laplace) -> Equations:
     gradient += laplace.through_mode(-laplace.projection.absorbed @ response)
     if laplace.model.ancillary_size:
         shift = laplace.projection.B @ response
-        gradient[p : laplace.model.theta_start] += shift @ laplace.rows.ancillary_cross
+        gradient[p : laplace.model.theta_start] += shift @ laplace.ancillary_cross
     gradient[:p] = for_beta
     return value, gradient, entries
 
@@ -148,9 +151,7 @@ def _leverage(laplace: Laplace) -> Equations:
     model, inverse = laplace.model, laplace.joint_inverse
     gradient = _conditional(laplace)
     if model.ancillary_size:
-        gradient[model.p : model.theta_start] -= (
-            inverse.by_row @ laplace.rows.ancillary_d_weights / 2
-        )
+        gradient[model.p : model.theta_start] += laplace.ancillary_adjustment(inverse)
     exact = model.effects.split(laplace.mode.u + laplace.mode.step)
     parts = zip(
         model.effects.laws, model.thetas(laplace.mode.x), exact, inverse.entries, strict=True
@@ -176,17 +177,15 @@ def _closed_form(laplace: Laplace) -> Equations:
 
 def second_order_term(mode: Joint) -> float:
     """Return s_βv − p_βv. For a Cox model the baseline hazard is held fixed."""
-    model, derivatives = mode.model, mode.derivatives
-    slopes = bends = derivatives.weights
-    if isinstance(derivatives, RowDerivatives):
-        slopes = derivatives.d_weights
-        bends = model.regression.response.d2_weights(mode.eta, mode.ancillary)
+    model, regression, n = mode.model, mode.model.regression, mode.model.regression.response.n
+    predictors = regression.values(mode.eta, mode.ancillary)
+    higher = regression.response.higher_weights(mode.derivatives, predictors)
     total = 0.0
     parts = zip(model.effects.terms, mode.scaled_Z.slots, mode.by_law, mode.densities, strict=True)
     for term, z, (law, theta, u), density in parts:
         second, third, fourth = (
-            np.bincount(term.codes, by_row * z**power, law.levels)
-            for power, by_row in enumerate((derivatives.weights, slopes, bends), 2)
+            np.bincount(term.codes[:n], by_row * z[:n] ** power, law.levels)
+            for power, by_row in enumerate((mode.derivatives.weights[:n], *higher), 2)
         )
         law_third, law_fourth = law.higher_derivatives(theta, u)
         a = second + density.precision[np.equal(*law.pattern)]
@@ -213,7 +212,7 @@ def _second_order_gradient(mode: Joint) -> Floats:
 
 def is_linear(model: MixedModel) -> bool:
     """Whether h is quadratic in β and the effects, so that Laplace's method is exact."""
-    return model.regression.response.quadratic and all(law.is_normal for law in model.effects.laws)
+    return model.regression.quadratic and all(law.is_normal for law in model.effects.laws)
 
 
 def has_closed_form(model: MixedModel) -> bool:
@@ -241,7 +240,7 @@ EP = Method(
     "EP",
     _propagated,
     detail="expectation propagation",
-    information=attrgetter("fixed_information"),
+    information=_site_information,
     locate=propagate,
 )
 RESTRICTED = Method("restricted", restricted, maximises=True)

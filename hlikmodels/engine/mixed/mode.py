@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from hlikmodels.engine.mixed.tilted import Sites, TiltedRule
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Cone, Domain
 from hlikmodels.engine.edges import Edges
@@ -14,14 +15,10 @@ from hlikmodels.engine.mixed.cross_products import CrossProducts
 from hlikmodels.engine.mixed.degeneracy import Degeneracy
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.solvers.base import Factorisation, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.latent.base import Range
 from hlikmodels.latent.normal import Normal
 from hlikmodels.responses.base import Response
-from hlikmodels.responses.glm import GLMResponse
-
-if TYPE_CHECKING:
-    from hlikmodels.engine.mixed.laplace import Laplace
 
 _MOST_STEPS = 60
 _FEW_LEVELS = 10
@@ -32,7 +29,7 @@ _LONGEST_STRIDE = 4.0  # of a log dispersion, where a parabola is a poor guide
 class MixedModel:
     """A regression with random effects.
 
-    Its parameters x are β, the response's own, then the laws' θ. `free` spans the directions of β
+    Its parameters x are β, the ancillary ones, then the laws' θ. `free` spans the directions of β
     that the restricted likelihood integrates over; None for all.
     """
 
@@ -62,16 +59,16 @@ class MixedModel:
     def theta_start(self) -> int:
         return self.p + self.ancillary_size
 
-    def metric(self, laplace: "Laplace", entries: Sequence[Floats]) -> Floats:
-        """Approximate the information on x, for Newton's steps."""
-        information = laplace.information(entries)
+    def metric(self, laplace: Any, entries: Sequence[Floats]) -> Floats:  # OLD
+        return self.step_metric(laplace.mode, laplace.information(entries), entries)
+
+    def step_metric(self, mode: "Joint", information: Floats, entries: Sequence[Floats]) -> Floats:
+        """Adapt Laplace's approximate `information` on x for Newton's steps."""
         thetas = np.arange(self.theta_start, len(information))
         information[thetas, thetas] *= 1 + 1e-6  # the effects of two terms may be proportional
         if self.domain.edges is not None:
-            information[: self.p, : self.p] += 0.01 * self.regression.edge_damping(
-                laplace.derivatives
-            )
-        parts = zip(laplace.mode.by_law, entries, self.effects.theta_spans, strict=True)
+            information[: self.p, : self.p] += 0.01 * self.regression.edge_damping(mode.derivatives)
+        parts = zip(mode.by_law, entries, self.effects.theta_spans, strict=True)
         for (law, theta, _), V, span in parts:
             if isinstance(law, Normal) and (law.width > 1 or law.levels < _FEW_LEVELS):
                 # The average information is singular where the effects span too few directions.
@@ -85,9 +82,10 @@ class MixedModel:
 
     def copies(self, count: int) -> Response | None:
         """Return the response with all its rows `count` times over, if it can be repeated."""
+        response = self.regression.response
         if count not in self._copies:
-            response = self.regression.response
-            self._copies[count] = response.subset(np.tile(np.arange(response.n), count))
+            rows = np.tile(np.arange(response.n), count)
+            self._copies[count] = None if response.rows_are_groups else response.take(rows)
         return self._copies[count]
 
     @cached_property
@@ -97,11 +95,11 @@ class MixedModel:
     @cached_property
     def cross_products(self) -> CrossProducts | None:
         """The sums that every iteration can share, if W changes only by a common scale."""
-        response, eta = self.regression.response, np.zeros(self.regression.response.n)
-        if not response.quadratic or self.ancillary_size > 1:
+        regression, eta = self.regression, np.zeros(self.regression.response.n)
+        if not regression.quadratic or self.ancillary_size > 1:
             return None
         weights, other = (
-            response.at(eta, np.full(self.ancillary_size, x)).weights for x in (0.0, 1.0)
+            regression.derivatives(eta, np.full(self.ancillary_size, x)).weights for x in (0.0, 1.0)
         )
         if not np.allclose(other / other.sum(), weights / weights.sum(), rtol=1e-12, atol=0):
             return None
@@ -124,14 +122,13 @@ class MixedModel:
 
     @cached_property
     def degeneracy(self) -> Degeneracy:
-        return Degeneracy(self)
+        return Degeneracy(self.regression, self.effects, self.domain, self.ancillary_floor)
 
     def edge_information(self, x: Floats) -> Floats | float:
         """Return the curvature in β that holds each row of Xβ on any edge that it touches."""
         response = self.regression.response
         if response.edges is None:
             return 0.0
-        assert isinstance(response, GLMResponse)
         normals = self.domain.touched(x)[:, : self.p] / response.overshoot
         return normals.T @ normals
 
@@ -139,7 +136,7 @@ class MixedModel:
     def _edges(self) -> Edges | None:
         """Whatever its outcome, a row whose effects are 0 must have a possible mean."""
         regression, response = self.regression, self.regression.response
-        if not isinstance(response, GLMResponse) or response.edges is None:
+        if response.common_edges is None:
             return None
         lower, upper = response.common_edges
         return Edges(lower - regression.offset, upper - regression.offset, regression.X)
@@ -156,13 +153,15 @@ def _information_of_a_level(law: Normal, theta: Floats, V: Floats) -> Floats:
 class Joint:
     """The h-likelihood at parameters `x` and standardised effects `u`."""
 
+    propagated: tuple[TiltedRule, Sites] | None = None  # where expectation propagation can resume
+
     def __init__(
         self, model: MixedModel, x: Floats, scaled_Z: ScaledZ, fixed: Floats, u: Floats
     ) -> None:
         self.model, self.x, self.scaled_Z, self.fixed, self.u = model, x, scaled_Z, fixed, u
         self.ancillary = x[model.p : model.theta_start]
         self.eta = fixed + scaled_Z.predictor(u)
-        self.derivatives = model.regression.response.at(self.eta, self.ancillary)
+        self.derivatives = model.regression.derivatives(self.eta, self.ancillary)
         effects = model.effects
         self.by_law = list(zip(effects.laws, model.thetas(x), effects.split(u), strict=True))
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
@@ -183,6 +182,10 @@ class Joint:
     def factor(self) -> Factorisation:
         precisions = [density.precision for density in self.densities]
         return self.model.solver.factor(self.scaled_Z, self.derivatives, precisions)
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        return self.factor.inverse()
 
     @cached_property
     def step(self) -> Floats:
@@ -212,8 +215,7 @@ def find_mode(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None
         law.loading(theta) for law, theta in zip(effects.laws, model.thetas(x), strict=True)
     ]
     scaled_Z, fixed = ScaledZ(effects, loadings), model.regression.predictor(x)
-    response = model.regression.response
-    cold = v is None or response.quadratic
+    cold = v is None or model.regression.quadratic
     u = np.zeros(effects.size)
     if v is not None and not cold:
         u = effects.transform([np.linalg.inv(loading) for loading in loadings], v)
@@ -242,7 +244,7 @@ def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
             length = float(joint.gradient @ joint.step)
         except np.linalg.LinAlgError:  # h is not concave here, but Fisher's scoring still climbs
             precisions = [density.precision for density in joint.densities]
-            scoring = model.solver.factor(joint.scaled_Z, joint.derivatives.expected, precisions)
+            scoring = model.solver.factor(joint.scaled_Z, joint.derivatives.definite, precisions)
             joint.step = scoring.solve(joint.gradient)
             joint = _advance(joint, np.inf)
             continue
@@ -253,7 +255,7 @@ def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
         if count and borrowed is None and is_final:
             return joint
         reached = _advance(joint, length)
-        if response.quadratic and all(d.precision_slopes is None for d in joint.densities):
+        if model.regression.quadratic and all(d.precision_slopes is None for d in joint.densities):
             reached.factor = joint.factor
         elif not model.solver.is_dear:
             borrowed = None

@@ -7,7 +7,6 @@ The result is a linear mixed model, so the solvers and Laplace's formulas serve 
 
 from collections import deque
 from functools import cached_property
-from operator import attrgetter
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.tilted import Moments, Sites, TiltedRule
-from hlikmodels.responses.base import RowDerivatives
+from hlikmodels.responses.base import Predictors, RowDerivatives
 
 _MOST_SWEEPS = 40
 _MEMORY = 2  # earlier sweeps that an extrapolation draws on
@@ -24,10 +23,12 @@ _MEMORY = 2  # earlier sweeps that an extrapolation draws on
 def obstacle(model: MixedModel) -> str:
     """Say why the model has no expectation propagation, if it has none."""
     response = model.regression.response
-    if not response.independent_rows or type(model) is not MixedModel:
+    if not response.independent_rows or response.rows_are_groups:
         return "needs rows that are independent given the effects, and risk sets tie them together"
     if not all(law.is_normal for law in model.effects.laws):
         return "needs normal effects"
+    if model.effects.predictors != {0}:
+        return f"needs every random effect to enter the {response.predictors[0]}"
     return ""
 
 
@@ -37,48 +38,39 @@ class SiteDerivatives(RowDerivatives):
     def __init__(self, sites: Sites) -> None:
         self.gradient, self.weights, self.loglike = sites.gradient, sites.weights, 0.0
 
+    def partial(self, *order: int) -> Floats:
+        return np.zeros(len(self.weights)) if any(order) else super().partial(*order)
+
 
 class MatchedDerivatives(SiteDerivatives):
-    """Sites at their fixed point. What they do not hold is averaged over the tilted laws."""
+    """Sites at their fixed point. What they do not hold is averaged over the tilted laws.
 
-    def __init__(
-        self, sites: Sites, moments: Moments, rule: TiltedRule, sd: Floats, ancillary: Floats
-    ) -> None:
-        super().__init__(sites)
-        self.sites, self.moments, self.rule, self.sd, self.ancillary = (
-            sites,
-            moments,
-            rule,
-            sd,
-            ancillary,
-        )
+    Derivatives that the gradient does not depend on are those at the mean of η.
+    """
+
+    def __init__(self, joint: "SiteJoint", moments: Moments, rule: TiltedRule) -> None:
+        super().__init__(joint.sites)
+        self.rule, self._tilt = rule, (joint.sites, joint.sd, joint.others)
         self.row_loglikes, self.loglike = moments.loglikes, float(moments.loglikes.sum())
+        self._scores: dict[int, tuple[Floats, Floats]] = {}
+        self.chain = joint.model.regression  # OLD
 
     @cached_property
-    def _ancillary_regression(self) -> tuple[Floats, Floats]:
-        return self.rule.regress(
-            self.sites, self.sd, self.ancillary, attrgetter("ancillary_scores")
-        )
+    def _at_mean(self) -> RowDerivatives:
+        sites, _, others = self._tilt
+        return self.rule.response.derivatives([sites.eta, *others]).rows
 
-    @lazy
-    def ancillary_scores(self) -> Floats:
-        return self._ancillary_regression[0]
-
-    @lazy
-    def ancillary_cross(self) -> Floats:
-        return self._ancillary_regression[1]
-
-    @lazy
-    def ancillary_information(self) -> Floats:
-        derivatives = self.rule.response.at(self.sites.eta, self.ancillary)
-        assert isinstance(derivatives, RowDerivatives)
-        return derivatives.ancillary_information
+    def partial(self, *order: int) -> Floats:
+        match order:
+            case (k,) | (0, k) if k:
+                if k not in self._scores:
+                    self._scores[k] = self.rule.regress(*self._tilt, lambda rows: rows.partial(k))
+                return self._scores[k][len(order) - 1]
+        return self._at_mean.partial(*order) if any(order) else super().partial(*order)
 
     @lazy
     def d_weights(self) -> Floats:
-        return self.rule.regress(self.sites, self.sd, self.ancillary, attrgetter("weights"))[1][
-            :, 0
-        ]
+        return self.rule.regress(*self._tilt, lambda rows: rows.weights)[1]
 
 
 class SiteJoint(Joint):
@@ -86,7 +78,8 @@ class SiteJoint(Joint):
 
     Attributes
     ----------
-    inverse : Inverse
+    others : sequence of ndarray
+        The predictors after the first.
     sd : ndarray of shape (n,)
         The standard deviations of η, kept above 0 so that the nodes differ.
     """
@@ -96,11 +89,13 @@ class SiteJoint(Joint):
     ) -> None:
         self.model, self.x, self.scaled_Z, self.fixed = model, x, scaled_Z, fixed
         self.ancillary = x[model.p : model.theta_start]
+        self.others: Predictors = model.regression.values(fixed, self.ancillary)[1:]
         self._place(np.zeros(model.effects.size), fixed, sites)
         u = self.factor.solve(self.scaled_Z.Zt_times(self.derivatives.gradient))
         self._place(u, fixed + scaled_Z.predictor(u), sites)
-        self.inverse, self._typical = self.factor.inverse(), np.abs(sites.weights).mean() + 1e-100
-        self.sd = np.sqrt(np.maximum(self.inverse.by_row, 1e-10 / self._typical))
+        self._typical = np.abs(sites.weights).mean() + 1e-100
+        variances = self.inverse.by_row.reshape(-1, len(sites.eta))[0]
+        self.sd = np.sqrt(np.maximum(variances, 1e-10 / self._typical))
 
     def gaps(self, other: Sites) -> Floats:
         """Return how far `other` sites about the same η are, in standard deviations of a score."""
@@ -110,33 +105,34 @@ class SiteJoint(Joint):
 
     def _place(self, u: Floats, eta: Floats, sites: Sites) -> None:
         effects = self.model.effects
-        self.u, self.eta, self.sites = u, eta, sites.around(eta)
-        self.derivatives = SiteDerivatives(self.sites)
+        self.u, self.eta, self.sites = u, eta, sites.around(eta[: len(sites.eta)])
+        self.derivatives = self.model.regression.in_eta(SiteDerivatives(self.sites))
         self.by_law = list(
             zip(effects.laws, self.model.thetas(self.x), effects.split(u), strict=True)
         )
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
 
-    def settle(self, derivatives: MatchedDerivatives) -> "SiteJoint":
+    def settle(self, moments: Moments, rule: TiltedRule) -> "SiteJoint":
         """Take the sites for final, and so give them their heights."""
-        self.derivatives = derivatives
-        self.h = derivatives.loglike + sum(
-            float(density.logpdf.sum()) for density in self.densities
-        )
+        self.propagated = rule, moments.matched
+        self.derivatives = self.model.regression.in_eta(MatchedDerivatives(self, moments, rule))
+        self.h = self.derivatives.loglike + sum(float(d.logpdf.sum()) for d in self.densities)
         return self
 
 
 def propagate(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None = None) -> Joint:
     """Find the sites at `x`, from those that are `near`; raise `LinAlgError` if that fails."""
     response, ranks = model.regression.response, np.zeros(model.regression.response.n, np.intp)
-    if near is not None and isinstance(last := near.derivatives, MatchedDerivatives):
-        rule = last.rule if last.rule.response is response else TiltedRule(response, ranks)
+    if near is not None and near.propagated is not None:
+        rule, sites = near.propagated
+        rule = rule if rule.response is response else TiltedRule(response, ranks)
         try:
-            return _sweep(model, x, last.moments.matched, rule, warm=True)
+            return _sweep(model, x, sites, rule, warm=True)
         except np.linalg.LinAlgError:  # parabolas from afar can overshoot, where the mode cannot
             pass
     mode = find_mode(model, x, v)
-    sites = Sites(mode.eta, mode.derivatives.gradient, mode.derivatives.weights)
+    rows = mode.derivatives.rows
+    sites = Sites(mode.eta[: response.n], rows.gradient, rows.weights)
     return _sweep(model, x, sites, TiltedRule(response, ranks), warm=False)
 
 
@@ -148,7 +144,7 @@ def _sweep(model: MixedModel, x: Floats, sites: Sites, rule: TiltedRule, warm: b
     first = least = np.inf
     for count in range(_MOST_SWEEPS):
         joint = SiteJoint(model, x, scaled_Z, fixed, sites)
-        moments = rule.match(joint.sites, joint.sd, joint.ancillary)
+        moments = rule.match(joint.sites, joint.sd, joint.others)
         gaps = joint.gaps(moments.matched)
         length = float(gaps @ gaps)  # about the squared error of the gradient, in standard errors
         if not np.isfinite(length) or (warm and length > max(4 * first, 1)):
@@ -161,15 +157,14 @@ def _sweep(model: MixedModel, x: Floats, sites: Sites, rule: TiltedRule, warm: b
             rule, sites, mixer, least = finer, moments.matched, _Mixer(), np.inf
             continue
         if length <= goal or least / 2 < length < 1e-12:
-            return joint.settle(
-                MatchedDerivatives(joint.sites, moments, rule, joint.sd, joint.ancillary)
-            )
+            return joint.settle(moments, rule)
         if length > least:
             if mixer.share < 0.2:
                 break
             mixer, least = _Mixer(0.7 * mixer.share), length
         least = min(least, length)
-        sites = mixer.advance(joint.sites.around(fixed), moments.matched.around(fixed), gaps)
+        origin = fixed[: len(sites.eta)]
+        sites = mixer.advance(joint.sites.around(origin), moments.matched.around(origin), gaps)
     raise np.linalg.LinAlgError("Expectation propagation did not converge.")
 
 

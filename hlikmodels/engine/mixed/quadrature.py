@@ -1,7 +1,7 @@
 """The marginal likelihood by adaptive Gauss-Hermite quadrature, for one grouping factor."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial, reduce
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,23 +13,30 @@ from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Equations, Method
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
-from hlikmodels.engine.solvers.nested import NestedFactor, NestedSolver
-from hlikmodels.responses.base import RowDerivatives
 
 MOST_NODES = 10_000  # over all dimensions
 MOST_NODES_PER_DIMENSION = 200
 _BATCH_ROWS = 1 << 13  # rows times nodes that are evaluated at once
+_NODE_LADDER = (3, 5, 9, 15, 25, 41, 71, 121, 200)
 
 
 def can_integrate(model: MixedModel) -> bool:
     """Whether the likelihood is a product of integrals, one for each level of a single factor."""
     first, *others = model.effects.terms
     same = all(np.array_equal(term.codes, first.codes) for term in others)
-    return isinstance(model.solver, NestedSolver) and same
+    apart = all(law.independent_levels for law in model.effects.laws)
+    return same and apart and model.regression.response.independent_rows
 
 
 def dimensions(model: MixedModel) -> int:
     return sum(law.width for law in model.effects.laws)
+
+
+def node_ladder(model: MixedModel) -> list[int]:
+    """List the numbers of nodes that automatic quadrature can afford."""
+    # Kinks and second modes keep any rule from settling, so a fine grid would be wasted.
+    most = MOST_NODES / (4 if model.regression.response.is_log_concave else 40)
+    return [k for k in _NODE_LADDER if k ** dimensions(model) <= most]
 
 
 def adaptive(model: MixedModel, nodes: int) -> Method:
@@ -49,9 +56,8 @@ def adaptive(model: MixedModel, nodes: int) -> Method:
 
 
 def level_heights(joint: Joint) -> Floats:
-    assert isinstance(joint.derivatives, RowDerivatives)
-    term = joint.model.effects.terms[0]
-    heights = np.bincount(term.codes, joint.derivatives.row_loglikes, term.law.levels)
+    term, loglikes = joint.model.effects.terms[0], joint.derivatives.rows.row_loglikes
+    heights = np.bincount(term.codes[: len(loglikes)], loglikes, term.law.levels)
     return heights + sum(density.logpdf for density in joint.densities)
 
 
@@ -77,13 +83,10 @@ class _Rule:
     """
 
     def __init__(self, mode: Joint, count: int) -> None:
-        assert isinstance(mode.factor, NestedFactor)
-        self.mode, self.factor, self.top = mode, mode.factor, level_heights(mode)
+        self.mode, self.top, self.root = mode, level_heights(mode), mode.factor.level_roots()
         self.codes, width = mode.model.effects.terms[0].codes, dimensions(mode.model)
         self.z, self.log_weights = _grid(count, width)
-        self.root = np.zeros((len(self.top), width, width))
-        for (a, b), entries in self.factor.T.items():
-            self.root[:, a, b] = entries
+        self.predictors = mode.model.regression.values(mode.eta, mode.ancillary)
         self.rotation = np.ones_like(self.root)
         if width > 1:
             self.rotation = np.linalg.qr(self.root.swapaxes(1, 2))[0]
@@ -108,47 +111,57 @@ class _Nodes:
         mode, self.rule, self.z = rule.mode, rule, rule.z[:, some]
         (width, count), levels = self.z.shape, len(rule.top)
         moves = np.einsum("lab,bk->akl", rule.root, self.z, order="C")
-        eta = mode.eta + sum(
-            slot * move.take(rule.codes, axis=1)
-            for slot, move in zip(rule.factor.values, moves, strict=True)
+        shifts = reduce(
+            np.add,
+            (z * move.take(rule.codes, axis=1) for z, move in zip(mode.scaled_Z.slots, moves, strict=True)),
         )
-        copies = mode.model.copies(count)
-        if copies is None:
-            self._derivatives = [
-                mode.model.regression.response.at(each, mode.ancillary) for each in eta
-            ]
+        response = mode.model.regression.response
+        shifts, predictors = shifts.reshape(count, -1, response.n), list(rule.predictors)
+        for k, values in enumerate(predictors):
+            if k < shifts.shape[1]:
+                predictors[k] = values + shifts[:, k]
+            elif len(values) > 1:
+                predictors[k] = np.tile(values, (count, 1))
+        if (copies := mode.model.copies(count)) is None:
+            self._rows = [response.derivatives([eta]).rows for eta in predictors[0]]
         else:
-            self._derivatives = [copies.at(eta.ravel(), mode.ancillary)]
+            self._rows = [copies.derivatives([values.ravel() for values in predictors]).rows]
         u = (mode.u.reshape(width, 1, levels) + moves).reshape(width, -1)
         self.by_law = []
         for law, theta, _ in mode.by_law:
             self.by_law.append((law, theta, u[: law.width]))
             u = u[law.width :]
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
-        self._cells = (rule.codes + levels * np.arange(count)[:, None]).ravel()
-        heights = self._sums(self.rows("row_loglikes")) + sum(d.logpdf for d in self.densities)
+        self._cells = rule.codes + levels * np.arange(count)[:, None]
+        heights = self._sums(self.partial()) + sum(d.logpdf for d in self.densities)
         self.mass = np.exp(heights.reshape(count, -1) - rule.top + rule.log_weights[some, None])
         self.mass[np.isnan(self.mass)] = 0  # the node is outside the response's domain
 
-    def rows(self, name: str) -> Floats:
-        """Return an attribute of the response's expansion, shape (nodes, rows, ...)."""
-        parts = [getattr(derivatives, name) for derivatives in self._derivatives]
-        whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return whole.reshape(self.z.shape[1], -1, *whole.shape[1:])
+    def partial(self, *order: int) -> Floats:
+        """Return a derivative of each row's log-likelihood, shape (nodes, rows)."""
+        parts = [rows.partial(*order) for rows in self._rows]
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(self.z.shape[1], -1)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """The gradient in η at each node."""
+        depth = self.rule.mode.model.regression.depth
+        return self.partial(0) if depth == 1 else np.hstack([*map(self.partial, range(depth))])
 
     def _sums(self, values: Floats) -> Floats:
-        return np.bincount(self._cells, values.ravel(), self.z.shape[1] * len(self.rule.top))
+        cells = self._cells[:, : values.shape[1]].ravel()
+        return np.bincount(cells, values.ravel(), self.z.shape[1] * len(self.rule.top))
 
     def level_sums(self, X: Matrix, values: Floats) -> Floats:
         """Sum the rows of X times `values` within each level, for one node after another."""
         rows = np.tile(np.arange(X.shape[0]), len(values))
-        summing = coo_array((values.ravel(), (self._cells, rows)), (self.mass.size, X.shape[0]))
+        cells = self._cells.ravel()
+        summing = coo_array((values.ravel(), (cells, rows)), (self.mass.size, X.shape[0]))
         return as_dense(summing @ X)
 
     def gradient(self) -> Floats:
         """Differentiate h in u, shape (width, nodes, levels)."""
-        by_row = self.rows("gradient")
-        gradient = np.array([self._sums(slot * by_row) for slot in self.rule.factor.values])
+        gradient = np.array([self._sums(z * self.slopes) for z in self.rule.mode.scaled_Z.slots])
         gradient += np.concatenate([density.gradient for density in self.densities])
         return gradient.reshape(-1, *self.mass.shape)
 
@@ -165,9 +178,9 @@ def louis_information(count: int, laplace: Laplace) -> Floats:
     for nodes in rule.batches():
         shares = nodes.mass / total
         by_row = shares.take(rule.codes, axis=1)
-        weights += _weighted(by_row, nodes.rows("weights")).sum(axis=0)
+        weights -= _weighted(by_row, nodes.partial(0, 0)).sum(axis=0)
         # Measured from their value at the mode, the scores do not cancel.
-        gradients = np.where(by_row > 0, nodes.rows("gradient") - laplace.derivatives.gradient, 0)
+        gradients = np.where(by_row > 0, nodes.slopes - laplace.derivatives.gradient, 0)
         scores = nodes.level_sums(X, gradients)
         means += np.einsum("kl,klj->lj", shares, scores.reshape(*shares.shape, -1))
         squares += weighted_gram(scores, shares.ravel())
@@ -179,14 +192,15 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
     codes, (levels, width, _) = rule.codes, rule.root.shape
 
     # Posterior sums, normalised afterwards so that each node is visited once.
-    by_row, ancillary = np.zeros(len(codes)), np.zeros((len(codes), model.ancillary_size))
+    regression, n = model.regression, model.regression.response.n
+    by_row, by_scale = np.zeros(len(codes)), {k: np.zeros(n) for k in regression.estimated_scales}
     by_effect, stretch = np.zeros((width, levels)), np.zeros((width, width, levels))
     visited = []
     for nodes in rule.batches():
         row_mass = nodes.mass.take(codes, axis=1)
-        by_row += _weighted(row_mass, nodes.rows("gradient")).sum(axis=0)
-        if model.ancillary_size:
-            ancillary += _weighted(row_mass[:, :, None], nodes.rows("ancillary_scores")).sum(axis=0)
+        by_row += _weighted(row_mass, nodes.slopes).sum(axis=0)
+        for k, sums in by_scale.items():
+            sums += _weighted(row_mass[:, :n], nodes.partial(k)).sum(axis=0)
         gradient = _weighted(nodes.mass, nodes.gradient())
         by_effect += gradient.sum(axis=1)
         stretch += np.einsum("akl,bk->abl", gradient, nodes.z)
@@ -198,15 +212,14 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
         weights = (mass / total).ravel()
         scores += np.concatenate([law.score(theta, u, weights) for law, theta, u in by_law])
     shares = 1 / total[codes]
-    direct = np.concatenate(
-        [(by_row * shares) @ model.regression.compact, shares @ ancillary, scores]
-    )
+    ancillary = regression.by_ancillary(lambda k: by_scale[k] * shares[:n])
+    direct = np.concatenate([(by_row * shares) @ regression.compact, ancillary, scores])
 
     # The nodes move with the mode and spread with H; an exact rule would feel neither.
     lower = np.tril(np.einsum("lca,cbl->lab", rule.root, stretch / total))
     spread = lower + np.tril(lower, -1).swapaxes(1, 2) + np.eye(width)
     spread = np.einsum("lac,lcd,lbd->abl", rule.rotation, spread, rule.rotation)
-    felt = rule.factor.transform({pair: spread[pair] for pair in rule.factor.plan.pairs})
+    felt = mode.factor.level_inverse(spread)
     correction, movement = laplace.adjustment(felt, (by_effect / total).ravel())
     value = laplace.marginal + np.log(total).sum() + correction
     value += ((by_effect / total).ravel() - mode.gradient / 2) @ mode.step

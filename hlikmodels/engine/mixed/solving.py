@@ -11,7 +11,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.effort import Effort
 from hlikmodels.engine.mixed import methods, propagation, quadrature
-from hlikmodels.engine.mixed.correction import CORRECTED, can_correct, node_ladder
+from hlikmodels.engine.mixed.correction import CORRECTED, can_correct
 from hlikmodels.engine.mixed.em import em_steps
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
@@ -41,6 +41,11 @@ def choose_methods(
         raise ValueError(
             f"entry= conditions the marginal likelihood on entry, so method={name!r} cannot go "
             "with it. Use 'ML' or 'EP', or leave the method out."
+        )
+    if model.effects.predictors != {0} and (spelt == "EQL" or spelt.endswith("2)")):
+        raise ValueError(
+            f"method={name!r} needs every random effect to enter the "
+            f"{model.regression.response.predictors[0]}. Use 'ML' or 'HL(1,1)'."
         )
     if nodes is not None:
         if spelt != "ML":
@@ -72,7 +77,7 @@ def most_exact(model: MixedModel) -> Method | None:
     """Return the best approximation of the marginal likelihood; None for automatic quadrature."""
     if methods.has_closed_form(model):
         return methods.CLOSED_FORM
-    integrable = quadrature.can_integrate(model) and bool(node_ladder(model))
+    integrable = quadrature.can_integrate(model) and bool(quadrature.node_ladder(model))
     response = model.regression.response
     # Beyond two effects quadrature can afford too few nodes, and at a link's edge it has kinks.
     if integrable and quadrature.dimensions(model) <= 2 and response.edges is None:
@@ -167,7 +172,7 @@ def _refine_quadrature(
 ) -> tuple[Method, Solution[MixedPoint]]:
     """Add nodes until more would move the estimates by under a thousandth of a standard error."""
     first = model.first_nodes
-    ladder = [k for k in node_ladder(model) if k > first]
+    ladder = [k for k in quadrature.node_ladder(model) if k > first]
     method = methods.LAPLACE if first == 1 else quadrature.adaptive(model, first)
     origin = method.at(model, start, None)
     solution = solve(model, method, origin, free, None, 0.1)
@@ -182,8 +187,8 @@ def _refine_quadrature(
         solution = solve(model, method, point, free, metric, 1e-6)
         if solution.convergence.iterations == 0 and abs(solution.value - coarse.value) < 1e-3:
             break
-    smooth = type(model) is MixedModel and model.domain.edges is None
-    if method.nodes and smooth and model.p > _LOUIS_FROM:
+    plain = model.regression.depth == 1 and not model.regression.response.rows_are_groups
+    if method.nodes and plain and model.domain.edges is None and model.p > _LOUIS_FROM:
         ample = partial(quadrature.louis_information, method.nodes + 4)
         method = replace(method, information=ample)
     point = method.at(model, solution.x, solution.point)

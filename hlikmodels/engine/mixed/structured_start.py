@@ -36,7 +36,8 @@ def structured_start(
         if not (type(law) is Normal and law.width > 1):
             logs.append(model.theta_start + span.start)
             rhos += [logs[-1] + 1] * (law.size == 2)
-    dispersed = model.ancillary_size == 1 and model.regression.response.is_dispersed
+    common = model.ancillary_size == model.regression.depth == 1
+    dispersed = common and model.regression.response.is_dispersed
     # Where EP is needed, Laplace's method would lead far astray.
     method = RESTRICTED if is_linear(model) else EP if final is EP else LAPLACE
     point = method.at(model, x, None)

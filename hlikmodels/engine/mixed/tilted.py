@@ -14,7 +14,7 @@ from scipy.special import roots_hermitenorm
 
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.responses.base import Response, RowDerivatives
+from hlikmodels.responses.base import Predictors, Response, RowDerivatives
 
 NODE_COUNTS = (5, 9, 15, 25, 45, 91, 181)
 _BLOCK = 1 << 14  # entries that are evaluated together
@@ -83,8 +83,7 @@ class TiltedRule:
             self.ranks[rows], counts[rows] = NODE_COUNTS.index(count), 0
             copies = count if copied else 1
             for some in blocks(len(rows), copies, _BLOCK):
-                part = response.subset(np.tile(rows[some], copies))
-                assert part is not None
+                part = response.take(np.tile(rows[some], copies))
                 self._blocks.append((rows[some], count, part))
 
     def refined(self, moments: Moments, trigger: float) -> "TiltedRule":
@@ -97,16 +96,16 @@ class TiltedRule:
         return TiltedRule(self.response, self.ranks + rough)
 
     def _tilt(
-        self, sites: Sites, sd: Floats, ancillary: Floats, read: Callable[[RowDerivatives], Floats]
+        self, sites: Sites, sd: Floats, others: Predictors, read: Callable[[RowDerivatives], Floats]
     ) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
         """Yield rows, their log mass, the tilted means of z and z², and of (1, z) × `read`."""
         for rows, count, response in self._blocks:
             z, powers = _rule(count)
             shifts = z * sd[rows]
             loglikes, values = [], []
+            held = [each if len(each) == 1 else np.resize(each[rows], response.n) for each in others]
             for eta in (sites.eta[rows] + shifts).reshape(-1, response.n):
-                derivatives = response.at(eta, ancillary)
-                assert isinstance(derivatives, RowDerivatives)
+                derivatives = response.derivatives([eta, *held]).rows
                 loglikes.append(derivatives.row_loglikes)
                 values.append(read(derivatives))
             log_ratios = np.concatenate(loglikes).reshape(shifts.shape)
@@ -126,11 +125,14 @@ class TiltedRule:
                 means / masses[0, :, None],
             )
 
-    def match(self, sites: Sites, sd: Floats, ancillary: Floats) -> Moments:
-        """Tilt the normal laws with means `sites.eta` and standard deviations `sd`."""
+    def match(self, sites: Sites, sd: Floats, others: Predictors) -> Moments:
+        """Tilt the normal laws with means `sites.eta` and standard deviations `sd`.
+
+        `others` are the predictors after the first, which have no random effects.
+        """
         loglikes, z, zz, score, z_score = found = np.empty((5, len(sd)))
         for rows, heights, of_z, means in self._tilt(
-            sites, sd, ancillary, lambda derivatives: derivatives.gradient
+            sites, sd, others, lambda derivatives: derivatives.gradient
         ):
             found[:, rows] = heights, *of_z, *means[..., 0]
         # Integration by parts turns 1/s₁ − 1/s₀ into the regression of the row's score on η. That
@@ -152,11 +154,11 @@ class TiltedRule:
         )
 
     def regress(
-        self, sites: Sites, sd: Floats, ancillary: Floats, read: Callable[[RowDerivatives], Floats]
+        self, sites: Sites, sd: Floats, others: Predictors, read: Callable[[RowDerivatives], Floats]
     ) -> tuple[Floats, Floats]:
-        """Return the tilted means of the columns that `read` gives, and their slopes in η."""
-        found = list(self._tilt(sites, sd, ancillary, read))
+        """Return the tilted mean of what `read` gives for each row, and its slope in η."""
+        found = list(self._tilt(sites, sd, others, read))
         order = np.argsort(np.concatenate([rows for rows, *_ in found]), kind="stable")
-        z, zz = np.concatenate([of_z for *_, of_z, _ in found], axis=1)[:, order, None]
-        mean, z_mean = np.concatenate([means for *_, means in found], axis=1)[:, order]
-        return mean, (z_mean - z * mean) / ((zz - z * z) * sd[:, None])
+        z, zz = np.concatenate([of_z for *_, of_z, _ in found], axis=1)[:, order]
+        mean, z_mean = np.concatenate([means for *_, means in found], axis=1)[:, order, 0]
+        return mean, (z_mean - z * mean) / ((zz - z * z) * sd)

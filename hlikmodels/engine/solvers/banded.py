@@ -1,4 +1,4 @@
-"""Series and maps with a diagonal W, whose H is banded once the effects are put in order."""
+"""Series and maps with independent rows, whose H is banded once the effects are put in order."""
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.sparse import block_diag, coo_array, csr_array, dia_array, diags_array, vstack
 
+from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers import band_algebra
@@ -60,7 +61,8 @@ class _BandedFactor(Factorisation):
         precisions: Sequence[Floats],
     ) -> None:
         self.plan, self.weights, z = plan, derivatives.weights, scaled_Z.slots
-        self.products = np.array([z[a] * z[b] for a, b in plan.pairs])
+        self.z, self.outer, weighted = z, derivatives.outer, [derivatives.weigh(each) for each in z]
+        self.products = np.array([z[a] * weighted[b] for a, b in plan.pairs])
         matrix = np.zeros((plan.effects.size, plan.width + 1))
         for cells, precision in zip(plan.law_cells, precisions, strict=True):
             matrix.reshape(-1)[cells] = precision[: len(cells)]
@@ -68,15 +70,13 @@ class _BandedFactor(Factorisation):
             self.U = band_algebra.triangularise(self._root(matrix, z), plan.width)
         else:
             matrix.reshape(-1)[plan.R_cells] += plan.R_values
-            np.add.at(
-                matrix.reshape(-1), plan.row_cells.ravel(), (self.products * self.weights).ravel()
-            )
+            np.add.at(matrix.reshape(-1), plan.row_cells.ravel(), self.products.ravel())
             self.U = band_algebra.cholesky(matrix)
         self.logdet = 2 * float(np.log(np.abs(self.U[:, 0])).sum())
 
     def _is_stiff(self, scaled_Z: ScaledZ) -> bool:
         """Whether a long series is so smooth that the data's share of H drowns beside R."""
-        return any(
+        return len(self.plan.effects.predictors) == 1 and any(  # else `_root` would need W's root
             law.typical * law.levels > _STIFF
             and scaled_Z.loadings[t][0, 0] ** 2 * self.weights.sum() * _STIFF < law.levels
             and self.weights.min() >= 0
@@ -103,13 +103,15 @@ class _BandedFactor(Factorisation):
 
     def inverse(self) -> Inverse:
         plan, V = self.plan, band_algebra.selected_inverse(self.U).reshape(-1)
-        parts = self.products * V[plan.row_cells]
+        covariances = V[plan.row_cells]
         entries = [V[cells] for cells in plan.law_cells]
         # As VH = I, trace(VR) is what the data's share of H leaves; this sum does not cancel.
         shares = np.zeros(len(entries))
-        for (a, b), share in zip(plan.pairs, parts @ self.weights, strict=True):
+        for (a, b), share in zip(plan.pairs, row_dots(self.products, covariances), strict=True):
             shares[plan.term_of[a]] += share
             shares[plan.term_of[b]] += share * (a != b)
         for t, law in plan.intrinsic.items():
             entries[t] = np.append(entries[t], law.levels - law.nullity - shares[t])
-        return Inverse(entries, np.array([1.0 + (a != b) for a, b in plan.pairs]) @ parts)
+        pairs = zip(plan.pairs, covariances, strict=True)
+        parts = [self.outer((1 + (a != b)) * each * self.z[a], self.z[b]) for (a, b), each in pairs]
+        return Inverse(entries, np.sum(parts, axis=0))

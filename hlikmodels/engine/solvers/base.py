@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
-from hlikmodels.responses.base import Derivatives, RowDerivatives
+from hlikmodels.responses.base import Derivatives
+
+Structure = TypeVar("Structure", bound=Derivatives)
 
 
 @dataclass(frozen=True)
@@ -20,34 +22,19 @@ class Inverse:
     ----------
     entries : list of ndarray
         V on each law's pattern.
-    by_row : ndarray of shape (n,)
-        For independent rows, the variances of η that V implies. Otherwise the derivative in η of
-        ``trace(V H)``, V held fixed. Either is linear in V.
+    by_row : ndarray
+        `Derivatives`' summary of the covariance of η that V implies: for independent rows, the
+        variances of η, or each row's covariance of several predictors.
     """
 
     entries: list[Floats]
     by_row: Floats
 
-    def slopes(self, derivatives: Derivatives) -> Floats:
-        """Return the derivative of log det H in η."""
-        return (
-            derivatives.d_weights * self.by_row
-            if isinstance(derivatives, RowDerivatives)
-            else self.by_row
-        )
-
     def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> "Inverse":
         """Add ``G @ G.T`` to V, which adds ``F @ F.T`` to the variance of η."""
         parts = zip(effects.laws, effects.spans, self.entries, strict=True)
         entries = [old + law.moments(G[span]) for law, span, old in parts]
-        return Inverse(entries, self.by_row + row_summary(derivatives, F))
-
-
-def row_summary(derivatives: Derivatives, F: Floats) -> Floats:
-    """Return `Inverse.by_row` for a variance of η equal to ``F @ F.T``."""
-    return (
-        row_dots(F, F) if isinstance(derivatives, RowDerivatives) else derivatives.trace_gradient(F)
-    )
+        return Inverse(entries, self.by_row + derivatives.summarise(F))
 
 
 class Factorisation(ABC):
@@ -63,17 +50,28 @@ class Factorisation(ABC):
     def inverse(self) -> Inverse:
         """Compute the parts of H⁻¹ that derivatives of `logdet` need."""
 
+    def level_roots(self) -> Floats:
+        """For one grouping factor, return each level's T, upper triangular, with H⁻¹ = TT'."""
+        raise ValueError("The effects of different levels are linked.")
 
-class Solver(ABC):
-    """What can be prepared once for a response and its random terms."""
+    def level_inverse(self, M: Floats) -> Inverse:
+        """Return the same parts of TMT', where M has the shape (width, width, levels)."""
+        raise ValueError("The effects of different levels are linked.")
+
+
+class SolverFor(ABC, Generic[Structure]):
+    """What can be prepared once for random terms, and a W of some structure."""
 
     is_dear = False  # whether a factor costs much more than a solve and a gradient
 
     @abstractmethod
     def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+        self, scaled_Z: ScaledZ, derivatives: Structure, precisions: Sequence[Floats]
     ) -> Factorisation:
         """Factor H; raise `numpy.linalg.LinAlgError` unless it is positive definite."""
+
+
+Solver: TypeAlias = SolverFor[Any]  # which `choose_solver` has matched to its response
 
 
 class Projection:

@@ -7,13 +7,13 @@ from hlikmodels.engine.solvers.banded import BandedSolver
 from hlikmodels.engine.solvers.base import Solver, Submodel
 from hlikmodels.engine.solvers.constrained import ConstrainedSolver
 from hlikmodels.engine.solvers.crossed import CrossedSolver
-from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver
+from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver, RiskSetSolver
 from hlikmodels.engine.solvers.iterative import IterativeSolver, islands_of
 from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.engine.solvers.nested_intercept import NestedInterceptSolver, find_nested_intercept
 from hlikmodels.engine.solvers.small_strata import SmallStrataSolver
 from hlikmodels.responses.base import Response
-from hlikmodels.responses.cox import Efron
+from hlikmodels.responses.risk_sets import RiskSets
 
 MOST_DENSE_EFFECTS = 10_000
 MOST_DENSE_ENTRIES = 200_000_000  # rows × effects, where Z itself must be dense
@@ -23,11 +23,11 @@ _NARROW = 64  # a band that no border would improve on
 
 
 def choose_solver(response: Response, effects: Effects) -> Solver:
-    """Return the quickest solver that suits the response and the laws."""
+    """Return the quickest solver for the structure of W and of the effects."""
     solver = None
     structured = not all(law.independent_levels for law in effects.laws)
     if structured and response.independent_rows:
-        solver = _banded(effects, response.n)
+        solver = _banded(effects, len(effects.columns))
     solver = solver or _by_chains(response, effects)
     improper = any(law.nullity for law in effects.laws)
     return ConstrainedSolver(effects, solver) if improper else solver
@@ -72,11 +72,11 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
     """Give the largest chain of nested terms to a sparse solver, and treat the rest densely."""
     chain = _nested_chain(effects)
     rest = [number for number in range(len(effects.terms)) if number not in chain]
-    if isinstance(response, Efron):
-        if (dense := _dense_for_risk_sets(response, effects, chain)) is not None:
+    if (sets := response.risk_sets) is not None:
+        if (dense := _dense_for_risk_sets(sets, effects, chain)) is not None:
             return dense
     elif not chain or not response.independent_rows:
-        _refuse_if_large(effects, response.n)
+        _refuse_if_large(effects, len(effects.columns))
         return DenseSolver()
     elif rest and effects.is_tiny:
         return DenseSolver()
@@ -87,18 +87,16 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
             return CrossedSolver(core, border)
     in_order = border is None and chain == sorted(chain)
     inner = effects if in_order else core.effects
-    solver = (
-        IterativeSolver(response, inner) if isinstance(response, Efron) else NestedSolver(inner)
-    )
+    solver = NestedSolver(inner) if sets is None else IterativeSolver(sets, inner)
     return solver if in_order else BorderedSolver(core, solver, border)
 
 
-def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) -> Solver | None:
+def _dense_for_risk_sets(sets: RiskSets, effects: Effects, chain: list[int]) -> Solver | None:
     """Return a dense solver, unless the iterative one is quicker on the `chain`.
 
     The costs are rough nanoseconds for one evaluation.
     """
-    sets, size = response.sets, effects.size
+    n, size = len(effects.columns), effects.size
     summed = sets.size * size * (30 + size / 8) + size**3 / 10
     rows = np.bincount(sets.segments.runs[sets.join], minlength=len(sets.segments.lengths))
     pairs = rows**2.0 * effects.columns.shape[1] ** 2
@@ -108,7 +106,7 @@ def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) ->
         core = _size(effects, chain)
         largest = np.bincount(islands_of(effects.terms[chain[-1]], sets)).max()
         steps = min(core * largest / effects.laws[chain[-1]].levels, 20 + 10 * len(rows))
-        iterative = 4e6 + response.n * (10 * steps + steps**2 / 30 + 100 * (size - core))
+        iterative = 4e6 + n * (10 * steps + steps**2 / 30 + 100 * (size - core))
         summed = summed if sets.size * size <= MOST_DENSE_ENTRIES / 4 else np.inf
     affordable = size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS
     independent = all(law.independent_levels for law in effects.laws)
@@ -117,7 +115,7 @@ def _dense_for_risk_sets(response: Efron, effects: Effects, chain: list[int]) ->
     if summed > iterative:
         return None
     _refuse_if_large(effects, sets.size)
-    return DenseSolver()
+    return RiskSetSolver()
 
 
 def _nested_chain(effects: Effects) -> list[int]:

@@ -1,4 +1,4 @@
-"""Crossed terms with a diagonal W: eliminate the largest, and factor the rest densely."""
+"""Crossed terms and independent rows: eliminate the largest, and factor the rest densely."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -57,11 +57,11 @@ class _CrossedFactor(Factorisation):
         derivatives: Derivatives,
         precisions: Sequence[Floats],
     ) -> None:
-        self.plan = plan
+        self.plan, self.outer = plan, derivatives.outer
         core, border, (q, m) = plan.core, plan.border, plan.shape
         self.inner = plan.nested.factor(core.scaled_Z(scaled_Z), derivatives, core.pick(precisions))
         self.values = border.scaled_Z(scaled_Z).slots
-        weighted = derivatives.weights * np.array(self.values)
+        weighted = np.array([derivatives.weigh(z) for z in self.values])
         products = np.array(self.inner.whitened)[:, None] * weighted
         data = np.bincount(plan.entries.ravel(), products.ravel(), len(plan.rows))
         self.E = csr_array((data, plan.columns, plan.bounds), shape=plan.shape)
@@ -104,9 +104,10 @@ class _CrossedFactor(Factorisation):
 
         variances, outer = inside.by_row, range(len(self.values))
         for a, j in product(nested.slots, outer):
-            variances -= 2 * self.inner.whitened[a] * self.values[j] * EV.take(plan.entries[a, j])
+            scaled = self.values[j] * EV.take(plan.entries[a, j])
+            variances -= 2 * self.outer(self.inner.whitened[a], scaled)
         for i, j in product(outer, outer):
-            variances += self.values[i] * self.values[j] * V[plan.outer[i], plan.outer[j]]
+            variances += self.outer(self.values[i], self.values[j] * V[plan.outer[i], plan.outer[j]])
         outside = plan.border.effects.on_patterns(V)
         return Inverse(
             merge_entries((plan.core, inside.entries), (plan.border, outside)), variances

@@ -12,24 +12,34 @@ from hlikmodels.engine.solvers.base import (
     Inverse,
     Projection,
     Solver,
+    SolverFor,
     Submodel,
     merge_entries,
-    row_summary,
 )
 from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.partial import PartialDerivatives
 
 
 class DenseSolver(Solver):
-    """For any response and laws. Z itself is dense too, unless it is summed over risk sets."""
+    """For any response and laws. Z itself is dense too."""
 
     is_dear = True
 
     def factor(
         self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
     ) -> Factorisation:
-        kind = _RiskSetFactor if isinstance(derivatives, PartialDerivatives) else _DenseFactor
-        return kind(scaled_Z, derivatives, precisions)
+        return _DenseFactor(scaled_Z, derivatives, precisions)
+
+
+class RiskSetSolver(SolverFor[PartialDerivatives]):
+    """Sums Z over risk sets, so that its cost grows with the event times rather than the rows."""
+
+    is_dear = True
+
+    def factor(
+        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
+    ) -> Factorisation:
+        return _RiskSetFactor(scaled_Z, derivatives, precisions)
 
 
 class _DenseFactor(Factorisation):
@@ -48,12 +58,10 @@ class _DenseFactor(Factorisation):
 
     def inverse(self) -> Inverse:
         entries = self.scaled_Z.effects.on_patterns(outer_square(self.root))
-        return Inverse(entries, row_summary(self.derivatives, self.scaled_Z.predictor(self.root)))
+        return Inverse(entries, self.derivatives.summarise(self.scaled_Z.predictor(self.root)))
 
 
 class _RiskSetFactor(_DenseFactor):
-    """Its cost grows with the event times rather than with the rows."""
-
     derivatives: PartialDerivatives
 
     def _information(self) -> Floats:

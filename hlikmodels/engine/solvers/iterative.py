@@ -17,7 +17,7 @@ from hlikmodels._arrays import blocks, row_dots, sparse_rows
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm, ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, SolverFor
 from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
 from hlikmodels.responses.base import Derivatives
@@ -37,19 +37,18 @@ def islands_of(term: EffectTerm, sets: RiskSets) -> Ints:
     return connected_components(graph, directed=False)[1][:levels]
 
 
-class IterativeSolver(Solver):
+class IterativeSolver(SolverFor[PartialDerivatives]):
     """For Breslow's or Efron's likelihood, and terms with independent levels, each in the next."""
 
-    def __init__(self, response: Efron, effects: Effects) -> None:
+    def __init__(self, sets: RiskSets, effects: Effects) -> None:
         self.nested = NestedSolver(effects)
-        self.effects, self.sets = effects, response.sets
+        self.effects, self.sets = effects, sets
         self.truncation = Truncation()
         self._pairs: dict[int, list[GroupPairs]] = {}
 
     def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
     ) -> Factorisation:
-        assert isinstance(derivatives, PartialDerivatives)
         return _IterativeFactor(self, scaled_Z, derivatives, precisions)
 
     def pairs(self, exposure: Exposure) -> list[GroupPairs]:

@@ -1,4 +1,4 @@
-"""Nested terms with a diagonal W, whose Cholesky factor has no fill and takes linear time.
+"""Nested terms and independent rows, whose Cholesky factor has no fill and takes linear time.
 
 Each column of each term is a *slot*, the finest first. An effect meets, besides finer ones, only
 one effect of each later slot: its ancestor. So a symmetric matrix with H's pattern is held as
@@ -6,8 +6,9 @@ one effect of each later slot: its ancestor. So a symmetric matrix with H's patt
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
+from operator import iadd
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class NestedSolver(Solver):
 
 
 class NestedFactor(Factorisation):
-    """D = (ZΛ)' diag(weights) (ZΛ) + Q, held as T with D⁻¹ = TT'. For independent rows it is H."""
+    """D, held as T with D⁻¹ = TT', is H without what links the rows; for independent ones, H."""
 
     def __init__(
         self,
@@ -72,8 +73,8 @@ class NestedFactor(Factorisation):
         derivatives: Derivatives,
         precisions: Sequence[Floats],
     ) -> None:
-        self.plan, self.values = plan, scaled_Z.slots
-        matrix = self.sum_by_level([derivatives.weights * z for z in self.values], self.values)
+        self.plan, self.values, self.derivatives = plan, scaled_Z.slots, derivatives
+        matrix = self.sum_by_level([derivatives.weigh(z) for z in self.values], self.values)
         for term, precision in enumerate(precisions):
             slots = plan.term_slots(term)
             block = precision.reshape(len(slots), len(slots), -1)
@@ -140,12 +141,23 @@ class NestedFactor(Factorisation):
     def inverse(self) -> Inverse:
         return self.transform({(a, a): np.ones(self.plan.sizes[a]) for a in self.plan.slots})
 
+    def level_roots(self) -> Floats:
+        roots = np.zeros((self.plan.sizes[0], len(self.values), len(self.values)))
+        for (a, b), entries in self.T.items():
+            roots[:, a, b] = entries
+        return roots
+
+    def level_inverse(self, M: Floats) -> Inverse:
+        return self.transform({pair: M[pair] for pair in self.plan.pairs})
+
     def transform(self, M: Slotted) -> Inverse:
         """Return the entries of V = TMT', and the variances of η; M's missing blocks are zero."""
         plan, F, T = self.plan, self.whitened, self.T
-        variances = np.zeros(len(F[0]))
-        for (a, b), values in M.items():
-            variances += ((1 + (a != b)) * values).take(plan.codes[a]) * F[a] * F[b]
+        parts = (
+            self.derivatives.outer(((1 + (a != b)) * values).take(plan.codes[a]) * F[a], F[b])
+            for (a, b), values in M.items()
+        )
+        variances = reduce(iadd, parts)
 
         def covariance(i: int, j: int) -> Floats:
             total = np.zeros(plan.sizes[i])

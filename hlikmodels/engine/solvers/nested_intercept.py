@@ -11,7 +11,7 @@ from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver, Submodel, merge_entries
-from hlikmodels.responses.base import Derivatives, RowDerivatives
+from hlikmodels.responses.base import Derivatives, Parabolas
 
 
 def find_nested_intercept(effects: Effects) -> int | None:
@@ -39,11 +39,6 @@ class NestedInterceptSolver(Solver):
         return _NestedInterceptFactor(self, scaled_Z, derivatives, precisions)
 
 
-class _Reweighted(RowDerivatives):
-    def __init__(self, weights: Floats) -> None:
-        self.weights = weights
-
-
 class _NestedInterceptFactor(Factorisation):
     def __init__(
         self,
@@ -63,7 +58,7 @@ class _NestedInterceptFactor(Factorisation):
         if not (self.pivots > 0).all():
             raise np.linalg.LinAlgError("The curvature is not positive definite.")
         self.left = (precision / self.pivots)[plan.codes]
-        reweighted = _Reweighted(derivatives.weights * self.left)
+        reweighted = Parabolas(derivatives.weights * self.left)
         self.inner = plan.solver.factor(self.scaled_Z, reweighted, plan.rest.pick(precisions))
         self.logdet = self.inner.logdet + float(np.log(self.pivots).sum())
 

@@ -14,18 +14,17 @@ from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.linalg import inverse_root, outer_square
 from hlikmodels.engine.mixed.effects import ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Inverse, SolverFor
 from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.partial import PartialDerivatives
 
 
-class SmallStrataSolver(Solver):
+class SmallStrataSolver(SolverFor[PartialDerivatives]):
     """For laws with independent levels. Solves are iterative, and only log det H is dense."""
 
     def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
+        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
     ) -> Factorisation:
-        assert isinstance(derivatives, PartialDerivatives)
         return _SmallStrataFactor(scaled_Z, derivatives, precisions)
 
 

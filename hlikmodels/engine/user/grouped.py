@@ -1,4 +1,4 @@
-"""A user's likelihood with random effects, as a response and a solver of the shared engine.
+"""A user's likelihood with random effects, as a response of the shared engine.
 
 η has a *slot* for each effect and then for each parameter, and each slot an entry for each group. Z
 copies a group's effects into their slots and X copies the parameters into theirs, so W has one
@@ -6,12 +6,14 @@ small block for each group. Every difference moves all the groups at once.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import copy
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from hlikmodels.responses.base import Predictors
+from hlikmodels.responses.blocks import absolute_blocks
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
@@ -28,7 +30,7 @@ _COARSE = 2  # steps, for third derivatives, which rounding would spoil
 class GroupedResponse(Response):
     """`function`'s rows, summed within groups; slot ``k + j`` holds parameter ``order[j]``."""
 
-    independent_rows = True
+    independent_rows = rows_are_groups = True
 
     def __init__(
         self, function: UserFunction, effects: Sequence[str], codes: Ints, order: Ints
@@ -73,15 +75,23 @@ class GroupedResponse(Response):
         self._around = slots[: self.k]
         return self._tuner.at(np.r_[np.zeros(self.k), slots[self.k :, 0]])
 
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> "GroupedDerivatives":
-        return GroupedDerivatives(self, eta.reshape(self.width, self.levels))
+    @property
+    def used_rows(self) -> int:
+        return len(self.codes)
 
-    def d2_weights(self, eta: Floats, ancillary: Floats) -> Floats:
-        return self.at(eta).effect_derivative(4)
+    def derivatives(self, predictors: Predictors) -> "GroupedDerivatives":
+        return GroupedDerivatives(self, predictors[0].reshape(self.width, self.levels))
+
+    def higher_weights(self, at: Derivatives, predictors: Predictors) -> tuple[Floats, Floats]:
+        return at.rows.d_weights, self.derivatives(predictors).effect_derivative(4)
 
 
 class GroupedDerivatives(RowDerivatives):
-    """Each group's derivatives in the slots, found as they are needed."""
+    """Each group's derivatives in the slots, found as they are needed.
+
+    Random effects move only the first `k` slots, so solvers read only those. A summary is the
+    derivative of ``trace(W @ S)`` itself, which takes fewer differences than every third derivative.
+    """
 
     def __init__(self, response: GroupedResponse, slots: Floats) -> None:
         self.response, self.slots, self.k = response, slots, response.k
@@ -149,7 +159,27 @@ class GroupedDerivatives(RowDerivatives):
         stacked = U.reshape(*self.slots.shape, -1)
         return np.einsum("abg,bgm->agm", self._all_blocks, stacked).reshape(U.shape)
 
-    # W is not diagonal, so the products go through `curvature`.
+    def _effects(self, z: Floats) -> Floats:
+        return z.reshape(self.slots.shape)[: self.k]
+
+    def weigh(self, z: Floats) -> Floats:
+        return self._padded(np.einsum("abg,bg->ag", self.effect_blocks, self._effects(z)))
+
+    def outer(self, f: Floats, g: Floats) -> Floats:
+        f, g = self._effects(f), self._effects(g)
+        return np.einsum("sabg,ag,bg->sg", self.block_slopes, f, g).ravel()
+
+    def summarise(self, F: Floats) -> Floats:
+        return self.trace_gradient(F) if F.size else np.zeros(len(F))
+
+    @property
+    def definite(self) -> Derivatives:
+        twin = copy(self)
+        twin.effect_blocks = absolute_blocks(self.effect_blocks)
+        return twin
+
+    # W is not diagonal, so these take their general forms.
+    trace_slopes = Derivatives.trace_slopes
     information = Derivatives.information
     blocks_of_information = Derivatives.blocks_of_information
 
@@ -198,61 +228,4 @@ class GroupedDerivatives(RowDerivatives):
         return self.effect_derivative(3)
 
 
-class BlockSolver(NestedSolver):
-    """For a `GroupedResponse`, whose W links the effects of a group."""
-
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> NestedFactor:
-        assert isinstance(derivatives, GroupedDerivatives)
-        return _BlockFactor(self, scaled_Z, derivatives, precisions)
-
-
-class _BlockFactor(NestedFactor):
-    def __init__(
-        self,
-        plan: NestedSolver,
-        scaled_Z: ScaledZ,
-        derivatives: GroupedDerivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.grouped, self.concave = derivatives, True
-        super().__init__(plan, scaled_Z, derivatives, precisions)
-        if not self.concave:
-            self.logdet = np.nan
-
-    def _effect_part(self, columns: Sequence[Floats]) -> Floats:
-        return np.reshape(columns, (len(columns), *self.grouped.slots.shape))[:, : self.grouped.k]
-
-    def sum_by_level(self, fine: Sequence[Floats], coarse: Sequence[Floats]) -> Slotted:
-        Z = self._effect_part(coarse)
-        blocks = np.einsum("aig,ijg,bjg->gab", Z, self.grouped.effect_blocks, Z)
-        if not np.isfinite(blocks).all():
-            raise np.linalg.LinAlgError("The curvature is not finite.")
-        bent = np.linalg.eigvalsh(blocks)[:, 0] <= -1
-        if bent.any():  # on the way to the mode, where any uphill step will do
-            values, vectors = np.linalg.eigh(blocks[bent])
-            blocks[bent] = vectors * np.abs(values)[:, None] @ vectors.swapaxes(1, 2)
-            self.concave = False
-        return {(a, b): blocks[:, a, b].copy() for a, b in self.plan.pairs}
-
-    def transform(self, M: Slotted) -> Inverse:
-        F = self._effect_part(self.whitened)
-        # W is symmetric, so the two halves of V can be summed as one.
-        V = sum((1 + (a != b)) * values * F[a][:, None] * F[b] for (a, b), values in M.items())
-        slopes = np.einsum("sijg,ijg->sg", self.grouped.block_slopes, V)
-        return _BlockInverse(super().transform(M).entries, slopes.ravel())
-
-
-@dataclass(frozen=True)
-class _BlockInverse(Inverse):
-    """`by_row` is the derivative of ``trace(V H)``, as for rows that are not independent."""
-
-    def slopes(self, derivatives: Derivatives) -> Floats:
-        return self.by_row
-
-    def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> Inverse:
-        if not F.size:
-            return self
-        entries = super().plus(effects, derivatives, G, F).entries
-        return _BlockInverse(entries, self.by_row + derivatives.trace_gradient(F))
+BlockSolver = NestedSolver  # OLD

@@ -1,0 +1,95 @@
+"""The design of one linear predictor, and the chain rule through it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hlikmodels._arrays import as_dense, compress, least_squares, scale_rows, weighted_gram
+from hlikmodels._threads import all_threads
+from hlikmodels._typing import Floats, Ints, Matrix
+
+_SHARED_FROM = 10_000_000  # entries of X, from which a pass over it is worth several threads
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """``X @ coefficients + offset``. An X of one row is common to all the rows.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        The names of the user's coefficients.
+    basis : ndarray or None
+        What takes X's coefficients to the user's, if they differ.
+    """
+
+    X: Floats
+    offset: Floats | float = 0.0
+    columns: tuple[str, ...] = ()
+    basis: Floats | None = None
+
+    @classmethod
+    def common(cls, offset: Floats | float = 0.0) -> Self:
+        """Return one estimated constant, added to `offset`."""
+        return cls(np.ones((1, 1)), offset, ("Intercept",))
+
+    @classmethod
+    def known(cls, values: Floats | float) -> Self:
+        """Return a predictor without coefficients."""
+        return cls(np.empty((1, 0)), values)
+
+    @property
+    def size(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def is_common(self) -> bool:
+        return len(self.X) == 1
+
+    @property
+    def to_user(self) -> Floats:
+        return np.eye(self.size) if self.basis is None else self.basis
+
+    @cached_property
+    def compact(self) -> Matrix:
+        """X, in the form that multiplies most quickly."""
+        return compress(self.X)
+
+    def values(self, coefficients: Floats) -> Floats:
+        if self.is_common:
+            return self.X @ coefficients + self.offset
+        with all_threads(self.compact.size >= _SHARED_FROM):
+            values = self.compact @ coefficients
+        values += self.offset
+        return values
+
+    def at_level(self, level: float) -> Floats:
+        """Return coefficients for which the values are near `level`."""
+        gap = level - np.mean(self.offset)
+        if self.is_common:
+            return gap * self.X[0] / np.vdot(self.X, self.X)
+        return least_squares(self.X, np.full((len(self.X), 1), gap))[:, 0]
+
+    def take(self, rows: Ints) -> Self:
+        offset = np.take(self.offset, rows) if np.size(self.offset) > 1 else self.offset
+        return replace(self, X=self.X if self.is_common else self.X[rows], offset=offset)
+
+    def spread(self, slopes: Floats) -> Matrix:
+        """Turn each row's derivative in the predictor into those in the coefficients."""
+        return slopes[:, None] * self.X if self.is_common else scale_rows(slopes, self.compact)
+
+    def gather(self, slopes: Floats) -> Floats:
+        """Return the sum of `spread` over the rows."""
+        return slopes.sum() * self.X[0] if self.is_common else slopes @ self.compact
+
+    def gram(self, weights: Floats, other: "Predictor") -> Floats:
+        """Return ``X.T @ diag(weights) @ other.X``."""
+        if other.is_common:
+            return self.gather(weights)[:, None] * other.X
+        if self.is_common:
+            return other.gram(weights, self).T
+        if other is self:
+            return weighted_gram(self.compact, weights)
+        return as_dense(self.compact.T @ other.spread(weights))
