@@ -26,8 +26,8 @@ _DENSE_UP_TO = 200_000  # entries of a block-diagonal matrix
 class Regression:
     """A response with a design for each of its predictors; X and `offset` are the first one's.
 
-    The parameters are β, the coefficients of the mean predictors, and then the ancillary ones, those
-    of the scales. η holds the first `depth` predictors, one after another. For a scale it holds
+    The parameters are β, the coefficients of the mean predictors, and then the *ancillary* ones of
+    the scales. η holds the first `depth` predictors, one after another; of a scale, it holds
     only what random effects add.
 
     Attributes
@@ -139,7 +139,9 @@ class Regression:
 
     def holding(self, ancillary: Floats) -> "Regression":
         """Return the regression whose scales are fixed where `ancillary` puts them."""
-        scales = zip(self.response.predictors[len(self.means) :], self.scales(ancillary), strict=True)
+        scales = zip(
+            self.response.predictors[len(self.means) :], self.scales(ancillary), strict=True
+        )
         return self.replacing(**{name: Predictor.known(values) for name, values in scales})
 
     def shifted(self, shift: Floats) -> "Regression":
@@ -330,7 +332,9 @@ def _old_predictor(response: Any) -> Predictor | None:  # OLD
         return Predictor(1.0 * (response.strata[:, None] == np.arange(response.ancillary_size)))
     if not hasattr(response, "G"):
         return None
-    return Predictor(np.empty((1, 0)) if response.G is None else response.G, response.log_dispersion)
+    return Predictor(
+        np.empty((1, 0)) if response.G is None else response.G, response.log_dispersion
+    )
 
 
 class RegressionPoint:

@@ -182,7 +182,10 @@ class RowDerivatives(Derivatives):
 
     @lazy
     def ancillary_d_weights(self) -> Floats:
-        return -self.chain.predictors[self.chain.response.predictors[1]].X * self.partial(0, 0, 1)[:, None]
+        return (
+            -self.chain.predictors[self.chain.response.predictors[1]].X
+            * self.partial(0, 0, 1)[:, None]
+        )
 
     # END OLD
 

@@ -11,13 +11,7 @@ from scipy.special import gammaln, xlogy, zeta
 
 from hlikmodels._special import LOG_2PI, stirling
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.responses.links import (
-    MEAN_LINKS,
-    PROBABILITY_LINKS,
-    Link,
-    Probability,
-    compose,
-)
+from hlikmodels.responses.links import MEAN_LINKS, PROBABILITY_LINKS, Link, compose
 from hlikmodels.responses.tails import Jet
 
 
@@ -77,6 +71,11 @@ class Family(ABC):
     def saturated_third(self, log_phi: Floats) -> Floats | float:
         """Return its third derivative."""
         return 0.0
+
+    @cached_property
+    def top(self) -> Floats | float:
+        """For a count, the part of the log-likelihood at μ = y that is not a factorial."""
+        return xlogy(self.y, self.y) - self.y
 
     @property
     def escapes(self) -> Floats | None:
@@ -165,10 +164,6 @@ class Gaussian(Family):
 class Poisson(Family):
     name, canonical_link, power = "poisson", "log", 1
 
-    @cached_property
-    def top(self) -> Floats:
-        return xlogy(self.y, self.y) - self.y
-
     def kernel(self, eta: Floats) -> Kernel:
         log_mean = self.link.log_mean(eta)
         if self.link.name in ("identity", "sqrt"):
@@ -256,7 +251,6 @@ class InverseGaussian(Family):
 class Binomial(Family):
     """`y` is a proportion of so many `trials`, which are also among the rows' weights."""
 
-    link: Probability
     trials: Floats | None = None
 
     name, links = "binomial", PROBABILITY_LINKS
@@ -269,14 +263,10 @@ class Binomial(Family):
         y = self.y
         return 0.0 if ((y == 0) | (y == 1)).all() else xlogy(y, y) + xlogy(1 - y, 1 - y)
 
-    def _tails(self, eta: Floats) -> tuple[Jet, Jet]:
-        return self.link.distribution.log_cdf(eta), self.link.distribution.log_sf(eta)
-
     def kernel(self, eta: Floats) -> Kernel:
         if self.link.name == "logit":
             return _LogitKernel(self, eta)
-        distribution, jet = self.link.distribution, np.zeros((4, len(eta)))
-        tails = distribution.log_cdf, distribution.log_sf
+        tails, jet = (self.link.log_mean, self.link.log_complement), np.zeros((4, len(eta)))
         for tail, (rows, shares) in zip(tails, self._outcomes, strict=True):
             for total, part in zip(jet, tail(eta[rows]), strict=True):
                 total[rows] += shares * part
@@ -294,7 +284,8 @@ class Binomial(Family):
         return rng.binomial(np.rint(weights).astype(int), mean) / np.rint(weights)
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
-        (_, rise, rise_bend, _), (_, fall, fall_bend, _) = self._tails(eta)
+        _, rise, rise_bend, _ = self.link.log_mean(eta)
+        _, fall, fall_bend, _ = self.link.log_complement(eta)
         return -rise * fall, -rise_bend * fall - rise * fall_bend
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:

@@ -207,7 +207,9 @@ class GLMResponse(Response):
 
     # OLD
     def _scales(self, ancillary: Floats) -> list[Floats]:
-        return [np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))]
+        return [
+            np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))
+        ]
 
     def starting_level(self) -> float:
         return float(self.starting_scales[0] - np.mean(self.log_dispersion))

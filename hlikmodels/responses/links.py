@@ -30,6 +30,11 @@ class Link(ABC):
     def log_mean(self, eta: Floats) -> Jet:
         """Expand log μ in η."""
 
+    def log_complement(self, eta: Floats) -> Jet:
+        """Expand log(1 − μ) in η."""
+        mean = self.mean_jet(eta)
+        return compose(tails.Uniform().log_sf(mean[0]), mean)
+
     def mean_jet(self, eta: Floats) -> Jet:
         """Expand μ in η."""
         mean = self.mean(eta)
@@ -80,6 +85,9 @@ class Probability(Link):
 
     def log_mean(self, eta: Floats) -> Jet:
         return self.distribution.log_cdf(eta)
+
+    def log_complement(self, eta: Floats) -> Jet:
+        return self.distribution.log_sf(eta)
 
 
 def compose(outer: Jet, inner: Jet) -> Jet:

@@ -38,7 +38,6 @@ class NegativeBinomialResponse(GLMResponse):
     ordinary maximum, which Newton's method reaches in a few steps.
     """
 
-    family: NegativeBinomial
     root_scale: bool = False
 
     predictors = ("mean", "dispersion")

@@ -42,7 +42,7 @@ class RowResponse(Response):
         """Return each row's log-density and its derivatives up to the third, without weights.
 
         The density has the key ``()``, its slope in the first predictor ``(0,)``, and a mixed third
-        derivative ``(0, 0, 1)``. Keys are in ascending order, and one that is left out stands for 0.
+        derivative ``(0, 0, 1)``. Each key ascends, and one that is left out stands for 0.
         """
 
     @lazy

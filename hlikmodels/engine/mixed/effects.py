@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels.engine.problem import Regression
 from hlikmodels._arrays import parents, sparse_rows
 from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels.engine.problem import Regression
 from hlikmodels.latent.base import Law
 
 _TINY = 2000  # entries of Z

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hlikmodels.engine.mixed.tilted import Sites, TiltedRule
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Cone, Domain
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.mixed.cross_products import CrossProducts
 from hlikmodels.engine.mixed.degeneracy import Degeneracy
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.mixed.tilted import Sites, TiltedRule
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.latent.base import Range

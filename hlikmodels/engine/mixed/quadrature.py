@@ -113,7 +113,10 @@ class _Nodes:
         moves = np.einsum("lab,bk->akl", rule.root, self.z, order="C")
         shifts = reduce(
             np.add,
-            (z * move.take(rule.codes, axis=1) for z, move in zip(mode.scaled_Z.slots, moves, strict=True)),
+            (
+                z * move.take(rule.codes, axis=1)
+                for z, move in zip(mode.scaled_Z.slots, moves, strict=True)
+            ),
         )
         response = mode.model.regression.response
         shifts, predictors = shifts.reshape(count, -1, response.n), list(rule.predictors)

@@ -103,7 +103,9 @@ class TiltedRule:
             z, powers = _rule(count)
             shifts = z * sd[rows]
             loglikes, values = [], []
-            held = [each if len(each) == 1 else np.resize(each[rows], response.n) for each in others]
+            held = [
+                each if len(each) == 1 else np.resize(each[rows], response.n) for each in others
+            ]
             for eta in (sites.eta[rows] + shifts).reshape(-1, response.n):
                 derivatives = response.derivatives([eta, *held]).rows
                 loglikes.append(derivatives.row_loglikes)

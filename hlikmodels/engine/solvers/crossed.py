@@ -107,7 +107,9 @@ class _CrossedFactor(Factorisation):
             scaled = self.values[j] * EV.take(plan.entries[a, j])
             variances -= 2 * self.outer(self.inner.whitened[a], scaled)
         for i, j in product(outer, outer):
-            variances += self.outer(self.values[i], self.values[j] * V[plan.outer[i], plan.outer[j]])
+            variances += self.outer(
+                self.values[i], self.values[j] * V[plan.outer[i], plan.outer[j]]
+            )
         outside = plan.border.effects.on_patterns(V)
         return Inverse(
             merge_entries((plan.core, inside.entries), (plan.border, outside)), variances

@@ -20,8 +20,6 @@ from hlikmodels.engine.mixed.effects import Effects, EffectTerm, ScaledZ
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, SolverFor
 from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
-from hlikmodels.responses.base import Derivatives
-from hlikmodels.responses.cox import Efron
 from hlikmodels.responses.group_pairs import GroupPairs, WithinGroups
 from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import Exposure, RiskSets

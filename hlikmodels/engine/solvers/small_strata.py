@@ -15,7 +15,6 @@ from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.linalg import inverse_root, outer_square
 from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, SolverFor
-from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.partial import PartialDerivatives
 
 

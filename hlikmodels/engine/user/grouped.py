@@ -12,16 +12,18 @@ from itertools import combinations
 
 import numpy as np
 
-from hlikmodels.responses.base import Predictors
-from hlikmodels.responses.blocks import absolute_blocks
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.mixed.effects import Effects, ScaledZ
-from hlikmodels.engine.solvers.base import Inverse
-from hlikmodels.engine.solvers.nested import NestedFactor, NestedSolver, Slotted
+from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.engine.user.differences import Differences, NumericalDerivatives, crowded, stencil
 from hlikmodels.engine.user.function import UserFunction
-from hlikmodels.responses.base import NO_PARAMETERS, Derivatives, Response, RowDerivatives
+from hlikmodels.responses.base import (
+    Derivatives,
+    Predictors,
+    Response,
+    RowDerivatives,
+)
+from hlikmodels.responses.blocks import absolute_blocks
 
 _FINE = 2.0**-9  # of a step, for a first derivative from two values
 _COARSE = 2  # steps, for third derivatives, which rounding would spoil
@@ -90,7 +92,7 @@ class GroupedDerivatives(RowDerivatives):
     """Each group's derivatives in the slots, found as they are needed.
 
     Random effects move only the first `k` slots, so solvers read only those. A summary is the
-    derivative of ``trace(W @ S)`` itself, which takes fewer differences than every third derivative.
+    derivative of ``trace(W @ S)`` itself, which takes fewer differences than all third derivatives.
     """
 
     def __init__(self, response: GroupedResponse, slots: Floats) -> None:
