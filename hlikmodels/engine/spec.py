@@ -91,7 +91,7 @@ class Spec:
     ) -> "Spec":
         """Give each run of ``len(X)`` rows of `response` its own coefficients for X."""
         runs = np.arange(response.n).reshape(-1, len(X))
-        parts = tuple(Regression(response.subset(rows), X, offset) for rows in runs)  # type: ignore[arg-type]
+        parts = tuple(Regression(response.take(rows), X, offset) for rows in runs)
         return cls(partial(_block_diagonal, response, X, offset), parts=parts).but(**rest)
 
     def but(self, **changes: object) -> "Spec":
