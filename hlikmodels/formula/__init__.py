@@ -1,6 +1,7 @@
 """Turn an R formula and a data frame into the frozen arrays that every model is fitted to."""
 
 from hlikmodels.formula.build import build_columns, build_design, build_table
+from hlikmodels.formula.columns import SavedData
 from hlikmodels.formula.design import Design
 from hlikmodels.formula.rows import Grouping, RandomTerm, Rows, Survival, Term, Values
 
@@ -9,6 +10,7 @@ __all__ = [
     "Grouping",
     "RandomTerm",
     "Rows",
+    "SavedData",
     "Survival",
     "Term",
     "Values",

@@ -1,7 +1,7 @@
 """Read the columns of a data frame of any usual kind."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -25,6 +25,18 @@ XPORT_ZERO = 16.0**-65  # what pandas.read_sas makes of each 0 in a SAS transpor
 LARGEST_EXACT = 2**53  # beyond it, a float cannot tell neighbouring whole numbers apart
 
 
+@dataclass(frozen=True)
+class SavedData:
+    """What a file holds in place of a model's `data`.
+
+    `table` has no rows if they were not saved. `learnt` is as `formula.learnt.plain_form` gives
+    it, and prevails over what the rows would say.
+    """
+
+    table: pd.DataFrame
+    learnt: Mapping[str, Any]
+
+
 class Frame:
     """The user's table, whose columns are converted only when a formula names them.
 
@@ -32,6 +44,7 @@ class Frame:
     """
 
     def __init__(self, data: Any, *, new: bool = False) -> None:
+        data = data.table if isinstance(data, SavedData) else data
         library = _library(data)
         self.labelled = isinstance(data, pd.DataFrame)  # whether the rows have labels of their own
         if new and isinstance(data, pd.Series):
@@ -67,7 +80,7 @@ class Frame:
         if repeats:
             raise ValueError(f"The data have {len(repeats) + 1} columns named {name!r}.")
         column = self.data[first]
-        column = self.used[composed(name)] = column if is_plain(column) else _as_series(column)
+        column = self.used[composed(name)] = column if is_plain(column) else as_series(column)
         return read_column(column, name)
 
     def read_beside(self, column: Any, name: str) -> Any:
@@ -89,7 +102,7 @@ class Frame:
             column = column.iloc[column.index.get_indexer(self.index)]
         if np.ndim(column) == 2:
             return np.array(column, float)
-        return _as_series(column).copy().set_axis(self.index)
+        return as_series(column).copy().set_axis(self.index)
 
     def to_pandas(self) -> pd.DataFrame:
         if isinstance(self.data, pd.DataFrame):
@@ -150,7 +163,8 @@ def _to_pandas(column: Any) -> pd.Series:
     return series
 
 
-def _as_series(column: Any) -> pd.Series:
+def as_series(column: Any) -> pd.Series:
+    """Convert a column of any library to one that pandas holds in its own way."""
     series = _to_pandas(column)
     if isinstance(series.dtype, pd.SparseDtype):
         return series.sparse.to_dense()
@@ -215,7 +229,7 @@ def read_column(column: Any, name: str) -> Any:
     """Convert a column to a `Factor`, or to a Series of numbers, dates or durations."""
     if is_plain(column):
         return _true_zeros(column)
-    series = _as_series(column)
+    series = as_series(column)
     if series.dtype == object:
         series = unbox(series)
     if isinstance(series.dtype, pd.CategoricalDtype):

@@ -13,12 +13,12 @@ import pandas as pd
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import operators
 from hlikmodels.formula.call import Call, invoke, signature
-from hlikmodels.formula.columns import Frame
+from hlikmodels.formula.columns import Frame, SavedData
 from hlikmodels.formula.factors import CONTRASTS
 from hlikmodels.formula.functions import FUNCTIONS, advice
 from hlikmodels.formula.outside import FunctionCall, call_outside
 from hlikmodels.formula.relations import Relations
-from hlikmodels.formula.source import SavedData, Source, kept_column
+from hlikmodels.formula.source import Source, kept_column
 from hlikmodels.formula.spelling import nearest
 from hlikmodels.formula.syntax import FormulaError, Node, pieces, written
 from hlikmodels.formula.terms import role
@@ -83,8 +83,8 @@ class Scope:
         self.fitting = memory is None
         self.memory = memory or Memory()
         if isinstance(data, SavedData):
-            data, self.memory.saved = data.table, data.learnt
-            self.memory.dates = {name: name in self.memory.saved["dates"] for name in data.columns}
+            self.memory.saved = data.learnt
+            self.memory.dates = {name: name in data.learnt["dates"] for name in data.table}
         self.frame = Frame(data, new=memory is not None)
         self.size = len(self.frame.index)
         self.context = context or {}

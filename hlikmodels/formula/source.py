@@ -12,18 +12,6 @@ from hlikmodels.formula.columns import LARGEST_EXACT, unbox
 from hlikmodels.formula.values import is_plain
 
 
-@dataclass(frozen=True)
-class SavedData:
-    """What a file holds in place of a model's `data`.
-
-    `table` has no rows if they were not saved. `learnt` is as `formula.learnt.plain_form` gives
-    it, and prevails over what the rows would say.
-    """
-
-    table: pd.DataFrame
-    learnt: Mapping[str, Any]
-
-
 class _InMatrix(NamedTuple):
     """A column that the model matrix holds, but for its values in the dropped rows."""
 
