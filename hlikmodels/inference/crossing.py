@@ -100,15 +100,21 @@ def crossing(
     step: float,
     z: float,
     end_before: Callable[[float], float | None] = lambda value: None,
+    bound: tuple[float, float] | None = None,
+    patient: bool = False,
 ) -> float:
     """Find where an LR statistic reaches z², starting at `value`; NaN if refits fail.
 
     The statistic is below z² at `inside` and rises from there in the direction of `step`. Newton's
     method works on its square root, which is nearly straight. For a value that the data rule out,
-    `end_before` gives the end; for any other, None.
+    `end_before` gives the end; for any other, None. A `bound` is a value that is known to lie
+    outside, with its statistic. Unless `patient`, a statistic that only crawls has no end.
     """
     side, reach, peak, first = np.sign(step), abs(step), inside, value
     bracket = _Bracket(side, peak, inside, side * np.inf, side * np.inf)
+    if bound:
+        bracket.outside, bracket.proved, bracket.high = bound[0], bound[0], np.sqrt(bound[1])
+        value = bracket.trial(value, z, reach)
     for count in range(_MOST_STEPS):
         if (end := end_before(value)) is not None:
             return end
@@ -128,7 +134,7 @@ def crossing(
             return float(value + np.nan_to_num(move))
         if abs(bracket.outside - bracket.inside) < near * abs(step):
             return bracket.jump(step)
-        if np.isfinite(peak) and 0 < root < z:
+        if not patient and np.isfinite(peak) and 0 < root < z:
             # Two probes say less than three.
             gap = (z * z - found.value) / _OUT_OF_REACH / (4 if count == 1 else 1)
             before = last - peak, low * low

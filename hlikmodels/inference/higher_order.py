@@ -8,8 +8,9 @@ from scipy.special import ndtri
 from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Refit
-from hlikmodels.engine.surfaces.base import Surface, log_determinant
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import Likelihood, Refit
+from hlikmodels.engine.surfaces.base import log_determinant
 from hlikmodels.inference.crossing import Statistic, descend_to_zero
 from hlikmodels.inference.profile import Profile
 
@@ -17,10 +18,10 @@ _STEP = 0.02  # standard errors, for the slope of an adjustment
 _NEAR = 0.05  # standard errors from the estimate, within which log(q / r) / r is interpolated
 
 
-def require_tangent(surface: Surface, directions: Floats) -> None:
+def require_tangent(likelihood: Likelihood, directions: Floats) -> None:
     """Raise unless φ identifies the parameters along `directions`, which are within the basis."""
-    within = np.linalg.lstsq(surface.basis, directions, rcond=0)[0]
-    slopes = within.T @ surface.canonical_slopes(surface.maximum) @ directions
+    within = np.linalg.lstsq(likelihood.basis, directions, rcond=0)[0]
+    slopes = within.T @ likelihood.canonical_slopes(likelihood.point()) @ directions
     if len(slopes) and not np.linalg.svd(slopes, compute_uv=False)[-1] > 1e-10:
         raise ValueError(
             "The sample-space derivative cannot be approximated: the scores of the rows or groups "
@@ -33,42 +34,41 @@ class AdjustedProfile(Profile):
     """Cox and Reid's adjusted profile or, if `modified`, Barndorff-Nielsen's."""
 
     @numerics
-    def __init__(self, surface: Surface, j: int, modified: bool) -> None:
-        super().__init__(surface.fit, j)
-        self.surface, self.modified, self.nuisance = surface, modified, surface.nuisance(j)
-        self._within = np.linalg.lstsq(surface.basis, self.nuisance, rcond=0)[0]
+    def __init__(self, fit: Fit, j: int, modified: bool) -> None:
+        super().__init__(fit, j)
+        self.likelihood = likelihood = fit.likelihood
+        self.modified, self.nuisance = modified, likelihood.nuisance(j)
+        self._within = np.linalg.lstsq(likelihood.basis, self.nuisance, rcond=0)[0]
         if modified and self.nuisance.size:
-            require_tangent(surface, self.nuisance)
+            require_tangent(likelihood, self.nuisance)
         self.estimate = descend_to_zero(
             lambda value: self._slope(value) * self.scale, self.estimate, self.scale, self.bounds
         )
         self.max_loglike = self._height(self.estimate) if np.isfinite(self.estimate) else np.nan
-
-    def _refit(self, value: float) -> Refit:
-        self._last = self.fit.refit(self.L, np.array([value]), self._last)
-        return self._last
+        if np.isnan(self.max_loglike):
+            self.estimate = np.nan
 
     def _adjustment(self, refit: Refit) -> float:
         if not np.isfinite(refit.loglike) or not self.nuisance.size:
             return 0.0
-        point = self.surface.at(refit.state)
-        half = log_determinant(self.surface.information(point, self.nuisance)) / 2
+        point = self.likelihood.point(refit)
+        half = log_determinant(self.likelihood.information(point, self.nuisance)) / 2
         if not self.modified:
             return -half
-        slopes = self._within.T @ self.surface.canonical_slopes(point) @ self.nuisance
+        slopes = self._within.T @ self.likelihood.canonical_slopes(point) @ self.nuisance
         sign, size = np.linalg.slogdet(slopes)
         return half - size if sign > 0 else np.nan
 
     def _height(self, value: float) -> float:
-        refit = self._refit(value)
+        refit = self.refit(value)
         return refit.loglike + self._adjustment(refit)
 
     def _slope(self, value: float) -> float:
         room = min(value - self.bounds[0], self.bounds[1] - value)
         step = _STEP * min(self.scale, room if room > 0 else np.inf)
         ends = np.clip([value - step, value + step], *self.bounds)
-        below, above = (self._adjustment(self._refit(end)) for end in ends)
-        return float(self._refit(value).slope[0] + (above - below) / np.ptp(ends))
+        below, above = (self._adjustment(self.refit(end)) for end in ends)
+        return float(self.refit(value).slope[0] + (above - below) / np.ptp(ends))
 
     @numerics
     def lr_statistic(self, value: float) -> Statistic:
@@ -86,16 +86,17 @@ class AdjustedProfile(Profile):
 
 
 class ModifiedRoot:
-    """r* = r + log(q / r) / r for coefficient `j`, where r is the signed root of LR."""
+    """r* = r + log(q / r) / r for parameter `j`, where r is the signed root of LR."""
 
     @numerics
-    def __init__(self, surface: Surface, j: int) -> None:
-        self.surface, self.nuisance = surface, surface.nuisance(j)
-        self.profile, maximum, basis = Profile(surface.fit, j), surface.maximum, surface.basis
-        self._phi = surface.canonical(maximum)
-        require_tangent(surface, basis)
-        self._constant = log_determinant(surface.information(maximum, basis)) / 2
-        self._constant -= np.linalg.slogdet(surface.canonical_slopes(maximum) @ basis)[1]
+    def __init__(self, fit: Fit, j: int) -> None:
+        self.profile = Profile(fit, j)
+        self.likelihood = self.profile.likelihood = likelihood = fit.likelihood
+        self.nuisance, maximum, basis = likelihood.nuisance(j), likelihood.point(), likelihood.basis
+        self._phi = likelihood.canonical(maximum)
+        require_tangent(likelihood, basis)
+        self._constant = log_determinant(likelihood.information(maximum, basis)) / 2
+        self._constant -= np.linalg.slogdet(likelihood.canonical_slopes(maximum) @ basis)[1]
         estimate, (lower, upper) = self.profile.estimate, self.profile.bounds
         reach = min(_NEAR * self.profile.scale, (estimate - lower) / 2, (upper - estimate) / 2)
         self._near = [estimate - reach, estimate + reach]
@@ -103,7 +104,7 @@ class ModifiedRoot:
     def _root(self, value: float) -> tuple[float, Refit]:
         """Return r, and the refit that gave it."""
         profile = self.profile
-        refit = self.surface.fit.refit(profile.L, np.array([value]))
+        refit = self.likelihood.maximise(profile.L, np.array([value]))
         lr_statistic = np.maximum(profile.max_loglike - refit.loglike, 0)
         return np.sign(profile.estimate - value) * np.sqrt(2 * lr_statistic), refit
 
@@ -111,10 +112,10 @@ class ModifiedRoot:
         """Return log(q / r) / r."""
         if not np.isfinite(r):
             return 0.0
-        surface, point = self.surface, self.surface.at(refit.state)
-        gap, slopes = self._phi - surface.canonical(point), surface.canonical_slopes(point)
+        likelihood, point = self.likelihood, self.likelihood.point(refit)
+        gap, slopes = self._phi - likelihood.canonical(point), likelihood.canonical_slopes(point)
         log_q = np.linalg.slogdet(np.column_stack([gap, slopes @ self.nuisance]))[1]
-        log_q += self._constant - log_determinant(surface.information(point, self.nuisance)) / 2
+        log_q += self._constant - log_determinant(likelihood.information(point, self.nuisance)) / 2
         return (log_q - np.log(abs(r))) / r
 
     @cached_property

@@ -166,6 +166,18 @@ def unbounded_parts(fit: Fit, L: Floats) -> Floats:
     return np.where(np.abs(moves) > 1e-7 * np.abs(L) @ np.abs(fit.flat), moves, 0.0)
 
 
+def combination(fit: Fit, L: Floats) -> Floats:
+    """Return ``L @ β``, in which infinite estimates may cancel."""
+    combined = L @ fit.coefficients
+    if fit.directions:
+        combined[unbounded_parts(fit, L).any(axis=1)] = np.nan
+    for direction in reversed(fit.directions):
+        moves = L @ direction
+        infinite = np.abs(moves) > 1e-7 * np.abs(L) @ np.abs(direction)
+        combined[infinite] = np.copysign(np.inf, moves[infinite])
+    return combined
+
+
 def likelihood_for(fit: Fit, L: Floats) -> Likelihood:
     """Return what to refit under L: a restricted likelihood cannot compare coefficients."""
     coefficients = fit.parameters.blocks["coefficients"]

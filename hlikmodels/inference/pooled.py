@@ -29,19 +29,28 @@ class PooledInference(Inference):
     Parameters
     ----------
     members : sequence of Inference
-    sample_size : float
-        Less the coefficients, it is the df of complete data where the members use z.
+    residual_size : float
+        The sample size less the coefficients: the df of complete data where the members use z.
     given_df : float or None
         The user's ``complete_df``.
     """
 
     def __init__(
-        self, members: Sequence[Inference], sample_size: float, given_df: float | None
+        self, members: Sequence[Inference], residual_size: float, given_df: float | None
     ) -> None:
         first = members[0]
         self.imputations = Imputations([each.fit for each in members])
         super().__init__(self.imputations.pooled, first.exempt, first.choice)
-        self.members, self.sample_size, self.given_df = members, sample_size, given_df
+        self.members, self.residual_size, self.given_df = members, residual_size, given_df
+
+    @cached_property
+    def whole(self) -> Inference:
+        members = [each.plain if self.choice == "wald" else each for each in self.members]
+        return PooledInference([each.whole for each in members], self.residual_size, self.given_df)
+
+    @property
+    def first_fit(self) -> Fit:
+        return self.members[0].fit
 
     def combine(self, L: Floats) -> Floats:
         with np.errstate(invalid="ignore"):  # infinities of both signs
@@ -75,8 +84,7 @@ class PooledInference(Inference):
         if self.given_df is not None:
             return np.full(len(L), float(self.given_df))
         each = np.mean([member.wald_df(L) for member in self.members], axis=0)
-        residual = max(self.sample_size - (~self.fit.aliased).sum(), 1)
-        return np.where(np.isfinite(each), each, residual)
+        return np.where(np.isfinite(each), each, max(self.residual_size, 1))
 
     def wald_df(self, L: Floats) -> Floats:
         return self.imputations.combinations(L).df(self.complete_df(L))
@@ -144,13 +152,13 @@ class PooledSmallSample(SmallSample):
         return min((member.reference(L) for member in self.members), key=lambda r: r.denominator)
 
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
+        self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
     ) -> tuple[float, float]:
-        found = [each.tester.test(hypothesis, given) for each in self.inference.members]
-        pairs = zip(self.members, found, strict=True)
+        separate = [each.tester.test(hypothesis, given) for each in self.inference.members]
+        pairs = zip(self.members, separate, strict=True)
         lr_p, score_p = np.transpose([one.refit_pvalues(hypothesis, given, x) for one, x in pairs])
-        lr = self._combine(np.array([each.lr for each in found]), lr_p, test_statistics.df)
-        score = self._combine(np.array([each.score for each in found]), score_p, test_statistics.df)
+        lr = self._combine(np.array([each.lr for each in separate]), lr_p, found.df)
+        score = self._combine(np.array([each.score for each in separate]), score_p, found.df)
         return lr, score
 
     def _combine(self, statistics: Floats, pvalues: Floats, q: int) -> float:
@@ -174,11 +182,12 @@ class PooledProfile(Profile):
     def __init__(self, fit: Fit, j: int, members: Sequence[Profile]) -> None:
         super().__init__(fit, j, Reference(1))
         self.members, self.has_slope = members, members[0].has_slope
+        self.patient = members[0].patient
         self.bounds, self.estimate = members[0].bounds, float(fit.parameters.estimates[j])
         if j >= len(fit.coefficients):  # a covariance is profiled as a correlation
             self.estimate = float(np.mean([member.estimate for member in members]))
 
-    def estimate_of(self, function: Callable[[float], float]) -> float:
+    def estimate_of(self, function: Callable[[float], Floats]) -> float:
         if self.j < len(self.fit.coefficients):
             return super().estimate_of(function)
         return float(np.mean([member.estimate_of(function) for member in self.members]))

@@ -28,9 +28,12 @@ class Profile:
     ----------
     has_slope : bool
         Whether this is a likelihood, so that `lr_statistic` has a derivative and not only its sign.
+    patient : bool
+        Whether to follow a statistic that grows only as a logarithm, as that of a variance does.
     """
 
     has_slope = True
+    patient = False
 
     def __init__(self, fit: Fit, j: int, reference: Reference | None = None) -> None:
         self.reference = reference or Reference(1, fit.residual_df)
@@ -60,9 +63,9 @@ class Profile:
         """About a standard error."""
         return self.fit.stride(self.j)
 
-    def estimate_of(self, function: Callable[[float], float]) -> float:
+    def estimate_of(self, function: Callable[[float], Floats]) -> float:
         """Return the estimate of a function of the parameter."""
-        return function(self.separation * np.inf if self.separation else self.estimate)
+        return float(function(self.separation * np.inf if self.separation else self.estimate))
 
     def forbids(self, value: float) -> bool:
         """Whether the data could not have arisen under this value."""
@@ -100,7 +103,8 @@ class Profile:
         if np.isnan(self.separation) or self.separation == side or np.isinf(z):
             return bound
         self._last = None
-        if np.isfinite(bound) and self.lr_statistic(bound).value < z * z:
+        known = (bound, self.lr_statistic(bound).value) if np.isfinite(bound) else None
+        if known and known[1] < z * z:
             return bound
         self._last = None
         if self.separation:
@@ -110,11 +114,20 @@ class Profile:
         if not self.has_slope:
             return first_crossing(self.lr_statistic, self.estimate, self.estimate + step, step, z)
         end_before = partial(self._end_before, step, z)
-        return crossing(self.lr_statistic, self.estimate, self.estimate + step, step, z, end_before)
+        return crossing(
+            self.lr_statistic,
+            self.estimate,
+            self.estimate + step,
+            step,
+            z,
+            end_before,
+            known,
+            self.patient,
+        )
 
     def _end_before(self, step: float, z: float, impossible: float) -> float | None:
         """Find the last value that a link's range allows; often the interval ends only there."""
-        if not (self.bounds[0] < impossible < self.bounds[1] and self.forbids(impossible)):
+        if not self.forbids(impossible):
             return None
         possible = self.estimate
         for _ in range(_BISECTIONS):

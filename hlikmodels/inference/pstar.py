@@ -5,6 +5,7 @@ estimate t. Then p*(t; θ) = |j(t) / 2π|^½ exp(l(θ; s) − l(t; s)), and the 
 parameters are integrated out by Laplace's method.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +15,11 @@ from hlikmodels._progress import progress
 from hlikmodels._special import LOG_2PI
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import failed_refit
 from hlikmodels.engine.linalg import ascent_root, split_space
 from hlikmodels.engine.optimise import Search, maximise
-from hlikmodels.engine.surfaces.base import Surface, log_determinant
+from hlikmodels.engine.surfaces.base import log_determinant
 from hlikmodels.inference.higher_order import require_tangent
 
 MOST_PARAMETERS = 10
@@ -31,13 +34,13 @@ class _Sample:
 
     def __init__(self, density: "PStar", x: Floats, axes: Floats) -> None:
         self.density, self.x, self.axes = density, x, axes
-        surface, point = density.surface, density.point(x)
+        likelihood, point = density.likelihood, density.point(x)
         self.value, self.gradient = np.nan, np.full(len(x), np.nan)
         if not np.isfinite(point.value):
             return
         try:
-            inverse = np.linalg.inv(surface.canonical_slopes(point) @ surface.basis)
-            tilt = -(point.gradient @ surface.basis) @ inverse
+            inverse = np.linalg.inv(likelihood.canonical_slopes(point) @ likelihood.basis)
+            tilt = -(point.gradient @ likelihood.basis) @ inverse
             changes = [self._tilted(-1e-3 * a, tilt) - self._tilted(1e-3 * a, tilt) for a in axes.T]
             information = np.linalg.solve(axes.T, np.array(changes) / 2e-3)
         except np.linalg.LinAlgError:
@@ -45,13 +48,13 @@ class _Sample:
         self.information = (information + information.T) / 2
         self.log_size = log_determinant(self.information)
         if np.isfinite(self.log_size):
-            gap = density.phi - surface.canonical(point)
+            gap = density.phi - likelihood.canonical(point)
             self.value = density.truth.value - point.value + tilt @ gap
             self.gradient = self.information @ inverse @ gap
 
     def _tilted(self, move: Floats, tilt: Floats) -> Floats:
-        surface, point = self.density.surface, self.density.point(self.x + move)
-        return (point.gradient + tilt @ surface.canonical_slopes(point)) @ surface.basis
+        likelihood, point = self.density.likelihood, self.density.point(self.x + move)
+        return (point.gradient + tilt @ likelihood.canonical_slopes(point)) @ likelihood.basis
 
     @cached_property
     def root(self) -> Floats:
@@ -62,16 +65,17 @@ class PStar:
     """The density of coefficient `j`'s estimator, when the parameters are those of `truth`."""
 
     @numerics
-    def __init__(self, surface: Surface, j: int, truth: Any) -> None:
-        size = surface.basis.shape[1]
+    def __init__(self, fit: Fit, j: int, truth: Any) -> None:
+        likelihood = fit.likelihood
+        size = likelihood.basis.shape[1]
         if size > MOST_PARAMETERS:
             raise ValueError(
                 f"p* is limited to {MOST_PARAMETERS} parameters; the model has {size}."
             )
-        self.surface, self.truth, self.phi = surface, truth, surface.canonical(truth)
-        require_tangent(surface, surface.basis)
-        self.row, self.centre = surface.row(j) @ surface.basis, surface.row(j) @ truth.x
-        self.nuisance, self.bounds = split_space(self.row[None])[1], surface.fit.bounds(j)
+        self.likelihood, self.truth, self.phi = likelihood, truth, likelihood.canonical(truth)
+        require_tangent(likelihood, likelihood.basis)
+        self.row, self.centre = likelihood.row(j) @ likelihood.basis, likelihood.row(j) @ truth.x
+        self.nuisance, self.bounds = split_space(self.row[None])[1], fit.parameters.bounds[j]
         first = _Sample(self, np.zeros(size), np.eye(size) / 100)
         if not np.isfinite(first.value):
             raise ValueError(
@@ -80,7 +84,9 @@ class PStar:
         self._known = {self.centre: first}
 
     def point(self, x: Floats) -> Any:
-        return self.surface.at(self.truth.x + self.surface.basis @ x)
+        return self.likelihood.point(
+            replace(failed_refit(0), state=self.truth.x + self.likelihood.basis @ x)
+        )
 
     def _sample(self, x: Floats, near: _Sample) -> _Sample:
         return _Sample(self, x, near.root)

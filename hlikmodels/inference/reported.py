@@ -9,8 +9,10 @@ from typing import Self
 import numpy as np
 
 from hlikmodels._arguments import choice
+from hlikmodels._arrays import quadratic_forms
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed import methods
 from hlikmodels.inference.hauck_donner import hauck_donner
@@ -20,15 +22,17 @@ from hlikmodels.inference.hypotheses import (
     TestStatistics,
     adjusted_for,
     chi_square,
+    combination,
     finite_part,
     joint_df,
     tail,
     unbounded_parts,
     wald_statistic,
 )
-from hlikmodels.inference.profile import quick_intervals
+from hlikmodels.inference.profile import infinite_sign, quick_intervals
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.inference.small_sample.base import SmallSample
+from hlikmodels.inference.small_sample.further import FurtherCorrections
 from hlikmodels.inference.small_sample.mixed import FewLevels
 from hlikmodels.inference.small_sample.sandwich import PlainSandwich, Sandwich
 from hlikmodels.inference.small_sample.separate import SeparateSandwiches
@@ -66,9 +70,24 @@ class Inference:
     def plain(self) -> Self:
         """The same under ``inference="wald"``, which shares its refits."""
         plain = copy(self)
-        vars(plain).pop("small_sample", None)
+        for name in ("small_sample", "whole"):
+            vars(plain).pop(name, None)
         plain.choice, plain.tester, plain._intervals = "wald", self.tester, {}
         return plain
+
+    @cached_property
+    def whole(self) -> "Inference":
+        """The same for all the parameters, as if each were a coefficient."""
+        return _WholeInference(self)
+
+    @property
+    def first_fit(self) -> Fit:
+        """The fit; or the first of those that were pooled, whose model they all share."""
+        return self.fit
+
+    def covering(self, L: Floats) -> "Inference":
+        """Return the inference that knows as many parameters as L has columns."""
+        return self if L.shape[1] == len(self.exempt) else self.whole
 
     @property
     def estimates(self) -> Floats:
@@ -92,15 +111,7 @@ class Inference:
 
     def combine(self, L: Floats) -> Floats:
         """Return ``L @ estimates``, in which infinite estimates may cancel."""
-        fit = self.fit
-        combined = L @ fit.coefficients
-        if fit.directions:
-            combined[unbounded_parts(fit, L).any(axis=1)] = np.nan
-        for direction in reversed(fit.directions):
-            moves = L @ direction
-            infinite = np.abs(moves) > 1e-7 * np.abs(L) @ np.abs(direction)
-            combined[infinite] = np.copysign(np.inf, moves[infinite])
-        return combined
+        return combination(self.fit, L)
 
     @property
     def testable(self) -> Bools:
@@ -142,14 +153,15 @@ class Inference:
     def tester(self) -> Tester:
         return Tester(self.fit)
 
+    @property
+    def corrects(self) -> bool:
+        """Whether tests are to allow for few clusters."""
+        converged = self.fit.convergence.converged
+        return self.choice != "wald" and converged and bool(np.isfinite(self.fit.covariance).all())
+
     @cached_property
     def small_sample(self) -> SmallSample:
-        fit = self.fit
-        corrects = (
-            self.choice != "wald"
-            and fit.convergence.converged
-            and np.isfinite(fit.covariance).all()
-        )
+        fit, corrects = self.fit, self.corrects
         if fit.robust:
             kind = Sandwich if corrects else PlainSandwich
             if fit.parts:
@@ -219,8 +231,12 @@ class Inference:
     @property
     def pvalues(self) -> Floats:
         """The p-values to report: Wald's, unless those would mislead or `choice` says so."""
+        return self.pvalues_among(~self.fit.aliased)
+
+    def pvalues_among(self, wanted: Bools) -> Floats:
+        """Return `pvalues`, but refit only for those that are `wanted`."""
         values, zero = self.wald_pvalues, partial(Hypothesis.zero, self.fit)
-        columns = np.flatnonzero(self.needs_likelihood & ~self.fit.aliased).tolist()
+        columns = np.flatnonzero(self.needs_likelihood & wanted).tolist()
         self.tester.prepare([zero([j]) for j in columns])
         for j in columns:
             found = self.tester.test(zero([j]))
@@ -228,12 +244,14 @@ class Inference:
             values[j] = score if self.fit.robust else lr
         return values
 
-    def limits(self, alpha: float, method: str | None = None) -> tuple[Floats, Bools]:
-        """Return the coefficients' limits, and mark those that come from a profile."""
+    def limits(
+        self, alpha: float, method: str | None = None, wanted: Bools | bool = True
+    ) -> tuple[Floats, Bools]:
+        """Return the coefficients' limits, and mark those that are a profile's, if `wanted`."""
         errors, df = (self.plain if method else self).corrected_errors()
         limits = wald_limits(self.estimates, errors, alpha, df)
         profiled = self.profiled(alpha) if method is None else method == "profile"
-        profiled = profiled & ~self.fit.aliased
+        profiled = profiled & wanted & ~self.fit.aliased
         columns = np.flatnonzero(profiled).tolist()
         self._profile([j for j in columns if (j, alpha) not in self._intervals], alpha)
         for j in columns:
@@ -309,6 +327,65 @@ class Inference:
 
     def _known(self, values: Floats) -> Floats:
         return np.where(self.fit.aliased, np.nan, values)
+
+
+class _WholeInference(Inference):
+    """Extends the inference of the `coefficients` to all the parameters."""
+
+    def __init__(self, coefficients: Inference) -> None:
+        fit = _widened(coefficients.fit)
+        exempt = np.zeros(len(fit.coefficients), bool)
+        self.coefficients, self.p = coefficients, len(coefficients.exempt)
+        exempt[: self.p] = exempt[fit.parameters.blocks.get("variances", slice(0))] = True
+        super().__init__(fit, exempt, coefficients.choice)
+
+    @cached_property
+    def plain(self) -> Self:
+        return type(self)(self.coefficients.plain)
+
+    @cached_property
+    def flagged(self) -> Bools:
+        flagged = hauck_donner(self.fit, self.exempt, np.inf)
+        return np.r_[self.coefficients.flagged, flagged[self.p :]]
+
+    @cached_property
+    def small_sample(self) -> SmallSample:
+        return FurtherCorrections(self.fit, self.coefficients.small_sample, self.corrects)
+
+    def wald_df(self, L: Floats) -> Floats:
+        """Only the coefficients' part of a variance is uncertain, as in Welch's test."""
+        df, rows = np.full(len(L), np.inf), L[:, : self.p].any(axis=1)
+        part, covariance = L[rows, : self.p], self.fit.covariance
+        total = quadratic_forms(L[rows], covariance)
+        with np.errstate(all="ignore"):
+            gain = np.fmax(total / quadratic_forms(part, covariance[: self.p, : self.p]), 1)
+        df[rows] = self.coefficients.wald_df(part) * gain**2
+        return df
+
+
+def _widened(fit: Fit) -> Fit:
+    """Return a record whose coefficients are all the parameters."""
+    parameters, p = fit.parameters, len(fit.coefficients)
+    rest = parameters.estimates[p:]
+    signs, pad = infinite_sign(rest), (0, len(rest))
+    endless = np.pad(np.diag(signs)[signs != 0], ((0, 0), (p, 0)))
+    return amended(
+        fit,
+        coefficients=np.r_[fit.coefficients, np.where(signs, 0, rest)],
+        covariance=partial(getattr, parameters, "covariance"),
+        plain_covariance=partial(_plain_covariance, fit) if fit.robust else None,
+        root=None,
+        aliased=np.pad(fit.aliased, pad),
+        separation=np.r_[fit.separation, signs],
+        flat=np.hstack([np.pad(fit.flat, (pad, (0, 0))), endless.T]),
+        directions=(*(np.pad(each, pad) for each in fit.directions), *endless),
+    )
+
+
+def _plain_covariance(fit: Fit) -> Floats:
+    fixed = fit.fixed
+    rows = fixed.working_rows(np.eye(len(fit.parameters.estimates)), len(fixed.x))
+    return rows @ fixed.model_covariance @ rows.T
 
 
 def _checked(inference: str, fit: Fit) -> str:

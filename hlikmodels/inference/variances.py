@@ -4,20 +4,24 @@ They compare refits by the fit's own method: on the restricted likelihood, or fo
 marginal one.
 """
 
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import narrow
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.mixed.structured_start import structured_start
+from hlikmodels.inference.crossing import Statistic
+from hlikmodels.inference.hypotheses import Reference
+from hlikmodels.inference.profile import Profile
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.normal import Normal
 from hlikmodels.latent.pivoted import Pivoted
@@ -27,36 +31,32 @@ _TOLERANCE = 1e-6
 _NEARLY_PERFECT = 1 - 1e-6
 
 
-@dataclass(frozen=True)
-class VarianceTest:
-    """An LR statistic; on a `boundary` its law is an even mixture of χ²(df − 1) and χ²(df)."""
+class VarianceTest(NamedTuple):
+    """A likelihood-ratio test."""
 
-    statistic: float
     df: int
-    boundary: bool
-
-    @property
-    def pvalue(self) -> float:
-        if not self.boundary:
-            return float(chdtrc(self.df, self.statistic))
-        fewer = chdtrc(self.df - 1, self.statistic) if self.df > 1 else float(self.statistic == 0)
-        return float(fewer + chdtrc(self.df, self.statistic)) / 2
+    statistic: float
+    pvalue: float
 
 
-class ComponentProfile:
-    """The likelihood of one component of one term: a variance, or a correlation."""
+class ComponentProfile(Profile):
+    """The likelihood of variance component `j`; for a covariance, that of its correlation."""
 
-    def __init__(self, fit: MixedFit, term: int, component: int) -> None:
-        reported = float(fit.components[term].estimates[component])
-        if component and isinstance(fit.effects.laws[term], UnitRoot) and fit.before_limit:
-            fit = fit.before_limit  # in which ρ can move
-        self.fit, self.model, self.x = fit, fit.model, fit.solution.x.copy()
+    patient = True
+
+    def __init__(self, record: Fit, j: int) -> None:
+        super().__init__(record, j, Reference(1))
+        fit, place = record.mixed, j - record.parameters.blocks["variances"].start
+        places = [(k, i) for k, part in enumerate(fit.components) for i in range(len(part.labels))]
+        term, component = places[place]
+        self.estimate = float(fit.components[term].estimates[component])
+        if component and isinstance(fit.effects.laws[term], UnitRoot) and record.before_limit:
+            fit = record.before_limit.mixed  # in which ρ can move
+        self.mixed, self.model, self.x = fit, fit.model, fit.solution.x.copy()
         law, part, limits = fit.effects.laws[term], fit.components[term], fit.ranges[term]
         kind, columns = part.labels[component]
-        span = fit.effects.theta_spans[term]
-        first = fit.model.theta_start + span.start
-        self.is_variance, self.estimate = kind == "var", reported
-        self.is_rho = kind == "rho"
+        first = fit.model.theta_start + fit.effects.theta_spans[term].start
+        self.is_variance, self.is_rho = kind == "var", kind == "rho"
         # Without a variance, the parameters that describe how its effects correlate vanish too.
         self.moot = list(range(first, first + law.size)) if self.is_variance else []
         if type(law) is Normal and limits.floor is not None:
@@ -81,12 +81,19 @@ class ComponentProfile:
         )
         if kind == "cov":
             self.bounds = -_NEARLY_PERFECT, _NEARLY_PERFECT
-        self.step = self.unit * fit.ranges[term].start[0] if self.is_variance else 0.25
+        self._usual = self.unit * fit.ranges[term].start[0] if self.is_variance else 0.25
+
+    @cached_property
+    def scale(self) -> float:
+        error = np.sqrt(self.fit.parameters.covariance[self.j, self.j]) if self.is_variance else 0
+        return float(error if error > 0 else self._usual)
+
+    def forbids(self, value: float) -> bool:
+        return False
 
     @numerics
-    def lr_statistic(self, value: float) -> float:
-        """Return the LR statistic of `value`; NaN if the refit fails."""
-        fit, model, x = self.fit, self.model, self.x.copy()
+    def lr_statistic(self, value: float) -> Statistic:
+        fit, model, x = self.mixed, self.model, self.x.copy()
         # Where the variance is that of a limiting model, the correlation stays at its limit.
         held = [self.position] if self.unit == 1 else self.moot
         x[self.position] = np.clip(value, *self.bounds) / self.unit
@@ -110,9 +117,13 @@ class ComponentProfile:
             point = fit.method.at(model, model.domain.project(x), None)
         solution = solve(model, fit.method, point, free, None, _TOLERANCE)
         if not solution.convergence.converged:
-            return np.nan
+            return Statistic(np.nan, np.nan)
         statistic = 2 * (fit.solution.value - solution.value)
-        return statistic if statistic > 10 * _TOLERANCE else 0.0
+        gradient = solution.point.gradient - solution.metric @ (solution.x - solution.point.x)
+        slope = -2 * gradient[self.position] / self.unit if len(held) == 1 else np.nan
+        side = 1 if value > self.estimate else -1
+        slope = np.copysign(slope if side * slope > 0 else 0, side)
+        return Statistic(statistic if statistic > 10 * _TOLERANCE else 0.0, slope)
 
     def _starts(self, x: Floats) -> list[Floats]:
         """Return `x`; or if it holds a ρ, `x` with each λ that may suit that."""
@@ -125,45 +136,20 @@ class ComponentProfile:
         return [np.r_[x[:j], size, x[j + 1 :]] for size in sizes]
 
     def test(self) -> VarianceTest:
-        """Test that the component is 0."""
-        if not self.is_variance and not self.bounds[0] < 0 < self.bounds[1]:
-            return VarianceTest(self.lr_statistic(0), 1, boundary=True)
-        return VarianceTest(self.lr_statistic(0), max(len(self.moot), 1), self.is_variance)
+        """Test that the component is 0.
 
-    def interval(self, alpha: float) -> Floats:
-        """Return the values whose LR statistic is below χ²(1)'s quantile; NaN if refits fail."""
-        return np.array([self._end(side, -ndtri(alpha / 2)) for side in (0, 1)])
+        On a boundary the statistic has an even mixture of χ²(df − 1) and χ²(df).
+        """
+        statistic, df = self.lr_statistic(0).value, max(len(self.moot), 1)
+        pvalue = float(chdtrc(df, statistic))
+        if self.is_variance or not self.bounds[0] < 0 < self.bounds[1]:
+            pvalue = (pvalue + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
+        return VarianceTest(df, statistic, float(pvalue))
 
-    def _end(self, side: int, z: float) -> float:
-        from scipy.optimize import brentq
-
-        edge = self.bounds[side]
-        reported = float(np.round(edge, 5)) if not self.is_variance else (0.0, edge)[side]
-        if np.isnan(self.estimate):
-            return reported
-        inside = centre = float(np.clip(self.estimate, *self.bounds))
-
-        @cache
-        def excess(value: float) -> float:
-            return -z if value == centre else np.sqrt(self.lr_statistic(value)) - z
-
-        for reach in 3.0 ** np.arange(25):
-            if self.is_variance:
-                outside = (
-                    centre + reach * (centre or self.step) if side else centre / (2 * reach**2)
-                )
-                outside = edge if not side and reach > 3 else outside
-            else:
-                outside = centre + (2 * side - 1) * reach * self.step
-            outside = float(np.clip(outside, *self.bounds))
-            if np.isnan(excess(outside)):
-                return np.nan
-            if excess(outside) > 0:
-                try:
-                    return brentq(excess, inside, outside, xtol=1e-5 * abs(outside - inside))
-                except ValueError:  # a refit in between failed
-                    return np.nan
-            if outside == edge:
-                break
-            inside = outside
-        return reported
+    def interval(self, alpha: float) -> tuple[float, float]:
+        lower, upper = self.bounds if np.isnan(self.estimate) else super().interval(alpha)
+        # The range that is searched stops just short of the true one.
+        least, most = (0.0, self.bounds[1]) if self.is_variance else np.round(self.bounds, 5)
+        return least if lower == self.bounds[0] else lower, most if upper == self.bounds[
+            1
+        ] else upper

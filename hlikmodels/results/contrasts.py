@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,55 +14,58 @@ from hlikmodels.inference.hypotheses import tail
 from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Facts, Printable, Summary, Table
+from hlikmodels.saving.saveable import Saveable
 
 
 def parse_hypothesis(
-    hypothesis: Any, names: list[str], aliased: Bools
+    hypothesis: Any, names: list[str], aliased: Bools, size: int
 ) -> tuple[Floats, Floats, list[str]]:
-    """Return the matrix and the values of ``L @ β = values``, and a label for each row."""
+    """Return the matrix and the values of ``L @ x = values``, and a label for each row.
+
+    `names` are those of the coefficients, which `aliased` describes, then of the other parameters
+    up to `size`, then synonyms. Weights without labels are for the first group, or the first two.
+    """
     import patsy
 
-    hypothesis = _by_position(hypothesis, names)
+    p = len(aliased)
+    known = f"the coefficients are {', '.join(names[:p])}."
+    known += f" There is also {fmt.listing(names[p:])}." * (len(names) > p)
+    hypothesis = _by_position(hypothesis, names, {p, size}, known)
     try:
         parsed = patsy.DesignInfo(names).linear_constraint(hypothesis)
     except (patsy.PatsyError, ValueError, ZeroDivisionError) as error:
-        raise ValueError(
-            f"The hypothesis cannot be read: {error}\nThe coefficients are {', '.join(names)}."
-        ) from None
+        raise ValueError(f"The hypothesis cannot be read: {error}\nT{known[1:]}") from None
     L, values = parsed.coefs, parsed.constants.ravel()
     if not (np.isfinite(L).all() and np.isfinite(values).all()):
         raise ValueError("The hypothesis holds a number that is not finite.")
-    if (lost := aliased & L.any(axis=0)).any():
+    if (lost := aliased & L[:, :p].any(axis=0)).any():
         raise ValueError(f"The hypothesis involves {names[lost.argmax()]}, which has no estimate.")
     return L, values, [_describe(row, value, names) for row, value in zip(L, values, strict=True)]
 
 
-def _by_position(hypothesis: Any, names: list[str]) -> Any:
-    """Turn weights that are labelled by coefficient into a matrix, with 0 for those left out."""
+def _by_position(hypothesis: Any, names: list[str], widths: set[int], known: str) -> Any:
+    """Give weights a column for each of `names`, with 0 for those left out."""
+    convert = partial(_by_position, names=names, widths=widths, known=known)
     if isinstance(hypothesis, tuple) and len(hypothesis) == 2:
         L, values = hypothesis
         if isinstance(L, pd.DataFrame) and isinstance(values, pd.Series):
             if set(values.index) != set(L.index):
                 raise ValueError("The values of the hypothesis must have the labels of its rows.")
             values = values if values.index.equals(L.index) else values.reindex(L.index)
-        return _by_position(L, names), values.to_numpy() if isinstance(
-            values, pd.Series
-        ) else values
+        return convert(L), values.to_numpy() if isinstance(values, pd.Series) else values
     if isinstance(hypothesis, pd.DataFrame):
-        return np.array([_by_position(row, names) for _, row in hypothesis.iterrows()])
-    if isinstance(hypothesis, list):
-        rows = (pd.Series, Mapping)
-        return [_by_position(row, names) if isinstance(row, rows) else row for row in hypothesis]
+        return np.array([convert(row) for _, row in hypothesis.iterrows()])
     if isinstance(hypothesis, pd.Series) and isinstance(hypothesis.index, pd.RangeIndex):
-        return hypothesis.to_numpy()  # it has no labels
+        hypothesis = hypothesis.to_numpy()  # it has no labels
+    if isinstance(hypothesis, list | tuple | np.ndarray) and np.iterable(hypothesis):
+        if len(hypothesis) in widths and all(isinstance(x, Real | np.bool_) for x in hypothesis):
+            return [*hypothesis, *[0] * (len(names) - len(hypothesis))]
+        return [convert(list(row) if isinstance(row, tuple) else row) for row in hypothesis]
     if not isinstance(hypothesis, pd.Series | Mapping):
         return hypothesis
     given = pd.Series([x for _, x in hypothesis.items()], fmt.flat_names(hypothesis.keys()))
     if len(unknown := given.index.difference(names)):
-        raise ValueError(
-            f"The hypothesis names {fmt.listing(map(repr, unknown))}, but the coefficients are "
-            f"{', '.join(names)}."
-        )
+        raise ValueError(f"The hypothesis names {fmt.listing(map(repr, unknown))}, but {known}")
     if given.index.has_duplicates:
         raise ValueError(
             f"The hypothesis names {given.index[given.index.duplicated()][0]!r} twice."
@@ -77,7 +82,7 @@ def _describe(row: Floats, value: float, names: list[str]) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Contrasts(Printable):
+class Contrasts(Printable, Saveable, saved_as="contrasts"):
     """Estimates and Wald tests of linear combinations of the coefficients, one at a time."""
 
     df: Floats
@@ -109,7 +114,7 @@ class Contrasts(Printable):
 
 
 @dataclass(frozen=True, repr=False)
-class JointTest(Printable):
+class JointTest(Printable, Saveable, saved_as="joint test"):
     """Wald's chi-squared test of several restrictions at once."""
 
     statistic: float
@@ -118,7 +123,7 @@ class JointTest(Printable):
 
     @property
     def pvalue(self) -> float:
-        """From the chi-squared law, or the F law if `df_denom` is finite."""
+        """From the chi-squared distribution, or F if `df_denom` is finite."""
         return float(tail(self.statistic, self.df, self.df_denom))
 
     def summary(self) -> Summary:

@@ -1,18 +1,10 @@
 """Tests and intervals for the coefficients of any model."""
 
-from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from hlikmodels._arguments import choice, whole_number
-from hlikmodels.exceptions import ConvergenceWarning, warn
-from hlikmodels.inference.hypotheses import (
-    Hypothesis,
-)
-from hlikmodels.inference.wald import two_sided
-from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.results import tables
 from hlikmodels.results.contrasts import Contrasts, JointTest
 from hlikmodels.results.estimates import Estimates
 
@@ -33,7 +25,20 @@ class Inferences(Estimates):
         """The p-values to report: Wald's, unless those would mislead or `inference=` says so."""
         return self._labelled.series(self._labelled.inference.pvalues)
 
-    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+    def cov_params(self, *, full: bool = False) -> pd.DataFrame:
+        """Return the covariance matrix of the coefficients.
+
+        Parameters
+        ----------
+        full : bool
+            Add the other parameters: ``log(scale)`` or the coefficients of ``log(dispersion)``,
+            then the variance components. One on a boundary has a variance of NaN.
+        """
+        return tables.cov_params(self._labelled, full)
+
+    def conf_int(
+        self, alpha: float = 0.05, method: str | None = None, *, predictor: str | None = None
+    ) -> pd.DataFrame:
         """Return confidence intervals for the coefficients.
 
         Parameters
@@ -44,27 +49,30 @@ class Inferences(Estimates):
             By default the interval that goes with `pvalues`. "wald" is the plain one, from `bse`.
             "profile" inverts the LR test of `tests`, or under a sandwich its robust score test. It
             is also the default where Wald's interval would cross a bound of a user's parameter.
+        predictor : {"dispersion", "scale"}, optional
+            Take the coefficients of the log dispersion or the log scale, not those of the mean.
 
         Returns
         -------
         DataFrame
             Columns ``lower`` and ``upper``.
         """
-        method = choice("method", method, (None, "wald", "profile"))
-        limits, profiled = self._labelled.inference.limits(alpha, method)
-        if self.converged and (failed := profiled & np.isnan(limits).any(axis=1)).any():
-            names = listing(np.array(flat_names(self._names))[failed])
-            warn(ConvergenceWarning(f"A profile limit of {names} is NaN, as its refits failed."))
-        return pd.DataFrame(limits, self._names.copy(), ["lower", "upper"])
+        return tables.conf_int(self._labelled, alpha, method, predictor)
 
     def tests(
-        self, hypothesis: Any = None, *, by: str = "coefficient", type: int = 2
+        self,
+        hypothesis: Any = None,
+        *,
+        by: str = "coefficient",
+        type: int = 2,
+        predictor: str | None = None,
     ) -> pd.DataFrame:
         """Return Wald, likelihood-ratio and score tests side by side.
 
         The last two come from constrained refits, by maximum likelihood if there are random
-        effects. The statistics are R's. Unless ``inference="wald"``, the p-values allow for few
-        clusters, and under a sandwich the LR's allows for the design effect.
+        effects, but by the fit's own method for a hypothesis on scales or dispersions alone. The
+        statistics are R's. Unless ``inference="wald"``, the p-values allow for few clusters, and
+        under a sandwich the LR's allows for the design effect.
 
         Parameters
         ----------
@@ -75,50 +83,28 @@ class Inferences(Estimates):
         type : {2, 3}
             Type 2 tests a term without the interactions that contain it. Type 3 is SAS's: beside
             them, averaged equally over the levels of the other factors.
+        predictor : {"dispersion", "scale"}, optional
+            Test the coefficients or terms of the log dispersion or the log scale.
 
         Returns
         -------
         DataFrame
             Columns ``df, wald, wald_p, lr, lr_p, score, score_p``; the statistics are chi-squares.
-            Where a dispersion is estimated, a statistic over its df is referred to an F law.
+            Where a dispersion is estimated, a statistic over its df is referred to F.
         """
-        by = choice("by", by, ("coefficient", "term", "model"))
-        whole_number("type", type, 2, 3)
-        zero = partial(Hypothesis.zero, self._fit)
-        given: list[Hypothesis] = []
-        if hypothesis is not None:
-            if by != "coefficient":
-                raise ValueError("Give either a hypothesis or by=, not both.")
-            L, values, parts = self._parse(hypothesis)
-            tested, labels = [Hypothesis.general(L, values)], [", ".join(parts)]
-        elif by == "coefficient":
-            self._corrected_errors()  # which screens them all in one pass over the rows
-            tested, labels = [zero([j]) for j in range(len(self._names))], self._names.copy()
-        elif by == "model":
-            tested, labels = [zero(list(np.flatnonzero(~self._intercepts)))], ["model"]
-        else:
-            terms = [term for term in self._terms if term.factors]
-            labels = [term.name for term in terms]
-            if type == 3:
-                tested = list(map(self._type_three, terms))
-            else:
-                tested = [zero(list(term.columns)) for term in terms]
-                above = ([t for t in terms if t.factors > term.factors] for term in terms)
-                given = [zero([j for t in each for j in t.columns]) for each in above]
-        return self._test_table(tested, labels, given)
+        return tables.tests(self._labelled, hypothesis, by, type, predictor)
 
     def t_test(self, hypothesis: Any) -> Contrasts:
-        """Estimate and test linear combinations of the coefficients, one at a time.
+        """Estimate and test linear combinations of the parameters, one at a time.
 
         Parameters
         ----------
         hypothesis : str, array_like, dict, Series, DataFrame or tuple
             Such as ``"sex = 0, age = ph.ecog"``; or weights L; or ``(L, values)``. A dict, a
             Series or a DataFrame's columns name the coefficients, and the others have weight 0.
+            Any parameter of ``cov_params(full=True)`` may be named, as in ``"log(scale) = 0"``.
         """
-        L, values, labels = self._labelled.parse(hypothesis)
-        effect, sd, z, df = self._labelled.inference.contrasts(L, values)
-        return Contrasts(df, *(pd.Series(x, labels) for x in (effect, sd, z, two_sided(z, df))))
+        return tables.t_test(self._labelled, hypothesis)
 
     def wald_test(self, hypothesis: Any) -> JointTest:
         """Test linear restrictions jointly; `tests` adds the likelihood-ratio and score tests.
@@ -128,11 +114,4 @@ class Inferences(Estimates):
         hypothesis : str, array_like, dict, Series, DataFrame or tuple
             As for `t_test`.
         """
-        joint = Hypothesis.general(*self._parse(hypothesis)[:2])
-        statistic, denominator = self._labelled.inference.wald(joint)
-        return JointTest(statistic, len(joint.L), denominator)
-
-    @property
-    def _refit_cost(self) -> float:
-        """Roughly the multiplications that one refit takes."""
-        return self.nobs * len(self._names) ** 2
+        return tables.wald_test(self._labelled, hypothesis)

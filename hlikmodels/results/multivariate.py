@@ -9,15 +9,11 @@ import pandas as pd
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.fit import IncompleteFit
-from hlikmodels.engine.surfaces.base import Surface
-from hlikmodels.engine.surfaces.incomplete import IncompleteSurface
-from hlikmodels.exceptions import ConvergenceWarning, DataWarning, HlikWarning, warn
+from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference import imputation
 from hlikmodels.inference.reported import Inference
-from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.document import Block, Summary, Table
-from hlikmodels.reporting.formatting import listing
+from hlikmodels.reporting.document import Summary
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
 from hlikmodels.results.labelled import LabelledFit
@@ -28,11 +24,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _IMPUTATIONS = 20
-_MOST_SHOWN = 12  # columns of a correlation matrix in the summary
-_FEW_TOGETHER = 5
 
 
-class LittleTest(JointTest):
+class LittleTest(JointTest, saved_as="little test"):
     """Little's chi-squared test that values are missing completely at random."""
 
     def summary(self) -> Summary:
@@ -210,9 +204,6 @@ class MultivariateResults(Results):
     def _square(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, self._names.copy(), self._names.copy())
 
-    def _build_surface(self) -> Surface:
-        return IncompleteSurface(self._fit)
-
     def _replica(self) -> Replica:
         return MultivariateReplica(self)
 
@@ -221,97 +212,6 @@ class MultivariateResults(Results):
         data, values = self.model._frame.data, self.model.values
         index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(values))
         return index, np.flatnonzero(~np.isnan(values).all(axis=1))
-
-    @property
-    def _refit_cost(self) -> float:
-        # Some fifteen E-steps, whose small inverses run far below the speed of a matrix product.
-        return 3000 * super()._refit_cost + self._fit.parameter_count**3 / 3
-
-    def _warnings(self) -> list[HlikWarning]:
-        found, names = super()._warnings(), self._names
-        seen = (~np.isnan(self.model.values)).astype(np.float32)
-        together = seen.T @ seen
-        if len(few := np.argwhere(np.triu(together < min(_FEW_TOGETHER, self.nobs), 1))):
-            pairs = (f"({names[a]}, {names[b]}: {together[a, b]:.0f})" for a, b in few)
-            found.append(
-                DataWarning(
-                    f"Few rows have both of {listing(pairs)}. Their covariance is barely "
-                    "identified, and the likelihood may have other maxima."
-                )
-            )
-        return found
-
-    def _data_facts(self) -> list[tuple[str, str]]:
-        sample = self._fit.sample
-        gaps = sample.values.size - sample.observed.sum()
-        facts = [
-            ("Formula", self.model.formula),
-            ("Rows", f"{self.nobs:,} used, {self.n_empty:,} empty and ignored"),
-            ("Complete rows", f"{(sample.observed == sample.p).sum():,}"),
-            ("Missing values", f"{gaps:,} ({gaps / sample.values.size:.1%})"),
-            ("Patterns", f"{len(sample.starts):,}"),
-        ]
-        if self.model.dist == "t":
-            text = fmt.number(self.df)
-            if not self._fit.free_df:
-                text += " (fixed)"
-            elif np.isfinite(self.df_se):
-                text += f" (SE {fmt.number(self.df_se, 3)})"
-            facts.append(("df of the t", text))
-        return facts
-
-    def _method_facts(self) -> list[tuple[str, str]]:
-        return [("Method", f"{self.method}, {fmt.count(self.convergence.iterations, 'iteration')}")]
-
-    def _sections(self) -> list[Block]:
-        values = self.model.values
-        cells = {
-            "observed": [f"{count:,}" for count in (~np.isnan(values)).sum(axis=0)],
-            "their mean": fmt.column(np.nanmean(values, axis=0)),
-            "SD" if self.df == np.inf else "scale": fmt.column(np.diag(self.scatter) ** 0.5),
-            "missing information": [f"{x:.3f}" for x in self.fmi],
-        }
-        if self.method == "MCEM":
-            cells["Monte Carlo error"] = [fmt.number(x, 2) for x in self.mc_error.round(12)]
-        blocks: list[Block] = [Table(pd.DataFrame(cells, self._names), "Columns")]
-        if 1 < len(self._names) <= _MOST_SHOWN:
-            lower = self.correlation.map("{:.3f}".format).where(np.tri(len(self._names)) > 0, "")
-            blocks.append(Table(lower, "Correlations"))
-        return blocks
-
-    def _remarks(self) -> list[str]:
-        remarks = [
-            "The coefficients are the means, each tested against 0. Standard errors come from the "
-            "observed information, and hold if values are missing at random."
-        ]
-        if len(self._fit.sample.starts) > 1 and self.df == np.inf:
-            test = self.little_test()
-            remarks.append(
-                f"Little's test of missing completely at random: chi2 = {test.statistic:.2f} on "
-                f"{test.df:,} df, p = {fmt.p_value(test.pvalue)}."
-            )
-        if self.bse.isna().any():
-            remarks.append("The information is not positive definite, so the errors are NaN.")
-        if self._fit.free_df and self.df == np.inf:
-            remarks.append("The tails are no heavier than the normal's, so the fit is the normal.")
-        if handover := self._fit.path.handover:
-            remarks.append(
-                f"The degrees of freedom crawled under {self.method}, so from iteration {handover} "
-                "they took ECME's step."
-            )
-        if leaps := self._fit.path.leaps:
-            remarks.append(
-                f"To save time, the path of {self.method} was extrapolated "
-                f"{fmt.count(leaps, 'time')}, never to a lower likelihood."
-            )
-        return remarks
-
-    def _report_details(self) -> list[str]:
-        return [
-            f"The variables were {listing(self._names)}.",
-            "Incomplete observations were kept in the likelihood, assuming that values were "
-            "missing at random.",
-        ]
 
 
 def _chain_error(ends: list[Floats]) -> Floats | float:

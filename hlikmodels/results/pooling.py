@@ -1,36 +1,18 @@
 """One result from the fits to several imputed data sets."""
 
-from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from hlikmodels.exceptions import (
-    CollinearityWarning,
-    ConvergenceWarning,
-    DataWarning,
-    HlikWarning,
-    SeparationWarning,
-)
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.rubin import Rubin
-from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.document import Block, Table
-from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
 from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
 from hlikmodels.results.variances import VarianceResults
-
-_CONSEQUENCES: dict[type, str] = {
-    ConvergenceWarning: " The pooled numbers include these fits.",
-    CollinearityWarning: " A coefficient that any fit lacks has no pooled estimate.",
-    SeparationWarning: " An estimate that is infinite in any fit is not finite when pooled.",
-}
 
 
 def _rubin(tables: list[pd.DataFrame]) -> Rubin:
@@ -49,7 +31,9 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
         first, size = fits[0], sum(fit._sample_size for fit in fits) / len(fits)
         members = [fit._labelled.inference for fit in fits]
-        self._pooled = PooledInference(members, size, complete_df)
+        self._pooled = PooledInference(
+            members, size - np.all([~x.fit.aliased for x in members], 0).sum(), complete_df
+        )
         super().__init__(replace(first._labelled, inference=self._pooled))
         self._fits, self._has_global_test, self._ratio = fits, first._has_global_test, first._ratio
         self._title = f"{first._title}, pooled over {len(fits):,} imputations"
@@ -139,94 +123,8 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
             raise ValueError("The model has no random effects.")
         return self.fits
 
-    @property
-    def _refit_cost(self) -> float:
-        return sum(fit._refit_cost for fit in self.fits)
-
-    def _warnings(self) -> list[HlikWarning]:
-        """Repeat each kind of warning once, with the fits that raised it."""
-        raised: dict[type, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for k, fit in enumerate(self.fits, 1):
-            for warning in fit.warnings:
-                raised[type(warning)][k].append(str(warning))
-        found, m = [], len(self.fits)
-        for kind, texts in raised.items():
-            first = min(texts)
-            which = "every fit"
-            if len(texts) < m:
-                which = f"{len(texts)} of {m} fits (no. {listing(map(str, texts))})"
-            said = " ".join(texts[first]) + _CONSEQUENCES.get(kind, "")
-            found.append(kind(f"In {which}; fit {first} says: {said}"))
-        if len(self._names) and not np.ptp(self._pooled.imputations.estimates, axis=0).any():
-            found.append(
-                DataWarning(
-                    "Every fit has the same estimates. If values of this model's variables were "
-                    "missing, they were not drawn at random, and standard errors are too small."
-                )
-            )
-        return found
-
-    def _facts(self) -> list[tuple[str, str]]:
-        """Keep the facts that all the fits share."""
-        each = [fit._facts() for fit in self.fits]
-        facts = [fact for fact in each[0] if all(fact in other for other in each)]
-        sizes = [fit.nobs for fit in self.fits]
-        if min(sizes) < max(sizes):
-            facts.append(("Rows", f"{min(sizes):,} to {max(sizes):,}"))
-        return [*facts, ("Imputations", f"{len(self.fits):,}")]
-
-    def _sections(self) -> list[Block]:
-        costs = self.missing_information
-        cells = {
-            "df": costs["df"].map("{:.1f}".format),
-            "variance increase": costs["riv"].map("{:.3f}".format),
-            "fraction missing": costs["fmi"].map("{:.3f}".format),
-            "Monte Carlo error": costs["mc_error"].map(lambda x: fmt.number(x, 2)),
-        }
-        blocks: list[Block] = [
-            Table(pd.DataFrame(cells).replace("nan", "NaN"), "Missing information")
-        ]
-        if isinstance(self.fits[0], VarianceResults):
-            components = self.variance_components.rename(columns={"se": "SE"})
-            blocks.append(Table(components.apply(fmt.column), "Variance components"))
-        return blocks
-
-    @cached_property
-    def _f_tests(self) -> tuple[str, ...]:
-        return "wald", "lr", "score"
-
-    def _remarks(self) -> list[str]:
-        remarks = [
-            "Wald's tests follow Rubin's rules (jointly, D1); the LR and score statistics of the "
-            "fits are combined by D2. Each p-value comes from an F distribution."
-        ]
-        costs = self.missing_information
-        rough = (costs["mc_error"] > 0.1 * np.sqrt(costs["total"])).to_numpy()
-        if rough.any():
-            remarks.append(
-                f"For {listing(np.array(flat_names(self._names))[rough])}, the Monte Carlo error "
-                "is over a tenth of the standard error. More imputations would steady the result."
-            )
-        return remarks
-
-    def _report_model(self) -> str:
-        return self.fits[0]._report_model()
-
-    def _report_data(self) -> str:
-        return self.fits[0]._report_data()
-
-    def _report_method(self) -> str:
-        return self.fits[0]._report_method()
-
     def _replica(self) -> NoReturn:
         raise ValueError(
             "Pooled results have no single data set to resample. Use one of their fits, or "
             "resample first and impute within hm.study()."
         )
-
-    def _report_details(self) -> list[str]:
-        return [
-            *self.fits[0]._report_details(),
-            f"Missing values were imputed {len(self.fits):,} times, and the fits were pooled by "
-            "Rubin's rules with Barnard and Rubin's degrees of freedom.",
-        ]

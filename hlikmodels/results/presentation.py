@@ -121,16 +121,8 @@ class Presentation(Inferences):
             A line marks the ends of the intervals of coverage 1 − alpha.
         ax : matplotlib axes, optional
         """
-        j = self._position(name)
-        label = flat_names(self._names)[j]
-        if self._fit.aliased[j]:
-            raise ValueError(f"{label} is aliased, so it has no profile likelihood.")
-        profile = ProfileLikelihood(label, self._small_sample.profile(j), self._parabola(j))
+        profile = ProfileLikelihood(self._labelled, self._labelled.parameter(name).name)
         return profile.plot(alpha=alpha, ax=ax)
-
-    def _parabola(self, j: int) -> tuple[float, float]:
-        """Return the centre and the standard error of Wald's approximation to a profile."""
-        return float(self._fit.at_maximum[0][j]), float(self.bse.iloc[j])
 
 
 def forest_table(

@@ -1,88 +1,117 @@
-"""What `profile` and `rstar` return."""
+"""Profiles, r* and p* of a parameter that the user names."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtr
 
-from hlikmodels._arguments import check_level
+from hlikmodels._arguments import check_level, choice
+from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.inference.higher_order import ModifiedRoot
+from hlikmodels.engine.fit import Fit
+from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
 from hlikmodels.inference.profile import Profile
+from hlikmodels.inference.pstar import PStar
+from hlikmodels.inference.reported import Inference
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Facts, Note, Printable, Summary
 from hlikmodels.reporting.plots import estimates
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.parameters import Parameter
+from hlikmodels.saving.saveable import Saveable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PLOT_POINTS = 41
-ADJUSTMENTS = {
+_ADJUSTMENTS = {
     None: "Profile likelihood",
     "cox-reid": "Cox-Reid profile",
     "modified": "Modified profile",
 }
 
 
-class _OneCoefficient(Printable):
-    name: str
-    estimate: float
-    approximation: str
-    _title: str
-    _source: Profile | ModifiedRoot
-
-    def conf_int(self, alpha: float = 0.05) -> pd.Series:
-        """Return the ``lower`` and ``upper`` limit; 0.05 gives a 95% interval."""
-        check_level(alpha)
-        return pd.Series(self._source.interval(alpha), ["lower", "upper"], name=self.name)
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return []
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return a printable account."""
-        lower, upper = self.conf_int(alpha)
-        facts = [
-            ("Estimate", fmt.number(self.estimate)),
-            (f"{100 * (1 - alpha):g}% CI", fmt.interval(lower, upper, 4)),
-        ]
-        blocks: list[Block] = [Facts(facts + self._facts())]
-        if self.approximation:
-            blocks.append(Note(f"Sample-space derivatives are by {self.approximation}."))
-        return Summary(f"{self._title} of {self.name}", blocks)
+def _limits(parameter: Parameter, source: Profile | ModifiedRoot, alpha: float) -> pd.Series:
+    check_level(alpha)
+    ends = parameter.of(np.array(source.interval(alpha)))[:: parameter.sign]
+    return pd.Series(ends, ["lower", "upper"], name=parameter.name)
 
 
-class ProfileLikelihood(_OneCoefficient):
-    """The likelihood of one coefficient.
+def _summary(
+    result: "ProfileLikelihood | RStar", title: str, alpha: float, *more: tuple[str, str]
+) -> Summary:
+    lower, upper = result.conf_int(alpha)
+    facts = [
+        ("Estimate", fmt.number(result.estimate)),
+        (f"{100 * (1 - alpha):g}% CI", fmt.interval(lower, upper, 4)),
+    ]
+    blocks: list[Block] = [Facts([*facts, *more])]
+    if result.approximation:
+        blocks.append(Note(f"Sample-space derivatives are by {result.approximation}."))
+    return Summary(f"{title} of {result.name}", blocks)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
+    """The likelihood of one parameter.
 
     Attributes
     ----------
     name : str
     adjust : str or None
-    estimate : float
-        Where it is highest. With random effects the likelihood is the marginal one.
-    approximation : str
-        What stands in for the sample-space derivative; empty if nothing has to.
     """
 
-    _source: Profile
+    fit: LabelledFit
+    name: str
+    adjust: str | None = None
 
-    def __init__(
-        self,
-        name: str,
-        profile: Profile,
-        parabola: tuple[float, float],
-        adjust: str | None = None,
-        approximation: str = "",
-    ) -> None:
-        self._source, self._parabola, self._title = profile, parabola, ADJUSTMENTS[adjust]
-        if profile.fit.robust:
-            self._title = "Robust score profile"
-        self.name, self.adjust, self.approximation = name, adjust, approximation
-        self.estimate = float(
-            profile.separation * np.inf if profile.separation else profile.estimate
-        )
+    def __post_init__(self) -> None:
+        _refuse_aliased(self.fit, self._parameter)
+
+    @cached_property
+    def _parameter(self) -> Parameter:
+        return self.fit.parameter(self.name)
+
+    @cached_property
+    def _plain(self) -> Profile:
+        return _inference(self.fit, self._parameter).small_sample.profile(self._parameter.j)
+
+    @cached_property
+    def _source(self) -> Profile:
+        if self.adjust is None:
+            return self._plain
+        regular = _regular_fit(self.fit, self._parameter)
+        return AdjustedProfile(regular, self._parameter.j, modified=self.adjust == "modified")
+
+    @property
+    def _title(self) -> str:
+        return "Robust score profile" if self.fit.fit.robust else _ADJUSTMENTS[self.adjust]
+
+    @property
+    def estimate(self) -> float:
+        """Where it is highest. With random effects a coefficient's likelihood is the marginal."""
+        return self._source.estimate_of(self._parameter.of)
+
+    @property
+    def approximation(self) -> str:
+        """What stands in for the sample-space derivative; empty if nothing has to."""
+        if self.adjust != "modified":
+            return ""
+        likelihood = self._source.likelihood
+        return likelihood.approximation if likelihood.nuisance(self._parameter.j).size else ""
+
+    def conf_int(self, alpha: float = 0.05) -> pd.Series:
+        """Return the ``lower`` and ``upper`` limit; 0.05 gives a 95% interval."""
+        return _limits(self._parameter, self._source, alpha)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return a printable account."""
+        return _summary(self, self._title, alpha)
 
     def curve(self, values: Any) -> pd.Series:
         """Return the log-likelihood at `values`, less its maximum.
@@ -92,7 +121,7 @@ class ProfileLikelihood(_OneCoefficient):
         grid = np.atleast_1d(np.asarray(values, float))
         if grid.ndim != 1 or not np.isfinite(grid).all():
             raise ValueError("values must be a list of finite numbers.")
-        falls = self._source.curve(grid)
+        falls = self._source.curve(self._parameter.entries(grid))
         return pd.Series(falls / -2, pd.Index(grid, name=self.name), name="loglike")
 
     def plot(self, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
@@ -105,7 +134,9 @@ class ProfileLikelihood(_OneCoefficient):
         ax : matplotlib axes, optional
         """
         check_level(alpha)
-        (centre, se), critical = self._parabola, self._source.critical(alpha)
+        centre, critical = self._plain.estimate, self._source.critical(alpha)
+        errors = _inference(self.fit, self._parameter).errors
+        se = np.nan if self.name.startswith("corr(") else errors[self._parameter.j]
         if np.isinf(critical):
             raise ValueError(f"No degree of freedom is left for a test of {self.name}.")
         wald_limits = centre + np.sqrt(chdtri(1, alpha)) * se * np.array([-1, 1])
@@ -113,7 +144,7 @@ class ProfileLikelihood(_OneCoefficient):
         falls = {"profile": self._source.curve(grid), "wald": ((grid - centre) / se) ** 2}
         level = f"{100 * (1 - alpha):g}%"
         ax = estimates.plot_profile(
-            pd.DataFrame(falls, grid) / -2, self.name, critical / 2, level, ax
+            pd.DataFrame(falls, self._parameter.of(grid)) / -2, self.name, critical / 2, level, ax
         )
         if self._source.fit.robust:
             ax.set_ylabel("Robust score statistic / -2")
@@ -134,8 +165,9 @@ class ProfileLikelihood(_OneCoefficient):
         return np.linspace(max(low, profile.bounds[0]), min(high, profile.bounds[1]), _PLOT_POINTS)
 
 
-class RStar(_OneCoefficient):
-    """The r* test that a coefficient equals `value`, and the interval that it gives.
+@dataclass(frozen=True, eq=False, repr=False)
+class RStar(Printable, Saveable, saved_as="r-star"):
+    """The r* test that a parameter equals `value`, and the interval that it gives.
 
     Attributes
     ----------
@@ -143,34 +175,168 @@ class RStar(_OneCoefficient):
     value : float
     r, statistic : float
         The signed root of the likelihood ratio, and r*. They are positive if the estimate is large.
-    lower_tail, upper_tail : float
-        The probabilities, under the hypothesis, of a smaller and of a larger estimate.
-    pvalue : float
-        Twice the lesser of them.
     approximation : str
         What stands in for the sample-space derivative; empty if nothing has to.
     """
 
-    _title = "Modified likelihood root r*"
-    _source: ModifiedRoot
+    fit: LabelledFit
+    name: str
+    value: float
+    r: float
+    statistic: float
+    approximation: str
 
-    def __init__(self, name: str, value: float, root: ModifiedRoot) -> None:
-        self.name, self.value, self._source = name, value, root
-        self.approximation = root.surface.approximation
-        self.r, self.statistic = (np.nan, np.nan) if np.isnan(value) else root.roots(value)
-        self.lower_tail, self.upper_tail = float(ndtr(self.statistic)), float(ndtr(-self.statistic))
-        self.pvalue = 2 * min(self.lower_tail, self.upper_tail)
+    @cached_property
+    def _parameter(self) -> Parameter:
+        return self.fit.parameter(self.name)
+
+    @cached_property
+    def _source(self) -> ModifiedRoot:
+        return ModifiedRoot(self.fit.fit.ml_fit, self._parameter.j)
+
+    @property
+    def lower_tail(self) -> float:
+        """The probability, under the hypothesis, of a smaller estimate."""
+        return float(ndtr(self.statistic))
+
+    @property
+    def upper_tail(self) -> float:
+        """The probability, under the hypothesis, of a larger estimate."""
+        return float(ndtr(-self.statistic))
+
+    @property
+    def pvalue(self) -> float:
+        """Twice the lesser of the tails."""
+        return 2 * min(self.lower_tail, self.upper_tail)
 
     @lazy
     def estimate(self) -> float:
         """The value at which r* is 0, which is nearly median-unbiased."""
-        return self._source.solve(0.0)
+        return float(self._parameter.of(self._source.solve(0.0)))
 
-    def _facts(self) -> list[tuple[str, str]]:
-        if np.isnan(self.value):
-            return []
-        return [
+    def conf_int(self, alpha: float = 0.05) -> pd.Series:
+        """Return the ``lower`` and ``upper`` limit; 0.05 gives a 95% interval."""
+        return _limits(self._parameter, self._source, alpha)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return a printable account."""
+        facts = [
             ("Hypothesis", f"{self.name} = {self.value:g}"),
             ("r, r*", f"{fmt.number(self.r)}, {fmt.number(self.statistic)}"),
             ("p", fmt.p_value(self.pvalue)),
         ]
+        return _summary(
+            self, "Modified likelihood root r*", alpha, *facts * (not np.isnan(self.value))
+        )
+
+
+def profile(
+    labelled: LabelledFit, name: Any = None, adjust: str | None = None
+) -> ProfileLikelihood:
+    """Return the profile of a parameter, perhaps adjusted."""
+    adjust = choice("adjust", adjust, _ADJUSTMENTS)
+    found = ProfileLikelihood(labelled, _estimated(labelled, name).name, adjust)
+    if np.isnan(found.estimate) and adjust:
+        raise ValueError(
+            f"The {adjust} profile of {found.name} has no maximum: it rises until the refits "
+            "fail or the other parameters lose their information."
+        )
+    return found
+
+
+def rstar(labelled: LabelledFit, name: Any = None, value: float | None = None) -> RStar:
+    """Return the r* test of a parameter."""
+    parameter = _estimated(labelled, name)
+    fit, j = _regular_fit(labelled, parameter), parameter.j
+    if value is None:
+        can_be_zero = _inference(labelled, parameter).testable[j] and not parameter.is_exponential
+        value = 0.0 if can_be_zero else np.nan
+    else:
+        _check_value(fit, parameter, value)
+    root = ModifiedRoot(fit, j)
+    roots = (np.nan, np.nan) if np.isnan(value) else root.roots(float(parameter.entries(value)))
+    r, statistic = (parameter.sign * each for each in roots)
+    return RStar(labelled, parameter.name, float(value), r, statistic, fit.likelihood.approximation)
+
+
+def pstar(
+    labelled: LabelledFit, name: Any, values: Any, true: float | None, normalise: bool
+) -> pd.Series:
+    """Return the p* density of a coefficient's estimator."""
+    labelled.position(name)  # which refuses other parameters
+    parameter = _estimated(labelled, name)
+    fit, grid = _regular_fit(labelled, parameter), np.atleast_1d(np.asarray(values, float))
+    if grid.ndim != 1 or np.isnan(grid).any():
+        raise ValueError("values must be a list of numbers.")
+    refit = None
+    if true is not None:
+        _check_value(fit, parameter, true)
+        if not np.isfinite((refit := Profile(fit, parameter.j).refit(float(true))).loglike):
+            raise ValueError(f"The likelihood has no maximum given {parameter.name} = {true:g}.")
+    density = PStar(fit, parameter.j, fit.likelihood.point(refit))
+    total = density.total  # which also lays the trail that the values start from
+    found = np.array([density.at(value) for value in progress(grid, "Density")])
+    index = pd.Index(grid, name=parameter.name)
+    return pd.Series(found / total if normalise else found, index, name="density")
+
+
+def _inference(labelled: LabelledFit, parameter: Parameter) -> Inference:
+    return labelled.inference if parameter.j < len(labelled.names) else labelled.inference.whole
+
+
+def _refuse_aliased(labelled: LabelledFit, parameter: Parameter) -> None:
+    if _inference(labelled, parameter).fit.aliased[parameter.j]:
+        raise ValueError(f"{parameter.name} is aliased, so it has no profile likelihood.")
+
+
+def _estimated(labelled: LabelledFit, name: Any) -> Parameter:
+    _refuse_aliased(labelled, parameter := labelled.parameter(name))
+    if not labelled.fit.convergence.converged:
+        raise ValueError("The fit did not converge, so it has no maximum to profile from.")
+    return parameter
+
+
+def _check_value(fit: Fit, parameter: Parameter, value: Any) -> None:
+    lower, upper = np.sort(parameter.of(fit.parameters.bounds[parameter.j]))
+    if not isinstance(value, Real) or not lower < float(value) < upper:
+        raise ValueError(
+            f"{value!r} is not inside the range of {parameter.name}, ({lower:g}, {upper:g})."
+        )
+
+
+@numerics
+def _regular_fit(labelled: LabelledFit, parameter: Parameter) -> Fit:
+    """Return the fit whose likelihood can be expanded in this parameter, or say why none can."""
+    fit, j, label = labelled.fit, parameter.j, parameter.name
+    if fit.robust:
+        raise ValueError(
+            "Higher-order inference needs the true likelihood, and a sandwich covariance says "
+            "that this one is only a working likelihood."
+        )
+    if fit.firth:
+        raise ValueError(
+            "Firth's penalty already corrects the likelihood to higher order. Fit without it "
+            "to adjust the profile."
+        )
+    if _inference(labelled, parameter).fit.separation[j] != 0:
+        raise ValueError(
+            f"The estimate of {label} is not finite, and higher-order inference expands around "
+            f"it. Use profile({label!r})."
+        )
+    if not fit.has_likelihood or fit.spread is not None:
+        raise ValueError(
+            "These estimates do not maximise one likelihood, so there is none to adjust."
+        )
+    if j >= len(labelled.parameter_names) - len(labelled.component_names):
+        raise ValueError(f"A variance component has only the plain profile({label!r}).")
+    if fit.has_spec and not labelled.model.response.has_likelihood:
+        raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
+    if fit.has_spec and "subdistribution" in labelled.model.likelihood:
+        raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")
+    likelihood = fit.ml_fit.likelihood
+    if not (likelihood.row(j) @ likelihood.basis).any():
+        raise ValueError(
+            f"The estimate of {label} is on a bound, where higher-order expansions fail. "
+            f"Use profile({label!r})."
+        )
+    return fit.ml_fit

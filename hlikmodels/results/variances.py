@@ -1,5 +1,6 @@
 """What the results of a model gain when it has random effects."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -7,23 +8,60 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
-from hlikmodels._typing import Floats
-from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.surfaces.base import MixedSurface, Surface
 from hlikmodels.inference.variances import ComponentProfile
 from hlikmodels.inference.wald import wald_limits
-from hlikmodels.latent.autoregressive import Correlated
-from hlikmodels.latent.base import Components
-from hlikmodels.latent.unit_root import UnitRoot
-from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.document import Block, Table
-from hlikmodels.reporting.formatting import listing
-from hlikmodels.reporting.report import method_in_words
 from hlikmodels.results.effects.averaged import AveragedEffects
-from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.effects.predicted import PredictedEffects
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.limits import limits_around
+
+
+def variance_components(labelled: LabelledFit) -> pd.DataFrame:
+    """Label the variances and covariances, and their standard errors."""
+    random = labelled.fit.random
+    columns = {
+        "estimate": np.concatenate([part.estimates for part in random.components]),
+        "se": np.concatenate(random.component_errors),
+    }
+    return pd.DataFrame(columns, labelled.component_names)
+
+
+def test_variances(labelled: LabelledFit) -> pd.DataFrame:
+    """Label the likelihood-ratio test of each variance and correlation against 0."""
+    rows = {name: profile.test() for name, profile in component_profiles(labelled)}
+    return pd.DataFrame(rows.values(), list(rows), ["df", "lr", "lr_p"])
+
+
+def variance_intervals(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
+    """Label the profile interval of each variance and correlation."""
+    check_level(alpha)
+    rows = {
+        name: (each.estimate, *each.interval(alpha)) for name, each in component_profiles(labelled)
+    }
+    return pd.DataFrame(rows.values(), list(rows), ["estimate", "lower", "upper"])
+
+
+def component_profiles(labelled: LabelledFit) -> Iterator[tuple[str, ComponentProfile]]:
+    """Name the profile of each variance and correlation."""
+    for each in labelled.variances_and_correlations:
+        yield each.name, ComponentProfile(labelled.fit, each.j)
+
+
+def likelihoods(labelled: LabelledFit) -> pd.Series:
+    """Label the four log-likelihoods of a mixed fit."""
+    return pd.Series(asdict(labelled.fit.random.likelihoods)).drop("effective_parameters")
+
+
+def information_criteria(labelled: LabelledFit) -> pd.Series:
+    """Label the conditional, marginal and restricted AIC."""
+    fit, found = labelled.fit, labelled.fit.random.likelihoods
+    criteria = {
+        "cAIC": found.effective_parameters - found.conditional,
+        "mAIC": fit.parameter_count - found.marginal - fit.loglike_error,
+        "rAIC": fit.parameter_count - np.count_nonzero(~fit.aliased) - found.restricted,
+    }
+    return 2 * pd.Series(criteria)
 
 
 class VarianceResults(AveragedEffects, PredictedEffects):
@@ -34,7 +72,7 @@ class VarianceResults(AveragedEffects, PredictedEffects):
     @property
     def method(self) -> str:
         """The estimation method."""
-        return self._fit.method.name
+        return self._fit.method_name
 
     @property
     def variance_components(self) -> pd.DataFrame:
@@ -42,12 +80,7 @@ class VarianceResults(AveragedEffects, PredictedEffects):
 
         An estimate on the boundary, such as a variance of 0, has no standard error.
         """
-        fit = self._fit
-        columns = {
-            "estimate": np.concatenate([part.estimates for part in fit.components]),
-            "se": np.concatenate(fit.component_errors),
-        }
-        return pd.DataFrame(columns, self._component_names)
+        return variance_components(self._labelled)
 
     def test_variances(self) -> pd.DataFrame:
         """Test each variance and correlation against 0 by a likelihood ratio.
@@ -61,11 +94,7 @@ class VarianceResults(AveragedEffects, PredictedEffects):
         DataFrame
             Columns ``df, lr, lr_p``.
         """
-        names, profiles = self._component_profiles()
-        tests = [profile.test() for profile in profiles]
-        return pd.DataFrame(
-            [(t.df, t.statistic, t.pvalue) for t in tests], names, ["df", "lr", "lr_p"]
-        )
+        return test_variances(self._labelled)
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return profile-likelihood intervals for the variances and correlations.
@@ -80,20 +109,10 @@ class VarianceResults(AveragedEffects, PredictedEffects):
         DataFrame
             Columns ``estimate, lower, upper``. A limit is NaN if its refits do not converge.
         """
-        check_level(alpha)
-        names, profiles = self._component_profiles()
-        rows = [(profile.estimate, *profile.interval(alpha)) for profile in profiles]
-        return pd.DataFrame(rows, names, ["estimate", "lower", "upper"])
+        return variance_intervals(self._labelled, alpha)
 
-    def _component_profiles(self) -> tuple[list[str], list[ComponentProfile]]:
-        names, profiles = [], []
-        for term, (layout, part) in enumerate(
-            zip(self._layouts, self._fit.components, strict=True)
-        ):
-            for component, (kind, columns) in enumerate(part.labels):
-                names.append(layout.label("corr" if kind == "cov" else kind, columns))
-                profiles.append(ComponentProfile(self._fit, term, component))
-        return names, profiles
+    def _component_profiles(self) -> Any:
+        return zip(*component_profiles(self._labelled), strict=True)
 
     def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the predicted effects, on the scale of the linear predictor.
@@ -122,119 +141,13 @@ class VarianceResults(AveragedEffects, PredictedEffects):
     @property
     def likelihoods(self) -> pd.Series:
         """The log-likelihoods ``conditional``, ``h``, ``marginal`` and ``restricted``."""
-        return pd.Series(asdict(self._fit.likelihoods)).drop("effective_parameters")
+        return likelihoods(self._labelled)
 
     @property
     def information_criteria(self) -> pd.Series:
         """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
-        fit, found = self._fit, self._fit.likelihoods
-        criteria = {
-            "cAIC": found.effective_parameters - found.conditional,
-            "mAIC": fit.parameter_count - found.marginal - fit.loglike_error,
-            "rAIC": fit.parameter_count - fit.model.p - found.restricted,
-        }
-        return 2 * pd.Series(criteria)
+        return information_criteria(self._labelled)
 
     @property
     def _component_names(self) -> list[str]:
-        parts = zip(self._layouts, self._fit.components, strict=True)
-        return [layout.label(*label) for layout, part in parts for label in part.labels]
-
-    @property
-    def _refit_cost(self) -> float:
-        return 10 * super()._refit_cost
-
-    def _build_surface(self) -> Surface:
-        return MixedSurface(self._fit.ml_fit)
-
-    def _method_facts(self) -> list[tuple[str, str]]:
-        method = self._fit.method
-        reml = self._fit.is_restricted_gaussian and method.name.startswith("HL")
-        name = "REML" if reml else method.name
-        return [("Method", f"{name} ({method.detail})" if method.detail else name)]
-
-    def _report_method(self) -> str:
-        method, reml = self._fit.method, self._fit.is_restricted_gaussian
-        text = method_in_words("REML" if reml and method.name != "EQL" else method.name)
-        return f"{text} ({method.detail})" if method.detail else text
-
-    def _sections(self) -> list[Block]:
-        return [*super()._sections(), Table(self._component_cells(), "Variance components")]
-
-    def _component_cells(self) -> pd.DataFrame:
-        components, rows = self.variance_components, []
-        for layout, law, part in zip(
-            self._layouts, self._fit.effects.laws, self._fit.components, strict=True
-        ):
-            for (kind, columns), estimate in zip(part.labels, part.estimates, strict=True):
-                rows.append(
-                    self._component_row(layout, law.name, kind, columns, estimate, part.estimates)
-                )
-        cells = pd.DataFrame(rows, components.index).fillna("")
-        cells.insert(2, "estimate", fmt.column(components["estimate"]))
-        cells.insert(3, "SE", ["" if x == "NaN" else x for x in fmt.column(components["se"])])
-        return cells
-
-    @staticmethod
-    def _component_row(
-        layout: Layout,
-        law: str,
-        kind: str,
-        columns: tuple[int, ...],
-        estimate: float,
-        every: Floats,
-    ) -> dict[str, Any]:
-        row = {"law": law, "levels": f"{len(layout.levels):,}"}
-        if kind == "var":
-            return row | {"SD": fmt.number(np.sqrt(estimate))}
-        spread = np.sqrt(every[list(columns)].prod()) if kind == "cov" else 0
-        return {"law": "", "levels": ""} | (
-            {"correlation": f"{estimate / spread:.3f}"} if spread else {}
-        )
-
-    def _remarks(self) -> list[str]:
-        remarks = super()._remarks()
-        remarks += filter(None, (layout.note for layout in self._layouts))
-        if self._fit.method is not self._fit.ml_method and len(self._names):
-            remarks.append("The LR and score tests come from maximum-likelihood refits.")
-        if abs(error := self._fit.loglike_error) > 0.005:
-            remarks.append(
-                "AIC and BIC allow for the error of the log-likelihood's approximation, which is "
-                f"{error:.2f}."
-            )
-        terms = zip(self._fit.effects.terms, self._fit.components, strict=True)
-        remarks += filter(None, (_limit_in_words(term, part) for term, part in terms))
-        boundary = np.concatenate([part.boundary for part in self._fit.components])
-        if boundary.any():
-            remarks.append(
-                f"Boundary fit for {listing(np.array(self._component_names)[boundary])}: the data "
-                "are best explained by a variance of 0 or a perfect correlation. That is a valid "
-                "estimate, but it has no standard error."
-            )
-        if self._poorly_fixed.any():
-            remarks.append(
-                f"The data fix {listing(np.array(self._component_names)[self._poorly_fixed])} "
-                "poorly; intervals of random effects and predictions allow for that."
-            )
-        return remarks
-
-
-def _limit_in_words(term: EffectTerm, part: Components) -> str:
-    """Say what model an autoregression has become, if its correlation is at a limit."""
-    law = term.law
-    series, rho = law.name == "ar1", part.estimates[-1]
-    if isinstance(law, UnitRoot) and part.estimates[0]:
-        model = "a random walk" if series else "an intrinsic autoregression"
-        if rho < 0:
-            model += " with alternating signs"
-        meaning = "the variance of a step" if series else "its variance"
-        absorbed = "level" if rho > 0 else "alternation"
-        model += f", whose mean {absorbed} is in the fixed terms"
-    elif isinstance(law, Correlated) and law.at_limit(part):
-        model = f"one effect for each {'series' if series else 'piece of the map'}"
-        if rho < 0:
-            model += ", with alternating signs"
-        meaning = "the variance of that effect"
-    else:
-        return ""
-    return f"At rho = {rho:g}, {term.name} is {model}. var({term.name}) is {meaning}."
+        return self._labelled.component_names

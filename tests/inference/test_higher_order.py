@@ -265,11 +265,11 @@ def test_the_scores_of_a_multivariate_t_are_those_of_its_likelihood():
     data = pd.DataFrame(np.random.default_rng(0).standard_t(3, (60, 2)), columns=["a", "b"])
     data.loc[:9, "a"] = np.nan
     fit = hm.MultivariateNormal("~ a + b", data, dist="t").fit()
-    surface = fit._surface
-    assert surface.scores(surface.maximum).sum(axis=0) @ surface.basis == approx(
+    likelihood = fit._labelled.fit.likelihood
+    assert likelihood.scores(likelihood.point()).sum(axis=0) @ likelihood.basis == approx(
         np.zeros(6), abs=1e-4
     )
-    assert np.linalg.norm(surface.row(0) @ surface.basis) == approx(fit.bse["a"], rel=1e-4)
+    assert np.linalg.norm(likelihood.row(0) @ likelihood.basis) == approx(fit.bse["a"], rel=1e-4)
 
 
 def test_a_negative_binomial_at_its_poisson_limit_is_adjusted_as_a_poisson():

@@ -6,6 +6,7 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Reference,
@@ -48,6 +49,10 @@ class Correction:
     def without_test(cls, restrictions: int) -> "Correction":
         return cls(np.full((restrictions, restrictions), np.nan), 0.0)
 
+    def inflation(self, plain: Floats) -> float:
+        """Return the mean factor by which `covariance` exceeds the `plain` one."""
+        return float(np.sum(covariance_within(plain, None) * self.covariance)) / len(plain)
+
 
 class SmallSample:
     """The corrections of one fit's tests. This class makes none, as suits independent rows.
@@ -88,11 +93,11 @@ class SmallSample:
         return Reference(len(L), self.fit.residual_df)
 
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
+        self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
     ) -> tuple[float, float]:
         """Return the p-values of the LR and score tests."""
         reference = self.reference(adjusted_for(self.fit, hypothesis, given).L)
-        return reference.lr_tail(test_statistics.lr), reference.score_tail(test_statistics.score)
+        return reference.lr_tail(found.lr), reference.score_tail(found.score)
 
     def profile(self, j: int) -> Profile:
         """Return what inverts the test of coefficient `j` by refits."""

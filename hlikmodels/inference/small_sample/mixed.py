@@ -161,7 +161,7 @@ class FewLevels(SmallSample):
         else:
             borrowed = self._levels.borrowing(principal_contrasts(fit, L))[0].mean()
             covariance = L @ self._covariance @ L.T * borrowed
-        inflation = _mean_ratio(covariance, plain)
+        inflation = Correction(covariance, df).inflation(plain)
         liberal = is_liberal(len(L), inflation, df, tolerated=_NOTICEABLE_SIZE)
         if fit.is_restricted_gaussian and self.noise:  # whose usual test is Satterthwaite's
             # What is borrowed both biases the variance and adds to it, so it counts twice.
@@ -217,8 +217,3 @@ class FewLevels(SmallSample):
         if np.isfinite(df + size) and (follows_wald or liberal):
             return Reference(len(L), df, max(size, df))
         return plain
-
-
-def _mean_ratio(covariance: Floats, plain: Floats) -> float:
-    """Return the mean factor by which `covariance` exceeds the `plain` one."""
-    return float(np.sum(covariance_within(plain, None) * covariance)) / len(plain)

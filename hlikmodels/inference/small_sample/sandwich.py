@@ -144,25 +144,33 @@ class Sandwich(PlainSandwich):
 
     @numerics
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
+        self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
     ) -> tuple[float, float]:
-        """The LR is divided by the design effect, as Rao and Scott do."""
         fit, q = self.fit, len(hypothesis.L)
         if self._involves_flagged(hypothesis.L):
             if (null := self._score_under(hypothesis, given)) is None:
-                return np.nan, Reference(q).score_tail(test_statistics.score)
+                return np.nan, Reference(q).score_tail(found.score)
             reference = self._reference(q, _if_liberal(q, null.precision))
-            lr = test_statistics.lr * fit.fixed.dispersion_ratio * q / np.trace(null.floored)
+            lr = found.lr * fit.fixed.dispersion_ratio * q / np.trace(null.floored)
             return reference.lr_tail(lr), reference.score_tail(chi_square(null.score, null.floored))
-        tested = finite_part(fit, adjusted_for(fit, hypothesis, given))
-        L, gaps = tested.L, tested.L @ fit.coefficients - tested.values
-        if not len(L):
-            return np.nan, Reference(q, fit.residual_df).score_tail(test_statistics.score)
-        used = self.wald(L) or Correction(L @ fit.covariance @ L.T, fit.residual_df)
-        plain = chi_square(gaps, L @ fit.plain_covariance @ L.T)
-        lr = test_statistics.lr * chi_square(gaps, used.covariance) / (plain + 1e-300)
-        reference = self._reference(q, self._precision(L))
-        return float(tail(lr, q, used.df)), reference.score_tail(test_statistics.score)
+        L = finite_part(fit, adjusted_for(fit, hypothesis, given)).L
+        score = self._reference(q, self._precision(L) if len(L) else None).score_tail(found.score)
+        return design_effect_pvalue(self, hypothesis, given, found.lr), score
+
+
+def design_effect_pvalue(
+    corrections: SmallSample, hypothesis: Hypothesis, given: Hypothesis, lr: float
+) -> float:
+    """Return the p-value of an LR that is divided by the design effect, as Rao and Scott do."""
+    fit = corrections.fit
+    tested = finite_part(fit, adjusted_for(fit, hypothesis, given))
+    L, gaps = tested.L, tested.L @ fit.coefficients - tested.values
+    if not len(L):
+        return np.nan
+    used = corrections.wald(L) or Correction(L @ fit.covariance @ L.T, fit.residual_df)
+    plain = chi_square(gaps, L @ fit.plain_covariance @ L.T)
+    statistic = lr * chi_square(gaps, used.covariance) / (plain + 1e-300)
+    return float(tail(statistic, len(hypothesis.L), used.df))
 
 
 def _is_liberal(q: int, inflation: Floats | float, df: Floats | float) -> Floats:

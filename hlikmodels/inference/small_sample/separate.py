@@ -50,11 +50,11 @@ class SeparateSandwiches(SmallSample):
         return part.reference(L[:, columns])
 
     def refit_pvalues(
-        self, hypothesis: Hypothesis, given: Hypothesis, test_statistics: TestStatistics
+        self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
     ) -> tuple[float, float]:
         part, columns = self._locate((hypothesis & given).L)
         hypothesis, given = (Hypothesis(h.L[:, columns], h.values) for h in (hypothesis, given))
-        return part.refit_pvalues(hypothesis, given, test_statistics)
+        return part.refit_pvalues(hypothesis, given, found)
 
     def profile(self, j: int) -> Profile:
         return self.parts[j // self.width].profile(j % self.width)

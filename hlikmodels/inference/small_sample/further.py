@@ -1,0 +1,96 @@
+"""Tests with few clusters, of hypotheses that involve scales, dispersions or variances."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hlikmodels._arrays import group_sums
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.linalg import split_space
+from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics
+from hlikmodels.inference.profile import Profile
+from hlikmodels.inference.small_sample.base import Correction, SmallSample, is_liberal
+from hlikmodels.inference.small_sample.robust_score import ScoreProfile
+from hlikmodels.inference.small_sample.sandwich import design_effect_pvalue
+from hlikmodels.inference.variances import ComponentProfile
+
+
+class FurtherCorrections(SmallSample):
+    """Extends the corrections of the `coefficients` to a `fit` of all the parameters.
+
+    Each of the two parts of a contrast has its variance inflated, and the test takes the fewer
+    degrees of freedom. With random effects a dispersion is estimated within clusters, and needs no
+    correction. Under a sandwich, if it `corrects`, the G − k rule applies.
+    """
+
+    def __init__(self, fit: Fit, coefficients: SmallSample, corrects: bool) -> None:
+        super().__init__(fit)
+        self.coefficients, self.p = coefficients, len(coefficients.fit.coefficients)
+        self.corrects = corrects and fit.robust
+
+    @numerics
+    def _clusters(self, L: Floats) -> Reference | None:
+        """Count the clusters behind the further parameters in L; None if they are many.
+
+        The count is Satterthwaite's. The scores of a scale have heavy tails, so a cluster of few
+        rows counts for less than one.
+        """
+        fit, rows = self.fit, L * (np.arange(L.shape[1]) >= self.p)
+        if not (self.corrects and len(rows := rows[rows.any(axis=1)])):
+            return None
+        fixed = fit.fixed
+        assert fixed.cluster is not None
+        along = fixed.model_covariance @ fixed.working_rows(rows, len(fixed.x)).T
+        squares = fixed.point.score_residuals(along) ** 2
+        shares = group_sums(fixed.cluster, squares, int(fixed.cluster.max()) + 1)
+        noise = 2 * np.sum(shares**2, axis=0) - np.sum(squares**2, axis=0)
+        count = np.count_nonzero(shares.any(axis=1))
+        size = float(np.minimum(np.min(2 * shares.sum(axis=0) ** 2 / noise), count))
+        spare = max(size - max((L.shape[1] - self.p) * size / count, len(rows)), 0)
+        liberal = not spare or is_liberal(len(rows), size / spare, spare)
+        return Reference(len(L), spare, size) if liberal and size > 0 else None
+
+    def _coefficient_part(self, L: Floats) -> Floats:
+        return split_space(L[:, : self.p])[0].T
+
+    def wald(self, L: Floats) -> Correction | None:
+        if not L[:, self.p :].any():
+            return self.coefficients.wald(L[:, : self.p])
+        factors, df = np.ones(L.shape[1]), np.inf
+        if len(part := self._coefficient_part(L)) and (found := self.coefficients.wald(part)):
+            factors[: self.p], df = (
+                found.inflation(part @ self.coefficients.fit.covariance @ part.T),
+                found.df,
+            )
+        if clusters := self._clusters(L):
+            df = min(df, clusters.denominator)
+            factors[self.p :] = clusters.size / (clusters.denominator or np.nan)
+        if np.isinf(df):
+            return None
+        scaled = L * np.sqrt(factors)
+        return Correction(scaled @ self.fit.covariance @ scaled.T, df)
+
+    def reference(self, L: Floats) -> Reference:
+        found = [self._clusters(L) or super().reference(L)]
+        if len(part := self._coefficient_part(L)):
+            found.append(replace(self.coefficients.reference(part), df=len(L)))
+        return min(found, key=lambda each: each.denominator)
+
+    def refit_pvalues(
+        self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
+    ) -> tuple[float, float]:
+        lr, score = super().refit_pvalues(hypothesis, given, found)
+        return design_effect_pvalue(
+            self, hypothesis, given, found.lr
+        ) if self.corrects else lr, score
+
+    def profile(self, j: int) -> Profile:
+        fit = self.coefficients.fit
+        if j < self.p:
+            return self.coefficients.profile(j)
+        if j >= fit.parameters.blocks.get("variances", slice(j + 1, None)).start:
+            return ComponentProfile(fit, j)
+        reference = self.reference(np.eye(1, len(self.fit.coefficients), j))
+        return ScoreProfile(fit, j, reference, False) if fit.robust else Profile(fit, j, reference)

@@ -1,0 +1,169 @@
+"""The tables of covariances, limits and tests, for the mean or for a further predictor."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._arguments import choice, whole_number
+from hlikmodels._typing import Bools
+from hlikmodels.exceptions import ConvergenceWarning, warn
+from hlikmodels.formula import Term
+from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.wald import two_sided
+from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.results.contrasts import Contrasts, JointTest
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.type_three import TypeThree
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """The coefficients of one predictor: a `span` of those that `inference` knows."""
+
+    inference: Inference
+    span: slice
+    names: pd.Index
+    terms: tuple[Term, ...]
+    type_three: Callable[[Term], Hypothesis]
+
+    @property
+    def marked(self) -> Bools:
+        marked = np.zeros(len(self.inference.exempt), bool)
+        marked[self.span] = True
+        return marked
+
+    def zero(self, columns: Iterable[int]) -> Hypothesis:
+        return Hypothesis.zero(self.inference.fit, [self.span.start + j for j in columns])
+
+
+def _predictor(labelled: LabelledFit, name: str | None) -> _Predictor:
+    if name is None:
+        span = slice(0, len(labelled.names))
+        return _Predictor(
+            labelled.inference, span, labelled.names.copy(), labelled.terms, labelled.type_three
+        )
+    blocks = labelled.fit.parameters.blocks
+    if name not in (known := [x for x in blocks if x not in ("coefficients", "variances")]):
+        raise ValueError(
+            f"predictor={name!r} is not available: besides the mean, this fit's likelihood has "
+            f"{listing(map(repr, known)) or 'none'}.{labelled.pearson_advice}"
+        )
+    whole, span = labelled.inference.whole, blocks[name]
+    formula, size = labelled.model.design.predictors.get(name), span.stop - span.start
+
+    def type_three(term: Term) -> Hypothesis:
+        rows = TypeThree(formula, np.zeros(size, bool), False).rows(formula.terms.index(term))
+        return Hypothesis(rows @ np.eye(len(whole.exempt))[span], np.zeros(len(rows)))
+
+    names = (
+        formula.names if formula else ["Intercept"] if size == 1 else labelled.parameter_names[span]
+    )
+    return _Predictor(whole, span, pd.Index(names), formula.terms if formula else (), type_three)
+
+
+def cov_params(labelled: LabelledFit, full: bool = False) -> pd.DataFrame:
+    """Label the covariance of the coefficients or, if `full`, of all the parameters."""
+    inference = labelled.inference.whole if full else labelled.inference
+    fit, names = inference.fit, pd.Index(labelled.parameter_names) if full else labelled.names
+    lost = fit.aliased | (fit.separation != 0)
+    covariance = np.where(lost | lost[:, None], np.nan, fit.covariance)
+    np.fill_diagonal(covariance, inference.errors**2)
+    return pd.DataFrame(covariance, names.copy(), names.copy())
+
+
+def conf_int(
+    labelled: LabelledFit,
+    alpha: float = 0.05,
+    method: str | None = None,
+    predictor: str | None = None,
+) -> pd.DataFrame:
+    """Label the limits of a predictor's coefficients, and warn of those that were not found."""
+    method, part = (
+        choice("method", method, (None, "wald", "profile")),
+        _predictor(labelled, predictor),
+    )
+    limits, profiled = (x[part.span] for x in part.inference.limits(alpha, method, part.marked))
+    if (
+        labelled.fit.convergence.converged
+        and (failed := profiled & np.isnan(limits).any(axis=1)).any()
+    ):
+        names = listing(np.array(flat_names(part.names))[failed])
+        warn(ConvergenceWarning(f"A profile limit of {names} is NaN, as its refits failed."))
+    return pd.DataFrame(limits, part.names, ["lower", "upper"])
+
+
+def tests(
+    labelled: LabelledFit,
+    hypothesis: Any = None,
+    by: str = "coefficient",
+    type: int = 2,
+    predictor: str | None = None,
+) -> pd.DataFrame:
+    """Label the three tests of a hypothesis, or of a predictor's coefficients or terms."""
+    by = choice("by", by, ("coefficient", "term", "model"))
+    whole_number("type", type, 2, 3)
+    if hypothesis is not None:
+        if by != "coefficient" or predictor is not None:
+            other = "by" if predictor is None else "predictor"
+            raise ValueError(f"Give either a hypothesis or {other}=, not both.")
+        L, values, parts = labelled.parse(hypothesis)
+        if L[:, labelled.fit.parameters.blocks.get("variances", slice(0))].any():
+            raise ValueError(
+                "tests() takes no variance components. test_variances() tests each against 0, "
+                "profile(name) against any value, and wald_test() takes any hypothesis."
+            )
+        return labelled.test_table([Hypothesis.general(L, values)], [", ".join(parts)])
+    part = _predictor(labelled, predictor)
+    if by == "coefficient":
+        part.inference.corrected_errors()  # which screens them all in one pass over the rows
+        return labelled.test_table([part.zero([j]) for j in range(len(part.names))], part.names)
+    if predictor and not part.terms:
+        raise ValueError(f"The {predictor} has no formula, and so no terms to test.")
+    terms = [term for term in part.terms if term.factors]
+    if by == "model":
+        return labelled.test_table([part.zero(j for t in terms for j in t.columns)], ["model"])
+    labels = [term.name for term in terms]
+    if type == 3:
+        return labelled.test_table(list(map(part.type_three, terms)), labels)
+    above = ([t for t in terms if t.factors > term.factors] for term in terms)
+    given = [part.zero(j for t in each for j in t.columns) for each in above]
+    return labelled.test_table([part.zero(term.columns) for term in terms], labels, given)
+
+
+def predictor_table(
+    labelled: LabelledFit, predictor: str, alpha: float = 0.05, refits: bool = True
+) -> pd.DataFrame:
+    """Label a predictor's estimates, reported limits and p, and if `refits` the three tests."""
+    part = _predictor(labelled, predictor)
+    inference, span = part.inference, part.span
+    table = pd.DataFrame(
+        {"estimate": inference.estimates[span], "se": inference.errors[span]}, part.names
+    )
+    table = table.join(conf_int(labelled, alpha, None, predictor))
+    table["p"] = inference.pvalues_among(part.marked)[span]
+    return table.join(tests(labelled, predictor=predictor).drop(columns="df")) if refits else table
+
+
+def t_test(labelled: LabelledFit, hypothesis: Any) -> Contrasts:
+    """Estimate and test each row of a hypothesis."""
+    L, values, labels = labelled.parse(hypothesis)
+    inference, bounded = labelled.inference.covering(L), labelled.fit.parameters.boundary
+    on_bound = bounded[: L.shape[1]] & (inference.fit.separation == 0)
+    for k in np.flatnonzero(L[:, on_bound].any(axis=1)):
+        raise ValueError(
+            f"{labels[k]} involves an estimate on a bound, which has no standard error. Use "
+            "tests() for the likelihood-ratio test."
+        )
+    effect, sd, z, df = inference.contrasts(L, values)
+    return Contrasts(df, *(pd.Series(x, labels) for x in (effect, sd, z, two_sided(z, df))))
+
+
+def wald_test(labelled: LabelledFit, hypothesis: Any) -> JointTest:
+    """Test the rows of a hypothesis jointly."""
+    joint = Hypothesis.general(*labelled.parse(hypothesis)[:2])
+    statistic, denominator = labelled.inference.covering(joint.L).wald(joint)
+    return JointTest(statistic, len(joint.L), denominator)
