@@ -6,30 +6,44 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
 from hlikmodels._progress import counting
-from hlikmodels._typing import Ints
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.formula import Design, Term, build_design
 from hlikmodels.models.bayes import Bayesian
+from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.from_formula import FromFormula
-from hlikmodels.models.penalised import Penalised
+from hlikmodels.models.penalised_arguments import (
+    Alphas,
+    Folds,
+    PenaltyWeights,
+    checked_flag,
+    checked_folds,
+    checked_number,
+    checked_penalty_name,
+    checked_weights,
+)
+from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.responses.base import Response
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.layout import Layout
-from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.labelled import LabelledFit, intercepts_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.regression import RegressionResults
+from hlikmodels.results.regularized.model import RegularizedResults
 
 SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
 
 
-class Model(Penalised, FromFormula):
+class Model(FromFormula, Described):
     """A response, a design and random effects. A subclass needs only `make_response`.
 
     Parameters
@@ -59,6 +73,7 @@ class Model(Penalised, FromFormula):
     effects: Effects | None = None
     layouts: list[Layout]
     units: Ints | None = None
+    imputed: Ints | None = None  # the outcome, if it was drawn in place of missing values
 
     def __init__(
         self,
@@ -98,6 +113,141 @@ class Model(Penalised, FromFormula):
     ) -> Results:
         """Estimate the model; the arguments are those of `GLM.fit` and `HGLM.fit`."""
         return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
+
+    def fit_regularized(
+        self,
+        alpha: float | None = None,
+        L1_wt: float = 1.0,
+        standardize: bool = True,
+        *,
+        penalty_weights: PenaltyWeights = None,
+        alphas: Alphas = None,
+        folds: Folds = None,
+        rule: str = "min",
+        method: str | None = None,
+        rng: Any = 0,
+        n_jobs: int | None = None,
+    ) -> RegularizedResults:
+        """Fit with a ridge, lasso or elastic-net penalty; there may be more columns than rows.
+
+        Minimises ``−loglik/n + alpha·(L1_wt·‖β‖₁ + (1 − L1_wt)·‖β‖²/2)``, where n counts rows by
+        their weights and a GLM's dispersion is 1. Intercepts and variances have no penalty.
+
+        Parameters
+        ----------
+        alpha : float, optional
+            The strength of the penalty: glmnet's ``lambda``. By default it is chosen by
+            cross-validation, or with random effects by BIC.
+        L1_wt : float
+            From 0 for ridge to 1 for the lasso: glmnet's ``alpha``.
+        standardize : bool
+            Whether the penalty applies to columns scaled to variance 1. Either way, the
+            coefficients are reported in the units of the data.
+        penalty_weights : dict or array_like, optional
+            Multiplies the penalty of the coefficients or terms named, or of each coefficient in
+            order. 0 leaves one unpenalised, and ``inf`` excludes it.
+        alphas : int or sequence of float, optional
+            The values from which to choose `alpha`, or how many; by default 100.
+        folds : int or array_like, optional
+            The number of folds, by default 10, or a label for each row of the data. Random folds
+            share out the events evenly, and keep the units of ``cluster()`` whole.
+        rule : {"min", "1se"}
+            Choose the least cross-validated deviance, or the strongest penalty within one
+            standard error of it.
+        method : {"HL(1,1)", "HL(0,1)", "ML", "EQL"}, optional
+            For random effects; by default that of `fit`.
+        rng : int or numpy.random.Generator
+            Seeds the folds.
+        n_jobs : int, optional
+            Workers for the folds; -1 for all cores.
+
+        Returns
+        -------
+        RegularizedResults
+
+        Examples
+        --------
+        >>> import hlikmodels as hm
+        >>> model = hm.CoxPH("Surv(time, status) ~ karno + age + trt", hm.datasets.load("veteran"))
+        >>> model.fit_regularized(alpha=0.1).selected
+        ['karno']
+        """
+        rule = choice("rule", rule, ("min", "1se"))
+        search = self._search(L1_wt, standardize, penalty_weights, method)
+        if alpha is None and not self.design.random:
+            assigned = checked_folds(folds, self.design, rng)
+            return search.cross_validate(alphas, assigned, rule, n_jobs)
+        if folds is not None or rule != "min":
+            raise ValueError(
+                "folds= and rule= belong to cross-validation, which chooses alpha if it is not "
+                "given and there are no random effects; with those, BIC chooses it."
+            )
+        return search.by_bic_unless(alpha, alphas)
+
+    def regularization_path(
+        self,
+        L1_wt: float = 1.0,
+        standardize: bool = True,
+        *,
+        penalty_weights: PenaltyWeights = None,
+        alphas: Alphas = None,
+        method: str | None = None,
+    ) -> pd.DataFrame:
+        """Return the coefficients of `fit_regularized` along falling values of alpha.
+
+        Parameters
+        ----------
+        L1_wt, standardize, penalty_weights, alphas, method
+            As for `fit_regularized`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each alpha, and a column for each coefficient.
+        """
+        return self._search(L1_wt, standardize, penalty_weights, method).coefficient_path(alphas)
+
+    def select_variables(
+        self,
+        penalty: str = "scad",
+        alpha: float | None = None,
+        *,
+        standardize: bool = True,
+        penalty_weights: PenaltyWeights = None,
+        alphas: Alphas = None,
+        method: str | None = None,
+    ) -> RegularizedResults:
+        """Select covariates by penalised likelihood, or with random effects h-likelihood.
+
+        Coefficients that are not selected are exactly 0. Variance components are estimated anew at
+        each strength of the penalty.
+
+        Parameters
+        ----------
+        penalty : {"scad", "lasso", "adaptive lasso"}
+            The lasso shrinks every coefficient. SCAD and the adaptive lasso spare large ones, and
+            so select fewer false ones.
+        alpha : float, optional
+            The strength of the penalty; by default, that with the least BIC.
+        standardize, penalty_weights, alphas, method
+            As for `fit_regularized`.
+
+        Returns
+        -------
+        RegularizedResults
+
+        Examples
+        --------
+        >>> import hlikmodels as hm
+        >>> formula = "Surv(time, status) ~ age + sex + (1|id)"
+        >>> hm.CoxPH(formula, hm.datasets.load("kidney")).select_variables().selected
+        ['sex']
+        """
+        name = checked_penalty_name(penalty)
+        search = self._search(1.0, standardize, penalty_weights, method, name == "scad")
+        if name == "adaptive lasso":
+            search = search.adapted()
+        return search.by_bic_unless(alpha, alphas)
 
     def spec(
         self, method: str | None = None, quadrature: int | str | None = None, firth: bool = False
@@ -139,7 +289,7 @@ class Model(Penalised, FromFormula):
         return len(self.design.kept)
 
     def _set_effects(self, law: str) -> None:
-        if self.design.random:
+        if self.design.random and self.design.has_rows:
             self.effects, self.layouts = build_effects(self.design.random, law, self.regression)
 
     def _refuse_without_random_terms(self, **options: Any) -> None:
@@ -168,7 +318,7 @@ class Model(Penalised, FromFormula):
             raise ValueError(
                 "cluster() asks for a sandwich covariance, and robust=False refuses it."
             )
-        if len(cluster.levels) < 2:
+        if len(cluster.levels) == 1:
             raise ValueError(
                 f"{cluster.name} has only one level, and a sandwich covariance needs many clusters."
             )
@@ -226,7 +376,31 @@ class Model(Penalised, FromFormula):
         """Specify the fit from which a posterior is explored; only its likelihood counts."""
         return self.spec(None, quadrature, firth).with_options(method=None)
 
+    def _search(
+        self,
+        l1: float,
+        standardize: bool,
+        given: PenaltyWeights,
+        method: str | None,
+        scad: bool = False,
+    ) -> PenaltySearch:
+        spec, (names, terms) = self._penalised_spec(method), self.coefficient_labels
+        intercepts = intercepts_of(terms, len(names))
+        weights = checked_weights(given, names, terms, intercepts)
+        if not weights.any():
+            raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
+        penalty = Penalty(weights, checked_number("L1_wt", l1, 1), scad)
+        sample = PenalisedSample(spec.regression, self._row_counts, intercepts)
+        return PenaltySearch(spec, self.label, names, sample, penalty, checked_flag(standardize))
+
+    @property
+    def _row_counts(self) -> Floats:
+        """What each row of the data counts for in the n of a penalty."""
+        weights = self.design.weights
+        return np.ones(len(self.design.kept)) if weights is None else weights
+
     def _penalised_spec(self, method: str | None) -> Spec:
+        """Specify the likelihood that `method` works with, or say why the model cannot use it."""
         if self.effects is None:
             self._refuse_mixed_method(method, None)
         options = Options(method) if method else Options(*self._default_method())

@@ -23,7 +23,7 @@ MOST_IMPUTED_STRATA = 100
 def doubt_censoring(design: Design) -> Design:
     """Warn if no value of the cause was recognised as censoring."""
     outcome = design.survival
-    if not outcome.status.all():
+    if not (design.has_rows and outcome.status.all()):
         return design
     doubt = DataWarning(
         f"No row is censored: each of {first_few(outcome.causes, 12)} is read as a cause. If one "
@@ -36,7 +36,7 @@ def doubt_censoring(design: Design) -> Design:
 def refuse_multi_state(design: Design) -> None:
     """Raise if a subject's rows go on after an event; a cluster or a frailty may name subjects."""
     outcome, size = design.survival, len(design.kept)
-    if outcome.start is None:
+    if outcome.start is None or not design.has_rows:
         return
     status = np.where(outcome.status < 0, len(outcome.causes) + 1, outcome.status)
     sample = SurvivalSample(outcome.stop, status, np.ones(size), outcome.start)
@@ -53,7 +53,7 @@ def mark_unknown(design: Design, unknown: Any) -> Design:
     if (status < 0).any() and (unknown is None or not pd.isna(unknown)):
         rows = design.index[design.kept[status < 0]]
         raise ValueError(
-            f"The cause {reader.status.text} is missing in {count(len(rows), 'row')} with a "
+            f"The cause {reader.status_name} is missing in {count(len(rows), 'row')} with a "
             f"known time ({first_few(rows)}). For failures of unknown cause, pass "
             "unknown=numpy.nan to impute it. If it is not known whether they failed, "
             "drop the rows yourself."
@@ -83,13 +83,13 @@ def choose_causes(design: Design, cause: Any, unknown: Any, only_one: bool) -> t
     events = np.bincount(outcome.status + 1, weights, len(found) + 2)[2:]
     codes = match(pd.Index(wanted, dtype=object), found)
     for each, code in zip(wanted, codes, strict=True):
-        if code < 0 or not events[code]:
+        if code < 0 or (design.has_rows and not events[code]):
             raise ValueError(
                 f"The cause {first_few([each])} has no events among the {len(outcome.stop):,} "
                 "rows that are used, so its hazard cannot be estimated. Those with events are "
                 f"{first_few(found[events > 0], 12)}."
             )
-    if len(found) < 2 and (cause is None or outcome.status.min() < 0):
+    if len(found) < 2 and (cause is None or (outcome.status < 0).any()):
         raise ValueError(
             f"Competing risks need two or more causes, but the data have {len(found)}"
             f" ({first_few(found)}). For a single cause use CoxPH."

@@ -29,6 +29,7 @@ from hlikmodels.models.causes import (
     refuse_multi_state,
 )
 from hlikmodels.models.cox import FRAILTIES, CoxPH
+from hlikmodels.models.descriptions.cox import CauseSpecificDescriber, FineGrayDescriber
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.results.competing.cause_specific import (
@@ -115,6 +116,7 @@ class CompetingRisks(CoxPH):
         context: Mapping[str, Any] | None = None,
     ) -> None:
         self.hazard = choice("hazard", hazard, ("cause-specific", "subdistribution"))
+        self.describer = FineGrayDescriber if self._is_fine_gray else CauseSpecificDescriber
         self.convention = choice("convention", convention, ("r", "sas"))
         for name, value in (("cause", cause), ("unknown", unknown)):
             if np.ndim(value):
@@ -197,7 +199,7 @@ class CompetingRisks(CoxPH):
         share = 100 * self.n_unknown // int(np.count_nonzero(self.outcome.status))
 
         def refit(status: Ints, _: object) -> Any:
-            model = self._completed(status)
+            model = self.completed(status)
             return model.label(estimate(model.spec(method, quadrature, firth)), inference)
 
         # A frailty that the causes share says nothing of which one struck.
@@ -206,6 +208,14 @@ class CompetingRisks(CoxPH):
         fits = try_tasks(refit, drawn, n_jobs=n_jobs, rng=0, label="Imputations").all()
         return ImputedCauseResults(tuple(fits), None)._raise_warnings()
 
+    def completed(self, status: Ints) -> Self:
+        """Return the model of data whose unknown causes have been drawn, giving this `status`."""
+        other = copy(self)
+        other.imputed = status
+        other.design = replace(self.design, outcome=replace(self.outcome, status=status))
+        other._build()
+        return other
+
     @property
     def outcome(self) -> Survival:
         """The times and causes; a status of −1 is a failure of unknown cause."""
@@ -213,7 +223,7 @@ class CompetingRisks(CoxPH):
 
     @property
     def regression(self) -> Regression:
-        if self.outcome.status.min() < 0:
+        if (self.outcome.status < 0).any():
             raise ValueError("Some causes are unknown, and only fit() can impute them.")
         offset = self.stacked.offset
         return Regression(self.response, self.stacked.X, 0.0 if offset is None else offset)
@@ -273,7 +283,7 @@ class CompetingRisks(CoxPH):
             self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)
         rows = self.stacked
         self._set_response(self.ties, follow_up_of(rows, censoring_weights))
-        if rows.random and outcome.status.min() >= 0:
+        if rows.random and design.has_rows and outcome.status.min() >= 0:
             law = FRAILTIES[self.frailty]
             self.effects, self.layouts = build_effects(rows.random, law, self.regression)
 
@@ -320,9 +330,3 @@ class CompetingRisks(CoxPH):
         return LabelledFit(
             self, chosen, names, tuple(stacking.terms), labelled.nobs, self.stacked, causes
         )
-
-    def _completed(self, status: Ints) -> Self:
-        other = copy(self)
-        other.design = replace(self.design, outcome=replace(self.outcome, status=status))
-        other._build()
-        return other

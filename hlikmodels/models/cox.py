@@ -11,6 +11,7 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import Bayesian
+from hlikmodels.models.descriptions.cox import CoxDescriber
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.responses.cox import Breslow, Efron, FollowUp, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
@@ -63,6 +64,7 @@ class CoxPH(Model):
     """
 
     response: RiskSetResponse
+    describer = CoxDescriber
 
     def __init__(
         self,

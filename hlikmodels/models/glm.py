@@ -10,9 +10,9 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
-from hlikmodels.reporting.styles import sas_procedure
 from hlikmodels.results.glm.model import GLMResults
 from hlikmodels.results.glm.sas import MLScaleResults
+from hlikmodels.results.sas_figures import sas_procedure
 
 # With other links the penalty is constant, or grows without bound at the edge of the mean's range.
 FIRTH_LINKS = {"binomial": ("logit", "probit", "cloglog", "cauchit"), "poisson": ("log",)}
@@ -72,7 +72,7 @@ class GLM(GeneralisedLinear):
         self.units = self._sandwich_units(robust)
         if self.response.is_dispersed:
             # A dispersion of the right size makes the tolerances independent of the units.
-            rough = float(np.log(self.response.rough_dispersion))
+            rough = float(np.log(self.response.rough_dispersion)) if self.design.has_rows else 0.0
             self.response = replace(self.response, log_dispersion=rough)
             if self._follows_genmod and self.response.has_likelihood and self.units is None:
                 self.response = replace(self.response, G=np.ones((1, 1)))

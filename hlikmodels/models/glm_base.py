@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._arguments import choice
+from hlikmodels._typing import Floats
 from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
+from hlikmodels.models.descriptions.glm import GLMDescriber
 from hlikmodels.models.glm_outcome import bind_outcome
 from hlikmodels.responses import families
 from hlikmodels.responses.glm import GLMResponse
@@ -41,6 +43,7 @@ class GeneralisedLinear(Model):
     """
 
     response: GLMResponse
+    describer = GLMDescriber
 
     @property
     def sample_size(self) -> int:
@@ -51,6 +54,10 @@ class GeneralisedLinear(Model):
     def scale_names(self) -> Mapping[str, int]:
         other = {"theta": -1} if self.family == "negativebinomial" else {"scale": 1}
         return {"dispersion": 1} | other
+
+    @property
+    def _row_counts(self) -> Floats:
+        return self.response.weighted(np.ones(self.response.n))  # a binomial row has its trials
 
     def _set_up(
         self,

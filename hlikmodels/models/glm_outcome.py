@@ -31,10 +31,9 @@ def bind_outcome(
     if trials is not None:
         y = y / np.where(trials > 0, trials, 1)
         weights = trials if weights is None else weights * trials
-        if not weights.any():
-            raise ValueError(f"The outcome {outcome.name} has no trials in any row that is used.")
-    _check_range(design, y, name, kind)
-    _check_variation(design, y if weights is None else y[weights > 0], name, kind)
+    if design.has_rows:
+        _check_range(design, y, name, kind)
+        _check_variation(design, y if weights is None else y[weights > 0], name, kind)
     if kind is Binomial and trials is None and ((y > 0) & (y < 1)).any():
         trials = np.ones(len(y)) if weights is None else weights
         design = replace(design, outcome=Values(outcome.name, y * trials, trials), weights=None)
@@ -95,6 +94,8 @@ def _check_range(design: Design, y: Floats, name: str, kind: type[Family]) -> No
 
 
 def _check_variation(design: Design, y: Floats, name: str, kind: type[Family]) -> None:
+    if not len(y):
+        raise ValueError(f"The outcome {design.values.name} has no trials in any row that is used.")
     if y.min() < y.max():
         return
     outcome, value = design.values, y[0]

@@ -19,11 +19,11 @@ from hlikmodels.models.glm_base import GeneralisedLinear, family_name
 from hlikmodels.models.identifiability import refuse_unidentifiable
 from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, orthonormal_basis
 from hlikmodels.models.sparsity import is_sparse
-from hlikmodels.reporting.styles import sas_procedure
 from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.glm.sas import ProcMixedResults
+from hlikmodels.results.sas_figures import sas_procedure
 
 
 class HGLM(GeneralisedLinear):
@@ -88,8 +88,9 @@ class HGLM(GeneralisedLinear):
             self._set_dispersion(self.design.predictors["dispersion"])
         elif self.response.is_dispersed:
             self.response = replace(self.response, G=np.ones((1, 1)))
-        self._refuse_sampling_weights()
-        refuse_unidentifiable(self.design, self.response, self._is_binary)
+        if self.design.has_rows:
+            self._refuse_sampling_weights()
+            refuse_unidentifiable(self.design, self.response, self._is_binary)
 
     def fit(
         self,

@@ -16,6 +16,8 @@ from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.mixed_fit import UserMixedFit
 from hlikmodels.formula.columns import read_column
 from hlikmodels.formula.values import as_factor
+from hlikmodels.models.descriptions.described import Described
+from hlikmodels.models.descriptions.user import UserDescriber
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.likelihood import HLikelihoodResults, LikelihoodResults
 
@@ -25,7 +27,7 @@ MOST_SLOTS = 60  # parameters and effects of an HLikelihood, whose cost grows wi
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
-class Likelihood:
+class Likelihood(Described):
     """A log-likelihood of your own, with the inference of every other model.
 
     Parameters
@@ -51,6 +53,8 @@ class Likelihood:
     >>> model.fit().params.round(6).tolist()
     [2.8]
     """
+
+    describer = UserDescriber
 
     @numerics
     def __init__(
@@ -91,7 +95,7 @@ class Likelihood:
         return LikelihoodResults(self, UserFit(self.function), inference)._raise_warnings()
 
 
-class HLikelihood:
+class HLikelihood(Described):
     """A log-likelihood of your own, given normal random effects for each group.
 
     Parameters
@@ -112,6 +116,8 @@ class HLikelihood:
     convention : {"r", "sas"}
         With "sas", the sample size of `bic` is the number of groups, as in PROC NLMIXED.
     """
+
+    describer = UserDescriber
 
     @numerics
     def __init__(

@@ -12,8 +12,10 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import MOST_ITERATIONS, SingularScatterError
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.sample import group_patterns
-from hlikmodels.formula import build_table
+from hlikmodels.formula import build_columns
 from hlikmodels.formula.columns import Frame, composed
+from hlikmodels.models.descriptions.described import Described
+from hlikmodels.models.descriptions.multivariate import MultivariateDescriber
 from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.formatting import listing
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 1000
 
 
-class MultivariateNormal(FromFormula):
+class MultivariateNormal(FromFormula, Described):
     """The mean and covariance of several columns, from rows with any pattern of missing values.
 
     The estimates are valid if values are missing at random: whether one is missing may depend on
@@ -55,6 +57,8 @@ class MultivariateNormal(FromFormula):
     {'Ozone': 41.9, 'Solar.R': 184.8, 'Wind': 10.0, 'Temp': 77.9}
     """
 
+    describer = MultivariateDescriber
+
     def __init__(
         self,
         formula: str,
@@ -70,7 +74,7 @@ class MultivariateNormal(FromFormula):
         if df is not None and not (self.dist == "t" and isinstance(df, Real) and df > 0):
             raise ValueError(f"df={df!r} must be a positive number, and goes with dist='t'.")
         self.options = {"dist": self.dist, "df": df, "convention": self.convention}
-        table = build_table(formula, data, context=context)
+        table, self.source = build_columns(formula, data, context=context)
         self.names, self.values = table.columns, table.to_numpy()
         if len(self.names) > MOST_COLUMNS:
             raise ValueError(

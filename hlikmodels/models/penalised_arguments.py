@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import Design, Survival, Term
 from hlikmodels.inference import tuning
@@ -72,6 +73,20 @@ def checked_folds(folds: Folds, design: Design, rng: Any) -> Ints:
     if design.cluster is not None and len(np.unique(codes * most + units)) > most:
         raise ValueError(f"folds must keep together the rows of each {design.cluster.name}.")
     return codes
+
+
+def checked_flag(standardize: object) -> bool:
+    """Return `standardize` if it is True or False."""
+    if not isinstance(standardize, bool | np.bool_):
+        raise ValueError(f"standardize={standardize!r} must be True or False.")
+    return bool(standardize)
+
+
+def checked_penalty_name(penalty: str) -> str:
+    """Return the usual spelling of a penalty for selection."""
+    name = str(penalty).lower().replace("_", " ").replace("-", " ")
+    name = "adaptive lasso" if name in ("adaptive", "alasso") else name
+    return choice("penalty", name, ("lasso", "adaptive lasso", "scad"))
 
 
 def checked_weights(

@@ -15,6 +15,7 @@ from hlikmodels.formula import build_design
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import Bayesian
+from hlikmodels.models.descriptions.survreg import SurvRegDescriber
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
@@ -89,6 +90,7 @@ class SurvReg(Model):
     """
 
     response: Censored
+    describer = SurvRegDescriber
 
     def __init__(
         self,
@@ -258,7 +260,7 @@ class SurvReg(Model):
 
     def _check_strata(self) -> None:
         strata, response = self.design.strata, self.response
-        if strata is None:
+        if strata is None or not self.design.has_rows:
             return
         if len(strata.levels) > MOST_SCALES:
             raise ValueError(
