@@ -24,6 +24,7 @@ from hlikmodels.models.survreg import SurvReg
 from hlikmodels.results.anova import anova
 from hlikmodels.results.pool import pool
 from hlikmodels.results.simulation.study import study
+from hlikmodels.saving.load import load
 
 __all__ = [
     "GLM",
@@ -45,6 +46,7 @@ __all__ = [
     "__version__",
     "anova",
     "datasets",
+    "load",
     "plan_cox",
     "pool",
     "split_follow_up",
