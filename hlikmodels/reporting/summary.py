@@ -1,8 +1,5 @@
 """The standard summary of any fit."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -33,11 +30,6 @@ def standard(about: Description, limits: pd.DataFrame, alpha: float) -> Summary:
         blocks.append(Table(pd.DataFrame(cells, labels), title))
     blocks += [*about.sections, *notes([*remarks, *about.remarks], about.warnings)]
     return Summary(fmt.heading(about.title, fit.converged), blocks)
-
-
-def closing_notes(results: Any, remarks: Iterable[str] = ()) -> list[Block]:
-    """Use `document.notes`."""
-    return notes(remarks, results.warnings)
 
 
 def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.DataFrame:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from hlikmodels.reporting.document import Facts, Note, Printable, Summary
 from hlikmodels.reporting.formatting import count, number
+from hlikmodels.saving.saveable import Saveable
 
 
 @dataclass(frozen=True, repr=False)
-class CoxPlan(Printable):
+class CoxPlan(Printable, Saveable, saved_as="plan"):
     """The outlook of a study that will be analysed by a Cox model.
 
     Attributes

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hlikmodels.models.descriptions import penalised, posterior
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.models.descriptions.pooled import PooledDescriber
 from hlikmodels.models.descriptions.regression import RegressionDescriber
@@ -15,6 +16,8 @@ class Described:
     """A base of the models whose fits have coefficients; each may name its own `describer`."""
 
     describer: type[Describer[Any]] = RegressionDescriber
+    describe_posterior = staticmethod(posterior.describe)
+    describe_penalised = staticmethod(penalised.summarise)
 
     def describe(self, results: Results, labelled: LabelledFit) -> Describer[Results]:
         """Return the means to describe a fit of this model."""

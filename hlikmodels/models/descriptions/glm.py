@@ -67,7 +67,7 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         if idle := results.nobs - response.used_rows:
             facts.append(("Without weight", fmt.count(idle, "row")))
         if self._has_theta:
-            error = f" (SE {fmt.number(results.theta_se)})" if np.isfinite(results.theta) else ""
+            error = f" (SE {fmt.number(results.theta_se)})" if results.theta_se > 0 else ""
             facts.append(("Theta", fmt.number(results.theta) + error))
         if not self.design.random:
             deviance = f"{fmt.number(results.deviance, 6)} on {results.df_resid:,} df"
@@ -77,7 +77,7 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         elif self.design.random and self.model.family == "gaussian":
             spread = f"{fmt.number(results.scale)} (SD {fmt.number(results.scale**0.5)})"
             facts.append(("Residual variance", spread))
-        elif response.is_dispersed:
+        elif response.is_dispersed and (self._by_pearson or len(self.fit.ancillary)):
             how = "" if self.design.random else " (Pearson)" if self._by_pearson else " (ML)"
             facts.append(("Dispersion", fmt.number(results.scale) + how))
         return facts

@@ -9,10 +9,11 @@ from hlikmodels.inference.nonparametric.rank_tests import RankTest
 from hlikmodels.inference.nonparametric.timeline import ratio
 from hlikmodels.reporting.document import Note, Printable, Summary, Table
 from hlikmodels.reporting.formatting import column, number, p_value
+from hlikmodels.saving.saveable import Saveable
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LogRankResults(Printable):
+class LogRankResults(Printable, Saveable, saved_as="log-rank test"):
     """A log-rank test. ``test["p"]`` is the same as ``test.p``.
 
     Attributes
