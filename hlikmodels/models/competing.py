@@ -19,7 +19,7 @@ from hlikmodels.formula import Survival, Term, build_design
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
-from hlikmodels.inference.survival.fine_gray import Censoring, FineGraySandwich
+from hlikmodels.inference.survival.fine_gray import FineGraySandwich
 from hlikmodels.models.bayes import Bayesian, is_bayesian
 from hlikmodels.models.causes import (
     choose_causes,
@@ -31,6 +31,7 @@ from hlikmodels.models.causes import (
 from hlikmodels.models.cox import FRAILTIES, CoxPH
 from hlikmodels.models.descriptions.cox import CauseSpecificDescriber, FineGrayDescriber
 from hlikmodels.models.random_terms import build_effects
+from hlikmodels.responses.censoring import Censoring
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.results.competing.cause_specific import (
     CauseSpecificFrailtyResults,

@@ -11,7 +11,7 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.jackknife import ErrorTerm, Jackknife
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample, tie_factor
 from hlikmodels.inference.nonparametric.steps import Steps, Tally, at_risk_at
-from hlikmodels.inference.nonparametric.timeline import ratio
+from hlikmodels.responses.timeline import ratio
 
 SCALES = ("log", "log-log", "plain")
 

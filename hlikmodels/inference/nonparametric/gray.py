@@ -5,7 +5,7 @@ import numpy as np
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.rank_tests import RankTest, check_table, count_groups
 from hlikmodels.inference.nonparametric.sample import SurvivalSample, tie_factor
-from hlikmodels.inference.nonparametric.timeline import Runs, Timeline, ratio
+from hlikmodels.responses.timeline import Runs, Timeline, ratio
 
 MOST_STEPS = 5_000_000_000  # distinct times × groups²
 _FEW_GROUPS = 8

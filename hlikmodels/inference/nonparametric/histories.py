@@ -7,7 +7,7 @@ import numpy as np
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Ints
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
-from hlikmodels.inference.nonparametric.timeline import Runs
+from hlikmodels.responses.timeline import Runs
 
 _MOST_OVERLAPS = 0.05  # of the pairs of successive rows: slips in a subject's dates
 _FEWEST_JOINS = 0.1  # likewise; relatives whose times never overlap do not meet end to end

@@ -14,7 +14,7 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.inference.nonparametric.sample import RiskTable
-from hlikmodels.inference.nonparametric.timeline import Runs, ratio
+from hlikmodels.responses.timeline import Runs, ratio
 
 
 class ErrorTerm(NamedTuple):

@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample
-from hlikmodels.inference.nonparametric.timeline import ratio
+from hlikmodels.responses.timeline import ratio
 
 MOST_GROUPS = 2_000
 MOST_ENTRIES = 50_000_000  # entries of an array with a column per group

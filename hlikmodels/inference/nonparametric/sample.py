@@ -7,7 +7,7 @@ import numpy as np
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
+from hlikmodels.responses.timeline import Timeline, ratio
 
 
 @dataclass(frozen=True)

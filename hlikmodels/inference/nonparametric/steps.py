@@ -7,7 +7,7 @@ import numpy as np
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.nonparametric.timeline import Runs, Timeline
+from hlikmodels.responses.timeline import Runs, Timeline
 
 # A curve this close to a level is taken to lie on it: products such as 3/4 × 2/3 are not exact.
 _ON_LEVEL = 1.5e-8

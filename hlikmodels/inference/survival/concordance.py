@@ -7,7 +7,7 @@ import numpy as np
 from hlikmodels._arrays import dense_rank
 from hlikmodels._kernel import kernel
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.nonparametric.timeline import Runs, Timeline
+from hlikmodels.responses.timeline import Runs, Timeline
 
 
 @dataclass(frozen=True)

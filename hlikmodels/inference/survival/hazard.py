@@ -8,12 +8,12 @@ import numpy as np
 
 from hlikmodels._arrays import blocks, compress, dense_rank, row_dots
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.nonparametric.timeline import Runs
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse, levels_within
 from hlikmodels.responses.marginal_ties import MarginalTies
 from hlikmodels.responses.partial import PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
+from hlikmodels.responses.timeline import Runs
 
 
 class Hazard:

@@ -9,9 +9,9 @@ from hlikmodels._arrays import column_squares, dense_rank
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.inference.nonparametric.timeline import Timeline, ratio
 from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.cox import FollowUp
+from hlikmodels.responses.timeline import Timeline, ratio
 
 Transform = str | Callable[[Floats], Floats]
 _NO_INFORMATION = 1e-11  # beside what a column of that size could have

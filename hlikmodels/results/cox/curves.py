@@ -11,9 +11,9 @@ from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.nonparametric.curves import Curves
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
-from hlikmodels.inference.nonparametric.timeline import Timeline
 from hlikmodels.inference.survival.hazard import Subjects
 from hlikmodels.reporting.plots.curves import plot_curves
+from hlikmodels.responses.timeline import Timeline
 from hlikmodels.results.cox.prediction import CoxPrediction
 from hlikmodels.results.curve_frames import check_size, long_frame, name_curves, numbers
 

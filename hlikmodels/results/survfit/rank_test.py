@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from hlikmodels.inference.nonparametric.rank_tests import RankTest
-from hlikmodels.inference.nonparametric.timeline import ratio
 from hlikmodels.reporting.document import Note, Printable, Summary, Table
 from hlikmodels.reporting.formatting import column, number, p_value
+from hlikmodels.responses.timeline import ratio
 from hlikmodels.saving.saveable import Saveable
 
 
