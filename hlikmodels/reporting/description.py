@@ -84,7 +84,6 @@ class Describes(Protocol):
     title: str
     ratio: str | None
     warnings: tuple[HlikWarning, ...]
-    data_facts: list[Fact]
     coefficients: Coefficients
     methods: Methods
     description: Description

@@ -27,9 +27,10 @@ class Presentation(Inferences):
 
     @property
     def _describer(self) -> Describes:
-        from hlikmodels.models.descriptions.described import until_wired
-
-        return until_wired(self)
+        if fits := getattr(self, "fits", None):  # until PooledResults overrides this
+            members = [fit._describer for fit in fits]
+            return self.model.describe_pooled(self, self._labelled, members)
+        return self.model.describe(self, self._labelled)
 
     @cached_property
     def warnings(self) -> tuple[HlikWarning, ...]:

@@ -28,25 +28,3 @@ class Described:
     ) -> PooledDescriber:
         """Do so for the pool of several fits, given their describers."""
         return PooledDescriber(results, labelled, members)
-
-
-def until_wired(results: Any) -> Any:
-    """Stand in for ``model.describe``."""
-    from hlikmodels.models.descriptions import cox, glm, multivariate, survreg, user
-
-    model, labelled = results.model, results._labelled
-    if isinstance(results, PooledResults):
-        return PooledDescriber(results, labelled, [fit._describer for fit in results.fits])
-    fine_gray = getattr(model, "hazard", "") == "subdistribution"
-    kinds: dict[str, Any] = {
-        "CompetingRisks": cox.FineGrayDescriber if fine_gray else cox.CauseSpecificDescriber,
-        "CoxPH": cox.CoxDescriber,
-        "GLM": glm.GLMDescriber,
-        "HGLM": glm.GLMDescriber,
-        "SurvReg": survreg.SurvRegDescriber,
-        "Likelihood": user.UserDescriber,
-        "HLikelihood": user.UserDescriber,
-        "MultivariateNormal": multivariate.MultivariateDescriber,
-    }
-    found = (kinds[cls.__name__] for cls in type(model).__mro__ if cls.__name__ in kinds)
-    return next(found, RegressionDescriber)(results, labelled)
