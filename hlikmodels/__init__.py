@@ -22,7 +22,7 @@ from hlikmodels.models.splitting import split_follow_up
 from hlikmodels.models.survfit import SurvFit
 from hlikmodels.models.survreg import SurvReg
 from hlikmodels.results.anova import anova
-from hlikmodels.results.pool import pool
+from hlikmodels.results.pooling import pool
 from hlikmodels.results.simulation.study import study
 from hlikmodels.saving.load import load
 

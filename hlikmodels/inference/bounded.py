@@ -15,14 +15,10 @@ from hlikmodels.inference.wald import wald_limits
 class BoundedTester(Tester):
     """Gives no test of an impossible value, and no Wald test of an estimate on a bound."""
 
-    lacked_information = False  # for some score test
-
     def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
         if len(hypothesis.L) and self.fit.likelihood.forbids(hypothesis.L, hypothesis.values):
             return TestStatistics(len(hypothesis.L), np.nan, np.nan, np.nan)
-        found = super().test(hypothesis, given)
-        self.lacked_information |= bool(np.isnan(found.score) and np.isfinite(found.lr))
-        return found
+        return super().test(hypothesis, given)
 
 
 class BoundedInference(Inference):

@@ -187,6 +187,8 @@ def likelihood_for(fit: Fit, L: Floats) -> Likelihood:
 class Tester:
     """The three tests on one fit. Each constrained refit is made once."""
 
+    lacked_information = False  # for some score test whose refit succeeded
+
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
         self._loglikes: dict[bytes, float] = {}
@@ -220,6 +222,7 @@ class Tester:
         lr = 2 * (highest - self.loglike(both))
         if lr < -0.01:  # the refit found a higher hill, so the fit was not at the top
             lr = np.nan
+        self.lacked_information |= bool(np.isnan(self._scores[key]) and np.isfinite(lr))
         return TestStatistics(len(hypothesis.L), *np.maximum([wald, lr, self._scores[key]], 0))
 
     def loglike(self, hypothesis: Hypothesis) -> float:

@@ -179,16 +179,19 @@ class Inference:
 
     def satterthwaite_df(self, L: Floats) -> Floats:
         """Return lmerTest's df for a linear mixed model, and otherwise the residual df."""
-        fit = self.fit
-        if fit.is_mixed and methods.is_linear(fit.mixed.model) and fit.convergence.converged:
-            return self._satterthwaite.df(L)
-        return np.full(len(L), fit.residual_df, float)
+        if self.satterthwaite:
+            return self.satterthwaite.df(L)
+        return np.full(len(L), self.fit.residual_df, float)
 
     @cached_property
-    def _satterthwaite(self) -> Satterthwaite:
-        if self.fit.is_restricted_gaussian:
-            return self.small_sample.noise or Satterthwaite(self.fit.mixed, methods.RESTRICTED)
-        return Satterthwaite(self.fit.mixed, methods.LAPLACE)
+    def satterthwaite(self) -> Satterthwaite | None:
+        """How uncertain the variances are, in a linear mixed model that has converged."""
+        fit = self.fit
+        if not (fit.is_mixed and methods.is_linear(fit.mixed.model) and fit.convergence.converged):
+            return None
+        if fit.is_restricted_gaussian:
+            return self.small_sample.noise or Satterthwaite(fit.mixed, methods.RESTRICTED)
+        return Satterthwaite(fit.mixed, methods.LAPLACE)
 
     @property
     def denominator_df(self) -> Floats:

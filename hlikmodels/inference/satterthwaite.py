@@ -51,6 +51,12 @@ class Satterthwaite:
         root = vectors[:, values > 1e-8] / np.sqrt(values[values > 1e-8])
         self._slopes = np.tensordot(root.T, slopes, 1)
 
+    @property
+    def in_user_coordinates(self) -> tuple[Floats, Floats]:
+        """The coefficients' covariance, and its slopes per standard error of the variances."""
+        moves = self._to_user @ self._covariance
+        return moves @ self._to_user.T, moves @ self._slopes @ moves.T
+
     @numerics
     def df(self, L: Floats) -> Floats:
         """Return the degrees of freedom of each row of L."""

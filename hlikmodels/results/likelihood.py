@@ -5,8 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from hlikmodels.engine.user.fit import UserFit
-from hlikmodels.engine.user.mixed_fit import UserMixedFit
+from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Term
 from hlikmodels.inference.bounded import BoundedInference
 from hlikmodels.results.base import Results
@@ -19,10 +18,8 @@ from hlikmodels.results.variances import VarianceResults
 class UserResults(Results):
     """What the results of `Likelihood` and `HLikelihood` share: parameters with bounds."""
 
-    _fit: UserFit | UserMixedFit
-
-    def __init__(self, model: Any, fit: UserFit | UserMixedFit, inference: str) -> None:
-        function, terms = fit.function, []
+    def __init__(self, model: Any, fit: Fit, inference: str) -> None:
+        function, terms = fit.user.function, []
         for name, place in function.places.items():
             columns = range(np.min(place), np.max(place) + 1)
             terms.append(Term(name, columns, frozenset([name]), {}))
@@ -32,27 +29,24 @@ class UserResults(Results):
     @property
     def boundary(self) -> pd.Series:
         """Whether each estimate is on one of its bounds, where it has no standard error."""
-        return pd.Series(self._fit.boundary.copy(), self._names.copy())
+        names = self._labelled.names.copy()
+        return pd.Series(self._labelled.fit.parameters.boundary[: len(names)].copy(), names)
 
 
 class LikelihoodResults(UserResults):
     """A fitted `Likelihood`."""
 
-    _fit: UserFit
-
     def _replica(self) -> Replica:
-        return UserReplica(self._fit)
+        return UserReplica(self._labelled.fit.user)
 
 
 class HLikelihoodResults(UserResults, VarianceResults):
     """A fitted `HLikelihood`."""
 
-    _fit: UserMixedFit
-
     @property
     def information_criteria(self) -> pd.Series:
         """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
-        model = self._fit.model
+        model = self._labelled.fit.mixed.model
         return super().information_criteria + np.array([0, 0, 2 * (model.p - model.mean_size)])
 
     @property

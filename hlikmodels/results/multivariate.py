@@ -8,7 +8,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.incomplete.fit import IncompleteFit
+from hlikmodels.engine.fit import Fit
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference import imputation
@@ -37,20 +37,17 @@ class LittleTest(JointTest, saved_as="little test"):
 class MultivariateResults(Results):
     """A fitted multivariate normal or t. Its coefficients, `params`, are the means."""
 
-    _fit: IncompleteFit
-
-    def __init__(self, model: Any, fit: IncompleteFit, inference: str) -> None:
-        names = model.names
+    def __init__(self, model: Any, fit: Fit, inference: str) -> None:
+        names, self._incomplete = model.names, fit.incomplete
         terms = [Term(name, range(j, j + 1), frozenset([name]), {}) for j, name in enumerate(names)]
         # Wald's statistic always grows with a mean; saying so spares the standard errors.
         chosen = Inference(fit, np.ones(len(names), bool), inference)
-        super().__init__(LabelledFit(model, chosen, names, tuple(terms), fit.sample.n))
-        self._title = f"Multivariate {model.dist} model"
+        super().__init__(LabelledFit(model, chosen, names, tuple(terms), self._incomplete.sample.n))
 
     @property
     def method(self) -> str:
         """The algorithm."""
-        return self._fit.algorithm
+        return self._incomplete.algorithm
 
     @property
     def mean(self) -> pd.Series:
@@ -68,38 +65,38 @@ class MultivariateResults(Results):
     @cached_property
     def _covariance_errors(self) -> Floats:
         log_slope = -2 / (self.df * (self.df - 2)) if self.df > 2 else np.nan
-        return self._fit.information().scatter_errors(log_slope)
+        return self._incomplete.information().scatter_errors(log_slope)
 
     @property
     def covariance_se(self) -> pd.DataFrame:
         """The standard errors of `covariance`, from the observed information."""
-        return self._square(self._covariance_errors * self._fit.units * self._inflation)
+        return self._square(self._covariance_errors * self._incomplete.units * self._inflation)
 
     @property
     def scatter(self) -> pd.DataFrame:
         """The scale matrix of the t; for the normal, the covariance."""
-        return self._square(self._fit.law.scatter * self._fit.units)
+        return self._square(self._incomplete.law.scatter * self._incomplete.units)
 
     @property
     def correlation(self) -> pd.DataFrame:
         """The estimated correlations."""
-        scatter = self._fit.law.scatter
+        scatter = self._incomplete.law.scatter
         return self._square(scatter / np.sqrt(np.outer(scatter.diagonal(), scatter.diagonal())))
 
     @property
     def df(self) -> float:
         """The degrees of freedom of the t; infinite for the normal."""
-        return float(self._fit.law.df)
+        return float(self._incomplete.law.df)
 
     @property
     def df_se(self) -> float:
         """The standard error of `df`; NaN if it is fixed or infinite."""
-        return self._fit.df_error
+        return self._incomplete.df_error
 
     @property
     def fmi(self) -> pd.Series:
         """The fraction of missing information: 1 − a mean's variance with complete data / now."""
-        return self._series(self._fit.missing_fractions)
+        return self._labelled.series(self._incomplete.missing_fractions)
 
     @property
     def n_empty(self) -> int:
@@ -109,21 +106,21 @@ class MultivariateResults(Results):
     @property
     def trace(self) -> pd.DataFrame:
         """Each iteration's ``loglike``, from the start; also a t's ``df`` and MCEM's ``draws``."""
-        trace = pd.DataFrame(self._fit.path.trace).rename_axis("iteration")
-        trace["loglike"] += self._fit.log_jacobian
+        trace = pd.DataFrame(self._incomplete.path.trace).rename_axis("iteration")
+        trace["loglike"] += self._incomplete.log_jacobian
         return trace if self.model.dist == "t" else trace.drop(columns="df")
 
     @property
     def mc_error(self) -> pd.Series:
         """The Monte Carlo standard error of each mean; 0 unless the method is MCEM."""
-        means = [law.mean for law in self._fit.path.replicates]
-        return self._series(_chain_error(means) * self._fit.scale)
+        means = [law.mean for law in self._incomplete.path.replicates]
+        return self._labelled.series(_chain_error(means) * self._incomplete.scale)
 
     @property
     def scatter_mc_error(self) -> pd.DataFrame:
         """The Monte Carlo standard errors of `scatter`; 0 unless the method is MCEM."""
-        scatters = [law.scatter for law in self._fit.path.replicates]
-        return self._square(_chain_error(scatters) * self._fit.units)
+        scatters = [law.scatter for law in self._incomplete.path.replicates]
+        return self._square(_chain_error(scatters) * self._incomplete.units)
 
     def little_test(self) -> LittleTest:
         """Test whether values are missing completely at random, assuming normal data.
@@ -136,9 +133,9 @@ class MultivariateResults(Results):
         LittleTest
             With ``statistic``, ``df`` and ``pvalue``.
         """
-        if len(self._fit.sample.starts) == 1:
+        if len(self._incomplete.sample.starts) == 1:
             raise ValueError("Little's test compares patterns, but no row used lacks a value.")
-        return LittleTest(*self._fit.little(), np.inf)
+        return LittleTest(*self._incomplete.little(), np.inf)
 
     def patterns(self) -> pd.DataFrame:
         """Return the patterns: True where missing, indexed by their number of ``rows``."""
@@ -178,7 +175,7 @@ class MultivariateResults(Results):
         -------
         DataFrame, or for "multiple" a list of them
         """
-        values, fit = self.model.values, self._fit
+        values, fit = self.model.values, self._incomplete
         single = {
             "conditional": lambda: imputation.by_conditional_mean(values, fit),
             "regression": lambda: imputation.by_regression(values, fit),
@@ -186,30 +183,30 @@ class MultivariateResults(Results):
             "mean": lambda: imputation.by_mean(values),
         }
         method = choice("method", method, ["multiple", *single])
-        self.model._targets()  # refuse before any work
+        self.model.targets()  # refuse before any work
         if method in ("multiple", "conditional") and not self.converged:
             warn(ConvergenceWarning("These imputations rest on a fit that did not converge."))
         if method in single:
             if m is not None:
                 raise ValueError(f"m= is for method='multiple'; {method!r} gives one data set.")
-            return self.model._completed(single[method]()[np.isnan(values)])
+            return self.model.completed(single[method]()[np.isnan(values)])
         m = whole_number("m", _IMPUTATIONS if m is None else m)
         draws = imputation.by_posterior(values, fit, m, rng, n_jobs)
-        return [self.model._completed(fills) for fills in draws]
+        return [self.model.completed(fills) for fills in draws]
 
     @property
     def _inflation(self) -> float:
         return 1 / (1 - 2 / self.df) if self.df > 2 else np.nan
 
     def _square(self, matrix: Floats) -> pd.DataFrame:
-        return pd.DataFrame(matrix, self._names.copy(), self._names.copy())
+        return pd.DataFrame(matrix, self._labelled.names.copy(), self._labelled.names.copy())
 
     def _replica(self) -> Replica:
         return MultivariateReplica(self)
 
     @property
     def _fitted_rows(self) -> tuple[pd.Index, Ints]:
-        data, values = self.model._frame.data, self.model.values
+        data, values = self.model.frame.data, self.model.values
         index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(values))
         return index, np.flatnonzero(~np.isnan(values).all(axis=1))
 

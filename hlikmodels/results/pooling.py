@@ -1,18 +1,22 @@
 """One result from the fits to several imputed data sets."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from hlikmodels.formula import Values
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.rubin import Rubin
+from hlikmodels.reporting.description import Describes
+from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
 from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
-from hlikmodels.results.variances import VarianceResults
 
 
 def _rubin(tables: list[pd.DataFrame]) -> Rubin:
@@ -29,19 +33,27 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     """
 
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
-        first, size = fits[0], sum(fit._sample_size for fit in fits) / len(fits)
-        members = [fit._labelled.inference for fit in fits]
-        self._pooled = PooledInference(
-            members, size - np.all([~x.fit.aliased for x in members], 0).sum(), complete_df
-        )
-        super().__init__(replace(first._labelled, inference=self._pooled))
-        self._fits, self._has_global_test, self._ratio = fits, first._has_global_test, first._ratio
-        self._title = f"{first._title}, pooled over {len(fits):,} imputations"
+        each = [fit._labelled for fit in fits]
+        estimated = np.all([~one.fit.aliased for one in each], axis=0).sum()
+        size = sum(fit._sample_size for fit in fits) / len(each) - estimated
+        self._pooled = PooledInference([one.inference for one in each], size, complete_df)
+        self._fits = fits
+        super().__init__(replace(each[0], inference=self._pooled))
 
     @property
     def fits(self) -> tuple[Any, ...]:
         """The results that were pooled."""
         return self._fits
+
+    @property
+    def _describer(self) -> Describes:
+        describers = [fit._describer for fit in self._fits]
+        return self.model.describe_pooled(self, self._labelled, describers)
+
+    @property
+    def complete_df(self) -> float | None:
+        """The degrees of freedom of complete data, if they were given to `pool`."""
+        return self._pooled.given_df
 
     @property
     def method(self) -> str:
@@ -66,7 +78,7 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
         in variance ``riv``; ``df``; ``fmi``; and ``mc_error``, the standard deviation of the
         estimate over repeats of the imputation.
         """
-        L = np.eye(len(self._names))
+        L = np.eye(len(self._labelled.names))
         rubin, df = self._pooled.imputations.combinations(L), self._pooled.wald_df(L)
         columns = {
             "within": rubin.within,
@@ -77,8 +89,8 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
             "fmi": 1 - (1 - rubin.share) * (1 - 2 / (df + 3)),
             "mc_error": np.sqrt(rubin.between / len(self.fits)),
         }
-        table = pd.DataFrame(columns, self._names.copy())
-        table.loc[self._fit.aliased | (self._fit.separation != 0)] = np.nan
+        table = pd.DataFrame(columns, self._labelled.names.copy())
+        table.loc[self._pooled.fit.aliased | (self._pooled.fit.separation != 0)] = np.nan
         return table
 
     @property
@@ -118,8 +130,8 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
             )
         return sum(fit.predict(newdata, **options) for fit in self.fits) / len(self.fits)
 
-    def _mixed_fits(self) -> tuple[VarianceResults, ...]:
-        if not isinstance(self.fits[0], VarianceResults):
+    def _mixed_fits(self) -> tuple[Any, ...]:
+        if not self._pooled.first_fit.is_mixed:
             raise ValueError("The model has no random effects.")
         return self.fits
 
@@ -128,3 +140,69 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
             "Pooled results have no single data set to resample. Use one of their fits, or "
             "resample first and impute within hm.study()."
         )
+
+
+def pool(fits: Iterable[Results], *, complete_df: float | None = None) -> PooledResults:
+    """Combine the fits of one model to several imputed data sets, by Rubin's rules.
+
+    Parameters
+    ----------
+    fits : iterable of results
+        Two or more, with the same coefficients.
+    complete_df : float, optional
+        The degrees of freedom that complete data would give. By default those of the fits' own t
+        tests; if they use z, the rows (events, for a Cox model) less the coefficients.
+
+    Returns
+    -------
+    PooledResults
+
+    Examples
+    --------
+    >>> air = hm.datasets.load("airquality")
+    >>> completed = hm.MultivariateNormal("~ Ozone + Wind", air).fit().impute(m=20, rng=1)
+    >>> pooled = hm.pool(hm.GLM("Ozone ~ Wind", one).fit() for one in completed)
+    >>> pooled.params.round(1).to_dict()
+    {'Intercept': 96.5, 'Wind': -5.5}
+    """
+    members = tuple(fits) if isinstance(fits, Iterable) else (fits,)
+    for k, fit in enumerate(members, 1):
+        if not isinstance(fit, Results) or isinstance(fit, PooledResults):
+            raise ValueError(
+                "pool() takes a list of results with coefficients and standard errors, as fit() "
+                f"returns them, but item {k} is a {type(fit).__name__}."
+            )
+        if difference := _difference(members[0], fit):
+            raise ValueError(f"Fits 1 and {k} cannot be pooled: {difference}.")
+    if len(members) < 2:
+        raise ValueError("pool() needs the fits to two or more imputed data sets.")
+    if complete_df is not None and not (isinstance(complete_df, Real) and complete_df > 0):
+        raise ValueError(f"complete_df={complete_df!r} must be a positive number.")
+    return PooledResults(members, complete_df)._raise_warnings()
+
+
+def _difference(first: Results, other: Results) -> str:
+    names, others = first.params.index, other.params.index
+    if not names.equals(others):
+        odd = sorted(set(flat_names(names)) ^ set(flat_names(others)))
+        return f"only one has {listing(odd)}" if odd else "their coefficients differ in order"
+    for a, b in zip(_kind(first), _kind(other), strict=True):
+        if a != b:
+            return f"one has {a} where the other has {b}"
+    return ""
+
+
+def _kind(results: Results) -> list[str]:
+    """Describe what fits must share for their estimates to mean the same."""
+    kind, labelled = [f"the model '{results._describer.title}'"], results._labelled
+    if (design := labelled.design) is not None:
+        outcome = design.outcome.name if isinstance(design.outcome, Values) else None
+        kind += [f"the likelihood '{results.model.likelihood}'", f"the outcome {outcome}"]
+    return [
+        *kind,
+        f"{'robust' if labelled.fit.robust else 'model-based'} standard errors",
+        "Firth's penalty" if labelled.fit.firth else "no penalty",
+        f"inference={labelled.inference.choice!r}",
+        f"the variance components {labelled.component_names}",
+        f"the further parameters {labelled.parameter_names[len(labelled.names) :]}",
+    ]

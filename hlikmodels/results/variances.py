@@ -72,7 +72,7 @@ class VarianceResults(AveragedEffects, PredictedEffects):
     @property
     def method(self) -> str:
         """The estimation method."""
-        return self._fit.method_name
+        return self._labelled.fit.method_name
 
     @property
     def variance_components(self) -> pd.DataFrame:

@@ -13,8 +13,8 @@ from hlikmodels._typing import Ints
 from hlikmodels.exceptions import warn
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.reporting.formatting import flat_names
-from hlikmodels.results.anova import anova
 from hlikmodels.results.inferences import Inferences
+from hlikmodels.results.nested import nested_tests
 from hlikmodels.results.simulation import samplers
 from hlikmodels.results.simulation.bootstrap import (
     BootstrapResults,
@@ -164,7 +164,8 @@ class Resampling(Inferences):
         whole_number("n_boot", n_boot, 2, MOST_TASKS)
         large, smaller = self._checked_replica(), None
         if isinstance(null, Resampling):
-            reference, small = anova(null, self).iloc[-1], null._checked_replica()
+            small = null._checked_replica()
+            reference = nested_tests([null._labelled, self._labelled]).iloc[-1]
             if null._fit.parameter_count >= self._fit.parameter_count:
                 raise ValueError("The null model must have fewer parameters than this one.")
             draws, smaller = null._draws(small, None, False), small.for_likelihood_ratios()

@@ -1,0 +1,156 @@
+"""Likelihood-ratio tests between nested fits."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.linalg import in_span, split_space
+from hlikmodels.engine.mixed.comparison import comparable_maxima, share_approximation
+from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.exceptions import ConvergenceWarning, warn
+from hlikmodels.formula import Design, RandomTerm
+from hlikmodels.inference.hypotheses import tail
+from hlikmodels.results.labelled import LabelledFit
+
+_PRECISION = 0.02  # of a likelihood ratio; a larger model that fits worse by more has a fault
+
+
+def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
+    """Test each fit against the next smaller, or say why they are not nested."""
+    ordered, users = sorted(fits, key=lambda each: each.fit.parameter_count), fits[0].design is None
+    labels = [repr(each.model) if users else each.model.design.formula for each in ordered]
+    for (a, small), (b, large) in pairwise(zip(labels, ordered, strict=True)):
+        if reason := (_user_obstacle if users else _obstacle)(small, large):
+            raise ValueError(f"{a!r} and {b!r} cannot be compared by a likelihood ratio: {reason}.")
+    counts = [each.fit.parameter_count for each in ordered]
+    table = pd.DataFrame(
+        {"parameters": counts, "llf": _maxima([each.fit for each in ordered])}, labels
+    )
+    df, lr = table["parameters"].diff(), 2 * table["llf"].diff()
+    lr = lr.mask(lr.between(-_PRECISION, 0), 0.0)
+    denominator = np.inf
+    if all(np.isfinite(each.fit.residual_df) for each in ordered):
+        # Without random effects, R's F test scales deviances by the largest model's dispersion.
+        largest = ordered[-1].fit
+        table["llf"], denominator = [each.fit.loglike for each in ordered], largest.residual_df
+        unscaled = pd.Series([each.fit.fixed.point.value for each in ordered], table.index)
+        lr = 2 * unscaled.diff() / largest.fixed.dispersion_ratio
+    elif not (users or all(each.model.response.has_likelihood for each in ordered)):
+        raise ValueError("A quasi-likelihood cannot be compared with that of a mixed model.")
+    for position in np.flatnonzero(~(lr.to_numpy()[1:] > -_PRECISION)):
+        a, b = labels[position : position + 2]
+        if users and lr.iloc[position + 1] < 0:
+            raise ValueError(
+                f"{a!r} and {b!r} cannot be compared by a likelihood ratio: the smaller "
+                "fits better, so it is no special case, or their constants differ."
+            )
+        warn(ConvergenceWarning(f"{a!r} or {b!r} is not at its maximum, so has no test."))
+    tested = lr.where(lr > -_PRECISION).clip(lower=0)
+    pvalues = tail(tested, df.where(df > 0), denominator)
+    for k, (small, large) in enumerate(pairwise(ordered), 1):
+        is_mixed = not users and large.fit.is_mixed
+        if is_mixed and len(L := _restrictions(small, large)) == df.iloc[k] > 0:
+            pvalues[k] = large.inference.small_sample.reference(L).lr_tail(tested.iloc[k])
+    return table.assign(df=df, lr=lr.to_numpy(), lr_p=pvalues)
+
+
+def _restrictions(small: LabelledFit, large: LabelledFit) -> Floats:
+    """Return the L for which the smaller model's coefficients are those with Lβ = 0."""
+    assert small.design and large.design
+    kept = ~large.fit.aliased
+    X, columns = large.design.X[:, kept], small.design.X[:, ~small.fit.aliased]
+    if large.model.response.shift_invariant:
+        X, columns = X - X.mean(axis=0), columns - columns.mean(axis=0)
+    sizes = np.linalg.norm(X, axis=0)
+    rows = split_space(np.linalg.lstsq(X / sizes, columns)[0].T)[1].T
+    return np.where(np.abs(rows) > 1e-9, rows, 0) * sizes @ np.eye(len(kept))[kept]
+
+
+def _maxima(fits: list[Fit]) -> list[float]:
+    """Return the maximised log-likelihoods, all under one approximation."""
+    free = [fit.before_limit for fit in fits]
+    if not all(free):  # a model at the limit of its ρ is comparable only with its like
+        fits = [
+            MixedFit(each.ml_fit.mixed.regression, each.mixed.effects, each.mixed.ml_method.name)
+            if each
+            else fit
+            for each, fit in zip(free, fits, strict=True)
+        ]
+    mixed = {k: fit.ml_fit.mixed for k, fit in enumerate(fits) if fit.is_mixed}
+    refitted: dict[int, float] = {}
+    if not share_approximation(list(mixed.values())):
+        if any(fit.spread for fit in fits):
+            raise ValueError("Fit models with random terms in dispersion= by the same quadrature=.")
+        refitted = dict(zip(mixed, comparable_maxima(list(mixed.values())), strict=True))
+    return [
+        refitted[k] if k in refitted else fit.likelihood.maximum[1] for k, fit in enumerate(fits)
+    ]
+
+
+def _user_obstacle(small: LabelledFit, large: LabelledFit) -> str:
+    if small.nobs != large.nobs:
+        return f"they use different rows ({small.nobs:,} and {large.nobs:,})"
+    return ""
+
+
+def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
+    a, b = small.design, large.design
+    assert a and b
+    if not np.array_equal(a.kept, b.kept):
+        counts = f"{len(a.kept):,} and {len(b.kept):,}"
+        return f"they use different rows ({counts}); drop incomplete rows first"
+    if small.model.likelihood != large.model.likelihood:
+        return f"one is a {small.model.likelihood}, the other a {large.model.likelihood}"
+    if len(small.fit.ancillary) > len(large.fit.ancillary) and not np.isfinite(
+        large.fit.residual_df
+    ):
+        return "the smaller estimates a scale that the larger holds fixed"
+    selections = {each.model.response.selection is None for each in (small, large)}
+    if a.random and len(selections) > 1:
+        return "only one of them conditions its random effects on entry="
+    if not _same_outcome(a, b):
+        return "their outcomes, weights or strata differ"
+    if small.fit.firth or large.fit.firth:
+        return "Firth's penalty differs between models; use tests() on the larger one"
+    if small.fit.robust or large.fit.robust:
+        return "it assumes independent rows; use tests() on the larger one for robust tests"
+    offsets = [np.zeros(len(a.kept)) if d.offset is None else d.offset for d in (a, b)]
+    columns = np.column_stack([a.X, offsets[0] - offsets[1]])
+    shifts = large.model.response.shift_invariant
+    if not _spans(b.X, columns, shifts) or not all(_contains(b, term) for term in a.random):
+        return "the smaller is not a special case of the larger"
+    for name in a.predictors.keys() & small.fit.parameters.blocks.keys():
+        wider = b.predictors[name].X if name in b.predictors else np.ones((len(a.kept), 1))
+        if not _spans(wider, a.predictors[name].X, False):
+            return f"the smaller one's {name} formula is not a special case of the larger one's"
+    if a.random:
+        few, many = ({law.name for law in fit.model.effects.laws} for fit in (small, large))
+        return "" if few <= many else "their random effects follow different distributions"
+    return ""
+
+
+def _same_outcome(a: Design, b: Design) -> bool:
+    assert a.outcome is not None
+    arrays = [f.name for f in fields(a.outcome) if f.name not in ("name", "coding")]
+    pairs = [(getattr(a.outcome, name), getattr(b.outcome, name)) for name in arrays]
+    pairs += [(a.weights, b.weights), (a.strata and a.strata.codes, b.strata and b.strata.codes)]
+    return all(np.array_equal(x, y) for x, y in pairs)
+
+
+def _contains(design: Design, term: RandomTerm) -> bool:
+    return any(
+        np.array_equal(other.group.codes, term.group.codes)
+        and _spans(other.values, term.values, False)
+        for other in design.random
+    )
+
+
+def _spans(basis: Floats, columns: Floats, with_constant: bool) -> bool:
+    if with_constant or (basis.shape[1] and np.ptp(basis[:, 0]) == 0 and basis[0, 0]):
+        basis, columns = basis - basis.mean(axis=0), columns - columns.mean(axis=0)
+    return in_span(basis, columns, 1e-6)
