@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from scipy.sparse import block_diag, csr_array
 
 from hlikmodels._arrays import as_dense, weighted_gram
@@ -180,6 +181,36 @@ class Regression:
         if not (self.response.scale_may_diverge and self.ancillary_size):
             return np.inf
         return float(self.log_scale(self.start()[self.p :]).max()) + DEEPEST_FALL
+
+    def user_ancillary(self, ancillary: Floats) -> tuple[Floats, Floats]:
+        """Return the user's coefficients of the scales' logarithms, and their Jacobian."""
+        if not (self.response.root_scale and self.ancillary_size):
+            return self._user_basis @ ancillary + self._user_origin, self._user_basis
+        if self.response.at_boundary(self.scales(ancillary)):
+            return np.full(1, -np.inf), np.zeros((1, 1))
+        return self.log_scale(ancillary), np.diag(2 / ancillary)
+
+    def working_ancillary(self, coefficients: Floats) -> Floats:
+        """Invert `user_ancillary`."""
+        if self.response.root_scale:
+            return np.exp(coefficients / 2)
+        return np.linalg.solve(self._user_basis, coefficients - self._user_origin)
+
+    @cached_property
+    def _user_basis(self) -> Floats:
+        bases = (self.parts[k][0].to_user for k in self.estimated_scales)
+        return linalg.block_diag(np.empty((0, 0)), *bases)
+
+    @cached_property
+    def _user_origin(self) -> Floats:  # OLD
+        scales = (self.parts[k][0] for k in self.estimated_scales)
+        return np.array(
+            [
+                e.offset if np.ndim(e.offset) == 0 and e.is_common else 0
+                for e in scales
+                for _ in range(e.size)
+            ]
+        )
 
     def at_boundary(self, x: Floats) -> Bools:
         """Mark the ancillary parameters that make a scale 0."""

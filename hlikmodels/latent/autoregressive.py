@@ -34,6 +34,8 @@ class Correlation:
 class Correlated(Law):
     """A law whose θ is a variance λ and a correlation ρ."""
 
+    has_correlation = True
+
     @abstractmethod
     def links(self, sign: float) -> Links:
         """Describe the law at ρ = `sign`."""
@@ -56,6 +58,9 @@ class Correlated(Law):
             return None
         links = self.links(part.estimates[1])
         return links if links.patterns.shape[0] else None
+
+    def is_at_limit(self, part: Components) -> bool:
+        return self.at_limit(part) is not None
 
     def components(self, theta: Floats, limits: Range) -> Components:
         """At a limit the variance is that of the patterns, which need not be λ."""
@@ -165,6 +170,7 @@ class ShortAR1(Correlated, Normal):
 
     name = "ar1"
     is_structured = is_multimodal = True
+    is_unstructured = False
 
     def __init__(self, levels: int, times: Floats, correlation: Correlation) -> None:
         super().__init__(levels, len(times))

@@ -1,13 +1,14 @@
-"""What the engine asks of a latent law.
+"""What the engine asks of a latent distribution.
 
-A law has `width` effects at each of its `levels`. They are v = Λu, held with shape (width, levels),
-and the engine works with u, so that a singular covariance matrix is no special case.
+A `Law` has `width` effects at each of its `levels`. They are v = Λu, held with shape (width,
+levels). The engine works with u, so that a singular covariance matrix is no special case.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -81,6 +82,16 @@ class Law(ABC):
     is_structured : bool
         Whether this is a series, a map or a kinship, whose variance no moment estimate comes near.
         A short series is one even where its levels are independent.
+    is_unstructured : bool
+        Whether θ is a free covariance matrix of normal effects, laid out as `pairs` says.
+    is_intrinsic : bool
+        Whether the precision is R, whose weight is the last entry on the `pattern`.
+    is_conjugate : bool
+        Whether the effects integrate out of a Poisson-like response, by `exact_adjustment`.
+    has_correlation : bool
+        Whether θ is a variance and a correlation ρ that can move.
+    unit_root : float
+        The ρ, −1 or 1, of the autoregression whose limit this is; else 0.
     is_multimodal : bool
         Whether the likelihood can have several peaks in the correlation θ[1].
     typical : float
@@ -97,6 +108,11 @@ class Law(ABC):
     independent_levels = True
     is_normal = True
     is_structured = False
+    is_unstructured = False
+    is_intrinsic = False
+    is_conjugate = False
+    has_correlation = False
+    unit_root = 0.0
     is_multimodal = False
     typical = 1.0
     nullity = 0
@@ -137,6 +153,30 @@ class Law(ABC):
         rows, columns = np.broadcast_arrays(position, position.swapaxes(0, 1))
         return rows.ravel(), columns.ravel()
 
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The columns of each variance within a level, and then of each covariance."""
+        return [*((j, j) for j in range(self.width)), *combinations(range(self.width), 2)]
+
+    @cached_property
+    def positions(self) -> Ints:
+        """Where each entry of a level's covariance matrix lies among the `pairs`."""
+        positions = np.empty((self.width, self.width), np.intp)
+        for position, (a, b) in enumerate(self.pairs):
+            positions[a, b] = positions[b, a] = position
+        return positions
+
+    def covariance(self, theta: Floats) -> Floats:
+        """Return ΛΛ', which for independent normal levels is the covariance within one."""
+        return self.loading(theta) @ self.loading(theta).T
+
+    def pinned(self, strength: float) -> tuple[Floats, float] | None:
+        """Make an intrinsic precision proper by holding some effects at 0 with this `strength`.
+
+        Also returns what that adds to its log-determinant.
+        """
+        return None
+
     def matrix(self, precision: Floats) -> Floats:
         """Lay out a precision as a dense matrix."""
         matrix = np.zeros((self.width * self.levels,) * 2)
@@ -169,6 +209,10 @@ class Law(ABC):
         """Report θ."""
         at_zero = theta < 2 * limits.lower
         return Components((("var", (0,)),), np.where(at_zero, 0.0, theta), np.eye(1), at_zero)
+
+    def is_at_limit(self, part: Components) -> bool:
+        """Whether ρ is ±1, and leaves only one effect for each series or piece of a map."""
+        return False
 
     def reported_density(self, theta: Floats, u: Floats, part: Components) -> float:
         """Return the log-density of the user's effects; a degenerate law has none, and gives 0."""
@@ -209,6 +253,17 @@ class Law(ABC):
     def leverage_score(self, theta: Floats, u: Floats, covariance: Floats) -> Floats:
         """Return the equation whose root is Lee and Nelder's fixed point for θ."""
         return self.score(theta, u) + self.adjustment_score(theta, u, covariance, np.zeros_like(u))
+
+    def extra_information(self, theta: Floats, covariance: Floats) -> Floats | float:
+        """Return what to add to the average information on θ, where that may be singular."""
+        return 0.0
+
+    def exact_adjustment(self, theta: Floats, events: Floats) -> tuple[float, Floats]:
+        """Return what turns h at its mode into the marginal likelihood, and its slope in λ.
+
+        It holds for a Poisson-like response with so many `events` at each level.
+        """
+        raise ValueError(f"The likelihood of {self.name} effects has no closed form.")
 
     def higher_derivatives(self, theta: Floats, u: Floats) -> tuple[Floats | float, Floats | float]:
         """Return the third and fourth derivatives of the log-density in each entry of u."""

@@ -66,7 +66,7 @@ class Conjugate(Law):
 class Gamma(Conjugate):
     """exp(v) is gamma with mean 1 and variance λ."""
 
-    name = "gamma"
+    name, is_conjugate = "gamma", True
 
     def kernel(self, v: Floats) -> tuple[Floats, ...]:
         excess = np.expm1(v)
@@ -78,10 +78,6 @@ class Gamma(Conjugate):
         return lambda rng: _log_gamma(rng, alpha, u.shape) - np.log(alpha)
 
     def exact_adjustment(self, theta: Floats, events: Floats) -> tuple[float, Floats]:
-        """Return what turns h at its mode into the marginal likelihood, and its slope in λ.
-
-        It holds for a Poisson-like response with so many `events` at each level.
-        """
         shape = events + 1 / theta
         constant, slope = self.constant(shape)
         return float(-constant.sum()), slope.sum() / theta**2

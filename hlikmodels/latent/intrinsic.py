@@ -23,6 +23,8 @@ class Intrinsic(Structured):
     covariance holds trace(VR).
     """
 
+    is_intrinsic = True
+
     def __init__(self, name: str, differences: csr_array, null: Floats, typical: float) -> None:
         super().__init__(name, differences.shape[1])
         self.D, self.Dt, self.typical = differences, csr_array(differences.T), typical
@@ -41,6 +43,11 @@ class Intrinsic(Structured):
     def anchors(self) -> Ints:
         """Levels, far apart, whose values determine a vector of the null space."""
         return qr(self.null.T, mode="r", pivoting=True)[1][: self.nullity]
+
+    def pinned(self, strength: float) -> tuple[Floats, float]:
+        precision = self._precision.copy()
+        precision[self.anchors] = strength
+        return precision, self.nullity * np.log(strength) + self.volume(self.anchors)
 
     def volume(self, levels: Ints) -> float:
         """Return log det of R without `levels`, less `logdet`."""

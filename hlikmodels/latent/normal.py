@@ -1,7 +1,6 @@
 """Normal effects, independent between levels and correlated within them."""
 
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,6 +9,8 @@ from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.latent.base import FLOOR, Components, Density, Law, Range
 
+_FEW_LEVELS = 10
+
 
 class Normal(Law):
     """Each level's effects are N(0, Ψ). θ holds Ψ's variances, then its covariances.
@@ -17,16 +18,12 @@ class Normal(Law):
     Ψ is unstructured, so the engine may work in any `basis`, such as one of orthogonal columns.
     """
 
-    name = "normal"
+    name, is_unstructured = "normal", True
 
     def __init__(self, levels: int, width: int = 1, basis: Floats | None = None) -> None:
         self.levels, self.width = levels, width
         self._basis = np.eye(width) if basis is None else basis
-        self.pairs = [*((j, j) for j in range(width)), *combinations(range(width), 2)]
         self.size = len(self.pairs)
-        self.positions = np.empty((width, width), np.intp)
-        for position, (a, b) in enumerate(self.pairs):
-            self.positions[a, b] = self.positions[b, a] = position
 
     @property
     def basis(self) -> Floats:
@@ -82,6 +79,15 @@ class Normal(Law):
 
     def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
         return self.covariance_slopes(theta) @ self._whitener(theta).T @ u
+
+    def extra_information(self, theta: Floats, covariance: Floats) -> Floats | float:
+        # A tenth of that in a typical level, for effects that may span too few directions.
+        if self.width == 1 and self.levels >= _FEW_LEVELS:
+            return 0.0
+        whitener = np.linalg.inv(self.loading(theta))
+        resolved = np.eye(self.width) - covariance.reshape(self.width, self.width, -1).mean(axis=2)
+        moves = whitener.T @ resolved @ whitener @ self.covariance_slopes(theta)
+        return np.einsum("kab,lba->kl", moves, moves) / 20
 
     @cached_property
     def _identity(self) -> Floats:

@@ -14,6 +14,8 @@ class Pivoted(Normal):
     variance and θ[width] their correlation. The rest of θ is D, then L column by column.
     """
 
+    is_unstructured = False
+
     def __init__(self, source: Normal, floor: Floats, leading: tuple[int, ...]) -> None:
         super().__init__(source.levels, source.width, source.basis)
         order = [*leading, *(j for j in range(self.width) if j not in leading)]

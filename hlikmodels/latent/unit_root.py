@@ -79,7 +79,7 @@ class UnitRoot(Map):
             typical = float(np.sum(1 / links.weights)) / null.shape[1] / 6
         super().__init__(name, D, null, typical)
         self.hold(np.eye(self.nullity))
-        self.sign = sign
+        self.sign = self.unit_root = sign  # OLD sign
 
     def range(self, variances: Floats, sampling: Floats) -> Range:
         variance, rho = super().range(variances, sampling), self.sign * (1 - EDGE)

@@ -219,6 +219,10 @@ class Response(ABC):
         Whether W has a block for each row and nothing else, so that `Derivatives.rows` exists.
     risk_sets : RiskSets or None
         The sets over which W is a diagonal less running sums, if it has that structure.
+    baseline_strata : ndarray or None
+        Each row's stratum, if there is a baseline hazard.
+    is_censoring_weighted : bool
+        Whether rows stay at risk with estimated weights, as in Fine and Gray's model.
     rows_are_groups : bool
         Whether each row sums a user's function over a group, and is differentiated numerically.
     quadratic : bool
@@ -269,6 +273,8 @@ class Response(ABC):
     events: Floats | None = None
     independent_rows = False
     risk_sets: RiskSets | None = None
+    baseline_strata: Ints | None = None
+    is_censoring_weighted = False
     rows_are_groups = False
     quadratic = False
     shift_invariant = False
@@ -331,6 +337,21 @@ class Response(ABC):
     def at_boundary(self, scales: Predictors) -> bool:
         """Whether the scale is 0, where the likelihood has no slope in its root."""
         return False
+
+    def quasi(self, scoring: bool) -> Self | None:
+        """Return the extended quasi-likelihood, if there is one; `scoring` makes W the expected."""
+        return None
+
+    def recentred(self, at: Derivatives, log_scale: Floats) -> tuple[Self, float] | None:
+        """Move the outcome's origin so that intercept and scale are orthogonal, if it matters.
+
+        Also returns that origin.
+        """
+        return None
+
+    def profiled_loglike(self, deviance: float) -> float:
+        """Return the log-likelihood with the dispersion at the mean deviance."""
+        raise ValueError("This model has no dispersion to estimate from its deviance.")
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * by_row(self.weights, values)

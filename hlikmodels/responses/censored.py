@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from hlikmodels._arrays import least_squares
 from hlikmodels._typing import Bools, Floats, Ints, lazy
-from hlikmodels.responses.base import Predictors, Response, RowDerivatives
+from hlikmodels.responses.base import Derivatives, Predictors, Response, RowDerivatives
 from hlikmodels.responses.censored_terms import LikelihoodPart, Terms
 from hlikmodels.responses.tails import ErrorLaw
 
@@ -181,7 +181,13 @@ class Censored(Response):
         escapes = 1.0 * (self.upper == np.inf) - early
         return -escapes if self.hazard else escapes
 
-    def shifted(self, origin: float) -> "Censored":
+    def recentred(self, at: Derivatives, log_scale: Floats) -> tuple[Self, float] | None:
+        if not self.hazard or self.scale:
+            return None
+        origin = np.exp(log_scale[0]) * at.rows.partial(0, 1).sum() / at.weights.sum()
+        return self.shifted(origin), origin
+
+    def shifted(self, origin: float) -> Self:
         """Measure y from `origin`; the likelihood is still that of the same times."""
         entry = None if self.entry is None else self.entry - origin
         moved = replace(self, lower=self.lower - origin, upper=self.upper - origin, entry=entry)

@@ -65,6 +65,11 @@ class RiskSetResponse(Response):
             split_ties=self.splits_ties,
         )
         self.layers = self.sets.layers(weights, follow_up.censoring_weights)
+        self.is_censoring_weighted = follow_up.censoring_weights is not None
+
+    @lazy
+    def baseline_strata(self) -> Ints:
+        return np.zeros(self.n, np.intp) if self.follow_up.strata is None else self.follow_up.strata
 
     def take(self, rows: Ints) -> Self:
         whole = self.follow_up
@@ -108,8 +113,7 @@ class RiskSetResponse(Response):
 
     def limit(self, direction: Floats) -> Response:
         # Rows with a lower value drop out of an event's risk set: each value is a stratum.
-        strata = self.follow_up.strata
-        levels = levels_within(np.zeros(self.n, np.intp) if strata is None else strata, direction)
+        levels = levels_within(self.baseline_strata, direction)
         return type(self)(replace(self.follow_up, strata=levels))
 
 

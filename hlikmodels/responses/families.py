@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammaln, xlogy, zeta
+from scipy.special import gammaln, logit, xlogy, zeta
 
 from hlikmodels._special import LOG_2PI, stirling
 from hlikmodels._typing import Bools, Floats, Ints
@@ -56,6 +56,10 @@ class Family(ABC):
     def variance(self, mean: Floats) -> Floats:
         """Return the variance function."""
         return mean**self.power
+
+    def natural(self, mean: Floats) -> Floats:
+        """Return the natural parameter, whose slope in the mean is 1 / `variance`."""
+        return np.log(mean) if self.power == 1 else mean ** (1 - self.power) / (1 - self.power)
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
         """Return the expected weights and their derivative in η."""
@@ -279,6 +283,9 @@ class Binomial(Family):
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
+
+    def natural(self, mean: Floats) -> Floats:
+        return logit(np.clip(mean, 1e-300, 1 - 1e-16))
 
     def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
         return rng.binomial(np.rint(weights).astype(int), mean) / np.rint(weights)

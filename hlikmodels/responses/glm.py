@@ -229,10 +229,7 @@ class GLMResponse(Response):
     # END OLD
 
     def profiled_loglike(self, deviance: float) -> float:
-        """Return the log-likelihood with the dispersion at the mean deviance, as R defines it.
-
-        R reads the weights as precisions for the Gaussian family, but as frequencies for others.
-        """
+        """As in R, the weights are precisions for the Gaussian family, and else frequencies."""
         if not self.has_likelihood:
             return np.nan
         weights = np.ones(self.n) if self.weights is None else self.weights
@@ -250,6 +247,9 @@ class GLMResponse(Response):
         old = {"G": cut(self.G), "log_dispersion": cut(self.log_dispersion)}
         part = take_rows(replace(self, G=None, log_dispersion=0.0), rows)
         return replace(part, family=take_rows(self.family, rows), **old)
+
+    def quasi(self, scoring: bool) -> Self:
+        return replace(self, extended=self.is_dispersed, scoring=scoring)
 
     def with_outcome(self, outcome: Floats) -> Self:
         return replace(self, family=replace(self.family, y=outcome))

@@ -1,6 +1,6 @@
 """The random terms of a model, and how their effects enter the linear predictor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -45,29 +45,36 @@ class EffectTerm:
 
 
 class Effects:
-    """Several terms side by side: one vector u of effects, and one vector θ of parameters."""
+    """Several terms side by side: one vector u of effects, and one vector θ of parameters.
 
-    def __init__(self, terms: Sequence[EffectTerm]) -> None:
-        self.terms = tuple(terms)
+    `rows` is the length of η, which is needed only if there are no terms.
+    """
+
+    def __init__(self, terms: Sequence[EffectTerm], rows: int = 0) -> None:
+        self.terms, self.rows = tuple(terms), len(terms[0].codes) if terms else rows
         self.laws = [term.law for term in terms]
         self.spans = _spans([law.width * law.levels for law in self.laws])
         self.theta_spans = _spans([law.size for law in self.laws])
-        self.size, self.theta_size = self.spans[-1].stop, self.theta_spans[-1].stop
+        self.size = sum(law.width * law.levels for law in self.laws)
+        self.theta_size = sum(law.size for law in self.laws)
         self.predictors = {k for term in terms for k in term.predictors or (0,)}
 
     @cached_property
     def columns(self) -> Ints:
         """The effects that each row involves, shape (n, total width)."""
-        return np.hstack(
-            [
-                span.start + term.codes[:, None] + term.law.levels * np.arange(term.law.width)
-                for term, span in zip(self.terms, self.spans, strict=True)
-            ]
+        return self._side_by_side(
+            span.start + term.codes[:, None] + term.law.levels * np.arange(term.law.width)
+            for term, span in zip(self.terms, self.spans, strict=True)
         )
+
+    def _side_by_side(self, by_term: Iterable[Floats]) -> Floats:
+        return np.hstack([np.empty((self.rows, 0), np.intp), *by_term])
 
     @cached_property
     def Z(self) -> csr_array:
-        return sparse_rows(self.columns, np.hstack([term.values for term in self.terms]), self.size)
+        return sparse_rows(
+            self.columns, self._side_by_side(t.values for t in self.terms), self.size
+        )
 
     @cached_property
     def Zt(self) -> csr_array:
@@ -76,7 +83,7 @@ class Effects:
     @property
     def is_tiny(self) -> bool:
         """Whether sparse products with Z would cost more than they save."""
-        return len(self.columns) * self.size <= _TINY
+        return self.rows * self.size <= _TINY
 
     @cached_property
     def quickest(self) -> tuple[Matrix, Matrix]:
@@ -95,7 +102,7 @@ class Effects:
         if len(matrices) == 1:
             return (matrices[0] @ U.reshape(len(matrices[0]), -1)).reshape(U.shape)
         parts = [m @ part for m, part in zip(matrices, self.split(U), strict=True)]
-        return np.concatenate(parts, axis=None).reshape(U.shape)
+        return joined(parts).reshape(U.shape)
 
     def precision_matrix(self, precisions: Sequence[Floats]) -> Floats:
         """Lay out each law's precision in one dense matrix."""
@@ -137,15 +144,15 @@ class ScaledZ:
 
     @cached_property
     def dense(self) -> Floats:
-        columns = self.effects.columns
-        matrix = np.zeros((len(columns), self.effects.size))
-        np.put_along_axis(matrix, columns, np.column_stack(self.slots), axis=1)
+        matrix = np.zeros((self.effects.rows, self.effects.size))
+        for columns, values in zip(self.effects.columns.T, self.slots, strict=True):
+            matrix[np.arange(len(matrix)), columns] = values
         return matrix
 
 
 def stack_predictors(regression: Regression, effects: Effects) -> tuple[Regression, Effects]:
     """Make η hold every predictor that has coefficients in β or random effects."""
-    response, depth = regression.response, max(effects.predictors) + 1
+    response, depth = regression.response, max(effects.predictors, default=0) + 1
     if depth > len(response.predictors):
         raise ValueError(f"Random effects enter predictor {depth} of {len(response.predictors)}.")
     if depth > 1 and (response.edges is not None or response.root_scale):
@@ -155,9 +162,14 @@ def stack_predictors(regression: Regression, effects: Effects) -> tuple[Regressi
         )
     if depth != regression.random_depth:
         regression = replace(regression, random_depth=depth)
-    if len(effects.terms[0].codes) == regression.depth * response.n:
+    if effects.rows == (rows := regression.depth * response.n):
         return regression, effects
-    return regression, Effects([term.stacked(regression.depth) for term in effects.terms])
+    return regression, Effects([term.stacked(regression.depth) for term in effects.terms], rows)
+
+
+def joined(by_term: Iterable[Floats]) -> Floats:
+    """Put end to end the entries of an array for each term, of which there may be none."""
+    return np.concatenate([np.empty(0), *by_term], axis=None)
 
 
 def _spans(sizes: Sequence[int]) -> list[slice]:

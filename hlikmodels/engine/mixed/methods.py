@@ -8,11 +8,11 @@ from operator import attrgetter
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.mixed.effects import joined
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.propagation import propagate
 from hlikmodels.engine.solvers.base import Inverse
-from hlikmodels.latent.conjugate import Gamma
 
 # A value, the equations' left sides, and the V on the laws' patterns that they used.
 Equations = tuple[float, Floats, Sequence[Floats]]
@@ -156,16 +156,13 @@ def _leverage(laplace: Laplace) -> Equations:
     parts = zip(
         model.effects.laws, model.thetas(laplace.mode.x), exact, inverse.entries, strict=True
     )
-    gradient[model.theta_start :] = np.concatenate(
-        [law.leverage_score(*rest) for law, *rest in parts]
-    )
+    gradient[model.theta_start :] = joined(law.leverage_score(*rest) for law, *rest in parts)
     return laplace.marginal + laplace.restriction, gradient, inverse.entries
 
 
 def _closed_form(laplace: Laplace) -> Equations:
     """Differentiate the exact marginal likelihood of gamma effects in a Poisson-like response."""
     model, [(law, theta, _)] = laplace.model, laplace.mode.by_law
-    assert isinstance(law, Gamma)
     events = np.bincount(
         model.effects.terms[0].codes, model.regression.response.event_counts, law.levels
     )
@@ -217,9 +214,9 @@ def is_linear(model: MixedModel) -> bool:
 
 def has_closed_form(model: MixedModel) -> bool:
     """Whether the effects are gamma frailties that integrate out exactly."""
-    term, *others = model.effects.terms
-    conjugate = isinstance(term.law, Gamma) and model.regression.response.event_counts is not None
-    return conjugate and not others and bool((term.values == 1).all())
+    terms, counts = model.effects.terms, model.regression.response.event_counts
+    conjugate = len(terms) == 1 and terms[0].law.is_conjugate and counts is not None
+    return conjugate and bool((terms[0].values == 1).all())
 
 
 def hierarchical(mean_order: int, dispersion_order: int, linear: bool) -> Method:

@@ -12,16 +12,14 @@ from hlikmodels.engine.domain import Cone, Domain
 from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.mixed.cross_products import CrossProducts
 from hlikmodels.engine.mixed.degeneracy import Degeneracy
-from hlikmodels.engine.mixed.effects import Effects, ScaledZ
+from hlikmodels.engine.mixed.effects import Effects, ScaledZ, joined
 from hlikmodels.engine.mixed.tilted import Sites, TiltedRule
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.latent.base import Range
-from hlikmodels.latent.normal import Normal
 from hlikmodels.responses.base import Response
 
 _MOST_STEPS = 60
-_FEW_LEVELS = 10
 _LONGEST_STRIDE = 4.0  # of a log dispersion, where a parabola is a poor guide
 
 
@@ -70,10 +68,8 @@ class MixedModel:
             information[: self.p, : self.p] += 0.01 * self.regression.edge_damping(mode.derivatives)
         parts = zip(mode.by_law, entries, self.effects.theta_spans, strict=True)
         for (law, theta, _), V, span in parts:
-            if isinstance(law, Normal) and (law.width > 1 or law.levels < _FEW_LEVELS):
-                # The average information is singular where the effects span too few directions.
-                block = slice(self.theta_start + span.start, self.theta_start + span.stop)
-                information[block, block] += _information_of_a_level(law, theta, V) / 10
+            block = slice(self.theta_start + span.start, self.theta_start + span.stop)
+            information[block, block] += law.extra_information(theta, V)
         return information
 
     def thetas(self, x: Floats) -> list[Floats]:
@@ -142,14 +138,6 @@ class MixedModel:
         return Edges(lower - regression.offset, upper - regression.offset, regression.X)
 
 
-def _information_of_a_level(law: Normal, theta: Floats, V: Floats) -> Floats:
-    """Return the expected information on θ in a typical level, whose u has the covariance in V."""
-    whitener = np.linalg.inv(law.loading(theta))
-    resolved = np.eye(law.width) - V.reshape(law.width, law.width, -1).mean(axis=2)
-    moves = whitener.T @ resolved @ whitener @ law.covariance_slopes(theta)
-    return np.einsum("kab,lba->kl", moves, moves) / 2
-
-
 class Joint:
     """The h-likelihood at parameters `x` and standardised effects `u`."""
 
@@ -172,7 +160,7 @@ class Joint:
 
     @cached_property
     def prior_gradient(self) -> Floats:
-        return np.concatenate([density.gradient for density in self.densities], axis=None)
+        return joined(density.gradient for density in self.densities)
 
     @cached_property
     def gradient(self) -> Floats:

@@ -10,26 +10,34 @@ from scipy.sparse import csr_array, eye_array
 from hlikmodels._arrays import row_dots
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels.engine.fixed_maximum import find_maximum, prepare
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.problem import Regression
-from hlikmodels.responses.base import Derivatives
+from hlikmodels.engine.separation import infinite_signs
+from hlikmodels.responses.base import Derivatives, Parabolas
 
 _UNINFORMATIVE = 1e-11  # of a direction's weighted sum of squares
 
 
 class NullSpaces:
-    """The columns that have no prior: X, then the `flat` directions of the terms so far."""
+    """A `predictor`'s columns without a prior: X, then the `flat` directions of earlier terms."""
 
-    def __init__(self, regression: Regression) -> None:
-        self.regression, self.flat = regression, np.empty((len(regression.X), 0))
+    def __init__(self, regression: Regression, predictor: int = 0) -> None:
+        self.regression, self.predictor, n = regression, predictor, regression.response.n
+        design = regression.parts[predictor][0]
+        self.X, self.flat = np.broadcast_to(design.X, (n, design.size)), np.empty((n, 0))
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        return self.regression.at(self.regression.start()).derivatives.expected
+        found, k = self.regression.at(self.regression.start()).derivatives.expected, self.predictor
+        if self.regression.depth == 1 and not k:
+            return found
+        alone = Parabolas(np.abs(found.rows.partial(k, k)))
+        alone.gradient = found.rows.partial(k)
+        return alone
 
     def _span(self) -> Floats:
-        columns = np.hstack([self.regression.X, self.flat])
+        columns = np.hstack([self.X, self.flat])
         return orth(columns / (np.linalg.norm(columns, axis=0) + 1e-300), 1e-12)
 
     @numerics
@@ -57,16 +65,24 @@ class NullSpaces:
 
     def escapes(self, rows: Floats) -> bool:
         """Whether the likelihood never falls as η rises, or as it falls, in the `rows` marked 1."""
-        found = (self.regression.response.violated_constraints(sign * rows, 1) for sign in (-1, 1))
+        response = self.regression.response
+        moves = np.kron(np.arange(response.mean_predictors) == self.predictor, rows)
+        found = (response.violated_constraints(sign * moves, 1) for sign in (-1, 1) if moves.any())
         return not rows.any() or any(each is not None and not each.shape[0] for each in found)
 
     def admit(self, B: Floats) -> bool:
         """Give B's columns a flat prior; return whether their estimates are finite."""
         self.flat = np.hstack([self.flat, B])
-        if not B.size or self.regression.response.quadratic:
+        regression, k = self.regression, self.predictor
+        if not B.size or regression.response.quadratic or k >= len(regression.means):
             return True
-        fit = FixedFit(replace(self.regression, X=np.hstack([self.regression.X, self.flat])))
-        return not (fit.separation[-B.shape[1] :] != 0).any()
+        designs = [each for each, _ in regression.means]
+        designs[k] = replace(designs[k], X=np.hstack([self.X, self.flat]))
+        wider = regression.with_predictors(designs)
+        point, metric, coordinates = prepare(wider)
+        flat = find_maximum(point, None, metric).flat
+        signs = infinite_signs(point.regression, flat, coordinates.to_user)[wider.parts[k][1]]
+        return not (signs[-B.shape[1] :] != 0).any()
 
     def residuals(self, codes: Ints, size: int) -> Floats:
         """Return the score of each level, roughly adjusted for X, in units of its spread."""

@@ -27,7 +27,7 @@ def obstacle(model: MixedModel) -> str:
         return "needs rows that are independent given the effects, and risk sets tie them together"
     if not all(law.is_normal for law in model.effects.laws):
         return "needs normal effects"
-    if model.effects.predictors != {0}:
+    if any(model.effects.predictors):
         return f"needs every random effect to enter the {response.predictors[0]}"
     return ""
 

@@ -42,7 +42,7 @@ def choose_methods(
             f"entry= conditions the marginal likelihood on entry, so method={name!r} cannot go "
             "with it. Use 'ML' or 'EP', or leave the method out."
         )
-    if model.effects.predictors != {0} and (spelt == "EQL" or spelt.endswith("2)")):
+    if any(model.effects.predictors) and (spelt == "EQL" or spelt.endswith("2)")):
         raise ValueError(
             f"method={name!r} needs every random effect to enter the "
             f"{model.regression.response.predictors[0]}. Use 'ML' or 'HL(1,1)'."

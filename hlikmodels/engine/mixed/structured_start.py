@@ -16,7 +16,6 @@ from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.latent.autoregressive import Correlated
-from hlikmodels.latent.normal import Normal
 
 _MOST_STEPS = 60
 _LONGEST = 3.0  # in logarithms
@@ -33,7 +32,7 @@ def structured_start(
     """Return a point near the `final` method's estimates, and the model with floors to suit."""
     logs, rhos = [], []
     for law, span in zip(model.effects.laws, model.effects.theta_spans, strict=True):
-        if not (type(law) is Normal and law.width > 1):
+        if not (law.is_unstructured and law.width > 1):
             logs.append(model.theta_start + span.start)
             rhos += [logs[-1] + 1] * (law.size == 2)
     common = model.ancillary_size == model.regression.depth == 1

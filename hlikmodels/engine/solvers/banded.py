@@ -12,7 +12,6 @@ from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers import band_algebra
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
 from hlikmodels.engine.solvers.constrained import PIN
-from hlikmodels.latent.intrinsic import Intrinsic
 from hlikmodels.responses.base import Derivatives
 
 _STIFF = 1e7  # a condition number from which Cholesky's factor loses too many digits
@@ -25,13 +24,11 @@ class BandedSolver(Solver):
         self.effects, columns = effects, effects.columns.T
         self.term_of = [t for t, law in enumerate(effects.laws) for _ in range(law.width)]
         self.pairs = list(combinations_with_replacement(range(len(columns)), 2))
-        self.intrinsic = {
-            t: law for t, law in enumerate(effects.laws) if isinstance(law, Intrinsic)
-        }
+        self.intrinsic = {t: law for t, law in enumerate(effects.laws) if law.is_intrinsic}
         # Where each law has entries; an intrinsic law's R is added by itself.
         patterns = [
-            span.start + np.array(law.pattern)[:, : -1 if t in self.intrinsic else None]
-            for t, (law, span) in enumerate(zip(effects.laws, effects.spans, strict=True))
+            span.start + np.array(law.pattern)[:, : -1 if law.is_intrinsic else None]
+            for law, span in zip(effects.laws, effects.spans, strict=True)
         ]
         R = coo_array(block_diag([law.R for law in effects.laws], "csr"))
         rows, others = np.hstack([*patterns, R.coords, *(columns[[a, b]] for a, b in self.pairs)])

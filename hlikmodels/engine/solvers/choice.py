@@ -27,7 +27,7 @@ def choose_solver(response: Response, effects: Effects) -> Solver:
     solver = None
     structured = not all(law.independent_levels for law in effects.laws)
     if structured and response.independent_rows:
-        solver = _banded(effects, len(effects.columns))
+        solver = _banded(effects, effects.rows)
     solver = solver or _by_chains(response, effects)
     improper = any(law.nullity for law in effects.laws)
     return ConstrainedSolver(effects, solver) if improper else solver
@@ -76,7 +76,7 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
         if (dense := _dense_for_risk_sets(sets, effects, chain)) is not None:
             return dense
     elif not chain or not response.independent_rows:
-        _refuse_if_large(effects, len(effects.columns))
+        _refuse_if_large(effects, effects.rows)
         return DenseSolver()
     elif rest and effects.is_tiny:
         return DenseSolver()
@@ -96,7 +96,7 @@ def _dense_for_risk_sets(sets: RiskSets, effects: Effects, chain: list[int]) -> 
 
     The costs are rough nanoseconds for one evaluation.
     """
-    n, size = len(effects.columns), effects.size
+    n, size = effects.rows, effects.size
     summed = sets.size * size * (30 + size / 8) + size**3 / 10
     rows = np.bincount(sets.segments.runs[sets.join], minlength=len(sets.segments.lengths))
     pairs = rows**2.0 * effects.columns.shape[1] ** 2

@@ -14,7 +14,6 @@ from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
-from hlikmodels.latent.intrinsic import Intrinsic
 from hlikmodels.responses.base import Derivatives
 
 PIN = 2.0**300  # a precision beside which, in floating point, an effect is exactly zero
@@ -31,10 +30,8 @@ class ConstrainedSolver(Solver):
         self.overlap = self.N.T @ self.C
         self.pinned, self.constant = {}, self.held.sum() * LOG_2PI
         for t, law in enumerate(effects.laws):
-            if isinstance(law, Intrinsic):
-                self.pinned[t] = law.precision(np.ones(1)).copy()
-                self.pinned[t][law.anchors] = PIN
-                self.constant -= law.nullity * np.log(PIN) + law.volume(law.anchors)
+            if (found := law.pinned(PIN)) is not None:
+                self.pinned[t], self.constant = found[0], self.constant - found[1]
 
     def factor(
         self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]

@@ -57,7 +57,8 @@ class _DenseFactor(Factorisation):
         return self.root @ (self.root.T @ R)
 
     def inverse(self) -> Inverse:
-        entries = self.scaled_Z.effects.on_patterns(outer_square(self.root))
+        effects = self.scaled_Z.effects
+        entries = effects.on_patterns(outer_square(self.root)) if effects.terms else []
         return Inverse(entries, self.derivatives.summarise(self.scaled_Z.predictor(self.root)))
 
 
