@@ -30,19 +30,18 @@ class Describer(Generic[R]):
     summary for `description`, with its refits.
     """
 
+    title = "Likelihood fit"
+    ratio: str | None = None
     has_global_test = True
+    has_firth = False  # whether Firth's penalty is a way out of separation
 
     def __init__(self, results: R, labelled: LabelledFit) -> None:
         self.results, self.labelled, self.model = results, labelled, labelled.model
         self.fit, self.inference = labelled.fit, labelled.inference
+        self.set_up()
 
-    @property
-    def title(self) -> str:
-        return "Likelihood fit"
-
-    @property
-    def ratio(self) -> str | None:
-        return None
+    def set_up(self) -> None:
+        """Set the attributes that depend on the model; they must cost next to nothing."""
 
     @property
     def layouts(self) -> Layouts:
@@ -171,11 +170,6 @@ class Describer(Generic[R]):
         signs = self.fit.separation
         lost = list(self.brief_names[np.isnan(signs)])
         return cautions.separation(signs, self._with_evidence, lost, self.advice, self.has_firth)
-
-    @property
-    def has_firth(self) -> bool:
-        """Whether Firth's penalty is a way out of separation."""
-        return False
 
     @property
     def advice(self) -> str:

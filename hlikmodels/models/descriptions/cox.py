@@ -31,13 +31,9 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
     ratio = "HR"
 
-    @property
-    def title(self) -> str:
-        return "Cox frailty model" if self.design.random else _COX
-
-    @property
-    def has_firth(self) -> bool:
-        return not self.design.random
+    def set_up(self) -> None:
+        self.title = "Cox frailty model" if self.design.random else _COX
+        self.has_firth = not self.design.random
 
     @property
     def data_facts(self) -> list[Fact]:
@@ -130,6 +126,10 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
 
 class _CausesDescriber(CoxDescriber):
+    def set_up(self) -> None:
+        self.title += " with frailties" * bool(self.design.random)
+        self.has_firth = not self.design.random
+
     @property
     def layouts(self) -> Layouts:
         return {}
@@ -160,9 +160,7 @@ class _CausesDescriber(CoxDescriber):
 class FineGrayDescriber(_CausesDescriber):
     """Describes the model of one cause's subdistribution hazard."""
 
-    @property
-    def title(self) -> str:
-        return "Fine-Gray subdistribution hazard model" + " with frailties" * self.fit.is_mixed
+    title = "Fine-Gray subdistribution hazard model"
 
     @property
     def _outcome_facts(self) -> list[Fact]:
@@ -187,9 +185,7 @@ class FineGrayDescriber(_CausesDescriber):
 class CauseSpecificDescriber(_CausesDescriber):
     """Describes the models of all the causes' hazards."""
 
-    @property
-    def title(self) -> str:
-        return "Cause-specific hazards model" + " with frailties" * self.fit.is_mixed
+    title = "Cause-specific hazards model"
 
     @property
     def _outcome_facts(self) -> list[Fact]:

@@ -37,19 +37,18 @@ _CONTAINMENT = "Degrees of freedom were found by containment."
 class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
     """Adds the family, the counts of events and the dispersion."""
 
-    @property
-    def title(self) -> str:
-        return f"{'Hierarchical g' if self.design.random else 'G'}eneralised linear model"
-
-    @property
-    def ratio(self) -> str | None:
-        if self.model.link != "log":
-            return "OR" if self.model.link == "logit" else None
-        return "RR" if self._is_count else "risk ratio" if self._is_binomial else "mean ratio"
-
-    @property
-    def has_firth(self) -> bool:
-        return not self.design.random and self.model.has_firth
+    def set_up(self) -> None:
+        family, link, inference = self.model.family, self.model.link, self.inference
+        self._family = _FAMILIES.get(family, family)
+        self._is_binomial = family in ("binomial", "quasibinomial")
+        self._is_count = family in ("poisson", "quasipoisson", "negativebinomial")
+        self._has_theta = family == "negativebinomial" and self.model.response.is_common
+        self._by_pearson = bool(np.isfinite(self.fit.residual_df))
+        self._by_containment = inference.choice == "wald" and inference.plain_df is not None
+        self.title = f"{'Hierarchical g' if self.design.random else 'G'}eneralised linear model"
+        logged = "RR" if self._is_count else "risk ratio" if self._is_binomial else "mean ratio"
+        self.ratio = {"logit": "OR", "log": logged}.get(link)
+        self.has_firth = not self.design.random and self.model.has_firth
 
     @property
     def facts(self) -> list[Fact]:
@@ -326,27 +325,3 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
 
     def _used(self, by_row: pd.Series) -> Floats:
         return by_row.to_numpy()[self.design.kept]
-
-    @property
-    def _family(self) -> str:
-        return _FAMILIES.get(self.model.family, self.model.family)
-
-    @property
-    def _is_binomial(self) -> bool:
-        return self.model.family in ("binomial", "quasibinomial")
-
-    @property
-    def _is_count(self) -> bool:
-        return self.model.family in ("poisson", "quasipoisson", "negativebinomial")
-
-    @property
-    def _has_theta(self) -> bool:
-        return self.model.family == "negativebinomial" and self.model.response.is_common
-
-    @property
-    def _by_pearson(self) -> bool:
-        return bool(np.isfinite(self.fit.residual_df))
-
-    @property
-    def _by_containment(self) -> bool:
-        return self.inference.choice == "wald" and self.inference.plain_df is not None

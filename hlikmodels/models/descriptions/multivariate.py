@@ -20,9 +20,8 @@ _FEW_TOGETHER = 5
 class MultivariateDescriber(Describer[MultivariateResults]):
     """Adds the missing values, the columns and the course of the algorithm."""
 
-    @property
-    def title(self) -> str:
-        return f"Multivariate {self.model.dist} model"
+    def set_up(self) -> None:
+        self.title = f"Multivariate {self.model.dist} model"
 
     @property
     def refit_cost(self) -> float:

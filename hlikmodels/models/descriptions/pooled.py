@@ -41,14 +41,8 @@ class PooledDescriber(Describer[PooledResults]):
     ) -> None:
         super().__init__(results, labelled)
         self.members, self.has_global_test = members, members[0].has_global_test
-
-    @property
-    def title(self) -> str:
-        return f"{self.members[0].title}, pooled over {len(self.members):,} imputations"
-
-    @property
-    def ratio(self) -> str | None:
-        return self.members[0].ratio
+        self.title = f"{members[0].title}, pooled over {len(members):,} imputations"
+        self.ratio = members[0].ratio
 
     @property
     def refit_cost(self) -> float:

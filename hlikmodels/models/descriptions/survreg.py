@@ -18,17 +18,15 @@ from hlikmodels.results.survreg.model import SurvRegResults
 class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
     """Adds the distribution, the kinds of censoring and the scales."""
 
-    @property
-    def title(self) -> str:
-        name = self.model.family.title
-        kinds = {"HR": "proportional hazards", "TR": "accelerated failure time"}
-        kind = kinds.get(self.ratio or "", "censored regression")
+    def set_up(self) -> None:
+        name, response, kind = self.model.family.title, self.model.response, "censored regression"
+        if response.hazard:
+            self.ratio, kind = "HR", "proportional hazards"
+        elif response.logged:
+            self.ratio, kind = "TR", "accelerated failure time"
         effects = "gamma frailty" if self.model.frailty == "gamma" else "random effects"
-        return f"{name[0].upper()}{name[1:]} {kind} model" + f" with {effects}" * self.fit.is_mixed
-
-    @property
-    def ratio(self) -> str | None:
-        return "HR" if self.model.response.hazard else "TR" if self.model.response.logged else None
+        self.title = f"{name[0].upper()}{name[1:]} {kind} model"
+        self.title += f" with {effects}" * bool(self.design.random)
 
     @property
     def data_facts(self) -> list[Fact]:

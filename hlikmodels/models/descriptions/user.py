@@ -14,9 +14,8 @@ class UserDescriber(Describer[Results]):
 
     has_global_test = False
 
-    @property
-    def title(self) -> str:
-        return "Custom likelihood" + " with random effects" * self.fit.is_mixed
+    def set_up(self) -> None:
+        self.title = "Custom likelihood" + " with random effects" * self.fit.is_mixed
 
     @property
     def refit_cost(self) -> float:
