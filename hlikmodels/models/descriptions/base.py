@@ -14,6 +14,7 @@ from hlikmodels.reporting import cautions, report
 from hlikmodels.reporting.description import Coefficients, Description, Fact, Layouts, Methods
 from hlikmodels.reporting.document import Table
 from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.results import tables
 from hlikmodels.results.base import Results
 from hlikmodels.results.labelled import LabelledFit
 
@@ -207,6 +208,6 @@ class Describer(Generic[R]):
 
     def _marked_tests(self, by: str) -> pd.DataFrame:
         """Mark the rows in which Wald's p-value allows for few clusters."""
-        tests, plain = self.results.tests(by=by), self.results._plain.tests(by=by)
+        tests, plain = (tables.tests(each, by=by) for each in (self.labelled, self.labelled.plain))
         same = np.isclose(tests["wald_p"], plain["wald_p"], 1e-9, 0, equal_nan=True)
         return tests.assign(corrected=~same)

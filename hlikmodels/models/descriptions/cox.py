@@ -8,8 +8,9 @@ from hlikmodels._typing import Bools, Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula.values import first_few
+from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.penalised_tests import adjusted_df, joint_wald
-from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import count, listing
@@ -113,11 +114,11 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
         )
 
     def _tests(self) -> CoxTests:
-        plain = self.results
+        plain = self.labelled
         if self.fit.robust:  # R and SAS print the figures without the sandwich too
-            plain = self.model.label(estimate(self.fit.spec.but(sandwich=None)))
-        overall, model_based = (x._plain.tests(by="model").iloc[0] for x in (self.results, plain))
-        return CoxTests(overall, model_based, plain.bse.to_numpy())
+            fit = estimate(self.fit.spec.but(sandwich=None))
+            plain = replace(plain, inference=Inference(fit, self.inference.exempt))
+        return CoxTests(global_tests(self.labelled), global_tests(plain), plain.inference.errors)
 
     def _frailty_tests(self) -> FrailtyTests:
         regression, found = self.fit.mixed.regression, self.fit.random.likelihoods

@@ -8,9 +8,7 @@ import pandas as pd
 from hlikmodels.engine.bayes.variance_error import poorly_fixed
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import EffectTerm
-from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.base import Components
-from hlikmodels.latent.unit_root import UnitRoot
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Component
 from hlikmodels.reporting.document import Table
@@ -67,7 +65,7 @@ def remarks(labelled: LabelledFit) -> list[str]:
     """Say what the tests and criteria rest on, and which variances are on a boundary or vague."""
     fit, layouts = labelled.fit, labelled.model.layouts
     found, parts = [layout.note for layout in layouts], fit.random.components
-    if fit.mixed.method is not fit.mixed.ml_method and len(labelled.names):
+    if fit.method_name not in ("ML", "EP") and len(labelled.names):
         found.append("The LR and score tests come from maximum-likelihood refits.")
     if abs(error := fit.loglike_error) > 0.005:
         found.append(
@@ -95,14 +93,14 @@ def _limit_in_words(term: EffectTerm, part: Components) -> str:
     """Say what model an autoregression has become, if its correlation is at a limit."""
     law = term.law
     series, rho = law.name == "ar1", part.estimates[-1]
-    if isinstance(law, UnitRoot) and part.estimates[0]:
+    if law.unit_root and part.estimates[0]:
         model = "a random walk" if series else "an intrinsic autoregression"
         if rho < 0:
             model += " with alternating signs"
         meaning = "the variance of a step" if series else "its variance"
         absorbed = "level" if rho > 0 else "alternation"
         model += f", whose mean {absorbed} is in the fixed terms"
-    elif isinstance(law, Correlated) and law.at_limit(part):
+    elif law.is_at_limit(part):
         model = f"one effect for each {'series' if series else 'piece of the map'}"
         if rho < 0:
             model += ", with alternating signs"

@@ -13,7 +13,7 @@ from hlikmodels.engine.mixed.methods import is_linear
 from hlikmodels.exceptions import DataWarning, HlikWarning
 from hlikmodels.inference.survival.concordance import concordance
 from hlikmodels.models.descriptions import effects
-from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.document import Summary, Table
@@ -42,7 +42,7 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         self._family = _FAMILIES.get(family, family)
         self._is_binomial = family in ("binomial", "quasibinomial")
         self._is_count = family in ("poisson", "quasipoisson", "negativebinomial")
-        self._has_theta = family == "negativebinomial" and self.model.response.is_common
+        self._has_theta = self.model.response.root_scale
         self._by_pearson = bool(np.isfinite(self.fit.residual_df))
         self._by_containment = inference.choice == "wald" and inference.plain_df is not None
         self.title = f"{'Hierarchical g' if self.design.random else 'G'}eneralised linear model"
@@ -265,7 +265,7 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         counts = np.array([events, trials - events])
         fitted, tests, pairs = self._used(self.results.fittedvalues), None, None
         if not self.labelled.intercepts.all():
-            tests = self.results._plain.tests(by="model").iloc[0], self.term_tests()
+            tests = global_tests(self.labelled), self.term_tests()
         if tests is not None and np.isfinite(fitted).all():
             # Compare every event with every non-event: concordance, with all the times equal.
             used = counts.ravel() > 0

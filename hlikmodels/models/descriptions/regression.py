@@ -15,6 +15,8 @@ from hlikmodels.reporting import cautions
 from hlikmodels.reporting.description import Fact, Methods
 from hlikmodels.reporting.formatting import count, listing
 from hlikmodels.reporting.styles.figures import Figures
+from hlikmodels.results import tables
+from hlikmodels.results.labelled import LabelledFit
 
 
 class RegressionDescriber(Describer[R]):
@@ -118,6 +120,11 @@ class RegressionDescriber(Describer[R]):
             wald = wald_statistic(fit, tested) if len(tested.L) else np.nan
             rows[term.name.replace(":", "*")] = columns[: len(tested.L)], len(tested.L), wald
         return pd.DataFrame.from_dict(rows, "index", columns=["columns", "df", "wald"])
+
+
+def global_tests(labelled: LabelledFit) -> pd.Series:
+    """Test all the covariates together, with R's and SAS's plain p-values."""
+    return tables.tests(labelled.plain, by="model").iloc[0]
 
 
 def _design_in_words(design: Design) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ class UserDescriber(Describer[Results]):
     def remarks(self) -> list[str]:
         found, names, testable = super().remarks, self.labelled.names, self.inference.testable
         parameters = self.fit.parameters
-        if self.inference.tester.lacked_information:  # type: ignore[attr-defined]
+        if self.inference.tester.lacked_information:
             found.append(
                 "A score test is NaN where the observed information is not positive definite under "
                 "the hypothesis, and the rows are too few to estimate it. Use the LR test."
