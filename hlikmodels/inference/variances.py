@@ -23,9 +23,7 @@ from hlikmodels.inference.crossing import Statistic
 from hlikmodels.inference.hypotheses import Reference
 from hlikmodels.inference.profile import Profile
 from hlikmodels.latent.autoregressive import Correlated
-from hlikmodels.latent.normal import Normal
 from hlikmodels.latent.pivoted import Pivoted
-from hlikmodels.latent.unit_root import UnitRoot
 
 _TOLERANCE = 1e-6
 _NEARLY_PERFECT = 1 - 1e-6
@@ -50,7 +48,7 @@ class ComponentProfile(Profile):
         places = [(k, i) for k, part in enumerate(fit.components) for i in range(len(part.labels))]
         term, component = places[place]
         self.estimate = float(fit.components[term].estimates[component])
-        if component and isinstance(fit.effects.laws[term], UnitRoot) and record.before_limit:
+        if component and fit.effects.laws[term].unit_root and record.before_limit:
             fit = record.before_limit.mixed  # in which ρ can move
         self.mixed, self.model, self.x = fit, fit.model, fit.solution.x.copy()
         law, part, limits = fit.effects.laws[term], fit.components[term], fit.ranges[term]
@@ -59,7 +57,7 @@ class ComponentProfile(Profile):
         self.is_variance, self.is_rho = kind == "var", kind == "rho"
         # Without a variance, the parameters that describe how its effects correlate vanish too.
         self.moot = list(range(first, first + law.size)) if self.is_variance else []
-        if type(law) is Normal and limits.floor is not None:
+        if law.is_unstructured and limits.floor is not None:
             pivoted = Pivoted(law, limits.floor, columns)
             limits = pivoted.range_around(law.covariance(fit.model.thetas(self.x)[term]))
             terms, ranges = list(fit.effects.terms), list(fit.ranges)
@@ -111,7 +109,7 @@ class ComponentProfile(Profile):
             MixedPoint(fit.method, model, each, fit.solution.point.v) for each in self._starts(x)
         )
         point = max(points, key=lambda each: np.nan_to_num(each.value, nan=-np.inf))
-        if any(isinstance(law, Correlated) for law in model.effects.laws):
+        if any(law.has_correlation for law in model.effects.laws):
             # Newton's method crawls along their ridges.
             model, x = structured_start(model, point.x, free, fit.method)
             point = fit.method.at(model, model.domain.project(x), None)

@@ -331,7 +331,7 @@ def _regular_fit(labelled: LabelledFit, parameter: Parameter) -> Fit:
         raise ValueError(f"A variance component has only the plain profile({label!r}).")
     if fit.has_spec and not labelled.model.response.has_likelihood:
         raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
-    if fit.has_spec and "subdistribution" in labelled.model.likelihood:
+    if fit.has_spec and labelled.model.response.is_censoring_weighted:
         raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")
     likelihood = fit.ml_fit.likelihood
     if not (likelihood.row(j) @ likelihood.basis).any():

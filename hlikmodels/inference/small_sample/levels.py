@@ -9,7 +9,6 @@ from hlikmodels._arrays import as_dense, group_sums, quadratic_forms, scale_rows
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.mixed.mode import MixedModel
 
 _LEVELS_EACH = 12  # which keep the size of a plain 5% test below about 7%, even under ML
 
@@ -69,7 +68,9 @@ class LevelCounts:
         least = _LEVELS_EACH * (fit.model.p + 1 + fit.regression.response.shift_invariant)
         if not (doubtful := [law for law in fit.effects.laws if law.levels < least]):
             return True
-        if type(fit.model) is not MixedModel or not all(law.independent_levels for law in doubtful):
+        if fit.regression.response.rows_are_groups or not all(
+            law.independent_levels for law in doubtful
+        ):
             return False  # any coefficient might use one
         return all(c.levels >= _LEVELS_EACH * (c.levels - c.spare + 1) for c in self._columns)
 

@@ -17,7 +17,6 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import ascent_root, split_space
 from hlikmodels.engine.problem import RegressionPoint
-from hlikmodels.responses.cox import RiskSetResponse
 
 _WHOLE = 1 - 1e-7  # a leverage of 1, but for rounding
 _MOST_BASELINES = 30  # more strata than these share one intercept
@@ -64,16 +63,16 @@ class Leverages:
         weights = np.maximum(point.derivatives.expected.weights, 0)
         self.information = weighted_gram(self.X, weights)
         self.strata: Ints | None = None
-        if isinstance(response := point.regression.response, RiskSetResponse):
-            self._centre(response.follow_up.strata, weights)
+        if (strata := point.regression.response.baseline_strata) is not None:
+            self._centre(strata, weights)
         self.root = ascent_root(
             self.information, None if free is None else split_space(free[:p].T)[0]
         )
         self.weights = weights / np.where(self.counts > 0, self.counts, 1)[self.cluster]
 
-    def _centre(self, strata: Ints | None, weights: Floats) -> None:
+    def _centre(self, strata: Ints, weights: Floats) -> None:
         """Take out the strata's means, and number the intercepts that several clusters share."""
-        self.strata = strata = np.zeros(len(weights), np.intp) if strata is None else strata
+        self.strata = strata
         totals = np.bincount(strata, weights)
         size, used = len(totals), weights > 0
         member = np.zeros(size, np.intp)

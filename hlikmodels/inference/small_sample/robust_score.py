@@ -38,7 +38,6 @@ class RobustScore:
     @numerics
     def __init__(self, fit: Fit, refit: Refit, L: Floats, shared: Floats) -> None:
         assert refit.fixed_maximum is not None
-        assert refit.fixed_maximum is not None
         fixed = fit.fixed
         self._fit, self._L, self._point = fit, L, refit.fixed_maximum.solution.point
         self._free = narrow(refit.fixed_maximum.informed, fixed.working_rows(shared, len(fixed.x)))
