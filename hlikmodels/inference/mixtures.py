@@ -111,17 +111,6 @@ class ProbabilityScale:
         return -np.expm1(-positive) if self.of_failure else np.exp(-positive[:, ::-1])
 
 
-def probability_limits(mixture: Mixture, alpha: float, of_failure: bool) -> tuple[Floats, Floats]:
-    """Return equal-tailed limits for probabilities of survival, or `of_failure`.
-
-    Each law is taken to be normal in the logarithm of the cumulative hazard.
-    """
-    scale = ProbabilityScale(of_failure=of_failure)
-    ends = Mixture(mixture.weights, *scale.transform(mixture.means, mixture.sds)).interval(alpha)
-    lower, upper = np.where(mixture.sd == 0, mixture.mean, scale.probabilities(ends).T)
-    return lower, upper
-
-
 def thin(weights: Floats, most: int) -> tuple[Ints, Floats]:
     """Choose at most so many positions, and weights with which they stand for all.
 

@@ -83,7 +83,14 @@ class PooledInference(Inference):
         """Return the degrees of freedom that complete data would give each row of L."""
         if self.given_df is not None:
             return np.full(len(L), float(self.given_df))
-        each = np.mean([member.wald_df(L) for member in self.members], axis=0)
+        return self.complete_df_from(
+            np.mean([member.wald_df(L) for member in self.members], axis=0)
+        )
+
+    def complete_df_from(self, each: Floats) -> Floats:
+        """Return the same, given the mean of the members' own degrees of freedom."""
+        if self.given_df is not None:
+            return np.full(len(each), float(self.given_df))
         return np.where(np.isfinite(each), each, max(self.residual_size, 1))
 
     def wald_df(self, L: Floats) -> Floats:

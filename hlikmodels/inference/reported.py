@@ -30,6 +30,7 @@ from hlikmodels.inference.hypotheses import (
     wald_statistic,
 )
 from hlikmodels.inference.profile import infinite_sign, quick_intervals
+from hlikmodels.inference.quantities.variance_error import VarianceError
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.inference.small_sample.base import SmallSample
 from hlikmodels.inference.small_sample.further import FurtherCorrections
@@ -70,7 +71,7 @@ class Inference:
     def plain(self) -> Self:
         """The same under ``inference="wald"``, which shares its refits."""
         plain = copy(self)
-        for name in ("small_sample", "whole"):
+        for name in ("small_sample", "whole", "variance_error"):
             vars(plain).pop(name, None)
         plain.choice, plain.tester, plain._intervals = "wald", self.tester, {}
         return plain
@@ -148,6 +149,11 @@ class Inference:
         plain = np.where(self.needs_likelihood, self.fit.residual_df, self.wald_df(self._identity))
         df = self.denominator_df
         return (df != plain) & ~np.isnan(df)
+
+    @cached_property
+    def variance_error(self) -> VarianceError:
+        """What the error of the variances adds to intervals of effects and predictions."""
+        return VarianceError(self.fit, self.choice != "wald")
 
     @cached_property
     def tester(self) -> Tester:

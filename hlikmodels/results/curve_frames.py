@@ -1,19 +1,17 @@
 """What the long frames of every model's curves share: times, limits and names."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats, Ints
-from hlikmodels.formula.columns import Frame
+from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.formula import Rows
 from hlikmodels.formula.times import as_times
-from hlikmodels.inference.nonparametric.curves import confidence_limits
-from hlikmodels.reporting.plots.curves import check_count, plot_curves
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from hlikmodels.reporting.plots.curves import check_count
 
 MOST_ROWS = 50_000_000
 
@@ -42,16 +40,76 @@ def long_frame(labels: pd.DataFrame, curve: Ints, columns: dict[str, Any]) -> pd
     return pd.DataFrame({key: x.array[curve] for key, x in labels.items()} | columns)
 
 
-def with_limits(
-    frame: pd.DataFrame, alpha: float, conf_type: str, column: str = "incidence"
-) -> pd.DataFrame:
-    """Add pointwise limits for the probabilities in `column`."""
-    value, se = frame[column].to_numpy(), frame["se"].to_numpy()
-    if column == "incidence" and conf_type == "log-log":  # the scale of the linear predictor
-        upper, lower = (1 - x for x in confidence_limits(1 - value, se, alpha, conf_type))
-    else:
-        lower, upper = confidence_limits(value, se, alpha, conf_type)
-    return frame.assign(lower=lower, upper=upper)
+def row_labels(rows: Rows) -> pd.DataFrame:
+    """Start the labels of a curve for each row that was given, complete or not."""
+    return pd.DataFrame({"row": rows.index.to_flat_index()})
+
+
+@dataclass(frozen=True)
+class LongFrame:
+    """The lines of a frame of curves, some of which are points to be worked out.
+
+    Attributes
+    ----------
+    labels : DataFrame
+        A row for each curve.
+    curve, grid : ndarray
+        For each line, its curve and its place along the `axis`.
+    known, rows : ndarray
+        Which lines are points, and for each point the position of its curve among the complete.
+    name : str
+        The column of the estimates.
+    """
+
+    labels: pd.DataFrame
+    curve: Ints
+    grid: Floats
+    known: Bools
+    rows: Ints
+    name: str
+    axis: str = "time"
+
+    @classmethod
+    def common(
+        cls, labels: pd.DataFrame, kept: Ints, grid: Floats, name: str, axis: str = "time"
+    ) -> Self:
+        """Give every curve the same `grid`; those that are not `kept` are NaN."""
+        count, size = len(labels), len(grid)
+        check_size(count, count * size)
+        curve, rows = np.arange(count).repeat(size), np.arange(len(kept)).repeat(size)
+        known = np.isin(np.arange(count), kept).repeat(size)
+        return cls(labels, curve, np.tile(grid, count), known, rows, name, axis)
+
+    @classmethod
+    def ragged(
+        cls, labels: pd.DataFrame, kept: Ints, times: Floats, first: Ints, counts: Ints, name: str
+    ) -> Self:
+        """Give each curve that is `kept` so many of the `times`, from its `first`."""
+        check_size(len(labels), counts.sum())
+        rows = np.arange(len(kept)).repeat(counts)
+        grid = times[np.arange(len(rows)) + (first + counts - np.cumsum(counts))[rows]]
+        return cls(labels, kept[rows], grid, np.ones(len(rows), bool), rows, name)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def at(self) -> Floats:
+        """Where each point lies along the axis."""
+        return self.grid[self.known]
+
+    @property
+    def points(self) -> tuple[np.ndarray, ...]:
+        return self.curve, self.grid, self.known
+
+    def label(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
+        """Spread the points' `columns`, of which the first is the estimate, over the lines."""
+        values = np.full((len(columns), len(self.grid)), np.nan)
+        for line, column in zip(values, columns.values(), strict=True):
+            line[self.known] = column
+        named = dict(zip([self.name, *list(columns)[1:]], values, strict=True))
+        return long_frame(self.labels, self.curve, {self.axis: self.grid} | named)
 
 
 def name_curves(rows: Any, labels: Sequence[str] | None) -> pd.Index:
@@ -63,25 +121,3 @@ def name_curves(rows: Any, labels: Sequence[str] | None) -> pd.Index:
     if names.has_duplicates:
         raise ValueError("Two curves have the same name. Give distinct labels=.")
     return names
-
-
-def named_rows(newdata: Any, labels: Sequence[str] | None) -> Any:
-    """Index the rows to plot by their names."""
-    if newdata is None:
-        if labels is not None:
-            raise ValueError("labels= names the rows of newdata, and there is none.")
-        return None
-    frame = Frame(newdata, new=True).to_pandas()
-    return frame.set_axis(name_curves(frame.index, labels))
-
-
-def plot_frame(frame: pd.DataFrame, column: str, **options: Any) -> "Axes":
-    """Draw a long frame, with rows and strata told apart by colour and causes by dashes."""
-    frame = frame.dropna(subset=column)
-    if frame.empty:
-        raise ValueError("newdata has no complete row to draw.")
-    by = [name for name in ("row", "stratum") if name in frame]
-    if "cause" in frame:
-        options["dashed_by"] = "cause" if by and frame["cause"].nunique() > 1 else None
-        options["ylabel"], by = "Cumulative incidence", by or ["cause"]
-    return plot_curves(frame, column, by=by, **options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -16,7 +17,9 @@ from hlikmodels.reporting.description import Describes
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
+from hlikmodels.results.prediction.answers import PooledPredictions
 from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
+from hlikmodels.results.regression import Predicting
 
 
 def _rubin(tables: list[pd.DataFrame]) -> Rubin:
@@ -24,7 +27,7 @@ def _rubin(tables: list[pd.DataFrame]) -> Rubin:
     return Rubin(estimates, errors**2)
 
 
-class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
+class PooledResults(Predicting, HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
     """Estimates, tests and intervals that allow for the uncertainty of imputed values.
 
     Wald's tests follow Rubin's rules, and D1 for several restrictions. The fits' likelihood-ratio
@@ -121,14 +124,31 @@ class PooledResults(HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
         """The mean of the fits' `scale`."""
         return np.mean([fit.scale for fit in self.fits], axis=0)
 
-    def predict(self, newdata: Any, **options: Any) -> Any:
-        """Return the mean of the fits' predictions for `newdata`; `options` go to each."""
-        if options.get("se") or options.get("interval"):
-            raise ValueError(
-                "The mean of the fits' standard errors would leave out the uncertainty of the "
-                "imputations. Use t_test(), which pools a linear predictor by Rubin's rules."
-            )
-        return sum(fit.predict(newdata, **options) for fit in self.fits) / len(self.fits)
+    def survival_function(
+        self, newdata: Any = None, times: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Pool the fits' ``survival_function`` by Rubin's rules, with the same arguments."""
+        return self._predictions.survival_function(newdata, times, **options)
+
+    def cumulative_incidence(
+        self, newdata: Any = None, times: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Pool the fits' ``cumulative_incidence`` by Rubin's rules, with the same arguments."""
+        return self._predictions.cumulative_incidence(newdata, times, **options)
+
+    def quantiles(
+        self, newdata: Any = None, q: Any = (0.25, 0.5, 0.75), **options: Any
+    ) -> pd.DataFrame:
+        """Pool the fits' ``quantiles`` by Rubin's rules, with the same arguments."""
+        return self._predictions.quantiles(newdata, q, **options)
+
+    def residuals(self, kind: str = "deviance") -> NoReturn:
+        """Refuse: each of the `fits` has its own."""
+        raise ValueError("Pooled results have no single data set. Use the residuals of their fits.")
+
+    @cached_property
+    def _predictions(self) -> PooledPredictions:
+        return PooledPredictions([fit._labelled for fit in self.fits], self._pooled)
 
     def _mixed_fits(self) -> tuple[Any, ...]:
         if not self._pooled.first_fit.is_mixed:

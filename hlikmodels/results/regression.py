@@ -1,102 +1,109 @@
 """Results of a model that was built from a formula."""
 
-import numpy as np
+from functools import cached_property
+from typing import Any
+
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.engine.fixed_fit import FixedFit
+from hlikmodels._typing import Ints
 from hlikmodels.engine.regression_fit import RegressionFit
-from hlikmodels.engine.surfaces.base import RegressionSurface, Surface
-from hlikmodels.exceptions import HlikWarning
-from hlikmodels.formula import Design, Rows
-from hlikmodels.reporting import cautions
-from hlikmodels.reporting import formatting as fmt
+from hlikmodels.formula import Design
 from hlikmodels.results.base import Results
+from hlikmodels.results.prediction.answers import Predictions
+from hlikmodels.results.residuals import residuals
 
 
-class RegressionResults(Results):
+class Predicting(Results):
+    """Predictions and residuals."""
+
+    @property
+    def fittedvalues(self) -> Any:
+        """What `predict` gives for the rows of the fit; NaN for a row that was dropped."""
+        return self.predict()
+
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str | None = None,
+        *,
+        se: bool = False,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        random: bool = True,
+        reference: str | None = None,
+    ) -> Any:
+        """Predict for each row, with standard errors and limits if they are asked for.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            By default the data of the fit.
+        kind : str, optional
+            By default the first that the model has.
+
+            - `GLM` and `HGLM`: "response" is the mean, which for a binomial family is a
+              probability, and "link" the linear predictor.
+            - `CoxPH` and `CompetingRisks`: "linear" is the log hazard ratio, "risk" its
+              exponential, and "expected" the cumulative hazard over the row's own follow-up, for
+              which `newdata` needs the columns of ``Surv()``.
+            - `SurvReg`: "response", "median" or "linear". As in R, the first is the time at which
+              the error is 0. That is the median, except for extreme-value errors (Weibull,
+              exponential), where 63% have failed by then.
+        se : bool
+            Whether to add standard errors and confidence limits.
+        interval : {"confidence", "prediction"}, optional
+            Adds the same columns. "prediction" is for one new observation of weight 1 from a
+            Gaussian model with the identity link.
+        alpha : float
+            0.05 gives 95% intervals. Their ends are those of the linear predictor, or of the
+            logarithm of a time or a hazard, transformed. They allow for few clusters and, with
+            random effects, for the error of any variance that the data fix poorly.
+        random : bool
+            Whether to include the random effects and their prediction error. A level that the fit
+            has not seen has an effect of 0, and adds its whole variance to the error.
+        reference : {"sample", "strata", "zero"}, optional
+            The row that a Cox model's ratios compare with. As in R, "sample", the default, has
+            each covariate at its mean, but those that hold only 0 and ±1 at 0; "strata" has the
+            means of the row's own stratum.
+
+        Returns
+        -------
+        Series or DataFrame
+            One value per row, with the same index; NaN for an incomplete row. With `se` or
+            `interval`, columns ``estimate, se, lower, upper``. Cause-specific hazards have all this
+            once for each cause.
+        """
+        return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
+
+    def residuals(self, kind: str = "deviance") -> Any:
+        """Return residuals as R's ``residuals.glm`` defines them, given any random effects.
+
+        Parameters
+        ----------
+        kind : {"deviance", "pearson", "response", "working", "dfbeta", "dfbetas"}
+            The first two include the weights, but are not divided by the dispersion. "dfbeta" is
+            the estimate less that without the row, after one Newton step with any variances held;
+            "dfbetas" divides it by the standard error.
+
+        Returns
+        -------
+        Series or DataFrame
+            With the index of the data, and NaN for a row that was dropped. The last two kinds have
+            a column for each coefficient.
+        """
+        return residuals(self._predictions.requests, kind)
+
+    @cached_property
+    def _predictions(self) -> Predictions:
+        return Predictions(self._labelled)
+
+
+class RegressionResults(Predicting):
     """Results with a linear predictor."""
 
     _fit: RegressionFit
     _design: Design
 
-    def _warnings(self) -> list[HlikWarning]:
-        return [*self._design.warnings, *super()._warnings()]
-
-    def _few_events(
-        self, events: float, coefficients: int, noun: str = "event"
-    ) -> list[HlikWarning]:
-        """Warn of few events, among which the copies of a row within its cluster are one."""
-        fit, cluster = self._fit, self.model.design.cluster
-        if cluster is not None and isinstance(fit, FixedFit):
-            most_copies = np.gcd.reduce(np.bincount(cluster.codes))
-            events /= fit.copies if events < 10 * coefficients * most_copies else 1
-        return cautions.few_events(events, coefficients, noun)
-
-    @property
-    def _refit_cost(self) -> float:
-        # Without Firth's penalty it is a few evaluations, and as many batched products with X.
-        batched = self.nobs * (1000 + 4 * len(self._names))
-        return max(batched, super()._refit_cost) if self._fit.firth else batched
-
     @property
     def _fitted_rows(self) -> tuple[pd.Index, Ints]:
         return self.model.design.index, self.model.design.kept
-
-    def _build_surface(self) -> Surface:
-        return RegressionSurface(self._maximum_fit, self._design.weights)
-
-    @property
-    def _maximum_fit(self) -> FixedFit:
-        """The fit at the very top, short of which SAS's stopping rule may have ended."""
-        fit = self._fit
-        assert isinstance(fit, FixedFit)
-        return (
-            fit
-            if fit.point is fit.fixed_maximum.solution.point
-            else FixedFit(self.model.regression)
-        )
-
-    def _data_facts(self) -> list[tuple[str, str]]:
-        dropped = len(self._design.index) - self.nobs
-        why = f" for {self._design.why_dropped}" if dropped else ""
-        rows = f"{self.nobs:,} used, {dropped:,} dropped{why}"
-        return [("Formula", self._design.formula), ("Rows", rows), *self._outcome_facts()]
-
-    def _outcome_facts(self) -> list[tuple[str, str]]:
-        return []
-
-    def _grouping_facts(self) -> list[tuple[str, str]]:
-        groupings = {"Strata": self.model.design.strata, "Clusters": self.model.design.cluster}
-        return [(label, f"{len(g.levels):,} ({g.name})") for label, g in groupings.items() if g]
-
-    def _tally(self, rows: Bools) -> str:
-        """Count the outcomes among some `rows`, such as "0 events", if they are counts."""
-        return ""
-
-    def _evidence(self, j: int) -> str:
-        design = self._design
-        column = design.X[:, j]
-        high, low = column == column.max(), column == column.min()
-        if not self._tally(high) or not (high | low).all() or high.all():
-            return ""
-        name, term = design.names[j], next(t for t in design.terms if j in t.columns)
-        sides = {design.conditions[j] or f"{name} = {column.max():g}": high}
-        if not term.levels:
-            sides[f"{name} = {column.min():g}"] = low
-        elif len(term.factors) == 1:
-            [levels] = term.levels.values()
-            reference = ~design.X[:, term.columns].any(axis=1)
-            sides[f"the reference level {levels[0]}"] = reference
-        return "; ".join(
-            f"{self._tally(rows)} among {fmt.count(rows.sum(), 'row')} with {condition}"
-            for condition, rows in sides.items()
-            if rows.any()
-        )
-
-    def _linear_predictor(self, rows: Rows) -> Floats:
-        return self._combine(rows.X) + self._beside_coefficients(rows)
-
-    def _beside_coefficients(self, rows: Rows) -> Floats | float:
-        """Return the offset, plus the effects of the random terms that `rows` has."""
-        return 0.0 if rows.offset is None else rows.offset

@@ -12,7 +12,7 @@ from scipy.special import softmax
 import hlikmodels as hm
 from hlikmodels.engine.bayes import averaging
 from hlikmodels.engine.bayes.posterior import Posterior
-from hlikmodels.inference.mixtures import Mixture, probability_limits
+from hlikmodels.inference.mixtures import Mixture, ProbabilityScale
 
 matplotlib.use("Agg")
 ROWS = pd.DataFrame({"x": [0.0, 1.0, np.nan], "g": [0, 999, 1]}, index=["seen", "new", "blank"])
@@ -97,9 +97,9 @@ def test_limits_of_probabilities_are_quantiles_of_the_mixture(of_failure):
     weights, logs, sds = softmax([0, 1, 0.5]), np.array([-1, 0, 0.4]), np.array([0.2, 0.5, 0.3])
     survival = np.exp(-np.exp(logs))
     means, errors = 1 - survival if of_failure else survival, survival * np.exp(logs) * sds
-    limits = np.ravel(
-        probability_limits(Mixture(weights, means[:, None], errors[:, None]), 0.1, of_failure)
-    )
+    scale = ProbabilityScale(of_failure=of_failure)
+    mixture = Mixture(weights, *scale.transform(means[:, None], errors[:, None]))
+    [limits] = scale.probabilities(mixture.interval(0.1))
     ends = np.log(-np.log(1 - limits if of_failure else limits[::-1]))
     assert [weights @ stats.norm.cdf(end, logs, sds) for end in ends] == approx([0.05, 0.95])
 

@@ -13,6 +13,7 @@ from scipy.stats import loggamma, norm
 import hlikmodels as hm
 from hlikmodels.engine.bayes.conditional import ConditionalFit
 from hlikmodels.inference import mixtures
+from hlikmodels.inference.quantities import variance_error
 
 Z = norm.ppf(0.975)
 
@@ -203,7 +204,7 @@ def test_a_gamma_frailty_has_its_baseline_integrated_out():
 
 
 def test_a_well_fixed_variance_is_plugged_in(monkeypatch):
-    monkeypatch.setattr("hlikmodels.results.effects.averaged.variance_nodes", None)  # never called
+    monkeypatch.setattr(variance_error, "variance_nodes", None)  # never called
     fit = hm.HGLM("y ~ x + (1|g)", clustered(100, sd=1)).fit()
     for table in (fit.random_effects(), fit.predict(se=True)):
         assert widths(table) == approx(2 * Z * table["se"].to_numpy())

@@ -58,7 +58,7 @@ def test_curves_and_predictions(pair):
         return
     close(fit.baseline_hazard()["cumulative_hazard"][::12], r["baseline"])
     close(fit.baseline_hazard(centred=False)["cumulative_hazard"][::12], r["uncentred"])
-    close(fit.predict(NEW, se=True).T, list(r["linear"].values()))
+    close(fit.predict(NEW, se=True)[["estimate", "se"]].T, list(r["linear"].values()))
     close(fit.predict(NEW, reference="strata"), r["within"])
     expected = fit.predict(NEW, "expected", se=True)
     close(expected["estimate"], r["expected"]["fit"])

@@ -32,7 +32,7 @@ def test_a_random_walk_gains_its_variance_with_each_step_past_the_data(model):
 def test_a_new_cluster_has_the_whole_variance(model):
     fit = model("Surv(time, cause > 0) ~ x + (1|centre)", DATA).fit()
     new = pd.DataFrame({"x": [0.3], "centre": 99})
-    [[mean, se]], [[fixed, fixed_se]] = (
+    [[mean, se, *_]], [[fixed, fixed_se, *_]] = (
         fit.predict(new, "linear", se=True, random=random).to_numpy() for random in (True, False)
     )
     assert mean == approx(fixed)

@@ -204,7 +204,8 @@ def test_mixed_fits_ignore_the_unit_of_time(kidney, method, metric):
     assert [*a.params[1:], *a.bse[1:]] == approx([*b.params[1:], *b.bse[1:]], rel=1e-3)
     assert a.variance_components.to_numpy() == approx(b.variance_components.to_numpy(), rel=1e-3)
     assert a.scale_table().to_numpy() == approx(b.scale_table().to_numpy(), rel=1e-3)
-    assert a.predict(se=True).to_numpy() == approx(365 * b.predict(se=True).to_numpy(), rel=1e-3)
+    days, years = (fit.predict(se=True)[["estimate", "se"]].to_numpy() for fit in (a, b))
+    assert days == approx(365 * years, rel=1e-3)
 
 
 def test_levels_of_random_effects_are_recovered():

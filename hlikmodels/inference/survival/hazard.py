@@ -1,13 +1,14 @@
-"""The baseline hazard of a Cox model, and the cumulative hazard of any row with its variance."""
+"""The risk sets of a fitted Cox model, and its baseline hazard."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from hlikmodels._arrays import blocks, compress, dense_rank, row_dots
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import dense_rank
+from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels.inference.quantities.linearised import Independent
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse, levels_within
 from hlikmodels.responses.marginal_ties import MarginalTies
@@ -55,183 +56,124 @@ class Hazard:
         return self.unweighted(self.derivatives.weights)
 
 
-@dataclass(frozen=True)
-class Subjects:
-    """Rows whose hazard is wanted.
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The steps of the cumulative hazard, by run and then in order of time.
+
+    A run is a stratum, or under separation a part of one that has its own hazard in the limit.
 
     Attributes
     ----------
-    eta : ndarray of shape (m,)
-        The finite part of the linear predictor, from the same origin as the fit's.
-    strata : ndarray of int, shape (m,)
-    X : ndarray of shape (m, p)
-    variance : ndarray of shape (m,) or float
-        Any variance of `eta` that is independent of the fit's coefficients and hazard.
+    run, times, hazards : ndarray
+        For each step, its run, its time and the cumulative hazard of a row whose linear predictor
+        is the run's origin.
+    origins, strata, positions : ndarray
+        For each run, that origin, its stratum, and where it lies along each direction in which the
+        coefficients are infinite.
     """
 
-    eta: Floats
+    run: Ints
+    times: Floats
+    hazards: Floats
+    origins: Floats
     strata: Ints
-    X: Floats
-    variance: Floats | float = 0.0
-
-
-class Baseline:
-    """Cumulative hazards, with Tsiatis's variance.
-
-    Parameters
-    ----------
-    hazard : Hazard
-        Under separation, that of the limiting response.
-    X : ndarray of shape (n, p)
-    root : ndarray of shape (p, k)
-        ``root @ root.T`` is the covariance of X's coefficients.
-    strata : ndarray of int, optional
-        The strata before any limit was taken.
-    directions : tuple of ndarray
-        Along which the leading columns' coefficients are infinite, the first foremost.
-    """
-
-    def __init__(
-        self,
-        hazard: Hazard,
-        X: Floats,
-        root: Floats,
-        strata: Ints | None = None,
-        directions: tuple[Floats, ...] = (),
-    ) -> None:
-        self.hazard, self.X, self.root, self.directions = hazard, X, root, directions
-        sets = hazard.sets
-        # A run is a stratum of the limiting response. Its cells come latest first.
-        self._run = dense_rank(sets.event_strata)[1]
-        self._runs = runs = Runs(self._run)
-        self._order = (runs.first + runs.last)[self._run] - np.arange(len(self._run))
-        self._times = sets.times[self._order]
-        self._grid, rank = dense_rank(self._times)
-        self._keys = self._run * len(self._grid) + rank
-        shift = np.broadcast_to(hazard.shift, len(rank))[self._order]
-        self._tops = shift[runs.first]
-        self._scale = np.exp(self._tops[self._run] - shift)
-
-        row_of = np.zeros(sets.size, np.intp)
-        row_of[sets.join[sets.event]] = np.flatnonzero(sets.event)
-        self._examples = row_of[sets.event_cells[runs.first]]
-        self._strata = np.zeros(len(runs.first), int) if strata is None else strata[self._examples]
-
-    def cumulative(
-        self,
-        subjects: Subjects,
-        rows: Ints,
-        stop: Floats,
-        start: Floats | None = None,
-        *,
-        variance: bool = True,
-    ) -> tuple[Floats, Floats]:
-        """Return the hazard that subject ``rows[i]`` gathers over (start[i], stop[i]].
-
-        Also returns the variance of its logarithm, or NaN if that is not asked for.
-        """
-        run, doom = self._place(subjects)
-        risk = np.exp(np.where(run >= 0, subjects.eta - self._tops[run], 0))[rows]
-        run, doom = run[rows], doom[rows]
-        last = self._locate(run, stop)
-        first = None if start is None else self._locate(run, start)
-
-        def gathered(sums: Floats, part: slice = slice(None)) -> Floats:
-            return sums[last[part]] if first is None else sums[last[part]] - sums[first[part]]
-
-        base = gathered(self._hazards)
-        spread = np.full(len(rows), np.nan)
-        if variance:
-            spread = gathered(self._variances)
-            own = compress(subjects.X) @ self.root
-            for part in blocks(len(rows), self.root.shape[1]):
-                slopes = own[rows[part]] * base[part, None] - gathered(self._means, part)
-                spread[part] += row_dots(slopes, slopes)
-            spread /= np.where(base > 0, base, np.inf) ** 2
-            spread += np.broadcast_to(subjects.variance, len(own))[rows]
-        value = np.where(stop >= doom, np.inf, risk * base)
-        if start is not None:
-            value[start >= doom] = np.nan
-        return value, spread
-
-    def steps(self, subjects: Subjects, until: float) -> Iterator[tuple[Floats, ...]]:
-        """Describe each subject's hazard at its event times up to `until`.
-
-        Yields the times, the jumps, their own variances, and how they move with the errors that
-        the columns of `root` stand for.
-        """
-        for run, eta, x in zip(self._place(subjects)[0], subjects.eta, subjects.X, strict=True):
-            first = self._runs.first[run]
-            times = self._times[first : self._runs.last[run] + 1 if run >= 0 else first]
-            span = slice(first, first + np.searchsorted(times, until, "right"))
-            risk = np.exp(eta - self._tops[run])
-            hazard, variance, means = (jumps[span] for jumps in self._jumps)
-            loadings = np.outer(x @ self.root, hazard)
-            loadings -= means.T
-            loadings *= risk
-            yield self._times[span], hazard * risk, variance * risk**2, loadings
-
-    def horizon(self, subjects: Subjects) -> float:
-        """Return the first time at which separation makes one of the subjects' hazards infinite."""
-        return float(self._place(subjects)[1].min())
+    positions: Floats
 
     @cached_property
-    def _jumps(self) -> list[Floats]:
-        sums = (self._hazards[:-1], self._variances[:-1], self._means[:-1])
-        return [np.asfortranarray(each - self._runs.previous(each)) for each in sums]
-
-    def _accumulate(self, by_time: Floats, power: int = 1) -> Floats:
-        """Running sums in order of time, then a row of zeros for "before the first event"."""
-        jumps = (by_time[self._order].T * self._scale**power).T
-        return np.concatenate([self._runs.accumulate(jumps), np.zeros_like(jumps[:1])])
-
-    def _by_time(self, by_denominator: Floats) -> Floats:
-        whole, survivors = self.hazard.derivatives.denominators.shares(by_denominator)
-        return whole if survivors is None else whole + survivors
+    def runs(self) -> Runs:
+        return Runs(self.run)
 
     @cached_property
-    def _hazards(self) -> Floats:
-        return self._accumulate(self._by_time(self.hazard.derivatives.increments))
+    def _keys(self) -> tuple[Floats, Ints]:
+        """The distinct times, and a number for each step that rises with its run and its time."""
+        grid, rank = dense_rank(self.times)
+        return grid, self.run * len(grid) + rank
 
-    @cached_property
-    def _variances(self) -> Floats:
-        derivatives = self.hazard.derivatives
-        return self._accumulate(self._by_time(derivatives.increments / derivatives.sizes), 2)
+    def locate(self, run: Ints, times: Floats) -> Ints:
+        """Count the steps up to the last of each run at or before each time; 0 if there is none."""
+        if not len(times):
+            return run
+        (grid, keys), (distinct, rank) = self._keys, dense_rank(times)
+        wanted = run * len(grid) + np.searchsorted(grid, distinct, "right")[rank]
+        distinct, rank = dense_rank(wanted)
+        counts = np.searchsorted(keys, distinct)[rank]
+        return counts * (self.run[counts - 1] == run)
 
-    @cached_property
-    def _means(self) -> Floats:
-        """The integral of the risk set's mean of ``X @ root`` against the hazard."""
-        derivatives = self.hazard.derivatives
-        sums = derivatives.exposure.sums(compress(self.X))
-        means = derivatives.denominators.by_time(derivatives.increments / derivatives.sizes, sums)
-        return self._accumulate(means @ self.root)
+    def place(self, strata: Ints, positions: Floats) -> tuple[Ints, Floats]:
+        """Find each row's run (-1 for none), and the time when its hazard becomes infinite.
 
-    def _locate(self, run: Ints, times: Floats) -> Ints:
-        """Find the last event of each run at or before each time; -1 if there is none."""
-        distinct, rank = dense_rank(times)
-        keys = run * len(self._grid) + np.searchsorted(self._grid, distinct, "right")[rank]
-        distinct, rank = dense_rank(keys)
-        cells = np.searchsorted(self._keys, distinct)[rank] - 1
-        return np.where(self._run[cells] == run, cells, -1)
-
-    def _place(self, subjects: Subjects) -> tuple[Ints, Floats]:
-        """Find each subject's run (-1 for none), and the time when its hazard becomes infinite.
-
-        In the limit a subject shares the hazard of its own level, escapes the events of higher
+        In the limit a row shares the hazard of its own level, escapes the events of higher
         levels, and cannot outlive an event of a lower one.
         """
-        count = len(self._strata)
-        keys = np.concatenate([self._strata, subjects.strata])
-        if self.directions:
-            keys = levels(np.vstack([self.X[self._examples], subjects.X]), self.directions, keys)
+        count, (grid, steps) = len(self.strata), self._keys
+        keys = np.concatenate([self.strata, strata])
+        for of_runs, of_rows in zip(self.positions.T, positions.T, strict=True):
+            keys = levels_within(keys, np.concatenate([of_runs, of_rows]))
         place = np.searchsorted(keys[:count], keys[count:])
         run = np.where(np.append(keys[:count], -1)[place] == keys[count:], place, -1)
         # Later strata get lower keys, so that the running minimum restarts in each.
-        size = len(self._grid)
-        opening = self._keys[self._runs.first] % size - self._strata * size
-        doom = self._grid[np.minimum.accumulate(opening) % size][place - 1]
-        outranks = (place > 0) & (self._strata[place - 1] == subjects.strata)
-        return run, np.where(outranks, doom, np.inf)
+        opening = steps[self.runs.first] % len(grid) - self.strata * len(grid)
+        horizon = grid[np.minimum.accumulate(opening) % len(grid)][place - 1]
+        outranks = (place > 0) & (self.strata[place - 1] == strata)
+        return run, np.where(outranks, horizon, np.inf)
+
+
+class Steps:
+    """Sums over the risk sets of a `hazard`, in the order of a `Baseline`."""
+
+    def __init__(self, hazard: Hazard) -> None:
+        self._sets, self._derivatives = hazard.sets, hazard.derivatives
+        self._run = run = dense_rank(hazard.sets.event_strata)[1]
+        self._runs = runs = Runs(run)
+        # The risk sets of a stratum come latest first.
+        self._order = (runs.first + runs.last)[run] - np.arange(len(run))
+        shift = np.broadcast_to(hazard.shift, len(run))[self._order]
+        self._origins = shift[runs.first]
+        self._scale = np.exp(self._origins[run] - shift)
+
+    def baseline(self, strata: Ints, positions: Floats) -> Baseline:
+        """Estimate the hazard, given the `strata` and `positions` of the fit's rows."""
+        sets = self._sets
+        row_of = np.zeros(sets.size, np.intp)
+        row_of[sets.join[sets.event]] = np.flatnonzero(sets.event)
+        examples = row_of[sets.event_cells[self._runs.first]]
+        hazards = self._accumulate(self._by_time(self._derivatives.increments))
+        steps = self._run, sets.times[self._order], hazards
+        return Baseline(*steps, self._origins, strata[examples], positions[examples])
+
+    def errors(self, columns: Matrix, root: Floats) -> "BaselineErrors":
+        """Return Tsiatis's errors, where the fit's rows have the loadings ``columns @ root``."""
+        derivatives = self._derivatives
+        squares = derivatives.increments / derivatives.sizes
+        means = derivatives.denominators.by_time(squares, derivatives.exposure.sums(columns))
+        sums = -self._accumulate(means @ root), self._accumulate(self._by_time(squares), 2)
+        loadings, variances = (np.concatenate([np.zeros_like(x[:1]), x]) for x in sums)
+        return BaselineErrors(loadings, variances, np.append(-1, self._run))
+
+    def _accumulate(self, by_time: Floats, power: int = 1) -> Floats:
+        return self._runs.accumulate((by_time[self._order].T * self._scale**power).T)
+
+    def _by_time(self, by_denominator: Floats) -> Floats:
+        whole, survivors = self._derivatives.denominators.shares(by_denominator)
+        return whole if survivors is None else whole + survivors
+
+
+@dataclass(frozen=True, eq=False)
+class BaselineErrors(Independent):
+    """The errors of 0 and then of each cumulative hazard, whose remainders are running sums."""
+
+    run: Ints
+
+    def variances_of_sums(self, weights: csr_array) -> Floats:
+        entries = weights.sorted_indices().tocoo()
+        if not entries.nnz:
+            return np.zeros(weights.shape[0])
+        rows, steps = entries.row.astype(np.intp), entries.col
+        runs = Runs(rows * len(self.run) + self.run[steps])
+        # What the hazard gains between two entries enters the sum through all the later ones.
+        gained = self.remainders[steps] - runs.previous(self.remainders[steps])
+        terms = gained * runs.remaining(entries.data) ** 2
+        return np.bincount(rows, terms, weights.shape[0]).astype(float)
 
 
 def levels(X: Floats, directions: tuple[Floats, ...], keys: Ints) -> Ints:

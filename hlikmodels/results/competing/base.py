@@ -1,6 +1,6 @@
 """What every regression of competing risks offers: plots of incidence, and model-free curves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,21 +9,61 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels.formula import Design, Grouping
-from hlikmodels.formula.values import first_few, label, match
+from hlikmodels.formula.values import first_few, label
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.reporting.plots.curves import MOST_CURVES
-from hlikmodels.results.base import Results
-from hlikmodels.results.curve_frames import named_rows, plot_frame
+from hlikmodels.results.regression import Predicting
 from hlikmodels.results.survfit.model import SurvFitResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Causes(Results):
-    """A base of the results of `CompetingRisks`, which supply ``cumulative_incidence``."""
+class Causes(Predicting):
+    """A base of the results of `CompetingRisks`."""
 
-    cumulative_incidence: Callable[..., pd.DataFrame]
+    def cumulative_incidence(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        cause: Any = None,
+        alpha: float = 0.05,
+        conf_type: str = "log-log",
+        extend: bool = False,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        """Return the probability of having failed from each cause, for each row of `newdata`.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            Covariates, held fixed over time, and strata. By default, the reference row of
+            `predict` in each stratum.
+        times : float or sequence of float, optional
+            By default, the event and censoring times of the row's stratum.
+        cause : optional
+            By default, all.
+        alpha : float
+            0.05 gives 95% intervals.
+        conf_type : {"log-log", "log", "plain"}
+            The scale on which the limits are symmetric; the first is log(−log(1 − incidence)).
+        extend : bool
+            Carry a curve on past its stratum's last follow-up, where otherwise it is NaN.
+        random : bool
+            Whether to include the frailties of the rows' clusters; if not, they are 0.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``row`` (the label in `newdata`), ``stratum`` (if there are any), ``cause, time,
+            incidence, se, lower, upper``. An incomplete row gives NaN. A Fine-Gray model's standard
+            error takes the censoring weights of the baseline hazard as known.
+        """
+        options: dict[str, Any] = {"conf_type": conf_type, "extend": extend, "random": random}
+        return self._predictions.cumulative_incidence(
+            newdata, times, cause=cause, alpha=alpha, **options
+        )
 
     def plot_incidence(
         self,
@@ -48,9 +88,9 @@ class Causes(Results):
             Whether to shade the limits.
         ax : matplotlib axes, optional
         """
-        newdata = named_rows(newdata, labels)
-        frame = self.cumulative_incidence(newdata, cause=cause, alpha=alpha, random=random)
-        return plot_frame(frame, "incidence", band=band, ax=ax)
+        return self._predictions.plot_incidence(
+            newdata, cause, labels, alpha, random, band=band, ax=ax
+        )
 
     def aalen_johansen(self, by: str | None = None) -> SurvFitResults:
         """Estimate the cumulative incidence without a model, from the rows of the fit.
@@ -114,29 +154,6 @@ class Causes(Results):
             L = np.vstack([np.diff(identity[each], axis=0) for each in places])
             hypotheses[name] = Hypothesis(L, np.zeros(len(L)))
         return self._test_table(list(hypotheses.values()), list(hypotheses))
-
-    def _positions(self, cause: Any) -> list[int]:
-        """Find `cause` among those that are modelled; None stands for all."""
-        causes = pd.Index(self.model.causes, dtype=object)
-        if cause is None:
-            return list(range(len(causes)))
-        if np.ndim(cause) or (found := match([cause], causes)[0]) < 0:
-            raise ValueError(f"The model has no cause {cause!r}; it has {first_few(causes, 12)}.")
-        return [found]
-
-    def _cause_facts(self) -> list[tuple[str, str]]:
-        model, outcome = self.model, self.model.outcome
-        counts = np.bincount(outcome.status, minlength=len(outcome.causes) + 1)
-        code = first_few(model.design.recipe.reader.states[:1])
-        events = zip(outcome.causes, counts[1:], strict=True)
-        facts = [
-            ("Events", ", ".join(f"{count:,} of cause {cause}" for cause, count in events)),
-            ("Censored", f"{counts[0]:,} ({model.design.recipe.reader.status.text} = {code})"),
-        ]
-        if model.n_unknown:
-            failures = f"{model.n_unknown:,} of {counts[1:].sum():,} failures, imputed"
-            facts.append(("Unknown cause", failures))
-        return facts
 
 
 def _grouping(design: Design, by: str) -> Grouping:

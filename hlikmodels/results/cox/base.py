@@ -1,7 +1,6 @@
 """The state of a fitted Cox model that its predictions and diagnostics share."""
 
 from dataclasses import asdict
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -27,15 +26,9 @@ class CoxBase(RegressionResults):
     def _outcome(self) -> Survival:
         return self._design.survival
 
-    @cached_property
+    @property
     def _hazard(self) -> Hazard:
-        return Hazard(
-            self._fit.fixed_maximum.regression.response, self._finite_predictor(self._design)
-        )
-
-    def _finite_predictor(self, rows: Rows) -> Floats:
-        """Return the linear predictor without the part that separation makes infinite."""
-        return rows.X @ self._fit.coefficients + self._beside_coefficients(rows)
+        return self._predictions.requests.hazard  # type: ignore
 
     @staticmethod
     def _strata_of(rows: Rows) -> Ints:

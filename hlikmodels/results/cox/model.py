@@ -1,29 +1,20 @@
 """Results of Cox models."""
 
-from collections.abc import Callable, Sequence
-from copy import copy
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.exceptions import HlikWarning, warn
-from hlikmodels.formula import Rows
-from hlikmodels.inference.survival.frailty_error import FrailtyError
-from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.document import Summary
-from hlikmodels.reporting.styles.phreg import phreg
-from hlikmodels.reporting.styles.r_cox import coxme, coxph
-from hlikmodels.results.cox.curves import CoxCurves
 from hlikmodels.results.cox.diagnostics import CoxDiagnostics
-from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.ratios import HazardRatios
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.survival import CoxReplica
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
 TIE_NAMES = {
@@ -34,12 +25,98 @@ TIE_NAMES = {
 }
 
 
-class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
+class CoxResults(CoxDiagnostics, HazardRatios):
     """A fitted Cox model."""
 
-    _title = "Cox proportional hazards model"
-    _ratio = "HR"
-    _remedy = "use fit(firth=True), "
+    def baseline_hazard(self, times: Any = None, *, centred: bool = True) -> pd.DataFrame:
+        """Return the cumulative hazard of a reference row in each stratum, as R's ``basehaz``.
+
+        Parameters
+        ----------
+        times : float or sequence of float, optional
+            By default, the stratum's own event and censoring times.
+        centred : bool
+            Whether the reference is that of `predict`, or has every covariate at 0. Either way its
+            offset and frailties are 0.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``stratum`` (if there are any), ``time`` and ``cumulative_hazard``.
+        """
+        return self._predictions.baseline_hazard(times, centred=centred)
+
+    def survival_function(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        alpha: float = 0.05,
+        conf_type: str | None = None,
+        extend: bool = False,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        """Return the survival curve of each row of `newdata`, with pointwise limits.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            Covariates, held fixed over time, and strata. By default, the reference row of
+            `predict` in each stratum.
+        times : float or sequence of float, optional
+            By default, the event and censoring times of the row's stratum.
+        alpha : float
+            0.05 gives 95% intervals.
+        conf_type : {"log", "log-log", "plain"}, optional
+            The scale on which the error is taken to be normal: by default "log", as in R, but
+            "log-log" with frailties.
+        extend : bool
+            Carry a curve on past its stratum's last follow-up, where otherwise it is NaN.
+        random : bool
+            Whether to include the frailties of the rows' clusters; if not, they are 0.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``row`` (the label in `newdata`), ``stratum`` (if there are any), ``time,
+            survival, se, lower, upper, cumulative_hazard``. An incomplete row gives NaN. For
+            cause-specific hazards it is the probability of no failure from any cause, and there is
+            no ``cumulative_hazard``.
+        """
+        return self._predictions.survival_function(
+            newdata, times, alpha=alpha, conf_type=conf_type, extend=extend, random=random
+        )
+
+    def plot_survival(
+        self,
+        newdata: Any = None,
+        *,
+        labels: Sequence[str] | None = None,
+        band: bool = True,
+        at_risk: bool = True,
+        times: Sequence[float] | None = None,
+        alpha: float = 0.05,
+        random: bool = True,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the curves of `survival_function`, and return the matplotlib axes.
+
+        Parameters
+        ----------
+        newdata, alpha, random
+            As for `survival_function`.
+        labels : sequence of str, optional
+            A name for each curve; by default, from the index of `newdata` and the strata.
+        band, at_risk : bool
+            Whether to shade the limits, and to print underneath the numbers at risk in the data of
+            the fit, for each stratum drawn.
+        times : sequence of float, optional
+            Where to put the ticks and the numbers at risk.
+        ax : matplotlib axes, optional
+        """
+        return self._predictions.plot_survival(
+            newdata, labels, alpha, random, at_risk, band=band, times=times, ax=ax
+        )
 
     def tie_sensitivity(self, ties: Sequence[str] | None = None) -> pd.DataFrame:
         """Refit under other tie methods, and show how far the hazard ratios move.
@@ -90,81 +167,10 @@ class CoxResults(CoxCurves, CoxDiagnostics, HazardRatios):
     def _replica(self) -> Replica:
         return CoxReplica(self)
 
-    def _styles(self) -> dict[str, Callable[[Any, float], Summary]]:
-        return super()._styles() | {"r": coxme if self._design.random else coxph, "sas": phreg}
-
-    @cached_property
-    def _model_based(self) -> "CoxResults":
-        """The same estimates without the sandwich, which R and SAS print beside it."""
-        if not (isinstance(self._fit, FixedFit) and self._fit.robust):
-            return self
-        plain = copy(self._fit)
-        plain.cluster, plain.robust = None, False
-        plain.report(plain.x, plain.model_covariance)
-        return CoxResults(LabelledFit.of(self.model, plain))
-
-    @property
-    def _null_loglike(self) -> float:
-        """The partial log-likelihood without covariates or frailties."""
-        regression = self._fit.regression
-        return regression.at(np.zeros(regression.p)).value
-
-    def _report_model(self) -> str:
-        law = {"lognormal": "log-normal", "gamma": "gamma"}[self.model.frailty]
-        frailties = f" with {law} frailties" if self._design.random else ""
-        return f"a Cox proportional hazards model{frailties}"
-
-    def _report_data(self) -> str:
-        rows = "observation" if self._outcome.start is None else "interval"
-        return f"{fmt.count(self.nobs, rows)} with {fmt.count(self.n_events, 'event')}"
-
-    def _report_details(self) -> list[str]:
-        sentences, strata, p = [], self._design.strata, self._fit.regression.p
-        if p:
-            sentences.append(f"There were {self.n_events / p:,.1f} events per coefficient.")
-        if strata is not None:
-            count = fmt.count(len(strata.levels), "stratum", "strata")
-            sentences.append(f"The baseline hazard was stratified by {strata.name} ({count}).")
-        ties = TIE_NAMES[self.model.ties]
-        return [*sentences, f"Tied event times were handled by the {ties} method."]
-
     @property
     def _sample_size(self) -> float:
         return self.n_events
 
-    def _tally(self, rows: Bools) -> str:
-        return fmt.count(int(np.count_nonzero(self._outcome.status[rows])), "event")
-
-    def _warnings(self) -> list[HlikWarning]:
-        return super()._warnings() + self._few_events(self.n_events, self._fit.regression.p)
-
-    def _outcome_facts(self) -> list[tuple[str, str]]:
-        events = ("Events", f"{self.n_events:,} ({self._outcome.coding})")
-        return [events, *self._grouping_facts(), ("Ties", TIE_NAMES[self.model.ties])]
-
 
 class FrailtyResults(MixedResults, CoxResults):
     """A fitted Cox model with random effects."""
-
-    _title = "Cox frailty model"
-    _remedy = ""
-
-    @cached_property
-    def _frailty_error(self) -> FrailtyError:
-        return FrailtyError(self._fit, self._hazard, self._working_root)
-
-    @property
-    def _root(self) -> Floats:
-        root, extra = super()._root, self._frailty_error.columns.shape[1]
-        return np.vstack([np.pad(root, [(0, 0), (0, extra - root.shape[1])]), np.eye(extra)])
-
-    def _columns(self, rows: Rows) -> Floats:
-        if not rows.random:
-            return self._padded(rows.X)
-        return np.hstack([rows.X, self._reach(rows)[0] @ self._frailty_error.columns])
-
-    def _own_variance(self, rows: Rows) -> Floats | float:
-        if not rows.random:
-            return 0.0
-        Z, new = self._reach(rows)
-        return self._frailty_error.own_variance(Z) + new

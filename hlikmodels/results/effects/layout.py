@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.formula import RandomTerm
+from hlikmodels.formula import Grouping, RandomTerm
+from hlikmodels.inference.quantities.effect_errors import NewEffects
 from hlikmodels.latent.base import Law
 
 
@@ -44,21 +45,45 @@ class Layout:
         """Return each row's level, -1 if it has none, and its values in the term's columns."""
         return term.group.codes, term.values
 
-    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
-        """Write each row's effect as ``Z @ effects.ravel()`` plus a new, independent part.
+    def reach(self, term: RandomTerm, shape: tuple[int, ...], theta: Floats) -> csr_array:
+        """Return Z, where the rows are predicted by ``Z @ effects.ravel()`` for that `shape`."""
+        (codes, values), (width, levels) = self.locate(term), shape
+        places = np.maximum(codes, 0)[:, None] + levels * np.arange(width)
+        return sparse_rows(places, values * (codes >= 0)[:, None], levels * width)
 
-        Returns Z and the variance of that part, which is all that an unseen level has.
-        """
+    def new_effects(self, term: RandomTerm, law: Law, theta: Floats) -> NewEffects | None:
+        """Return the effects of the levels that the fit has not seen, if there are any."""
         codes, values = self.locate(term)
-        root = values @ law.basis @ law.loading(theta)
-        places = np.maximum(codes, 0)[:, None] + law.levels * np.arange(law.width)
-        Z = sparse_rows(places, values * (codes >= 0)[:, None], law.levels * law.width)
-        unseen = (root**2).sum(axis=1) * (codes < 0)
-        if not law.is_normal:  # the inverse curvature at 0 stands in for its variance
-            unseen /= law.density(theta, np.zeros((1, law.levels))).precision[0]
-        return Z, unseen
+        if not (unseen := codes < 0).any():
+            return None
+        levels = np.zeros(len(codes), np.intp)
+        levels[unseen] = own_labels(term.group)[unseen].factorize()[0]
+        root = (values * unseen[:, None]) @ law.basis @ law.loading(theta)
+        size = law.width * (levels.max() + 1)
+        Z = sparse_rows(law.width * levels[:, None] + np.arange(law.width), root, size)
+        return NewEffects(Z, np.full(size, self._unseen_variance(law, theta)))
 
-    def contribution(self, term: RandomTerm, effects: Floats, law: Law, theta: Floats) -> Floats:
-        """Return what `effects`, shape (columns, levels), add to each row; 0 for unseen levels."""
-        codes, values = self.locate(term)
-        return np.einsum("ij,ji->i", values, effects[:, codes]) * (codes >= 0)
+    def _unseen_variance(self, law: Law, theta: Floats) -> float:
+        if law.is_normal:
+            return 1.0
+        # The inverse curvature at 0 stands in for the variance.
+        return 1 / law.density(theta, np.zeros((1, law.levels))).precision[0]
+
+
+@dataclass(frozen=True)
+class TermRows:
+    """Some rows' values in a random `term`, with the `layout` that finds their effects."""
+
+    layout: Layout
+    term: RandomTerm
+
+    def reach(self, shape: tuple[int, ...], theta: Floats) -> csr_array:
+        return self.layout.reach(self.term, shape, theta)
+
+    def new_effects(self, law: Law, theta: Floats) -> NewEffects | None:
+        return self.layout.new_effects(self.term, law, theta)
+
+
+def own_labels(grouping: Grouping) -> pd.Index:
+    """Return each row's level, whether or not the fit has seen it."""
+    return grouping.levels.take(grouping.codes) if grouping.labels is None else grouping.labels

@@ -4,23 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array, diags_array, eye_array
 
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.formula import Grouping, RandomTerm
+from hlikmodels.formula import RandomTerm
 from hlikmodels.formula.values import first_few, match
+from hlikmodels.inference.quantities.effect_errors import NewEffects
 from hlikmodels.latent.base import Law
-from hlikmodels.latent.unit_root import UnitRoot
-from hlikmodels.results.effects.layout import Layout
+from hlikmodels.latent.unit_root import EDGE
+from hlikmodels.results.effects.layout import Layout, own_labels
 from hlikmodels.results.effects.time_axis import TimeAxis
 
 MOST_STEPS_AHEAD = 100_000
-
-
-def own_labels(grouping: Grouping) -> pd.Index:
-    """Return each row's level, whether or not the fit has seen it."""
-    return grouping.levels.take(grouping.codes) if grouping.labels is None else grouping.labels
 
 
 @dataclass(frozen=True)
@@ -29,9 +25,6 @@ class StructuredLayout(Layout):
 
     def label(self, kind: str, columns: tuple[int, ...]) -> str:
         return f"{kind}({self.columns[0]})"
-
-    def contribution(self, term: RandomTerm, effects: Floats, law: Law, theta: Floats) -> Floats:
-        return self.reach(term, law, theta)[0] @ effects.ravel()
 
 
 @dataclass(frozen=True)
@@ -42,9 +35,8 @@ class MatrixLayout(StructuredLayout):
         codes, labels = pd.factorize(own_labels(term.group))
         return match(labels, self.levels)[codes], term.values
 
-    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
-        Z, unseen = super().reach(term, law, theta)
-        return Z, unseen * law.typical
+    def _unseen_variance(self, law: Law, theta: Floats) -> float:
+        return law.typical
 
 
 @dataclass(frozen=True)
@@ -57,23 +49,42 @@ class SeriesLayout(StructuredLayout):
     def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
         return np.clip(self._positions(term), 0, len(self.levels) - 1), term.values
 
-    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
+    def reach(self, term: RandomTerm, shape: tuple[int, ...], theta: Floats) -> csr_array:
         times, last, order = self._positions(term), len(self.levels) - 1, len(self.weights) - 1
         Z = sparse_rows(np.clip(times, 0, last)[:, None], term.values, last + 1)
-        variances, beyond = np.zeros(len(times)), np.maximum(times - last, -times)
+        beyond = np.maximum(times - last, -times)
         if not (outside := np.flatnonzero(beyond > 0)).size:
-            return Z, variances
-        # The law reads the same backwards, so one recursion leads on from either end.
-        recursion = -self.weights[:-1] / self.weights[-1]
-        ahead = np.eye(order + beyond.max(), order)
-        for k in range(order, len(ahead)):
-            ahead[k] = recursion @ ahead[k - order : k]
-        variances[outside] = theta[0] * np.cumsum(ahead[order - 1 :, -1] ** 2)[beyond[outside] - 1]
+            return Z
         inwards = np.arange(order)[::-1]
         places = np.where(times[outside, None] > 0, last - inwards, inwards)
-        values = ahead[order - 1 + beyond[outside]].ravel()
+        values = self._ahead(beyond.max())[beyond[outside]].ravel()
         far = csr_array((values, (outside.repeat(order), places.ravel())), shape=Z.shape)
-        return csr_array(Z.multiply((beyond <= 0)[:, None]) + far), variances
+        return csr_array(Z.multiply((beyond <= 0)[:, None]) + far)
+
+    def new_effects(self, term: RandomTerm, law: Law, theta: Floats) -> NewEffects | None:
+        times = self._positions(term)
+        beyond = np.maximum(times - len(self.levels) + 1, -times).clip(0)
+        if not (steps := beyond.max()):
+            return None
+        # The steps past the end, then those before the start.
+        places = (beyond - 1).clip(0) + steps * (times < 0)
+        Z = sparse_rows(places[:, None], 1.0 * (beyond > 0), 2 * steps)
+        variances = theta[0] * np.cumsum(self._ahead(steps)[:-1, -1] ** 2)
+        bands = self.weights[::-1][:steps] / self.weights[-1]
+        R = diags_array(bands, offsets=-np.arange(len(bands)), shape=(steps, steps))
+        recursion = csr_array(block_diag([R, R])), np.full(2 * steps, theta[0])
+        return NewEffects(Z, np.tile(variances, 2), recursion)
+
+    def _ahead(self, steps: int) -> Floats:
+        """Return the weights of the last effects in those 0 to `steps` ahead.
+
+        The distribution reads the same backwards, so one recursion leads on from either end.
+        """
+        recursion, order = -self.weights[:-1] / self.weights[-1], len(self.weights) - 1
+        ahead = np.eye(order + steps, order)
+        for k in range(order, len(ahead)):
+            ahead[k] = recursion @ ahead[k - order : k]
+        return ahead[order - 1 :]
 
     def _positions(self, term: RandomTerm) -> Ints:
         labels = own_labels(term.group)
@@ -111,25 +122,34 @@ class AutoregressionLayout(StructuredLayout):
         nearest = before + (gaps[:, 1] < gaps[:, 0])
         return np.where(np.isfinite(gaps).any(axis=1), nearest, -1), term.values
 
-    def reach(self, term: RandomTerm, law: Law, theta: Floats) -> tuple[csr_array, Floats]:
+    def reach(self, term: RandomTerm, shape: tuple[int, ...], theta: Floats) -> csr_array:
         _, before, gaps = self._neighbours(term)
-        linked = np.isfinite(gaps)
-        gaps = np.where(linked, gaps, 0)
-        if theta[1] < 0 and (gaps % 1).any():
+        if theta[1] < 0 and (gaps[np.isfinite(gaps)] % 1).any():
             raise ValueError(
                 f"{term.name} has a negative ρ, so its times are whole steps of {self.axis}."
             )
         # An effect depends on the others through its neighbour on either side.
         places = self.places[np.clip(before[:, None] + [0, 1], 0, len(self.places) - 1)]
-        if isinstance(law, UnitRoot):  # a random walk, whose steps have the variance θ[0]
-            precisions = linked / np.maximum(gaps, 1e-100)
-            total = np.maximum(precisions.sum(axis=1), 1e-100)
-            Z = sparse_rows(places, law.sign**gaps * precisions / total[:, None], law.levels)
-            return Z, np.where(linked.any(axis=1), theta[0] / total, np.inf)
-        r = linked * theta[1] ** gaps
-        left, joint = 1 - r * r, 1 - r.prod(axis=1, keepdims=True) ** 2
-        Z = sparse_rows(places, r * left[:, ::-1] / joint, law.levels * law.width)
-        return Z, theta[0] * left.prod(axis=1) / joint[:, 0]
+        weights = _between(gaps, theta[1], abs(theta[1]) >= 1 - EDGE)[0]
+        return sparse_rows(places, weights, shape[0] * shape[1])
+
+    def new_effects(self, term: RandomTerm, law: Law, theta: Floats) -> NewEffects | None:
+        times, before, gaps = self._neighbours(term)
+        if not (unseen := np.flatnonzero(gaps.all(axis=1))).size:
+            return None
+        series = own_labels(term.group)[unseen].factorize()[0]
+        keys, first, places = np.unique(series + 1j * times[unseen], True, True)
+        rows, size, walks = unseen[first], len(keys), bool(law.unit_root)
+        Z = csr_array((np.ones(len(unseen)), (unseen, places)), shape=(len(times), size))
+        variances = theta[0] * _between(gaps[rows], theta[1], walks)[1]
+        # Between two seen times, each new effect follows from the one before it and the next seen.
+        follows = (np.diff(keys.real) == 0) & (np.diff(before[rows]) == 0)
+        gaps = gaps[rows]
+        gaps[1:, 0] = np.where(follows, np.diff(keys.imag), gaps[1:, 0])
+        weights, innovations = _between(gaps, theta[1], walks)
+        R = eye_array(size) - diags_array(weights[1:, 0] * follows, offsets=-1, shape=(size, size))
+        innovations = theta[0] * np.where(np.isfinite(innovations), innovations, 0)
+        return NewEffects(Z, variances, (csr_array(R), innovations))
 
     def _neighbours(self, term: RandomTerm) -> tuple[Floats, Ints, Floats]:
         """Return each row's time, the last effect up to it, and the gaps to that and the next."""
@@ -141,3 +161,20 @@ class AutoregressionLayout(StructuredLayout):
         same = np.append(self.series, -2)[sides] == codes[:, None]
         gaps = np.abs(np.append(self.times, 0)[sides] - times[:, None])
         return times, before, np.where(same, gaps, np.inf)
+
+
+def _between(gaps: Floats, rho: float, walks: bool) -> tuple[Floats, Floats]:
+    """Return the weights of an effect's two neighbours, and the share of λ that they leave.
+
+    A gap is infinite where there is no neighbour. If the series `walks`, λ is a step's variance.
+    """
+    linked = np.isfinite(gaps)
+    gaps = np.where(linked, gaps, 0)
+    if walks:
+        precisions = linked / np.maximum(gaps, 1e-100)
+        total = np.maximum(precisions.sum(axis=1), 1e-100)
+        weights = np.sign(rho) ** gaps * precisions / total[:, None]
+        return weights, np.where(linked.any(axis=1), 1 / total, np.inf)
+    r = linked * rho**gaps
+    left, joint = 1 - r * r, 1 - r.prod(axis=1, keepdims=True) ** 2
+    return r * left[:, ::-1] / joint, left.prod(axis=1) / joint[:, 0]

@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from hlikmodels._typing import Floats
-from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.styles.mixed import criteria
 from hlikmodels.results.glm.hierarchical import HGLMResults
 from hlikmodels.results.glm.model import GLMResults
-
-_CONTAINMENT = "Degrees of freedom were found by containment."
+from hlikmodels.results.sas_figures import proc_mixed_criteria
 
 
 class MLScaleResults(GLMResults):
@@ -19,19 +15,6 @@ class MLScaleResults(GLMResults):
         """The dispersion, by maximum likelihood."""
         return float(np.exp(self._response.log_dispersions(self._fit.ancillary)[0]))
 
-    def _deletions(self) -> tuple[Floats, Floats]:
-        changes, errors = super()._deletions()
-        return changes, errors * np.exp(
-            -self._fit.ancillary / 2
-        )  # the covariance holds the dispersion
-
-    def _outcome_facts(self) -> list[tuple[str, str]]:
-        facts = dict(super()._outcome_facts())
-        return list((facts | {"Dispersion": f"{fmt.number(self.scale)} (ML)"}).items())
-
-    def _remarks(self) -> list[str]:
-        return super(GLMResults, self)._remarks()  # without the t and F laws of Pearson's estimate
-
 
 class ProcMixedResults(HGLMResults):
     """A linear mixed model with the information criteria of PROC MIXED."""
@@ -39,19 +22,9 @@ class ProcMixedResults(HGLMResults):
     @property
     def aic(self) -> float:
         """Akaike's criterion. It counts no variance of 0, and under REML no coefficient."""
-        return criteria(self)["AIC"]
+        return proc_mixed_criteria(self._labelled)["AIC"]
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the parameters of `aic` and the number of subjects."""
-        return criteria(self)["BIC"]
-
-    def _remarks(self) -> list[str]:
-        if self._inference != "wald":
-            return super()._remarks()
-        return [*super(HGLMResults, self)._remarks(), _CONTAINMENT]
-
-    def _report_details(self) -> list[str]:
-        if self._inference != "wald":
-            return super()._report_details()
-        return [*super(HGLMResults, self)._report_details(), _CONTAINMENT]
+        return proc_mixed_criteria(self._labelled)["BIC"]

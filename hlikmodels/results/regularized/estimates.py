@@ -1,17 +1,14 @@
 """What a penalised fit can tell from its estimates alone."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas as pd
 
 from hlikmodels.results.fitted import Fitted
+from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions
 from hlikmodels.results.regression import RegressionResults
 
-WHY_NO_TESTS = (
-    "A penalised fit has no standard errors, intervals or p-values. The penalty biases the "
-    "estimates towards 0, and any selection used these same data, so the usual formulas would "
-    "overstate the evidence. So would a refit of the selected terms; test them on new data."
-)
 _INFERENCE = {"bse", "tvalues", "pvalues", "conf_int", "cov_params", "tests", "t_test", "wald_test"}
 
 
@@ -56,19 +53,19 @@ class PointEstimates(Fitted):
         """Return a row for each predicted effect: ``group, term, level, estimate``."""
         return self._ask("random_effects")
 
-    def predict(self, newdata: Any = None, *arguments: Any, **options: Any) -> Any:
-        """Predict as the model's ordinary results do, but without standard errors or intervals.
-
-        Parameters
-        ----------
-        newdata : DataFrame, optional
-            By default the data of the fit.
-        *arguments, **options
-            As for the ``predict`` of ``model.fit()``, such as ``kind`` and ``random``.
-        """
-        if options.get("se") or options.get("interval"):
-            raise ValueError(WHY_NO_TESTS)
-        return self._ask("predict", newdata, *arguments, **options)
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str | None = None,
+        *,
+        se: bool = False,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        random: bool = True,
+        reference: str | None = None,
+    ) -> Any:
+        """Predict as the model's ordinary results do, but without `se` or `interval`."""
+        return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
 
     def baseline_hazard(self, times: Any = None, **options: Any) -> pd.DataFrame:
         """Return the cumulative hazard of a Cox model's reference row in each stratum.
@@ -78,7 +75,7 @@ class PointEstimates(Fitted):
         times, **options
             As for the ``baseline_hazard`` of ``model.fit()``.
         """
-        return self._ask("baseline_hazard", times, **options)
+        return self._predictions.baseline_hazard(times, **options)
 
     def survival_function(
         self, newdata: Any = None, times: Any = None, **options: Any
@@ -90,7 +87,7 @@ class PointEstimates(Fitted):
         newdata, times, **options
             As for the ``survival_function`` of ``model.fit()``.
         """
-        return self._ask("survival_function", newdata, times, **options)
+        return self._predictions.survival_function(newdata, times, **options)
 
     def cumulative_incidence(
         self, newdata: Any = None, times: Any = None, **options: Any
@@ -102,7 +99,11 @@ class PointEstimates(Fitted):
         newdata, times, **options
             As for the ``cumulative_incidence`` of ``model.fit()``.
         """
-        return self._ask("cumulative_incidence", newdata, times, **options)
+        return self._predictions.cumulative_incidence(newdata, times, **options)
+
+    @cached_property
+    def _predictions(self) -> PenalisedPredictions:
+        return PenalisedPredictions(self._held._labelled)
 
     def _member(self, name: str) -> Any:
         """Return a member that the results of only some models have."""

@@ -1,15 +1,48 @@
-"""The error of a mixed model's linear predictor, at given values of the variances."""
+"""The errors of sums of random effects, seen and unseen, at given values of the variances."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array, hstack
+from scipy.sparse.linalg import spsolve_triangular
 
 from hlikmodels._arrays import blocks, sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed.laplace import Laplace
 
 _MOST_WORK = 2e9  # solves, times the effects
+
+
+@dataclass(frozen=True)
+class NewEffects:
+    """The part of some rows' effects, ``Z @ e``, of which the data say nothing.
+
+    Attributes
+    ----------
+    Z : csr_array
+        Rows with the same unseen level or time have the same columns.
+    variances : ndarray
+        Of each entry of e.
+    recursion : (csr_array, ndarray), optional
+        If the entries are dependent: a lower triangular R that makes ``R @ e`` independent, and
+        the variances of that.
+    """
+
+    Z: csr_array
+    variances: Floats
+    recursion: tuple[csr_array, Floats] | None = None
+
+    def variances_of(self, Z: csr_array) -> Floats:
+        """Return the variance of each row of ``Z @ e``."""
+        found = Z.power(2) @ self.variances
+        if self.recursion is not None:
+            R, innovations = self.recursion
+            several = np.flatnonzero((np.diff(Z.indptr) > 1) & np.isfinite(found))
+            for some in blocks(len(several), Z.shape[1], 1 << 21):
+                slopes = spsolve_triangular(R.T, Z[several[some]].toarray().T, lower=False)
+                found[several[some]] = innovations @ slopes**2
+        return found
 
 
 def standardise(laplace: Laplace, by_term: Sequence[csr_array]) -> csr_array:
@@ -22,6 +55,15 @@ def standardise(laplace: Laplace, by_term: Sequence[csr_array]) -> csr_array:
         places = level[:, None] + law.levels * np.arange(law.width)
         parts.append(Z @ sparse_rows(places, (law.basis @ loading)[column], len(places)))
     return csr_array(hstack(parts, "csr"))
+
+
+def effect_loadings(laplace: Laplace, root: Floats) -> Floats:
+    """Return how the predicted effects move with the columns of `root`: β, then any scales."""
+    p, mode = laplace.model.p, laplace.mode
+    loadings = -laplace.projection.absorbed[:, :p] @ root[:p]
+    if len(root) > p:
+        loadings += mode.factor.solve(mode.scaled_Z.Zt_times(laplace.ancillary_cross)) @ root[p:]
+    return loadings
 
 
 def variance_given_beta(laplace: Laplace, Z: csr_array) -> Floats:

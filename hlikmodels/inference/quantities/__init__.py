@@ -1,0 +1,1 @@
+"""What fits predict, and the one delta method that gives its errors and limits."""

@@ -1,0 +1,215 @@
+"""Cumulative hazards, expected events and survival under a Cox model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hlikmodels._arrays import compress, row_dots
+from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.inference.mixtures import ProbabilityScale
+from hlikmodels.inference.quantities.base import OverPoints, Quantity
+from hlikmodels.inference.quantities.frailty_errors import risk_set_loadings
+from hlikmodels.inference.quantities.linearised import Linearised
+from hlikmodels.inference.quantities.predictor import (
+    Cases,
+    LinearPredictor,
+    PredictionModel,
+    PredictorErrors,
+)
+from hlikmodels.inference.survival.hazard import Baseline, BaselineErrors, Hazard, Steps
+from hlikmodels.responses.cox import Breslow
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CoxPredictionModel(PredictionModel):
+    """A Cox fit with its baseline hazard.
+
+    Attributes
+    ----------
+    sample : callable
+        Returns the rows of the fit, if they are needed.
+    breslow : bool
+        Whether the baseline is Breslow's whatever the method for ties, as in SAS.
+    saved : Baseline, optional
+        That of a fit without its rows.
+    """
+
+    sample: Callable[[], Cases]
+    breslow: bool = False
+    saved: Baseline | None = None
+
+    @cached_property
+    def hazard(self) -> Hazard:
+        """The risk sets at the estimates; under separation, those of the limit."""
+        response = self.fit.working.fixed_maximum.regression.response
+        return Hazard(response, self.at(self.sample()).finite.value)
+
+    @cached_property
+    def _steps(self) -> Steps:
+        hazard = self.hazard
+        if self.breslow and hazard.response.splits_ties:
+            hazard = Hazard(Breslow(hazard.follow_up), hazard.eta)
+        return Steps(hazard)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        if self.saved is not None:
+            return self.saved
+        sample = self.sample()
+        return self._steps.baseline(sample.strata, self._positions(sample))
+
+    @cached_property
+    def baseline_errors(self) -> BaselineErrors:
+        sample = self.sample()
+        if not sample.terms:
+            return self._steps.errors(compress(sample.X), self.root)
+        loadings = PredictorErrors(self, sample, None).loadings(slice(None))
+        return self._steps.errors(loadings, np.eye(loadings.shape[1]))
+
+    @cached_property
+    def _shared(self) -> Floats:
+        return risk_set_loadings(self.fit.mixed.laplace, self.hazard)
+
+    @cached_property
+    def effect_loadings(self) -> Floats:
+        return np.hstack([super().effect_loadings, self._shared])
+
+    def effect_variances(self, Z: csr_array) -> Floats:
+        shared = Z @ self._shared
+        return np.maximum(super().effect_variances(Z) - row_dots(shared, shared), 0)
+
+    def place(self, cases: Cases) -> tuple[Ints, Floats]:
+        """Find each row's run of the baseline, and the time when its hazard becomes infinite."""
+        if np.isnan(self.fit.separation).any():
+            raise ValueError(
+                "Separation leaves some coefficients undetermined, and with them the hazard of a "
+                f"new row. For finite estimates, {'' if self.fit.is_mixed else _FIRTH}merge "
+                "categories or drop a term."
+            )
+        return self.baseline.place(cases.strata, self._positions(cases))
+
+    def _positions(self, cases: Cases) -> Floats:
+        directions = self.fit.directions
+        return cases.X @ np.reshape(directions, (len(directions), cases.X.shape[1])).T
+
+
+_FIRTH = "use fit(firth=True), "
+CoxPredictor = LinearPredictor[CoxPredictionModel]
+
+
+def log_cumulative_hazard(
+    eta: CoxPredictor, rows: Ints | None, stop: Floats, start: Floats | None = None
+) -> Linearised:
+    """Return that of ``rows[i]``, by default of row i, over (start[i], stop[i]]."""
+    model, (run, horizon), predictor = eta.model, eta.model.place(eta.cases), eta.finite
+    baseline = model.baseline
+    predictor = predictor.chain(np.where(run >= 0, predictor.value - baseline.origins[run], 0))
+    if rows is not None:
+        predictor, run, horizon = predictor.take(rows), run[rows], horizon[rows]
+    steps = Linearised.of(
+        np.append(0, baseline.hazards),
+        **({"baseline": model.baseline_errors} if eta.errors else {}),
+    )
+    base = steps.take(baseline.locate(run, stop))
+    if start is not None:
+        base -= steps.take(baseline.locate(run, start))
+    slopes = 1 / np.where(base.value > 0, base.value, np.inf)
+    found = predictor + base.chain(np.log(base.value), slopes)
+    found.value[stop >= horizon] = np.inf
+    if start is not None:
+        found.value[start >= horizon] = np.nan
+    return found
+
+
+@dataclass(frozen=True)
+class ExpectedEvents(Quantity[CoxPredictionModel]):
+    """Each row's cumulative hazard over its follow-up.
+
+    A row `as_fitted` takes only its share of a tied set's hazard, as in its residual.
+    """
+
+    stop: Floats
+    start: Floats | None
+    as_fitted: bool
+
+    follows_variances = needs_rows = True
+
+    def linearise(self, eta: CoxPredictor) -> Linearised:
+        if not self.as_fitted:
+            return log_cumulative_hazard(eta, None, self.stop, self.start)
+        logs = np.log(eta.model.hazard.expected)
+        if not eta.errors:
+            return Linearised(logs)
+        whole = log_cumulative_hazard(eta, None, self.stop, self.start)
+        return whole.chain(logs, np.where(logs > -np.inf, np.exp(whole.value - logs), 0))
+
+    def transform(self, values: Floats) -> Floats:
+        return np.exp(values)
+
+    slopes = transform
+
+    def beside(self, eta: CoxPredictor, values: Floats) -> dict[str, Floats]:
+        """The count itself, unrounded by the logarithm, adds up with a martingale residual."""
+        return {"estimate": eta.model.hazard.expected.copy()} if self.as_fitted else {}
+
+
+@dataclass(frozen=True)
+class CoxCurve(OverPoints[CoxPredictionModel]):
+    """A curve over time, which is unknown at the points that are not `followed` up.
+
+    Its limits are found on the `scale`. If the rows' frailties are included, even at 0, it has no t
+    distribution of its own.
+    """
+
+    followed: Bools
+    scale: ProbabilityScale | None = field()
+    frailties: bool
+
+    needs_rows = True
+
+    def contrasts(self, eta: CoxPredictor) -> Floats | None:
+        return None if self.frailties else eta.cases.contrasts
+
+
+class CumulativeHazard(CoxCurve):
+    """The cumulative hazard at the time `at`, linearised in its logarithm."""
+
+    def linearise(self, eta: CoxPredictor) -> Linearised:
+        found = log_cumulative_hazard(eta, self.rows, self.at)
+        value = np.where(self.followed, found.value, np.nan)
+        if not eta.model.fit.directions:
+            return found.chain(value)
+        # Where separation puts a curve at exactly 0 or 1, the delta method says nothing.
+        limiting = np.isinf(value) & (self.at >= eta.model.baseline.times.min())
+        return found.chain(value, np.where(limiting, np.nan, 1))
+
+    def transform(self, values: Floats) -> Floats:
+        return np.exp(values)
+
+    slopes = transform
+
+
+class Survival(CumulativeHazard):
+    """The probability of surviving the time `at`."""
+
+    def transform(self, values: Floats) -> Floats:
+        return np.exp(-np.exp(values))
+
+    def slopes(self, values: Floats) -> Floats:
+        return -np.exp(values - np.exp(values))
+
+    def beside(self, eta: CoxPredictor, values: Floats) -> dict[str, Floats]:
+        return {"cumulative_hazard": np.exp(values)}
+
+
+class Failure(CumulativeHazard):
+    """Its complement, which is the cumulative incidence under a subdistribution hazard."""
+
+    def transform(self, values: Floats) -> Floats:
+        return -np.expm1(-np.exp(values))
+
+    def slopes(self, values: Floats) -> Floats:
+        return np.exp(values - np.exp(values))

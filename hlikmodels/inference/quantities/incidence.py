@@ -1,0 +1,210 @@
+"""Event-free survival and cumulative incidence from cause-specific hazards."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import exprel
+
+from hlikmodels._arrays import blocks, sparse_rows
+from hlikmodels._progress import progress
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.inference.quantities.cox import CoxCurve, CoxPredictor, log_cumulative_hazard
+from hlikmodels.inference.quantities.linearised import Linearised, Places
+
+
+@dataclass(frozen=True)
+class _OverCauses(CoxCurve):
+    """A curve of `rows` that the cases hold once for each of `count` causes."""
+
+    count: int
+
+    def copies(self, size: int) -> Ints:
+        """Return each point's row for each cause, shape (causes, points), among `size` cases."""
+        return self.rows + size // self.count * np.arange(self.count)[:, None]
+
+    def by_point(self, by_row: Floats) -> Floats:
+        return by_row[self.copies(len(by_row))].max(axis=0)
+
+
+class EventFree(_OverCauses):
+    """The probability of no failure by the time `at`, linearised in the total hazard."""
+
+    def linearise(self, eta: CoxPredictor) -> Linearised:
+        logs = (log_cumulative_hazard(eta, rows, self.at) for rows in self.copies(len(eta.cases.X)))
+        total = reduce(add, (log.chain(*[np.exp(log.value)] * 2) for log in logs))
+        return total.chain(np.where(self.followed & (total.value < np.inf), total.value, np.nan))
+
+    def transform(self, values: Floats) -> Floats:
+        return np.exp(-values)
+
+    def slopes(self, values: Floats) -> Floats:
+        return -np.exp(-values)
+
+
+@dataclass(frozen=True)
+class Incidence(_OverCauses):
+    """The probability of having failed from the cause ``causes[i]`` by the time ``at[i]``."""
+
+    causes: Ints
+
+    def linearise(self, eta: CoxPredictor) -> Linearised:
+        curves, size = _Curves(self, eta), len(self.rows)
+        value, slopes = np.empty(size), np.empty((size, self.count))
+        for points, curve in curves.through(np.arange(size), "Curves"):
+            value[points] = curve.value
+            if eta.errors:
+                slopes[points] = np.transpose([part.times(part.jumps) for part in curve.parts])
+        known = self.followed & (self.at < curves.horizon[curves.copies].min(axis=0))
+        value = np.where(known, np.minimum(value, 1), np.nan)
+        if not eta.errors:
+            return Linearised(value)
+        by_predictor = eta.finite.combine(sparse_rows(curves.copies.T, slopes, len(eta.cases.X)))
+        found = by_predictor + Linearised.of(value, baseline=curves)
+        return found.chain(value, np.where(known, 1, np.nan))
+
+
+@dataclass(frozen=True)
+class _Slopes:
+    """The slopes of a curve's values in the `jumps` of the baseline at one cause's `steps`.
+
+    That of point i in jump s is ``risk * (gains[s] − values[i])``, if s < ``reached[i]``.
+    """
+
+    steps: slice
+    jumps: Floats
+    risk: float
+    gains: Floats
+    values: Floats
+    reached: Ints
+
+    def times(self, by_step: Floats) -> Floats:
+        """Multiply the slopes by a vector, or by the transpose of a matrix."""
+        gained, plain = (_running(x, self.reached) for x in (by_step * self.gains, by_step))
+        return self.risk * (gained - self.values * plain)
+
+    def squares_times(self, by_step: Floats) -> Floats:
+        plain, once, twice = (_running(by_step * self.gains**k, self.reached) for k in range(3))
+        return self.risk**2 * (twice - 2 * self.values * once + self.values**2 * plain)
+
+    def weighted(self, weights: csr_array) -> Floats:
+        """Return ``weights @ slopes``."""
+        ends = sparse_rows(self.reached[:, None], np.ones(len(self.reached)), len(self.jumps) + 1)
+        plain, valued = (
+            np.cumsum((each @ ends).toarray()[:, :0:-1], axis=1)[:, ::-1]
+            for each in (weights, weights.multiply(self.values))
+        )
+        return self.risk * (self.gains * plain - valued)
+
+
+def _running(values: Floats, reached: Ints) -> Floats:
+    """Sum the first so many `values`, along their last axis."""
+    sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
+    np.cumsum(values, axis=-1, out=sums[..., 1:])
+    return sums[..., reached]
+
+
+@dataclass(frozen=True)
+class _Curve:
+    value: Floats
+    parts: list[_Slopes]
+
+
+class _Curves:
+    """Works out a row's incidence when it is needed, so that no more than one row's steps are held.
+
+    It is also the source of the errors that the points have through the baseline hazard.
+    """
+
+    def __init__(self, quantity: Incidence, eta: CoxPredictor) -> None:
+        self.quantity, self.model, self.baseline = quantity, eta.model, eta.model.baseline
+        self.run, self.horizon = eta.model.place(eta.cases)
+        self.risks = np.exp(eta.finite.value - self.baseline.origins[self.run])
+        self.copies = quantity.copies(len(self.run))
+        self.jumps = self._differences(self.baseline.hazards)
+
+    def _differences(self, cumulative: Floats) -> Floats:
+        return cumulative - self.baseline.runs.previous(cumulative)
+
+    def through(self, points: Ints, label: str = "Errors") -> Iterator[tuple[Ints, _Curve]]:
+        """Yield the positions among `points` of each row and cause, with its curve at them."""
+        keys = self.quantity.rows[points] * self.quantity.count + self.quantity.causes[points]
+        order = np.argsort(keys, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+        for some in progress(groups, label):
+            yield some, self._curve(points[some])
+
+    def _curve(self, points: Ints) -> _Curve:
+        """Over each event time the hazards act together, and share the loss in proportion.
+
+        Survival falls by exp(−total), so the probabilities stay in [0, 1] and add up to 1.
+        """
+        at, k = self.quantity.at[points], self.quantity.causes[points[0]]
+        copies, times = self.copies[:, points[0]], self.baseline.times
+        steps, risks = [self._steps(run, at.max()) for run in self.run[copies]], self.risks[copies]
+        hazards = [self.jumps[span] * risk for span, risk in zip(steps, risks, strict=True)]
+        merged = np.concatenate([times[span] for span in steps])
+        order, step = np.argsort(merged, kind="stable"), np.empty(len(merged), np.intp)
+        step[order] = np.cumsum(np.diff(merged[order], prepend=-np.inf) > 0) - 1
+        places = np.split(step, np.cumsum([len(hazard) for hazard in hazards[:-1]]))
+        total = np.bincount(step, np.concatenate(hazards))
+        before, share = np.exp(total - np.cumsum(total)), exprel(-total)
+        slope = np.where(total > 1e-6, (np.exp(-total) - share) / np.maximum(total, 1e-6), -0.5)
+        own = np.bincount(places[k], hazards[k], len(total))
+        gained = before * share * own
+        # A jump acts on its own step, and lowers all the incidence that comes after it.
+        gain = before * slope * own + np.cumsum(gained)
+        gains = [gain[place] for place in places]
+        gains[k] += (before * share)[places[k]]
+        reached = [np.searchsorted(times[span], at, "right") for span in steps]
+        value = _running(gained[places[k]], reached[k])
+        parts = zip(steps, risks, gains, reached, strict=True)
+        return _Curve(value, [_Slopes(s, self.jumps[s], r, g, value, n) for s, r, g, n in parts])
+
+    def _steps(self, run: int, until: float) -> slice:
+        first, last = self.baseline.runs.first[run], self.baseline.runs.last[run]
+        count = np.searchsorted(self.baseline.times[first : last + 1], until, "right")
+        return slice(first, first + count * (run >= 0))
+
+    @cached_property
+    def _jump_errors(self) -> tuple[Floats, Floats]:
+        errors = self.model.baseline_errors
+        loadings = np.ascontiguousarray(self._differences(errors.root[1:]).T)
+        return loadings, self._differences(errors.remainders[1:])
+
+    @property
+    def width(self) -> int:
+        return self.model.baseline_errors.width
+
+    def loadings(self, places: Places) -> Floats:
+        points, by_step = self._points[places], self._jump_errors[0]
+        found = np.empty((len(points), self.width))
+        for some, curve in self.through(points):
+            found[some] = np.transpose(sum(p.times(by_step[:, p.steps]) for p in curve.parts))
+        return found
+
+    def variances(self, places: Places) -> Floats:
+        points, by_step = self._points[places], self._jump_errors[1]
+        found = np.empty(len(points))
+        for some, curve in self.through(points):
+            found[some] = sum(part.squares_times(by_step[part.steps]) for part in curve.parts)
+        return found
+
+    def variances_of_sums(self, weights: csr_array) -> Floats:
+        found = np.empty(weights.shape[0])
+        for rows in blocks(len(found), len(self.jumps), 1 << 22):
+            columns = weights[rows].tocsc()
+            points = np.flatnonzero(np.diff(columns.indptr))
+            slopes = np.zeros((columns.shape[0], len(self.jumps)))
+            for some, curve in self.through(points):
+                for part in curve.parts:
+                    slopes[:, part.steps] += part.weighted(columns[:, points[some]])
+            found[rows] = slopes**2 @ self._jump_errors[1]
+        return found
+
+    @cached_property
+    def _points(self) -> Ints:
+        return np.arange(len(self.quantity.rows))

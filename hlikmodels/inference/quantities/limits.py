@@ -1,0 +1,171 @@
+"""Estimates, errors and limits of a quantity: from one fit, a posterior or several imputations."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Generic
+
+import numpy as np
+from scipy.special import stdtrit
+
+from hlikmodels._typing import Floats
+from hlikmodels.inference.mixtures import Mixture
+from hlikmodels.inference.pooled import PooledInference
+from hlikmodels.inference.quantities.base import Model, Quantity
+from hlikmodels.inference.quantities.predictor import LinearPredictor
+from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.rubin import Rubin
+
+# "estimate", then with errors "se", "lower" and "upper", then what goes beside the quantity.
+Columns = dict[str, Floats]
+
+
+class Evaluation(Generic[Model]):
+    """A `quantity` by the delta method, at one fit whose variances are taken as known."""
+
+    def __init__(self, quantity: Quantity[Model], eta: LinearPredictor[Model]) -> None:
+        self.quantity, self.eta, found = quantity, eta, quantity.linearise(eta)
+        self.values, self.errors = found.value, found.se if eta.errors else np.zeros(1)
+        self.estimate = quantity.transform(found.value)
+        self.beside = quantity.beside(eta, found.value)
+
+    @cached_property
+    def se(self) -> Floats:
+        return _transformed_errors(self.quantity, self.values, self.errors)
+
+    @cached_property
+    def normal(self) -> tuple[Floats, Floats]:
+        """The estimate and its error on the scale where that is normal."""
+        if self.quantity.scale is None:
+            return self.values, self.errors
+        return self.quantity.scale.transform(self.estimate, self.se)
+
+    def mixture(self, inference: Inference) -> Mixture | None:
+        """Mix `normal` over variances that the data fix poorly; None if they do not matter."""
+        quantity, eta = self.quantity, self.eta
+        if not (eta.cases.terms or quantity.follows_variances):
+            return None
+        return inference.variance_error.mixture(
+            lambda fit: Evaluation(quantity, eta.model.of(fit).at(eta.cases, True)).normal
+        )
+
+    def few_clusters(self, inference: Inference) -> tuple[Floats, Floats] | None:
+        """Return the factor of each row's variance and its df; None if all have the fit's own."""
+        fit = inference.fit
+        L = self.quantity.contrasts(self.eta) if fit.robust or fit.is_mixed else None
+        return None if L is None else inference.few_clusters(L)
+
+
+def _transformed_errors(quantity: Quantity[Any], values: Floats, errors: Floats) -> Floats:
+    if (slopes := quantity.slopes(values)) is None:
+        return errors
+    return np.where(np.isinf(errors), np.inf, errors * np.abs(slopes))
+
+
+def _critical(alpha: float, df: Floats | float) -> Floats:
+    distinct, places = np.unique(df, return_inverse=True)  # a t quantile is slow to find
+    return -stdtrit(distinct, alpha / 2)[places]
+
+
+def _symmetric(centre: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    if (unbounded := np.isinf(reach)).any():
+        centre = np.where(unbounded, 0, centre)
+    return centre - reach, centre + reach
+
+
+def _with_limits(
+    quantity: Quantity[Any], estimate: Floats, se: Floats, lower: Floats, upper: Floats
+) -> Columns:
+    """Bring limits back from the scale where the error is normal."""
+    if quantity.scale is not None:
+        ends = quantity.scale.probabilities(np.column_stack([lower, upper]))
+        lower, upper = np.where(se == 0, estimate, ends.T)
+    elif (ends := quantity.ends(lower)) is not lower:
+        other = quantity.ends(upper)
+        lower, upper = np.minimum(ends, other), np.maximum(ends, other)
+    return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
+
+
+def _mixed_limits(mixture: Mixture, alpha: float) -> tuple[Floats, Floats]:
+    """Return equal-tailed limits; a mean that is infinite throughout, as at time 0, is its own."""
+    first = mixture.means[0]
+    lower, upper = np.where(np.isinf(mixture.means).all(axis=0), first, mixture.interval(alpha).T)
+    return lower, upper
+
+
+def plugged_in(found: Evaluation[Any], inference: Inference, alpha: float) -> Columns:
+    """Return limits that allow for poorly fixed variances, or else for few clusters."""
+    quantity = found.quantity
+    if not found.eta.errors:
+        return {"estimate": found.estimate} | found.beside
+    (centre, errors), mixture = found.normal, found.mixture(inference)
+    if mixture is None and (few := found.few_clusters(inference)):
+        critical = quantity.by_point(np.sqrt(few[0]) * _critical(alpha, few[1]))
+    else:
+        critical = _critical(alpha, inference.fit.residual_df)
+    lower, upper = _symmetric(centre, critical * errors)
+    if mixture is not None:  # stretched if need be to hold the estimate
+        low, high = _mixed_limits(mixture, alpha)
+        lower, upper = np.where(
+            np.isinf(errors), (lower, upper), (np.minimum(low, centre), np.maximum(high, centre))
+        )
+    return _with_limits(quantity, found.estimate, found.se, lower, upper) | found.beside
+
+
+def posterior(parts: Iterable[tuple[float, Evaluation[Any]]], alpha: float) -> Columns:
+    """Return the posterior mean, standard deviation and equal-tailed limits, from weighted fits."""
+    normal, reported, beside = [], [], dict[str, Floats]()
+    for weight, found in parts:
+        quantity, errors = found.quantity, found.eta.errors
+        if errors or quantity.averages_link:
+            normal.append((weight, *found.normal))
+        if not quantity.averages_link:
+            reported.append((weight, found.estimate, found.se if errors else found.errors))
+        beside = {name: beside.get(name, 0) + weight * x for name, x in found.beside.items()}
+    moments = Mixture.of(reported or normal)
+    estimate = moments.mean if reported else quantity.transform(moments.mean)
+    if not errors:
+        return {"estimate": estimate} | beside
+    se = moments.sd if reported else _transformed_errors(quantity, moments.mean, moments.sd)
+    return _with_limits(quantity, estimate, se, *_mixed_limits(Mixture.of(normal), alpha)) | beside
+
+
+def pooled(each: Sequence[Evaluation[Any]], inference: PooledInference, alpha: float) -> Columns:
+    """Return the mean of the imputations' estimates, with errors and limits by Rubin's rules.
+
+    For the limits, each imputation's error is first widened as its own limits would be.
+    """
+    first = each[0]
+    quantity, estimates = first.quantity, np.array([found.estimate for found in each])
+    estimate = estimates.mean(axis=0)
+    beside = {name: np.mean([x.beside[name] for x in each], axis=0) for name in first.beside}
+    if not first.eta.errors:
+        return {"estimate": estimate} | beside
+    variances = np.array([found.se for found in each]) ** 2
+    factors, dfs = map(np.array, zip(*map(_widening, each, inference.members), strict=True))
+    if quantity.scale is None:
+        centres, errors = map(np.array, zip(*(found.normal for found in each), strict=True))
+        rubin = Rubin(centres, factors * errors**2)
+        centre, error = centres.mean(axis=0), np.sqrt(rubin.total)
+    else:  # a curve may still be 0 or 1 in some imputations, which its scale puts at infinity
+        rubin = Rubin(estimates, np.where(variances > 0, factors * variances, variances))
+        centre, error = quantity.scale.transform(estimate, np.sqrt(rubin.total))
+    df = np.nan_to_num(
+        rubin.df(inference.complete_df_from(dfs.mean(axis=0))), nan=np.inf, posinf=np.inf
+    )
+    se = np.sqrt(Rubin(estimates, variances).total)
+    table = _with_limits(quantity, estimate, se, *_symmetric(centre, _critical(alpha, df) * error))
+    table["lower"] = np.where(se == 0, estimate, np.minimum(table["lower"], estimate))
+    table["upper"] = np.where(se == 0, estimate, np.maximum(table["upper"], estimate))
+    return table | beside
+
+
+def _widening(found: Evaluation[Any], inference: Inference) -> tuple[Floats, Floats]:
+    """Return the factor by which a fit's own limits multiply each variance, and their df."""
+    (centre, errors), by_point = found.normal, found.quantity.by_point
+    factors, df = np.ones(len(centre)), np.full(len(centre), inference.fit.residual_df)
+    if (mixture := found.mixture(inference)) is not None:
+        factors = (mixture.sd**2 + (mixture.mean - centre) ** 2) / errors**2
+        return np.where(np.isfinite(factors), factors, 1), df
+    if few := found.few_clusters(inference):
+        return by_point(few[0]), -by_point(-few[1])
+    return factors, df

@@ -1,0 +1,203 @@
+"""A fit's linear predictor at any rows, from which every other prediction follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hlikmodels._arrays import compress
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.fit import Fit
+from hlikmodels.inference.hypotheses import combination, unbounded_parts
+from hlikmodels.inference.quantities.effect_errors import (
+    NewEffects,
+    effect_loadings,
+    standardise,
+    variance_given_beta,
+)
+from hlikmodels.inference.quantities.linearised import Independent, Linearised, Places
+from hlikmodels.latent.base import Law
+
+
+class TermValues(Protocol):
+    """The levels and covariates of some rows in one random term."""
+
+    def reach(self, shape: tuple[int, ...], theta: Floats) -> csr_array:
+        """Return Z, where the rows are predicted by ``Z @ effects.ravel()`` for that `shape`."""
+
+    def new_effects(self, law: Law, theta: Floats) -> NewEffects | None:
+        """Return what their true effects have besides, if some level or time is unseen."""
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The rows to predict.
+
+    Attributes
+    ----------
+    terms : tuple
+        Every random term, or none if the effects are left out.
+    reference : ndarray of shape (p,) or (n, p), optional
+        The covariates with which each row is compared.
+    fitted : bool
+        Whether these are the rows of the fit.
+    """
+
+    X: Floats
+    offset: Floats | None
+    strata: Ints
+    terms: tuple[TermValues, ...] = ()
+    reference: Floats | None = None
+    fitted: bool = False
+
+    @property
+    def contrasts(self) -> Floats:
+        return self.X if self.reference is None else self.X - self.reference
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionModel:
+    """A `fit`, and the errors that all its predictions share; those of its scales if `scaled`."""
+
+    fit: Fit
+    scaled: bool = False
+
+    @property
+    def root(self) -> Floats:
+        """The loadings of the coefficients, then of any scales."""
+        return self.fit.parameters.root if self.scaled else self.fit.root
+
+    @cached_property
+    def effect_loadings(self) -> Floats:
+        """The loadings of the effects, which make up for part of the error of the parameters."""
+        return effect_loadings(self.fit.mixed.laplace, self.fit.mixed.working_root(self.scaled))
+
+    def effect_variances(self, Z: csr_array) -> Floats:
+        """Return the variance of the error of each row of Zu that the loadings do not carry."""
+        return variance_given_beta(self.fit.mixed.laplace, Z)
+
+    def of(self, fit: Fit) -> Self:
+        """Return the same for another fit of the model, such as one at other variances."""
+        return replace(self, fit=fit)
+
+    def at(self, cases: Cases, errors: bool = False) -> "LinearPredictor[Self]":
+        return LinearPredictor(self, cases, errors)
+
+
+Model_co = TypeVar("Model_co", bound=PredictionModel, covariant=True)
+
+
+class LinearPredictor(Generic[Model_co]):
+    """The linear predictor of the `cases`, with its `errors` or as estimates alone.
+
+    Whatever derives from one of these can be added or compared.
+    """
+
+    def __init__(self, model: Model_co, cases: Cases, errors: bool) -> None:
+        self.model, self.cases, self.errors = model, cases, errors
+
+    @cached_property
+    def finite(self) -> Linearised:
+        """The predictor without the part that separation makes infinite."""
+        return self._linearised(self.cases.X @ self.model.fit.coefficients, None)
+
+    @cached_property
+    def relative(self) -> Linearised:
+        """The predictor less that of any reference; infinite parts of the two may cancel."""
+        fit, X, reference = self.model.fit, self.cases.X, self.cases.reference
+        if not fit.directions:
+            fixed = X @ fit.coefficients
+            if reference is not None:
+                fixed -= reference @ fit.coefficients
+            return self._linearised(fixed, reference)
+        L = self.cases.contrasts
+        found = self._linearised(combination(fit, L), reference)
+        unbounded = np.where(unbounded_parts(fit, L).any(axis=1), np.inf, 0)
+        return found + independent_noise(unbounded, "separation") if self.errors else found
+
+    @cached_property
+    def log_scales(self) -> Linearised:
+        """The parameters of the response that follow the coefficients."""
+        values = self.model.fit.ancillary
+        if not self.errors:
+            return Linearised(values)
+        root = self.model.root[self.cases.X.shape[1] :]
+        return Linearised.of(values, scale=Independent(root, np.zeros(len(root))))
+
+    def _linearised(self, eta: Floats, reference: Floats | None) -> Linearised:
+        cases, fit = self.cases, self.model.fit
+        if cases.offset is not None:
+            eta += cases.offset
+        if cases.terms:
+            eta += predicted_effects(fit, cases.terms)
+        if not self.errors:
+            return Linearised(eta)
+        return Linearised.of(eta, predictor=PredictorErrors(self.model, cases, reference))
+
+
+def predicted_effects(fit: Fit, terms: Sequence[TermValues]) -> Floats:
+    """Return what the random `terms` add to each row; 0 for an unseen level."""
+    parts = zip(terms, fit.random.effect_estimates, fit.random.thetas, strict=True)
+    return reduce(np.add, (term.reach(u.shape, theta) @ u.ravel() for term, u, theta in parts))
+
+
+def independent_noise(variances: Floats, name: str) -> Linearised:
+    """Return zeros whose errors, of these `variances`, depend on nothing else."""
+    source = Independent(np.empty((len(variances), 0)), variances)
+    return Linearised.of(np.zeros(len(variances)), **{name: source})
+
+
+class PredictorErrors:
+    """The errors of the linear predictors of the `cases`, less that of any `reference`."""
+
+    def __init__(self, model: PredictionModel, cases: Cases, reference: Floats | None) -> None:
+        self._model, self._cases, self._X = model, cases, compress(cases.X)
+        self._root = model.root[: cases.X.shape[1]]
+        self.width = (model.effect_loadings if cases.terms else model.root).shape[1]
+        self._root = np.pad(self._root, [(0, 0), (0, self.width - self._root.shape[1])])
+        self._shifts = None
+        if reference is not None:
+            self._shifts = np.broadcast_to(reference @ self._root, (len(cases.X), self.width))
+
+    @cached_property
+    def _effects(self) -> tuple[csr_array, list[NewEffects]]:
+        laplace, seen, new = self._model.fit.mixed.laplace, [], []
+        for term, (law, theta, u) in zip(self._cases.terms, laplace.mode.by_law, strict=True):
+            seen.append(term.reach(u.shape, theta))
+            new.append(None if self._cases.fitted else term.new_effects(law, theta))
+        return standardise(laplace, seen), [each for each in new if each]
+
+    def loadings(self, places: Places) -> Floats:
+        # A row that is picked is most often picked many times, as for each time of its curve.
+        return self._loadings(places) if isinstance(places, slice) else self._all_loadings[places]
+
+    @cached_property
+    def _all_loadings(self) -> Floats:
+        return self._loadings(slice(None))
+
+    def _loadings(self, rows: slice) -> Floats:
+        found = self._X[rows] @ self._root
+        if self._shifts is not None:
+            found -= self._shifts[rows]
+        if self._cases.terms:
+            found += self._effects[0][rows] @ self._model.effect_loadings
+        return found
+
+    def variances(self, places: Places) -> Floats | float:
+        if not self._cases.terms:
+            return 0.0
+        laplace = self._model.fit.mixed.laplace
+        if self._cases.fitted and laplace.model.regression.response.independent_rows:
+            return laplace.inverse.by_row[places]
+        Z, new = self._effects
+        return (self._model.effect_variances(Z) + sum(e.variances_of(e.Z) for e in new))[places]
+
+    def variances_of_sums(self, weights: csr_array) -> Floats:
+        if not self._cases.terms:
+            return np.zeros(weights.shape[0])
+        Z, new = self._effects
+        unseen = sum(each.variances_of(weights @ each.Z) for each in new)
+        return self._model.effect_variances(weights @ Z) + unseen

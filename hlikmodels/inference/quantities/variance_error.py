@@ -1,0 +1,55 @@
+"""The fits at other values of the variances, which a plug-in fit's intervals mix."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from hlikmodels._progress import progress
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.bayes.averaging import Average
+from hlikmodels.engine.bayes.conditional import ConditionalFit
+from hlikmodels.engine.bayes.variance_error import poorly_fixed, variance_nodes
+from hlikmodels.engine.fit import Fit
+from hlikmodels.exceptions import ConvergenceWarning, warn
+from hlikmodels.inference.mixtures import Mixture
+
+
+class VarianceError:
+    """What the error of a `fit`'s variances adds to intervals, if they are to `allow` for it."""
+
+    def __init__(self, fit: Fit, allow: bool) -> None:
+        self.fit = fit
+        self._allow = allow and fit.is_mixed and fit.convergence.converged and fit.has_likelihood
+
+    @cached_property
+    def poorly_fixed(self) -> Bools:
+        """The components whose error the intervals allow for; empty if there can be none."""
+        return np.concatenate(poorly_fixed(self.fit.mixed)) if self._allow else np.empty(0, bool)
+
+    @property
+    def _averaged(self) -> Fit:
+        """The fit whose likelihood is averaged over: the user's model, in the user's units."""
+        return self.fit if self.fit.mixed.drift is None else self.fit.ml_fit
+
+    @cached_property
+    def nodes(self) -> Average:
+        """The values of the variances that intervals mix; none if the estimates are plugged in."""
+        if not self.poorly_fixed.any():
+            return Average([], np.empty(0))
+        found = variance_nodes(self._averaged.mixed)
+        if not found.nodes:
+            message = (
+                "The likelihood cannot be evaluated beside the estimated variances, so intervals "
+                "of random effects and predictions take them as known, and are too narrow."
+            )
+            warn(ConvergenceWarning(message))
+        return found
+
+    def mixture(self, moments: Callable[[Fit], tuple[Floats, Floats]]) -> Mixture | None:
+        """Mix the means and errors that fits at known variances give; None if there are none."""
+        if not (nodes := self.nodes.nodes):
+            return None
+        pairs = progress(list(zip(self.nodes.weights, nodes, strict=True)), "Averaging")
+        parts = ((w, *moments(ConditionalFit(self._averaged.mixed, node.x))) for w, node in pairs)
+        return Mixture.merging(parts, len(nodes))

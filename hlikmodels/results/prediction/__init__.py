@@ -1,0 +1,1 @@
+"""Predictions and curves, from the user's arguments to labelled frames."""

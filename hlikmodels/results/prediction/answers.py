@@ -1,0 +1,227 @@
+"""The calls that predict, written once for one fit, a posterior, imputations and a penalty."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._arguments import check_level, choice
+from hlikmodels.inference.pooled import PooledInference
+from hlikmodels.inference.quantities import limits
+from hlikmodels.inference.quantities.limits import Columns
+from hlikmodels.reporting.plots.curves import plot_curves
+from hlikmodels.results.curve_frames import MOST_ROWS, LongFrame, name_curves
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.prediction.requests import Request, Requests, requests_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LEAST_CONDITIONALS = 25  # fits at given variances, over which a posterior's predictions are mixed
+MOST_POINTS = MOST_ROWS // LEAST_CONDITIONALS
+WHY_NO_TESTS = (
+    "A penalised fit has no standard errors, intervals or p-values. The penalty biases the "
+    "estimates towards 0, and any selection used these same data, so the usual formulas would "
+    "overstate the evidence. So would a refit of the selected terms; test them on new data."
+)
+
+Ask = Callable[[Requests], Request[Any]]
+
+
+class Predictions:
+    """The predictions of one fit. The arguments are those of the documented calls."""
+
+    _has_errors = True
+
+    def __init__(self, labelled: LabelledFit) -> None:
+        self.labelled = labelled
+
+    @cached_property
+    def requests(self) -> Requests:
+        return requests_of(self.labelled)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str | None = None,
+        se: bool = False,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        random: bool = True,
+        reference: str | None = None,
+    ) -> Any:
+        kinds = self.requests.kinds
+        wanted = choice("kind", kinds[0] if kind is None else kind, kinds)
+        interval = choice("interval", interval, (None, "confidence", "prediction"))
+
+        if (se or interval) and not self._has_errors:
+            raise ValueError(WHY_NO_TESTS)
+
+        def ask(requests: Requests) -> Request[Any]:
+            if reference is not None:
+                request = requests.relative(newdata, wanted, random, reference)
+            elif interval != "prediction":
+                request = requests.predict(newdata, wanted, random)
+            return (
+                requests.new_observation(newdata, random) if interval == "prediction" else request
+            )
+
+        return self._answer(ask, alpha, errors=bool(se or interval))
+
+    def survival_function(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        alpha: float = 0.05,
+        conf_type: str | None = None,
+        extend: bool = False,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        return self._answer(lambda r: r.survival(newdata, times, random, conf_type, extend), alpha)
+
+    def cumulative_incidence(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        cause: Any = None,
+        alpha: float = 0.05,
+        conf_type: str = "log-log",
+        extend: bool = False,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        arguments = newdata, times, random, conf_type, extend, cause
+        return self._answer(lambda requests: requests.incidence(*arguments), alpha)
+
+    def quantiles(
+        self,
+        newdata: Any = None,
+        q: Any = (0.25, 0.5, 0.75),
+        *,
+        alpha: float = 0.05,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        return self._answer(lambda requests: requests.quantiles(newdata, q, random), alpha)
+
+    def baseline_hazard(self, times: Any = None, *, centred: bool = True) -> pd.DataFrame:
+        return self._answer(lambda r: r.baseline_hazard(times, centred), 0.05, errors=False)
+
+    def plot_survival(
+        self,
+        newdata: Any,
+        labels: Sequence[str] | None,
+        alpha: float,
+        random: bool,
+        at_risk: bool = False,
+        **options: Any,
+    ) -> "Axes":
+        newdata, grid = self.requests.to_draw(newdata, random)
+        request = self.requests.survival(newdata, grid, random, None, False)
+        if at_risk:
+            counts = partial(self.requests.numbers_at_risk, request)
+            options |= {"at_risk": counts, "at_risk_by": ["stratum"]}
+        names = _names(request.frame, labels)
+        frame = self.survival_function(newdata, grid, alpha=alpha, random=random)
+        return _plot(frame, request.frame, names, ylabel=self.requests.survival_label, **options)
+
+    def plot_incidence(
+        self,
+        newdata: Any,
+        cause: Any,
+        labels: Sequence[str] | None,
+        alpha: float,
+        random: bool,
+        **options: Any,
+    ) -> "Axes":
+        layout = self.requests.incidence(newdata, None, random, "log-log", False, cause).frame
+        names = _names(layout, labels)
+        frame = self.cumulative_incidence(newdata, cause=cause, alpha=alpha, random=random)
+        return _plot(frame, layout, names, ylabel="Cumulative incidence", **options)
+
+    def _answer(self, ask: Ask, alpha: float, errors: bool | None = None) -> Any:
+        """Label what is asked for: with `errors`, without, or by default with any there are."""
+        check_level(alpha)
+        request = ask(self.requests)
+        if errors is None:
+            needs_rows = request.quantity.needs_rows or request.cases.terms
+            errors = self._has_errors and not (needs_rows and self.labelled.summaries is not None)
+        with np.errstate(all="ignore"):
+            return request.frame.label(self._columns(request, ask, alpha, errors))
+
+    def _columns(self, request: Request[Any], ask: Ask, alpha: float, errors: bool) -> Columns:
+        found = request.evaluate(self.requests.model, errors)
+        return limits.plugged_in(found, self.labelled.inference, alpha)
+
+
+class PenalisedPredictions(Predictions):
+    """Estimates alone."""
+
+    _has_errors = False
+
+
+class PosteriorPredictions(Predictions):
+    """A mixture over weighted `conditionals`: fits at given variances, for so many outputs."""
+
+    def __init__(
+        self,
+        labelled: LabelledFit,
+        conditionals: Callable[[int], Iterable[tuple[float, LabelledFit]]],
+    ) -> None:
+        super().__init__(labelled)
+        self._conditionals = conditionals
+
+    def _columns(self, request: Request[Any], ask: Ask, alpha: float, errors: bool) -> Columns:
+        size = request.frame.size
+        if size > MOST_POINTS and size > len(request.cases.X):
+            raise ValueError(
+                f"These curves have {size:,} points; the limit for a posterior is "
+                f"{MOST_POINTS:,}. Ask for fewer curves, or fewer times."
+            )
+        fits = self._conditionals(size)
+        parts = ((w, request.evaluate(requests_of(fit).model, errors)) for w, fit in fits)
+        return limits.posterior(parts, alpha)
+
+
+class PooledPredictions(Predictions):
+    """Rubin's rules on the predictions of the `members`, each of which has its own design."""
+
+    def __init__(self, members: Sequence[LabelledFit], inference: PooledInference) -> None:
+        super().__init__(members[0])
+        self._others, self._inference = list(map(Predictions, members[1:])), inference
+
+    def _columns(self, request: Request[Any], ask: Ask, alpha: float, errors: bool) -> Columns:
+        found = [request.evaluate(self.requests.model, errors)]
+        for requests in (member.requests for member in self._others):
+            other = ask(requests)
+            if not all(map(np.array_equal, request.frame.points, other.frame.points)):
+                raise ValueError(
+                    "The fits differ in their rows or their times, so these predictions cannot be "
+                    "pooled. Pass the same complete newdata, and for curves times=."
+                )
+            found.append(other.evaluate(requests.model, errors))
+        return limits.pooled(found, self._inference, alpha)
+
+
+def _names(layout: LongFrame, labels: Sequence[str] | None) -> pd.Index | None:
+    """Check that the rows to draw can be told apart, and give any `labels` to each point."""
+    rows = layout.labels.drop(columns="cause", errors="ignore")
+    first = ~rows.index.duplicated()
+    names = name_curves(list(map(tuple, rows[first].to_numpy())), labels)
+    return None if labels is None else names[np.cumsum(first) - 1][layout.curve]
+
+
+def _plot(frame: pd.DataFrame, layout: LongFrame, names: pd.Index | None, **options: Any) -> "Axes":
+    """Draw a long frame, with rows and strata told apart by colour and causes by dashes."""
+    by = [name for name in ("row", "stratum") if name in frame]
+    if names is not None:
+        frame["curve"], by = names, ["curve"]
+    frame = frame.dropna(subset=layout.name)
+    if frame.empty:
+        raise ValueError("newdata has no complete row to draw.")
+    if "cause" in frame:
+        options["dashed_by"] = "cause" if by and frame["cause"].nunique() > 1 else None
+        by = by or ["cause"]
+    return plot_curves(frame, layout.name, by=by, **options)

@@ -1,0 +1,206 @@
+"""Turning a call of `predict` into a quantity at some rows, for any response."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.formula import Design, Rows
+from hlikmodels.inference.quantities.base import Link, Mean, NewObservation, Quantity
+from hlikmodels.inference.quantities.limits import Columns, Evaluation
+from hlikmodels.inference.quantities.predictor import Cases, PredictionModel, predicted_effects
+from hlikmodels.results.curve_frames import LongFrame
+from hlikmodels.results.effects.layout import TermRows
+from hlikmodels.results.labelled import LabelledFit
+
+
+@dataclass(frozen=True)
+class RowFrame:
+    """The labels of one prediction for each of the `rows`."""
+
+    labelled: LabelledFit
+    rows: Rows
+    name: str | None
+
+    @property
+    def points(self) -> tuple[np.ndarray, ...]:
+        return (self.rows.kept,)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows.kept)
+
+    def label(self, columns: Columns) -> Any:
+        if len(columns) == 1:
+            return self.labelled.by_row(self.rows, columns["estimate"], self.name)
+        return self.labelled.by_row(self.rows, np.array([*columns.values()]).T, list(columns))
+
+
+Labels = TypeVar("Labels", RowFrame, LongFrame)
+
+
+@dataclass(frozen=True)
+class Request(Generic[Labels]):
+    """A quantity, the rows at which it is wanted, and how to label it."""
+
+    quantity: Quantity[Any]
+    cases: Cases
+    frame: Labels
+
+    def evaluate(self, model: PredictionModel, errors: bool) -> Evaluation[Any]:
+        return Evaluation(self.quantity, model.at(self.cases, errors))
+
+
+class Requests:
+    """What can be asked of a fit with a linear predictor. Each kind of model adds its own."""
+
+    kinds: tuple[str, ...] = ("response", "link", "linear")
+    survival_label = "Survival"
+
+    def __init__(self, labelled: LabelledFit, design: Design) -> None:
+        self.labelled, self.fit, self.design = labelled, labelled.fit, design
+
+    @cached_property
+    def model(self) -> PredictionModel:
+        return PredictionModel(self.fit, not self.labelled.model.response.orthogonal_dispersion)
+
+    @property
+    def linear_predictor(self) -> Floats:
+        """That of the fit's own rows, with their random effects."""
+        return self.model.at(self.cases(self.labelled.rows())).relative.value
+
+    def summaries(self) -> Mapping[str, np.ndarray]:
+        """Return all that predictions need of the rows, for a fit to be saved without them."""
+        return {}
+
+    def cases(self, rows: Rows, reference: Floats | None = None) -> Cases:
+        """Describe the `rows` by arrays."""
+        strata, codes = rows.strata, np.zeros(len(rows.kept), np.intp)
+        if strata is not None and strata.labels is not None and (strata.codes < 0).any():
+            raise ValueError(self._unseen_stratum(strata.labels[strata.codes < 0][0], strata.name))
+        terms = (
+            tuple(map(TermRows, self.labelled.model.layouts, rows.random)) if rows.random else ()
+        )
+        codes = codes if strata is None else strata.codes
+        return Cases(rows.X, rows.offset, codes, terms, reference, fitted=rows is self.design)
+
+    def _unseen_stratum(self, label: object, name: str) -> str:
+        return f"The stratum {label!r} was not in the fit, so it has no scale."
+
+    def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
+        """Ask for one of the `kinds` of prediction."""
+        rows = self.labelled.rows(newdata, random=random)
+        return self._by_row(self.mean if kind == "response" else Link(), rows)
+
+    @property
+    def mean(self) -> Mean:
+        raise NotImplementedError
+
+    def relative(self, newdata: Any, kind: str, random: bool, reference: str) -> Request[RowFrame]:
+        """Ask for a ratio, or its logarithm, against a `reference` row."""
+        raise ValueError("reference= is for the hazard ratios of CoxPH and CompetingRisks.")
+
+    def new_observation(self, newdata: Any, random: bool) -> Request[RowFrame]:
+        """Ask for a prediction interval."""
+        raise ValueError(
+            "interval='prediction' needs the Gaussian family with the identity link; this is a "
+            f"{self.labelled.model.likelihood}. interval='confidence' gives limits for the mean."
+        )
+
+    def survival(
+        self, newdata: Any, times: Any, random: bool, conf_type: str | None, extend: bool
+    ) -> Request[LongFrame]:
+        raise ValueError("Survival curves need a model of event times, such as CoxPH.")
+
+    def incidence(
+        self, newdata: Any, times: Any, random: bool, conf_type: str, extend: bool, cause: Any
+    ) -> Request[LongFrame]:
+        raise ValueError("Cumulative incidence needs a model of CompetingRisks.")
+
+    def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
+        raise ValueError("A baseline hazard needs a model of CoxPH or CompetingRisks.")
+
+    def quantiles(self, newdata: Any, q: Any, random: bool) -> Request[LongFrame]:
+        raise ValueError("Quantiles of the time need a model of SurvReg.")
+
+    def numbers_at_risk(self, request: Request[LongFrame], ticks: Floats) -> pd.DataFrame:
+        raise ValueError("Numbers at risk need a model of CoxPH or CompetingRisks.")
+
+    def to_draw(self, newdata: Any, random: bool) -> tuple[Any, Floats | None]:
+        """Return the rows and the times for a plot of survival."""
+        return newdata, None
+
+    def _by_row(
+        self,
+        quantity: Quantity[Any],
+        rows: Rows,
+        name: str | None = None,
+        reference: Floats | None = None,
+    ) -> Request[RowFrame]:
+        return Request(quantity, self.cases(rows, reference), RowFrame(self.labelled, rows, name))
+
+
+def requests_of(labelled: LabelledFit) -> Requests:
+    """Return the requests that the model of a fit names."""
+    if labelled.design is None:
+        raise ValueError("Predictions need a model with a formula, such as GLM.")
+    from hlikmodels.results.prediction import competing, cox, parametric
+
+    model = labelled.model
+    kinds = {"GLM": GLMRequests, "HGLM": GLMRequests, "CoxPH": cox.CoxRequests}
+    kinds |= {
+        "SurvReg": parametric.ParametricRequests,
+        "CompetingRisks": competing.FineGrayRequests,
+    }
+    kind = kinds.get(type(model).__name__, Requests)
+    return (kind if labelled.causes is None else competing.CauseRequests)(labelled, labelled.design)
+
+
+class GLMRequests(Requests):
+    """Those of a generalised linear model."""
+
+    @property
+    def mean(self) -> Mean:
+        family = self.labelled.model.response.family
+
+        def mean(eta: Floats) -> tuple[Floats, Floats]:
+            return family.link.mean(eta), family.link.mean_jet(eta)[1]
+
+        return Mean(mean, family.predictor_range, bounded=self.fit.is_mixed)
+
+    def new_observation(self, newdata: Any, random: bool) -> Request[RowFrame]:
+        if not self.labelled.model.response.quadratic:
+            return super().new_observation(newdata, random)
+        if self.fit.is_mixed and not random:
+            raise ValueError(
+                "A new observation has random effects, so interval='prediction' needs random=True. "
+                "For a new group, give it a level that the fit has not seen."
+            )
+        rows = self.labelled.rows(newdata, random=random)
+        G, known = self._log_dispersions(newdata, rows)
+        return self._by_row(NewObservation(partial(_dispersions, G, known)), rows)
+
+    def _log_dispersions(self, newdata: Any, rows: Rows) -> tuple[Floats, Floats]:
+        """Write the rows' log dispersions as columns, and what no coefficient multiplies."""
+        size, spread = len(rows.kept), self.fit.spread
+        if (design := self.design.predictors.get("dispersion")) is None:
+            return np.ones((size, len(self.fit.ancillary))), np.full(
+                size, np.log(self.fit.dispersion)
+            )
+        given = design if newdata is None else design.replay(newdata)
+        known = np.zeros(len(given.kept)) + (0 if given.offset is None else given.offset)
+        if spread is not None:
+            terms = map(TermRows, self.labelled.model.dispersion_layouts, given.random)
+            known += predicted_effects(spread, tuple(terms))
+        columns = np.column_stack([given.X @ self.labelled.model.dispersion_basis, known])
+        aligned = self.labelled.by_row(given, columns).to_numpy()[rows.kept]
+        return aligned[:, :-1], aligned[:, -1]
+
+
+def _dispersions(G: Floats, known: Floats, fit: Fit) -> Floats:
+    return np.exp(G @ fit.ancillary + known)

@@ -1,0 +1,69 @@
+"""Residuals of a response whose rows are independent, and each row's influence."""
+
+from typing import Any
+
+import numpy as np
+
+from hlikmodels._arguments import choice
+from hlikmodels._arrays import quadratic_forms
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.results.prediction.requests import Requests
+
+_KINDS = ("deviance", "pearson", "response", "working", "dfbeta", "dfbetas")
+
+
+def residuals(requests: Requests, kind: str) -> Any:
+    """Label the residuals that `Results.residuals` documents."""
+    kind, labelled = choice("kind", kind, _KINDS), requests.labelled
+    if not kind.startswith("dfbeta"):
+        return labelled.by_row(requests.design, row_residuals(requests, kind), kind)
+    changes, errors = _deletions(labelled.fit)
+    known = np.isfinite(labelled.inference.estimates)
+    changes /= np.where(known, errors if kind == "dfbetas" else 1, np.nan)
+    return labelled.by_row(requests.design, changes, labelled.names.copy())
+
+
+@np.errstate(all="ignore")
+def row_residuals(requests: Requests, kind: str) -> Floats:
+    """Return the deviance, Pearson, response or working residuals, given any random effects."""
+    response, ancillary = requests.labelled.model.response, requests.fit.ancillary
+    eta = requests.linear_predictor
+    mean = requests.mean.transform(eta)
+    gaps = np.where(np.isfinite(eta), response.family.y - mean, 0)  # separation fits perfectly
+    if kind == "deviance":
+        return np.sign(gaps) * np.sqrt(response.deviances(eta, ancillary))
+    if kind == "pearson":
+        precisions = response.weighted(1 / response.variances(mean, ancillary))
+        return np.where(gaps == 0, 0, gaps * np.sqrt(precisions))
+    return gaps / requests.mean.slopes(eta) if kind == "working" else gaps
+
+
+def leverages(fit: Fit) -> Floats:
+    """Return the diagonal of the hat matrix, of the coefficients and any random effects."""
+    if fit.is_mixed:
+        return fit.mixed.laplace.rows.weights * fit.mixed.laplace.joint_inverse.by_row
+    fixed, p = fit.fixed, fit.fixed.regression.p
+    variances = quadratic_forms(fixed.regression.compact, fixed.model_covariance[:p, :p])
+    return fixed.point.derivatives.expected.weights * variances
+
+
+def unexplained(leverage: Floats) -> Floats:
+    """Return 1 − leverage; NaN for a row that has a coefficient to itself."""
+    return np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+
+
+@numerics
+def _deletions(fit: Fit) -> tuple[Floats, Floats]:
+    """Return what each row adds to the coefficients, and their model-based errors."""
+    left, p, to_user = unexplained(leverages(fit)), fit.working.regression.p, fit.working.to_user
+    if fit.is_mixed:
+        laplace = fit.mixed.laplace
+        root = to_user @ laplace.fixed_root[:p]
+        changes = (laplace.rows.gradient / left)[:, None] * (laplace.fixed_roots[1] @ root.T)
+        return changes, np.linalg.norm(root, axis=1)
+    mixing = fit.fixed.model_covariance[:p, :p] @ to_user.T
+    changes = fit.fixed.regression.compact @ mixing
+    changes *= (fit.fixed.point.derivatives.gradient / left)[:, None]
+    return changes, np.sqrt(fit.fixed.dispersion_ratio * (to_user @ mixing).diagonal())
