@@ -34,6 +34,11 @@ class PosteriorBase(LatentViews):
         self._posterior, self._average = posterior, average
         self._title = f"{plug_in._title}: posterior"
 
+    @classmethod
+    def of(cls, *arguments: Any) -> Any:
+        """Gather what the engine found."""
+        return cls(*arguments)
+
     @property
     def params(self) -> pd.Series:
         """The posterior means of the coefficients; NaN if aliased."""

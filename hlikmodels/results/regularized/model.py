@@ -1,7 +1,7 @@
 """A penalised fit, and the path along which its penalty was chosen."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -74,6 +74,11 @@ class RegularizedResults(PointEstimates):
         self._path = path_table(trace, problem, held._names)
         self._spread = problem.scale if standardize else None
         self._title = f"{held._title}, {penalty} penalty"
+
+    @classmethod
+    def of(cls, *arguments: Any) -> Any:
+        """Gather what the engine found."""
+        return cls(*arguments)
 
     @property
     def converged(self) -> bool:
