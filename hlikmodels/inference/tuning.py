@@ -13,8 +13,7 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, PenalisedSample, Standardised
-from hlikmodels.engine.penalised.shrinkage import FixedShrinker, deviance
-from hlikmodels.responses.cox import RiskSetResponse
+from hlikmodels.engine.penalised.shrinkage import FixedShrinker
 
 _FOLD_TOLERANCE = 1e-10
 
@@ -111,7 +110,7 @@ def cross_validate(
 ) -> Tuning:
     """Return the held-out deviance at each alpha: per event for risk sets, else per row."""
     response, sizes, name = sample.regression.response, sample.weights, "deviance per row"
-    if isinstance(response, RiskSetResponse):
+    if response.events is not None:
         sizes = response.events.reshape(sample.copies, -1).sum(axis=0)
         name = "partial-likelihood deviance per event"
     sizes = np.bincount(folds, sizes)
@@ -153,6 +152,6 @@ def _fold_losses(
     used = np.flatnonzero(coefficients.any(axis=0))
     X, losses = scored.X[:, used], np.full(len(alphas), np.nan)
     for k, (beta, estimate) in enumerate(zip(coefficients[:, used], estimates, strict=True)):
-        derivatives = scored.response.at(X @ beta + scored.offset, estimate.rest)
-        losses[k] = deviance(derivatives) + (0 if apart else 2 * estimate.loglike)
+        derivatives = scored.derivatives(X @ beta + scored.offset, estimate.rest)
+        losses[k] = derivatives.deviance + (0 if apart else 2 * estimate.loglike)
     return np.where(np.isfinite(losses), losses, np.nan)

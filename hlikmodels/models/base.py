@@ -13,9 +13,10 @@ from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
-from hlikmodels.formula import Design, Term, build_design
+from hlikmodels.formula import Design, Rows, Term, build_design
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.from_formula import FromFormula
@@ -43,6 +44,11 @@ SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
 
 
+def offset_of(rows: Rows) -> Floats | float:
+    """Return the offset, or 0 if there is none."""
+    return 0.0 if rows.offset is None else rows.offset
+
+
 class Model(FromFormula, Described):
     """A response, a design and random effects. A subclass needs only `make_response`.
 
@@ -57,6 +63,8 @@ class Model(FromFormula, Described):
     ----------
     design : Design
     response : Response
+    further : mapping of str to Predictor
+        The designs of the response's other predictors; one that is left out is a constant.
     likelihood : str
         Describes the response; fits with the same description have comparable likelihoods.
     options : dict
@@ -67,6 +75,7 @@ class Model(FromFormula, Described):
 
     design: Design
     response: Response
+    further: Mapping[str, Predictor] = {}
     likelihood: str
     options: dict[str, Any]
     convention = "r"
@@ -280,13 +289,15 @@ class Model(FromFormula, Described):
     @property
     def regression(self) -> Regression:
         """The likelihood without random effects."""
-        offset = self.design.offset
-        return Regression(self.response, self.design.X, 0.0 if offset is None else offset)
+        if self.design.random or "dispersion" not in self.design.predictors:  # OLD
+            return Regression(self.response, self.design.X, offset_of(self.design))
+        return Regression(self.response, self.design.X, offset_of(self.design), self.further)
 
     @property
     def sample_size(self) -> int:
-        """The n of BIC."""
-        return len(self.design.kept)
+        """The n of BIC: the rows that have weight, or for risk sets the events."""
+        events = self.response.events
+        return self.response.used_rows if events is None else int(np.count_nonzero(events))
 
     def _set_effects(self, law: str) -> None:
         if self.design.random and self.design.has_rows:
@@ -390,7 +401,7 @@ class Model(FromFormula, Described):
         if not weights.any():
             raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
         penalty = Penalty(weights, checked_number("L1_wt", l1, 1), scad)
-        sample = PenalisedSample(spec.regression, self._row_counts, intercepts)
+        sample = PenalisedSample(spec.regression, self._row_counts, intercepts, self.sample_size)
         return PenaltySearch(spec, self.label, names, sample, penalty, checked_flag(standardize))
 
     @property

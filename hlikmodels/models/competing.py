@@ -20,6 +20,7 @@ from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.fine_gray import FineGraySandwich
+from hlikmodels.models.base import offset_of
 from hlikmodels.models.bayes import Bayesian, is_bayesian
 from hlikmodels.models.causes import (
     choose_causes,
@@ -226,8 +227,7 @@ class CompetingRisks(CoxPH):
     def regression(self) -> Regression:
         if (self.outcome.status < 0).any():
             raise ValueError("Some causes are unknown, and only fit() can impute them.")
-        offset = self.stacked.offset
-        return Regression(self.response, self.stacked.X, 0.0 if offset is None else offset)
+        return Regression(self.response, self.stacked.X, offset_of(self.stacked))
 
     def tie_method(self, ties: str) -> str:
         ties = super().tie_method(ties)
@@ -304,7 +304,7 @@ class CompetingRisks(CoxPH):
         return Spec.stacked(
             self.response,
             design.X,
-            0.0 if design.offset is None else design.offset,
+            offset_of(design),
             options=options,
             sandwich=None if units is None else Sandwich(units),
             counts=self.stacked.weights,

@@ -141,11 +141,6 @@ class CoxPH(Model):
     def label(self, fit: Fit, inference: str = "auto") -> CoxResults:
         return (FrailtyResults if fit.is_mixed else CoxResults)(self._labelled(fit, inference))
 
-    @property
-    def sample_size(self) -> int:
-        """The n of BIC: the events."""
-        return int(np.count_nonzero(self.response.follow_up.event))
-
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""
         ties = choice("ties", ties, [*TIES, "discrete"]).replace("discrete", "exact")

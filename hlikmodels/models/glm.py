@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
@@ -37,6 +38,10 @@ class GLM(GeneralisedLinear):
         "identity"; for the others "log", "identity", "inverse", "sqrt" or "1/mu^2".
     weights : str or array_like, optional
         Prior weights, as in R: a row's variance is divided by its weight.
+    dispersion : str, optional
+        A formula such as ``"~ sex"`` for the logarithm of the dispersion, or of a negative
+        binomial's 1/θ, which is then estimated by maximum likelihood. `HGLM` offers REML, and the
+        quasi families.
     robust : bool, optional
         Whether to use a sandwich covariance; by default only with ``cluster()``.
     convention : {"r", "sas"}
@@ -62,21 +67,24 @@ class GLM(GeneralisedLinear):
         family: str = "gaussian",
         link: str | None = None,
         weights: Any = None,
+        dispersion: str | None = None,
         robust: bool | None = None,
         convention: str = "r",
         context: Mapping[str, Any] | None = None,
     ) -> None:
         options = {"weights": weights, "context": context, "allow": ("cluster", "offset")}
-        self._set_up(formula, data, family, link, convention, **options)
+        self._set_up(formula, data, family, link, dispersion, convention, **options)
         self.options["robust"] = robust
         self.units = self._sandwich_units(robust)
-        if self.response.is_dispersed:
-            # A dispersion of the right size makes the tolerances independent of the units.
-            rough = float(np.log(self.response.rough_dispersion)) if self.design.has_rows else 0.0
-            self.response = replace(self.response, log_dispersion=rough)
-            if self._follows_genmod and self.response.has_likelihood and self.units is None:
-                self.response = replace(self.response, G=np.ones((1, 1)))
-                self.likelihood += " and a dispersion by maximum likelihood"
+        self._by_pearson = self.response.is_dispersed and dispersion is None
+        if dispersion is not None:
+            self._check_dispersion()
+        elif self._by_pearson and self._follows_genmod:
+            self._by_pearson = not self.response.has_likelihood or self.units is not None
+            self.likelihood += " and a dispersion by maximum likelihood" * (not self._by_pearson)
+        if self._by_pearson:
+            self.further = {"dispersion": self._rough_dispersion}
+        self._old()
 
     def fit(
         self,
@@ -111,7 +119,9 @@ class GLM(GeneralisedLinear):
         return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
 
     def label(self, fit: Fit, inference: str = "auto") -> GLMResults:
-        by_ml = self.response.is_dispersed and len(fit.ancillary)
+        by_ml = (
+            self.response.is_dispersed and not np.isfinite(fit.residual_df) and fit.has_likelihood
+        )
         return (MLScaleResults if by_ml else GLMResults)(self._labelled(fit, inference))
 
     @property
@@ -130,7 +140,7 @@ class GLM(GeneralisedLinear):
                 "family with the logit, probit, cloglog or cauchit link, and the Poisson family "
                 "with the log link. fit_regularized() also keeps estimates finite."
             )
-        if self.response.is_dispersed and self.response.G is None:
+        if self._by_pearson:
             return Options(pearson=True)
         # GENMOD iterates to convergence.
         return replace(options, criterion=None, observed=True) if self._follows_genmod else options
@@ -140,7 +150,21 @@ class GLM(GeneralisedLinear):
         if not self.response.is_dispersed:
             return spec
         # A penalty weighs against the deviance, under either convention.
-        response = replace(self.response, G=None)
-        return spec.but(regression=replace(spec.regression, response=response))
+        return spec.but(regression=spec.regression.replacing(dispersion=self._rough_dispersion))
+
+    @property
+    def _rough_dispersion(self) -> Predictor:
+        """A dispersion of the right size, which makes the tolerances independent of the units."""
+        rough = self.response.rough_dispersion if self.design.has_rows else 1.0
+        return Predictor.known(float(np.log(rough)))
+
+    def _check_dispersion(self) -> None:
+        if not self.response.has_likelihood:
+            raise ValueError(
+                "GLM estimates dispersion= by maximum likelihood, and a binomial or Poisson family "
+                "with a dispersion has none. Use hm.HGLM, which fits it by EQL."
+            )
+        if terms := self.design.predictors["dispersion"].random:
+            raise ValueError(f"dispersion= has the random term {terms[0].name}; use hm.HGLM.")
 
     _has_firth = has_firth

@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats
-from hlikmodels.formula import build_design
-from hlikmodels.models.base import Model
+from hlikmodels.engine.predictor import Predictor
+from hlikmodels.engine.spec import Spec
+from hlikmodels.formula import Design, build_design
+from hlikmodels.models.base import Model, offset_of
 from hlikmodels.models.descriptions.glm import GLMDescriber
 from hlikmodels.models.glm_outcome import bind_outcome
+from hlikmodels.models.random_terms import orthonormal_basis
 from hlikmodels.responses import families
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.responses.negative_binomial import NegativeBinomial, NegativeBinomialResponse
@@ -44,11 +48,7 @@ class GeneralisedLinear(Model):
 
     response: GLMResponse
     describer = GLMDescriber
-
-    @property
-    def sample_size(self) -> int:
-        """The n of BIC: the rows that have weight."""
-        return self.response.used_rows
+    dispersion_basis: Floats = np.eye(1)  # OLD
 
     @property
     def scale_names(self) -> Mapping[str, int]:
@@ -65,19 +65,71 @@ class GeneralisedLinear(Model):
         data: Any,
         family: str,
         link: str | None,
+        dispersion: str | None,
         convention: str,
         **options: Any,
     ) -> None:
         self.convention = choice("convention", convention, ("r", "sas"))
+        if not isinstance(dispersion, str | None):
+            raise ValueError(f"dispersion={dispersion!r} must be a formula, such as '~ sex'.")
         self.family = family_name(family)
+        if dispersion is not None and self.family in ("binomial", "poisson"):
+            self.family = f"quasi{self.family}"
         kind = FAMILIES[self.family]
         self.link = choice("link", kind.default_link if link is None else link, kind.links)
         self.likelihood = f"{self.family} model with the {self.link} link"
-        self.options = {"family": self.family, "link": self.link, "convention": self.convention}
-        reference = "last" if self.convention == "sas" else "first"
-        design = build_design(formula, data, outcome="values", reference=reference, **options)
+        self.options = {
+            "family": self.family,
+            "link": self.link,
+            "dispersion": dispersion,
+            "convention": self.convention,
+        }
+        design = build_design(
+            formula,
+            data,
+            outcome="values",
+            reference="last" if self.convention == "sas" else "first",
+            predictors={"dispersion": dispersion},
+            **options,
+        )
         self.design, bound, weights = bind_outcome(design, self.family, kind, kind.links[self.link])
+        given = design.predictors.get("dispersion")
+        if given is not None:
+            self.further = {"dispersion": _dispersion_predictor(given, weights)}
         if kind is NegativeBinomial:
-            self.response = NegativeBinomialResponse(bound, weights, np.ones((1, 1)))
+            common = all(each.is_common for each in self.further.values())
+            self.response = NegativeBinomialResponse(bound, weights, root_scale=common)
         else:
             self.response = GLMResponse(bound, weights, extended=self.family.startswith("quasi"))
+        if given is not None and given.random and not self.response.is_dispersed:
+            raise ValueError(
+                f"The dispersion of a negative binomial cannot have a random term such as "
+                f"{given.random[0].name}. Use family='quasipoisson'."
+            )
+
+    def _old(self) -> None:  # OLD
+        if len(self.response.predictors) > 1:
+            each = self.further.get("dispersion") or Predictor.common()
+            self.dispersion_basis = each.to_user
+            G = each.X if each.size else None
+            self.response = replace(self.response, G=G, log_dispersion=each.offset)
+
+    def _penalised_spec(self, method: str | None) -> Spec:
+        given = self.design.predictors.get("dispersion")
+        if given is not None and (given.random or not self.design.random):
+            raise ValueError(
+                "A penalised fit allows dispersion= only beside random effects in the mean, and "
+                "without random effects in its dispersion."
+            )
+        return super()._penalised_spec(method)
+
+
+def _dispersion_predictor(design: Design, weights: Floats | None) -> Predictor:
+    """Return the design of the log dispersion, in columns that keep a search well conditioned."""
+    if design.names == ("Intercept",) and design.offset is None:
+        return Predictor.common()
+    if not design.has_rows:
+        return Predictor(design.X, offset_of(design), design.names)
+    used = design.X if weights is None else design.X[weights > 0]
+    basis = orthonormal_basis(used, design.names, f"dispersion={design.formula!r}")
+    return Predictor(design.X @ basis, offset_of(design), design.names, basis)

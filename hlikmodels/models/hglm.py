@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._arguments import choice
-from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.variants.extended_fit import as_extended
-from hlikmodels.formula import Design
 from hlikmodels.inference.reported import Inference
 from hlikmodels.models.bayes import Bayesian
-from hlikmodels.models.glm_base import GeneralisedLinear, family_name
+from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.models.identifiability import refuse_unidentifiable
-from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, orthonormal_basis
+from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.glm.hierarchical import HGLMResults
-from hlikmodels.results.glm.sas import ProcMixedResults
+from hlikmodels.results.glm.sas import MLScaleResults, ProcMixedResults
 from hlikmodels.results.sas_figures import sas_procedure
 
 
@@ -53,8 +51,6 @@ class HGLM(GeneralisedLinear):
     {'Intercept': 17.0, 'Days': 17.0}
     """
 
-    effects: Effects
-    dispersion_basis: Floats = np.eye(1)  # takes the response's own parameters to the user's
     dispersion_effects: Effects | None = None
     dispersion_layouts: list[Layout]
 
@@ -72,25 +68,21 @@ class HGLM(GeneralisedLinear):
         context: Mapping[str, Any] | None = None,
     ) -> None:
         spelt = random.replace("_", "-").replace(" ", "-") if isinstance(random, str) else random
-        if not isinstance(dispersion, str | None):
-            raise ValueError(f"dispersion={dispersion!r} must be a formula, such as '~ sex'.")
         self.random = choice("random", spelt, ("normal", *CONJUGATE_LAWS))
-        family, predictors = family_name(family), {"dispersion": dispersion}
-        if dispersion is not None and family in ("binomial", "poisson"):
-            family = f"quasi{family}"
         options = {"weights": weights, "context": context, "allow": ("random", "offset")}
-        self._set_up(formula, data, family, link, convention, predictors=predictors, **options)
-        self.options |= {"random": self.random, "dispersion": dispersion}
-        if not self.design.random:
+        self._set_up(formula, data, family, link, dispersion, convention, **options)
+        self.options["random"], design = self.random, self.design
+        if not design.random and dispersion is None:
             raise ValueError(f"{formula!r} has no random term, such as (1|id); use hm.GLM.")
+        self._refuse_without_random_terms(random=None if self.random == "normal" else random)
+        self._old()
+        if not design.has_rows:
+            return
         self._set_effects(self.random)
-        if dispersion is not None:
-            self._set_dispersion(self.design.predictors["dispersion"])
-        elif self.response.is_dispersed:
-            self.response = replace(self.response, G=np.ones((1, 1)))
-        if self.design.has_rows:
-            self._refuse_sampling_weights()
-            refuse_unidentifiable(self.design, self.response, self._is_binary)
+        if dispersion is not None and (terms := design.predictors["dispersion"].random):
+            self.dispersion_effects, self.dispersion_layouts = build_effects(terms, "normal")
+        self._refuse_sampling_weights()
+        refuse_unidentifiable(design, self.regression, self.response.family.name)
 
     def fit(
         self,
@@ -135,8 +127,10 @@ class HGLM(GeneralisedLinear):
         bayesian = Bayesian(precision_prior, rng, chains, draws)
         return self._fit(method, inference, firth, quadrature, bayesian)
 
-    def label(self, fit: Fit, inference: str = "auto") -> HGLMResults:
+    def label(self, fit: Fit, inference: str = "auto") -> Any:
         labelled = self._labelled(fit, inference)
+        if not fit.is_mixed:
+            return MLScaleResults(labelled)
         if self.convention != "sas" or sas_procedure(self) != "MIXED":
             return HGLMResults(labelled)
         containment = Containment(self.design, fit.aliased)
@@ -158,35 +152,12 @@ class HGLM(GeneralisedLinear):
                 f"place of {self.design.random[0].name}; for precisions, family={quasi!r}."
             )
 
-    def _set_dispersion(self, design: Design) -> None:
-        G, weights = design.X, self.response.weights
-        if design.names == ("Intercept",) and design.offset is None:
-            G = G[:1]
-        else:
-            used, where = G if weights is None else G[weights > 0], f"dispersion={design.formula!r}"
-            self.dispersion_basis = orthonormal_basis(used, design.names, where)
-            G = G @ self.dispersion_basis
-        offset = 0.0 if design.offset is None else design.offset
-        self.response = replace(self.response, G=G if G.size else None, log_dispersion=offset)
-        if design.random:
-            if not self.response.is_dispersed:
-                raise ValueError(
-                    f"The dispersion of a negative binomial cannot have a random term such as "
-                    f"{design.random[0].name}. Use family='quasipoisson'."
-                )
-            self.dispersion_effects, self.dispersion_layouts = build_effects(
-                design.random, "normal"
-            )
-
-    @property
-    def _is_binary(self) -> bool:
-        trials = self.design.values.trials
-        return self.response.family.name == "binomial" and (trials is None or trials.max() <= 1)
-
     def _default_method(self) -> tuple[str | None, int | str | None]:
         response = self.response
         if not response.has_likelihood:
             return "EQL", None
+        if self.effects is None:
+            return "HL(1,1)", None
         if response.is_dispersed:
             return None, None
         y = response.family.y
@@ -195,7 +166,16 @@ class HGLM(GeneralisedLinear):
         return None, "auto" if sparse else None
 
     def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
-        options, name = super()._options(method, quadrature, firth), str(method).upper()
+        name = str(method).upper().replace(" ", "")
+        if self.effects is not None:
+            options = super()._options(method, quadrature, firth)
+        elif firth or quadrature is not None or name not in ("REML", "HL(1,1)", "ML", "EQL"):
+            raise ValueError(
+                "Without a random term such as (1|id) in the mean, the methods are 'REML', 'ML' "
+                "and 'EQL', with neither quadrature nor Firth's penalty."
+            )
+        else:
+            options = Options(method)
         if not self.response.has_likelihood and (name != "EQL" or quadrature is not None):
             raise ValueError(
                 f"family={self.family!r} has no likelihood, so its only method is 'EQL', without "
@@ -209,8 +189,6 @@ class HGLM(GeneralisedLinear):
         return super()._assemble(options).but(dispersion_effects=self.dispersion_effects)
 
     def _penalised_spec(self, method: str | None) -> Spec:
-        if self.dispersion_effects is not None:
-            raise ValueError("A model with random effects in its dispersion has no penalised fit.")
         spec = super()._penalised_spec(method)
         if str(spec.options.method).upper() == "EQL":
             return spec.but(regression=as_extended(spec.regression))

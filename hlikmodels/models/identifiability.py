@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.problem import Regression
 from hlikmodels.formula import Design, RandomTerm
-from hlikmodels.responses.glm import GLMResponse
 
 _Block = tuple[Ints, Floats]  # each row's level, and its values of the effects' columns
 _SAMPLE = 2_000
 _MOST_CHECKED = 2_000  # entries of the covariance matrices; the check is cubic in their number
 
 
-def refuse_unidentifiable(design: Design, response: GLMResponse, binary: bool) -> None:
-    """Raise if a term only repeats the residual. `binary` rows are 0 or 1."""
+def refuse_unidentifiable(design: Design, regression: Regression, family: str) -> None:
+    """Raise if a term only repeats the residual of this `family`."""
+    response, trials = regression.response, design.values.trials
+    binary = family == "binomial" and (trials is None or trials.max() <= 1)
     weights = np.ones(response.n) if response.weights is None else response.weights
     for term in (term for term in design.random if term.law == "iid"):
         sizes = np.bincount(term.group.codes[weights > 0])
@@ -31,8 +33,8 @@ def refuse_unidentifiable(design: Design, response: GLMResponse, binary: bool) -
                 f"{term.group.name} has one row per level, so {term.name} cannot be estimated from "
                 "a 0/1 outcome. Use hm.GLM."
             )
-    if response.family.name == "gaussian" and response.G is not None:
-        dispersions = np.broadcast_to(np.exp(response.log_dispersion), response.n)
+    if family == "gaussian" and regression.ancillary_size:
+        dispersions = np.exp(regression.predictors["dispersion"].offset)
         _refuse_residual_lookalikes(design.random, np.sqrt(dispersions / weights))
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
-from hlikmodels.formula import build_design
+from hlikmodels.formula import Grouping, build_design
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model
 from hlikmodels.models.bayes import Bayesian
@@ -150,7 +151,10 @@ class SurvReg(Model):
         if design.random and entering is not None and self.response.entry is not None:
             selected = entering & np.isfinite(self.response.entry)
             self.response = replace(self.response, selected=selected)
-        self._check_strata()
+        if design.strata is not None:
+            self._check_strata(design.strata)
+            indicators = np.eye(len(design.strata.levels))[design.strata.codes]
+            self.further = {"scale": Predictor(indicators)}
         # The exponential is a Weibull model, and the two can be compared.
         name = self.family.title.replace("exponential", "Weibull")
         self.likelihood = f"{name} model in the {self.metric} metric"
@@ -258,10 +262,8 @@ class SurvReg(Model):
                 f"that is estimated. For separate levels, make {design.strata.name} a factor."
             )
 
-    def _check_strata(self) -> None:
-        strata, response = self.design.strata, self.response
-        if strata is None or not self.design.has_rows:
-            return
+    def _check_strata(self, strata: Grouping) -> None:
+        response = self.response
         if len(strata.levels) > MOST_SCALES:
             raise ValueError(
                 f"strata({strata.name}) asks for {len(strata.levels):,} scales; the limit is "

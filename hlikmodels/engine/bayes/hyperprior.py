@@ -8,13 +8,10 @@ from scipy.special import expit, logit
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.engine.user.mixed_fit import UserMixedFit
+from hlikmodels.engine.problem import Regression
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.base import Law
-from hlikmodels.latent.normal import Normal
-from hlikmodels.responses.base import Response
 from hlikmodels.responses.glm import GLMResponse
-from hlikmodels.responses.negative_binomial import NegativeBinomialResponse
 
 T_DF = 3
 ANCILLARY_SD = (
@@ -51,12 +48,12 @@ class Hyperprior:
 
     def __init__(self, fit: MixedFit, gamma: tuple[float, float] | None) -> None:
         self.model, self.gamma = fit.model, gamma
-        response = fit.model.regression.response
+        regression = fit.model.regression
         # A negative binomial's common α is the square of its parameter.
-        self.squared = isinstance(response, NegativeBinomialResponse) and response.is_common
-        self.dispersed, self.log_unit = _has_one_dispersion(response), 0.0
-        if self.dispersed and isinstance(response, GLMResponse):
-            self.log_unit = float(np.mean(response.log_dispersion))
+        self.squared = regression.response.root_scale
+        self.dispersed, self.log_unit = _has_one_dispersion(regression), 0.0
+        if self.dispersed:
+            self.log_unit = float(np.mean(regression.predictors["dispersion"].offset))
         plain = fit.fixed_maximum.solution.x[fit.model.p : fit.model.theta_start]
         ancillary = zip(fit.ancillary + self.log_unit, plain + self.log_unit, strict=True)
         self.coordinates = [
@@ -107,7 +104,7 @@ class Hyperprior:
                 )
                 margin = 0.02 if min(share, 1 - share) < 1e-4 else 0
                 yield Coordinate(kind, logit(np.clip(share, margin, 1 - margin)), least)
-            elif type(law) is Normal:  # these shapes make the whole correlation matrix uniform
+            elif law.is_unstructured:  # these shapes make the whole correlation matrix uniform
                 start = _partial_correlations(law.covariance(estimates), scales / 100)[columns]
                 yield Coordinate(kind, 2 * np.arctanh(start), (law.width - columns[0]) / 2)
             else:
@@ -120,7 +117,7 @@ class Hyperprior:
     def _estimates(self, fit: MixedFit, k: int) -> Floats:
         """Return the estimates of term k's components, for those effects."""
         law, theta = fit.effects.laws[k], fit.model.thetas(fit.solution.x)[k]
-        if not (isinstance(law, Normal) and _is_unstructured(law)):
+        if not _is_matrix(law):
             return theta
         basis = self._basis(law)
         return (basis @ law.covariance(theta) @ basis.T)[tuple(np.transpose(law.pairs))]
@@ -128,13 +125,13 @@ class Hyperprior:
     def _scales(self, fit: MixedFit, k: int) -> Floats:
         """Return the variances at which term k's effects are as large as a row's noise."""
         term, law = fit.effects.terms[k], fit.effects.laws[k]
-        if isinstance(fit, UserMixedFit):  # whose rows are the groups
-            informations = np.abs(fit.laplace.derivatives.weights) @ term.values**2
-            return fit.function.n / informations
-        squares = np.mean((term.values @ np.linalg.inv(self._basis(law))) ** 2, axis=0)
-        if type(law) is not Normal:
-            squares = np.array([squares.sum() * law.typical])
         response = fit.model.regression.response
+        if response.rows_are_groups:
+            informations = np.abs(fit.laplace.derivatives.weights) @ term.values**2
+            return response.used_rows / informations
+        squares = np.mean((term.values @ np.linalg.inv(self._basis(law))) ** 2, axis=0)
+        if not law.is_unstructured:
+            squares = np.array([squares.sum() * law.typical])
         link = response.family.link.name if isinstance(response, GLMResponse) else ""
         if response.shift_invariant or link in _UNITLESS_LINKS:
             return 1 / squares
@@ -159,7 +156,7 @@ class Hyperprior:
         """Return the parameters as the user sees them, with covariances or `correlations`."""
         values = self._bounded(z)
         for law, theta in self._by_law(values):
-            if isinstance(law, Normal) and _is_unstructured(law):
+            if _is_matrix(law):
                 matrix = law.basis @ self._working_covariance(law, theta) @ law.basis.T
                 theta[: law.width], sds = matrix.diagonal(), np.sqrt(matrix.diagonal())
                 matrix = matrix / np.outer(sds, sds) if correlations else matrix
@@ -171,7 +168,7 @@ class Hyperprior:
         values, ancillary = self._bounded(z), self.model.ancillary_size
         values[:ancillary] = np.exp(z[:1] / 2) if self.squared else z[:ancillary] - self.log_unit
         for law, theta in self._by_law(values):
-            if isinstance(law, Normal) and _is_unstructured(law):
+            if _is_matrix(law):
                 theta[law.positions] = self._working_covariance(law, theta)
         return values
 
@@ -204,15 +201,15 @@ class IntervalPrior(Hyperprior):
         return scales + self._estimates(fit, k)[: len(scales)]
 
 
-def _has_one_dispersion(response: Response) -> bool:
+def _has_one_dispersion(regression: Regression) -> bool:
     """Whether the response's only parameter is the logarithm of a common dispersion."""
-    if not isinstance(response, GLMResponse) or response.G is None:
+    if not (regression.response.is_dispersed and regression.ancillary_size == 1):
         return False
-    return response.is_dispersed and np.allclose(response.G, 1)
+    return np.allclose(regression.predictors["dispersion"].X, 1)
 
 
-def _is_unstructured(law: Law) -> bool:
-    return type(law) is Normal and law.width > 1
+def _is_matrix(law: Law) -> bool:
+    return law.is_unstructured and law.width > 1
 
 
 def _covariance(values: Floats, width: int) -> Floats:

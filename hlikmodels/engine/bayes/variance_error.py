@@ -17,7 +17,6 @@ from hlikmodels.engine.bayes.hyperprior import IntervalPrior
 from hlikmodels.engine.bayes.posterior import Posterior, PosteriorNode
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.responses.glm import GLMResponse
 
 # The relative error of a variance with 50 degrees of freedom. Plugging in a better one costs a 95%
 # interval less than 0.6 points of coverage.
@@ -83,7 +82,7 @@ def _axes(posterior: Posterior, centre: PosteriorNode) -> Floats:
     errors = np.sqrt(covariance.diagonal()) / np.where(prior.correlations, 2, 1)
     errors[(fit.model.domain.lower == fit.model.domain.upper)[p:]] = 0
     wanted = errors > min(POOR, 0.9 * errors.max())
-    if not isinstance(fit.model.regression.response, GLMResponse):
+    if not fit.model.regression.response.orthogonal_dispersion:
         wanted[: fit.model.ancillary_size] = True  # the scale of a time enters its predictions
     root = np.linalg.cholesky(covariance[np.ix_(wanted, wanted)])
     return np.linalg.solve(root, covariance[wanted])

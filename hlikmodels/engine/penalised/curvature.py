@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag, lapack, lu_factor, lu_solve
@@ -11,7 +12,7 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.penalised.cholesky import Cholesky, damped_block
 from hlikmodels.engine.problem import RegressionPoint
-from hlikmodels.responses.base import Derivatives, RowDerivatives
+from hlikmodels.responses.base import Derivatives
 
 Solve = Callable[[Floats], Floats]
 
@@ -25,7 +26,7 @@ class Curvature(ABC):
     def __init__(self, point: RegressionPoint, columns: Ints) -> None:
         self.observed = point.derivatives.weights.min() >= 0
         self.derivatives = point.derivatives if self.observed else point.derivatives.expected
-        self.X, self.columns = point.regression.X, columns
+        self._regression, self.X, self.columns = point.regression, point.regression.X, columns
         self.ancillary_size = len(point.x) - len(columns)
         # If set, it stands in for the ancillary block, with no cross terms.
         self.ancillary_root: Floats | None = None
@@ -52,6 +53,11 @@ class Curvature(ABC):
             self._last = key, self.factor(face, ridge)
         return self._last[1](force)
 
+    @cached_property
+    def _ancillary_blocks(self) -> tuple[Floats, Floats]:
+        regression, at = self._regression, self.derivatives
+        return regression.ancillary_cross(at), regression.ancillary_information(at)
+
     def _curve(self, shift: Floats, ancillary: Floats) -> Floats:
         """Apply H to changes of η and of the ancillary parameters; each may be a matrix."""
         curved = self.derivatives.curvature(shift)
@@ -61,11 +67,7 @@ class Curvature(ABC):
             return np.concatenate(
                 [self.X.T @ curved, self.ancillary_root @ (ancillary.T @ self.ancillary_root).T]
             )
-        assert isinstance(self.derivatives, RowDerivatives)
-        cross, information = (
-            self.derivatives.ancillary_cross,
-            self.derivatives.ancillary_information,
-        )
+        cross, information = self._ancillary_blocks
         return np.concatenate(
             [self.X.T @ (curved - cross @ ancillary), information @ ancillary - cross.T @ shift]
         )

@@ -15,7 +15,7 @@ from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.penalised.penalty import (
     MOST_TANGENTS,
     Penalty,
-    is_dispersed,
+    log_unit,
 )
 from hlikmodels.engine.solvers.base import Inverse
 
@@ -117,7 +117,8 @@ class PenalisedPoint(MixedPoint):
 
 def dispersion(model: MixedModel, x: Floats) -> float:
     """Return the estimated factor of the dispersion; if it varies, its geometric mean."""
-    response = model.regression.response
-    if not is_dispersed(response) or response.G is None:
+    regression = model.regression
+    if not regression.response.is_dispersed:
         return 1.0
-    return np.exp(response.G.mean(axis=0) @ x[model.p : model.theta_start])
+    logs = regression.log_scale(x[model.p : model.theta_start])
+    return float(np.exp(logs.mean() - log_unit(regression)))

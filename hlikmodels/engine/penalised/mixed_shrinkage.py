@@ -30,7 +30,6 @@ from hlikmodels.engine.penalised.penalty import (
     PenalisedEstimate,
     Standardised,
     entrants,
-    is_dispersed,
 )
 from hlikmodels.engine.penalised.shrinkage import RUNAWAY, FixedShrinker
 from hlikmodels.engine.solvers.choice import choose_solver
@@ -132,7 +131,7 @@ class MixedShrinker:
         lower, upper = model.domain.lower.copy(), model.domain.upper.copy()
         lower[:p][signs > 0] = upper[:p][signs < 0] = 0.0
         by_ml = self.method.is_ml and self.method.maximises
-        maximises = by_ml and not is_dispersed(model.regression.response)
+        maximises = by_ml and not model.regression.response.is_dispersed
         method = PenalisedMethod(
             self.method.name,
             self.method.equations,
@@ -144,7 +143,7 @@ class MixedShrinker:
             floor=self._floor,
         )
         x = np.append(start.beta[columns], start.rest)
-        if is_dispersed(model.regression.response) and model.ancillary_size == 1:
+        if model.regression.response.is_dispersed and model.ancillary_size == 1:
             lower[p] = self._cold[0] - _DEEPEST_FALL
             if x[p] < lower[p] + _DEEPEST_FALL / 2:  # too flat there for the dispersion to return
                 x[p:] = self._cold
@@ -191,7 +190,7 @@ class MixedShrinker:
         df = float(len(active))
         ridge = penalty.ridge / max(dispersion(self.model, evaluated), self._floor)
         # SCAD alone is bounded, and so cannot stop a separating coefficient.
-        may_run = penalty.scad and not is_dispersed(self.model.regression.response)
+        may_run = penalty.scad and not self.model.regression.response.is_dispersed
         if ridge.any() or may_run:
             information = point.laplace.projection.information[np.ix_(active, active)]
             root = ascent_root(information + np.diag(ridge))

@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeGuard
+from typing import Any
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.problem import Regression
-from hlikmodels.responses.base import Response
-from hlikmodels.responses.cox import RiskSetResponse
-from hlikmodels.responses.glm import GLMResponse
 
 SCAD_REACH = 3.7  # the penalty is flat beyond this multiple of alpha
 MOST_TANGENTS = 30  # that stand in for SCAD between passes over the data
@@ -79,42 +76,33 @@ class Penalty:
         return self.size * self.units**2 * inside / (SCAD_REACH - 1)
 
 
-def is_dispersed(response: Response) -> TypeGuard[GLMResponse]:
-    """Whether the likelihood is a deviance over a dispersion, which divides the penalty too."""
-    return isinstance(response, GLMResponse) and response.is_dispersed
+def log_unit(regression: Regression) -> float:
+    """Return the mean log of what is known of a dispersion, which divides the penalty too."""
+    if not regression.response.is_dispersed:
+        return 0.0
+    return float(np.mean(regression.predictors["dispersion"].offset))
 
 
 @dataclass(frozen=True)
 class PenalisedSample:
     """A regression with the weight of each row of the data, and its intercepts.
 
-    A response may stack several copies of those rows, each with columns of its own.
+    A response may stack several copies of those rows, each with columns of its own. `size` is the
+    n of BIC.
     """
 
     regression: Regression
     weights: Floats
     intercepts: Bools
+    size: int
 
     @property
     def copies(self) -> int:
         return self.regression.response.n // len(self.weights)
 
-    @property
-    def size(self) -> int:
-        """The observations that BIC counts: for risk sets, the events."""
-        response = self.regression.response
-        if isinstance(response, RiskSetResponse):
-            return int(np.count_nonzero(response.follow_up.event))
-        return response.used_rows if isinstance(response, GLMResponse) else response.n
-
     def part(self, chosen: Bools) -> "PenalisedSample":
-        whole, rows = self.regression, np.flatnonzero(np.tile(chosen, self.copies))
-        response = whole.response.subset(rows)
-        if response is None:
-            raise ValueError("These rows have no likelihood of their own.")
-        offset = whole.offset[rows] if isinstance(whole.offset, np.ndarray) else whole.offset
-        regression = Regression(response, whole.X[rows], offset)
-        return PenalisedSample(regression, self.weights[chosen], self.intercepts)
+        rows = np.flatnonzero(np.tile(chosen, self.copies))
+        return replace(self, regression=self.regression.take(rows), weights=self.weights[chosen])
 
 
 class Standardised:
@@ -149,12 +137,11 @@ class Standardised:
         self.scale = np.where(varies, spread, 1.0)
         columns *= (self.usable / self.scale)[:, None]
         self.regression = replace(given, X=columns.T)
-        log_dispersion = given.response.log_dispersion if is_dispersed(given.response) else 0.0
         self.penalty = replace(
             penalty,
             weights=np.where(self.usable, penalty.weights, 1.0),
             units=1.0 if standardize else 1 / self.scale,
-            size=sample.weights.sum() / np.exp(np.mean(log_dispersion)),
+            size=sample.weights.sum() / np.exp(log_unit(given)),
         )
         self.free = self.penalty.weights == 0
 
@@ -217,3 +204,7 @@ def entrants(scores: Floats, threshold: Floats, inside: Bools) -> Ints:
         return found
     order = np.argsort(-np.abs(scores[found]) / threshold[found])
     return found[order[: max(50, np.count_nonzero(inside))]]
+
+
+def is_dispersed(response: Any) -> Any:  # OLD
+    return response.is_dispersed

@@ -17,11 +17,10 @@ from hlikmodels.engine.penalised.penalty import (
     Penalty,
     Standardised,
     entrants,
-    is_dispersed,
 )
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.responses.base import Derivatives
-from hlikmodels.responses.glm import GLMDerivatives
 
 _WIDE = 1.2  # columns a row, beyond which it is quicker to solve among the rows
 RUNAWAY = "the likelihood kept rising, as it does when an estimate is infinite"
@@ -175,16 +174,13 @@ class FixedShrinker:
 
 def _loglike(point: RegressionPoint, reached: Floats) -> float:
     """Return the log-likelihood at `reached`; a dispersion is taken to be the mean deviance."""
-    response = point.regression.response
-    if not is_dispersed(response) or response.G is not None:
+    regression = point.regression
+    if regression.ancillary_size or not regression.response.is_dispersed:
         return point.value + point.gradient @ (reached - point.x)
-    dispersion = deviance(point.derivatives) / response.used_rows
-    fitted = replace(response, log_dispersion=np.log(dispersion + 1e-300))
-    return fitted.at(point.regression.predictor(reached)).loglike
+    dispersion = point.derivatives.deviance / regression.response.used_rows
+    fitted = regression.replacing(dispersion=Predictor.known(np.log(dispersion + 1e-300)))
+    return fitted.at(reached).value
 
 
-def deviance(derivatives: Derivatives) -> float:
-    """Return a GLM's deviance for a dispersion of 1, or else −2 times the log-likelihood."""
-    if isinstance(derivatives, GLMDerivatives):
-        return -2 * derivatives.response.weighted(derivatives.kernel.value).sum()
-    return -2 * derivatives.loglike
+def deviance(derivatives: Derivatives) -> float:  # OLD
+    return derivatives.deviance
