@@ -74,14 +74,14 @@ def by_definition(ties, sample, eta):
 @pytest.mark.parametrize("spread", [1, 30])
 def test_value_is_the_definition(ties, name, spread):
     sample = (SAMPLES | WEIGHTED)[name]
-    found = TIES[ties](sample).at(spread * ETA).loglike
+    found = TIES[ties](sample).derivatives([spread * ETA]).loglike
     assert found == pytest.approx(by_definition(ties, sample, spread * ETA), rel=1e-8)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_linear_predictors_may_span_thousands(name):
     eta = -2.5 * PLAIN.stop + ETA
-    derivatives = TIES["efron"](SAMPLES[name]).at(eta)
+    derivatives = TIES["efron"](SAMPLES[name]).derivatives([eta])
     assert derivatives.loglike == pytest.approx(
         by_definition("efron", SAMPLES[name], eta), rel=1e-9
     )
@@ -91,7 +91,11 @@ def test_linear_predictors_may_span_thousands(name):
 
 @pytest.mark.parametrize(("ties", "name"), CASES)
 def test_derivatives(ties, name):
-    at = TIES[ties]((SAMPLES | WEIGHTED)[name]).at
+    response = TIES[ties]((SAMPLES | WEIGHTED)[name])
+
+    def at(eta):
+        return response.derivatives([eta])
+
     derivatives, F = at(ETA), np.random.default_rng(2).normal(size=(24, 3))
     assert_allclose(derivatives.gradient, jacobian(lambda e: at(e).loglike, ETA), atol=1e-7)
     W = -jacobian(lambda e: at(e).gradient, ETA)
@@ -111,7 +115,7 @@ def test_derivatives(ties, name):
 
 @pytest.mark.parametrize(("ties", "name"), [c for c in CASES if c[0] in ("efron", "breslow")])
 def test_sums_within_groups_equal_dense_columns(ties, name):
-    derivatives = TIES[ties]((SAMPLES | WEIGHTED)[name]).at(ETA)
+    derivatives = TIES[ties]((SAMPLES | WEIGHTED)[name]).derivatives([ETA])
     groups, values = np.arange(24) % 4, np.linspace(-1, 2, 24)
     F = np.eye(4)[groups] * values[:, None]
     within = GroupPairs(derivatives.exposure, groups).summarise(derivatives, values)
@@ -122,7 +126,7 @@ def test_sums_within_groups_equal_dense_columns(ties, name):
 def test_hundreds_of_exact_ties_do_not_overflow():
     # With equal risks every subset is as likely as any other.
     response = TIES["exact"](FollowUp(np.ones(1100), np.arange(1100) < 500))
-    derivatives = response.at(np.full(1100, 3.0))
+    derivatives = response.derivatives([np.full(1100, 3.0)])
     assert derivatives.loglike == pytest.approx(gammaln(501) + gammaln(601) - gammaln(1101))
     assert_allclose(derivatives.weights, 500 / 1100)
 
@@ -130,7 +134,7 @@ def test_hundreds_of_exact_ties_do_not_overflow():
 def test_the_compiled_loops_of_exact_ties_equal_the_interpreted_ones(monkeypatch):
     def evaluate_all():
         derivatives, F = (
-            TIES["exact"](SAMPLES["entry"]).at(ETA),
+            TIES["exact"](SAMPLES["entry"]).derivatives([ETA]),
             np.cos(np.outer(ETA, [1, 5])),
         )
         return (
@@ -150,7 +154,7 @@ def test_the_compiled_loops_of_exact_ties_equal_the_interpreted_ones(monkeypatch
 def test_large_marginal_ties_against_adaptive_integration(deaths, survivors):
     n = deaths + survivors
     eta = np.random.default_rng(0).normal(size=n)
-    found = TIES["marginal"](FollowUp(np.ones(n), np.arange(n) < deaths)).at(eta).loglike
+    found = TIES["marginal"](FollowUp(np.ones(n), np.arange(n) < deaths)).derivatives([eta]).loglike
     rates = np.exp(eta[:deaths] - logsumexp(eta[deaths:]))
 
     def integrand(s):
