@@ -150,11 +150,12 @@ class Regression:
         pairs = zip(self.parts, shift.reshape(self.depth, -1), strict=False)
         return self.with_predictors([replace(p, offset=p.offset + by) for (p, _), by in pairs])
 
-    def take(self, rows: Ints) -> "Regression":
-        """Return the regression of some rows, which may repeat."""
+    def take(self, rows: Ints, copies: Ints | None = None) -> "Regression":
+        """Return that of some rows, which may repeat; `copies` numbers their drawn clusters."""
         offset = np.take(self.offset, rows) if np.ndim(self.offset) else self.offset
         further = {name: each.take(rows) for name, each in self.further.items()}
-        response = self.response.take(rows)
+        whole = self.response
+        response = whole.take(rows) if copies is None else whole.take_clusters(rows, copies)
         return Regression(response, self.X[rows], offset, further, self.random_depth)
 
     def with_outcome(self, outcome: Any) -> "Regression":

@@ -9,6 +9,7 @@ from hlikmodels._arrays import group_sums
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.deferred import Deferred, amended
 from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.responses.base import Response
 
@@ -73,8 +74,9 @@ class Spec:
         The random terms of the mean, and those of the log dispersion.
     counts : ndarray or None
         How many identical rows each row stands for.
-    parts : tuple of Regression
-        The blocks of a block-diagonal `regression`, which are then fitted apart.
+    parts, joint : tuple of Regression, Response
+        The blocks of a block-diagonal `regression`, which are then fitted apart, and the response
+        of them all.
     """
 
     regression: Deferred[Regression] = Deferred()  # noqa: RUF009
@@ -84,6 +86,7 @@ class Spec:
     dispersion_effects: Effects | None = None
     counts: Floats | None = None
     parts: tuple[Regression, ...] = ()
+    joint: Response | None = None
 
     @classmethod
     def stacked(
@@ -92,15 +95,72 @@ class Spec:
         """Give each run of ``len(X)`` rows of `response` its own coefficients for X."""
         runs = np.arange(response.n).reshape(-1, len(X))
         parts = tuple(Regression(response.take(rows), X, offset) for rows in runs)
-        return cls(partial(_block_diagonal, response, X, offset), parts=parts).but(**rest)
+        return cls(partial(_block_diagonal, response, X, offset), parts=parts, joint=response).but(
+            **rest
+        )
 
     def but(self, **changes: object) -> "Spec":
         """Change some fields. Another regression has no `parts`."""
-        return amended(self, **({"parts": ()} if "regression" in changes else {}) | changes)
+        whole = {"parts": (), "joint": None} if "regression" in changes else {}
+        return amended(self, **whole | changes)
 
     def with_options(self, **changes: object) -> "Spec":
         """Change some of the `options`."""
         return self.but(options=replace(self.options, **changes))  # type: ignore[arg-type]
+
+    @property
+    def response(self) -> Response:
+        """That of `regression`, without the cost of laying out its `parts`."""
+        return self.joint or self.regression.response
+
+    @property
+    def frequencies(self) -> Floats | None:
+        """The subjects that each row of the data stands for, if the weights count them."""
+        counts, response = self.counts, self.response
+        sampled = self.sandwich is not None and self.sandwich.unit_counts is None
+        if counts is None or sampled or counts.max() <= 1 or (counts % 1).any():
+            return None
+        return counts[: response.n // response.causes] if response.weights_can_count else None
+
+    def take(self, rows: Ints, copies: Ints | None = None) -> "Spec":
+        """Return the spec of some `rows` of the data, which may repeat. It has no sandwich.
+
+        `copies` numbers the drawn cluster of each row, so that a cluster that is drawn twice has
+        two sets of random effects.
+        """
+        whole, causes = self.response, self.response.causes
+        every = (rows + np.arange(0, whole.n, whole.n // causes)[:, None]).ravel()
+        copies = None if copies is None else np.tile(copies, causes)
+        effects, spread = (
+            each and Effects([term.take(every, copies) for term in each.terms])
+            for each in (self.effects, self.dispersion_effects)
+        )
+        counts = None if self.counts is None else np.resize(self.counts, whole.n)[every]
+        rest = self.but(effects=effects, dispersion_effects=spread, counts=counts, sandwich=None)
+        if not self.parts:
+            return rest.but(regression=self.regression.take(every, copies))
+        joint = whole.take(every) if copies is None else whole.take_clusters(every, copies)
+        return rest._stacking(joint, Predictor(self.parts[0].X, self.parts[0].offset).take(rows))
+
+    def reweighted(self, factors: Floats) -> "Spec":
+        """Multiply the weights of the data's rows by `factors`."""
+        factors = np.resize(factors, self.response.n)
+        counts = factors if self.counts is None else self.counts * factors
+        return self._with_response(self.response.reweighted(factors)).but(counts=counts)
+
+    def with_outcome(self, outcome: object) -> "Spec":
+        """Return the spec of an outcome that the response drew. It has no sandwich."""
+        return self._with_response(self.response.with_outcome(outcome))
+
+    def _with_response(self, response: Response) -> "Spec":
+        if self.parts:
+            return self._stacking(response, self.parts[0])
+        return self.but(regression=self.regression.with_response(response), sandwich=None)
+
+    def _stacking(self, joint: Response, design: Predictor | Regression) -> "Spec":
+        return Spec.stacked(
+            joint, design.X, design.offset, options=self.options, counts=self.counts
+        )
 
 
 def _block_diagonal(response: Response, X: Floats, offset: Floats | float) -> Regression:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.sparse import coo_array, csr_array, diags_array
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.latent.base import Components, Law, Range
 from hlikmodels.latent.normal import Normal
 from hlikmodels.latent.structured import Structured, symmetric_factor
@@ -134,6 +134,12 @@ class AR1(Autoregression):
         self._order = np.lexsort((columns, rows))
         self.pattern = (rows[self._order], columns[self._order])
 
+    def take(self, levels: Ints) -> Law:
+        """The `levels` must be whole series."""
+        gaps = np.full(self.levels, np.inf)
+        gaps[self.linked] = self.gaps
+        return AR1(gaps[levels[:-1]], self.correlation)
+
     def precision(self, theta: Floats) -> Floats:
         r = theta[1] ** self.gaps
         return self._assemble(1.0, r * r / (1 - r * r), -r / (1 - r * r))
@@ -175,7 +181,10 @@ class ShortAR1(Correlated, Normal):
     def __init__(self, levels: int, times: Floats, correlation: Correlation) -> None:
         super().__init__(levels, len(times))
         self.size, self.correlation = 2, correlation
-        self.lags = np.abs(times[:, None] - times)
+        self.times, self.lags = times, np.abs(times[:, None] - times)
+
+    def take(self, levels: Ints) -> Law:
+        return ShortAR1(len(levels), self.times, self.correlation)
 
     def covariance(self, theta: Floats) -> Floats:
         return theta[0] * theta[1] ** self.lags

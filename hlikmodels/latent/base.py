@@ -269,6 +269,10 @@ class Law(ABC):
         """Return the third and fourth derivatives of the log-density in each entry of u."""
         return 0.0, 0.0
 
+    def take(self, levels: Ints) -> "Law":
+        """Return the distribution of these `levels`, where a repeat is an independent copy."""
+        raise ValueError(f"The levels of a {self.name} term cannot be resampled.")
+
     def sampler(self, theta: Floats, u: Floats) -> Sampler:
         """Return what draws new effects; they keep the part of `u` that has a flat prior."""
         return lambda rng: rng.standard_normal(u.shape)

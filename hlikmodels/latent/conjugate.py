@@ -8,7 +8,7 @@ from abc import abstractmethod
 import numpy as np
 
 from hlikmodels._special import stirling
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.latent.base import Density, Law, Sampler
 
 
@@ -20,6 +20,9 @@ class Conjugate(Law):
 
     def __init__(self, levels: int) -> None:
         self.levels = levels
+
+    def take(self, levels: Ints) -> Law:
+        return type(self)(len(levels))
 
     @abstractmethod
     def kernel(self, v: Floats) -> tuple[Floats, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hlikmodels._special import LOG_2PI
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.latent.base import FLOOR, Components, Density, Law, Range
 
 _FEW_LEVELS = 10
@@ -24,6 +24,9 @@ class Normal(Law):
         self.levels, self.width = levels, width
         self._basis = np.eye(width) if basis is None else basis
         self.size = len(self.pairs)
+
+    def take(self, levels: Ints) -> Law:
+        return Normal(len(levels), self.width, self.basis)
 
     @property
     def basis(self) -> Floats:

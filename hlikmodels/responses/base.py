@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import as_dense, blocks, by_row, row_dots, scale_rows, weighted_gram
@@ -19,6 +20,11 @@ Predictors: TypeAlias = Sequence[Floats]
 
 # Differences below this, along a direction whose largest entry is 1, are rounding error.
 DIRECTION_TOLERANCE = 1e-8
+
+WEIGHTED_ROWS = (
+    "a weighted row stands for several subjects, and one draw cannot. Repeat the rows in place of "
+    "the weights, or use bootstrap(kind='cases')"
+)
 
 
 class Derivatives(ABC):
@@ -211,6 +217,8 @@ class Response(ABC):
     mean_predictors : int
         The leading predictors, whose coefficients are β: the restricted likelihood integrates over
         them, and they may be infinite. The others are scales, whose coefficients are *ancillary*.
+    causes : int
+        How many times the data's rows are stacked, once for each competing cause.
     y : ndarray
         The outcome, on the scale of `mean`.
     weights, events : ndarray or None
@@ -268,6 +276,7 @@ class Response(ABC):
     n: int
     predictors: tuple[str, ...] = ("mean",)
     mean_predictors = 1
+    causes = 1
     y: Floats
     weights: Floats | None = None
     events: Floats | None = None
@@ -317,6 +326,30 @@ class Response(ABC):
     def sampler(self, fitted: Predictors) -> Callable[[Predictors, np.random.Generator], Any]:
         """Return `sample`, with whatever it must first estimate from the `fitted` rows."""
         return self.sample
+
+    @property
+    def why_no_sample(self) -> str:
+        """Why outcomes like these cannot be drawn; empty if they can."""
+        if self.weights is None or (self.weights == 1).all():
+            return ""
+        return WEIGHTED_ROWS
+
+    def columns(self, outcome: Any) -> dict[str, NDArray]:
+        """Write what `sample` drew as the data have it; a lone column has no name."""
+        return {"": outcome}
+
+    @property
+    def weights_can_count(self) -> bool:
+        """Whether whole weights are numbers of subjects, rather than precisions or exposures."""
+        return not self.is_dispersed
+
+    def reweighted(self, factors: Floats) -> Self:
+        """Return the response whose weights are multiplied by `factors`."""
+        return _changed(self, weights=self.weighted(factors))
+
+    def take_clusters(self, rows: Ints, copies: Ints) -> Self:
+        """Do as `take` for whole clusters; `copies` numbers the drawn cluster of each row."""
+        return self.take(rows)
 
     def take(self, rows: Ints) -> Self:
         """Return the response of some rows, which may repeat."""
@@ -408,7 +441,7 @@ class Response(ABC):
         """Return the response that remains after η has gone to infinity along `direction`."""
         # The rows that move are fitted perfectly in the limit, and say nothing more about η.
         still = np.abs(direction) <= DIRECTION_TOLERANCE
-        return _changed(self, weights=self.weighted(1.0 * still))
+        return self.reweighted(1.0 * still)
 
     # OLD
     def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Any:

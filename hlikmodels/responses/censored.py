@@ -1,17 +1,19 @@
 """Censored and truncated observations from a location-scale family."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from hlikmodels._arrays import least_squares
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import Derivatives, Predictors, Response, RowDerivatives
 from hlikmodels.responses.censored_terms import LikelihoodPart, Terms
+from hlikmodels.responses.event_draws import CensoringDraws
 from hlikmodels.responses.tails import ErrorLaw
 
 _ROWS_FOR_START = 20_000
@@ -32,6 +34,8 @@ class Censored(Response):
         Whether y is a log time, so that densities need a Jacobian.
     scale : float or None
         A known σ. Otherwise log σ is the second predictor.
+    strata : ndarray of int or None
+        The groups whose censoring a simulation draws apart.
     selected : ndarray of bool or None
         The rows whose chance of entry is left to `selection`, since it says something of their
         random effects.
@@ -164,6 +168,49 @@ class Censored(Response):
         part = super().take(rows)
         vars(part)["ancillary_size"] = self.ancillary_size
         return part
+
+    def sampler(self, fitted: Predictors) -> Callable[..., tuple[Floats, Floats]]:
+        if np.isinf(self.lower).any():
+            return partial(self._draw, CensoringDraws(-self.upper, self.exact, None, self.strata))
+        # Risk sets need a finite stand-in for "from the start".
+        start = None if self.entry is None else np.maximum(self.entry, self.lower.min() - 1)
+        return partial(self._draw, CensoringDraws(self.lower, self.exact, start, self.strata))
+
+    def _draw(
+        self, censoring: CensoringDraws, predictors: Predictors, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Draw `lower` and `upper`, censored on the side that the data are."""
+        eta, scale = predictors[0], np.exp(self.log_scale(predictors[1:]))
+        hazard = rng.exponential(size=self.n)
+        if self.entry is not None:
+            late = np.isfinite(self.entry)
+            hazard[late] -= self.law.log_sf(self.standardise(self.entry, eta, scale)[late])[0]
+        z = self.law.at_hazard(hazard)
+        y, limit = scale * (z - eta) if self.hazard else eta + scale * z, censoring(rng)
+        if np.isinf(self.lower).any():
+            return np.where(y < -limit, -np.inf, y), np.maximum(y, -limit)
+        return np.minimum(y, limit), np.where(y > limit, np.inf, y)
+
+    @property
+    def why_no_sample(self) -> str:
+        if self.selection is not None:
+            return (
+                "entry= selects the clusters, so new effects cannot be drawn from their "
+                "distribution. Use bootstrap(kind='cluster')"
+            )
+        right, left = np.isinf(self.upper), np.isinf(self.lower)
+        from_left = (self.exact | left).all() and self.entry is None
+        if not (from_left or (self.exact | (right & ~left)).all()):
+            return (
+                "the data do not show when a row would have been inspected had its event come at "
+                "another time. Use bootstrap(kind='cases') or kind='cluster'"
+            )
+        return super().why_no_sample
+
+    def columns(self, outcome: tuple[Floats, Floats]) -> dict[str, NDArray]:
+        lower, upper = outcome
+        y = np.where(np.isfinite(lower), lower, upper)
+        return {"time": np.exp(y) if self.logged else y, "status": (lower == upper).astype(int)}
 
     def with_outcome(self, outcome: tuple[Floats, Floats]) -> Self:
         return replace(self, lower=outcome[0], upper=outcome[1])

@@ -24,4 +24,4 @@ class Censoring:
         runs = self.line.runs
         curve = runs.accumulate(np.maximum(1 - self.hazard, 0), np.multiply)
         G = (curve if right_continuous else runs.previous(curve, 1.0))[self.line.exit]
-        return CensoringWeights(ratio(1.0 * competing, G), G)
+        return CensoringWeights(ratio(1.0 * competing, G), G, right_continuous)

@@ -4,17 +4,22 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
+    WEIGHTED_ROWS,
     Derivatives,
     Predictors,
     Response,
+    take_rows,
     worst_first,
 )
+from hlikmodels.responses.censoring import Censoring
+from hlikmodels.responses.event_draws import HazardDraws
 from hlikmodels.responses.partial import Denominators, PartialDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import CensoringWeights, RiskSets
@@ -22,7 +27,10 @@ from hlikmodels.responses.risk_sets import CensoringWeights, RiskSets
 
 @dataclass(frozen=True)
 class FollowUp:
-    """Rows at risk over (start, stop], some of which end in an event."""
+    """Rows at risk over (start, stop], some of which end in an event.
+
+    With several `causes`, each array holds the data's rows once for each.
+    """
 
     stop: Floats
     event: Bools
@@ -30,6 +38,12 @@ class FollowUp:
     strata: Ints | None = None
     weights: Floats | None = None
     censoring_weights: CensoringWeights | None = None
+    causes: int = 1
+
+    def with_censoring(self, competing: Bools, right_continuous: bool) -> Self:
+        """Keep the `competing` rows at risk, by the censoring curve of these rows."""
+        curve = Censoring(self.stop, ~(self.event | competing), self.strata, self.weights)
+        return replace(self, censoring_weights=curve.censoring_weights(competing, right_continuous))
 
 
 def levels_within(strata: Ints, moves: Floats) -> Ints:
@@ -52,7 +66,7 @@ class RiskSetResponse(Response):
 
     def __init__(self, follow_up: FollowUp) -> None:
         self.follow_up = follow_up
-        self.n = len(follow_up.stop)
+        self.n, self.causes = len(follow_up.stop), follow_up.causes
         weights = follow_up.weights
         self.events = (
             follow_up.event.astype(float) if weights is None else follow_up.event * weights
@@ -72,20 +86,54 @@ class RiskSetResponse(Response):
         return np.zeros(self.n, np.intp) if self.follow_up.strata is None else self.follow_up.strata
 
     def take(self, rows: Ints) -> Self:
-        whole = self.follow_up
-        if not self.sets.event[rows].any():
-            raise ValueError("These rows hold no event.")
-        start, strata, weights = (
-            None if column is None else column[rows]
-            for column in (whole.start, whole.strata, whole.weights)
+        return self._of(replace(take_rows(self.follow_up, rows), causes=1), rows)
+
+    def take_clusters(self, rows: Ints, copies: Ints) -> Self:
+        if (strata := self.follow_up.strata) is None:
+            return self.take(rows)
+        # A stratum that lies within a cluster belongs to it, so each copy brings its own.
+        sizes, codes = np.bincount(strata), strata[rows]
+        pairs = dense_rank(copies * len(sizes) + codes)[1]
+        within = np.bincount(pairs)[pairs] == sizes[codes]
+        codes = dense_rank(np.where(within, len(sizes) + pairs, codes))[1]
+        return self._of(replace(take_rows(self.follow_up, rows), strata=codes, causes=1), rows)
+
+    def reweighted(self, factors: Floats) -> Self:
+        weights = self.follow_up.weights
+        return self._of(
+            replace(self.follow_up, weights=factors * (1 if weights is None else weights))
         )
-        censoring_weights = whole.censoring_weights and CensoringWeights(
-            whole.censoring_weights.weight[rows], whole.censoring_weights.G[rows]
-        )
-        part = FollowUp(
-            whole.stop[rows], whole.event[rows], start, strata, weights, censoring_weights
-        )
-        return type(self)(part)
+
+    def with_outcome(self, outcome: tuple[Floats, Ints]) -> Self:
+        stop, cause = outcome
+        event = (cause == 1 + np.arange(self.causes)[:, None]).ravel()
+        return self._of(replace(self.follow_up, stop=np.tile(stop, self.causes), event=event))
+
+    def _of(self, follow_up: FollowUp, rows: Ints | slice = slice(None)) -> Self:
+        """Return the likelihood of other data, which stem from these `rows`."""
+        weights = follow_up.weights
+        if not (follow_up.event if weights is None else follow_up.event * weights).any():
+            raise ValueError("The sample has no events.")
+        if (old := self.follow_up.censoring_weights) is not None:
+            follow_up = follow_up.with_censoring(old.weight[rows] > 0, old.right_continuous)
+        return type(self)(follow_up)
+
+    def sampler(self, fitted: Predictors) -> HazardDraws:
+        data = self.follow_up
+        return HazardDraws(data.stop, data.event, data.start, data.strata, fitted[0], self.causes)
+
+    @property
+    def why_no_sample(self) -> str:
+        if self.follow_up.censoring_weights is not None:
+            return (
+                "Fine and Gray's model describes one cause and says nothing of the others. Use "
+                "cause-specific hazards, or bootstrap(kind='cases') or kind='cluster'"
+            )
+        weights = self.follow_up.weights
+        return "" if weights is None or (weights == 1).all() else WEIGHTED_ROWS
+
+    def columns(self, outcome: tuple[Floats, Ints]) -> dict[str, NDArray]:
+        return {"time": outcome[0], "status": outcome[1]}
 
     @lazy
     def survives_sampling(self) -> bool:

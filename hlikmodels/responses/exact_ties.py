@@ -47,6 +47,13 @@ class ExactTies(RiskSetResponse):
         self.denominators = Denominators(sets.event_cells[self.single], sets.size, count)
         self.chains = _link(sets)
 
+    @property
+    def why_no_sample(self) -> str:
+        return (
+            "ties='exact' conditions on the number of events at each time, and estimates no "
+            "baseline. Use ties='marginal', or bootstrap(kind='cases') or kind='cluster'"
+        )
+
     def derivatives(self, predictors: Predictors) -> Derivatives:
         [eta] = predictors
         derivatives = _ExactDerivatives(self, eta)

@@ -53,6 +53,10 @@ class Family(ABC):
     def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
         """Draw for each row the mean of so many observations as it `weights`."""
 
+    def counts(self, y: Floats) -> Floats:
+        """Return y, or if it is a proportion of trials, the successes."""
+        return y
+
     def variance(self, mean: Floats) -> Floats:
         """Return the variance function."""
         return mean**self.power
@@ -260,6 +264,9 @@ class Binomial(Family):
     name, links = "binomial", PROBABILITY_LINKS
     default_link = canonical_link = "logit"
     concave_links = ("logit", "probit", "cloglog")
+
+    def counts(self, y: Floats) -> Floats:
+        return y if self.trials is None else np.round(y * self.trials, 9)
 
     @cached_property
     def top(self) -> Floats | float:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
@@ -182,6 +183,25 @@ class GLMResponse(Response):
 
     def variance(self, predictors: Predictors) -> Floats:
         return self.family.variance(self.mean(predictors)[0])
+
+    @property
+    def why_no_sample(self) -> str:
+        name = self.family.name
+        if not self.has_likelihood:
+            return (
+                f"family='quasi{name}' gives a mean and a variance, but no distribution. Use "
+                "bootstrap(kind='cases') or kind='cluster'"
+            )
+        if name == "binomial" and self.weights is not None and (self.weights % 1).any():
+            return "the numbers of trials, times the weights, are not whole numbers"
+        return super().why_no_sample if name == "negative-binomial" else ""
+
+    def columns(self, outcome: Floats) -> dict[str, NDArray]:
+        return {"": self.family.counts(outcome)}
+
+    @property
+    def weights_can_count(self) -> bool:
+        return not (self.is_dispersed or (self.family.counts(self.y) % 1).any())
 
     def sample(self, predictors: Predictors, rng: np.random.Generator) -> Floats:
         """Draw y. A row of weight w is the mean of w observations; one of weight 0 stays."""

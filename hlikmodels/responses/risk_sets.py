@@ -16,11 +16,13 @@ from hlikmodels._typing import Bools, Floats, Ints, Matrix
 class CensoringWeights:
     """Rows that stay in later risk sets with a fading weight, as in the Fine-Gray model.
 
-    At the time of event row e, later than its own, row i has ``weight[i] * G[e]``.
+    At the time of event row e, later than its own, row i has ``weight[i] * G[e]``. G is the
+    chance of staying uncensored just before that time, or if `right_continuous` at it.
     """
 
     weight: Floats
     G: Floats
+    right_continuous: bool = False
 
 
 class RiskSets:

@@ -44,6 +44,10 @@ class ErrorLaw(Distribution):
     quadratic = False  # whether log f is
     has_bounded_hazard = False
 
+    def at_hazard(self, hazard: Floats) -> Floats:
+        """Return the z with this cumulative `hazard`, if the distribution is symmetric."""
+        return -self.quantile(np.exp(-hazard))
+
     @abstractmethod
     def log_pdf(self, z: Floats) -> Jet:
         """Expand log f."""
@@ -102,6 +106,9 @@ class MinimumExtreme(ErrorLaw):
 
     def quantile(self, p: Floats) -> Floats:
         return np.log(-np.log1p(-p))
+
+    def at_hazard(self, hazard: Floats) -> Floats:
+        return np.log(hazard)
 
 
 class Cauchy(Distribution):

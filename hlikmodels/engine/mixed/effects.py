@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import parents, sparse_rows
+from hlikmodels._arrays import dense_rank, parents, sparse_rows
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.engine.problem import Regression
 from hlikmodels.latent.base import Law
@@ -34,6 +34,14 @@ class EffectTerm:
         enters = np.arange(depth)[:, None, None] == (self.predictors or 0)
         values = (enters * self.values).reshape(-1, self.law.width)
         return replace(self, codes=np.tile(self.codes, depth), values=values)
+
+    def take(self, rows: Ints, copies: Ints | None) -> "EffectTerm":
+        """Take some rows. With `copies`, which numbers drawn clusters, each has its own levels."""
+        law, codes = self.law, self.codes[rows]
+        if copies is not None:
+            keys, codes = dense_rank(copies * law.levels + codes)
+            law = law.take(keys % law.levels)
+        return replace(self, law=law, codes=codes, values=self.values[rows])
 
     @cached_property
     def mean_squares(self) -> Floats:

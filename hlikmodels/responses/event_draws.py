@@ -1,0 +1,122 @@
+"""Drawing event times, and the censoring that hides some of them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hlikmodels._arrays import Segments, dense_rank
+from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.responses.base import Predictors
+from hlikmodels.responses.partial import Denominators
+from hlikmodels.responses.relative_risks import expose
+from hlikmodels.responses.risk_sets import RiskSets
+
+_CERTAIN = 1 - 1e-15
+
+
+def _pairs(strata: Ints, values: Floats) -> NDArray[np.complex128]:
+    """Return keys that sort by stratum, then by value, as complex numbers do."""
+    return np.column_stack([strata, values]).astype(float).view(complex)[:, 0]
+
+
+class _Clock:
+    """When rows at risk over (start, stop] have their event, by its estimated hazard.
+
+    With `eta`, that is Efron's estimate for η = 0, and the hazard of a lone event is spread over
+    the time since the one before, so that ties arise only where the data have them. Without, it is
+    Kaplan and Meier's.
+    """
+
+    def __init__(
+        self,
+        stop: Floats,
+        event: Bools,
+        start: Floats | None,
+        strata: Ints | None,
+        eta: Floats | None = None,
+    ) -> None:
+        self.strata = np.zeros(len(stop), np.intp) if strata is None else strata
+        risks = np.zeros(len(stop)) if eta is None else eta
+        sizes = np.bincount(self.strata)
+        self.centre = np.bincount(self.strata, risks)[self.strata] / sizes[self.strata]
+        sets = RiskSets(stop, event, start, strata, split_ties=eta is not None)
+        _, at_risk, shift = expose(sets, sets.layers(None), risks - self.centre)
+        ties = None if eta is None else sets.deaths
+        below = Denominators(sets.event_cells, sets.size, 1.0 * sets.deaths, ties)
+        whole, survivors = below.shares(below.count / below.interpolate(at_risk))
+        jumps = (whole if survivors is None else whole + survivors) * np.exp(-shift)
+        order = np.lexsort((sets.times, sets.event_strata))
+        runs, times, jumps = sets.event_strata[order], sets.times[order], jumps[order]
+        if eta is None:
+            jumps, widths = -np.log1p(-np.minimum(jumps, _CERTAIN)), np.zeros(len(times))
+        else:
+            origin = min(0, times.min()) if start is None else start.min()
+            before = np.where(np.diff(runs, prepend=-1) == 0, np.roll(times, 1), origin)
+            widths = (times - before) * (sets.deaths[order] == 1)
+        totals = Segments(np.bincount(dense_rank(runs)[1])).cumsum(jumps)
+        self.by_time, self.by_total = _pairs(runs, times), _pairs(runs, totals)
+        # A last cell, of no stratum, takes the searches that run off the end.
+        self.runs, self.times, self.totals, self.jumps, self.widths = (
+            np.append(column, -1) for column in (runs, times, totals, jumps, widths)
+        )
+
+    def spent(self, times: Floats) -> Floats:
+        """Return each row's cumulative baseline hazard; infinite after the last event."""
+        k = self.by_time.searchsorted(_pairs(self.strata, times), "right")
+        ahead, widths = self.times[k] - times, self.widths[k]
+        left = np.divide(ahead, widths, out=np.ones(len(k)), where=(ahead < widths) & (widths > 0))
+        return np.where(self.runs[k] == self.strata, self.totals[k] - left * self.jumps[k], np.inf)
+
+    def draw(self, spent: Floats | float, eta: Floats | float, rng: np.random.Generator) -> Floats:
+        """Draw the times, given that so much hazard is `spent`; infinite after the last event."""
+        target = spent + rng.exponential(size=len(self.strata)) * np.exp(self.centre - eta)
+        k = self.by_total.searchsorted(_pairs(self.strata, target))
+        early = np.clip((self.totals[k] - target) / self.jumps[k], 0, 1) * self.widths[k]
+        return np.where(self.runs[k] == self.strata, self.times[k] - early, np.inf)
+
+
+class CensoringDraws:
+    """A censored row keeps its time. Another draws one no earlier than its event, or none."""
+
+    def __init__(self, stop: Floats, event: Bools, start: Floats | None, strata: Ints | None):
+        self.known, self.clock = np.where(event, np.inf, stop), None
+        if event.any() and not event.all():
+            self.clock = _Clock(stop, ~event, start, strata)
+            self.spent = self.clock.spent(np.nextafter(stop, -np.inf))
+
+    def __call__(self, rng: np.random.Generator) -> Floats:
+        if self.clock is None:
+            return self.known
+        return np.where(np.isinf(self.known), self.clock.draw(self.spent, 0.0, rng), self.known)
+
+
+class HazardDraws:
+    """Draws times and causes (0 for censored) from proportional hazards.
+
+    The arrays, and the `fitted` linear predictor, hold a copy of the rows for each of the `causes`.
+    """
+
+    def __init__(
+        self,
+        stop: Floats,
+        event: Bools,
+        start: Floats | None,
+        strata: Ints | None,
+        fitted: Floats,
+        causes: int,
+    ) -> None:
+        self.clock, n = _Clock(stop, event, start, strata, fitted), len(stop) // causes
+        self.spent = 0.0 if start is None else self.clock.spent(start)
+        stop, strata = stop[:n], self.clock.strata[:n]
+        failed = np.asarray(event.reshape(causes, n).any(axis=0))
+        self.censoring = CensoringDraws(stop, failed, None if start is None else start[:n], strata)
+        ends = np.full(strata.max() + 1, -np.inf)
+        np.maximum.at(ends, strata, stop)
+        self.ends = ends[strata]  # beyond which nothing is known of the hazard
+
+    def __call__(self, predictors: Predictors, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        times = self.clock.draw(self.spent, predictors[0], rng).reshape(-1, len(self.ends))
+        first, cause = times.min(axis=0), np.ones(1, np.intp)
+        if len(times) > 1:  # a draw settles ties between causes
+            cause = 1 + np.where(times == first, rng.random(times.shape), 1).argmin(axis=0)
+        limit = np.minimum(self.censoring(rng), self.ends)
+        return np.minimum(first, limit), cause * (first <= limit)
