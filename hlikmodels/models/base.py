@@ -37,6 +37,7 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit, intercepts_of
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.prediction.requests import Requests
 from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.regularized.model import RegularizedResults
 
@@ -69,6 +70,8 @@ class Model(FromFormula, Described):
         Describes the response; fits with the same description have comparable likelihoods.
     options : dict
         The constructor's keyword arguments, with defaults resolved; not `weights` or `context`.
+    requests : type
+        What its fits predict.
     units : ndarray of int or None
         Each row's independent unit, for a sandwich covariance.
     """
@@ -79,6 +82,7 @@ class Model(FromFormula, Described):
     likelihood: str
     options: dict[str, Any]
     convention = "r"
+    requests: type[Requests] = Requests
     effects: Effects | None = None
     layouts: list[Layout]
     units: Ints | None = None

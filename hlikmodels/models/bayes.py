@@ -70,9 +70,9 @@ class Bayesian:
         whole = fit.before_limit or fit
         found = Posterior(whole.mixed, Hyperprior(whole.mixed, gamma))
         if not sampling:
-            return PosteriorResults(label(fit), found, average(found))
+            return PosteriorResults.of(label(fit), found, average(found))
         sample = gibbs.sample(found, chains, draws, np.random.default_rng(self.rng))
-        return GibbsResults(label(fit), found, *sample)
+        return GibbsResults.of(label(fit), found, *sample)
 
 
 def _refuse_model(spec: Spec, method: str | None) -> None:

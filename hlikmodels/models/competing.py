@@ -45,6 +45,7 @@ from hlikmodels.results.competing.model import (
 )
 from hlikmodels.results.cox.base import codes_of, follow_up_of
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.prediction.competing import CauseRequests, FineGrayRequests
 
 IMPUTATIONS, MOST_IMPUTATIONS = 20, 10_000
 
@@ -119,6 +120,7 @@ class CompetingRisks(CoxPH):
     ) -> None:
         self.hazard = choice("hazard", hazard, ("cause-specific", "subdistribution"))
         self.describer = FineGrayDescriber if self._is_fine_gray else CauseSpecificDescriber
+        self.requests = FineGrayRequests if self._is_fine_gray else CauseRequests
         self.convention = choice("convention", convention, ("r", "sas"))
         for name, value in (("cause", cause), ("unknown", unknown)):
             if np.ndim(value):

@@ -18,6 +18,7 @@ from hlikmodels.responses.exact_ties import ExactTies
 from hlikmodels.responses.marginal_ties import MarginalTies
 from hlikmodels.results.cox.base import follow_up_of
 from hlikmodels.results.cox.model import CoxResults, FrailtyResults
+from hlikmodels.results.prediction.cox import CoxRequests
 
 TIES: dict[str, type[RiskSetResponse]] = {
     "efron": Efron,
@@ -64,6 +65,7 @@ class CoxPH(Model):
     """
 
     response: RiskSetResponse
+    requests = CoxRequests
     describer = CoxDescriber
 
     def __init__(

@@ -19,6 +19,7 @@ from hlikmodels.models.random_terms import orthonormal_basis
 from hlikmodels.responses import families
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.responses.negative_binomial import NegativeBinomial, NegativeBinomialResponse
+from hlikmodels.results.prediction.requests import GLMRequests
 
 FAMILIES: dict[str, type[families.Family]] = {
     "gaussian": families.Gaussian,
@@ -47,6 +48,7 @@ class GeneralisedLinear(Model):
     """
 
     response: GLMResponse
+    requests = GLMRequests
     describer = GLMDescriber
     dispersion_basis: Floats = np.eye(1)  # OLD
 

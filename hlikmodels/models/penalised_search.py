@@ -187,5 +187,5 @@ class PenaltySearch:
                 f"There is no fit at alpha = {chosen.alpha:g}: the effects have no mode."
             )
         held = self.label(fit)
-        results = RegularizedResults(held, problem, self._name, self.standardize, trace, chosen)
+        results = RegularizedResults.of(held, problem, self._name, self.standardize, trace, chosen)
         return results._raise_warnings()

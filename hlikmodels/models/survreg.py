@@ -21,6 +21,7 @@ from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal
+from hlikmodels.results.prediction.parametric import ParametricRequests
 from hlikmodels.results.survreg.model import MixedSurvRegResults, SurvRegResults
 
 MOST_SCALES = 100
@@ -91,6 +92,7 @@ class SurvReg(Model):
     """
 
     response: Censored
+    requests = ParametricRequests
     describer = SurvRegDescriber
 
     def __init__(

@@ -149,16 +149,7 @@ def requests_of(labelled: LabelledFit) -> Requests:
     """Return the requests that the model of a fit names."""
     if labelled.design is None:
         raise ValueError("Predictions need a model with a formula, such as GLM.")
-    from hlikmodels.results.prediction import competing, cox, parametric
-
-    model = labelled.model
-    kinds = {"GLM": GLMRequests, "HGLM": GLMRequests, "CoxPH": cox.CoxRequests}
-    kinds |= {
-        "SurvReg": parametric.ParametricRequests,
-        "CompetingRisks": competing.FineGrayRequests,
-    }
-    kind = kinds.get(type(model).__name__, Requests)
-    return (kind if labelled.causes is None else competing.CauseRequests)(labelled, labelled.design)
+    return labelled.model.requests(labelled, labelled.design)
 
 
 class GLMRequests(Requests):
