@@ -126,8 +126,7 @@ def sparse_rows(columns: Ints, values: Floats, width: int) -> csr_array:
 
 def dense_rank(values: Floats) -> tuple[Floats, Ints]:
     """Return the sorted distinct values, and the position of each value among them."""
-    low, high = values.min(), values.max()
-    if high - low <= 4 * len(values):
+    if len(values) and (high := values.max()) - (low := values.min()) <= 4 * len(values):
         steps = (values - low).astype(np.intp, copy=False)
         if np.array_equal(steps + low, values):  # whole numbers need no sort
             present = np.zeros(int(high - low) + 2, dtype=bool)

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 
 class HlikWarning(UserWarning):
@@ -33,14 +34,29 @@ class DataWarning(HlikWarning):
     """The data can be fitted, but look as if they hold a mistake."""
 
 
+class _KeepsWarnings(Protocol):
+    @property
+    def warnings(self) -> tuple[HlikWarning, ...]: ...
+
+
+Warned = TypeVar("Warned", bound=_KeepsWarnings)
+
+
 class NotConverged(ValueError):
     """A fit that a replicate needs did not converge."""
 
 
-def warn(warning: HlikWarning) -> None:
-    """Raise `warning` at the line of the user's code that led to it."""
+def warn(*raised: HlikWarning) -> None:
+    """Raise warnings at the line of the user's code that led to them."""
     package = str(Path(__file__).parent)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(warning, stacklevel=level)
+    for warning in raised:
+        warnings.warn(warning, stacklevel=level)
+
+
+def with_warnings(result: Warned) -> Warned:
+    """Raise the warnings that a result keeps, and return it."""
+    warn(*result.warnings)
+    return result
