@@ -142,7 +142,7 @@ def _structured(node: Node, expander: Expander, scope: Scope) -> RandomPlan:
         if last.kind != "name" or last.value not in scope.context:
             raise last.error(f"Pass the matrix by name, as in context={{{last.text!r}: matrix}}.")
         argument = read_relations(node.text, scope.context[last.value], lists=law != "known")
-        scope.taken[last.value] = argument
+        scope.matrices[last.value] = argument
     return RandomPlan(node.text, _INTERCEPT, (first,), law, None, argument)
 
 

@@ -89,6 +89,7 @@ class Scope:
         self.size = len(self.frame.index)
         self.context = context or {}
         self.taken: dict[str, Any] = {}  # copies of the values that came from `context`
+        self.matrices: dict[str, Relations] = {}
         self.notes: dict[str, None] = {}
         self.complete: Bools = np.ones(self.size, bool)
         self.gaps: dict[str, int] = {}  # the number of missing values of each variable
@@ -109,8 +110,8 @@ class Scope:
         columns = {
             name: kept_column(frame.used.get(name), held.get(name), dropped) for name in names
         }
-        functions = tuple(self.memory.functions)
-        return Source(frame.index, dropped, columns, self.taken, functions, weights, frame.mentions)
+        outside = self.taken, self.matrices, tuple(self.memory.functions)
+        return Source(frame.index, dropped, columns, *outside, weights, frame.mentions)
 
     def saved(self, kind: str, text: str) -> Any:
         """Return what a loaded fit had learnt of a piece of its formula, or None."""
@@ -131,7 +132,7 @@ class Scope:
                 memory.learned[node.key] = FunctionCall.of(self.saved("functions", node.text))
             elif node.kind == "name" and composed(node.value) not in self.frame.labels:
                 known = node.value in _CONSTANTS or node.value in self.context
-                if known and not isinstance(self.context.get(node.value), Relations):
+                if known and node.value not in self.matrices:
                     self._name(node)
 
     def convert(self, node: Node, change: Callable[[Any], Any]) -> None:

@@ -1,7 +1,7 @@
 """The columns and other values that a formula used, as they were at the time of the fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.columns import LARGEST_EXACT, unbox
+from hlikmodels.formula.relations import Relations
 from hlikmodels.formula.values import is_plain
 
 
@@ -36,8 +37,8 @@ class Source:
 
     Attributes
     ----------
-    context : dict
-        The values that came from ``context=``.
+    context, matrices : dict
+        The values that came from ``context=``, and the matrices of structured terms.
     functions : tuple of str
         The names of the functions that came from there.
     weights : str, ndarray or None
@@ -50,9 +51,22 @@ class Source:
     dropped: Ints
     columns: Mapping[str, Any]
     context: Mapping[str, Any]
+    matrices: Mapping[str, Relations]
     functions: tuple[str, ...]
     weights: str | Floats | None
     mentions: Mapping[str, str]
+
+    def without_rows(self) -> "Source":
+        """Keep the names of the columns, and the values that belong to no row."""
+        none, rowwise = np.empty(0), pd.Series | np.ndarray
+        return replace(
+            self,
+            index=pd.RangeIndex(0),
+            dropped=np.empty(0, np.intp),
+            columns=dict.fromkeys(self.columns, none),
+            context={k: none if isinstance(x, rowwise) else x for k, x in self.context.items()},
+            weights=None,
+        )
 
     def table(self) -> pd.DataFrame:
         """Return the columns, in the order of the data and with all their rows."""
