@@ -16,6 +16,7 @@ from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
+from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Design, Rows, Term, build_design
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.descriptions.described import Described
@@ -32,6 +33,7 @@ from hlikmodels.models.penalised_arguments import (
 )
 from hlikmodels.models.penalised_search import PenaltySearch
 from hlikmodels.models.random_terms import build_effects
+from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.responses.base import Response
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.layout import Layout
@@ -350,14 +352,18 @@ class Model(FromFormula, Described):
         """The path of every model's `fit`."""
         if bayesian.is_asked_for(method):
             spec = self._posterior_spec(quadrature, firth)
-            return bayesian.results(spec, self.label, method, inference)._raise_warnings()
+            return with_warnings(bayesian.results(spec, self.label, method, inference))
         with counting("Fitting"):
             fit = estimate(self.spec(method, quadrature, firth))
-        return self.label(fit, inference)._raise_warnings()
+        return with_warnings(self.label(fit, inference))
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
         """The method and the quadrature, where they are not the engine's defaults."""
-        return None, None
+        response = self.response
+        if self.effects is None or response.escapes is None:
+            return None, None
+        sides = (response.weighted(1.0 * (response.escapes != way)) for way in (-1, 1))
+        return None, "auto" if is_sparse(self.effects.terms, *sides) else None
 
     def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
         """Say how to estimate, or why the model cannot be estimated in that way."""

@@ -15,6 +15,7 @@ from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
+from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Survival, Term, build_design
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
@@ -210,7 +211,7 @@ class CompetingRisks(CoxPH):
         shared = self.frailty_cov == "shared" and len(self.causes) > 1
         drawn = draw_causes(self.design, imputations or max(IMPUTATIONS, share), rng, not shared)
         fits = try_tasks(refit, drawn, n_jobs=n_jobs, rng=0, label="Imputations").all()
-        return ImputedCauseResults(tuple(fits), None)._raise_warnings()
+        return with_warnings(ImputedCauseResults(tuple(fits), None))
 
     def completed(self, status: Ints) -> Self:
         """Return the model of data whose unknown causes have been drawn, giving this `status`."""

@@ -14,6 +14,7 @@ from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.user.fit import UserFit
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.mixed_fit import UserMixedFit
+from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula.columns import read_column
 from hlikmodels.formula.values import as_factor
 from hlikmodels.models.descriptions.described import Described
@@ -79,6 +80,11 @@ class Likelihood(Described):
     def __repr__(self) -> str:
         return f"Likelihood({', '.join(self.function.places)})"
 
+    @property
+    def sample_size(self) -> int:
+        """The n of BIC."""
+        return self.function.n
+
     def fit(self, *, inference: str = "auto") -> LikelihoodResults:
         """Maximise the likelihood.
 
@@ -92,7 +98,7 @@ class Likelihood(Described):
         ValueError
             If a parameter is not identified, or a supplied derivative is wrong.
         """
-        return LikelihoodResults(self, UserFit(self.function), inference)._raise_warnings()
+        return with_warnings(LikelihoodResults(self, UserFit(self.function), inference))
 
 
 class HLikelihood(Described):
@@ -174,6 +180,11 @@ class HLikelihood(Described):
         effects = ", ".join(name for block in self._blocks for name in block)
         return f"HLikelihood({', '.join(self.function.places)}; effects {effects})"
 
+    @property
+    def sample_size(self) -> int:
+        """The n of BIC; PROC NLMIXED counts the groups."""
+        return len(self.layouts[0].levels) if self.convention == "sas" else self.function.n
+
     def fit(
         self,
         method: str | None = None,
@@ -200,7 +211,7 @@ class HLikelihood(Described):
         fit = UserMixedFit(
             self.function, self._blocks, self._codes, self._dispersion, method, quadrature
         )
-        return HLikelihoodResults(self, fit, inference)._raise_warnings()
+        return with_warnings(HLikelihoodResults(self, fit, inference))
 
 
 def _common_options(

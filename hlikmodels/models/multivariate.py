@@ -12,6 +12,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import MOST_ITERATIONS, SingularScatterError
 from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.sample import group_patterns
+from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import build_columns
 from hlikmodels.formula.columns import Frame, composed
 from hlikmodels.models.descriptions.described import Described
@@ -86,6 +87,11 @@ class MultivariateNormal(FromFormula, Described):
     def __repr__(self) -> str:
         return f"MultivariateNormal({self.formula!r})"
 
+    @property
+    def sample_size(self) -> int:
+        """The n of BIC: the rows that have any value."""
+        return int(np.count_nonzero(~np.isnan(self.values).all(axis=1)))
+
     def fit(
         self,
         method: str = "EM",
@@ -138,7 +144,7 @@ class MultivariateNormal(FromFormula, Described):
                 f"The covariance matrix became singular in {listing(self.names[error.columns])}, "
                 f"so the likelihood has no maximum. {cause}"
             ) from None
-        return MultivariateResults(self, fit, inference)._raise_warnings()
+        return with_warnings(MultivariateResults(self, fit, inference))
 
     def patterns(self) -> pd.DataFrame:
         """Return the patterns of missing values, the commonest first.

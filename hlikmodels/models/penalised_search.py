@@ -25,7 +25,7 @@ from hlikmodels.engine.penalised.penalty import (
 )
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
 from hlikmodels.engine.spec import Spec
-from hlikmodels.exceptions import ConvergenceWarning, warn
+from hlikmodels.exceptions import ConvergenceWarning, warn, with_warnings
 from hlikmodels.inference import tuning
 from hlikmodels.inference.tuning import Trace
 from hlikmodels.models.penalised_arguments import (
@@ -188,4 +188,4 @@ class PenaltySearch:
             )
         held = self.label(fit)
         results = RegularizedResults.of(held, problem, self._name, self.standardize, trace, chosen)
-        return results._raise_warnings()
+        return with_warnings(results)

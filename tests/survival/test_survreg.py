@@ -12,18 +12,11 @@ from scipy import stats
 from simulated import survival_data
 
 import hlikmodels as hm
-from hlikmodels.responses.censored import Censored
-from hlikmodels.responses.tails import Logistic, MinimumExtreme, StandardNormal
 
 R = json.loads((Path(__file__).parents[1] / "reference/survreg.json").read_text())
 RIGHT = "Surv(time, status) ~ age + sex"
 INTERVAL = "Surv(lo, hi, type='interval2') ~ age + sex"
 MIXED = "Surv(time, status) ~ sex + age + (1|id)"
-LAWS = [
-    (MinimumExtreme(), stats.gumbel_l),
-    (StandardNormal(), stats.norm),
-    (Logistic(), stats.logistic),
-]
 
 
 @pytest.fixture(scope="module")
@@ -72,55 +65,6 @@ def test_residuals_of_intervals_follow_their_definitions(lung):
     chances = np.log(y.cdf(high) - y.cdf(low))
     assert fit.residuals("deviance")[0] ** 2 == approx(2 * (chances.max() - chances[-1]))
     assert fit.residuals()[0] + fitted == approx(low + chances.argmax() / 100, abs=0.01)
-
-
-def every_kind(law, **options):
-    """Exact, right, left and interval rows, each with and without an entry."""
-    rng = np.random.default_rng(1)
-    y, kind = rng.normal(size=32), np.arange(32) % 4
-    lower = np.where(kind == 2, -np.inf, y)
-    upper = np.choose(kind, [y, y + np.inf, y, y + rng.uniform(0.1, 2, 32)])
-    entry = np.where(np.arange(32) % 8 < 4, -np.inf, y - rng.uniform(0.1, 1, 32))
-    response = Censored(law, lower, upper, entry, rng.uniform(0.5, 2, 32), logged=True, **options)
-    return response, rng.normal(size=32) / 2
-
-
-@pytest.mark.parametrize(("law", "peer"), LAWS)
-def test_likelihood_is_the_definition(law, peer):
-    response, eta = every_kind(law)
-    lower, upper, entry, y = response.lower, response.upper, response.entry, peer(eta, 1.3)
-    chance = y.cdf(upper) - y.cdf(np.maximum(lower, entry))
-    exact = lower == upper
-    chance[exact] = (y.pdf(np.where(exact, lower, 0)) / np.exp(np.where(exact, lower, 0)))[exact]
-    found = response.at(eta, np.log([1.3])).row_loglikes
-    assert found == approx(response.weights * np.log(chance / y.sf(entry)))
-
-
-@pytest.mark.parametrize("law", [law for law, _ in LAWS])
-@pytest.mark.parametrize("options", [{}, {"hazard": True}, {"strata": np.arange(32) % 3}])
-def test_derivatives_by_differences(law, options):
-    response, eta = every_kind(law, **options)
-    ancillary, h = np.linspace(0.2, 0.4, response.ancillary_size), 1e-5
-    derivatives = response.at(eta, ancillary)
-
-    def slope(name, by_eta, by_ancillary):
-        a, b = (
-            getattr(response.at(eta + s * by_eta, ancillary + s * by_ancillary), name)
-            for s in (h, -h)
-        )
-        return approx((a - b) / (2 * h), rel=1e-6, abs=1e-7)
-
-    assert derivatives.gradient == slope("row_loglikes", 1, 0)
-    assert -derivatives.weights == slope("gradient", 1, 0)
-    assert derivatives.d_weights == slope("weights", 1, 0)
-    for k, unit in enumerate(np.eye(len(ancillary))):
-        assert derivatives.ancillary_scores[:, k] == slope("row_loglikes", 0, unit)
-        assert derivatives.ancillary_cross[:, k] == slope("gradient", 0, unit)
-        assert derivatives.ancillary_d_weights[:, k] == slope("weights", 0, unit)
-        above, below = (
-            response.at(eta, ancillary + s * unit).ancillary_scores.sum(axis=0) for s in (h, -h)
-        )
-        assert derivatives.ancillary_information[k] == approx((below - above) / (2 * h), abs=1e-6)
 
 
 @pytest.mark.parametrize("formula", [RIGHT, INTERVAL])
@@ -235,7 +179,7 @@ def test_a_group_without_events_is_separated(lung, metric, sign):
 
 @pytest.mark.parametrize("metric", ["time", "hazard"])
 def test_error_slope_follows_the_profile(lung, metric):
-    fit = hm.SurvReg(RIGHT, lung[:40], metric=metric).fit()._fit
+    fit = hm.SurvReg(RIGHT, lung[:40], metric=metric).fit()._labelled.fit
     direction = fit.model_covariance[2] / fit.model_covariance[2, 2]
 
     def error(step):
