@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from hlikmodels._arguments import choice
+from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Design, build_design
 from hlikmodels.formula.survival import SeveralCauses
 from hlikmodels.inference.nonparametric.curves import SCALES
@@ -101,7 +102,7 @@ class SurvFit(FromFormula):
     def fit(self) -> SurvFitResults:
         """Estimate the curves."""
         options = self.convention, self.estimator, self.conf_type, self.variance
-        return SurvFitResults(self, CurveEstimator(self.design, *options))._raise_warnings()
+        return with_warnings(SurvFitResults(self, CurveEstimator(self.design, *options)))
 
 
 def _design(formula: str, data: Any, censored: Any, **options: Any) -> Design:

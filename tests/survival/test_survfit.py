@@ -356,7 +356,7 @@ def test_a_summary_at_given_times_lists_the_same_first_curves():
 
 def test_results_cannot_be_changed():
     curves = fit(f"{RIGHT} ~ arm")
-    with pytest.raises(AttributeError, match="cannot be changed"):
+    with pytest.raises(AttributeError, match="cannot assign"):
         curves.causes = (2,)
     labels = curves.labels
     labels["group"] = "other"

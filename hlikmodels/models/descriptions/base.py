@@ -31,7 +31,7 @@ class Describer(Generic[R]):
     summary for `description`, with its refits.
     """
 
-    title = "Likelihood fit"
+    title: str
     ratio: str | None = None
     has_global_test = True
     has_firth = False  # whether Firth's penalty is a way out of separation

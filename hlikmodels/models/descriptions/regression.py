@@ -22,6 +22,9 @@ from hlikmodels.results.labelled import LabelledFit
 class RegressionDescriber(Describer[R]):
     """Adds the formula, the rows and the covariates. It is whole for a new response."""
 
+    def set_up(self) -> None:
+        self.title = self.model.likelihood + " with random effects" * bool(self.design.random)
+
     @property
     def design(self) -> Design:
         return self.model.design

@@ -1,7 +1,5 @@
 """Parametric survival models as SAS's PROC LIFEREG prints them."""
 
-from typing import Any
-
 import pandas as pd
 
 from hlikmodels.reporting.document import Block, Facts, Summary
@@ -39,10 +37,3 @@ def lifereg(
     blocks.append(sas.estimates_with_scales(fit, alpha, named))
     remarks = ["Standard errors are robust."] if fit.coefficients.robust else []
     return Summary(sas.title(fit, "LIFEREG"), blocks + fit.notes(*remarks))
-
-
-def logged_loglike(results: Any) -> Any:
-    """Use the one in ``results.sas_figures``."""
-    from hlikmodels.results import sas_figures
-
-    return sas_figures.logged_loglike(results._labelled)

@@ -1,7 +1,5 @@
 """Linear mixed models as SAS's PROC MIXED prints them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, stdtrit
@@ -77,10 +75,3 @@ def _fixed_effects(fit: Figures, df: Floats, terms: pd.DataFrame) -> list[Block]
             sas.table("Type 3 Tests of Fixed Effects", "Effect", list(terms.index), tests)
         )
     return blocks
-
-
-def criteria(results: Any) -> Any:
-    """Use the one in ``results.sas_figures``."""
-    from hlikmodels.results import sas_figures
-
-    return sas_figures.proc_mixed_criteria(results._labelled)

@@ -1,6 +1,7 @@
 """The results of `SurvFit`: its curves, with tests, a summary and a plot."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,14 +9,12 @@ import pandas as pd
 
 from hlikmodels._arguments import check_level
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.formula import Design
 from hlikmodels.inference.nonparametric.curves import confidence_limits
 from hlikmodels.inference.nonparametric.steps import Steps
 from hlikmodels.reporting import curves as wording
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.plots.curves import plot_curves
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers
-from hlikmodels.results.fitted import Fitted
 from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord
 from hlikmodels.results.survfit.rank_test import LogRankResults
 
@@ -23,7 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class SurvFitResults(Fitted):
+@dataclass(frozen=True, eq=False, repr=False)
+class SurvFitResults:
     """Nonparametric curves, one for each group and stratum.
 
     Curves come as long frames. Their first columns are ``group`` and ``stratum``, where the formula
@@ -31,26 +31,42 @@ class SurvFitResults(Fitted):
 
     Attributes
     ----------
-    formula : str
-    n_dropped : int
-        The rows left out for a missing value or a weight of 0.
-    causes : tuple
-        The causes of failure.
+    model : SurvFit
     """
 
-    formula: str
-    causes: tuple[Any, ...]
-    n_dropped: int
+    model: Any
+    _curves: CurveEstimator | CurveRecord
 
-    def __init__(self, model: Any, curves: CurveEstimator | CurveRecord) -> None:
-        if isinstance(curves, Design):
-            curves = CurveEstimator(curves, model.convention)
-        self._curves, self._about = curves, curves.description
-        about = curves.description
-        super().__init__(
-            model, about.nobs, formula=about.formula, causes=about.causes, n_dropped=about.n_dropped
-        )
-        self._title = about.title
+    def __post_init__(self) -> None:  # until aalen_johansen passes an estimator
+        if hasattr(self._curves, "kept"):
+            vars(self)["_curves"] = CurveEstimator(self._curves, self.model.convention)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<{self._about.title}: {self.nobs:,} rows; see .summary()>"
+
+    @property
+    def _about(self) -> wording.CurveDescription:
+        return self._curves.description
+
+    @property
+    def formula(self) -> str:
+        """The formula."""
+        return self._about.formula
+
+    @property
+    def causes(self) -> tuple[Any, ...]:
+        """The causes of failure."""
+        return self._about.causes
+
+    @property
+    def nobs(self) -> int:
+        """The rows used."""
+        return self._about.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value or a weight of 0."""
+        return self._about.n_dropped
 
     @property
     def converged(self) -> bool:
