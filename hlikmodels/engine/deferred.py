@@ -1,6 +1,8 @@
 """Fields of frozen records that are dear to compute, or that a record may lack."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -46,3 +48,8 @@ def holds(record: object, name: str) -> bool:
 def amended(record: Record, **changes: object) -> Record:
     """Do as `dataclasses.replace`, but leave what is deferred so."""
     return type(record)(**vars(record) | changes)
+
+
+def later(source: object, name: str) -> Callable[[], Any]:
+    """Read an attribute, such as "a.b", on first use. Unlike a lambda, this can be pickled."""
+    return partial(attrgetter(name), source)

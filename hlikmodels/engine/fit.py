@@ -1,28 +1,28 @@
 """The record of a fitted model."""
 # ruff: noqa: RUF009 (a `Deferred` is a descriptor, not a shared default)
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.deferred import Deferred, holds
-from hlikmodels.engine.likelihood import Likelihood, Refit, failed_refit  # noqa: F401
-from hlikmodels.engine.linalg import covariance_root, impose  # noqa: F401
+from hlikmodels.engine.fixed_solution import FixedSolution
+from hlikmodels.engine.incomplete.solution import IncompleteSolution
+from hlikmodels.engine.likelihood import Likelihood
+from hlikmodels.engine.linalg import covariance_root
 from hlikmodels.engine.mixed.likelihoods import Likelihoods
+from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.old import old_member
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.spec import Spec
+from hlikmodels.engine.start import Start
+from hlikmodels.engine.user.search import UserSearch
+from hlikmodels.engine.working import Working
 from hlikmodels.latent.base import Components
-
-if TYPE_CHECKING:
-    from hlikmodels.engine.fixed_fit import FixedFit
-    from hlikmodels.engine.incomplete.fit import IncompleteFit
-    from hlikmodels.engine.mixed.fit import MixedFit
-    from hlikmodels.engine.regression_fit import RegressionFit
-    from hlikmodels.engine.user.fit import UserFit
 
 _NO_ROWS = "This needs the fitted rows. A pooled fit has none, nor has one saved without its data."
 _NO_LIKELIHOOD = (
@@ -94,7 +94,7 @@ def _only_coefficients(fit: "Fit") -> Parameters:
     return Parameters(fit.coefficients, blocks, fit.covariance)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit:
     """The estimates of a model, first of all of the user's p coefficients.
 
@@ -149,8 +149,8 @@ class Fit:
         If an autoregression is at its limiting model, the fit in which ρ was free.
     parts, joint : tuple of Fit, Fit
         The blocks that were fitted apart, if any, and the fit of them all together.
-    solution : object
-        What needs the rows. Read it as `working`, `fixed`, `mixed`, `user` or `incomplete`.
+    fixed, mixed, user, incomplete
+        The solution with its rows, in the form that this kind of model has.
     """
 
     coefficients: Floats
@@ -185,6 +185,10 @@ class Fit:
     before_limit: "Fit | None" = None
     parts: tuple["Fit", ...] = ()
     joint: Deferred["Fit"] = Deferred(default=lambda fit: fit)
+    fixed: Deferred[FixedSolution] = Deferred(_NO_ROWS)
+    mixed: Deferred[MixedSolution] = Deferred(_NO_ROWS)
+    user: Deferred[UserSearch] = Deferred(_NO_ROWS)
+    incomplete: Deferred[IncompleteSolution] = Deferred(_NO_ROWS)
 
     @property
     def is_mixed(self) -> bool:
@@ -209,49 +213,24 @@ class Fit:
             usual = np.sqrt(self.parameters.covariance[j, j])
         return float(usual or self.parameters.strides[j])
 
-    def _rows(self) -> Any:
-        raise ValueError(_NO_ROWS)
+    @property
+    def working(self) -> Working:
+        """A regression's solution, with random effects or without."""
+        return self.mixed if self.is_mixed else self.fixed
 
     @property
-    def working(self) -> "RegressionFit":
-        return self._rows()
+    def start(self) -> Start | None:
+        """Where a fit to similar data may begin; None unless the estimates are regular."""
+        irregular = self.directions or self.aliased.any() or self.parameters.boundary.any()
+        if irregular or self.parts or not self.convergence.converged:
+            return None
+        start = Start(self.parameters.estimates)
+        if holds(self, "mixed"):
+            plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric
+            start = replace(start, plain=plain, ranges=self.mixed.ranges, metric=metric)
+        if holds(self, "mixed") or holds(self, "fixed"):
+            start = replace(start, to_user=self.working.changed_coordinates)
+        return start
 
-    @property
-    def fixed(self) -> "FixedFit":
-        return self._rows()
-
-    @property
-    def mixed(self) -> "MixedFit":
-        return self._rows()
-
-    @property
-    def user(self) -> "UserFit":
-        return self._rows()
-
-    @property
-    def incomplete(self) -> "IncompleteFit":
-        return self._rows()
-
-    # The old names, until their users have moved.
-
-    @property
-    def at_maximum(self) -> tuple[Floats, float]:
-        return self.coefficients, self.loglike
-
-    def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        return self.likelihood.maximise(L, values, near)
-
-    def refit_each(self, L: Floats, values: Floats) -> Iterator[Refit | None]:
-        return iter([None] * len(L))
-
-    def se_derivative(self, j: int) -> float:
-        return self.likelihood.se_derivative(j)
-
-    def forbids(self, L: Floats, values: Floats) -> bool:
-        return False
-
-    def bounds(self, j: int) -> tuple[float, float]:
-        return -np.inf, np.inf
-
-    def se_derivative_bounds(self) -> Floats:
-        return np.full(len(self.coefficients), np.inf)
+    def __getattr__(self, name: str) -> Any:  # OLD
+        return old_member(self, name)

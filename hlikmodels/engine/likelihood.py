@@ -44,17 +44,18 @@ class Refit(Generic[State]):
     at_cap: bool = False
 
 
-def failed_refit(size: int) -> Refit:
-    """Stand for a refit that did not converge."""
-    return Refit(np.nan, np.full(size, np.nan), lambda shared: np.nan)
+def failed_refit(size: int, impossible: bool = False) -> Refit:
+    """Stand for a refit that did not converge, or under which the data are `impossible`."""
+    loglike = -np.inf if impossible else np.nan
+    return Refit(loglike, np.full(size, np.nan), lambda shared: -loglike)
 
 
 class Likelihood(ABC, Generic[State, Point]):
     """A log-likelihood in the entries of `Fit.parameters`.
 
     The rows of an L are independent and avoid aliased coefficients; a narrow L has weight 0 on the
-    remaining parameters. The methods from `point` on serve higher-order inference. They work in the
-    likelihood's own coordinates, to which `row` and `basis` lead.
+    remaining parameters. The methods from `at` on serve higher-order inference, for which every
+    `Fit.ml_fit` has them. They work in coordinates of their own, to which `row` and `basis` lead.
 
     Attributes
     ----------
@@ -62,9 +63,7 @@ class Likelihood(ABC, Generic[State, Point]):
         What stands in for derivatives in the sample space.
     """
 
-    @property
-    def approximation(self) -> str:
-        return "Severini's approximation, from the sample covariance of the rows' scores"
+    approximation = "Severini's approximation, from the sample covariance of the rows' scores"
 
     @property
     @abstractmethod
@@ -91,26 +90,38 @@ class Likelihood(ABC, Generic[State, Point]):
         """Bound each coefficient's ``abs(se_derivative(j))`` cheaply."""
         return np.inf
 
-    @abstractmethod
-    def point(self, refit: Refit[State] | None = None) -> Point:
-        """Evaluate where a `refit` ended; without one, at the maximum."""
+    def at(self, state: State) -> Point:
+        """Evaluate at a `state`, which without random effects is a vector."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
+    def _best(self) -> State:
+        """The state at the maximum."""
+        raise NotImplementedError
+
+    def point(self, refit: Refit[State] | None = None) -> Point:
+        """Evaluate where a `refit` ended; without one, at the maximum."""
+        return self.at(self._state(refit))
+
+    def _state(self, refit: Refit[State] | None) -> State:
+        return self._best if refit is None or refit.state is None else refit.state
+
+    @property
     def basis(self) -> Floats:
         """Columns, of about a standard error, that span the finite and interior parameters."""
+        raise NotImplementedError
 
-    @abstractmethod
     def row(self, j: int) -> Floats:
         """Differentiate parameter j in the likelihood's own coordinates."""
+        raise NotImplementedError
 
-    @abstractmethod
     def information(self, point: Point, directions: Floats) -> Floats:
         """Return the observed information along `directions`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def scores(self, point: Point) -> Floats:
         """Return the gradient of each independent part of the likelihood."""
+        raise NotImplementedError
 
     def terms(self, point: Point) -> Floats:
         """Return the log-likelihood of each of those parts."""

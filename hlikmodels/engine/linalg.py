@@ -108,3 +108,11 @@ def covariance_root(covariance: Floats) -> Floats:
     scale = np.sqrt(covariance.diagonal()) + 1e-150
     values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
     return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
+def log_determinant(information: Floats) -> float:
+    """Return it, or NaN unless the matrix is positive definite."""
+    try:
+        return inverse_root(information)[1]
+    except np.linalg.LinAlgError:
+        return np.nan

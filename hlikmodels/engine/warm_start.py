@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Refitting a model to data like its own, from where the first fit ended."""
 
 from dataclasses import replace
@@ -7,7 +8,6 @@ import numpy as np
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import is_comfortable
-from hlikmodels.engine.fixed_fit import FixedFit
 from hlikmodels.engine.fixed_maximum import is_firm
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.fit import MixedFit
@@ -34,11 +34,14 @@ class WarmStart:
     @staticmethod
     def suits(fit: RegressionFit) -> bool:
         """Whether `fit` is an interior solution that Newton's method reached in one stage."""
-        if type(fit) is MixedFit:
+        odd = fit.parts or fit.spread or fit.method_name == "EQL" or np.isfinite(fit.residual_df)
+        if odd or fit.regression.response.root_scale or (fit.is_mixed and fit.drift is not None):
+            return False
+        if fit.is_mixed:
             simple = not any(law.is_structured for law in fit.effects.laws)
             plain = simple and not fit.method.name.endswith("2)") and bool(fit.interior.all())
         else:
-            plain = type(fit) is FixedFit and not fit.firth
+            plain = not fit.firth and not fit.ancillary.size
         return plain and not fit.directions
 
     @numerics

@@ -60,5 +60,5 @@ def _can_be_zero(fit: Fit) -> Bools:
     lower, upper = fit.parameters.bounds[: len(fit.coefficients)].T
     possible = (lower <= 0) & (upper >= 0)
     for j in np.flatnonzero(possible):
-        possible[j] = not fit.user.is_singular(fit.coefficients * (np.arange(len(possible)) != j))
+        possible[j] = not fit.likelihood.forbids(np.eye(1, len(possible), j), np.zeros(1))
     return possible

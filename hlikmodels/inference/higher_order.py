@@ -10,7 +10,7 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.likelihood import Likelihood, Refit
-from hlikmodels.engine.surfaces.base import log_determinant
+from hlikmodels.engine.linalg import log_determinant
 from hlikmodels.inference.crossing import Statistic, descend_to_zero
 from hlikmodels.inference.profile import Profile
 

@@ -5,7 +5,6 @@ estimate t. Then p*(t; θ) = |j(t) / 2π|^½ exp(l(θ; s) − l(t; s)), and the 
 parameters are integrated out by Laplace's method.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +15,8 @@ from hlikmodels._special import LOG_2PI
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.likelihood import failed_refit
-from hlikmodels.engine.linalg import ascent_root, split_space
+from hlikmodels.engine.linalg import ascent_root, log_determinant, split_space
 from hlikmodels.engine.optimise import Search, maximise
-from hlikmodels.engine.surfaces.base import log_determinant
 from hlikmodels.inference.higher_order import require_tangent
 
 MOST_PARAMETERS = 10
@@ -84,9 +81,7 @@ class PStar:
         self._known = {self.centre: first}
 
     def point(self, x: Floats) -> Any:
-        return self.likelihood.point(
-            replace(failed_refit(0), state=self.truth.x + self.likelihood.basis @ x)
-        )
+        return self.likelihood.at(self.truth.x + self.likelihood.basis @ x)
 
     def _sample(self, x: Floats, near: _Sample) -> _Sample:
         return _Sample(self, x, near.root)

@@ -127,7 +127,7 @@ class Inference:
     def flagged(self) -> Bools:
         """The coefficients that are infinite, or show the Hauck-Donner effect."""
         # On an edge the curvature is infinite, so its slope says nothing.
-        if self.fit.edge_rows or self.exempt.all():
+        if self.fit.edge_rows or self.exempt.all() or not self.fit.has_likelihood:
             return self.fit.separation != 0
         return hauck_donner(self.fit, self.exempt, self.fit.likelihood.se_derivative_bounds())
 

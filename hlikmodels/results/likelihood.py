@@ -37,7 +37,7 @@ class LikelihoodResults(UserResults):
     """A fitted `Likelihood`."""
 
     def _replica(self) -> Replica:
-        return UserReplica(self._labelled.fit.user)
+        return UserReplica(self._labelled.fit)
 
 
 class HLikelihoodResults(UserResults, VarianceResults):

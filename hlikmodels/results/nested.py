@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import in_span, split_space
-from hlikmodels.engine.mixed.comparison import comparable_maxima, share_approximation
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.mixed.comparison import comparable_maxima
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Design, RandomTerm
 from hlikmodels.inference.hypotheses import tail
@@ -29,7 +27,7 @@ def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
             raise ValueError(f"{a!r} and {b!r} cannot be compared by a likelihood ratio: {reason}.")
     counts = [each.fit.parameter_count for each in ordered]
     table = pd.DataFrame(
-        {"parameters": counts, "llf": _maxima([each.fit for each in ordered])}, labels
+        {"parameters": counts, "llf": comparable_maxima([each.fit for each in ordered])}, labels
     )
     df, lr = table["parameters"].diff(), 2 * table["llf"].diff()
     lr = lr.mask(lr.between(-_PRECISION, 0), 0.0)
@@ -69,27 +67,6 @@ def _restrictions(small: LabelledFit, large: LabelledFit) -> Floats:
     sizes = np.linalg.norm(X, axis=0)
     rows = split_space(np.linalg.lstsq(X / sizes, columns)[0].T)[1].T
     return np.where(np.abs(rows) > 1e-9, rows, 0) * sizes @ np.eye(len(kept))[kept]
-
-
-def _maxima(fits: list[Fit]) -> list[float]:
-    """Return the maximised log-likelihoods, all under one approximation."""
-    free = [fit.before_limit for fit in fits]
-    if not all(free):  # a model at the limit of its ρ is comparable only with its like
-        fits = [
-            MixedFit(each.ml_fit.mixed.regression, each.mixed.effects, each.mixed.ml_method.name)
-            if each
-            else fit
-            for each, fit in zip(free, fits, strict=True)
-        ]
-    mixed = {k: fit.ml_fit.mixed for k, fit in enumerate(fits) if fit.is_mixed}
-    refitted: dict[int, float] = {}
-    if not share_approximation(list(mixed.values())):
-        if any(fit.spread for fit in fits):
-            raise ValueError("Fit models with random terms in dispersion= by the same quadrature=.")
-        refitted = dict(zip(mixed, comparable_maxima(list(mixed.values())), strict=True))
-    return [
-        refitted[k] if k in refitted else fit.likelihood.maximum[1] for k, fit in enumerate(fits)
-    ]
 
 
 def _user_obstacle(small: LabelledFit, large: LabelledFit) -> str:

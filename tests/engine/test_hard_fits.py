@@ -12,7 +12,7 @@ from scipy.special import gammaln
 import hlikmodels as hm
 from hlikmodels.engine.cholesky_coordinates import CholeskyCoordinates
 from hlikmodels.engine.domain import Cone, Domain
-from hlikmodels.engine.fit import failed_refit
+from hlikmodels.engine.likelihood import failed_refit
 from hlikmodels.engine.mixed import mode, quadrature
 from hlikmodels.responses.relative_risks import expose
 
@@ -167,7 +167,7 @@ def test_derivatives_where_a_row_levels_off(family):
 
 def test_a_product_rule_has_an_exact_gradient_and_takes_its_nodes_together(monkeypatch):
     data = clustered(3, 30, 3).assign(y=lambda d: d.y > 0)
-    model = hm.HGLM("y ~ x + (x|g)", data, family="binomial").fit("ML")._fit.model
+    model = hm.HGLM("y ~ x + (x|g)", data, family="binomial").fit("ML")._labelled.fit.mixed.model
     rule, x = quadrature.adaptive(model, 3), np.array([0.2, 1, 2, 1.5, 0.6])
     centre = rule.at(model, x, rule.at(model, x, None))
     slopes = jacobian(lambda y: rule.at(model, y, centre).value, x)
@@ -227,7 +227,7 @@ def test_a_users_step_does_not_stop_a_rounding_error_from_its_bound():
 def test_the_parts_of_an_exposure_add_up_however_wide_the_risks():
     data = clustered(0, 30, 3).assign(time=np.arange(30) + 1, cause=lambda d: d.g)
     model = hm.CompetingRisks("Surv(time, cause) ~ x", data, hazard="subdistribution")
-    response = model.fit()._fit.regression.response
+    response = model.fit()._labelled.fit.working.regression.response
     exposure, totals, _ = expose(response.sets, response.layers, -40.0 * np.arange(30))
     first, second = (exposure.part(slice(k, None, 2)).totals() for k in (0, 1))
     assert first + second == approx(totals)
@@ -278,6 +278,8 @@ def test_a_hypothesis_under_which_a_mean_is_infinite_but_the_likelihood_is_not()
 
 def test_a_profile_limit_that_fails_says_so(monkeypatch):
     fit = hm.GLM("low ~ smoke", hm.datasets.load("birthwt"), family="binomial").fit()
-    monkeypatch.setattr(fit._fit, "refit", lambda L, values, near=None: failed_refit(len(L)))
+    monkeypatch.setattr(
+        fit._labelled.fit.likelihood, "maximise", lambda L, values, near=None: failed_refit(len(L))
+    )
     with pytest.warns(hm.ConvergenceWarning, match="limit of Intercept and smoke is NaN"):
         assert fit.conf_int(method="profile").isna().all(axis=None)

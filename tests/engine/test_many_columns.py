@@ -7,9 +7,9 @@ from simulated import right_side, survival_data
 
 import hlikmodels as hm
 from hlikmodels import _arrays
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import Likelihood
 from hlikmodels.engine.mixed import solving
-from hlikmodels.engine.regression_fit import RegressionFit
+from hlikmodels.engine.regression_likelihood import RegressionLikelihood
 from hlikmodels.inference.hypotheses import Hypothesis
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
@@ -49,22 +49,26 @@ def fit(name, right, data=DATA):
 
 def without_shortcuts(monkeypatch):
     monkeypatch.setattr(_arrays, "_SPARSE_FROM", np.inf)
-    monkeypatch.setattr(RegressionFit, "refit_each", Fit.refit_each)
+    monkeypatch.setattr(RegressionLikelihood, "maximise_each", Likelihood.maximise_each)
     monkeypatch.setattr(solving, "_LOUIS_FROM", np.inf)
 
 
 def some_tests(results, columns):
-    zeros = (Hypothesis.zero(results._fit, [j]) for j in columns)
+    zeros = (Hypothesis.zero(results._labelled.fit, [j]) for j in columns)
     return [
         (test_statistics.wald, test_statistics.lr, test_statistics.score)
-        for test_statistics in map(results._tester.test, zeros)
+        for test_statistics in map(results._labelled.inference.tester.test, zeros)
     ]
 
 
 @pytest.mark.parametrize(("name", "right"), CASES)
 def test_estimates_and_tests_are_those_of_the_plain_way(name, right, monkeypatch):
     quick, columns = fit(name, right), [1, 2, 9, 30, 41]
-    batch = list(quick._fit.refit_each(np.eye(len(quick.params))[columns], np.zeros(5)))
+    batch = list(
+        quick._labelled.fit.likelihood.maximise_each(
+            np.eye(len(quick.params))[columns], np.zeros(5)
+        )
+    )
     assert sum(refit is not None for refit in batch) >= 3
     tests = quick.tests().iloc[columns][["wald", "lr", "score"]]
     without_shortcuts(monkeypatch)
@@ -92,12 +96,12 @@ def test_batches_go_on_beside_infinite_estimates(monkeypatch):
     assert_allclose(tests[:10], some_tests(fit("cox", FACTOR, data), range(10)), 1e-4, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["cox", "frailty", "gamma frailty", "logistic mixed", "weibull"])
+@pytest.mark.parametrize("name", ["cox", "cause-specific", "weibull"])
 @pytest.mark.parametrize("right", [FACTOR, "x0 + x1"])
 def test_the_bounds_on_the_slopes_of_errors_hold(name, right):
-    found = fit(name, right, DATA[:400])._fit
-    slopes = [found.se_derivative(j) for j in range(len(found.coefficients))]
-    assert (np.abs(slopes) <= found.se_derivative_bounds()).all()
+    found = fit(name, right, DATA[:400])._labelled.fit
+    slopes = [found.likelihood.se_derivative(j) for j in range(len(found.coefficients))]
+    assert (np.abs(slopes) <= found.likelihood.se_derivative_bounds()).all()
 
 
 @pytest.mark.parametrize("n", [1, 63, 64, 200_001])

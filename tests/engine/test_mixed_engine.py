@@ -30,7 +30,7 @@ TERMS = [
 
 
 def away_from_the_solution(model):
-    fit = model.fit(method="HL(1,1)")._fit
+    fit = model.fit(method="HL(1,1)")._labelled.fit.mixed
     x = fit.solution.x + 0.03
     start = np.concatenate([limits.start for limits in fit.ranges])
     x[fit.model.theta_start :] += start
@@ -113,7 +113,7 @@ def test_gradients_by_differences(name):
 
 @pytest.mark.parametrize("name", ["cox gamma", "beta", "negative binomial"])
 def test_ppl_maximises_the_laplace_likelihood_with_beta_resolved(name):
-    fit = MODELS[name]().fit(method="PPL")._fit
+    fit = MODELS[name]().fit(method="PPL")._labelled.fit.mixed
     model, p = fit.model, fit.model.p
 
     def profiled(rest):
@@ -151,7 +151,9 @@ def test_iterative_frailty_fit_equals_the_dense_one(shape, method, monkeypatch):
         )
         fits.append(hm.CoxPH(formula, data).fit(method=method))
     ours, dense = fits
-    assert ours.converged and type(ours._fit.model.solver) is not type(dense._fit.model.solver)
+    assert ours.converged and type(ours._labelled.fit.mixed.model.solver) is not type(
+        dense._labelled.fit.mixed.model.solver
+    )
     assert_allclose(ours.params, dense.params, atol=1e-5)
     assert_allclose(ours.bse, dense.bse, atol=1e-5)
     assert_allclose(*(fit.variance_components["estimate"] for fit in fits), atol=1e-5)

@@ -34,6 +34,6 @@ def test_each_factor_is_integrated_with_the_other_at_its_mode():
         )
         expected += error_of_one_level(y[rows], eta[rows] - effect, variance)
     assert expected > 0.5
-    assert approximation_error(methods.LAPLACE, fit._fit.laplace.mode)[0] == approx(
+    assert approximation_error(methods.LAPLACE, fit._labelled.fit.mixed.laplace.mode)[0] == approx(
         expected, abs=0.02
     )

@@ -10,7 +10,7 @@ from pytest import approx
 from scipy.stats import norm
 
 import hlikmodels as hm
-from hlikmodels.engine.variants import extended_fit
+from hlikmodels.engine.variants import recast
 
 GROWTH = hm.datasets.load("orthodont").drop([1, 6, 7, 49, 98])
 SLEEP = hm.datasets.load("sleepstudy")
@@ -106,6 +106,6 @@ def test_rows_without_weight_say_nothing_of_the_dispersion_under_eql():
 
 def test_eql_has_no_likelihoods_where_the_exact_model_has_no_mode(monkeypatch):
     fit = hm.HGLM("Reaction ~ Days + (1|Subject)", SLEEP).fit("EQL")
-    monkeypatch.setattr(extended_fit, "MixedPoint", lambda *_: SimpleNamespace(value=np.nan))
-    found = extended_fit.exact_likelihoods(fit._fit, fit.model.response)
+    monkeypatch.setattr(recast, "MixedPoint", lambda *_: SimpleNamespace(value=np.nan))
+    found = recast.exact_likelihoods(fit._labelled.fit.mixed, fit.model.response)
     assert np.isnan(astuple(found)).all()

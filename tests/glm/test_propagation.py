@@ -109,7 +109,7 @@ def test_the_default_maximises_the_dense_definition(kind):
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("terms", [CROSSED, "~ x + (x|h) + (1|g)", "~ x + ar1(g)", "~ x + rw2(g)"])
 def test_gradient_and_errors_by_differences(kind, terms):
-    fit = MODELS[kind][0](terms).fit("EP")._fit
+    fit = MODELS[kind][0](terms).fit("EP")._labelled.fit.mixed
 
     def at(x):
         point = None
@@ -264,7 +264,7 @@ class TestComparisons:
 
     def test_a_fit_short_of_its_maximum_has_no_test(self):
         small, large = (hm.GLM(f"y ~ {rhs}", DATA, family="binomial").fit() for rhs in ("1", "x"))
-        large._fit.loglike = small.llf - 1
+        large._labelled.fit.loglike = small.llf - 1
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             row = hm.anova(small, large).iloc[1]

@@ -40,5 +40,5 @@ def test_the_flag_is_where_walds_statistic_stops_growing(control, treated, flagg
     shares = successes.mean(axis=1, keepdims=True) / TRIALS
     pearson = (successes - TRIALS * shares) ** 2 / (TRIALS * shares * (1 - shares))
     slope = se_derivative(logit(shares.ravel()), pearson.sum() / 6)
-    assert fit._fit.se_derivative(1) == approx(slope, rel=1e-5)
+    assert fit._labelled.fit.likelihood.se_derivative(1) == approx(slope, rel=1e-5)
     assert fit.hauck_donner["x"] == (fit.tvalues["x"] * slope > 1) == flagged

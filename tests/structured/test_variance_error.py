@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from scipy.stats import loggamma, norm
 
 import hlikmodels as hm
-from hlikmodels.engine.bayes.conditional import ConditionalFit
+from hlikmodels.engine.bayes.conditional import conditional_fit
 from hlikmodels.inference import mixtures
 from hlikmodels.inference.quantities import variance_error
 
@@ -187,7 +187,7 @@ def test_gamma_effects_have_the_moments_of_their_exact_law():
     """Given the variance λ and no coefficients, exp(v) is gamma with shape 1/λ + events."""
     data = clustered(size=2, sd=1)
     fit = hm.HGLM("count ~ 0 + (1|g)", data, family="poisson", random="gamma").fit()
-    [(means, sds)] = ConditionalFit(fit._fit, np.array([2.0])).effect_moments
+    [(means, sds)] = conditional_fit(fit._labelled.fit.mixed, np.array([2.0])).mixed.effect_moments
     exact = loggamma(0.5 + data.groupby("g")["count"].sum().to_numpy(), loc=-np.log(2.5))
     assert means[0] == approx(exact.mean(), rel=1e-3)
     assert sds[0] == approx(exact.std(), rel=1e-3)

@@ -10,10 +10,9 @@ import numpy as np
 from hlikmodels._progress import progress
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fit import impose
 from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
 from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, MahalanobisDistances, gamma_df
-from hlikmodels.engine.linalg import inverse_root
+from hlikmodels.engine.linalg import impose, inverse_root
 from hlikmodels.engine.optimise import Convergence
 
 TOLERANCE = 1e-7  # in standard deviations

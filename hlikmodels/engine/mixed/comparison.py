@@ -5,35 +5,46 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlikmodels._threads import numerics
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed import methods, propagation
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.mixed.fit import fit_mixed
 from hlikmodels.engine.mixed.methods import Method
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import most_exact, solve_method
-
-
-def share_approximation(fits: Sequence[MixedFit]) -> bool:
-    """Whether the fits' own maxima can be compared."""
-    return len({fit.ml_method.detail for fit in fits}) <= 1
+from hlikmodels.engine.spec import Options
 
 
 @numerics
-def comparable_maxima(fits: Sequence[MixedFit]) -> list[float]:
-    """Maximise each likelihood by the best approximation that all allow; NaN if that fails."""
-    best = [most_exact(fit.model) for fit in fits]
+def comparable_maxima(fits: Sequence[Fit]) -> list[float]:
+    """Return the maximised log-likelihoods, all under one approximation; NaN if that fails."""
+    if not all(fit.before_limit for fit in fits):
+        # A model at the limit of its ρ is comparable only with its like.
+        fits = [_by_ml(fit.before_limit) if fit.before_limit else fit for fit in fits]
+    mixed = {k: fit.ml_fit.mixed for k, fit in enumerate(fits) if fit.is_mixed}
+    if len({found.ml_method.detail for found in mixed.values()}) <= 1:
+        return [fit.likelihood.maximum[1] for fit in fits]
+    if any(fit.spread for fit in fits):
+        raise ValueError("Fit models with random terms in dispersion= by the same quadrature=.")
+    best = {k: most_exact(found.model) for k, found in mixed.items()}
     # The closed form, quadrature and the corrected method agree; EP and Laplace's stand apart.
-    if methods.EP in best:
-        is_general = not any(propagation.obstacle(fit.model) for fit in fits)
-        best = [methods.EP if is_general else methods.LAPLACE] * len(fits)
-    elif methods.LAPLACE in best:
-        best = [methods.LAPLACE] * len(fits)
-    return [_maximum(fit, method) for fit, method in zip(fits, best, strict=True)]
+    if methods.EP in best.values():
+        is_general = not any(propagation.obstacle(found.model) for found in mixed.values())
+        best = dict.fromkeys(best, methods.EP if is_general else methods.LAPLACE)
+    elif methods.LAPLACE in best.values():
+        best = dict.fromkeys(best, methods.LAPLACE)
+    return [
+        _maximum(mixed[k], best[k])
+        if k in mixed and mixed[k].ml_method is not best[k]
+        else fit.likelihood.maximum[1]
+        for k, fit in enumerate(fits)
+    ]
 
 
-def _maximum(fit: MixedFit, method: Method | None) -> float:
-    if fit.ml_method is method:
-        return fit.at_maximum[1]
+def _by_ml(fit: Fit) -> Fit:
+    return fit_mixed(fit.spec.but(options=Options(fit.mixed.ml_method.name)))
+
+
+def _maximum(found: MixedSolution, method: Method | None) -> float:
     nodes = None if method else "auto"
-    _, solution = solve_method(
-        fit.model, method or methods.LAPLACE, fit.solution.x, fit.free, nodes
-    )
+    _, solution = solve_method(found.model, method or methods.LAPLACE, found.x, found.free, nodes)
     return solution.value if solution.convergence.converged else np.nan

@@ -6,7 +6,6 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import covariance_within, narrow
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
-from hlikmodels.latent.normal import Normal
 
 _MOST_STEPS = 50
 _SLOW = 1e-2  # a rise of the restricted likelihood below which EM has begun to crawl
@@ -46,7 +45,7 @@ def em_update(model: MixedModel, point: MixedPoint, free: Floats | None) -> Floa
         )
     parts = zip(model.effects.laws, model.thetas(x), model.thetas(point.gradient), strict=True)
     for law, theta, score in parts:
-        if type(law) is Normal:
+        if law.is_unstructured:
             covariance = law.covariance(theta)
             slopes = score[law.positions] * (1 + np.eye(law.width))
             theta[law.positions] = covariance + covariance @ slopes @ covariance / law.levels

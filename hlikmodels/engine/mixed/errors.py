@@ -11,6 +11,7 @@ from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.chart import Chart
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.optimise import Solution
 
 _EXACT_PROBES = 1000
@@ -107,3 +108,28 @@ def prediction_errors(laplace: Laplace, loadings: Sequence[Floats]) -> list[Floa
             variances = loading**2 * entries[np.equal(*law.pattern)]
         errors.append(np.sqrt(variances))
     return errors
+
+
+def marginal_information(
+    model: MixedModel, method: Method, point: MixedPoint, directions: Floats
+) -> Floats:
+    """Return the curvature of a method's value along `directions`, of about a standard error."""
+    rows = []
+    for direction in directions.T:
+        ahead, behind = steps_inside(model, point.x, direction)
+        above, below = (
+            method.at(model, point.x + t * direction, point) if t else point
+            for t in (ahead, behind)
+        )
+        rows.append((below.gradient - above.gradient) / (ahead - behind))
+    curvature = np.reshape(rows, (-1, len(point.x))) @ directions
+    return (curvature + curvature.T) / 2
+
+
+def steps_inside(model: MixedModel, x: Floats, direction: Floats) -> tuple[float, float]:
+    """Return a step forwards and one back; 0 for one that would leave the domain."""
+    ahead, behind = (
+        t * np.allclose(model.domain.project(x + t * direction), x + t * direction, 1e-9, 0)
+        for t in (_ROUGH_STEP, -_ROUGH_STEP)
+    )
+    return (ahead, behind) if ahead or behind else (np.nan, np.nan)

@@ -23,12 +23,13 @@ class Likelihoods:
     ) -> "Likelihoods":
         """`units` is the log volume of the user's coefficients per unit of the working ones."""
         mode, laws = laplace.mode, laplace.model.effects.laws
-        response = laplace.model.regression.response
+        regression = laplace.model.regression
         # Expectation propagation keeps its sites in `mode.derivatives`, and not the response.
-        h = conditional = response.at(mode.eta, mode.ancillary).loglike
+        h = conditional = regression.derivatives(mode.eta, mode.ancillary).loglike
         restricted = laplace.marginal + laplace.restriction + units
-        if laplace.selection is not None and response.selection is not None:
-            conditional -= response.selection.at(mode.eta, mode.ancillary).loglike
+        if laplace.selection is not None:
+            selection = laplace.selection.model.regression
+            conditional -= selection.derivatives(mode.eta, mode.ancillary).loglike
             h, restricted = h - laplace.selection.marginal, restricted - laplace.selection.marginal
         for (law, theta, u), part in zip(mode.by_law, components, strict=True):
             h += law.reported_density(theta, u, part)

@@ -18,6 +18,7 @@ from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.optimise import Search, Solution, maximise
 
 NAMES = ("HL(0,1)", "HL(1,1)", "REML", "HL(0,2)", "HL(1,2)", "ML", "EP", "PPL", "EQL", "EM")
+REFIT_TOLERANCE = 1e-7  # a ten-thousandth of a standard error, which changes LR by 1e-7
 _MOST_EVALUATIONS = 400  # of a likelihood with kinks or poles; a smooth one takes about 10
 _ADEQUATE = 1e-3  # a squared step, and so the error of an LR statistic
 _LOUIS_FROM = 4  # coefficients, beyond which differences of the gradient take longer

@@ -1,16 +1,44 @@
-"""Starting values for the random effects and their variances."""
+"""A mixed model from the fit without its effects, and starting values for their variances."""
 
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.linalg import ascent_root, in_span
+from hlikmodels.engine.mixed.degeneracy import residual_floor
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.problem import RegressionPoint
+from hlikmodels.engine.solvers.choice import choose_solver
 from hlikmodels.latent.base import Range
-from hlikmodels.latent.normal import Normal
+
+
+def mixed_model(
+    plain: Maximum, effects: Effects, ranges: tuple[Range, ...], like: MixedModel | None = None
+) -> MixedModel:
+    """Add `effects` to what remains of a regression at its maximum; `like` may lend a solver."""
+    regression, informed, ancillary = (
+        plain.regression,
+        plain.informed,
+        plain.solution.x[plain.regression.p :],
+    )
+    if like is not None and like.regression is regression:
+        solver = like.solver
+    else:
+        solver = choose_solver(regression.response, effects)
+    free = (
+        None if informed is None else informed[: regression.p, : informed.shape[1] - len(ancillary)]
+    )
+    floor = residual_floor(regression, effects, ancillary)
+    return MixedModel(regression, effects, solver, ranges, len(ancillary), free, floor)
+
+
+def with_theta(free: Floats | None, effects: Effects) -> Floats | None:
+    """Add the laws' parameters to those that are `free`."""
+    return None if free is None else block_diag(free, np.eye(effects.theta_size))
 
 
 def starting_ranges(point: RegressionPoint, effects: Effects) -> tuple[Range, ...]:
@@ -77,7 +105,7 @@ def absorbing_start(
             continue
         common = np.linalg.lstsq(term.values, shift)[0]
         part += common[:, None]
-        if type(term.law) is Normal:
+        if term.law.is_unstructured:
             theta += [common[a] * common[b] for a, b in term.law.pairs]
         elif term.law.size == 1:
             theta += common**2

@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hlikmodels.engine.deferred import amended
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.null_space import NullSpaces
+from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.spec import Spec
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.unit_root import UnitRoot
 
@@ -15,24 +18,24 @@ MOST_NULL_ENTRIES = 50_000_000  # rows or levels, times the directions without a
 _NEAR = 1e-3  # from where a search may crawl along the ridge that leads to the limit
 
 
-def fit_with_limits(fit_to: Callable[[Effects], MixedFit], effects: Effects) -> MixedFit:
-    """Fit a mixed model, and then the limiting one where the fixed terms absorb a unit root.
+def fit_with_limits(first: Fit, fit_to: Callable[[Spec], Fit]) -> Fit:
+    """Go on from a `first` fit to the limiting model, where the fixed terms absorb a unit root.
 
     Just short of that limit the intercept and the effects have huge errors, which cancel.
     """
-    first = fit = fit_to(effects)
-    for k, law in enumerate(first.effects.laws):
-        if isinstance(law, Correlated) and (term := _limiting_term(fit, k, law)) is not None:
-            terms = fit.effects.terms
-            limit = fit_to(Effects([*terms[:k], term, *terms[k + 1 :]]))
+    fit = first
+    for k, law in enumerate(first.mixed.effects.laws):
+        if isinstance(law, Correlated) and (term := _limiting_term(fit.mixed, k, law)) is not None:
+            terms, before = fit.mixed.effects.terms, fit.random
+            limit = fit_to(first.spec.but(effects=Effects([*terms[:k], term, *terms[k + 1 :]])))
             # The restricted likelihood is continuous at the limit.
-            higher = limit.likelihoods.restricted > fit.likelihoods.restricted - 1e-3
-            if limit.convergence.converged and (higher or fit.components[k].boundary[1]):
-                fit, limit.before_limit = limit, first
+            higher = limit.random.likelihoods.restricted > before.likelihoods.restricted - 1e-3
+            if limit.convergence.converged and (higher or before.components[k].boundary[1]):
+                fit = amended(limit, spec=first.spec, before_limit=first)
     return fit
 
 
-def _limiting_term(fit: MixedFit, k: int, law: Correlated) -> EffectTerm | None:
+def _limiting_term(fit: MixedSolution, k: int, law: Correlated) -> EffectTerm | None:
     """Return term k at its limit, if it is near one whose patterns the data cannot see."""
     term, rho = fit.effects.terms[k], fit.components[k].estimates[1]
     if not abs(rho) > 1 - _NEAR:

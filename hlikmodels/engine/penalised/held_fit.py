@@ -1,73 +1,75 @@
-# mypy: disable-error-code="override,assignment,misc"
-"""Penalised estimates in the form of an ordinary fit, so that a model's results can predict."""
+"""Penalised estimates in the form of an ordinary fit, so that a model's results can predict.
+
+Their solution has no free coefficient: the penalised ones are in its offset, with no variance.
+"""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates
-from hlikmodels.engine.fit import Refit
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.fixed_maximum import Maximum
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.fixed_solution import FixedSolution
+from hlikmodels.engine.mixed.methods import Method
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.optimise import Solution
-from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
-from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised, is_dispersed
-from hlikmodels.engine.penalised.shrinkage import deviance
-from hlikmodels.engine.regression_fit import RegressionFit
+from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
+from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.record import mixed_record, record
+from hlikmodels.engine.spec import Options
 
 
-class HeldFit(RegressionFit):
-    """A fit with no free coefficient: the penalised ones are in its offset, with no variance."""
-
-    def __init__(
-        self, problem: Standardised, estimate: PenalisedEstimate, ancillary_size: int
-    ) -> None:
-        whole, ancillary = problem.regression, estimate.rest[:ancillary_size]
-        no_columns = np.empty((len(whole.X), 0))
-        regression = replace(whole, X=no_columns, offset=whole.predictor(estimate.beta))
-        self.point, self.x = regression.at(ancillary), ancillary
-        self.loglike, self.convergence = estimate.loglike, estimate.convergence
-        response = whole.response
-        if is_dispersed(response) and response.G is None and not len(estimate.rest):
-            self.loglike = response.profiled_loglike(deviance(self.point.derivatives) + 1e-300)
-        maximum = Solution(
-            self.point, ancillary, self.loglike, np.eye(ancillary_size), self.convergence
-        )
-        coordinates = Coordinates(np.empty((whole.p, 0)), np.zeros(whole.p, bool))
-        # By name, because the constructor of a mixed fit would estimate everything again.
-        RegressionFit.__init__(
-            self, regression, coordinates, Maximum(maximum, None, np.empty((0, 0)))
-        )
-        self.coefficients = problem.coefficients(estimate.beta)
-        self.covariance = np.broadcast_to(0.0, (whole.p, whole.p))
-        self.working_covariance = np.zeros((ancillary_size, ancillary_size))
-        self.parameter_count = round(estimate.df) + len(estimate.rest)
-
-    @property
-    def ancillary(self) -> Floats:
-        """The response's ancillary parameters."""
-        return self.x
-
-    def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        raise ValueError("A penalised fit has no tests.")
-
-    def se_derivative(self, j: int) -> float:
-        return 0.0
+def held_fit(problem: Standardised, estimate: PenalisedEstimate) -> Fit:
+    """Describe an `estimate` without random effects."""
+    regression, coordinates, maximum = _held(problem, estimate, estimate.rest)
+    found = FixedSolution(regression, coordinates, maximum, maximum.solution, Options())
+    fields, response = _fields(problem, estimate), regression.response
+    if response.is_dispersed and not len(estimate.rest):
+        fields["loglike"] = response.profiled_loglike(found.point.derivatives.deviance + 1e-300)
+    return record(found, fixed=found, **fields)
 
 
-class HeldMixedFit(HeldFit, MixedFit):
-    """The same, with the variances and the predicted effects that go with the coefficients."""
+def held_mixed_fit(
+    problem: Standardised,
+    estimate: PenalisedEstimate,
+    model: MixedModel,
+    method: Method,
+    ml_method: Method,
+) -> Fit:
+    """Add the variances and the predicted effects that go with the coefficients."""
+    held = _held(problem, estimate, estimate.rest[: model.ancillary_size])
+    model = replace(model, regression=held[0])
+    # A mode is only as precise as the distance from its start warrants.
+    point = method.at(model, estimate.rest, method.at(model, estimate.rest, None))
+    solution = Solution(point, point.x, point.value, point.information, estimate.convergence)
+    found = MixedSolution(*held, model, method, ml_method, None, solution, point.laplace)
+    return mixed_record(found, **_fields(problem, estimate))
 
-    loglike = np.nan  # an attribute again, where MixedFit computes it
 
-    def __init__(self, shrinker: MixedShrinker, estimate: PenalisedEstimate) -> None:
-        super().__init__(shrinker.problem, estimate, shrinker.model.ancillary_size)
-        self.model = model = replace(shrinker.model, regression=self.regression)
-        self.effects, self.ranges = model.effects, model.ranges
-        self.method, self.ml_method = shrinker.method, shrinker.ml_method
-        # A mode is only as precise as the distance from its start warrants.
-        rough = self.method.at(model, estimate.rest, None)
-        point = self.method.at(model, estimate.rest, rough)
-        self.solution = Solution(point, point.x, point.value, point.information, self.convergence)
-        self.laplace = point.laplace
+def _held(
+    problem: Standardised, estimate: PenalisedEstimate, ancillary: Floats
+) -> tuple[Regression, Coordinates, Maximum]:
+    whole = problem.regression
+    regression = replace(whole, X=whole.X[:, :0], offset=whole.predictor(estimate.beta))
+    point, metric = regression.at(ancillary), np.eye(len(ancillary))
+    solution = Solution(point, ancillary, estimate.loglike, metric, estimate.convergence)
+    coordinates = Coordinates(np.empty((whole.p, 0)), np.zeros(whole.p, bool))
+    return regression, coordinates, Maximum(solution, None, np.empty((0, 0)))
+
+
+def _fields(problem: Standardised, estimate: PenalisedEstimate) -> dict[str, Any]:
+    p = problem.regression.p
+    return {
+        "coefficients": problem.coefficients(estimate.beta),
+        "covariance": np.broadcast_to(0.0, (p, p)),
+        "loglike": estimate.loglike,
+        "convergence": estimate.convergence,
+        "parameter_count": round(estimate.df) + len(estimate.rest),
+    }
+
+
+from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

@@ -1,1 +1,3 @@
-"""Likelihoods in all their parameters, for higher-order inference."""
+"""Old names."""
+
+from hlikmodels.engine.old import old_name as __getattr__  # noqa: F401  OLD

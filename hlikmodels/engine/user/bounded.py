@@ -6,8 +6,7 @@ import numpy as np
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.fit import impose
-from hlikmodels.engine.linalg import split_space
+from hlikmodels.engine.linalg import impose, split_space
 
 _SUSPECT = 1e-4  # an eigenvalue of the information, scaled to a unit diagonal
 

@@ -8,13 +8,12 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.linalg import ascent_root
+from hlikmodels.engine.linalg import ascent_root, log_determinant
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.mixed.quadrature import dimensions
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.surfaces.base import log_determinant
 from hlikmodels.engine.user.grouped import GroupedDerivatives, GroupedResponse
 from hlikmodels.latent.normal import Normal
 
@@ -43,14 +42,15 @@ class UserMixedModel(MixedModel):
         whole.upper[: self.p] = response.domain.upper[response.k :]
         return whole
 
-    def metric(self, laplace: Laplace, entries: Sequence[Floats]) -> Floats:
+    def step_metric(self, mode: Joint, information: Floats, entries: Sequence[Floats]) -> Floats:
         """Prefer the groups' scores, as the joint Hessian misjudges what multiplies an effect.
 
         They say little if the groups are few, or all pull one way, or are fitted perfectly.
         """
+        laplace = Laplace(mode)
         if self.watchful:
             _refuse_runaway(laplace)
-        joint, scores = laplace.information(entries), group_scores(laplace)
+        joint, scores = information, group_scores(laplace)
         size, groups = scores.shape
         outer = scores @ scores.T
         if groups < 3 * size or not np.isfinite(outer + joint).all():

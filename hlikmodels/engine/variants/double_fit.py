@@ -1,4 +1,3 @@
-# mypy: disable-error-code="override,assignment,misc"
 """Double hierarchical generalised linear models: random effects in the dispersion too.
 
 Two fits alternate. The model of the mean takes the dispersion's effects b as known, and a gamma
@@ -7,30 +6,37 @@ model of its deviances, corrected for leverage, then estimates b and their varia
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Refit, failed_refit, impose
-from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.deferred import later
+from hlikmodels.engine.fit import Fit, Parameters
+from hlikmodels.engine.likelihood import Refit, failed_refit
+from hlikmodels.engine.linalg import covariance_within, impose
+from hlikmodels.engine.mixed.fit import fit_mixed, solve_mixed
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.likelihoods import Likelihoods
+from hlikmodels.engine.mixed.marginal import MarginalLikelihood
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Convergence, Solution
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.variants.extended_fit import (
+from hlikmodels.engine.record import mixed_parameters, mixed_record
+from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.engine.variants.recast import (
     as_extended,
     exact_likelihoods,
-    glm_response,
     leverages,
+    with_regression,
     with_response,
 )
+from hlikmodels.responses.base import Response
 from hlikmodels.responses.families import GammaFamily
 from hlikmodels.responses.glm import DispersedDerivatives, GLMResponse
 from hlikmodels.responses.links import LOG
@@ -52,81 +58,42 @@ class _State:
         densities = self.spread.point.laplace.mode.densities
         return self.mean.value + sum(float(density.logpdf.sum()) for density in densities)
 
+    @property
+    def volume(self) -> float:
+        """What Laplace's method adds to the h-likelihood when it integrates b out."""
+        return self.spread.point.laplace.marginal - self.spread.point.laplace.height
 
-class DoubleFit(MixedFit):
-    """A mixed fit whose log dispersion has the random terms `spread_effects`.
 
-    Standard errors, tests and profiles allow for the estimation of those effects, but hold their
-    variances fixed.
+@dataclass(frozen=True)
+class _Alternation:
+    """The log `dispersion` without its effects, and the `method` of its gamma model."""
 
-    Attributes
-    ----------
-    spread : MixedFit
-        The model of the dispersion.
-    """
+    dispersion: Predictor
+    method: Method
 
-    spread: MixedFit
-
-    @numerics
-    def __init__(
-        self,
-        regression: Regression,
-        effects: Effects,
-        spread_effects: Effects,
-        method: str | None,
-        quadrature: int | str | None,
-    ) -> None:
-        self._given = given = glm_response(regression)
-        extended = str(method).upper() == "EQL"
-        super().__init__(
-            as_extended(regression, effects) if extended else regression,
-            effects,
-            method,
-            quadrature,
-        )
-        if self.fixed_maximum.directions:
-            raise ValueError(
-                "Some coefficients are infinite (separation), so the rows concerned say nothing "
-                "about random effects in the dispersion. Merge sparse categories or drop a term."
-            )
-        G = np.empty((1, 0)) if given.G is None else given.G
-        G = np.ascontiguousarray(np.broadcast_to(G, (given.n, G.shape[1])))
-
-        def fit_spread(laplace: Laplace) -> MixedFit:
-            response = GLMResponse(**_deviance_data(laplace, self.method), extended=True)
-            gamma = Regression(response, G, given.log_dispersion)
-            return MixedFit(gamma, spread_effects, "HL(1,1)")
-
-        self.spread = fit_spread(self.laplace)
-        self._state = self._alternate(self.model, self.method, self.solution.x, None)
-        self.solution, self.convergence = self._state.mean, self._state.convergence
-        if not np.isfinite([self.solution.value, self._state.spread.value]).all():
-            raise ValueError("The random effects of the dispersion have no mode for these data.")
-        self.laplace = self.solution.point.laplace
-        self.model, self.spread = self.laplace.model, fit_spread(self.laplace)
-        self.parameter_count += spread_effects.theta_size
-        self.report(self.solution.x, covariance_within(_information(self._state), None))
-
-    def _alternate(
+    def solve(
         self,
         model: MixedModel,
         method: Method,
         x: Floats,
-        near: _State | None,
+        near: _State,
         free: Floats | None = None,
+        holds_law: bool = True,
     ) -> _State:
-        """Solve for the mean and the dispersion in turn. A refit, from `near`, holds b's law."""
-        mean, spread = (near.mean, near.spread) if near else (self.solution, self.spread.solution)
+        """Solve for the mean and the dispersion in turn. A refit holds the law of b."""
+        mean, spread = near.mean, near.spread
         gamma = spread.point.laplace.model
-        held = np.eye(len(spread.x))[:, : gamma.p] if near else None
+        held = np.eye(len(spread.x))[:, : gamma.p] if holds_law else None
         shifts, change, message = _shifts(spread), np.inf, "the dispersion's effects still moved"
         for rounds in range(1, _MOST_ROUNDS + 1):
-            model = with_response(model, log_dispersion=self._given.log_dispersion + shifts)
+            dispersion = replace(self.dispersion, offset=self.dispersion.offset + shifts)
+            model = with_regression(model, model.regression.replacing(dispersion=dispersion))
             mean = solve(model, method, method.at(model, x, mean.point), free)
             if mean.convergence.converged:
-                gamma = with_response(gamma, **_deviance_data(mean.point.laplace, method))
-                point = self.spread.method.at(gamma, spread.x, spread.point)
-                spread = solve(gamma, self.spread.method, point, held)
+                gamma = with_response(gamma, _deviances(mean.point.laplace, method))
+                spread = solve(
+                    gamma, self.method, self.method.at(gamma, spread.x, spread.point), held
+                )
             if failed := [s.convergence for s in (mean, spread) if not s.convergence.converged]:
                 message = failed[0].message
                 break
@@ -136,81 +103,146 @@ class DoubleFit(MixedFit):
                 return _State(mean, spread, Convergence(True, rounds, change))
         return _State(mean, spread, Convergence(False, rounds, change, message))
 
-    @property
-    def ancillary_covariance(self) -> Floats:
-        """The covariance of the dispersion's coefficients."""
-        return self.spread.covariance
 
-    @property
-    def _volume(self) -> float:
-        """What Laplace's method adds to the h-likelihood when it integrates b out."""
-        laplace = self._state.spread.point.laplace
-        return laplace.marginal - laplace.height
+@numerics
+def fit_double(spec: Spec) -> Fit:
+    """Fit a mixed model whose log dispersion has random terms too.
 
-    @cached_property
-    def likelihoods(self) -> Likelihoods:
-        given = exact_likelihoods(self, self._given)
-        spread = self.spread.likelihoods
-        integral = self._state.value - self.solution.value + self._volume
-        return replace(
-            given,
-            h=given.h + spread.h - spread.conditional,
-            marginal=given.marginal + integral,
-            restricted=given.restricted + integral,
-            effective_parameters=given.effective_parameters
-            + spread.effective_parameters
-            - len(self.ancillary),
+    Standard errors, tests and profiles allow for the estimation of those effects, but hold their
+    variances fixed.
+    """
+    given = spec.regression.response
+    found = solve_mixed(as_extended(spec) if str(spec.options.method).upper() == "EQL" else spec)
+    if found.fixed_maximum.directions:
+        raise ValueError(
+            "Some coefficients are infinite (separation), so the rows concerned say nothing "
+            "about random effects in the dispersion. Merge sparse categories or drop a term."
         )
+    dispersion = spec.regression.predictors["dispersion"]
+    G = np.ascontiguousarray(np.broadcast_to(dispersion.X, (given.n, dispersion.size)))
 
-    @cached_property
-    def _exact_model(self) -> MixedModel:
-        return with_response(self.model, extended=self._given.extended, scoring=False)
+    def fit_spread(found: MixedSolution) -> Fit:
+        response = _deviances(found.laplace, found.method)
+        gamma = Regression(response, G, dispersion.offset, {"dispersion": Predictor.known(0.0)})
+        return fit_mixed(Spec(gamma, spec.dispersion_effects, Options("HL(1,1)")))
+
+    first = fit_spread(found).mixed
+    alternation = _Alternation(dispersion, first.method)
+    state = _State(found.solution, first.solution, found.solution.convergence)
+    state = alternation.solve(found.model, found.method, found.x, state, holds_law=False)
+    if not np.isfinite([state.mean.value, state.spread.value]).all():
+        raise ValueError("The random effects of the dispersion have no mode for these data.")
+    covariance = covariance_within(_information(state), None)
+    found = replace(found.moved(state.mean), known_covariance=covariance)
+    spread = fit_spread(found)
+    return mixed_record(
+        found,
+        likelihoods=partial(_likelihoods, found, given, state, spread),
+        parameters=partial(_parameters, found, spread),
+        convergence=state.convergence,
+        parameter_count=len(found.x) + first.effects.theta_size,
+        spec=spec,
+        spread=spread,
+        likelihood=DoubleLikelihood(found, given, alternation, state),
+    )
+
+
+def _likelihoods(found: MixedSolution, given: Response, state: _State, fit: Fit) -> Likelihoods:
+    exact, spread = exact_likelihoods(found, given), fit.random.likelihoods
+    integral = state.value - state.mean.value + state.volume
+    effective = spread.effective_parameters - len(found.ancillary)
+    return replace(
+        exact,
+        h=exact.h + spread.h - spread.conditional,
+        marginal=exact.marginal + integral,
+        restricted=exact.restricted + integral,
+        effective_parameters=exact.effective_parameters + effective,
+    )
+
+
+def _parameters(found: MixedSolution, spread: Fit) -> Parameters:
+    """Add the variances of the dispersion's effects to the parameters of the mean's model."""
+    mean, last = mixed_parameters(found, later(spread, "covariance")), spread.parameters
+    span, count = last.blocks["variances"], len(mean.estimates)
+    estimates = np.append(mean.estimates, last.estimates[span])
+    return Parameters(
+        estimates,
+        {**mean.blocks, "dispersion variances": slice(count, len(estimates))},
+        partial(_covariance, mean, last),
+        later(mean, "root"),
+        np.append(mean.boundary, last.boundary[span]),
+    )
+
+
+def _covariance(mean: Parameters, spread: Parameters) -> Floats:
+    span = spread.blocks["variances"]
+    return block_diag(mean.covariance, spread.covariance[span, span])
+
+
+class DoubleLikelihood(MarginalLikelihood):
+    """The likelihood of the `given` response, in which the dispersion's effects follow β."""
+
+    _suits_batches = False
+
+    def __init__(
+        self, fitted: MixedSolution, given: Response, alternation: _Alternation, state: _State
+    ) -> None:
+        super().__init__(fitted)
+        self.alternation, self.state = alternation, state
+        self.exact = with_response(fitted.model, given)
 
     @cached_property
     @numerics
-    def _maximum(self) -> _State:
-        return self._alternate(self._exact_model, self.ml_method, self.solution.x, self._state)
+    def _joint_maximum(self) -> _State:
+        return self.alternation.solve(self.exact, self.method, self.fitted.x, self.state)
 
-    @property
-    def at_maximum(self) -> tuple[Floats, float]:
-        maximum = self._maximum
-        value = maximum.value + self._volume if maximum.convergence.converged else np.nan
-        return self.to_user @ maximum.mean.x[: self.model.p], value
+    @cached_property
+    def maximum(self) -> tuple[Floats, float]:
+        found = self._joint_maximum
+        value = found.value + self.state.volume if found.convergence.converged else np.nan
+        return self.fitted.user_parameters(found.mean.x), value
 
     @numerics
-    def refit(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
-        if not self._maximum.convergence.converged:
+    def maximise(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
+        rows, p = self.fitted.working_rows(L, len(self.fitted.x)), self.model.p
+        if rows[:, p:].any():
+            raise ValueError(
+                "With random effects in the dispersion, only the coefficients of the mean can be "
+                "refitted. Test the others in dispersion_results."
+            )
+        if not self._joint_maximum.convergence.converged:
             return failed_refit(len(L))
-        state, p = self._maximum if near is None or near.state is None else near.state, self.model.p
-        rows, free = self.working_constraint(L, len(self.x))
+        state = (near and near.state) or self._joint_maximum
         x = state.mean.x.copy()
-        x[:p] = impose(x[:p], rows[:, :p], values, self.working_covariance)
-        state = self._alternate(self._exact_model, self.ml_method, x, state, free)
+        x[:p] = impose(x[:p], rows[:, :p], values, self.fitted.working_covariance)
+        state = self.alternation.solve(self.exact, self.method, x, state, self._free(rows))
         if not state.convergence.converged:
             return failed_refit(len(L))
         gradient = state.mean.point.gradient[:p]
         slope = np.linalg.lstsq(rows[:, :p].T, gradient)[0]
-        score = partial(self._double_score, state.mean.point.laplace, gradient)
-        return Refit(state.value + self._volume, slope, score, state)
+        score = partial(self._score, state.mean.point.laplace, gradient)
+        return Refit(state.value + self.state.volume, slope, score, state)
 
-    def _double_score(self, laplace: Laplace, gradient: Floats, shared: Floats) -> float:
+    def _score(self, laplace: Laplace, gradient: Floats, shared: Floats) -> float:
         # Far from the estimate the observed loss of information can exceed all that there is, so
         # the share that is lost at the estimate stands in for it.
-        kept = np.trace(np.linalg.solve(self.laplace.fixed_information, _information(self._state)))
-        return self._score(laplace, gradient, shared) * len(gradient) / kept
+        whole = self.fitted.laplace.fixed_information
+        kept = np.trace(np.linalg.solve(whole, _information(self.state)))
+        return self.joint_score(laplace, gradient, shared) * len(gradient) / kept
 
 
-def _deviance_data(laplace: Laplace, method: Method) -> dict[str, Any]:
+def _deviances(laplace: Laplace, method: Method) -> GLMResponse:
     """Return a gamma response whose score in log φ is that of the mean model's likelihood."""
-    response, mode = glm_response(laplace.model.regression), laplace.mode
-    log_phi, used = response.log_dispersions(mode.ancillary), laplace.derivatives.weights != 0
+    regression, mode = laplace.model.regression, laplace.mode
+    log_phi, used = regression.log_scale(mode.ancillary), laplace.derivatives.weights != 0
     assert isinstance(laplace.derivatives, DispersedDerivatives)
     slopes = np.where(used, laplace.derivatives.saturated[1], 0)
     shapes = -slopes - leverages(laplace, method.name not in ("ML", "PPL")) / 2
     shapes = np.where(used, np.maximum(shapes, 1e-10), 0)
-    halves = response.deviances(mode.moved(mode.step).eta, mode.ancillary) / 2
+    values = regression.values(mode.moved(mode.step).eta, mode.ancillary)
+    halves = regression.response.row_deviances(values) / 2
     y = np.maximum(halves / np.where(used, shapes, 1), 1e-12 * np.exp(log_phi))
-    return {"family": GammaFamily(LOG, y), "weights": shapes}
+    return GLMResponse(GammaFamily(LOG, y), shapes, extended=True)
 
 
 def _shifts(spread: Solution[MixedPoint]) -> Floats:
@@ -226,3 +258,6 @@ def _information(state: _State) -> Floats:
     columns = mean.projection.roots(np.eye(len(mean.projection.information), p))[1]
     cross = mode.scaled_Z.Zt_times(mean.derivatives.gradient[:, None] * columns)
     return mean.fixed_information - cross.T @ mode.factor.solve(cross)
+
+
+from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

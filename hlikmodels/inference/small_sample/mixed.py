@@ -5,7 +5,6 @@ the clusters that the coefficients use up. Satterthwaite's approximation allows 
 """
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -100,11 +99,7 @@ class FewLevels(SmallSample):
         if not np.isfinite(point.value):
             return None
         found = solve(model, method, point, np.eye(len(point.x))[:, first:], None, _TOLERANCE)
-        moved = copy(fit)
-        moved.solution = found
-        for name in ("components", "interior"):
-            vars(moved).pop(name, None)
-        return (moved, method) if found.convergence.converged else None
+        return (fit.moved(found), method) if found.convergence.converged else None
 
     @cached_property
     def noise(self) -> Satterthwaite | None:

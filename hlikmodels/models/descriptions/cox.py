@@ -103,10 +103,10 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
             tests = None if fit.aliased.all() else self._tests()
             return phreg.phreg(figures, alpha, self.model.ties, terms, tests, profile)
         terms["adjusted_df"] = [
-            adjusted_df(fit.mixed, js) if js and not (fit.separation[js] != 0).any() else np.nan
+            adjusted_df(fit, js) if js and not (fit.separation[js] != 0).any() else np.nan
             for js in terms["columns"]
         ]
-        laplace, (wald, effects_wald) = fit.mixed.laplace, joint_wald(fit.mixed)
+        laplace, (wald, effects_wald) = fit.mixed.laplace, joint_wald(fit)
         effects_df = sum(laplace.effective_sizes(laplace.joint_inverse.entries))
         frailties = phreg.Frailties(self.model.frailty, wald, effects_wald, effects_df)
         return phreg.with_frailties(

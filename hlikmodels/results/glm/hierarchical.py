@@ -1,7 +1,6 @@
 """Results of hierarchical generalised linear models."""
 
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -103,8 +102,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
     @property
     def _log_dispersions(self) -> Floats:
-        response: Any = self._fit.model.regression.response
-        return response.log_dispersions(self._fit.ancillary)
+        return self._fit.mixed.model.regression.log_scale(self._fit.ancillary)
 
     @property
     def _ancillary_covariance(self) -> Floats:

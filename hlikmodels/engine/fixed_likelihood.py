@@ -1,0 +1,220 @@
+"""The likelihood of a regression without random effects."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.sparse import issparse
+
+from hlikmodels._arrays import column_ranges, row_dots
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine import batched_refits
+from hlikmodels.engine.batched_refits import BatchedRefit
+from hlikmodels.engine.fixed_maximum import Maximum, newton_search
+from hlikmodels.engine.fixed_solution import FixedSolution
+from hlikmodels.engine.likelihood import Refit
+from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, narrow
+from hlikmodels.engine.optimise import Search, maximise
+from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint
+from hlikmodels.engine.regression_likelihood import RegressionLikelihood
+
+_STEP = 1e-3  # in standard errors
+
+
+class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoint]):
+    """With Pearson's dispersion, it falls from `loglike` by half the scaled rise in deviance.
+
+    `counts` says how many identical rows each row stands for.
+    """
+
+    def __init__(self, fitted: FixedSolution, loglike: float, counts: Floats | None) -> None:
+        super().__init__(fitted)
+        self.counts, self.firth = counts, fitted.options.firth
+        self._loglike = 0.0 if fitted.options.pearson and not np.isfinite(loglike) else loglike
+
+    @cached_property
+    def maximum(self) -> tuple[Floats, float]:
+        return self.fitted.user_parameters(self.fitted.x), self._loglike
+
+    @numerics
+    def maximise(
+        self, L: Floats, values: Floats, near: Refit[Floats] | None = None
+    ) -> Refit[Floats]:
+        fitted, held = self.fitted, self.fitted.constraint(L, values)
+        rows = held.rows
+        start = self.regression.released(self._state(near))
+        if self.firth:
+            x = impose(start, rows, held.values, fitted.model_covariance)
+            found = penalised_maximum(self.regression, self.firth, x, self._free(rows))
+        else:
+            found = self._plain_maximum(held, start)
+        solution, domain = found.solution, found.regression.domain
+        if not solution.convergence.converged:
+            return self._failure(held)
+        active = rows if domain is None else np.vstack([rows, domain.touched(solution.x)])
+        slope = np.linalg.lstsq(active.T, solution.point.gradient)[0][: len(rows)] * held.slopes
+        score = partial(self._score, found, rows)
+        return self._scaled(Refit(solution.value, slope, score, solution.x, found))
+
+    @numerics
+    def _scaled(self, refit: Refit[Floats]) -> Refit[Floats]:
+        if not self.fitted.options.pearson:
+            return refit
+        factor, robust = np.divide(1, self.fitted.dispersion_ratio), self.fitted.sandwich
+        return replace(
+            refit,
+            loglike=self._loglike + (refit.loglike - self.fitted.solution.value) * factor,
+            slope=refit.slope * factor,
+            score=refit.score if robust else lambda shared: refit.score(shared) * factor,
+        )
+
+    def _score_information(self, point: RegressionPoint, free: Floats | None) -> Floats:
+        return point.expected_information
+
+    @numerics
+    def _score(self, found: Maximum, rows: Floats, shared: Floats) -> float:
+        fitted, point = self.fitted, found.solution.point
+        free = narrow(found.informed, fitted.working_rows(shared, fitted.size))
+        root = ascent_root(self._score_information(point, free), free)
+        covariance = root @ root.T
+        step = covariance @ point.gradient
+        if fitted.sandwich is None:
+            return float(point.gradient @ step)
+        tested = rows[: len(rows) - len(shared)]
+        influence = fitted.influence(point, covariance @ tested.T)
+        return float(
+            tested @ step @ covariance_within(influence.T @ influence, None) @ tested @ step
+        )
+
+    @property
+    def _suits_batches(self) -> bool:
+        plain = not self.firth and self.regression.domain is None
+        interior = not self.regression.at_boundary(self.fitted.x).any()
+        return plain and interior and self.fitted.solution.convergence.converged
+
+    @numerics
+    def _maximise_batch(self, rows: Floats, values: Floats) -> list[Refit[Floats] | None]:
+        plain, n = self.fitted.fixed_maximum, self.regression.response.n
+        found = batched_refits.refit_batch(
+            plain.regression.at_each,
+            plain.solution.point,
+            self._plain_covariance,
+            (rows, values),
+            (3e-14 * n, 1e-10 * n),
+        )
+        refits = self._as_refits(found, partial(self._batch_scores, found, rows), lambda e: e.x)
+        return [refit and self._scaled(refit) for refit in refits]
+
+    @numerics
+    def _batch_scores(
+        self, found: list[BatchedRefit[RegressionPoint] | None], rows: Floats
+    ) -> Floats:
+        done, points = [k for k, each in enumerate(found) if each], [e.point for e in found if e]
+        fitted, scores = self.fitted, np.full(len(rows), np.nan)
+        solutions = batched_refits.solve_informations(
+            fitted.fixed_maximum.regression,
+            [point.hessian_product for point in points],
+            rows[done],
+            fitted.model_covariance,
+            # A variance's error is of second order in the solution's; a sandwich's of first.
+            1e-13 if fitted.sandwich else 1e-7,
+        )
+        for k, point, along in zip(done, points, solutions, strict=True):
+            variance = along @ rows[k]
+            if fitted.sandwich:
+                variance = np.sum(fitted.influence(point, along[:, None]) ** 2)
+            scores[k] = (along @ point.gradient) ** 2 / variance
+        return scores
+
+    @cached_property
+    def _profile_directions(self) -> Floats:
+        """Row j moves the working parameters so that coefficient j gains one standard error."""
+        to_user, p = self.fitted.to_user, self.regression.p
+        directions = to_user @ self.fitted.model_covariance[:p]
+        errors = np.sqrt(row_dots(directions[:, :p], to_user))
+        return directions / np.where(errors > 0, errors, 1)[:, None]
+
+    @numerics
+    def se_derivative(self, j: int) -> float:
+        fitted, point = self.fitted, self.fitted.point
+        if j < len(fitted.to_user) and self.regression.response.orthogonal_dispersion:
+            moves = self._profile_moves(self.regression.shifts, self._profile_directions, j)
+            return -point.derivatives.expected.third(moves) / 2 * fitted.dispersion_ratio**0.5
+
+        def gradient(move: Floats) -> Floats:
+            return (point.regression.at(point.x + move) if move.any() else point).gradient
+
+        return self._differenced_se_derivative(j, fitted.model_covariance, gradient, _STEP)
+
+    def se_derivative_bounds(self) -> Floats | float:
+        response, p = self.regression.response, self.regression.p
+        if self.regression.quadratic and self.fitted.size == p:
+            return 0.0
+        if not (np.isfinite(response.curvature_growth) and p):
+            return np.inf
+        shifts = self._shift_bounds(self._profile_directions[:, :p])
+        return response.curvature_growth / 2 * shifts * self.fitted.dispersion_ratio**0.5
+
+    def _shift_bounds(self, directions: Floats) -> Floats:
+        """Bound the size of the shift of η along each row of `directions`."""
+        X, ranged = self.regression.compact, self.regression.response.shift_invariant
+        if issparse(X):  # a row has few entries, so only so many columns can move it
+            most = np.diff(X.indptr).max()
+            parts = np.sort(np.abs(directions) * abs(X).max(axis=0).toarray().ravel(), axis=1)
+            return (1 + ranged) * parts[:, -most:].sum(axis=1)
+        low, high = column_ranges(X)
+        return np.abs(directions) @ (high - low if ranged else np.maximum(high, -low))
+
+    def at(self, state: Floats) -> RegressionPoint:
+        return self.fitted.fixed_maximum.regression.at(state)
+
+    @property
+    def _best(self) -> Floats:
+        return self.fitted.x
+
+    @cached_property
+    def basis(self) -> Floats:
+        free, p = self.fitted.fixed_maximum.free, self.regression.p
+        free = np.eye(self.fitted.size) if free is None else free
+        held = free[p:][self.regression.at_boundary(self.fitted.x)].any(axis=0)
+        return ascent_root(self.point().information, free[:, ~held])
+
+    def information(self, point: RegressionPoint, directions: Floats) -> Floats:
+        return directions.T @ point.information @ directions
+
+    def scores(self, point: RegressionPoint) -> Floats:
+        return point.score_residuals(np.eye(len(point.x)))
+
+    def terms(self, point: RegressionPoint) -> Floats:
+        if not self.regression.response.independent_rows:
+            return super().terms(point)
+        return point.derivatives.rows.row_loglikes
+
+    @cached_property
+    def _scores_at_maximum(self) -> Floats:
+        scores = self.scores(self.point()) @ self.basis
+        if self.counts is None:
+            return scores
+        counts = np.resize(self.counts, len(scores))  # rows may be stacked, once for each cause
+        return scores / np.where(counts > 0, counts, 1)[:, None]
+
+
+def penalised_maximum(
+    regression: Regression, weight: float, x: Floats, free: Floats | None
+) -> Maximum:
+    """Maximise with Firth's penalty, which has this `weight`."""
+
+    def evaluate(x: Floats, near: object = None) -> RegressionPoint:
+        point = FirthPoint(regression, x)
+        if weight != 1 and np.isfinite(point.value):
+            plain = point.derivatives
+            gradient = plain.gradient @ regression.compact
+            point.value = plain.loglike + weight * (point.value - plain.loglike)
+            point.gradient = gradient + weight * (point.gradient - gradient)
+        return point
+
+    search = Search(newton_search(regression).tolerance, secant=True)
+    return Maximum(
+        maximise(evaluate, evaluate(x), search, free=free), free, np.empty((regression.p, 0))
+    )

@@ -1,0 +1,266 @@
+"""The estimates of a regression with random effects, with the rows that gave them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import digamma, polygamma
+
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.linalg import ascent_root, covariance_within
+from hlikmodels.engine.mixed import errors, methods
+from hlikmodels.engine.mixed.chart import Chart
+from hlikmodels.engine.mixed.correction import approximation_error
+from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.likelihoods import Likelihoods
+from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solving import REFIT_TOLERANCE, solve
+from hlikmodels.engine.optimise import Solution
+from hlikmodels.engine.working import Working
+from hlikmodels.latent.base import Components, Range
+
+_NEGLIGIBLE_ERROR = 0.1  # of a log-likelihood; no choice between models turns on less
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedSolution(Working):
+    """A solution of the equations of one of the h-likelihood methods.
+
+    Attributes
+    ----------
+    ml_method : Method
+        The maximum-likelihood one, for tests.
+    free : ndarray or None
+        Columns that span the parameters that were estimated; None for all.
+    known_covariance : ndarray or None
+        That of β, or of all of `x`, where it is not the method's usual one.
+    drift : ndarray or None
+        If time is in another unit than the user's, what the working coefficients exceed the user's
+        by. It is also the derivative of the user's in log σ.
+    """
+
+    model: MixedModel
+    method: Method
+    ml_method: Method
+    free: Floats | None
+    solution: Solution[MixedPoint]
+    laplace: Laplace
+    known_covariance: Floats | None = None
+    drift: Floats | None = None
+
+    def moved(self, solution: Solution[MixedPoint]) -> "MixedSolution":
+        """Return the same model at another `solution`."""
+        laplace = solution.point.laplace
+        return replace(self, model=laplace.model, solution=solution, laplace=laplace)
+
+    @property
+    def x(self) -> Floats:
+        return self.solution.x
+
+    @property
+    def effects(self) -> Effects:
+        return self.model.effects
+
+    @property
+    def ranges(self) -> tuple[Range, ...]:
+        return self.model.ranges
+
+    @property
+    def edge_rows(self) -> int:
+        return len(self.model.domain.touched(self.x))
+
+    @property
+    def coefficients(self) -> Floats:
+        return super().coefficients - (0 if self.drift is None else self.drift)
+
+    @property
+    def _mean_jacobian(self) -> Floats:
+        return self.to_user if self.drift is None else np.column_stack([self.to_user, self.drift])
+
+    @cached_property
+    def jacobian(self) -> Floats:
+        jacobian, leading = super().jacobian, self._mean_jacobian
+        jacobian[: len(leading), : leading.shape[1]] = leading
+        return jacobian
+
+    def user_parameters(self, x: Floats) -> Floats:
+        variances = (part.estimates for part in self.components_at(x))
+        return np.concatenate([super().user_parameters(x), *variances])
+
+    @cached_property
+    @numerics
+    def maximum(self) -> Solution[MixedPoint]:
+        """The maximum-likelihood fit."""
+        if self.method is self.ml_method:
+            return self.solution
+        point = self.ml_method.at(self.model, self.x, self.solution.point)
+        metric, domain = self.solution.metric, self.model.degeneracy.domain(self.x)
+        return solve(self.model, self.ml_method, point, self.free, metric, REFIT_TOLERANCE, domain)
+
+    @property
+    def is_restricted_gaussian(self) -> bool:
+        return methods.is_linear(self.model) and not self.method.is_ml and self.method.name != "PPL"
+
+    @property
+    def loglike_error(self) -> float:
+        """What criteria add to the log-likelihood, so that they do not depend on its approximation.
+
+        Laplace's ML, PPL and EQL reproduce other programs, whose criteria add nothing.
+        """
+        method, ml = self.method, self.ml_method
+        is_corrected = method is methods.EP or (
+            method.name.startswith(("HL", "EM")) and ml is methods.LAPLACE
+        )
+        if not is_corrected:
+            return 0.0
+        value, gradient = approximation_error(ml, self.laplace.mode)
+        if method is ml:  # the exact likelihood has its maximum a little way off
+            value += np.nan_to_num(gradient @ self.working_covariance @ gradient / 2)
+        return float(value) if abs(value) > _NEGLIGIBLE_ERROR else 0.0
+
+    def components_at(self, x: Floats) -> list[Components]:
+        """Return each law's parameters, as they are reported."""
+        parts = zip(self.effects.laws, self.model.thetas(x), self.ranges, strict=True)
+        return [law.components(theta, limits) for law, theta, limits in parts]
+
+    @cached_property
+    def components(self) -> list[Components]:
+        return self.components_at(self.x)
+
+    @cached_property
+    def interior(self) -> Bools:
+        """Which of the parameters after β are not on a boundary."""
+        ancillary = self.ancillary > self.model.ancillary_floor + 1
+        ancillary &= ~self.regression.at_boundary(self.x)
+        return np.concatenate([ancillary, *(~part.boundary for part in self.components)])
+
+    @property
+    def _uses_marginal_hessian(self) -> bool:
+        """Whether the errors of β allow for the estimation of the other parameters."""
+        orthogonal = self.model.regression.response.orthogonal_dispersion
+        return (self.method.is_ml or not orthogonal) and not methods.is_linear(self.model)
+
+    @cached_property
+    @numerics
+    def working_covariance(self) -> Floats:
+        if self.known_covariance is not None:
+            return self.known_covariance
+        if self._uses_marginal_hessian:
+            return self._marginal_covariance
+        return covariance_within(self.laplace.fixed_information, self.model.free)
+
+    @cached_property
+    @numerics
+    def _marginal_covariance(self) -> Floats:
+        p, method, known = self.model.p, self.method, None
+        root = ascent_root(self.solution.metric[:p, :p], self.model.free)
+        if not method.is_ml:
+            method, known = methods.hierarchical(1, 1, linear=False), self.laplace.fixed_information
+        elif method.information is not None and self.laplace.selection is None:
+            known = method.information(self.laplace)
+        chart = self.chart(block_diag(root, self.dispersion_steps[p:]))
+        known = None if known is None else root.T @ known @ root
+        covariance = errors.covariance_along(method, self.solution, chart, known)
+        if self.model.domain.edges and np.isnan(covariance).any():  # kinks spoilt the differences
+            chart = self.chart(self.dispersion_steps)
+            covariance = errors.covariance_along(method, self.solution, chart)
+            covariance[:p, :p] = covariance_within(self.laplace.fixed_information, self.model.free)
+        return covariance
+
+    def chart(self, straight: Floats) -> Chart:
+        """Return coordinates along these columns, then along the singular covariance matrices."""
+        domain, p = self.model.domain, self.model.p
+        singular = [cone for cone in domain.cones if not self.interior[cone.positions[0, 0] - p]]
+        return Chart(self.x, domain, self.solution.metric, straight, singular)
+
+    @property
+    def dispersion_steps(self) -> Floats:
+        """A column for each interior parameter after β, of about one standard error."""
+        metric = self.solution.metric
+        positions = self.model.p + np.flatnonzero(self.interior)
+        sizes = np.sqrt(np.abs(metric.diagonal()[positions]) + 1e-300)
+        return np.eye(len(metric))[:, positions] / sizes
+
+    @cached_property
+    def dispersion_covariance(self) -> Floats:
+        """The covariance of the parameters after β; zero for those on a boundary."""
+        p = self.model.p
+        if len(self.working_covariance) == len(self.x):
+            return self.working_covariance[p:, p:]
+        if self._uses_marginal_hessian:
+            return self._marginal_covariance[p:, p:]
+        chart = self.chart(self.dispersion_steps)
+        return errors.covariance_along(methods.RESTRICTED, self.solution, chart)[p:, p:]
+
+    @property
+    def full_covariance(self) -> Floats:
+        known = self.working_covariance
+        return known if len(known) == len(self.x) else block_diag(known, self.dispersion_covariance)
+
+    @cached_property
+    @numerics
+    def component_errors(self) -> list[Floats]:
+        ancillary, found = self.model.ancillary_size, []
+        for term, (part, law) in enumerate(zip(self.components, self.effects.laws, strict=True)):
+            if self.method is methods.EQL and law.is_unstructured and law.width == 1:
+                variances = 2 * part.estimates**2 / errors.squared_resolution(self.laplace, term)
+            else:
+                span = self.effects.theta_spans[term]
+                covariance = self.dispersion_covariance[ancillary:, ancillary:][span, span]
+                variances = (part.jacobian @ covariance @ part.jacobian.T).diagonal()
+            found.append(np.where(part.boundary, np.nan, np.sqrt(variances)))
+        return found
+
+    @property
+    def _user_loadings(self) -> list[Floats]:
+        """What takes each term's u to the user's effects; exactly 0 for a variance of 0."""
+        loadings = self.laplace.mode.scaled_Z.loadings
+        return [
+            law.basis @ loading * (part.estimates[: law.width].any() or law.flat > 0)
+            for law, loading, part in zip(self.effects.laws, loadings, self.components, strict=True)
+        ]
+
+    @property
+    def effect_estimates(self) -> list[Floats]:
+        parts = zip(self._user_loadings, self.laplace.mode.by_law, strict=True)
+        return [loading @ u for loading, (*_, u) in parts]
+
+    @property
+    def effect_errors(self) -> list[Floats]:
+        return errors.prediction_errors(self.laplace, self._user_loadings)
+
+    @property
+    def effect_moments(self) -> list[tuple[Floats, Floats]]:
+        """Each term's means and standard deviations, where `effect_estimates` has the modes.
+
+        An effect with a skewed law is taken to be a multiple of the logarithm of a gamma variable,
+        with the mode and curvature of its posterior and the skewness of its law. That is exact for
+        gamma effects on counts, given β.
+        """
+        found, densities = [], self.laplace.mode.densities
+        for modes, sds, law in zip(
+            self.effect_estimates, self.effect_errors, densities, strict=True
+        ):
+            if law.precision_slopes is not None:
+                skews = sds * law.precision_slopes / law.precision
+                shapes = np.maximum(skews**2, 1e-8) ** -1
+                shifts = skews * shapes * (digamma(shapes) - np.log(shapes))
+                modes, sds = modes + sds * shifts, sds * np.sqrt(shapes * polygamma(1, shapes))
+            found.append((modes, sds))
+        return found
+
+    @cached_property
+    def likelihoods(self) -> Likelihoods:
+        known = self.solution.value if self.method is self.ml_method else None
+        return self.likelihoods_at(self.laplace, known)
+
+    @numerics
+    def likelihoods_at(self, laplace: Laplace, marginal: float | None = None) -> Likelihoods:
+        """Evaluate the likelihoods at a mode; the `marginal` one may be known already."""
+        marginal = self.ml_method.evaluate(laplace)[0] if marginal is None else marginal
+        units = np.linalg.slogdet(self.to_user[~self.coordinates.aliased])[1]
+        return Likelihoods.at(laplace, self.components, marginal, units)

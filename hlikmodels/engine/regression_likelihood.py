@@ -1,0 +1,184 @@
+"""What the likelihoods of regressions share: batches, and refits without random effects."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Generic, TypeVar
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine import batched_refits
+from hlikmodels.engine.batched_refits import BatchedRefit
+from hlikmodels.engine.fixed_maximum import Maximum, find_maximum, newton_search
+from hlikmodels.engine.likelihood import Likelihood, Point, Refit, State, failed_refit
+from hlikmodels.engine.linalg import covariance_within, impose, narrow, split_space
+from hlikmodels.engine.optimise import maximise
+from hlikmodels.engine.problem import Regression, RegressionPoint
+from hlikmodels.engine.separation import RecessionCone
+from hlikmodels.engine.working import Constraint, Working
+
+WIDE = 40  # columns, from which products with X are worth batching
+_LARGE = 200_000  # entries of X, likewise
+_BATCH = 8
+_NUDGE = 1e-7  # of the way from an edge to the middle of the range
+
+Fitted = TypeVar("Fitted", bound=Working)
+
+
+class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Point]):
+    """The likelihood whose maximum is, or is near, that which was `fitted`."""
+
+    _moves: tuple[int, Floats] = -1, np.empty(0)
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.regression = fitted, fitted.regression
+
+    def row(self, j: int) -> Floats:
+        return np.pad(self.fitted.jacobian[j], (0, len(self.fitted.x) - self.fitted.size))
+
+    @numerics
+    def forbids(self, L: Floats, values: Floats) -> bool:
+        return self._forbids(self.fitted.constraint(L, values))
+
+    def _forbids(self, held: Constraint) -> bool:
+        plain = self.fitted.fixed_maximum
+        x = impose(plain.solution.x, held.rows, held.values, np.eye(self.fitted.size))
+        return self.regression.forbids(x, held.rows)
+
+    def _failure(self, held: Constraint) -> Refit:
+        """Stand for a refit that found no maximum, perhaps because there is none."""
+        return failed_refit(len(held.rows), self._forbids(held))
+
+    def _free(self, rows: Floats) -> Floats:
+        """Span the parameters that `rows` leave free, and mix no more of them than needs be."""
+        p, size = self.regression.p, rows.shape[1]
+        used = self.fitted.size if rows[:, p:].any() else p
+        free = split_space(rows[:, :used], 0)[1]
+        return free if size == used else block_diag(free, np.eye(size - used))
+
+    def maximise_each(self, L: Floats, values: Floats) -> Iterator[Refit[State] | None]:
+        X, count = self.regression.X, len(self.fitted.to_user)
+        pays = X.shape[1] >= WIDE or X.size >= _LARGE
+        if L[:, count:].any() or not (pays and self._suits_batches):
+            yield from super().maximise_each(L, values)
+            return
+        finite = np.count_nonzero(L[:, :count] @ self.fitted.flat, axis=1) == 0
+        for some in batched_refits.batches(len(L), len(X)):
+            chosen = finite[some]
+            rows = self.fitted.working_rows(L[some][chosen], len(self.fitted.x))
+            refits = iter(self._maximise_batch(rows, values[some][chosen]))
+            yield from (next(refits) if is_finite else None for is_finite in chosen)
+
+    @property
+    @abstractmethod
+    def _suits_batches(self) -> bool:
+        """Whether the maximum is smooth and interior, so that `batched_refits` applies."""
+
+    @abstractmethod
+    def _maximise_batch(self, rows: Floats, values: Floats) -> list[Refit[State] | None]: ...
+
+    def _as_refits(
+        self,
+        found: Sequence[BatchedRefit | None],
+        scores: Callable[[], Floats],
+        state: Callable[[BatchedRefit], State],
+    ) -> list[Refit[State] | None]:
+        """Wrap a batch. Its `scores` are computed together, when the first is asked for."""
+        scores = cache(scores)
+
+        def wrap(k: int, each: BatchedRefit) -> Refit[State]:
+            return Refit(each.value, np.array([each.slope]), lambda _: scores()[k], state(each))
+
+        return [None if each is None else wrap(k, each) for k, each in enumerate(found)]
+
+    def _plain_maximum(self, held: Constraint, start: Floats | None) -> Maximum:
+        """Maximise without random effects under a hypothesis, which may change the separation."""
+        found = self._constrained_maximum(held, start)
+        if np.isfinite(found.solution.value):
+            return found
+        # It may hold some means on the very edge. Then the maximum is the limit from within.
+        inward = _NUDGE * (self.regression.start() - found.solution.x)
+        nudged = held._replace(values=held.values + held.rows @ inward)
+        limit = self._constrained_maximum(nudged, None)
+        exists = np.isfinite(limit.solution.value) and limit.solution.point.gradient @ inward < 0.2
+        return limit if exists else found
+
+    def _constrained_maximum(self, held: Constraint, start: Floats | None) -> Maximum:
+        whole, p = self.fitted.fixed_maximum, self.regression.p
+        maximum, rows = whole.solution, held.rows
+        start = maximum.x if start is None else start
+        if (moves := held.on_coefficients @ self.fitted.flat).any():
+            if rows[:, p:].any():
+                raise ValueError("Test an infinite coefficient apart from scales and dispersions.")
+            point = _cold_start(self.regression, held, start)
+            if not np.isfinite(point.value):
+                return find_maximum(point, self._free(rows))
+            # Only directions that were open before the constraint can be open under it.
+            still_open = whole.flat @ split_space(moves)[1]
+            escape = RecessionCone(self.regression, still_open).furthest(point.gradient[:p])
+            return find_maximum(point, self._free(rows), escape=escape)
+        regression = whole.regression
+        free = self._free(rows) if whole.free is None else narrow(whole.free, rows)
+        x = impose(start, rows, held.values, self._plain_covariance)
+        search = newton_search(regression)
+        ample = 30 * search.tolerance  # for a test; a huge statistic needs fewer decimals still
+        if search.secant:
+            wald = (x - maximum.x) @ maximum.metric @ (x - maximum.x)
+            ample = max(ample, min(1e-8 * wald, 1e-10 * regression.response.n))
+        search = replace(search, tolerance=ample)
+        climb = partial(maximise, regression.at, free=free, domain=regression.domain)
+        solution = climb(
+            regression.at(x), search, metric=maximum.point.information if search.secant else None
+        )
+        if not solution.convergence.converged:
+            solution = climb(regression.at(_cold_start(self.regression, held).x), search)
+        return Maximum(solution, free, whole.flat, whole.directions)
+
+    @cached_property
+    def _plain_covariance(self) -> Floats:
+        plain = self.fitted.fixed_maximum
+        return covariance_within(plain.solution.point.information, plain.free)
+
+    def _profile_moves(
+        self, shifts: Callable[[Floats], Floats], directions: Floats, j: int
+    ) -> Floats:
+        """Return η's shift along ``directions[j]``; a pass over a wide X serves the next j too."""
+        size = _BATCH if len(directions) >= WIDE else 1
+        first = j - j % size
+        if self._moves[0] != first:
+            self._moves = first, shifts(directions[first : first + size])
+        return self._moves[1][j - first]
+
+    def _differenced_se_derivative(
+        self, j: int, covariance: Floats, gradient: Callable[[Floats], Floats], step: float
+    ) -> float:
+        """Find `se_derivative` from the `gradient` at moves of `step` standard errors."""
+        row = self.row(j)
+        direction = covariance @ row
+        if not (error := np.sqrt(max(row @ direction, 0))) > 0:
+            return 0.0
+        above, centre, below = (gradient(t * direction / error) for t in (step, 0, -step))
+        derivative = float((above + below - 2 * centre) @ direction / error / step**2 / 2)
+        is_root = j >= len(self.fitted.to_user) and self.regression.response.root_scale
+        return derivative - is_root * error / 2  # the user's parameter is the log of its square
+
+
+def _cold_start(
+    regression: Regression, held: Constraint, near: Floats | None = None
+) -> RegressionPoint:
+    """Return the best of several ways to satisfy a hypothesis far from the estimate."""
+    null = regression.at(regression.start())
+    ways = [
+        (null.x, covariance_within(null.expected_information, None)),
+        (null.x, np.eye(len(null.x))),
+    ]
+    if near is not None:
+        ways.append((near, np.eye(len(near))))
+    points = (regression.at(impose(x, held.rows, held.values, metric)) for x, metric in ways)
+    best = max(points, key=lambda point: np.nan_to_num(point.value, nan=-np.inf))
+    inside = None if np.isfinite(best.value) else regression.inside(best.x, held.rows)
+    return best if inside is None else regression.at(inside)

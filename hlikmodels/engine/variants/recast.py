@@ -1,0 +1,163 @@
+"""Mixed fits whose estimates come from another form of the model than their tests do."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine.deferred import later
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.likelihood import Refit, failed_refit
+from hlikmodels.engine.linalg import covariance_within
+from hlikmodels.engine.mixed.fit import fit_mixed, own_likelihood, solve_mixed
+from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.likelihoods import Likelihoods
+from hlikmodels.engine.mixed.marginal import MarginalLikelihood, Place
+from hlikmodels.engine.mixed.methods import MixedPoint
+from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.problem import Regression, RegressionPoint
+from hlikmodels.engine.record import mixed_record
+from hlikmodels.engine.solvers.choice import choose_solver
+from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.engine.start import cold_maximum
+from hlikmodels.responses.base import Response
+
+
+class RecastLikelihood(MarginalLikelihood):
+    """Tests and profiles are those of maximum likelihood for the model as it was `given`."""
+
+    def __init__(self, fitted: MixedSolution, given: Spec) -> None:
+        super().__init__(fitted)
+        self.given = given
+
+    @cached_property
+    def ml_fit(self) -> Fit:
+        return fit_mixed(self.given.but(options=Options("ML")))
+
+    @cached_property
+    def maximum(self) -> tuple[Floats, float]:
+        return self.ml_fit.likelihood.maximum
+
+    def maximise(self, L: Floats, values: Floats, near: Refit[Place] | None = None) -> Refit[Place]:
+        if self._is_hopeless:
+            return failed_refit(len(L))
+        return self.ml_fit.likelihood.maximise(L, values, near)
+
+    def maximise_each(self, L: Floats, values: Floats) -> Iterator[Refit[Place] | None]:
+        return self.ml_fit.likelihood.maximise_each(L, values)
+
+
+def _record(spec: Spec, found: MixedSolution, **fields: Any) -> Fit:
+    likelihood = RecastLikelihood(found, spec)
+    return mixed_record(
+        found,
+        spec=spec,
+        likelihood=likelihood,
+        dispersion_likelihood=own_likelihood(found),
+        ml_fit=later(likelihood, "ml_fit"),
+        **fields,
+    )
+
+
+@numerics
+def fit_recentred(spec: Spec) -> Fit | None:
+    """Fit by h-likelihood so that the unit of time does not matter; None if it never does.
+
+    These methods estimate a hazard's shape with the coefficients held fixed. That needs the two to
+    be orthogonal, so time is measured in the unit that makes the intercept orthogonal to the
+    shape. The coefficients are then given in the user's unit.
+    """
+    regression, X, options = spec.regression, spec.regression.X, spec.options
+    response, laws = regression.response, spec.effects.laws if spec.effects else []
+    exact = [law.name for law in laws] == ["gamma"] and response.event_counts is not None
+    method = str(options.method or ("ML" if exact else "HL(1,1)")).upper()
+    by_ml = options.quadrature is not None or method in ("ML", "EP")
+    if by_ml or response.orthogonal_dispersion or not (X.size and regression.ancillary_size):
+        return None
+
+    def recentre(point: RegressionPoint) -> tuple[Response, float] | None:
+        return response.recentred(point.derivatives, regression.log_scale(point.x[-1:]))
+
+    if regression.ancillary_size > 1 or not recentre(regression.at(regression.start())):
+        return None
+    constant = (
+        np.eye(X.shape[1])[0] if (X[:, 0] == 1).all() else np.linalg.lstsq(X, np.ones(len(X)))[0]
+    )
+    moved = np.allclose(X @ constant, 1) and recentre(cold_maximum(regression)[2].solution.point)
+    if not moved:
+        return None
+    found = solve_mixed(spec.but(regression=regression.with_response(moved[0])))
+    return _record(spec, replace(found, drift=constant * moved[1] * np.exp(-found.ancillary[0])))
+
+
+def fit_extended(spec: Spec) -> Fit:
+    """Fit by Lee and Nelder's extended quasi-likelihood. Likelihoods are still the exact ones."""
+    found, given = solve_mixed(as_extended(spec)), spec.regression.response
+    further = partial(_deviance_covariance, found) if given.is_dispersed else None
+    return _record(
+        spec, found, likelihoods=partial(exact_likelihoods, found, given), further=further
+    )
+
+
+def as_extended(spec: Spec) -> Spec:
+    """Estimate any dispersion from the deviance, and use expected information.
+
+    That is infinite on the edge of a link's range, so effects that come near it get the observed.
+    """
+    regression, response = spec.regression, spec.regression.response
+    observed, expected = (
+        spec.but(regression=regression.with_response(response.quasi(scoring) or response))
+        for scoring in (False, True)
+    )
+    if response.edges is None or spec.effects is None:
+        return expected
+    found, (lower, upper) = solve_mixed(observed), response.edges
+    plain = found.regression.predictor(found.fixed_maximum.solution.x)
+    etas = np.array([found.laplace.mode.eta, plain])
+    return (
+        observed
+        if np.minimum(etas - lower, upper - etas).min() < 3 * response.overshoot
+        else expected
+    )
+
+
+def with_regression(model: MixedModel, regression: Regression) -> MixedModel:
+    """Give the model another regression of the same shape."""
+    solver = choose_solver(regression.response, model.effects)
+    return replace(model, regression=regression, solver=solver)
+
+
+def with_response(model: MixedModel, response: Response) -> MixedModel:
+    """Give the model another response."""
+    return with_regression(model, model.regression.with_response(response))
+
+
+def leverages(laplace: Laplace, restricted: bool = True) -> Floats:
+    """Return each row's leverage: in the effects, and if `restricted` in β too."""
+    inverse = laplace.joint_inverse if restricted else laplace.inverse
+    return np.clip(laplace.derivatives.weights * inverse.by_row, 0, 1)
+
+
+@numerics
+def exact_likelihoods(found: MixedSolution, given: Response) -> Likelihoods:
+    """Evaluate the likelihoods of the `given` response at estimates that EQL found."""
+    for direction in found.fixed_maximum.directions:
+        given = given.limit(found.regression.mean_design @ direction)
+    model = with_response(found.model, given)
+    point = MixedPoint(found.ml_method, model, found.x, found.solution.point.v)
+    if not np.isfinite(point.value):
+        return Likelihoods(*[np.nan] * 5)
+    return found.likelihoods_at(point.laplace, point.value)
+
+
+@numerics
+def _deviance_covariance(found: MixedSolution) -> Floats:
+    """Return that of a gamma regression of the deviances, with shapes of (1 − leverage) / 2."""
+    dispersion = found.regression.predictors["dispersion"]
+    shapes = (1 - leverages(found.laplace)) / 2 * (found.laplace.derivatives.weights > 0)
+    return covariance_within(dispersion.gram(shapes, dispersion), None)
