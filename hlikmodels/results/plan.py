@@ -45,6 +45,7 @@ class CoxPlan(Printable, Saveable, saved_as="plan"):
     def summary(self) -> Summary:
         """Return the assumptions, the outlook and any warnings, as text, HTML or LaTeX."""
         target = f"{100 * self.target_power:g}% power"
+        detectable = number(self.detectable_hazard_ratio, 3)
         outlook = [
             ("Subjects", f"{self.n:,}"),
             ("Expected events", f"{self.expected_events:,.1f} ({self.event_probability:.1%})"),
@@ -54,7 +55,7 @@ class CoxPlan(Printable, Saveable, saved_as="plan"):
         needs = [
             ("Events", f"{self.required_events:,}"),
             ("Subjects", f"{self.required_n:,}"),
-            (f"Or, with {count(self.n, 'subject')}", f"hazard ratio {self._detectable}"),
+            (f"Or, with {count(self.n, 'subject')}", f"hazard ratio {detectable}"),
         ]
         blocks = [
             Facts(self.assumptions, "Assumptions"),
@@ -62,10 +63,6 @@ class CoxPlan(Printable, Saveable, saved_as="plan"):
             Facts(needs, f"Needed for {target}"),
         ]
         return Summary("Plan for a Cox analysis", [*blocks, *self._notes()])
-
-    @property
-    def _detectable(self) -> str:
-        return number(self.detectable_hazard_ratio, 3)
 
     def _notes(self) -> list[Note]:
         notes = [Note("Power is by Schoenfeld's formula, which assumes proportional hazards.")]

@@ -280,32 +280,30 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
 
     def _genmod(self, alpha: float) -> Summary:
         results, response = self.results, self.model.response
-        power, by_ml = (
+        power, source = (
             -1 if self.model.family == "gamma" else 0.5,
             "estimated by maximum likelihood",
         )
-        scale = genmod.Scale("Scale", results.scale**power, 0.0, "held fixed")
+        name, value, error = "Scale", results.scale**power, 0.0
         if self._has_theta:
-            theta = results.theta
-            scale = genmod.Scale("Dispersion", 1 / theta, results.theta_se / theta**2, by_ml)
-        elif self._by_pearson:
-            scale = scale._replace(source="estimated from Pearson's chi-square")
-        elif response.is_dispersed:
-            error = abs(power) * self.fit.parameters.covariance[-1, -1] ** 0.5
-            scale = scale._replace(error=scale.value * error, source=by_ml)
-        pearson = np.sum(self._used(results.residuals("pearson")) ** 2)
-        goodness = genmod.Goodness(
-            results.deviance,
-            pearson,
-            results.scale,
-            results.df_resid,
-            results.llf - self._log_constant if response.has_likelihood else None,
+            name, value, error = (
+                "Dispersion",
+                1 / results.theta,
+                results.theta_se / results.theta**2,
+            )
+        elif len(self.fit.ancillary):
+            error = value * abs(power) * self.fit.parameters.covariance[-1, -1] ** 0.5
+        else:
+            source = "estimated from Pearson's chi-square" if self._by_pearson else "held fixed"
+        pearson, figures = np.sum(self._used(results.residuals("pearson")) ** 2), self.figures
+        loglike = results.llf - self._log_constant if response.has_likelihood else None
+        goodness = genmod.goodness_of_fit(
+            figures, results.deviance, pearson, results.scale, results.df_resid, loglike
         )
         family = "Normal" if self.model.family == "gaussian" else self._family.title()
         facts = {"Distribution": family, "Link Function": self.model.link.capitalize()}
-        return genmod.genmod(
-            self.figures, alpha, facts | {"Modeled": self._modelled}, goodness, scale
-        )
+        facts["Modeled"] = self._modelled
+        return genmod.genmod(figures, alpha, facts, goodness, (name, value, error), source)
 
     @property
     def _log_constant(self) -> float:

@@ -32,40 +32,14 @@ def plot_curves(
     at_risk: Callable[[Floats], pd.DataFrame] | None = None,
     at_risk_by: Sequence[str] | None = None,
     times: Sequence[float] | None = None,
-    xlabel: str = "Time",
     ylabel: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw step curves from a long frame.
+    """Draw the column `y` of a long frame against ``time``, with any ``lower`` and ``upper``.
 
-    Parameters
-    ----------
-    frame : DataFrame
-        Columns ``time`` and `y`, with a row for each step of each curve. ``lower`` and ``upper``,
-        if present, give a band, and a positive ``censored`` a mark on a survival curve.
-    y : str
-        The column to draw. "survival" starts at 1, and any other at 0.
-    by : sequence of str
-        The columns that tell curves apart by colour.
-    dashed_by : str, optional
-        A column that tells curves of one colour apart by dashes, such as the cause.
-    band : bool
-        Whether to shade between the limits.
-    at_risk : callable, optional
-        Takes times, and returns a long frame with the columns `by`, ``time`` and ``at_risk`` for
-        the table under the plot.
-    at_risk_by : sequence of str, optional
-        The columns that name the rows of that table, if they are not the curves.
-    times : sequence of float, optional
-        Where to put the ticks and the columns of that table.
-    xlabel, ylabel : str
-        The names of the axes.
-    ax : matplotlib axes, optional
-        Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    matplotlib axes
+    The columns `by` tell curves apart by colour, and `dashed_by` by dashes. `at_risk` takes times
+    and gives a long frame with ``at_risk``, for a table under the plot whose rows are the curves,
+    or else named by `at_risk_by`. `times` places the ticks.
     """
     keys = [*by, dashed_by] if dashed_by else list(by)
     check_count(len(frame[keys].drop_duplicates()) if keys else 1)
@@ -83,7 +57,7 @@ def plot_curves(
             colour = lines[-1].get_color()
         colours.append(colour if by else ax.xaxis.label.get_color())
 
-    canvas.label(ax, xlabel, ylabel or y.replace("_", " ").capitalize())
+    canvas.label(ax, "Time", ylabel or y.replace("_", " ").capitalize())
     ax.set_xlim(left=origin)
     ax.set_ylim(0, 1.02 if y == "survival" else None)
     if times is not None:

@@ -1,7 +1,5 @@
 """Generalised linear models as SAS's PROC GENMOD prints them."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from hlikmodels.reporting.document import Block, Facts, Summary, Table
@@ -9,29 +7,15 @@ from hlikmodels.reporting.styles import sas
 from hlikmodels.reporting.styles.figures import Figures
 
 
-class Scale(NamedTuple):
-    """GENMOD's function of the dispersion."""
-
-    name: str
-    value: float
-    error: float
-    source: str
-
-
-class Goodness(NamedTuple):
-    """The sums of squared residuals, and the log-likelihood without its factorials, if any."""
-
-    deviance: float
-    pearson: float
-    dispersion: float
-    df: int
-    loglike: float | None
-
-
 def genmod(
-    fit: Figures, alpha: float, facts: dict[str, str], goodness: Goodness, scale: Scale
+    fit: Figures,
+    alpha: float,
+    facts: dict[str, str],
+    goodness: Table,
+    scale: tuple[str, float, float],
+    source: str,
 ) -> Summary:
-    """Lay out GENMOD's sections, in its order."""
+    """Lay out GENMOD's sections, in its order; `scale` is a name, a value and its error."""
     facts = {"Model": fit.design.formula} | facts
     if fit.coefficients.firth:
         facts["Likelihood Penalty"] = "Firth's bias correction"
@@ -39,18 +23,20 @@ def genmod(
         Facts(list(facts.items()), "Model Information"),
         sas.observations(fit),
         *sas.class_levels(fit),
-        _goodness_of_fit(fit, goodness),
+        goodness,
         sas.convergence(fit, "Convergence Status", by_gradient=False),
-        sas.estimates_with_scales(fit, alpha, {scale.name: (scale.value, scale.error)}),
+        sas.estimates_with_scales(fit, alpha, {scale[0]: scale[1:]}),
     ]
-    remarks = [f"The {scale.name.lower()} parameter was {scale.source}."]
+    remarks = [f"The {scale[0].lower()} parameter was {source}."]
     if fit.coefficients.robust:
         remarks.append("Standard errors are robust.")
     return Summary(sas.title(fit, "GENMOD"), blocks + fit.notes(*remarks))
 
 
-def _goodness_of_fit(fit: Figures, goodness: Goodness) -> Table:
-    deviance, pearson, dispersion, df, loglike = goodness
+def goodness_of_fit(
+    fit: Figures, deviance: float, pearson: float, dispersion: float, df: int, loglike: float | None
+) -> Table:
+    """Tabulate the criteria; `loglike` lacks its factorials, and a quasi family has none."""
     sums = {"Deviance": deviance, "Scaled Deviance": deviance / dispersion}
     sums |= {"Pearson Chi-Square": pearson, "Scaled Pearson X2": pearson / dispersion}
     others, rows = {}, df + fit.rank
