@@ -207,100 +207,54 @@ class Response(ABC):
     """A log-likelihood in one or more linear predictors, of which η is the first.
 
     A new family of independent rows is most easily written as a `rows.RowResponse`.
-
-    Attributes
-    ----------
-    n : int
-        The number of rows.
-    predictors : tuple of str
-        Their names.
-    mean_predictors : int
-        The leading predictors, whose coefficients are β: the restricted likelihood integrates over
-        them, and they may be infinite. The others are scales, whose coefficients are *ancillary*.
-    causes : int
-        How many times the data's rows are stacked, once for each competing cause.
-    y : ndarray
-        The outcome, on the scale of `mean`.
-    weights, events : ndarray or None
-        The rows' prior weights; and their weighted events, if they form risk sets.
-    independent_rows : bool
-        Whether W has a block for each row and nothing else, so that `Derivatives.rows` exists.
-    risk_sets : RiskSets or None
-        The sets over which W is a diagonal less running sums, if it has that structure.
-    baseline_strata : ndarray or None
-        Each row's stratum, if there is a baseline hazard.
-    is_censoring_weighted : bool
-        Whether rows stay at risk with estimated weights, as in Fine and Gray's model.
-    rows_are_groups : bool
-        Whether each row sums a user's function over a group, and is differentiated numerically.
-    quadratic : bool
-        Whether W is the same for every η.
-    shift_invariant : bool
-        Whether adding a constant to η changes nothing.
-    is_dispersed : bool
-        Whether the log-likelihood is a deviance over a dispersion.
-    scale_power : float
-        The power of exp(`log_scale`) that is a residual standard deviation; 0 if there is none.
-    root_scale : bool
-        Whether the scale's predictor is its square root rather than its logarithm.
-    scale_may_diverge : bool
-        Whether the likelihood may rise with the scale for ever.
-    has_likelihood : bool
-        False for a quasi-likelihood.
-    survives_sampling : bool
-        Whether a share of the rows holds about that share of the information.
-    curvature_growth : float
-        A bound on ``|third(d)| / (d @ W @ d * size(d))``, where the size is the range of d for a
-        shift-invariant response and its largest magnitude otherwise. It saves third derivatives
-        where they cannot matter.
-    event_counts : ndarray or None
-        The y for which the rows' log-likelihood is ``y * η − c * exp(η)``, if it has that form.
-        Gamma effects then integrate out exactly.
-    edges, common_edges : (ndarray, ndarray) or None
-        Each row's least and greatest η, where its likelihood is still finite at such an end; and
-        each edge that some row can reach, as a bound on every row.
-    levels_off : bool
-        Whether a row's likelihood is still rising at an edge.
-    overshoot : float
-        The distance past an edge over which it then levels off.
-    is_log_concave : bool
-        Whether the log-likelihood is smooth and concave over all η. If not, the effects may have
-        several modes, and approximations of the marginal likelihood have kinks and poles.
-    orthogonal_dispersion : bool
-        Whether estimates of the coefficients hardly depend on those of scales and variances.
-    selection : Response or None
-        The chance, given η, that each row is observed at all. The marginal likelihood is divided by
-        its integral over the random effects.
     """
 
-    n: int
+    n: int  # rows
+    y: Floats  # the outcome, on the scale of `mean`
+    weights: Floats | None = None
+    has_likelihood = True  # false for a quasi-likelihood
+
+    # The leading predictors have the coefficients β: the restricted likelihood integrates over
+    # them, and they may be infinite. The others are *scales*, with *ancillary* coefficients.
     predictors: tuple[str, ...] = ("mean",)
     mean_predictors = 1
-    causes = 1
-    y: Floats
-    weights: Floats | None = None
-    events: Floats | None = None
-    independent_rows = False
-    risk_sets: RiskSets | None = None
+
+    # The structure of W, which picks the solver. Without either of the first two it is dense.
+    independent_rows = False  # a block for each row, and so `Derivatives.rows`
+    risk_sets: RiskSets | None = None  # a diagonal, less running sums over these
+    quadratic = False  # the same for every η
+    rows_are_groups = False  # each sums a user's function, and is differentiated numerically
+
+    # If there is a baseline hazard.
+    shift_invariant = False  # adding a constant to η changes nothing
+    events: Floats | None = None  # times the weights
     baseline_strata: Ints | None = None
-    is_censoring_weighted = False
-    rows_are_groups = False
-    quadratic = False
-    shift_invariant = False
-    is_dispersed = False
-    scale_power = 0.0
-    root_scale = False
-    scale_may_diverge = False
-    has_likelihood = True
-    survives_sampling = True
-    curvature_growth = np.inf
-    event_counts: Floats | None = None
-    edges: tuple[Floats, Floats] | None = None
-    common_edges: tuple[Floats, Floats] | None = None
-    levels_off = False
-    overshoot = 0.0
+    causes = 1  # the data's rows are stacked once for each
+    is_censoring_weighted = False  # rows stay at risk with estimated weights (Fine and Gray)
+
+    # If there is a scale.
+    is_dispersed = False  # the log-likelihood is a deviance over a dispersion
+    scale_power = 0.0  # of exp(`log_scale`), that is a residual standard deviation; 0 if none is
+    root_scale = False  # the predictor is the scale's square root, not its logarithm
+    scale_may_diverge = False  # the likelihood may rise with it for ever
+    orthogonal_dispersion = True  # β's estimates hardly depend on those of scales and variances
+
+    # If the likelihood is still finite at an end of η's range.
+    edges: tuple[Floats, Floats] | None = None  # each row's least and greatest η
+    common_edges: tuple[Floats, Floats] | None = None  # those that any row has, for every row
+    levels_off = False  # the likelihood is still rising there,
+    overshoot = 0.0  # and goes on for this distance
+
+    # If not smooth and concave over all η, the effects may have several modes, and approximations
+    # of the marginal likelihood have kinks and poles.
     is_log_concave = True
-    orthogonal_dispersion = True
+    survives_sampling = True  # a share of the rows holds about that share of the information
+    # A bound on |third(d)| / (d'Wd × size(d)), where the size is d's range if `shift_invariant` and
+    # else its largest magnitude. It saves third derivatives where they cannot matter.
+    curvature_growth = np.inf
+    # The y of a log-likelihood yη − c exp(η), out of which gamma effects integrate exactly.
+    event_counts: Floats | None = None
+    # The chance that each row is observed at all. Its integral divides the marginal likelihood.
     selection: "Response | None" = None
 
     @abstractmethod
@@ -396,7 +350,7 @@ class Response(ABC):
     @property
     def unitless(self) -> bool:
         """Whether η is a log rate, log odds or the like, whose size has a meaning of its own."""
-        return self.shift_invariant or bool(np.isfinite(self.curvature_growth))
+        return self.shift_invariant
 
     @property
     def has_residual(self) -> Bools:
@@ -413,8 +367,7 @@ class Response(ABC):
     def escapes(self) -> Floats | None:
         """The way, −1 or +1, in which each row's η can go to infinity without loss; 0 if neither.
 
-        There is a row of them for each of several `mean_predictors`. None if no estimate can be
-        infinite.
+        NaN if both. Several `mean_predictors` have a row each. None if no estimate is infinite.
         """
         return None
 

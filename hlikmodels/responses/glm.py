@@ -88,7 +88,7 @@ class GLMResponse(Response):
 
     @property
     def unitless(self) -> bool:
-        return self.family.link.unitless and not self.family.has_dispersion
+        return self.family.link.unitless
 
     @lazy
     def edges(self) -> tuple[Floats, Floats] | None:

@@ -20,7 +20,7 @@ _FAR = 100.0  # stands for an infinite log rate, log odds or probit
 class RowResponse(Response):
     """A frozen dataclass, each of whose arrays has an entry for each row.
 
-    A family gives `log_density`; `mean`, `variance` and `sample` if it is to predict and simulate;
+    A family gives `log_density`; `mean` and `sample` if it is to predict and simulate;
     `escapes` if its estimates can be infinite; and `predictors` if it has several.
 
     Attributes
@@ -48,6 +48,14 @@ class RowResponse(Response):
     @lazy
     def n(self) -> int:
         return len(self.y)
+
+    @lazy
+    def orthogonal_dispersion(self) -> bool:
+        return len(self.predictors) == self.mean_predictors
+
+    @property
+    def unitless(self) -> bool:
+        return self.escapes is not None
 
     def derivatives(self, predictors: Predictors) -> RowDerivatives:
         if self.escaped is not None:

@@ -53,11 +53,12 @@ class Degeneracy:
     ) -> None:
         self.regression, self.effects, self.whole = regression, effects, whole
         self.ancillary = slice(regression.p, regression.p + regression.ancillary_size)
+        response = regression.response
+        has_noise = response.is_dispersed and response.has_likelihood  # that pins any effect
+        bounded = np.isfinite(response.curvature_growth) or (response.unitless and not has_noise)
         # For each term, the most variance that it may give η.
         self._largest = [
-            _LARGEST_VARIANCE / min(law.typical, 1)
-            if regression.response.unitless or not law.is_normal
-            else np.inf
+            _LARGEST_VARIANCE / min(law.typical, 1) if bounded or not law.is_normal else np.inf
             for law in effects.laws
         ]
         self._least = None
