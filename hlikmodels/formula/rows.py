@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Survival:
     upper: Floats | None = None
     causes: tuple[Any, ...] = (1,)
 
+    @property
+    def events(self) -> Ints:
+        """Each row's kind of event; 0 for none."""
+        return self.status
+
 
 @dataclass(frozen=True)
 class Values:
@@ -51,6 +56,11 @@ class Values:
     values: Floats
     trials: Floats | None = None
     levels: tuple[Any, ...] | None = None
+
+    @property
+    def events(self) -> Bools:
+        """The rows whose value is not 0."""
+        return self.values != 0
 
 
 @dataclass(frozen=True)
