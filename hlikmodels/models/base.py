@@ -86,7 +86,7 @@ class Model(FromFormula, Described):
     convention = "r"
     requests: type[Requests] = Requests
     effects: Effects | None = None
-    layouts: list[Layout]
+    layouts: Sequence[Layout] = ()
     units: Ints | None = None
     imputed: Ints | None = None  # the outcome, if it was drawn in place of missing values
 

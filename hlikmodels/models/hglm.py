@@ -10,7 +10,7 @@ from hlikmodels._arguments import choice
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.spec import Options, Spec
-from hlikmodels.engine.variants.extended_fit import as_extended
+from hlikmodels.engine.variants.recast import as_extended
 from hlikmodels.inference.reported import Inference
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
@@ -191,7 +191,7 @@ class HGLM(GeneralisedLinear):
     def _penalised_spec(self, method: str | None) -> Spec:
         spec = super()._penalised_spec(method)
         if str(spec.options.method).upper() == "EQL":
-            return spec.but(regression=as_extended(spec.regression))
+            return as_extended(spec.but(effects=None)).but(effects=spec.effects)
         if not self.response.has_likelihood:
             raise ValueError("A quasi family has no likelihood, so its only method is 'EQL'.")
         return spec

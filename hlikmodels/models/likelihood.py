@@ -11,9 +11,10 @@ import pandas as pd
 from hlikmodels._arguments import choice
 from hlikmodels._threads import numerics
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.user.fit import UserFit
+from hlikmodels.engine.spec import Options
+from hlikmodels.engine.user.fit import estimate_user
 from hlikmodels.engine.user.function import UserFunction
-from hlikmodels.engine.user.mixed_fit import UserMixedFit
+from hlikmodels.engine.user.mixed_fit import estimate_user_mixed
 from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula.columns import read_column
 from hlikmodels.formula.values import as_factor
@@ -98,7 +99,7 @@ class Likelihood(Described):
         ValueError
             If a parameter is not identified, or a supplied derivative is wrong.
         """
-        return with_warnings(LikelihoodResults(self, UserFit(self.function), inference))
+        return with_warnings(LikelihoodResults(self, estimate_user(self.function), inference))
 
 
 class HLikelihood(Described):
@@ -208,8 +209,8 @@ class HLikelihood(Described):
             raise ValueError("An HLikelihood has no priors, so its variances cannot be averaged.")
         if method is None and quadrature is None:
             quadrature = "auto"
-        fit = UserMixedFit(
-            self.function, self._blocks, self._codes, self._dispersion, method, quadrature
+        fit = estimate_user_mixed(
+            self.function, self._blocks, self._codes, self._dispersion, Options(method, quadrature)
         )
         return with_warnings(HLikelihoodResults(self, fit, inference))
 

@@ -10,8 +10,9 @@ import pandas as pd
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import MOST_ITERATIONS, SingularScatterError
-from hlikmodels.engine.incomplete.fit import IncompleteFit
+from hlikmodels.engine.incomplete.fit import estimate_multivariate
 from hlikmodels.engine.incomplete.sample import group_patterns
+from hlikmodels.engine.incomplete.solution import MultivariateSpec
 from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import build_columns
 from hlikmodels.formula.columns import Frame, composed
@@ -130,7 +131,9 @@ class MultivariateNormal(FromFormula, Described):
         values = self.usable_rows()
         df = np.inf if self.dist == "normal" else self.df
         try:
-            fit = IncompleteFit(values, df, method, rng, tolerance, maxiter)
+            fit = estimate_multivariate(
+                MultivariateSpec(values, df, method, rng, tolerance, maxiter)
+            )
         except SingularScatterError as error:
             together = (~np.isnan(values[:, error.columns])).all(axis=1).sum()
             cause = "Too few rows have enough of them together. Use fewer columns."

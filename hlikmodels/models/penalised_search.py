@@ -14,7 +14,6 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import condition
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.penalised import path
-from hlikmodels.engine.penalised.held_fit import HeldFit, HeldMixedFit
 from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
 from hlikmodels.engine.penalised.penalty import (
     FEW_COLUMNS,
@@ -177,15 +176,6 @@ class PenaltySearch:
     def _results(
         self, shrinker: path.Shrinker, trace: Trace, chosen: PenalisedEstimate
     ) -> RegularizedResults:
-        problem = shrinker.problem
-        if isinstance(shrinker, FixedShrinker):
-            fit = HeldFit(problem, chosen, len(chosen.rest))
-        elif np.isfinite(chosen.loglike):
-            fit = HeldMixedFit(shrinker, chosen)
-        else:
-            raise ValueError(
-                f"There is no fit at alpha = {chosen.alpha:g}: the effects have no mode."
-            )
-        held = self.label(fit)
+        held, problem = self.label(shrinker.fit(chosen)), shrinker.problem
         results = RegularizedResults.of(held, problem, self._name, self.standardize, trace, chosen)
         return with_warnings(results)

@@ -7,17 +7,13 @@ import numpy as np
 from scipy.special import expit, logit
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.problem import Regression
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.base import Law
-from hlikmodels.responses.glm import GLMResponse
 
 T_DF = 3
-ANCILLARY_SD = (
-    5.0  # of the prior for a response's parameter that is not a dispersion, on its log scale
-)
-_UNITLESS_LINKS = ("log", "logit", "probit", "cloglog", "cauchit")
+ANCILLARY_SD = 5.0  # of the prior for the log of a scale that is not a dispersion
 
 
 @dataclass(frozen=True)
@@ -41,12 +37,12 @@ class Hyperprior:
 
     Parameters
     ----------
-    fit : MixedFit
+    fit : MixedSolution
     gamma : tuple of float, optional
         The shape and the rate.
     """
 
-    def __init__(self, fit: MixedFit, gamma: tuple[float, float] | None) -> None:
+    def __init__(self, fit: MixedSolution, gamma: tuple[float, float] | None) -> None:
         self.model, self.gamma = fit.model, gamma
         regression = fit.model.regression
         # A negative binomial's common α is the square of its parameter.
@@ -82,14 +78,14 @@ class Hyperprior:
         for start in self.starts:
             start[self.variances] = np.maximum(start[self.variances], least)
 
-    def _along_ridges(self, fit: MixedFit) -> Iterator[Floats]:
+    def _along_ridges(self, fit: MixedSolution) -> Iterator[Floats]:
         """Yield other starts for each ρ that starts further from its limit than its estimate is."""
         estimates, moved = fit.solution.x[fit.model.p :], self.reported(self.start)
         for j in np.flatnonzero((self.kinds == "rho") & (abs(estimates) > abs(moved) + 1e-6)):
             for size in Correlated.ridges(estimates[j - 1 : j + 1], moved[j])[1:]:
                 yield np.r_[self.start[: j - 1], np.log(size), self.start[j:]]
 
-    def _of_term(self, fit: MixedFit, k: int, errors: Floats) -> Iterator[Coordinate]:
+    def _of_term(self, fit: MixedSolution, k: int, errors: Floats) -> Iterator[Coordinate]:
         law, limits = fit.effects.laws[k], fit.ranges[k]
         estimates, scales = self._estimates(fit, k), self._scales(fit, k)
         for j, (kind, columns) in enumerate(fit.components[k].labels):
@@ -114,7 +110,7 @@ class Hyperprior:
         """Return what takes a law's working effects to those whose variances have the prior."""
         return np.eye(law.width) if self.gamma is None else law.basis
 
-    def _estimates(self, fit: MixedFit, k: int) -> Floats:
+    def _estimates(self, fit: MixedSolution, k: int) -> Floats:
         """Return the estimates of term k's components, for those effects."""
         law, theta = fit.effects.laws[k], fit.model.thetas(fit.solution.x)[k]
         if not _is_matrix(law):
@@ -122,7 +118,7 @@ class Hyperprior:
         basis = self._basis(law)
         return (basis @ law.covariance(theta) @ basis.T)[tuple(np.transpose(law.pairs))]
 
-    def _scales(self, fit: MixedFit, k: int) -> Floats:
+    def _scales(self, fit: MixedSolution, k: int) -> Floats:
         """Return the variances at which term k's effects are as large as a row's noise."""
         term, law = fit.effects.terms[k], fit.effects.laws[k]
         response = fit.model.regression.response
@@ -132,8 +128,7 @@ class Hyperprior:
         squares = np.mean((term.values @ np.linalg.inv(self._basis(law))) ** 2, axis=0)
         if not law.is_unstructured:
             squares = np.array([squares.sum() * law.typical])
-        link = response.family.link.name if isinstance(response, GLMResponse) else ""
-        if response.shift_invariant or link in _UNITLESS_LINKS:
+        if response.unitless:
             return 1 / squares
         weights = np.abs(fit.fixed_maximum.solution.point.derivatives.expected.weights)
         return 1 / (weights[weights > 0].mean() * squares)
@@ -193,10 +188,10 @@ class IntervalPrior(Hyperprior):
     Each scale grows with the estimate, so that a large variance is not pulled down.
     """
 
-    def __init__(self, fit: MixedFit) -> None:
+    def __init__(self, fit: MixedSolution) -> None:
         super().__init__(fit, None)
 
-    def _scales(self, fit: MixedFit, k: int) -> Floats:
+    def _scales(self, fit: MixedSolution, k: int) -> Floats:
         scales = super()._scales(fit, k)
         return scales + self._estimates(fit, k)[: len(scales)]
 

@@ -11,9 +11,9 @@ from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.linalg import ascent_root, inverse_root, narrow
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.mixed.effects import ScaledZ
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.solvers.base import Projection
@@ -42,7 +42,9 @@ class Posterior:
     `tolerance` is the squared step of β, in standard errors, at which a node is taken as found.
     """
 
-    def __init__(self, fit: MixedFit, prior: Hyperprior, tolerance: float = _TOLERANCE) -> None:
+    def __init__(
+        self, fit: MixedSolution, prior: Hyperprior, tolerance: float = _TOLERANCE
+    ) -> None:
         self.fit, self.model, self.prior, self.tolerance = fit, fit.model, prior, tolerance
         self.linear = methods.is_linear(fit.model)
 

@@ -16,7 +16,7 @@ from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.hyperprior import IntervalPrior
 from hlikmodels.engine.bayes.posterior import Posterior, PosteriorNode
 from hlikmodels.engine.linalg import ascent_root
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.mixed.solution import MixedSolution
 
 # The relative error of a variance with 50 degrees of freedom. Plugging in a better one costs a 95%
 # interval less than 0.6 points of coverage.
@@ -30,7 +30,7 @@ _MOST_STEPS = 10  # to each side
 _BROADER = 0.75  # a slice is narrower than the margin, so its density is raised to this power
 
 
-def poorly_fixed(fit: MixedFit) -> list[Bools]:
+def poorly_fixed(fit: MixedSolution) -> list[Bools]:
     """Mark each term's components that are poorly fixed, by the curvature that the fit has left."""
     model = fit.model
     root = ascent_root(fit.solution.metric[model.p :, model.p :])[model.ancillary_size :]
@@ -48,7 +48,7 @@ def poorly_fixed(fit: MixedFit) -> list[Bools]:
 
 @numerics
 @counting("Averaging")
-def variance_nodes(fit: MixedFit) -> Average:
+def variance_nodes(fit: MixedSolution) -> Average:
     """Weigh values of the parameters after β; there are none if every evaluation fails."""
     posterior = Posterior(fit, IntervalPrior(fit), _TOLERANCE)
     centre = posterior.start

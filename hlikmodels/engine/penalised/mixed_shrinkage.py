@@ -11,6 +11,7 @@ import numpy as np
 from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.domain import Domain
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed import methods, solving
 from hlikmodels.engine.mixed.effects import Effects
@@ -20,6 +21,7 @@ from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.penalised.forecast import Trail
+from hlikmodels.engine.penalised.held_fit import held_mixed_fit
 from hlikmodels.engine.penalised.mixed_equations import (
     PenalisedMethod,
     WidenedLaplace,
@@ -92,6 +94,14 @@ class MixedShrinker:
             estimate = self._solve(replace(last, alpha=alpha), penalty.threshold, signs)
         self.trail.add(estimate)
         return estimate
+
+    def fit(self, estimate: PenalisedEstimate) -> Fit:
+        """Return a solution in the form of an ordinary fit."""
+        if not np.isfinite(estimate.loglike):
+            raise ValueError(
+                f"There is no fit at alpha = {estimate.alpha:g}: the effects have no mode."
+            )
+        return held_mixed_fit(self.problem, estimate, self.model, self.method, self.ml_method)
 
     def _solve(
         self, estimate: PenalisedEstimate, threshold: Floats, signs: Floats

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -204,7 +203,3 @@ def entrants(scores: Floats, threshold: Floats, inside: Bools) -> Ints:
         return found
     order = np.argsort(-np.abs(scores[found]) / threshold[found])
     return found[order[: max(50, np.count_nonzero(inside))]]
-
-
-def is_dispersed(response: Any) -> Any:  # OLD
-    return response.is_dispersed

@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence
 from hlikmodels.engine.penalised.active_set import local_maximum
 from hlikmodels.engine.penalised.curvature import Curvature, Gram, KernelMatrix, Wide
 from hlikmodels.engine.penalised.forecast import Trail
+from hlikmodels.engine.penalised.held_fit import held_fit
 from hlikmodels.engine.penalised.penalty import (
     MOST_TANGENTS,
     SCREEN,
@@ -20,7 +22,6 @@ from hlikmodels.engine.penalised.penalty import (
 )
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import RegressionPoint
-from hlikmodels.responses.base import Derivatives
 
 _WIDE = 1.2  # columns a row, beyond which it is quicker to solve among the rows
 RUNAWAY = "the likelihood kept rising, as it does when an estimate is infinite"
@@ -64,6 +65,10 @@ class FixedShrinker:
             estimate = self._solve(penalty, inside, last.x)
         self.trail.add(estimate)
         return estimate
+
+    def fit(self, estimate: PenalisedEstimate) -> Fit:
+        """Return a solution in the form of an ordinary fit."""
+        return held_fit(self.problem, estimate)
 
     def _solve(self, penalty: Penalty, inside: Bools, x: Floats) -> PenalisedEstimate:
         """Start from `x` and the columns `inside`; with an alpha of 0, no others may join."""
@@ -180,7 +185,3 @@ def _loglike(point: RegressionPoint, reached: Floats) -> float:
     dispersion = point.derivatives.deviance / regression.response.used_rows
     fitted = regression.replacing(dispersion=Predictor.known(np.log(dispersion + 1e-300)))
     return fitted.at(reached).value
-
-
-def deviance(derivatives: Derivatives) -> float:  # OLD
-    return derivatives.deviance
