@@ -9,12 +9,12 @@ from scipy.special import ndtr, ndtri
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
 
-_MOST_ENTRIES, _LEAST_LAWS = 2_000_000, 4
+_MOST_ENTRIES, _LEAST_PARTS = 2_000_000, 4
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """For each column, a mixture of normal laws with a row of `means` and `sds` for each weight."""
+    """For each column, a mixture of normals, with a row of `means` and `sds` for each weight."""
 
     weights: Floats
     means: Floats
@@ -22,16 +22,16 @@ class Mixture:
 
     @classmethod
     def of(cls, parts: Iterable[tuple[float, Floats, Floats | float]]) -> "Mixture":
-        """Gather each law's weight, means and standard deviations."""
+        """Gather each distribution's weight, means and standard deviations."""
         weights, means, sds = zip(*parts, strict=True)
         return cls(np.array(weights), np.array(means), np.array(sds))
 
     @classmethod
     def merging(cls, parts: Iterable[tuple[float, Floats, Floats]], count: int) -> "Mixture":
-        """Gather `count` laws; where they would fill the memory, neighbours pool their moments."""
+        """Gather `count` of them; if they would fill the memory, neighbours pool their moments."""
         pooled: list[tuple[float, Floats, Floats]] = []
         for k, part in enumerate(parts):
-            run = -(-count // max(_MOST_ENTRIES // max(len(part[1]), 1), _LEAST_LAWS))
+            run = -(-count // max(_MOST_ENTRIES // max(len(part[1]), 1), _LEAST_PARTS))
             if k % run:
                 weights, means, sds = map(np.array, zip(pooled.pop(), part, strict=True))
                 pair = cls(weights / weights.sum(), means, sds)
@@ -64,18 +64,25 @@ class Mixture:
                 break
         return x
 
-    def limits(self, alpha: float) -> dict[str, Floats]:
-        """Return the ``lower`` and ``upper`` ends of equal-tailed intervals."""
-        return dict(zip(("lower", "upper"), self.interval(alpha).T, strict=True))
+    def error_of(self, estimates: Floats) -> Floats:
+        """Return the root mean squared error of other `estimates` than the mean."""
+        return np.hypot(self.sd, self.mean - estimates)
 
+    def limits_around(self, estimates: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """Return the limits of `interval`, stretched if need be to hold the `estimates`."""
+        lower, upper = self.interval(alpha).T
+        return np.minimum(lower, estimates), np.maximum(upper, estimates)
+
+    @np.errstate(all="ignore")
     def interval(self, alpha: float) -> Floats:
-        """Return the same as two columns."""
+        """Return the lower and upper ends of equal-tailed intervals, as two columns."""
         found = np.empty((self.means.shape[1], 2))
         sds = np.broadcast_to(self.sds, self.means.shape)
         for some in blocks(len(found), len(self.weights), 1 << 16):
             part = Mixture(self.weights, self.means[:, some], sds[:, some])
             found[some, 0], found[some, 1] = part.quantile(alpha / 2), part.quantile(1 - alpha / 2)
-        return found
+        # A mean that is infinite throughout, as at time 0, is its own limit.
+        return np.where(np.isinf(self.means).all(axis=0)[:, None], self.means[0, :, None], found)
 
 
 @dataclass(frozen=True)

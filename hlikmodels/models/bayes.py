@@ -72,7 +72,7 @@ class Bayesian:
         if not sampling:
             return PosteriorResults.of(label(fit), found, average(found))
         sample = gibbs.sample(found, chains, draws, np.random.default_rng(self.rng))
-        return GibbsResults.of(label(fit), found, *sample)
+        return GibbsResults.sampled(label(fit), found, *sample)
 
 
 def _refuse_model(spec: Spec, method: str | None) -> None:

@@ -52,7 +52,7 @@ class HLikelihoodResults(UserResults, VarianceResults):
     @property
     def _sample_size(self) -> float:
         """PROC NLMIXED counts the groups."""
-        return len(self._layouts[0].levels) if self.model.convention == "sas" else self.nobs
+        return len(self.model.layouts[0].levels) if self.model.convention == "sas" else self.nobs
 
     def _replica(self) -> NoReturn:
         raise ValueError(

@@ -1,21 +1,115 @@
 """Results of a formula with random terms."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
-from hlikmodels.engine.mixed.fit import MixedFit
-from hlikmodels.results.effects.views import LatentViews
+import pandas as pd
+
+from hlikmodels.results.effects import series, views
 from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.variances import VarianceResults
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-class MixedResults(VarianceResults, RegressionResults, LatentViews):
+
+class MixedResults(VarianceResults, RegressionResults):
     """A fit with random effects, which enter its predictions."""
 
-    _fit: MixedFit
+    def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> "list[Axes]":
+        """Draw each trend, season and single autoregression, with pointwise intervals.
 
-    def _plugged_in(self, fit: MixedFit) -> Self:
-        """Label a fit of this model, with intervals that take its variances as known."""
-        return self.model.label(fit, "wald")
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% bands.
+        ax : matplotlib axes, optional
+            One for each such term.
+        """
+        return series.plot_components(self._labelled, self.random_effects(alpha), ax)
 
-    def _both_ways(self, **options: Any) -> tuple[Any, Any]:
-        return self._plugged_in(self._fit), self.model.fit("average", **options)
+    def forecast(
+        self,
+        steps: int,
+        covariates: Any = None,
+        *,
+        interval: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Predict the outcome at the times that follow the last one.
+
+        Parameters
+        ----------
+        steps : int
+            How many times.
+        covariates : dict or DataFrame, optional
+            The formula's other columns: one value for all the times, or one for each.
+        interval : {"prediction", "confidence"}, optional
+            For a new observation, the default of a Gaussian model; or for the mean.
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``estimate, se, lower, upper``, indexed by time.
+        """
+        return series.forecast(self._predictions, steps, covariates, interval, alpha)
+
+    def plot_forecast(
+        self,
+        steps: int,
+        covariates: Any = None,
+        *,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the outcome and its `forecast`, which takes the same arguments but `ax`."""
+        forecast = self.forecast(steps, covariates, interval=interval, alpha=alpha)
+        return series.plot_forecast(self._labelled, forecast, alpha, ax)
+
+    def compare_intervals(
+        self, alpha: float = 0.05, *, effects: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        """Set intervals with the variances plugged in beside those averaged over their posterior.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals. The plug-in ones are the estimate ± z standard errors.
+        effects : bool
+            Whether to compare the random effects in place of the coefficients.
+        **options
+            For ``fit("average")``, such as `precision_prior`, if this is a plug-in fit.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``plug_in`` and ``averaged``, each followed by the same with ``_se``, ``_lower``
+            and ``_upper``; then ``width_ratio``, the averaged width over the plug-in one.
+        """
+        plug_in = self.model.label(self._labelled.fit, "wald")
+        averaged = self.model.fit("average", **options)
+        return views.compare_intervals(plug_in, averaged, alpha, effects)
+
+    def plot_intervals(
+        self, alpha: float = 0.05, *, ax: "Axes | None" = None, **options: Any
+    ) -> "Axes":
+        """Draw the table of `compare_intervals`, which takes the same arguments but `ax`."""
+        return views.plot_intervals(self.compare_intervals(alpha, **options), alpha, ax)
+
+    def relative_risks(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each row's fitted mean over its offset, such as the expected count of a region.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% prediction intervals, which allow for the error of the coefficients and
+            of the effects.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``estimate, lower, upper``, with the index of the data.
+        """
+        return views.relative_risks(self._predictions, alpha)

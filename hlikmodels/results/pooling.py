@@ -17,6 +17,7 @@ from hlikmodels.reporting.description import Describes
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
+from hlikmodels.results.effects.views import effect_errors
 from hlikmodels.results.prediction.answers import PooledPredictions
 from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
 from hlikmodels.results.regression import Predicting
@@ -113,7 +114,9 @@ class PooledResults(Predicting, HazardRatios, TimeRatios, LinkRatios, PredictedE
         rubin = _rubin(tables)
         estimate, se = rubin.estimates.mean(axis=0), np.sqrt(rubin.total)
         # The limits allow for the error of the variances too.
-        wider = Rubin(rubin.estimates, np.array([fit._effect_errors for fit in self.fits]) ** 2)
+        wider = Rubin(
+            rubin.estimates, np.array([effect_errors(fit._labelled) for fit in self.fits]) ** 2
+        )
         reach = np.where(se > 0, -stdtrit(wider.df(np.inf), alpha / 2) * np.sqrt(wider.total), se)
         return labels[0].assign(
             estimate=estimate, se=se, lower=estimate - reach, upper=estimate + reach

@@ -10,11 +10,10 @@ import pandas as pd
 from hlikmodels._arguments import check_level
 from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.inference.variances import ComponentProfile
-from hlikmodels.inference.wald import wald_limits
-from hlikmodels.results.effects.averaged import AveragedEffects
+from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
+from hlikmodels.results.effects.views import effect_table
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.limits import limits_around
 
 
 def variance_components(labelled: LabelledFit) -> pd.DataFrame:
@@ -64,7 +63,7 @@ def information_criteria(labelled: LabelledFit) -> pd.Series:
     return 2 * pd.Series(criteria)
 
 
-class VarianceResults(AveragedEffects, PredictedEffects):
+class VarianceResults(Results, PredictedEffects):
     """Variance components, predicted effects and the likelihoods of a mixed model."""
 
     _fit: MixedFit
@@ -129,14 +128,7 @@ class VarianceResults(AveragedEffects, PredictedEffects):
             A row per effect, with columns ``group, term, level, estimate, se, lower, upper``.
             ``estimate`` and ``se`` take the variances as known.
         """
-        parts = zip(self._layouts, self._fit.predicted_effects, strict=True)
-        table = pd.concat([layout.table(*found) for layout, found in parts], ignore_index=True)
-        estimates = table["estimate"].to_numpy()
-        if self._variance_nodes.nodes:
-            lower, upper = limits_around(estimates, self._effect_mixture, alpha).T
-        else:
-            lower, upper = wald_limits(estimates, table["se"].to_numpy(), alpha).T
-        return table.assign(lower=lower, upper=upper)
+        return effect_table(self._labelled, alpha)
 
     @property
     def likelihoods(self) -> pd.Series:

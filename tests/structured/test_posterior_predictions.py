@@ -6,6 +6,7 @@ from pytest import approx
 from simulated import grouped_data, survival_data
 
 import hlikmodels as hm
+from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.inference.mixtures import spread_lattice
 
 
@@ -37,7 +38,7 @@ def test_the_error_of_a_mean_count_is_that_of_its_logarithm_times_the_count():
 
 
 def test_the_log_scale_has_a_normal_prior_around_its_plain_estimate(weibull):
-    prior = weibull[1]._posterior.prior
+    prior = Hyperprior(weibull[1]._labelled.fit.mixed, None)
     others = prior.start[1:]
     centre, *sides = (prior.log_density(np.r_[prior.scales[0] + x, others]) for x in (0, -5, 10))
     assert np.array(sides) - centre == approx([-1 / 2, -2])  # one and two standard deviations

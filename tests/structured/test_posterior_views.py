@@ -82,10 +82,10 @@ def test_incidences_and_survival_sum_to_one():
 
 def test_a_weibull_curve_has_the_error_of_draws_from_the_posterior():
     fit, rng = MODELS["weibull"](clustered(300, 10)).fit("average"), np.random.default_rng(0)
-    nodes, draws = fit._average.nodes, []
-    for k in rng.choice(len(nodes), 4000, p=fit._average.weights):
-        beta = fit.plug_in._fit.to_user @ (nodes[k].x[:2] + nodes[k].root @ rng.normal(size=2))
-        draws.append(np.exp(-np.exp(-beta.sum() / np.exp(nodes[k].x[2]))))
+    nodes, draws = fit._nodes, []
+    for k in rng.choice(len(nodes.weights), 4000, p=nodes.weights):
+        beta = nodes.means[k] + nodes.roots[k] @ rng.normal(size=2)
+        draws.append(np.exp(-np.exp(-beta.sum() / np.exp(nodes.values[k, 0]))))
     found = fit.survival_function(ROWS[1:2], 1, random=False).iloc[0]
     assert found["se"] == approx(np.std(draws), rel=0.05)
     limits = np.quantile(draws, [0.025, 0.975])

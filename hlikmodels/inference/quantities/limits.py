@@ -85,13 +85,6 @@ def _with_limits(
     return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 
-def _mixed_limits(mixture: Mixture, alpha: float) -> tuple[Floats, Floats]:
-    """Return equal-tailed limits; a mean that is infinite throughout, as at time 0, is its own."""
-    first = mixture.means[0]
-    lower, upper = np.where(np.isinf(mixture.means).all(axis=0), first, mixture.interval(alpha).T)
-    return lower, upper
-
-
 def plugged_in(found: Evaluation[Any], inference: Inference, alpha: float) -> Columns:
     """Return limits that allow for poorly fixed variances, or else for few clusters."""
     quantity = found.quantity
@@ -103,11 +96,9 @@ def plugged_in(found: Evaluation[Any], inference: Inference, alpha: float) -> Co
     else:
         critical = _critical(alpha, inference.fit.residual_df)
     lower, upper = _symmetric(centre, critical * errors)
-    if mixture is not None:  # stretched if need be to hold the estimate
-        low, high = _mixed_limits(mixture, alpha)
-        lower, upper = np.where(
-            np.isinf(errors), (lower, upper), (np.minimum(low, centre), np.maximum(high, centre))
-        )
+    if mixture is not None:
+        mixed = mixture.limits_around(centre, alpha)
+        lower, upper = np.where(np.isinf(errors), (lower, upper), mixed)
     return _with_limits(quantity, found.estimate, found.se, lower, upper) | found.beside
 
 
@@ -126,7 +117,7 @@ def posterior(parts: Iterable[tuple[float, Evaluation[Any]]], alpha: float) -> C
     if not errors:
         return {"estimate": estimate} | beside
     se = moments.sd if reported else _transformed_errors(quantity, moments.mean, moments.sd)
-    return _with_limits(quantity, estimate, se, *_mixed_limits(Mixture.of(normal), alpha)) | beside
+    return _with_limits(quantity, estimate, se, *Mixture.of(normal).interval(alpha).T) | beside
 
 
 def pooled(each: Sequence[Evaluation[Any]], inference: PooledInference, alpha: float) -> Columns:
@@ -164,7 +155,7 @@ def _widening(found: Evaluation[Any], inference: Inference) -> tuple[Floats, Flo
     (centre, errors), by_point = found.normal, found.quantity.by_point
     factors, df = np.ones(len(centre)), np.full(len(centre), inference.fit.residual_df)
     if (mixture := found.mixture(inference)) is not None:
-        factors = (mixture.sd**2 + (mixture.mean - centre) ** 2) / errors**2
+        factors = (mixture.error_of(centre) / errors) ** 2
         return np.where(np.isfinite(factors), factors, 1), df
     if few := found.few_clusters(inference):
         return by_point(few[0]), -by_point(-few[1])

@@ -1,6 +1,6 @@
 """The fits at other values of the variances, which a plug-in fit's intervals mix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.bayes.averaging import Average
-from hlikmodels.engine.bayes.conditional import ConditionalFit
+from hlikmodels.engine.bayes.conditional import conditional_fit
 from hlikmodels.engine.bayes.variance_error import poorly_fixed, variance_nodes
 from hlikmodels.engine.fit import Fit
 from hlikmodels.exceptions import ConvergenceWarning, warn
@@ -51,5 +51,26 @@ class VarianceError:
         if not (nodes := self.nodes.nodes):
             return None
         pairs = progress(list(zip(self.nodes.weights, nodes, strict=True)), "Averaging")
-        parts = ((w, *moments(ConditionalFit(self._averaged.mixed, node.x))) for w, node in pairs)
+        parts = ((w, *moments(conditional_fit(self._averaged.mixed, node.x))) for w, node in pairs)
         return Mixture.merging(parts, len(nodes))
+
+    @property
+    def plain_effects(self) -> tuple[Floats, Floats]:
+        """Every term's effects and their errors, with the variances taken as known."""
+        random = self.fit.random
+        return _joined(zip(random.effect_estimates, random.effect_errors, strict=True))
+
+    @cached_property
+    def effects(self) -> Mixture | None:
+        """Their mixture over the variances."""
+        return self.mixture(effect_moments)
+
+
+def effect_moments(fit: Fit) -> tuple[Floats, Floats]:
+    """Return the means and standard deviations of every term's effects, at known variances."""
+    return _joined(fit.mixed.effect_moments)
+
+
+def _joined(by_term: Iterable[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    values, errors = np.hstack([(each.ravel(), error.ravel()) for each, error in by_term])
+    return values, errors

@@ -11,7 +11,7 @@ from hlikmodels.reporting.description import Fact
 from hlikmodels.reporting.document import Block, Facts, Summary, Table, notes
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
-from hlikmodels.results.regularized.estimates import WHY_NO_TESTS
+from hlikmodels.results.prediction.answers import WHY_NO_TESTS
 from hlikmodels.results.regularized.model import RegularizedResults
 
 _MOST_SHOWN = 50

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hlikmodels.engine.bayes.hyperprior import ANCILLARY_SD, T_DF, Hyperprior
+from hlikmodels.engine.bayes.hyperprior import ANCILLARY_SD, T_DF
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.reporting.posterior import PosteriorDescription
 from hlikmodels.results.base import Results
+from hlikmodels.results.bayes.nodes import Nodes
 from hlikmodels.results.bayes.posterior import PosteriorResults
 
 _SHARED_FACTS = ("Formula", "Rows", "Family", "Events", "Strata", "Ties")
@@ -20,7 +21,7 @@ def describe(
     results: PosteriorResults,
     plug_in: Describer[Results],
     method: str,
-    prior: Hyperprior,
+    prior: Nodes,
     names: pd.Index,
 ) -> PosteriorDescription:
     """Describe the `method` in words, and the `prior` of the parameters that have these `names`."""
@@ -37,7 +38,7 @@ def describe(
     )
 
 
-def _prior(prior: Hyperprior, names: pd.Index) -> str:
+def _prior(prior: Nodes, names: pd.Index) -> str:
     parts = ["flat on the coefficients"]
     if prior.gamma is None:
         scales = zip(names[prior.variances], np.sqrt(prior.scales[prior.variances]), strict=True)

@@ -1,8 +1,9 @@
 """The results of the sampler: a posterior, with its draws and their diagnostics."""
 
 import re
-from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.inference import chains
 from hlikmodels.reporting.formatting import count, flat_names, listing
+from hlikmodels.results.bayes.nodes import Nodes
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.saving.values import Tagged
 
 MOST_R_HAT, LEAST_DRAWS = 1.01, 400
 
@@ -27,27 +30,36 @@ class Draws(dict[str, Floats]):
         return self[name.replace("/", "÷")]
 
 
-class GibbsResults(PosteriorResults):
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class GibbsResults(PosteriorResults, saved_as="gibbs"):
     """A posterior that was sampled.
 
-    Its means, standard deviations and intervals average the exact normal law of the coefficients
-    and effects over the draws of the variances, which is more precise than counting draws.
+    Its means, standard deviations and intervals average the exact normal distribution of the
+    coefficients and effects over the draws of the variances, which is more precise than counting
+    draws.
     """
 
     method = "Gibbs"
+    _visits: Ints
+    _betas: Floats
 
-    def __init__(
-        self,
+    def __init__(self, *, visits: Ints, coefficients: Floats, **posterior: Any) -> None:
+        """`visits` numbers the node at each (chain, draw), beside the `coefficients` drawn."""
+        super().__init__(**posterior)
+        vars(self).update(_visits=visits, _betas=coefficients)
+
+    @classmethod
+    def sampled(
+        cls,
         plug_in: MixedResults,
         posterior: Posterior,
-        average: Average,
+        nodes: Average,
         visits: Ints,
         betas: Floats,
-    ) -> None:
-        """`visits` numbers the node at each (chain, draw), and `betas` has the coefficients."""
-        super().__init__(plug_in, posterior, average)
-        reported = self._reported(self._zs)
-        self._draws = np.dstack([betas, reported[visits]])
+    ) -> Self:
+        """Label what the sampler found."""
+        labelled = Nodes.of(plug_in._labelled, posterior, nodes, drawn=True)
+        return cls(plug_in=plug_in, nodes=labelled, solved=nodes, visits=visits, coefficients=betas)
 
     @property
     def draws(self) -> dict[str, Floats]:
@@ -58,8 +70,9 @@ class GibbsResults(PosteriorResults):
         return Draws({name.replace("/", "÷"): x for name, x in self._named_draws().items()})
 
     def _named_draws(self) -> dict[str, Floats]:
-        names = [*flat_names(self.params.index), *self._moments().index]
-        columns = zip(names, np.moveaxis(self._draws, -1, 0), strict=True)
+        names = [*flat_names(self.params.index), *self._nodes.names]
+        draws = np.dstack([self._betas, self._nodes.values[self._visits]])
+        columns = zip(names, np.moveaxis(draws, -1, 0), strict=True)
         aliased = set(flat_names(self.params.index[self.params.isna()]))
         return {name: values.copy() for name, values in columns if name not in aliased}
 
@@ -74,17 +87,18 @@ class GibbsResults(PosteriorResults):
         rows = {name: (chains.r_hat(x), chains.effective_size(x)) for name, x in draws.items()}
         return pd.DataFrame.from_dict(rows, "index", columns=["r_hat", "ess"])
 
-    def _diagnostic_cells(self, names: Iterable[str]) -> dict[str, list[str]]:
+    def _with_diagnostics(self, table: pd.DataFrame) -> pd.DataFrame:
         # A correlation is judged by the chains of its covariance.
-        found = self._diagnostics.reindex([re.sub(r"^corr\(", "cov(", name) for name in names])
-        return {
-            "R-hat": [f"{x:.3f}" for x in found["r_hat"]],
-            "ESS": [f"{x:,.0f}" for x in found["ess"]],
-        }
+        names = [re.sub(r"^corr\(", "cov(", name) for name in flat_names(table.index)]
+        return table.join(self._diagnostics.reindex(names).set_axis(table.index))
+
+    def _saved(self, data: bool) -> Tagged:
+        members = super()._saved(data).members
+        return Tagged("gibbs", **members, visits=self._visits, coefficients=self._betas)
 
     @property
     def _method_in_words(self) -> str:
-        n_chains, n_draws, _ = self._draws.shape
+        n_chains, n_draws = self._visits.shape
         return f"Gibbs ({count(n_chains, 'chain')} of {n_draws:,} draws)"
 
     @property

@@ -1,28 +1,48 @@
 """Results that are averaged over the posterior of the variances, by quadrature or by sampling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
-from hlikmodels.engine.bayes.averaging import LEAST_EFFECTIVE
+from hlikmodels._progress import progress
+from hlikmodels._typing import Floats
+from hlikmodels.engine.bayes.averaging import LEAST_EFFECTIVE, Average
+from hlikmodels.engine.bayes.conditional import conditional_fit
+from hlikmodels.engine.bayes.hyperprior import Hyperprior
+from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.exceptions import (
     CollinearityWarning,
     ConvergenceWarning,
     DataWarning,
     HlikWarning,
+    NotConverged,
 )
+from hlikmodels.inference.mixtures import Mixture
+from hlikmodels.inference.quantities.variance_error import effect_moments
+from hlikmodels.inference.reported import Inference
+from hlikmodels.reporting import posterior as layout
 from hlikmodels.reporting.document import Summary
-from hlikmodels.results.bayes import summary as posterior_summary
-from hlikmodels.results.bayes.prediction import PosteriorPrediction
-from hlikmodels.results.bayes.variances import PosteriorVariances
+from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.reporting.plots import estimates
+from hlikmodels.results.bayes.nodes import Nodes
+from hlikmodels.results.effects import series, views
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions
+from hlikmodels.results.presentation import forest_table
 from hlikmodels.results.ratios import ratio_table
+from hlikmodels.saving.saveable import Saveable
+from hlikmodels.saving.values import Tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_CONDITIONALS = 150  # fits at given variances, over which effects and predictions are mixed
 _NO_TESTS = "a posterior has credible intervals, from conf_int(), in place of tests and p-values"
 _NO_MAXIMUM = "a posterior averages over the variances, so it has no maximised likelihood"
 _ABSENT = {
@@ -31,8 +51,12 @@ _ABSENT = {
     _NO_MAXIMUM: "llf aic bic likelihoods information_criteria profile plot_profile convergence",
 }
 
+# A weight, the fit at a node's variances, and its effects' means and standard deviations.
+SavedConditional = tuple[float, LabelledFit, Floats, Floats]
 
-class PosteriorResults(PosteriorVariances, PosteriorPrediction):
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class PosteriorResults(Saveable, saved_as="posterior"):
     """A Bayesian fit, with a flat prior on the coefficients. It cannot be changed.
 
     Attributes
@@ -42,6 +66,254 @@ class PosteriorResults(PosteriorVariances, PosteriorPrediction):
     plug_in : MixedResults
         The empirical Bayes fit, which has the likelihoods and the tests.
     """
+
+    method = "average"
+    plug_in: MixedResults
+    model: Any
+    nobs: int
+    _labelled: LabelledFit
+    _nodes: Nodes
+    _stored: Sequence[SavedConditional]  # which stand in for the rows
+    _solved: Average | None  # the engine's own nodes, which a loaded fit solves again
+
+    def __init__(
+        self,
+        plug_in: MixedResults,
+        nodes: Nodes,
+        conditionals: Sequence[SavedConditional] = (),
+        *,
+        solved: Average | None = None,
+    ) -> None:
+        vars(self).update(plug_in=plug_in, model=plug_in.model, nobs=plug_in.nobs, _nodes=nodes)
+        vars(self).update(_labelled=plug_in._labelled, _stored=conditionals, _solved=solved)
+
+    @classmethod
+    def of(cls, plug_in: MixedResults, posterior: Posterior, average: Average) -> Self:
+        """Label what the engine found."""
+        nodes = Nodes.of(plug_in._labelled, posterior, average, drawn=False)
+        return cls(plug_in, nodes, solved=average)
+
+    @property
+    def params(self) -> pd.Series:
+        """The posterior means of the coefficients; NaN if aliased."""
+        return self._labelled.series(self._nodes.coefficients.mean)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their posterior standard deviations."""
+        return self._labelled.series(self._nodes.coefficients.sd)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the posterior covariance matrix of the coefficients."""
+        aliased, names = self._labelled.fit.aliased, self._labelled.names
+        covariance = np.where(aliased | aliased[:, None], np.nan, self._nodes.covariance)
+        return pd.DataFrame(covariance, names.copy(), names.copy())
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return equal-tailed credible intervals, with columns ``lower`` and ``upper``."""
+        check_level(alpha)
+        lower, upper = map(self._labelled.series, self._nodes.coefficients.interval(alpha).T)
+        return pd.DataFrame({"lower": lower, "upper": upper})
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """The posterior mean, ``estimate``, and standard deviation, ``se``, of each component."""
+        return self._nodes.moments().iloc[self._nodes.ancillary :]
+
+    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return ``estimate, median, lower, upper`` for dispersion, variances and correlations."""
+        check_level(alpha)
+        median, lower, upper = self._nodes.quantiles(np.array([0.5, alpha / 2, 1 - alpha / 2]))
+        table = self._nodes.moments(correlations=True)[["estimate"]]
+        return table.assign(median=median, lower=lower, upper=upper)
+
+    @property
+    def scale(self) -> float:
+        """The posterior mean of the dispersion; 1 for a response without one."""
+        if not self._nodes.ancillary:
+            return 1.0
+        if self._nodes.names[0] == "dispersion":
+            return float(self._nodes.moments()["estimate"].iloc[0])
+        return float(sum(w * self.model.label(each.fit).scale for w, each in self._conditionals()))
+
+    def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the effects' posterior means, standard deviations and credible intervals.
+
+        The columns are ``group, term, level, estimate, se, lower, upper``.
+        """
+        check_level(alpha)
+        mixture = self._effects
+        lower, upper = mixture.interval(alpha).T
+        columns = {"estimate": mixture.mean, "se": mixture.sd, "lower": lower, "upper": upper}
+        return views.label_effects(self._labelled, **columns)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The predictions for the rows of the fit."""
+        return self.predict()
+
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str | None = None,
+        *,
+        se: bool = False,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        random: bool = True,
+        reference: str | None = None,
+    ) -> Any:
+        """Predict as `plug_in` does, with the same arguments, but from the posterior.
+
+        For an HGLM, the estimate is the posterior mean of the linear predictor, put through the
+        inverse link unless ``kind="link"``. Other models give the posterior mean of their
+        predictions. ``se`` is a posterior standard deviation, and the limits are quantiles.
+        """
+        return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
+
+    def survival_function(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        alpha: float = 0.05,
+        extend: bool = False,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        """Return the survival curve of each row of `newdata`, averaged over the variances.
+
+        Parameters
+        ----------
+        newdata, times, extend, random
+            As for `plug_in`'s ``survival_function``. A parametric curve has no end to `extend`.
+        alpha : float
+            0.05 gives 95% pointwise credible intervals.
+
+        Returns
+        -------
+        DataFrame
+            With the columns of `plug_in`'s. ``se`` is a posterior standard deviation.
+        """
+        return self._predictions.survival_function(
+            newdata, times, alpha=alpha, extend=extend, random=random
+        )
+
+    def cumulative_incidence(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        cause: Any = None,
+        alpha: float = 0.05,
+        extend: bool = False,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        """Return the probability of having failed from each cause, averaged over the variances.
+
+        The arguments and columns are those of `plug_in`'s ``cumulative_incidence``. ``se`` is a
+        posterior standard deviation, and the limits are those of pointwise credible intervals.
+        """
+        return self._predictions.cumulative_incidence(
+            newdata, times, cause=cause, alpha=alpha, extend=extend, random=random
+        )
+
+    def plot_survival(
+        self,
+        newdata: Any = None,
+        *,
+        labels: Sequence[str] | None = None,
+        band: bool = True,
+        alpha: float = 0.05,
+        random: bool = True,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the curves of `survival_function`, and return the matplotlib axes.
+
+        Parameters
+        ----------
+        newdata, alpha, random
+            As for `survival_function`.
+        labels : sequence of str, optional
+            A name for each row; by default, from the index of `newdata`.
+        band : bool
+            Whether to shade the limits.
+        ax : matplotlib axes, optional
+        """
+        return self._predictions.plot_survival(newdata, labels, alpha, random, band=band, ax=ax)
+
+    def plot_incidence(
+        self,
+        newdata: Any = None,
+        *,
+        cause: Any = None,
+        labels: Sequence[str] | None = None,
+        band: bool = True,
+        alpha: float = 0.05,
+        random: bool = True,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the curves of `cumulative_incidence`; the arguments are as for `plot_survival`."""
+        return self._predictions.plot_incidence(
+            newdata, cause, labels, alpha, random, band=band, ax=ax
+        )
+
+    def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> "list[Axes]":
+        """As `MixedResults.plot_components`, from the posterior."""
+        return series.plot_components(self._labelled, self.random_effects(alpha), ax)
+
+    def forecast(
+        self,
+        steps: int,
+        covariates: Any = None,
+        *,
+        interval: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """As `MixedResults.forecast`, from the posterior."""
+        return series.forecast(self._predictions, steps, covariates, interval, alpha)
+
+    def plot_forecast(
+        self,
+        steps: int,
+        covariates: Any = None,
+        *,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """As `MixedResults.plot_forecast`, from the posterior."""
+        forecast = self.forecast(steps, covariates, interval=interval, alpha=alpha)
+        return series.plot_forecast(self._labelled, forecast, alpha, ax)
+
+    def compare_intervals(
+        self, alpha: float = 0.05, *, effects: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        """As `MixedResults.compare_intervals`, from the posterior."""
+        if options:
+            raise ValueError(f"This fit has its posterior; {listing(options)} belongs in fit().")
+        plug_in = self.model.label(self._labelled.fit, "wald")
+        return views.compare_intervals(plug_in, self, alpha, effects)
+
+    def plot_intervals(
+        self, alpha: float = 0.05, *, ax: "Axes | None" = None, **options: Any
+    ) -> "Axes":
+        """As `MixedResults.plot_intervals`, from the posterior."""
+        return views.plot_intervals(self.compare_intervals(alpha, **options), alpha, ax)
+
+    def relative_risks(self, alpha: float = 0.05) -> pd.DataFrame:
+        """As `MixedResults.relative_risks`, from the posterior."""
+        return views.relative_risks(self._predictions, alpha)
+
+    def plot_random_effects(
+        self,
+        group: str | None = None,
+        term: str | None = None,
+        *,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """As `MixedResults.plot_random_effects`, from the posterior."""
+        return views.plot_effects(self.random_effects(alpha), group, term, ax)
 
     def hazard_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the hazard ratio for one unit of each column.
@@ -83,8 +355,10 @@ class PosteriorResults(PosteriorVariances, PosteriorPrediction):
             0.05 gives 95% intervals.
         ax : matplotlib axes, optional
         """
-        limits, level = self.conf_int(alpha), f"{100 * (1 - alpha):g}% CrI"
-        return self.plug_in._forest(self.params, limits, names, level, ax)
+        table = forest_table(self._labelled, self.params, self.conf_int(alpha), names)
+        return estimates.plot_forest(
+            table, self._description.ratio, f"{100 * (1 - alpha):g}% CrI", ax
+        )
 
     @property
     def converged(self) -> bool:
@@ -101,12 +375,32 @@ class PosteriorResults(PosteriorVariances, PosteriorPrediction):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return posterior means, standard deviations and credible intervals, with the prior."""
-        return posterior_summary.summary(self, alpha)
+        coefficients = self.conf_int(alpha).assign(
+            estimate=self.params, se=self.bse, plug_in_se=self.plug_in.bse
+        )
+        variances = self.variance_intervals(alpha)
+        variances["se"] = self._nodes.moments(correlations=True)["se"].to_numpy()
+        coefficients, variances = map(self._with_diagnostics, (coefficients, variances))
+        return layout.summary(self._description, coefficients, variances, alpha)
 
     def report(self, alpha: float = 0.05) -> str:
         """Return a paragraph for the methods section of a paper, which states the prior."""
         check_level(alpha)
-        return posterior_summary.paragraph(self, alpha)
+        return layout.paragraph(self._description, alpha)
+
+    def study_frame(self, alpha: float = 0.05, tests: bool = True) -> pd.DataFrame:
+        """Return what `hm.study` records: ``estimate, se, lower, upper``. There are no `tests`."""
+        if not self.converged:  # what follows a colon differs between fits, which are to be counted
+            raise NotConverged(self._doubt.partition(":")[0])
+        table = pd.DataFrame({"estimate": self.params, "se": self.bse}).join(self.conf_int(alpha))
+        variances = self.variance_components.join(
+            self.variance_intervals(alpha)[["lower", "upper"]]
+        )
+        return pd.concat([table.set_axis(flat_names(table.index)), variances])
+
+    def __repr__(self) -> str:
+        state = "" if self.converged else ", NOT CONVERGED"
+        return f"<{self._description.title}: {self.nobs:,} rows{state}; see .summary()>"
 
     def __getattr__(self, name: str) -> NoReturn:
         """Say why a posterior lacks something that the plug-in fit has."""
@@ -117,25 +411,65 @@ class PosteriorResults(PosteriorVariances, PosteriorPrediction):
         reason = next(reasons, "it belongs to a fit at one value of the variances")
         raise AttributeError(f"{message}: {reason}. The empirical Bayes fit has .plug_in.{name}.")
 
+    def _saved(self, data: bool) -> Tagged:
+        stored = list(self._stored)
+        if not (data or stored):
+            stored = [(w, each, *effect_moments(each.fit)) for w, each in self._conditionals()]
+        return Tagged("posterior", plug_in=self.plug_in, nodes=self._nodes, conditionals=stored)
+
+    def _conditionals(self, outputs: int = 0) -> Iterator[tuple[float, LabelledFit]]:
+        """Yield weights, and fits that take the variances as known.
+
+        They are fewer where the model is large, or where each is to give many `outputs`.
+        """
+        if self._stored:
+            yield from ((weight, each) for weight, each, *_ in self._stored)
+            return
+        labelled, nodes = self._labelled, self._nodes
+        whole = (labelled.fit.before_limit or labelled.fit).mixed
+        size = max(whole.effects.size, self.nobs, outputs)
+        most = int(np.clip(2e6 // size, LEAST_CONDITIONALS, _MOST_CONDITIONALS))
+        posterior = Posterior(whole, Hyperprior(whole, nodes.gamma))
+        for k, weight in progress(list(zip(*nodes.thinned(most), strict=True)), "Averaging"):
+            node = self._solved.nodes[k] if self._solved else posterior.at(nodes.coordinates[k])
+            inference = Inference(conditional_fit(whole, node.x), labelled.intercepts, "wald")
+            yield weight, replace(labelled, inference=inference)
+
+    @cached_property
+    def _effects(self) -> Mixture:
+        if self._stored:
+            return Mixture.of((weight, means, sds) for weight, _, means, sds in self._stored)
+        return Mixture.of((w, *effect_moments(each.fit)) for w, each in self._conditionals())
+
+    @cached_property
+    def _predictions(self) -> PosteriorPredictions:
+        return PosteriorPredictions(self._labelled, self._conditionals)
+
+    @property
+    def _description(self) -> layout.PosteriorDescription:
+        plug_in, names = self.model.describe(self.plug_in, self._labelled), self._nodes.names
+        words = self._method_in_words
+        return self.model.describe_posterior(self, plug_in, words, self._nodes, pd.Index(names))
+
     @property
     def _method_in_words(self) -> str:
-        laplace = "" if self._posterior.linear else ", Laplace's method within each"
-        return f"average over {len(self._average.nodes):,} values of the variances{laplace}"
+        laplace = "" if self._nodes.linear else ", Laplace's method within each"
+        return f"average over {len(self._nodes.weights):,} values of the variances{laplace}"
 
-    def _diagnostic_cells(self, names: Iterable[str]) -> dict[str, list[str]]:
-        """Return the columns that a table of the summary adds for these parameters."""
-        return {}
+    def _with_diagnostics(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add any columns that judge the precision of a table of the summary."""
+        return table
 
     @property
     def _doubt(self) -> str:
-        if not self._average.complete:
+        if not self._nodes.complete:
             return (
                 "The fit failed at values of the variances that may carry weight, so the average "
                 "leaves them out. Do not rely on these numbers; try a simpler model."
             )
-        if self._average.effective >= LEAST_EFFECTIVE:
+        if self._nodes.effective >= LEAST_EFFECTIVE:
             return ""
         return (
-            f"The quadrature is worth only {self._average.effective:.0f} draws: the posterior of "
+            f"The quadrature is worth only {self._nodes.effective:.0f} draws: the posterior of "
             "so many variances is far from normal. Simplify the model, or use method='Gibbs'."
         )

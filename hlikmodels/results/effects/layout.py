@@ -27,19 +27,24 @@ class Layout:
         names = ("1" if self.columns[j] == "Intercept" else self.columns[j] for j in columns)
         return f"{kind}({', '.join(names)}|{self.group})"
 
-    def listed(self, effects: Floats) -> Floats:
-        """Put `effects`, of shape (columns, levels), in the order of `table`."""
-        return effects.ravel()
+    @property
+    def is_series(self) -> bool:
+        """Whether the levels are the times of a single series."""
+        return False
 
-    def table(self, effects: Floats, errors: Floats) -> pd.DataFrame:
-        """Label `effects` and their `errors`."""
+    def listed(self, places: Ints) -> Ints:
+        """Put the `places` of the term's effects in the order of `table`."""
+        return places
+
+    def table(self) -> pd.DataFrame:
+        """Label the effects."""
         levels, width = self.levels.to_flat_index(), len(self.columns)
         columns = {
             "group": self.group,
             "term": np.repeat(self.columns, len(levels)),
             "level": levels.take(np.tile(np.arange(len(levels)), width)),
         }
-        return pd.DataFrame(columns | {"estimate": self.listed(effects), "se": self.listed(errors)})
+        return pd.DataFrame(columns)
 
     def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
         """Return each row's level, -1 if it has none, and its values in the term's columns."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from hlikmodels.reporting.plots import estimates
+from hlikmodels.results.effects import views
 from hlikmodels.results.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -37,10 +37,4 @@ class PredictedEffects(Fitted):
             0.05 gives 95% intervals.
         ax : matplotlib axes, optional
         """
-        effects = self.random_effects(alpha)
-        for column, wanted in (("group", group), ("term", term)):
-            known = list(effects[column].unique())
-            if wanted is not None and wanted not in known:
-                raise ValueError(f"There is no {column} {wanted!r}; choose from {known}.")
-            effects = effects[effects[column] == (known[0] if wanted is None else wanted)]
-        return estimates.plot_effects(effects, f"Random effect: {effects['term'].iloc[0]}", ax)
+        return views.plot_effects(self.random_effects(alpha), group, term, ax)

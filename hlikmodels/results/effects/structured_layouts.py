@@ -40,10 +40,20 @@ class MatrixLayout(StructuredLayout):
 
 
 @dataclass(frozen=True)
-class SeriesLayout(StructuredLayout):
-    """Every time of a grid; sums of consecutive effects, with these `weights`, are N(0, λ)."""
+class TimeLayout(StructuredLayout):
+    """Effects at times along an `axis`."""
 
     axis: TimeAxis
+
+    @property
+    def is_series(self) -> bool:
+        return self.levels.nlevels == 1
+
+
+@dataclass(frozen=True)
+class SeriesLayout(TimeLayout):
+    """Every time of a grid; sums of consecutive effects, with these `weights`, are N(0, λ)."""
+
     weights: Floats
 
     def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
@@ -100,20 +110,19 @@ class SeriesLayout(StructuredLayout):
 
 
 @dataclass(frozen=True)
-class AutoregressionLayout(StructuredLayout):
+class AutoregressionLayout(TimeLayout):
     """The observed `times` of each `series`, in order, and their `places` among the effects.
 
     `visits`, if given, are the times for which every series has a column.
     """
 
-    axis: TimeAxis
     series: Ints
     times: Floats
     places: Ints
     visits: Floats | None
 
-    def listed(self, effects: Floats) -> Floats:
-        return effects.ravel()[self.places]
+    def listed(self, places: Ints) -> Ints:
+        return places[self.places]
 
     def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
         times, before, gaps = self._neighbours(term)

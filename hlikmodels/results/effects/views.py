@@ -1,92 +1,97 @@
-"""Relative risks, and the cost of plugging in the variances."""
+"""The predicted effects, relative risks, and the cost of plugging in the variances."""
 
-from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import check_level
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.inference.wald import wald_limits
-from hlikmodels.reporting.plots import latent
-from hlikmodels.responses.glm import GLMResponse
-from hlikmodels.results.effects.series import SeriesViews
+from hlikmodels.reporting.plots import estimates, latent
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.prediction.answers import Predictions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class LatentViews(SeriesViews):
-    """A base of `MixedResults` and of `PosteriorResults`, whose intervals they inherit."""
+def label_effects(labelled: LabelledFit, **columns: Floats) -> pd.DataFrame:
+    """Tabulate `columns` that run through every term's effects."""
+    tables = [layout.table() for layout in labelled.model.layouts]
+    listed = _listed(labelled)
+    return pd.concat(tables, ignore_index=True).assign(**{k: x[listed] for k, x in columns.items()})
 
-    def compare_intervals(
-        self, alpha: float = 0.05, *, effects: bool = False, **options: Any
-    ) -> pd.DataFrame:
-        """Set intervals with the variances plugged in beside those averaged over their posterior.
 
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% intervals. The plug-in ones are the estimate ± z standard errors.
-        effects : bool
-            Whether to compare the random effects in place of the coefficients.
-        **options
-            For ``fit("average")``, such as `precision_prior`, if this is a plug-in fit.
+def _listed(labelled: LabelledFit) -> Ints:
+    """Find the rows of that table among all the effects."""
+    sizes = [effects.size for effects in labelled.fit.random.effect_estimates]
+    terms = zip(labelled.model.layouts, sizes, np.cumsum(sizes), strict=True)
+    return np.concatenate([layout.listed(np.arange(end - n, end)) for layout, n, end in terms])
 
-        Returns
-        -------
-        DataFrame
-            Columns ``plug_in`` and ``averaged``, each followed by the same with ``_se``, ``_lower``
-            and ``_upper``; then ``width_ratio``, the averaged width over the plug-in one.
-        """
-        plug_in, averaged = self._both_ways(**options)
-        if not plug_in.converged:
-            warn(ConvergenceWarning("The plug-in fit did not converge; ignore its columns."))
-        if effects:
-            labels = ["group", "term", "level"]
-            tables = [fit.random_effects(alpha).set_index(labels) for fit in (plug_in, averaged)]
-        else:
-            limits = wald_limits(plug_in.params.to_numpy(), plug_in.bse.to_numpy(), alpha)
-            tables = [
-                pd.DataFrame(np.column_stack([fit.params, fit.bse, ends]), fit.params.index)
-                for fit, ends in ((plug_in, limits), (averaged, averaged.conf_int(alpha)))
-            ]
-        ends = ("", "_se", "_lower", "_upper")
-        names = [kind + end for kind in ("plug_in", "averaged") for end in ends]
-        table = pd.DataFrame(np.hstack(tables), tables[0].index, names)
-        width = table["averaged_upper"] - table["averaged_lower"]
-        return table.assign(width_ratio=width / (table["plug_in_upper"] - table["plug_in_lower"]))
 
-    def plot_intervals(
-        self, alpha: float = 0.05, *, ax: "Axes | None" = None, **options: Any
-    ) -> "Axes":
-        """Draw the table of `compare_intervals`, which takes the same arguments but `ax`."""
-        table = self.compare_intervals(alpha, **options).dropna()
-        return latent.plot_intervals(table, f"{100 * (1 - alpha):g}%", ax)
+def effect_table(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
+    """Return the effects and their errors, with limits that allow for poorly fixed variances."""
+    check_level(alpha)
+    error = labelled.inference.variance_error
+    estimate, se = error.plain_effects
+    if error.effects is None:
+        lower, upper = wald_limits(estimate, se, alpha).T
+    else:
+        lower, upper = error.effects.limits_around(estimate, alpha)
+    return label_effects(labelled, estimate=estimate, se=se, lower=lower, upper=upper)
 
-    def relative_risks(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return each row's fitted mean over its offset, such as the expected count of a region.
 
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% prediction intervals, which allow for the error of the coefficients and
-            of the effects.
+def effect_errors(labelled: LabelledFit) -> Floats:
+    """Return the root mean squared error of each effect, over the variances' error too."""
+    error = labelled.inference.variance_error
+    estimate, se = error.plain_effects
+    return (se if error.effects is None else error.effects.error_of(estimate))[_listed(labelled)]
 
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate, lower, upper``, with the index of the data.
-        """
-        if not (isinstance(self.model.response, GLMResponse) and self.model.link == "log"):
-            raise ValueError(
-                "Relative risks need an HGLM with the log link, such as a Poisson one."
-            )
-        table, design = self.predict(se=True, alpha=alpha).drop(columns="se"), self.model.design
-        if design.offset is not None:
-            table.iloc[design.kept] /= np.exp(design.offset)[:, None]
-        return table
 
-    @abstractmethod
-    def _both_ways(self, **options: Any) -> tuple[Any, Any]:
-        """Return the results with the variances plugged in, and those averaged over them."""
+def plot_effects(
+    effects: pd.DataFrame, group: str | None, term: str | None, ax: "Axes | None"
+) -> "Axes":
+    """Draw the `effects` of one group and term."""
+    for column, wanted in (("group", group), ("term", term)):
+        known = list(effects[column].unique())
+        if wanted is not None and wanted not in known:
+            raise ValueError(f"There is no {column} {wanted!r}; choose from {known}.")
+        effects = effects[effects[column] == (known[0] if wanted is None else wanted)]
+    return estimates.plot_effects(effects, f"Random effect: {effects['term'].iloc[0]}", ax)
+
+
+def compare_intervals(plug_in: Any, averaged: Any, alpha: float, effects: bool) -> pd.DataFrame:
+    """Set the intervals of results under ``inference="wald"`` beside those of a posterior."""
+    if not plug_in.converged:
+        warn(ConvergenceWarning("The plug-in fit did not converge; ignore its columns."))
+    if effects:
+        labels = ["group", "term", "level"]
+        tables = [fit.random_effects(alpha).set_index(labels) for fit in (plug_in, averaged)]
+    else:
+        limits = wald_limits(plug_in.params.to_numpy(), plug_in.bse.to_numpy(), alpha)
+        tables = [
+            pd.DataFrame(np.column_stack([fit.params, fit.bse, ends]), fit.params.index)
+            for fit, ends in ((plug_in, limits), (averaged, averaged.conf_int(alpha)))
+        ]
+    ends = ("", "_se", "_lower", "_upper")
+    names = [kind + end for kind in ("plug_in", "averaged") for end in ends]
+    table = pd.DataFrame(np.hstack(tables), tables[0].index, names)
+    width = table["averaged_upper"] - table["averaged_lower"]
+    return table.assign(width_ratio=width / (table["plug_in_upper"] - table["plug_in_lower"]))
+
+
+def plot_intervals(table: pd.DataFrame, alpha: float, ax: "Axes | None") -> "Axes":
+    """Draw the `table` of that comparison."""
+    return latent.plot_intervals(table.dropna(), f"{100 * (1 - alpha):g}%", ax)
+
+
+def relative_risks(predictions: Predictions, alpha: float) -> pd.DataFrame:
+    """Return each row's fitted mean over its offset, with limits."""
+    if predictions.labelled.model.options.get("link") != "log":
+        raise ValueError("Relative risks need an HGLM with the log link, such as a Poisson one.")
+    table, design = predictions.predict(se=True, alpha=alpha), predictions.requests.design
+    if design.offset is not None:
+        table.iloc[design.kept] /= np.exp(design.offset)[:, None]
+    return table.drop(columns="se")

@@ -1,11 +1,15 @@
 """A penalised fit, and the path along which its penalty was chosen."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import RandomEstimates
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
@@ -14,12 +18,17 @@ from hlikmodels.inference.tuning import Trace, Tuning
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.reporting.plots import paths
+from hlikmodels.results.effects.views import label_effects
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions
 from hlikmodels.results.regression import RegressionResults
-from hlikmodels.results.regularized.estimates import PointEstimates
-from hlikmodels.results.regularized.summary import summarise
+from hlikmodels.saving.saveable import Saveable
+from hlikmodels.saving.values import Tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_INFERENCE = {"bse", "tvalues", "pvalues", "conf_int", "cov_params", "tests", "t_test", "wald_test"}
 
 
 def path_table(trace: Trace, problem: Standardised, names: pd.Index) -> pd.DataFrame:
@@ -28,7 +37,45 @@ def path_table(trace: Trace, problem: Standardised, names: pd.Index) -> pd.DataF
     return pd.DataFrame(path.coefficients(problem, trace.estimates), index, names.copy())
 
 
-class RegularizedResults(PointEstimates):
+def _doubts(trace: Trace, convergence: Convergence) -> Iterator[ConvergenceWarning]:
+    if not convergence.converged:
+        yield ConvergenceWarning(
+            f"The fit did not converge: {convergence.message}. Do not rely on these "
+            "numbers; try a larger alpha."
+        )
+    if (found := trace.tuning) is not None and found.failures:
+        yield ConvergenceWarning(
+            f"Cross-validation left out {len(found.failures)} of {found.folds} folds, which "
+            f"failed. {found.failures[0]}"
+        )
+    if trace.failed is not None and trace.is_still_falling:
+        yield ConvergenceWarning(f"{trace.early_end} A smaller alpha might have been better.")
+
+
+@dataclass(frozen=True, eq=False)
+class PenaltyPath(Saveable, saved_as="penalty path"):
+    """A penalty, and the `path` of coefficients along which `alpha` was chosen by any `tuning`.
+
+    If the columns were standardised, they were divided by their `spread`.
+    """
+
+    penalty: str
+    alpha: float
+    L1_wt: float
+    path: pd.DataFrame
+    loglikes: Floats
+    tuning: Mapping[str, Any] | None
+    unpenalised: Bools
+    spread: Floats | None
+    warnings: tuple[HlikWarning, ...]
+
+    @property
+    def criterion(self) -> Tuning | None:
+        return None if self.tuning is None else Tuning(**self.tuning)
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class RegularizedResults(Saveable, saved_as="penalised fit"):
     """A penalised fit. It cannot be changed, and can be pickled.
 
     Attributes
@@ -44,6 +91,8 @@ class RegularizedResults(PointEstimates):
     llf : float
         The log-likelihood at the estimates, without the penalty; with random effects the marginal.
     convergence : Convergence
+    warnings : tuple
+        Those that the fit raised; the summary repeats them.
     """
 
     penalty: str
@@ -51,34 +100,130 @@ class RegularizedResults(PointEstimates):
     L1_wt: float
     llf: float
     convergence: Convergence
+    warnings: tuple[HlikWarning, ...]
+    model: Any
+    nobs: int
+    _held: RegressionResults
+    _labelled: LabelledFit
+    _search: PenaltyPath
 
-    def __init__(
-        self,
+    def __init__(self, held: RegressionResults, search: PenaltyPath) -> None:
+        """The model's ordinary results are `held` at the estimates."""
+        fit, chosen = held._labelled.fit, ("penalty", "alpha", "L1_wt", "warnings")
+        vars(self).update({name: getattr(search, name) for name in chosen}, _search=search)
+        vars(self).update(model=held.model, nobs=held.nobs, _held=held, _labelled=held._labelled)
+        vars(self).update(llf=float(fit.loglike), convergence=fit.convergence)
+
+    @classmethod
+    def of(
+        cls,
         held: RegressionResults,
         problem: Standardised,
         penalty: str,
         standardize: bool,
         trace: Trace,
         chosen: PenalisedEstimate,
-    ) -> None:
-        super().__init__(
-            held.model,
-            held.nobs,
+    ) -> Self:
+        """Label the fit that was `chosen` along a path."""
+        search = PenaltyPath(
             penalty=penalty,
             alpha=chosen.alpha,
             L1_wt=problem.penalty.l1,
-            llf=float(held._fit.loglike),
-            convergence=chosen.convergence,
+            path=path_table(trace, problem, held.params.index),
+            loglikes=np.array([each.loglike for each in trace.estimates]),
+            tuning=None if trace.tuning is None else asdict(trace.tuning),
+            unpenalised=problem.free,
+            spread=problem.scale if standardize else None,
+            warnings=(*held.model.design.warnings, *_doubts(trace, chosen.convergence)),
         )
-        self._held, self._trace, self._free = held, trace, problem.free
-        self._path = path_table(trace, problem, held._names)
-        self._spread = problem.scale if standardize else None
-        self._title = f"{held._title}, {penalty} penalty"
+        return cls(held, search)
 
-    @classmethod
-    def of(cls, *arguments: Any) -> Any:
-        """Gather what the engine found."""
-        return cls(*arguments)
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, in the units of the data; exactly 0 if not selected."""
+        return self._held.params
+
+    @property
+    def selected(self) -> list[Any]:
+        """The names of the coefficients that are not 0, without intercepts."""
+        return list(self._labelled.names[(self.params != 0) & ~self._labelled.intercepts])
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        """The predictions for the rows of the fit."""
+        return self.predict()
+
+    @property
+    def n_events(self) -> int:
+        """The number of events of a survival model, unweighted."""
+        return self._member("n_events")
+
+    @property
+    def scale(self) -> float | pd.Series:
+        """The scale of a `SurvReg`, or the residual dispersion of a model with random effects."""
+        if not len(self._labelled.fit.ancillary):
+            raise ValueError("The likelihood of this penalised fit has no scale to estimate.")
+        return self._member("scale")
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """The ``estimate`` of each variance and covariance of the random effects."""
+        parts = self._random.components
+        estimates = np.concatenate([part.estimates for part in parts])
+        return pd.DataFrame({"estimate": estimates}, self._labelled.component_names)
+
+    def random_effects(self) -> pd.DataFrame:
+        """Return a row for each predicted effect: ``group, term, level, estimate``."""
+        estimates = [effects.ravel() for effects in self._random.effect_estimates]
+        return label_effects(self._labelled, estimate=np.concatenate(estimates))
+
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str | None = None,
+        *,
+        se: bool = False,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        random: bool = True,
+        reference: str | None = None,
+    ) -> Any:
+        """Predict as the model's ordinary results do, but without `se` or `interval`."""
+        return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
+
+    def baseline_hazard(self, times: Any = None, **options: Any) -> pd.DataFrame:
+        """Return the cumulative hazard of a Cox model's reference row in each stratum.
+
+        Parameters
+        ----------
+        times, **options
+            As for the ``baseline_hazard`` of ``model.fit()``.
+        """
+        return self._predictions.baseline_hazard(times, **options)
+
+    def survival_function(
+        self, newdata: Any = None, times: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Return the survival curve of each row, without standard errors or limits.
+
+        Parameters
+        ----------
+        newdata, times, **options
+            As for the ``survival_function`` of ``model.fit()``.
+        """
+        return self._predictions.survival_function(newdata, times, **options)
+
+    def cumulative_incidence(
+        self, newdata: Any = None, times: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Return the probability of failure from each cause, without standard errors or limits.
+
+        Parameters
+        ----------
+        newdata, times, **options
+            As for the ``cumulative_incidence`` of ``model.fit()``.
+        """
+        return self._predictions.cumulative_incidence(newdata, times, **options)
 
     @property
     def converged(self) -> bool:
@@ -88,46 +233,30 @@ class RegularizedResults(PointEstimates):
     @property
     def path(self) -> pd.DataFrame:
         """The coefficients at each alpha that was tried, from the strongest penalty down."""
-        return self._path.copy()
+        return self._search.path.copy()
 
     @property
     def tuning(self) -> pd.DataFrame:
         """By alpha: the ``criterion``, its ``se`` if cross-validated, ``nonzero``, ``llf``."""
         found = self._tuning
         columns = {"criterion": found.values} | ({"se": found.errors} if found.folds else {})
-        columns["nonzero"] = np.count_nonzero(self._path.loc[:, ~self._held._intercepts], axis=1)
-        columns["llf"] = np.array([each.loglike for each in self._trace.estimates])
-        return pd.DataFrame(columns, self._path.index.copy())
+        columns["nonzero"] = np.count_nonzero(
+            self._search.path.loc[:, ~self._labelled.intercepts], axis=1
+        )
+        columns["llf"] = self._search.loglikes.copy()
+        return pd.DataFrame(columns, self._search.path.index.copy())
 
     @property
     def alpha_min(self) -> float:
         """The alpha at which the criterion is least."""
-        return float(self._path.index[self._tuning.best])
+        return float(self._search.path.index[self._tuning.best])
 
     @property
     def alpha_1se(self) -> float:
         """The largest alpha whose cross-validated deviance is within one SE of the least."""
         if not self._tuning.folds:
             raise ValueError("alpha was chosen by BIC, which has no standard error; see alpha_min.")
-        return float(self._path.index[self._tuning.cautious])
-
-    @cached_property
-    def warnings(self) -> tuple[HlikWarning, ...]:
-        """The warnings that the fit raised; the summary repeats them."""
-        texts, trace, found = [], self._trace, self._trace.tuning
-        if not self.converged:
-            texts.append(
-                f"The fit did not converge: {self.convergence.message}. Do not rely on these "
-                "numbers; try a larger alpha."
-            )
-        if found is not None and found.failures:
-            texts.append(
-                f"Cross-validation left out {len(found.failures)} of {found.folds} folds, which "
-                f"failed. {found.failures[0]}"
-            )
-        if trace.failed is not None and trace.is_still_falling:
-            texts.append(f"{trace.early_end} A smaller alpha might have been better.")
-        return (*self.model.design.warnings, *map(ConvergenceWarning, texts))
+        return float(self._search.path.index[self._tuning.cautious])
 
     def plot_path(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the coefficients against alpha, and return the matplotlib axes.
@@ -136,11 +265,11 @@ class RegularizedResults(PointEstimates):
         ----------
         ax : matplotlib axes, optional
         """
-        shown = self._path.set_axis(flat_names(self._held._names), axis=1)
+        shown = self._search.path.set_axis(flat_names(self._labelled.names), axis=1)
         label = "Coefficient"
-        if self._spread is not None:
-            shown, label = shown * self._spread, "Coefficient per standard deviation"
-        shown = shown.loc[:, ~self._held._intercepts]
+        if self._search.spread is not None:
+            shown, label = shown * self._search.spread, "Coefficient per standard deviation"
+        shown = shown.loc[:, ~self._labelled.intercepts]
         return paths.plot_path(shown, label, self.alpha, self._marks, ax)
 
     def plot_tuning(self, ax: "Axes | None" = None) -> "Axes":
@@ -156,13 +285,50 @@ class RegularizedResults(PointEstimates):
 
     def summary(self) -> Summary:
         """Return the penalty, how it was chosen and the non-zero coefficients, ready to print."""
-        return summarise(self)
+        held, trace = (
+            self.model.describe(self._held, self._labelled),
+            Trace([], None, self._search.criterion),
+        )
+        return self.model.describe_penalised(
+            self, held, trace, self._search.unpenalised, self._search.spread
+        )
+
+    def __repr__(self) -> str:
+        state = "" if self.converged else ", NOT CONVERGED"
+        return f"<{self._title}: {self.nobs:,} rows{state}; see .summary()>"
+
+    if not TYPE_CHECKING:  # a type checker would take every name to exist
+
+        def __getattr__(self, name: str) -> NoReturn:
+            missing = f"These results have no {name!r}."
+            raise AttributeError(f"{missing} {WHY_NO_TESTS}" if name in _INFERENCE else missing)
+
+    def _saved(self, data: bool) -> Tagged:
+        return Tagged("penalised fit", held=self._held, search=self._search)
+
+    @property
+    def _title(self) -> str:
+        return f"{self.model.describe(self._held, self._labelled).title}, {self.penalty} penalty"
+
+    @cached_property
+    def _predictions(self) -> PenalisedPredictions:
+        return PenalisedPredictions(self._labelled)
+
+    @property
+    def _random(self) -> RandomEstimates:
+        return self._labelled.fit.random
+
+    def _member(self, name: str) -> Any:
+        """Return a member that the results of only some models have."""
+        if name not in dir(self._held):
+            raise ValueError(f"{name} has no meaning for this model: {self._title}.")
+        return getattr(self._held, name)
 
     @property
     def _tuning(self) -> Tuning:
-        if self._trace.tuning is None:
+        if (found := self._search.criterion) is None:
             raise ValueError("alpha was given, so there was no search along a path; leave it out.")
-        return self._trace.tuning
+        return found
 
     @property
     def _marks(self) -> dict[str, float]:
