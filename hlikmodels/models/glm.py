@@ -15,9 +15,6 @@ from hlikmodels.results.glm.model import GLMResults
 from hlikmodels.results.glm.sas import MLScaleResults
 from hlikmodels.results.sas_figures import sas_procedure
 
-# With other links the penalty is constant, or grows without bound at the edge of the mean's range.
-FIRTH_LINKS = {"binomial": ("logit", "probit", "cloglog", "cauchit"), "poisson": ("log",)}
-
 
 class GLM(GeneralisedLinear):
     """A generalised linear model.
@@ -125,10 +122,6 @@ class GLM(GeneralisedLinear):
         return (MLScaleResults if by_ml else GLMResults)(self._labelled(fit, inference))
 
     @property
-    def has_firth(self) -> bool:
-        return self.link in FIRTH_LINKS.get(self.family, ())
-
-    @property
     def _follows_genmod(self) -> bool:
         return self.convention == "sas" and sas_procedure(self) == "GENMOD"
 
@@ -166,5 +159,3 @@ class GLM(GeneralisedLinear):
             )
         if terms := self.design.predictors["dispersion"].random:
             raise ValueError(f"dispersion= has the random term {terms[0].name}; use hm.HGLM.")
-
-    _has_firth = has_firth

@@ -31,6 +31,8 @@ FAMILIES: dict[str, type[families.Family]] = {
     "quasibinomial": families.Binomial,
     "quasipoisson": families.Poisson,
 }
+# With other links the penalty is constant, or grows without bound at the edge of the mean's range.
+FIRTH_LINKS = {"binomial": ("logit", "probit", "cloglog", "cauchit"), "poisson": ("log",)}
 
 
 def family_name(family: Any) -> str:
@@ -51,6 +53,11 @@ class GeneralisedLinear(Model):
     requests = GLMRequests
     describer = GLMDescriber
     dispersion_basis: Floats = np.eye(1)  # OLD
+
+    @property
+    def has_firth(self) -> bool:
+        """Whether the family and the link allow Firth's penalty."""
+        return self.link in FIRTH_LINKS.get(self.family, ())
 
     @property
     def scale_names(self) -> Mapping[str, int]:

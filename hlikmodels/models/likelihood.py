@@ -11,16 +11,20 @@ import pandas as pd
 from hlikmodels._arguments import choice
 from hlikmodels._threads import numerics
 from hlikmodels.engine.domain import Domain
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Options
 from hlikmodels.engine.user.fit import estimate_user
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.mixed_fit import estimate_user_mixed
 from hlikmodels.exceptions import with_warnings
+from hlikmodels.formula import Term
 from hlikmodels.formula.columns import read_column
 from hlikmodels.formula.values import as_factor
+from hlikmodels.inference.bounded import BoundedInference
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.descriptions.user import UserDescriber
 from hlikmodels.results.effects.layout import Layout
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.likelihood import HLikelihoodResults, LikelihoodResults
 
 MOST_PARAMETERS = 2_000
@@ -99,7 +103,11 @@ class Likelihood(Described):
         ValueError
             If a parameter is not identified, or a supplied derivative is wrong.
         """
-        return with_warnings(LikelihoodResults(self, estimate_user(self.function), inference))
+        return with_warnings(self.label(estimate_user(self.function), inference))
+
+    def label(self, fit: Fit, inference: str = "auto") -> LikelihoodResults:
+        """Wrap a fit in results, without raising its warnings."""
+        return LikelihoodResults(_labelled(self, fit, inference))
 
 
 class HLikelihood(Described):
@@ -212,7 +220,21 @@ class HLikelihood(Described):
         fit = estimate_user_mixed(
             self.function, self._blocks, self._codes, self._dispersion, Options(method, quadrature)
         )
-        return with_warnings(HLikelihoodResults(self, fit, inference))
+        return with_warnings(self.label(fit, inference))
+
+    def label(self, fit: Fit, inference: str = "auto") -> HLikelihoodResults:
+        """Wrap a fit in results, without raising its warnings."""
+        return HLikelihoodResults(_labelled(self, fit, inference))
+
+
+def _labelled(model: Likelihood | HLikelihood, fit: Fit, inference: str) -> LabelledFit:
+    function = model.function
+    terms = tuple(
+        Term(name, range(np.min(place), np.max(place) + 1), frozenset([name]), {})
+        for name, place in function.places.items()
+    )
+    chosen = BoundedInference(fit, inference)
+    return LabelledFit(model, chosen, pd.Index(function.names), terms, function.n)
 
 
 def _common_options(

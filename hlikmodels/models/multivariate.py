@@ -9,19 +9,22 @@ import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.incomplete.em import MOST_ITERATIONS, SingularScatterError
 from hlikmodels.engine.incomplete.fit import estimate_multivariate
 from hlikmodels.engine.incomplete.sample import group_patterns
 from hlikmodels.engine.incomplete.solution import MultivariateSpec
 from hlikmodels.exceptions import with_warnings
-from hlikmodels.formula import build_columns
+from hlikmodels.formula import Term, build_columns
 from hlikmodels.formula.columns import Frame, composed
+from hlikmodels.inference.reported import Inference
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.descriptions.multivariate import MultivariateDescriber
 from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.reporting.plots.patterns import plot_patterns
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.multivariate import MultivariateResults
 
 if TYPE_CHECKING:
@@ -130,10 +133,9 @@ class MultivariateNormal(FromFormula, Described):
         maxiter = whole_number("maxiter", maxiter)
         values = self.usable_rows()
         df = np.inf if self.dist == "normal" else self.df
+        spec = MultivariateSpec(values, df, method, rng, tolerance, maxiter)
         try:
-            fit = estimate_multivariate(
-                MultivariateSpec(values, df, method, rng, tolerance, maxiter)
-            )
+            fit = estimate_multivariate(spec)
         except SingularScatterError as error:
             together = (~np.isnan(values[:, error.columns])).all(axis=1).sum()
             cause = "Too few rows have enough of them together. Use fewer columns."
@@ -147,7 +149,15 @@ class MultivariateNormal(FromFormula, Described):
                 f"The covariance matrix became singular in {listing(self.names[error.columns])}, "
                 f"so the likelihood has no maximum. {cause}"
             ) from None
-        return with_warnings(MultivariateResults(self, fit, inference))
+        return with_warnings(self.label(fit, inference))
+
+    def label(self, fit: Fit, inference: str = "auto") -> MultivariateResults:
+        """Wrap a fit in results, without raising its warnings."""
+        names = self.names
+        terms = [Term(name, range(j, j + 1), frozenset([name]), {}) for j, name in enumerate(names)]
+        # Wald's statistic always grows with a mean; saying so spares the standard errors.
+        chosen = Inference(fit, np.ones(len(names), bool), inference)
+        return MultivariateResults(LabelledFit(self, chosen, names, tuple(terms), self.sample_size))
 
     def patterns(self) -> pd.DataFrame:
         """Return the patterns of missing values, the commonest first.
@@ -226,6 +236,3 @@ class MultivariateNormal(FromFormula, Described):
                 kind = data[label].dtype
                 data[label] = pd.array(values[:, j], kind if kind.kind == "f" else float)
         return data
-
-    _usable_rows, _targets, _completed = usable_rows, targets, completed
-    _frame = property(lambda self: self.frame)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.formula import Design, Survival, Term
+from hlikmodels.formula import Design, Term
 from hlikmodels.inference import tuning
 from hlikmodels.reporting.formatting import flat_names, listing
 
@@ -57,10 +57,8 @@ def checked_folds(folds: Folds, design: Design, rng: Any) -> Ints:
         if not 2 <= count <= most:
             noun = "rows" if design.cluster is None else "clusters"
             raise ValueError(f"folds={count} must be from 2 to the number of {noun}, {most:,}.")
-        outcome = design.outcome
-        assert outcome is not None
-        events = outcome.status if isinstance(outcome, Survival) else outcome.values != 0
-        return tuning.deal_folds(units, events, count, rng)
+        assert design.outcome is not None
+        return tuning.deal_folds(units, design.outcome.events, count, rng)
     if isinstance(folds, pd.Series) and not folds.index.equals(design.index):
         raise ValueError("folds must have the index of the data.")
     if np.shape(folds) != (len(design.index),):

@@ -1,15 +1,11 @@
 """Results of a likelihood that the user wrote."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels.engine.fit import Fit
-from hlikmodels.formula import Term
-from hlikmodels.inference.bounded import BoundedInference
 from hlikmodels.results.base import Results
-from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.simulation.replicas import Replica
 from hlikmodels.results.simulation.user import UserReplica
 from hlikmodels.results.variances import VarianceResults
@@ -17,14 +13,6 @@ from hlikmodels.results.variances import VarianceResults
 
 class UserResults(Results):
     """What the results of `Likelihood` and `HLikelihood` share: parameters with bounds."""
-
-    def __init__(self, model: Any, fit: Fit, inference: str) -> None:
-        function, terms = fit.user.function, []
-        for name, place in function.places.items():
-            columns = range(np.min(place), np.max(place) + 1)
-            terms.append(Term(name, columns, frozenset([name]), {}))
-        names, chosen = pd.Index(function.names), BoundedInference(fit, inference)
-        super().__init__(LabelledFit(model, chosen, names, tuple(terms), function.n))
 
     @property
     def boundary(self) -> pd.Series:

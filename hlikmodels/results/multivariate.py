@@ -8,15 +8,12 @@ import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.incomplete.solution import IncompleteSolution
 from hlikmodels.exceptions import ConvergenceWarning, warn
-from hlikmodels.formula import Term
 from hlikmodels.inference import imputation
-from hlikmodels.inference.reported import Inference
 from hlikmodels.reporting.document import Summary
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
-from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.simulation.multivariate import MultivariateReplica
 from hlikmodels.results.simulation.replicas import Replica
 
@@ -37,12 +34,9 @@ class LittleTest(JointTest, saved_as="little test"):
 class MultivariateResults(Results):
     """A fitted multivariate normal or t. Its coefficients, `params`, are the means."""
 
-    def __init__(self, model: Any, fit: Fit, inference: str) -> None:
-        names, self._incomplete = model.names, fit.incomplete
-        terms = [Term(name, range(j, j + 1), frozenset([name]), {}) for j, name in enumerate(names)]
-        # Wald's statistic always grows with a mean; saying so spares the standard errors.
-        chosen = Inference(fit, np.ones(len(names), bool), inference)
-        super().__init__(LabelledFit(model, chosen, names, tuple(terms), self._incomplete.sample.n))
+    @property
+    def _incomplete(self) -> IncompleteSolution:
+        return self._labelled.fit.incomplete
 
     @property
     def method(self) -> str:
