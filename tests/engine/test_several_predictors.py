@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm, stack_predictors
 from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.null_space import NullSpaces
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.banded import BandedSolver
@@ -35,7 +37,7 @@ from hlikmodels.responses.negative_binomial import NegativeBinomial, NegativeBin
 from hlikmodels.responses.rows import RowResponse
 from hlikmodels.responses.tails import MinimumExtreme
 
-GLMMTMB = json.loads((Path(__file__).parents[1] / "reference" / "predictors.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "predictors.json").read_text())
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,14 @@ class Hurdle(RowResponse):
         return np.array([np.where(zero, np.nan, -1.0 * (self.y == 1)), np.where(zero, 1.0, -1.0)])
 
 
+class Counts(RowResponse):
+    """The first part of a hurdle alone."""
+
+    def log_density(self, predictors):
+        both = Hurdle(self.y).log_density([*predictors, np.zeros(self.n)])
+        return {order: values for order, values in both.items() if not any(order)}
+
+
 @dataclass(frozen=True)
 class Trinomial(RowResponse):
     """Levels 0, 1 and 2, with the log odds of the last two against the first."""
@@ -83,6 +93,35 @@ class Trinomial(RowResponse):
                 for m in range(k, 2):
                     change = ((j == m) - p[m]) * ((j == k) - p[k]) - p[k] * ((k == m) - p[m])
                     found[j, k, m] = -p[j] * change
+        return found
+
+
+@dataclass(frozen=True)
+class Ordinal(RowResponse):
+    """Levels 0, 1 and 2, with P(Y ≤ j) = expit(θⱼ − η): each threshold is a predictor."""
+
+    predictors = ("location", "first", "second")
+
+    def start(self, X, offset):
+        return np.zeros(X.shape[1]), [-1.0, 1.0]
+
+    def log_density(self, predictors):
+        (eta, *thresholds), y = predictors, self.y
+        F = expit([threshold - eta for threshold in thresholds])
+        signs = np.array([1.0 * (y == j) - (y == j + 1) for j in range(2)])
+        chance = (y == 2) + (signs * F).sum(axis=0)
+        slopes = F * (1 - F) * np.array([1 + 0 * F, 1 - 2 * F, 1 - 6 * F * (1 - F)])
+        moves = np.array([[-1, -1], [1, 0], [0, 1]])  # of each θⱼ − η with each predictor
+
+        def of(*order):
+            return moves[list(order)].prod(axis=0) @ (signs * slopes[len(order) - 1]) / chance
+
+        found = {(): np.log(chance)} | {(a,): of(a) for a in range(3)}
+        for a, b in combinations_with_replacement(range(3), 2):
+            found[a, b] = of(a, b) - of(a) * of(b)
+            for c in range(b, 3):
+                pairs = of(a) * of(b, c) + of(b) * of(a, c) + of(c) * of(a, b)
+                found[a, b, c] = of(a, b, c) - pairs + 2 * of(a) * of(b) * of(c)
         return found
 
 
@@ -117,8 +156,7 @@ def regress(response, design=X):
 
 
 def fit(regression, terms=None, **options):
-    parts = (regression,) if terms is None else stack_predictors(regression, Effects(terms))
-    return estimate(Spec(*parts, options=Options(**options)))
+    return estimate(Spec(regression, Effects(terms) if terms else None, Options(**options)))
 
 
 def intercepts(codes, *predictors):
@@ -301,10 +339,10 @@ def against_glmmtmb(name):
     return regress(response, np.column_stack([np.ones(len(y)), x])), terms, unit
 
 
-@pytest.mark.parametrize("name", GLMMTMB)
+@pytest.mark.parametrize("name", ["gaussian", "gamma", "nbinom2", "hurdle"])
 def test_random_effects_in_both_predictors_give_the_figures_of_glmmtmb(name):
     regression, terms, unit = against_glmmtmb(name)
-    found, given = fit(regression, terms, method="ML"), GLMMTMB[name]
+    found, given = fit(regression, terms, method="ML"), REFERENCE[name]
     units, parameters = np.array([1, 1, unit, unit, 1, unit**2]), found.parameters
     assert found.convergence.converged
     assert found.loglike == approx(given["llf"], abs=1e-6)
@@ -312,6 +350,34 @@ def test_random_effects_in_both_predictors_give_the_figures_of_glmmtmb(name):
     assert parameters.estimates / units == approx(expected, rel=2e-4, abs=1e-5)
     errors = np.sqrt(parameters.covariance.diagonal()) / np.abs(units)
     assert errors[:4] == approx(given["se"], rel=1e-3)
+
+
+@pytest.mark.parametrize("nodes", [0, 1, 10])
+def test_thresholds_as_predictors_give_the_figures_of_ordinal(nodes):
+    data, given = hm.datasets.load("epil"), REFERENCE[f"ordinal{nodes}"]
+    regression = Regression(Ordinal(np.digitize(data.y, [3, 8])), data[["lbase"]].to_numpy())
+    terms = [intercepts(data.subject, 0)] if nodes else None
+    found = fit(regression, terms, quadrature=nodes or None)
+    assert found.loglike == approx(given["llf"], abs=1e-4)
+    assert found.parameters.estimates[:3] == approx(given["estimates"], abs=2e-4)
+    assert found.parameters.covariance.diagonal()[:3] ** 0.5 == approx(given["se"], rel=1e-3)
+
+
+def test_the_second_order_term_of_a_hurdle_is_that_of_its_counts():
+    terms, used = [intercepts(DATA.g, 0)], np.flatnonzero(COUNT)
+    both = fit(regress(RESPONSES["hurdle"]), terms, method="HL(1,2)")
+    counts = Regression(Counts(COUNT), X).take(used)
+    alone = fit(counts, [terms[0].take(used, None)], method="HL(1,2)")
+    assert both.parameters.estimates[[0, 1, 4]] == approx(alone.parameters.estimates, rel=1e-4)
+
+
+def test_directions_without_a_prior_are_judged_in_their_own_predictor():
+    marked = 1.0 * ((COUNT > 1) & (np.arange(N) < 30))
+    regression = Regression(RESPONSES["hurdle"], X)  # whose zero part is a constant
+    counts, zeros = NullSpaces(regression), NullSpaces(regression, 1)
+    assert [each.aliased(X).shape[1] for each in (counts, zeros)] == [2, 1]
+    assert [each.escapes(marked) for each in (counts, zeros)] == [False, True]
+    assert [each.admit(marked[:, None]) for each in (counts, zeros)] == [True, False]
 
 
 def test_h_likelihood_takes_the_scale_and_the_variances_from_the_restricted_likelihood():
@@ -328,6 +394,10 @@ def test_h_likelihood_takes_the_scale_and_the_variances_from_the_restricted_like
 def test_derivatives_of_the_families_written_here(name):
     response = replace(RESPONSES[name], weights=np.arange(N) % 3 / 2).take(np.arange(12))
     check_partials(response, [np.linspace(-1, 1, 12), np.linspace(0.5, -2, 12)])
+
+
+def test_derivatives_of_the_ordinal_family():
+    check_partials(Ordinal(LEVEL), [X[:, 1], np.full(1, -0.5), np.full(1, 0.7)])
 
 
 def test_a_hurdle_is_a_logistic_regression_beside_a_model_of_the_counts():

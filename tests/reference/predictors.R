@@ -22,4 +22,15 @@ out <- lapply(fits, function(fit) {
        se = sqrt(diag(vcov(fit, full = TRUE)))[1:4],
        variances = c(VarCorr(fit)$cond[[1]], VarCorr(fit)[[second]][[1]]))
 })
+
+epil <- read.csv("datasets/epil.csv")
+epil$level <- factor(findInterval(epil$y, c(3, 8)))
+epil$subject <- factor(epil$subject)
+tight <- ordinal::clmm.control(useMatrix = TRUE, gradTol = 1e-9)  # its default is 0.01 short
+for (nodes in c(0, 1, 10)) {
+  fit <- if (nodes) ordinal::clmm(level ~ lbase + (1 | subject), data = epil, nAGQ = nodes, control = tight)
+         else ordinal::clm(level ~ lbase, data = epil)
+  out[[paste0("ordinal", nodes)]] <- list(llf = as.numeric(logLik(fit)),
+    estimates = coef(fit)[c(3, 1, 2)], se = sqrt(diag(vcov(fit)))[c(3, 1, 2)])
+}
 jsonlite::write_json(out, "tests/reference/predictors.json", digits = 10, auto_unbox = TRUE, pretty = TRUE)
