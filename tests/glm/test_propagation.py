@@ -264,7 +264,8 @@ class TestComparisons:
 
     def test_a_fit_short_of_its_maximum_has_no_test(self):
         small, large = (hm.GLM(f"y ~ {rhs}", DATA, family="binomial").fit() for rhs in ("1", "x"))
-        large._labelled.fit.loglike = small.llf - 1
+        likelihood = large._labelled.fit.likelihood
+        likelihood.maximum = likelihood.maximum[0], small.llf - 1
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             row = hm.anova(small, large).iloc[1]
