@@ -26,7 +26,7 @@ out <- lapply(fits, function(fit) {
 epil <- read.csv("datasets/epil.csv")
 epil$level <- factor(findInterval(epil$y, c(3, 8)))
 epil$subject <- factor(epil$subject)
-tight <- ordinal::clmm.control(useMatrix = TRUE, gradTol = 1e-9)  # its default is 0.01 short
+tight <- ordinal::clmm.control(gradTol = 1e-9)  # its default is 0.01 short
 for (nodes in c(0, 1, 10)) {
   fit <- if (nodes) ordinal::clmm(level ~ lbase + (1 | subject), data = epil, nAGQ = nodes, control = tight)
          else ordinal::clm(level ~ lbase, data = epil)
