@@ -164,7 +164,7 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
         above, centre, below = (gradient(t * direction / error) for t in (step, 0, -step))
         derivative = float((above + below - 2 * centre) @ direction / error / step**2 / 2)
         is_root = j >= len(self.fitted.to_user) and self.regression.response.root_scale
-        return derivative - is_root * error / 2  # the user's parameter is the log of its square
+        return derivative - is_root * 0.75 * error  # the chain rule, for the log of its square
 
 
 def _cold_start(

@@ -39,13 +39,13 @@ def fitted(model, *options, start=None):
 
 
 NESTED = {
-    "weibull": ("scale", hm.SurvReg, SURV, {}, {"distribution": "exponential"}, None),
+    "weibull": ("scale", hm.SurvReg, SURV, {}, {"dist": "exponential"}, None),
     "mixed weibull": (
         "scale",
         hm.SurvReg,
         f"{SURV} + (1|g)",
         {},
-        {"distribution": "exponential"},
+        {"dist": "exponential"},
         "ML",
     ),
     "dispersion": ("dispersion", hm.HGLM, "y ~ x + (1|g)", {"dispersion": "~ z"}, {}, "ML"),
@@ -105,7 +105,7 @@ def test_a_negative_binomial_is_parameterised_by_its_log_dispersion():
 
 
 def test_the_covariance_of_all_the_parameters_is_the_inverse_hessian():
-    fit = fitted(hm.SurvReg(f"{SURV} + (1|g)", DATA, distribution="lognormal"), "ML")
+    fit = fitted(hm.SurvReg(f"{SURV} + (1|g)", DATA, dist="lognormal"), "ML")
     x, likelihood = fit.mixed.x, fit.likelihood
     steps = 1e-3 * np.eye(len(x))
 

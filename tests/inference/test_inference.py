@@ -166,8 +166,11 @@ def test_error_slopes_by_differences(right):
     for j in range(2):
         move = 1e-4 * X @ covariance(eta)[j] / covariance(eta)[j, j]
         above, below = (covariance(eta + side * move)[j, j] ** 0.5 for side in (1, -1))
-        assert fit.se_derivative(j) == approx((above - below) / 2e-4, abs=1e-5)
-        assert abs(fit.se_derivative(j)) <= fit.se_derivative_bounds()[j]
+        assert fit.likelihood.se_derivative(j) == approx((above - below) / 2e-4, abs=1e-5)
+        assert (
+            abs(fit.likelihood.se_derivative(j))
+            <= np.resize(fit.likelihood.se_derivative_bounds(), j + 1)[j]
+        )
 
 
 def test_hauck_donner_switches_the_defaults_to_the_likelihood():
