@@ -42,6 +42,7 @@ from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.requests import Requests
 from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.regularized.model import RegularizedResults
+from hlikmodels.results.simulation.schemes import regression_scheme
 
 SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
@@ -298,6 +299,8 @@ class Model(FromFormula, Described):
         if self.design.random or "dispersion" not in self.design.predictors:  # OLD
             return Regression(self.response, self.design.X, offset_of(self.design))
         return Regression(self.response, self.design.X, offset_of(self.design), self.further)
+
+    resampling = staticmethod(regression_scheme)
 
     @property
     def sample_size(self) -> int:

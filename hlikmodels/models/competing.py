@@ -286,7 +286,9 @@ class CompetingRisks(CoxPH):
         else:
             self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)
         rows = self.stacked
-        self._set_response(self.ties, follow_up_of(rows, censoring_weights))
+        self._set_response(
+            self.ties, replace(follow_up_of(rows, censoring_weights), causes=len(self.causes))
+        )
         if rows.random and design.has_rows and outcome.status.min() >= 0:
             law = FRAILTIES[self.frailty]
             self.effects, self.layouts = build_effects(rows.random, law, self.regression)

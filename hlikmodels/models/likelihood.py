@@ -26,6 +26,7 @@ from hlikmodels.models.descriptions.user import UserDescriber
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.likelihood import HLikelihoodResults, LikelihoodResults
+from hlikmodels.results.simulation.schemes import no_scheme, user_scheme
 
 MOST_PARAMETERS = 2_000
 MOST_SLOTS = 60  # parameters and effects of an HLikelihood, whose cost grows with their square
@@ -84,6 +85,8 @@ class Likelihood(Described):
 
     def __repr__(self) -> str:
         return f"Likelihood({', '.join(self.function.places)})"
+
+    resampling = staticmethod(user_scheme)
 
     @property
     def sample_size(self) -> int:
@@ -188,6 +191,8 @@ class HLikelihood(Described):
     def __repr__(self) -> str:
         effects = ", ".join(name for block in self._blocks for name in block)
         return f"HLikelihood({', '.join(self.function.places)}; effects {effects})"
+
+    resampling = staticmethod(no_scheme)
 
     @property
     def sample_size(self) -> int:

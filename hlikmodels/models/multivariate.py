@@ -1,6 +1,7 @@
 """The joint distribution of several columns with missing values."""
 
 import copy
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from hlikmodels.reporting.formatting import listing
 from hlikmodels.reporting.plots.patterns import plot_patterns
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.multivariate import MultivariateResults
+from hlikmodels.results.simulation.schemes import Scheme, multivariate_scheme
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -181,31 +183,13 @@ class MultivariateNormal(FromFormula, Described):
 
     def usable_rows(self) -> Floats:
         """Return the rows that have any value, if they can identify every parameter."""
-        values, names = self.values, self.names
-        seen = ~np.isnan(values)
-        spans = np.fmax.reduce(values) - np.fmin.reduce(values)
-        for faulty, fault in (
-            (np.isnan(spans), "There are no values in {}"),
-            (spans == 0, "There is only one distinct value in {}, so its variance would be 0"),
-            ((spans > 1e150) | (spans < 1e-150), "The variance of {} is beyond floating point"),
-        ):
-            if faulty.any():
-                raise ValueError(fault.format(listing(names[faulty])) + ". Leave it out.")
-        marks = seen.astype(np.float32)
-        apart = np.argwhere(np.triu(marks.T @ marks == 0))
-        if len(apart):
-            pairs = listing(f"({names[a]}, {names[b]})" for a, b in apart)
-            raise ValueError(
-                f"These columns are never observed together, so the data say nothing about "
-                f"their covariance: {pairs}. Leave out one of each pair."
-            )
-        used = seen.any(axis=1)
-        if (rows := used.sum()) <= len(names):
-            raise ValueError(
-                f"The covariance matrix of {listing(names)} would be singular: {rows:,} rows "
-                f"are too few for {len(names):,} columns."
-            )
-        return values if used.all() else values[used]
+        return _usable_rows(self.values, self.names)
+
+    def resampling(self, labelled: LabelledFit) -> Scheme[MultivariateSpec]:
+        """Say how to simulate from a fit, and to bootstrap it."""
+        data, kept = self.frame.data, np.flatnonzero(~np.isnan(self.values).all(axis=1))
+        index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(self.values))
+        return multivariate_scheme(labelled, partial(_refit, self.names), index, kept)
 
     def targets(self) -> dict[int, Any]:
         """Find the data's own label for each column that has missing values."""
@@ -236,3 +220,37 @@ class MultivariateNormal(FromFormula, Described):
                 kind = data[label].dtype
                 data[label] = pd.array(values[:, j], kind if kind.kind == "f" else float)
         return data
+
+    _usable_rows, _targets, _completed = usable_rows, targets, completed
+    _frame = property(lambda self: self.frame)
+
+
+def _usable_rows(values: Floats, names: pd.Index) -> Floats:
+    seen = ~np.isnan(values)
+    spans = np.fmax.reduce(values) - np.fmin.reduce(values)
+    for faulty, fault in (
+        (np.isnan(spans), "There are no values in {}"),
+        (spans == 0, "There is only one distinct value in {}, so its variance would be 0"),
+        ((spans > 1e150) | (spans < 1e-150), "The variance of {} is beyond floating point"),
+    ):
+        if faulty.any():
+            raise ValueError(fault.format(listing(names[faulty])) + ". Leave it out.")
+    marks = seen.astype(np.float32)
+    apart = np.argwhere(np.triu(marks.T @ marks == 0))
+    if len(apart):
+        pairs = listing(f"({names[a]}, {names[b]})" for a, b in apart)
+        raise ValueError(
+            f"These columns are never observed together, so the data say nothing about "
+            f"their covariance: {pairs}. Leave out one of each pair."
+        )
+    used = seen.any(axis=1)
+    if (rows := used.sum()) <= len(names):
+        raise ValueError(
+            f"The covariance matrix of {listing(names)} would be singular: {rows:,} rows "
+            f"are too few for {len(names):,} columns."
+        )
+    return values if used.all() else values[used]
+
+
+def _refit(names: pd.Index, spec: MultivariateSpec) -> Fit:
+    return estimate_multivariate(spec.with_outcome(_usable_rows(spec.values, names)))

@@ -9,6 +9,7 @@ from scipy import stats
 
 import hlikmodels as hm
 from hlikmodels._parallel import try_tasks
+from hlikmodels.results.simulation import resampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 load = cache(hm.datasets.load)
@@ -72,6 +73,7 @@ def test_a_replicate_of_cases_is_the_fit_of_those_rows(name, fit):
         ("kidney", "id", lambda d: hm.SurvReg(FRAILTY, d).fit()),
         ("sleepstudy", "Subject", lambda d: hm.HGLM("Reaction ~ Days + (Days|Subject)", d).fit()),
         ("sleepstudy", "Subject", lambda d: hm.HGLM("Reaction ~ 1 + ar1(Days|Subject)", d).fit()),
+        ("diabetic", "id", lambda d: hm.CoxPH("Surv(time, status) ~ age + ar1(trt|id)", d).fit()),
         ("pastes", "batch", lambda d: hm.HGLM("strength ~ 1 + (1|batch/cask)", d).fit()),
         ("kidney", "id", lambda d: hm.HGLM("status ~ age + (1|id)", d, family="binomial").fit()),
     ],
@@ -84,6 +86,106 @@ def test_a_cluster_drawn_twice_is_two_clusters(name, group, fit):
         for drawn in draws(len(clusters), 2)
     ]
     assert_agree(fit(data).bootstrap("cluster", 2, rng=1), refits)
+
+
+def test_only_a_stratum_within_a_cluster_is_copied_with_it():
+    data = load("lung").dropna(subset="inst")
+    data = data.assign(s=np.where(data["inst"] < 6, data["inst"], 0))
+    clusters = [rows for _, rows in data.groupby("inst", sort=False)]
+
+    def fit(rows):
+        return hm.CoxPH("Surv(time, status) ~ age + strata(s)", rows).fit()
+
+    refits = [
+        fit(
+            pd.concat(
+                clusters[c].assign(s=(k + 1) * (clusters[c]["s"] > 0)) for k, c in enumerate(drawn)
+            )
+        )
+        for drawn in draws(len(clusters), 4)
+    ]
+    assert_agree(fit(data).bootstrap("cluster", 4, cluster=data["inst"], rng=1), refits)
+
+
+@pytest.mark.parametrize("frailty_cov", ["shared", "unstructured"])
+def test_clusters_of_competing_risks_bring_the_frailties_of_every_cause(frailty_cov):
+    data = load("mgus2")[:300].assign(g=lambda d: d["age"] // 5)
+    clusters = [rows for _, rows in data.groupby("g", sort=False)]
+
+    def fit(rows):
+        return hm.CompetingRisks(
+            "Surv(time, cause) ~ sex + (1|g)", rows, frailty_cov=frailty_cov
+        ).fit()
+
+    refits = [
+        fit(pd.concat(clusters[c].assign(g=k) for k, c in enumerate(drawn)))
+        for drawn in draws(len(clusters), 2)
+    ]
+    assert_agree(fit(data).bootstrap("cluster", 2, rng=1), refits)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"hazard": "subdistribution"}, {"hazard": "subdistribution", "convention": "sas"}],
+)
+def test_a_replicate_of_counted_subjects_is_the_fit_with_their_counts(options):
+    data = load("mgus2")[:300].assign(n=lambda d: 1 + d.index % 3)
+    total, shares = data["n"].sum(), data["n"] / data["n"].sum()
+    counts = try_tasks(lambda _, rng: rng.multinomial(total, shares), range(3), rng=1).all()
+
+    def fit(rows):
+        return hm.CompetingRisks(COMPETING, rows, weights="n", **options).fit()
+
+    refits = [fit(data.assign(n=n)[n > 0]) for n in counts]
+    assert_agree(fit(data).bootstrap("cases", 3, rng=1), refits)
+
+
+@pytest.mark.parametrize(
+    ("fit", "names", "values"),
+    [
+        (
+            lambda d: hm.GLM("y ~ lbase", d, family="negativebinomial").fit(),
+            ["dispersion"],
+            lambda fit: [1 / fit.theta],
+        ),
+        (
+            lambda d: hm.GLM(
+                "I(y + 1) ~ lbase", d, family="gamma", link="log", convention="sas"
+            ).fit(),
+            ["dispersion"],
+            lambda fit: [fit.scale],
+        ),
+        (
+            lambda d: hm.SurvReg("Surv(y + 1, y > 1) ~ lbase + strata(V4)", d).fit(),
+            ["scale, V4=0", "scale, V4=1"],
+            lambda fit: fit.scale,
+        ),
+        (
+            lambda d: hm.HGLM("log(y + 1) ~ lbase + (1|subject)", d, dispersion="~ age").fit(),
+            ["log dispersion: Intercept", "log dispersion: age"],
+            lambda fit: fit.dispersion_params["estimate"],
+        ),
+        (
+            lambda d: hm.GLM("log(y + 1) ~ lbase", d, dispersion="~ age").fit(),
+            ["log dispersion: Intercept", "log dispersion: age"],
+            lambda fit: fit.dispersion_params["estimate"],
+        ),
+    ],
+)
+def test_scales_and_dispersions_are_replicated_as_the_fit_reports_them(fit, names, values):
+    data = load("epil")
+    clusters = [rows for _, rows in data.groupby("subject", sort=False)]
+    boot = fit(data).bootstrap("cluster", 2, cluster=data["subject"], rng=1)
+    for k, drawn in enumerate(draws(len(clusters), 2)):
+        refit = fit(pd.concat(clusters[c].assign(subject=j) for j, c in enumerate(drawn)))
+        assert boot.replicates.loc[k, names].tolist() == approx(
+            list(values(refit)), rel=1e-3, abs=1e-5
+        )
+
+
+def test_a_hypothesis_about_a_scale_is_refused():
+    with pytest.raises(ValueError, match="coefficients of the mean alone"):
+        hm.SurvReg("Surv(time, status) ~ sex", load("lung")).fit().bootstrap_test("log(scale) = 0")
 
 
 def test_a_parametric_replicate_is_the_fit_of_a_simulated_sample():
@@ -227,7 +329,21 @@ def test_bad_arguments(options, message):
         hm.CoxPH(FRAILTY, load("kidney")).fit().bootstrap(**options)
 
 
-def test_what_travels_to_the_workers_holds_no_other_columns():
+def test_what_travels_to_the_workers_holds_no_other_columns(monkeypatch):
+    sizes = []
+
+    def measured(task, *arguments, **options):
+        sizes.append(len(pickle.dumps(task)))
+        return try_tasks(pickle.loads(pickle.dumps(task)), *arguments, **options)
+
+    monkeypatch.setattr(resampling, "try_tasks", measured)
     data = load("mgus2").assign(notes=[f"{k:01000}" for k in range(len(load("mgus2")))])
-    for model in (hm.CompetingRisks(COMPETING, data), hm.MultivariateNormal("~ age + time", data)):
-        assert len(pickle.dumps(model.fit()._replica())) < 250 * len(data)
+    for model, null in (
+        (hm.CompetingRisks(COMPETING, data), "age@1 = 0"),
+        (hm.MultivariateNormal("~ age + time", data), "age = 70"),
+        (hm.HGLM("time ~ sex + (1|age)", data), "Intercept = 90"),
+    ):
+        fit = model.fit()
+        assert fit.bootstrap("parametric", 2).counts["ok"] == 2
+        assert fit.bootstrap_test(null, 2).counts["ok"] == 2
+    assert max(sizes) < 600 * len(data)

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit
 
 import hlikmodels as hm
-from hlikmodels.inference.draws.effects import FittedTerm
+from hlikmodels.inference.resampling.draws import FittedTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 load = cache(hm.datasets.load)
@@ -73,7 +73,7 @@ def test_new_effects_have_the_marginal_covariance_and_held_ones_the_conditional(
 )
 def test_conjugate_effects_follow_their_laws(random, scale, law):
     fit = hm.HGLM("y ~ 1 + (1|subject)", load("epil"), family="poisson", random=random).fit()
-    [term], rng = FittedTerm.each(fit._fit), np.random.default_rng(1)
+    [term], rng = FittedTerm.each(fit._labelled.fit), np.random.default_rng(1)
     drawn = np.concatenate([np.unique(term.shifts(rng)) for _ in range(200)])
     variance = fit.variance_components["estimate"].iloc[0]
     assert stats.kstest(scale(drawn), law(variance).cdf).pvalue > 0.001
@@ -90,7 +90,7 @@ def test_structured_effects_have_the_inverse_of_their_precision_as_covariance(te
     y = np.tile(rng.normal(size=12).cumsum(), 3) + rng.normal(0, 0.3, 36)
     fit = hm.HGLM(f"y ~ 1 + {term}", pd.DataFrame({"t": np.tile(t, 3), "y": y}), context=context)
     fit = fit.fit()
-    [fitted] = FittedTerm.each(fit._fit)
+    [fitted] = FittedTerm.each(fit._labelled.fit)
     law, theta = fitted.term.law, fitted.theta
     drawn = np.array([fitted.shifts(rng)[:12] for _ in range(2500)])
     inverse = np.linalg.pinv(law.matrix(law.precision(theta)), 1e-10)

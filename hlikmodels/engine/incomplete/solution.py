@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.em import (
     MOST_ITERATIONS,
     Expectation,
@@ -37,6 +38,12 @@ class MultivariateSpec:
     rng: np.random.Generator | int | None = None
     tolerance: float | None = None
     most: int = MOST_ITERATIONS
+
+    def take(self, rows: Ints, copies: Ints | None = None) -> Self:
+        return self.with_outcome(self.values[rows])
+
+    def with_outcome(self, outcome: Floats) -> Self:
+        return replace(self, values=outcome)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,13 +1,13 @@
 """A log-likelihood that the user wrote, as a function of one vector."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.domain import Domain
 
 
@@ -47,6 +47,11 @@ class UserFunction:
             np.where(lower == 0, 1e-100, np.nextafter(lower, np.inf)),
             np.where(upper == 0, -1e-100, np.nextafter(upper, -np.inf)),
         )
+
+    def take(self, rows: Ints, copies: Ints | None = None) -> Self:
+        """Return the likelihood of some `rows`, whose derivatives are numerical."""
+        loglike = partial(_some_rows, self.loglike, rows)
+        return replace(self, loglike=loglike, gradient=None, hessian=None, n=len(rows))
 
     def arguments(self, x: Floats) -> dict[str, Any]:
         x = np.minimum(np.maximum(x, self._inside[0]), self._inside[1])
@@ -123,3 +128,7 @@ class UserFunction:
                 f"hessian returned the wrong shape, {found.shape}. It must be ({len(x)}, {len(x)})."
             )
         return found
+
+
+def _some_rows(loglike: Callable[..., Any], rows: Ints, /, **parameters: Any) -> Floats:
+    return np.asarray(loglike(**parameters))[rows]

@@ -9,24 +9,178 @@ import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import MOST_TASKS, try_tasks
-from hlikmodels._typing import Ints
-from hlikmodels.exceptions import warn
+from hlikmodels.exceptions import NotConverged, with_warnings
 from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.inference.resampling import replicates
+from hlikmodels.inference.resampling.draws import Draws
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.inferences import Inferences
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.nested import nested_tests
-from hlikmodels.results.simulation import samplers
 from hlikmodels.results.simulation.bootstrap import (
     BootstrapResults,
     BootstrapTest,
     bootstrap_results,
     test_results,
 )
-from hlikmodels.results.simulation.replicas import Draws, NotConverged, Replica
+from hlikmodels.results.simulation.schemes import Scheme
 from hlikmodels.results.simulation.units import choose_clusters, dependence
 
 KINDS = ("parametric", "cases", "cluster")
 MOST_SIMULATED = 500_000_000  # rows times samples
+
+
+def simulate(
+    labelled: LabelledFit,
+    n_sim: int,
+    hypothesis: Any,
+    conditional: bool,
+    rng: Any,
+    n_jobs: int | None,
+) -> pd.DataFrame:
+    """Draw new outcomes, and label them by the rows of the data."""
+    whole_number("n_sim", n_sim, 1, MOST_TASKS)
+    scheme = _scheme(labelled)
+    null = None if hypothesis is None else _restriction(labelled, hypothesis)[0]
+    draws, index = _draws(labelled, scheme, null, conditional), pd.Index(scheme.index).copy()
+    if n_sim * len(index) > MOST_SIMULATED:
+        raise ValueError(
+            f"{n_sim:,} samples of {len(index):,} rows are past the limit of "
+            f"{MOST_SIMULATED:,} values. hm.study() keeps one sample at a time."
+        )
+    found = try_tasks(
+        lambda _, rng: draws(rng), range(n_sim), n_jobs=n_jobs, rng=rng, label="Simulation"
+    )
+    samples = list(map(scheme.columns, found.all()))
+    columns = {(k, name): x for k, sample in enumerate(samples) for name, x in sample.items()}
+    table = pd.DataFrame(columns, scheme.kept).reindex(range(len(index))).set_axis(index)
+    table.columns.names = ["sample", None]
+    return table.droplevel(1, axis=1) if list(samples[0]) == [""] else table
+
+
+def bootstrap(
+    labelled: LabelledFit,
+    kind: str | None,
+    n_boot: int,
+    cluster: Any,
+    conditional: bool,
+    rng: Any,
+    n_jobs: int | None,
+) -> BootstrapResults:
+    """Refit the model to samples of some `kind`."""
+    kind = choice("kind", kind, (None, *KINDS))
+    whole_number("n_boot", n_boot, 2, MOST_TASKS)
+    scheme, design = _scheme(labelled), labelled.design and labelled.model.design
+    spec, counts, linked = scheme.spec, scheme.counts, dependence(design)
+    if kind is None:
+        simulable = labelled.component_names and scheme.draws and cluster is None
+        grouped = linked or cluster is not None
+        kind = "parametric" if simulable else "cluster" if grouped else "cases"
+    if cluster is not None and kind != "cluster":
+        raise ValueError(f"cluster= goes with kind='cluster', not with kind={kind!r}.")
+    if conditional and kind != "parametric":
+        raise ValueError(f"conditional=True goes with kind='parametric', not kind={kind!r}.")
+
+    sample: Callable[[np.random.Generator], Any]
+    if kind == "parametric":
+        sample = partial(replicates.simulated, spec, _draws(labelled, scheme, None, conditional))
+        source = "the fit, given its random effects" if conditional else "the fit"
+    elif kind == "cluster":
+        name, codes = choose_clusters(design, scheme.index, scheme.kept, cluster)
+        sample, source = replicates.Clusters(spec, codes), f"{codes.max() + 1:,} levels of {name}"
+    elif linked:
+        raise ValueError(f"Single rows cannot be resampled: {linked}. Use kind='cluster'.")
+    elif counts is None:
+        sample = partial(replicates.cases, spec, len(scheme.kept))
+        source = f"{len(scheme.kept):,} rows"
+    else:
+        sample = partial(replicates.subjects, labelled.fit.spec, counts)
+        source = f"the {counts.sum():,.0f} subjects that the weights count"
+    if not (names := [*flat_names(labelled.names), *scheme.other_names]):
+        raise ValueError("The model has no parameter to bootstrap.")
+    measure = partial(replicates.estimates, scheme.others)
+    task = partial(replicates.replicate, sample, scheme.refit, measure)
+    found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
+    params = pd.Series(measure(labelled.fit), names)
+    return with_warnings(bootstrap_results(params, len(labelled.names), found, kind, source))
+
+
+def test_hypothesis(
+    labelled: LabelledFit, null: Any, n_boot: int, rng: Any, n_jobs: int | None
+) -> BootstrapTest:
+    """Bootstrap the likelihood-ratio test of some restrictions."""
+    if not isinstance(null, str | list | tuple | dict | np.ndarray | pd.Series | pd.DataFrame):
+        raise ValueError("null must be a hypothesis, such as 'sex = 0', or a smaller fit.")
+    scheme, (hypothesis, label) = _scheme(labelled), _restriction(labelled, null)
+    draws = _draws(labelled, scheme, hypothesis, False)
+    reference = labelled.test_table([hypothesis], [label]).iloc[0]
+    return _test([scheme], hypothesis, draws, label, reference, n_boot, rng, n_jobs)
+
+
+def test_smaller_fit(
+    large: LabelledFit,
+    small: LabelledFit,
+    n_boot: int,
+    rng: Any,
+    n_jobs: int | None,
+) -> BootstrapTest:
+    """Bootstrap the likelihood-ratio test of two fits."""
+    schemes = [_scheme(large), _scheme(small)]
+    draws = _draws(small, schemes[1], None, False)
+    if small.design is None or large.design is None:
+        raise ValueError("Only formula models can be tested against a smaller fit.")
+    reference = nested_tests([small, large]).iloc[-1]
+    if small.fit.parameter_count >= large.fit.parameter_count:
+        raise ValueError("The null model must have fewer parameters than this one.")
+    return _test(schemes, None, draws, small.design.formula, reference, n_boot, rng, n_jobs)
+
+
+def _test(
+    schemes: list[Scheme],
+    hypothesis: Hypothesis | None,
+    draws: Draws,
+    label: str,
+    reference: pd.Series,
+    n_boot: int,
+    rng: Any,
+    n_jobs: int | None,
+) -> BootstrapTest:
+    whole_number("n_boot", n_boot, 2, MOST_TASKS)
+    ratio = replicates.LikelihoodRatio([(each.spec, each.maximise) for each in schemes], hypothesis)
+    try:
+        observed = ratio()[0]
+    except NotConverged as error:
+        raise ValueError(f"The likelihood ratio of the data was not found: {error}.") from None
+    task = partial(ratio.replicate, draws)
+    found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
+    df, asymptotic = int(reference["df"]), float(reference["lr_p"])
+    return with_warnings(test_results(label, observed, df, asymptotic, found))
+
+
+def _scheme(labelled: LabelledFit) -> Scheme:
+    if not labelled.fit.convergence.converged:
+        raise ValueError("The fit did not converge, so there is nothing to simulate or resample.")
+    if not labelled.fit.has_likelihood:
+        raise ValueError(
+            "Pooled results have no single data set to resample, and a fit saved without its data "
+            "has none. Use one of the pooled fits, or resample first and impute within hm.study()."
+        )
+    return labelled.model.resampling(labelled)
+
+
+def _restriction(labelled: LabelledFit, text: Any) -> tuple[Hypothesis, str]:
+    L, values, labels = labelled.parse(text)
+    return Hypothesis.general(L, values), ", ".join(labels)
+
+
+def _draws(
+    labelled: LabelledFit, scheme: Scheme, null: Hypothesis | None, conditional: bool
+) -> Draws:
+    if scheme.draws is None:
+        raise ValueError(f"This model cannot be simulated: {scheme.obstacle}.")
+    if conditional and not labelled.component_names:
+        raise ValueError("conditional=True holds the random effects, and this model has none.")
+    return scheme.draws(null, conditional)
 
 
 class Resampling(Inferences):
@@ -62,22 +216,7 @@ class Resampling(Inferences):
             Series, or a frame of ``time`` and ``status`` (or ``cause``), or of a multivariate
             model's columns.
         """
-        whole_number("n_sim", n_sim, 1, MOST_TASKS)
-        replica, (index, kept) = self._checked_replica(), self._fitted_rows
-        if n_sim * len(index) > MOST_SIMULATED:
-            raise ValueError(
-                f"{n_sim:,} samples of {len(index):,} rows are past the limit of "
-                f"{MOST_SIMULATED:,} values. hm.study() keeps one sample at a time."
-            )
-        draws = self._draws(replica, self._restriction(hypothesis), conditional)
-        task = partial(samplers.replicate, draws, lambda outcome: outcome)
-        columns = {}
-        outcomes = try_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Simulation")
-        for k, outcome in enumerate(outcomes.all()):
-            columns.update({(k, name): x for name, x in replica.columns(outcome).items()})
-        table = pd.DataFrame(columns, kept).reindex(range(len(index))).set_axis(index.copy())
-        table.columns.names = ["sample", None]
-        return table.droplevel(1, axis=1) if replica.one_column else table
+        return simulate(self._labelled, n_sim, hypothesis, conditional, rng, n_jobs)
 
     def bootstrap(
         self,
@@ -108,41 +247,7 @@ class Resampling(Inferences):
         -------
         BootstrapResults
         """
-        kind = choice("kind", kind, (None, *KINDS))
-        whole_number("n_boot", n_boot, 2, MOST_TASKS)
-        replica, linked = self._checked_replica(), dependence(self)
-        if kind is None:
-            simulable = self._component_names and not replica.obstacle and cluster is None
-            grouped = linked or cluster is not None
-            kind = "parametric" if simulable else "cluster" if grouped else "cases"
-        if cluster is not None and kind != "cluster":
-            raise ValueError(f"cluster= goes with kind='cluster', not with kind={kind!r}.")
-        if conditional and kind != "parametric":
-            raise ValueError(f"conditional=True goes with kind='parametric', not kind={kind!r}.")
-
-        sample: Callable[[np.random.Generator], Replica]
-        if kind == "parametric":
-            sample = samplers.Simulated(replica, self._draws(replica, None, conditional))
-            source = "the fit, given its random effects" if conditional else "the fit"
-        elif kind == "cases":
-            if linked:
-                raise ValueError(f"Single rows cannot be resampled: {linked}. Use kind='cluster'.")
-            sample, source = samplers.Cases(replica), f"{replica.n:,} rows"
-            if replica.frequencies is not None:
-                source = f"the {replica.frequencies.sum():,.0f} subjects that the weights count"
-        else:
-            name, codes = choose_clusters(self, replica, cluster)
-            sample = samplers.Clusters(replica, codes)
-            source = f"{codes.max() + 1:,} levels of {name}"
-        if not (names := [*flat_names(self._names), *replica.other_names]):
-            raise ValueError("The model has no parameter to bootstrap.")
-        task = partial(samplers.replicate, sample, type(replica).estimates)
-        found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
-        estimates = pd.Series(replica.values(self._fit), names)
-        results = bootstrap_results(estimates, len(self._names), found, kind, source)
-        for warning in results.warnings:
-            warn(warning)
-        return results
+        return bootstrap(self._labelled, kind, n_boot, cluster, conditional, rng, n_jobs)
 
     def bootstrap_test(
         self, null: Any, n_boot: int = 999, *, rng: Any = None, n_jobs: int | None = None
@@ -161,35 +266,9 @@ class Resampling(Inferences):
         -------
         BootstrapTest
         """
-        whole_number("n_boot", n_boot, 2, MOST_TASKS)
-        large, smaller = self._checked_replica(), None
         if isinstance(null, Resampling):
-            small = null._checked_replica()
-            reference = nested_tests([null._labelled, self._labelled]).iloc[-1]
-            if null._fit.parameter_count >= self._fit.parameter_count:
-                raise ValueError("The null model must have fewer parameters than this one.")
-            draws, smaller = null._draws(small, None, False), small.for_likelihood_ratios()
-            hypothesis, label = None, null.model.design.formula
-        elif not isinstance(
-            null, str | list | tuple | dict | np.ndarray | pd.Series | pd.DataFrame
-        ):
-            raise ValueError("null must be a hypothesis, such as 'sex = 0', or a smaller fit.")
-        else:
-            hypothesis = self._restriction(null)
-            draws, reference = self._draws(large, hypothesis, False), self.tests(null).iloc[0]
-            label = str(reference.name)
-        ratio = samplers.Ratio(large.for_likelihood_ratios(), smaller, hypothesis)
-        try:
-            observed = ratio(None)[0]
-        except NotConverged as error:
-            raise ValueError(f"The likelihood ratio of the data was not found: {error}.") from None
-        task = partial(samplers.replicate, draws, ratio)
-        found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
-        df, asymptotic = int(reference["df"]), float(reference["lr_p"])
-        test = test_results(label, observed, df, asymptotic, found)
-        for warning in test.warnings:
-            warn(warning)
-        return test
+            return test_smaller_fit(self._labelled, null._labelled, n_boot, rng, n_jobs)
+        return test_hypothesis(self._labelled, null, n_boot, rng, n_jobs)
 
     def study_frame(self, alpha: float = 0.05, tests: bool = True) -> pd.DataFrame:
         """Return what `hm.study` records, with a row for each coefficient and variance component.
@@ -207,29 +286,3 @@ class Resampling(Inferences):
         table.index = pd.Index(flat_names(table.index))
         variances = getattr(self, "variance_components", None)
         return pd.concat([table, variances])
-
-    def _replica(self) -> Replica:
-        """Cut the model down to what a worker needs."""
-        raise ValueError(f"{type(self.model).__name__} does not say how to resample its data.")
-
-    @property
-    def _fitted_rows(self) -> tuple[pd.Index, Ints]:
-        """The labels of all the data's rows, and the positions of those that were fitted."""
-        return pd.RangeIndex(self.nobs), np.arange(self.nobs)
-
-    def _checked_replica(self) -> Replica:
-        if not self.converged:
-            raise ValueError(
-                "The fit did not converge, so there is nothing to simulate or resample."
-            )
-        return self._replica()
-
-    def _restriction(self, text: Any) -> Hypothesis | None:
-        return None if text is None else Hypothesis.general(*self._parse(text)[:2])
-
-    def _draws(self, replica: Replica, null: Hypothesis | None, conditional: bool) -> Draws:
-        if replica.obstacle:
-            raise ValueError(f"This model cannot be simulated: {replica.obstacle}.")
-        if conditional and not self._component_names:
-            raise ValueError("conditional=True holds the random effects, and this model has none.")
-        return replica.draws(self._fit, null, conditional)

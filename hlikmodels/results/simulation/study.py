@@ -12,7 +12,7 @@ import pandas as pd
 
 from hlikmodels._arguments import check_level, whole_number
 from hlikmodels._parallel import MOST_TASKS, Attempts, reason_for, try_tasks
-from hlikmodels.exceptions import HlikWarning, warn
+from hlikmodels.exceptions import HlikWarning, with_warnings
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.simulation.bootstrap import commonest
@@ -96,10 +96,7 @@ def study(
     # The filters are global: silenced here too, they are restored whatever worker threads do.
     with warnings.catch_warnings(action="ignore", category=HlikWarning):
         found = try_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Study")
-    results = _gather(found, tuple(analyses), values, alpha)
-    for warning in results.warnings:
-        warn(warning)
-    return results
+    return with_warnings(_gather(found, tuple(analyses), values, alpha))
 
 
 def _true_values(truth: Mapping[str, float] | pd.Series) -> pd.Series:

@@ -1,6 +1,6 @@
 """Which rows must be resampled together."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,20 +8,13 @@ from numpy.typing import NDArray
 
 from hlikmodels._arrays import parents
 from hlikmodels._typing import Ints
-from hlikmodels.engine.user.fit import UserFit
-from hlikmodels.engine.variants.double_fit import DoubleFit
-from hlikmodels.formula import Grouping
-from hlikmodels.results.simulation.replicas import Replica
-
-if TYPE_CHECKING:
-    from hlikmodels.results.simulation.resampling import Resampling
+from hlikmodels.formula import Design, Grouping
 
 _MATCHED = 10  # strata with fewer rows than this, on average, are matched sets
 
 
-def _groupings(results: "Resampling") -> list[tuple[Grouping, str]]:
+def _groupings(design: Design | None) -> list[tuple[Grouping, str]]:
     """List the groupings that link rows, the first choice of cluster first, and how each does."""
-    design = results._design and results.model.design
     if design is None:
         return []
     found = []
@@ -35,15 +28,16 @@ def _groupings(results: "Resampling") -> list[tuple[Grouping, str]]:
     return found
 
 
-def dependence(results: "Resampling") -> str:
+def dependence(design: Design | None) -> str:
     """Say why the rows are not independent units; empty if they are."""
-    return next((reason for _, reason in _groupings(results)), "")
+    return next((reason for _, reason in _groupings(design)), "")
 
 
-def choose_clusters(results: "Resampling", replica: Replica, cluster: Any) -> tuple[str, Ints]:
-    """Return the name and the codes of the clusters, and tell `replica` if they hold its strata."""
-    design = results._design and results.model.design
-    groups = [group for group, _ in _groupings(results)]
+def choose_clusters(
+    design: Design | None, index: pd.Index | None, kept: Ints, cluster: Any
+) -> tuple[str, Ints]:
+    """Return the name of the clusters, and their codes in the rows of `index` that were `kept`."""
+    groups = [group for group, _ in _groupings(design)]
     named = {group.name: group for group in (*groups, design and design.strata) if group}
     if cluster is None and groups:
         cluster = groups[0].name
@@ -51,7 +45,7 @@ def choose_clusters(results: "Resampling", replica: Replica, cluster: Any) -> tu
         name, labels = cluster, named[cluster].codes
     else:
         given_name = cluster.name if isinstance(cluster, pd.Series | pd.Index) else None
-        name, labels = str(given_name or "cluster"), _read(results, cluster)
+        name, labels = str(given_name or "cluster"), _read(index, kept, cluster)
     codes = pd.factorize(labels)[0]
     if codes.min() < 0:
         raise ValueError(
@@ -71,22 +65,18 @@ def choose_clusters(results: "Resampling", replica: Replica, cluster: Any) -> tu
         raise ValueError(
             f"cluster({design.cluster.name}) links rows of different levels of {name}."
         )
-    if isinstance(results._fit, DoubleFit):
+    if any(predictor.random for predictor in design.predictors.values()):
         raise ValueError("With random effects in the dispersion, use kind='parametric'.")
-    if design.strata is not None and results.model.response.shift_invariant:
-        replica.nested_strata = parents(design.strata.codes, codes) is not None
     return name, codes
 
 
-def _read(results: "Resampling", cluster: Any) -> NDArray:
-    index, kept = results._fitted_rows
-    if np.ndim(cluster) != 1 or len(cluster) != len(index):
+def _read(index: pd.Index | None, kept: Ints, cluster: Any) -> NDArray:
+    n = len(kept if index is None else index)
+    if np.ndim(cluster) != 1 or len(cluster) != n:
         raise ValueError(
             "kind='cluster' needs cluster=: a grouping that the formula names, or a label for each "
-            f"of the {len(index):,} rows of the data, such as data['id']."
+            f"of the {n:,} rows of the data, such as data['id']."
         )
-    if isinstance(cluster, pd.Series) and not cluster.index.equals(index):
-        if isinstance(results._fit, UserFit):  # whose rows have no labels
-            return cluster.to_numpy()
+    if index is not None and isinstance(cluster, pd.Series) and not cluster.index.equals(index):
         raise ValueError("cluster= has another index than the data; pass it as an array if meant.")
     return np.asarray(cluster)[kept]

@@ -1,0 +1,1 @@
+"""Simulation and the bootstrap: drawing samples, and fitting them."""

@@ -1,0 +1,175 @@
+"""What simulation and the bootstrap need of each kind of fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.incomplete.solution import MultivariateSpec
+from hlikmodels.engine.spec import Spec
+from hlikmodels.engine.user.fit import estimate_user
+from hlikmodels.engine.user.function import UserFunction
+from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.inference.resampling import replicates
+from hlikmodels.inference.resampling.draws import Draws, multivariate_draws, regression_draws
+from hlikmodels.inference.resampling.replicates import AnySpec
+from hlikmodels.results.labelled import LabelledFit
+
+_TOLERANCE = 1e-6  # leaves a replicate within about 1e-4 standard errors of its maximum
+_MOST_COVARYING = 50  # columns whose covariances are kept; beyond it only the variances are
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheme(Generic[AnySpec]):
+    """A fit's `spec`, and the functions that draw samples like it and fit them.
+
+    Attributes
+    ----------
+    index, kept
+        The labels of all the data's rows, if they have any, and the positions of those in `spec`.
+    counts : ndarray or None
+        The subjects that each row stands for, if the weights count them.
+    refit, maximise : callable
+        Fit a spec by the method of the original, and by maximum likelihood.
+    others, other_names
+        The estimates that a bootstrap reports after the coefficients.
+    draws, obstacle
+        Given a hypothesis and whether to hold the random effects, returns what draws outcomes. If
+        it is None, the `obstacle` says why.
+    columns : callable
+        Writes an outcome in the user's terms.
+    """
+
+    spec: AnySpec
+    index: pd.Index | None
+    kept: Ints
+    counts: Floats | None = None
+    refit: Callable[[AnySpec], Fit]
+    maximise: Callable[[AnySpec], Fit]
+    others: Callable[[Fit], Floats] = replicates.other_estimates
+    other_names: Sequence[str] = ()
+    draws: Callable[[Hypothesis | None, bool], Draws] | None = None
+    obstacle: str = ""
+    columns: Callable[[Any], dict[Any, NDArray]] = dict
+
+
+def regression_scheme(labelled: LabelledFit) -> Scheme[Spec]:
+    """Resample a model that was built from a formula."""
+    fit, design = labelled.fit, labelled.model.design
+    spec = fit.spec.but(sandwich=None)  # a replicate needs no standard errors
+    by_ml = spec if spec.effects is None else spec.with_options(method="ML")
+    start = fit.start and replace(fit.start, tolerance=_TOLERANCE)
+    obstacle, (names, plain) = _obstacle(labelled), _other_names(labelled)
+    return Scheme(
+        spec=spec,
+        index=design.index,
+        kept=design.kept,
+        counts=fit.spec.frequencies,
+        refit=partial(replicates.refit_regression, start, fit.aliased),
+        maximise=partial(replicates.maximise_regression, by_ml.options),
+        others=partial(replicates.other_estimates, plain=plain),
+        other_names=names,
+        draws=None if obstacle else partial(regression_draws, spec, fit),
+        obstacle=obstacle,
+        columns=partial(_columns, labelled),
+    )
+
+
+def _obstacle(labelled: LabelledFit) -> str:
+    design, causes = labelled.model.design, labelled.causes
+    if reason := labelled.fit.spec.response.why_no_sample:
+        return reason
+    if causes is not None and len(causes) < len(design.survival.causes):
+        return "only one cause is modelled. Leave out cause= to model them all"
+    if design.cluster is not None:
+        return (
+            f"cluster({design.cluster.name}) says that rows are dependent, but not how. Use "
+            "bootstrap(kind='cluster'), or a random term in its place"
+        )
+    return ""
+
+
+def _columns(labelled: LabelledFit, outcome: Any) -> dict[Any, NDArray]:
+    columns = labelled.fit.spec.response.columns(outcome)
+    if labelled.causes is not None:
+        censored = labelled.model.design.recipe.reader.states[0]
+        columns["cause"] = pd.Index([censored, *labelled.causes]).to_numpy()[columns.pop("status")]
+    return columns
+
+
+def _other_names(labelled: LabelledFit) -> tuple[list[str], tuple[str, ...]]:
+    """Label `other_estimates`, and name the predictors that are reported without a logarithm."""
+    fit, model = labelled.fit, labelled.model
+    names, plain = list(labelled.component_names), []
+    if fit.spec.options.pearson:
+        names.append("dispersion")
+    for name in replicates.scale_blocks(fit):
+        formula, strata = model.design.predictors.get(name), model.design.strata
+        if name not in ("scale", "dispersion"):
+            names += labelled.parameter_names[fit.parameters.blocks[name]]
+        elif formula and (formula.names != ("Intercept",) or formula.offset is not None):
+            names += [f"log {name}: {column}" for column in formula.names]
+        else:
+            names += [name] if strata is None else [f"{name}, {level}" for level in strata.levels]
+            plain.append(name)
+    if fit.spread is not None:
+        terms = zip(model.dispersion_layouts, fit.spread.random.components, strict=True)
+        spread = (layout.label(*label) for layout, part in terms for label in part.labels)
+        names += [f"log dispersion: {name}" for name in spread]
+    return names, tuple(plain)
+
+
+def user_scheme(labelled: LabelledFit) -> Scheme[UserFunction]:
+    """Resample the rows of a likelihood that the user wrote."""
+    fit, function = labelled.fit, labelled.fit.user.function
+    inside = (fit.separation == 0) & ~fit.parameters.boundary
+    start = np.where(inside, fit.coefficients, function.start)
+    return Scheme(
+        spec=replace(function, start=start),
+        index=None,
+        kept=np.arange(function.n),
+        refit=estimate_user,
+        maximise=estimate_user,
+        obstacle="a log-likelihood of your own does not say how to draw data. Give hm.study() a "
+        "function that does, or for a Likelihood use bootstrap(kind='cases')",
+    )
+
+
+def no_scheme(labelled: LabelledFit) -> NoReturn:
+    """Refuse a user's likelihood with random effects."""
+    raise ValueError(
+        "An HLikelihood holds its data inside your function, so they can be neither drawn nor "
+        "resampled. Give hm.study() a function that does so and builds the model."
+    )
+
+
+def multivariate_scheme(
+    labelled: LabelledFit, refit: Callable[[MultivariateSpec], Fit], index: pd.Index, kept: Ints
+) -> Scheme[MultivariateSpec]:
+    """Resample a multivariate model, whose `refit` refuses rows that leave it unidentified."""
+    fit, names, p = labelled.fit, labelled.names, len(labelled.names)
+    spec = fit.incomplete.spec
+    a, b = (np.r_[np.arange(p), k] for k in np.triu_indices(p if p <= _MOST_COVARYING else 0, 1))
+    var, cov = ("var", "cov") if spec.df == np.inf else ("scatter", "scatter")
+    labels = [
+        f"{var}({names[j]})" if j == k else f"{cov}({names[j]}, {names[k]})"
+        for j, k in zip(a, b, strict=True)
+    ]
+    return Scheme(
+        # Every method seeks the same maximum, and this one is the quickest.
+        spec=MultivariateSpec(spec.values, spec.df, "PX-EM"),
+        index=index,
+        kept=kept,
+        refit=refit,
+        maximise=refit,
+        others=partial(replicates.scatter_estimates, (a, b)),
+        other_names=labels + ["1/df"] * (spec.df is None),
+        draws=partial(multivariate_draws, fit),
+        columns=lambda values: dict(zip(names, values.T, strict=True)),
+    )
