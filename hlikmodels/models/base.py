@@ -296,8 +296,6 @@ class Model(FromFormula, Described):
     @property
     def regression(self) -> Regression:
         """The likelihood without random effects."""
-        if self.design.random or "dispersion" not in self.design.predictors:  # OLD
-            return Regression(self.response, self.design.X, offset_of(self.design))
         return Regression(self.response, self.design.X, offset_of(self.design), self.further)
 
     resampling = staticmethod(regression_scheme)
