@@ -140,10 +140,8 @@ class Regression:
 
     def holding(self, ancillary: Floats) -> "Regression":
         """Return the regression whose scales are fixed where `ancillary` puts them."""
-        scales = zip(
-            self.response.predictors[len(self.means) :], self.scales(ancillary), strict=True
-        )
-        return self.replacing(**{name: Predictor.known(values) for name, values in scales})
+        known = map(Predictor.known, self.scales(ancillary))
+        return self.with_predictors([*(each for each, _ in self.means), *known])
 
     def shifted(self, shift: Floats) -> "Regression":
         """Return the regression whose offsets are greater by a `shift` of η."""

@@ -79,10 +79,10 @@ class UnitRoot(Map):
             typical = float(np.sum(1 / links.weights)) / null.shape[1] / 6
         super().__init__(name, D, null, typical)
         self.hold(np.eye(self.nullity))
-        self.sign = self.unit_root = sign  # OLD sign
+        self.unit_root = sign
 
     def range(self, variances: Floats, sampling: Floats) -> Range:
-        variance, rho = super().range(variances, sampling), self.sign * (1 - EDGE)
+        variance, rho = super().range(variances, sampling), self.unit_root * (1 - EDGE)
         start, lower, upper = np.c_[[variance.start, variance.lower, variance.upper], [rho] * 3]
         return Range(start, lower, upper, damping=np.array([0.0, 1.0]))
 

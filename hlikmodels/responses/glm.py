@@ -56,22 +56,13 @@ class GLMResponse(Response):
 
     independent_rows = True
 
-    @lazy
-    def n(self) -> int:
-        return len(self.family.y)
-
-    @lazy
-    def y(self) -> Floats:
-        return self.family.y
-
-    @lazy
-    def predictors(self) -> tuple[str, ...]:
-        return ("mean", "dispersion") if self.is_dispersed else ("mean",)
-
     def __post_init__(self) -> None:
         family = self.family
         dispersed = self.extended or family.has_dispersion
         vars(self).update(
+            n=len(family.y),
+            y=family.y,
+            predictors=("mean", "dispersion") if dispersed else self.predictors,
             is_dispersed=dispersed,
             scale_power=dispersed / 2,
             has_likelihood=family.has_dispersion or not self.extended,
@@ -230,9 +221,6 @@ class GLMResponse(Response):
         return [
             np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))
         ]
-
-    def starting_level(self) -> float:
-        return float(self.starting_scales[0] - np.mean(self.log_dispersion))
 
     def log_dispersions(self, ancillary: Floats) -> Floats:
         return self._scales(ancillary)[0]

@@ -20,7 +20,6 @@ from hlikmodels.engine.solvers.choice import choose_solver
 
 _PRECISION = 0.01  # of a log-likelihood that is only compared
 _NODES = 25  # for estimates, whose equations must not jump with a number that adapts
-node_ladder = quadrature.node_ladder  # OLD
 
 
 def can_correct(model: MixedModel) -> bool:

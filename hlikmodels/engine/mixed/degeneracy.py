@@ -5,7 +5,6 @@ likelihood is near that limit.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,15 +18,6 @@ SCALE_GROWS = "the scale was growing without bound, as late entry leaves only a 
 _LARGEST_VARIANCE = 1000.0  # of log odds or log rates, which no data can support
 _LEAST_SHARE = 1e-7  # of the variance, that stands for no residual
 _MOST_RANKED = 500  # columns
-
-
-def largest_log_scale(regression: Regression) -> float:  # OLD
-    return regression.largest_log_scale
-
-
-def with_residual_floor(model: Any, ancillary: Floats) -> Any:  # OLD
-    floor = residual_floor(model.regression, model.effects, ancillary)
-    return replace(model, ancillary_floor=floor) if np.isfinite(floor) else model
 
 
 def residual_floor(regression: Regression, effects: Effects, ancillary: Floats) -> float:

@@ -80,9 +80,8 @@ class Effects:
 
     @cached_property
     def Z(self) -> csr_array:
-        return sparse_rows(
-            self.columns, self._side_by_side(t.values for t in self.terms), self.size
-        )
+        values = self._side_by_side(term.values for term in self.terms)
+        return sparse_rows(self.columns, values, self.size)
 
     @cached_property
     def Zt(self) -> csr_array:

@@ -82,7 +82,8 @@ class MixedPoint:
 
     @cached_property
     def information(self) -> Floats:
-        return self.laplace.model.metric(self.laplace, self._entries)
+        mode, entries = self.laplace.mode, self._entries
+        return mode.model.step_metric(mode, self.laplace.information(entries), entries)
 
 
 def _adjusted(laplace: Laplace, inverse: Inverse) -> tuple[float, Floats]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -56,9 +55,6 @@ class MixedModel:
     @property
     def theta_start(self) -> int:
         return self.p + self.ancillary_size
-
-    def metric(self, laplace: Any, entries: Sequence[Floats]) -> Floats:  # OLD
-        return self.step_metric(laplace.mode, laplace.information(entries), entries)
 
     def step_metric(self, mode: "Joint", information: Floats, entries: Sequence[Floats]) -> Floats:
         """Adapt Laplace's approximate `information` on x for Newton's steps."""

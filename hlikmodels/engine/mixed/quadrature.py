@@ -111,15 +111,10 @@ class _Nodes:
         mode, self.rule, self.z = rule.mode, rule, rule.z[:, some]
         (width, count), levels = self.z.shape, len(rule.top)
         moves = np.einsum("lab,bk->akl", rule.root, self.z, order="C")
-        shifts = reduce(
-            np.add,
-            (
-                z * move.take(rule.codes, axis=1)
-                for z, move in zip(mode.scaled_Z.slots, moves, strict=True)
-            ),
-        )
-        response = mode.model.regression.response
-        shifts, predictors = shifts.reshape(count, -1, response.n), list(rule.predictors)
+        slots, response = mode.scaled_Z.slots, mode.model.regression.response
+        parts = (z * move.take(rule.codes, axis=1) for z, move in zip(slots, moves, strict=True))
+        shifts = reduce(np.add, parts).reshape(count, -1, response.n)
+        predictors = list(rule.predictors)
         for k, values in enumerate(predictors):
             if k < shifts.shape[1]:
                 predictors[k] = values + shifts[:, k]

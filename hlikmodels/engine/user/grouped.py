@@ -14,7 +14,6 @@ import numpy as np
 
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.engine.user.differences import Differences, NumericalDerivatives, crowded, stencil
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.responses.base import (
@@ -228,6 +227,3 @@ class GroupedDerivatives(RowDerivatives):
     @lazy
     def d_weights(self) -> Floats:
         return self.effect_derivative(3)
-
-
-BlockSolver = NestedSolver  # OLD
