@@ -178,6 +178,12 @@ def combination(fit: Fit, L: Floats) -> Floats:
     return combined
 
 
+def variance_span(fit: Fit) -> slice:
+    """Return where the variance components are among the parameters; they come last."""
+    starts = [span.start for name, span in fit.parameters.blocks.items() if "variances" in name]
+    return slice(min(starts, default=len(fit.parameters.estimates)), None)
+
+
 def likelihood_for(fit: Fit, L: Floats) -> Likelihood:
     """Return what to refit under L: a restricted likelihood cannot compare coefficients."""
     coefficients = fit.parameters.blocks["coefficients"]

@@ -10,9 +10,9 @@ from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.em import SingularScatterError, check_rank
-from hlikmodels.engine.incomplete.fit import IncompleteFit
 from hlikmodels.engine.incomplete.monte_carlo import complete, posterior_draw
 from hlikmodels.engine.incomplete.sample import IncompleteSample, MultivariateT
+from hlikmodels.engine.incomplete.solution import IncompleteSolution
 
 MOST_COMPARISONS = 1e11  # missing values times rows, for the nearest neighbour
 _DISTANCES_AT_ONCE = 2**20
@@ -26,14 +26,14 @@ def by_mean(values: Floats) -> Floats:
 
 @numerics
 def by_conditional_mean(
-    values: Floats, fit: IncompleteFit, law: MultivariateT | None = None
+    values: Floats, fit: IncompleteSolution, law: MultivariateT | None = None
 ) -> Floats:
     """Fill in what the fitted distribution expects, given the rest of the row."""
     sample = IncompleteSample((values - fit.centre) / fit.scale)
     return fit.centre + fit.scale * sample.unsorted(complete(sample, law or fit.law)[0])
 
 
-def by_regression(values: Floats, fit: IncompleteFit) -> Floats:
+def by_regression(values: Floats, fit: IncompleteSolution) -> Floats:
     """Fill in least-squares predictions from the rest of the row, fitted to the complete rows."""
     rows = fit.sample.values[fit.sample.observed == fit.sample.p]
     if len(rows) > fit.sample.p:
@@ -81,7 +81,7 @@ def by_nearest(values: Floats) -> Floats:
 
 
 def by_posterior(
-    values: Floats, fit: IncompleteFit, m: int, rng: Any, n_jobs: int | None
+    values: Floats, fit: IncompleteSolution, m: int, rng: Any, n_jobs: int | None
 ) -> list[Floats]:
     """Draw `m` sets of the missing values alone, row by row, each under its own parameters."""
     rate = max(fit.slowest_rate, 0.5)
@@ -101,7 +101,7 @@ def by_posterior(
 @numerics
 def _draw(
     everyone: IncompleteSample,
-    fit: IncompleteFit,
+    fit: IncompleteSolution,
     steps: int,
     number: int,
     rng: np.random.Generator,

@@ -191,11 +191,12 @@ class PooledProfile(Profile):
         self.members, self.has_slope = members, members[0].has_slope
         self.patient = members[0].patient
         self.bounds, self.estimate = members[0].bounds, float(fit.parameters.estimates[j])
-        if j >= len(fit.coefficients):  # a covariance is profiled as a correlation
+        self._is_coefficient = j < fit.parameters.blocks["coefficients"].stop
+        if not self._is_coefficient:  # a covariance is profiled as a correlation
             self.estimate = float(np.mean([member.estimate for member in members]))
 
     def estimate_of(self, function: Callable[[float], Floats]) -> float:
-        if self.j < len(self.fit.coefficients):
+        if self._is_coefficient:
             return super().estimate_of(function)
         return float(np.mean([member.estimate_of(function) for member in self.members]))
 

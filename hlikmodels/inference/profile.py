@@ -61,7 +61,7 @@ class Profile:
     @cached_property
     def scale(self) -> float:
         """About a standard error."""
-        return self.fit.stride(self.j)
+        return self.fit.stride(self.j) or 1.0 * bool(self.separation)
 
     def estimate_of(self, function: Callable[[float], Floats]) -> float:
         """Return the estimate of a function of the parameter."""

@@ -27,6 +27,7 @@ from hlikmodels.inference.hypotheses import (
     joint_df,
     tail,
     unbounded_parts,
+    variance_span,
     wald_statistic,
 )
 from hlikmodels.inference.profile import infinite_sign, quick_intervals
@@ -85,6 +86,11 @@ class Inference:
     def first_fit(self) -> Fit:
         """The fit; or the first of those that were pooled, whose model they all share."""
         return self.fit
+
+    @property
+    def refits_scales(self) -> bool:
+        """Whether scales and dispersions can be held at a value, which a double HGLM's cannot."""
+        return self.first_fit.has_likelihood and self.first_fit.spread is None
 
     def covering(self, L: Floats) -> "Inference":
         """Return the inference that knows as many parameters as L has columns."""
@@ -345,7 +351,7 @@ class _WholeInference(Inference):
         fit = _widened(coefficients.fit)
         exempt = np.zeros(len(fit.coefficients), bool)
         self.coefficients, self.p = coefficients, len(coefficients.exempt)
-        exempt[: self.p] = exempt[fit.parameters.blocks.get("variances", slice(0))] = True
+        exempt[: self.p] = exempt[variance_span(fit)] = True
         super().__init__(fit, exempt, coefficients.choice)
 
     @cached_property
@@ -354,7 +360,7 @@ class _WholeInference(Inference):
 
     @cached_property
     def flagged(self) -> Bools:
-        flagged = hauck_donner(self.fit, self.exempt, np.inf)
+        flagged = hauck_donner(self.fit, self.exempt, np.inf if self.refits_scales else 0.0)
         return np.r_[self.coefficients.flagged, flagged[self.p :]]
 
     @cached_property

@@ -5,8 +5,8 @@ import numpy as np
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.methods import Method
+from hlikmodels.engine.mixed.solution import MixedSolution
 
 _STEP = 3e-3  # of a standard error; gradients are too rough near a singular matrix for less
 
@@ -25,7 +25,7 @@ class Satterthwaite:
     """
 
     @numerics
-    def __init__(self, fit: MixedFit, method: Method) -> None:
+    def __init__(self, fit: MixedSolution, method: Method) -> None:
         model, p, self._to_user = fit.model, fit.model.p, fit.to_user
         near = fit.solution.point
         self._covariance = covariance_within(near.laplace.fixed_information, model.free)

@@ -1,6 +1,5 @@
 """A fit with the names of its coefficients and rows: what the work of any result starts from."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +14,7 @@ from hlikmodels.formula import Design, Rows, Term
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.inference.reported import Inference
 from hlikmodels.reporting.formatting import flat_names, listing
-from hlikmodels.results.contrasts import parse_hypothesis
-from hlikmodels.results.parameters import Parameter, predictor_parameters
+from hlikmodels.results.parameters import Parameter, ParameterNames, pearson_advice
 from hlikmodels.results.type_three import TypeThree
 
 
@@ -79,46 +77,17 @@ class LabelledFit:
         return pd.Series(np.where(self.fit.aliased, np.nan, values), self.names.copy())
 
     @cached_property
-    def component_names(self) -> list[str]:
-        """The names of the variance components."""
-        if not (fit := self.inference.first_fit).is_mixed:
-            return []
-        parts = zip(self.model.layouts, fit.random.components, strict=True)
-        return [layout.label(*label) for layout, part in parts for label in part.labels]
-
-    @cached_property
-    def _parameters(self) -> tuple[list[Parameter], list[Parameter]]:
-        """The entries of `fit.parameters`, and other functions of them that have names."""
-        entries = [Parameter(name, j) for j, name in enumerate(flat_names(self.names))]
-        functions: list[Parameter] = []
-        for block, span in self.fit.parameters.blocks.items():
-            if block == "variances":
-                entries += [Parameter(x, j) for j, x in enumerate(self.component_names, span.start)]
-            elif block != "coefficients":
-                found = predictor_parameters(
-                    block, span.start, self.model.design, self.model.scale_names
-                )
-                entries, functions = entries + found[0], functions + found[1]
-        # A term such as log(scale) keeps its name, and the model's own parameter makes way.
-        taken, p = set(flat_names(self.names)), len(self.names)
-        entries[p:], functions = (
-            [replace(each, name=each.name + "_" * (each.name in taken)) for each in some]
-            for some in (entries[p:], functions)
-        )
-        return entries, functions
+    def named(self) -> ParameterNames:
+        return ParameterNames(self.model, self.inference.first_fit, flat_names(self.names))
 
     @property
     def parameter_names(self) -> list[str]:
         """The names of all the parameters: coefficients, further predictors' and variances."""
-        return [each.name for each in self._parameters[0]]
+        return [each.name for each in self.named.entries]
 
     @property
-    def pearson_advice(self) -> str:
-        """A sentence for those who ask about a dispersion that is not among the parameters."""
-        return bool(np.isfinite(self.fit.residual_df)) * (
-            " Pearson's dispersion is a moment estimate. To test or profile a dispersion, estimate "
-            "it by likelihood with dispersion='~ 1'."
-        )
+    def component_names(self) -> list[str]:
+        return [self.named.entries[each.j].name for each in self.named.variances]
 
     def position(self, name: Any) -> int:
         """Find a coefficient; None stands for the only one that is not an intercept."""
@@ -131,61 +100,28 @@ class LabelledFit:
         problem = "Name a coefficient" if name is None else f"There is no coefficient {name!r}"
         raise ValueError(f"{problem}; the model has {listing(names) or 'none'}.")
 
-    @property
-    def variances_and_correlations(self) -> list[Parameter]:
-        """The variance components as they are profiled."""
-        span = self.fit.parameters.blocks.get("variances", slice(0))
-        return [
-            Parameter(re.sub(r"^cov\(", "corr(", x.name), x.j) for x in self._parameters[0][span]
-        ]
-
     def parameter(self, name: Any) -> Parameter:
         """Find what can be profiled: a coefficient, a scale, a variance or a correlation."""
-        entries, functions = self._parameters
-        components = self.variances_and_correlations
-        others = [
-            *entries[len(self.names) : len(entries) - len(components)],
-            *functions,
-            *components,
-        ]
-        for each in others:
-            if each.name == name:
-                return each
+        others = self.named.profiled
+        if isinstance(name, str) and name in others:
+            return others[name]
         try:
-            return entries[self.position(name)]
+            return self.named.entries[self.position(name)]
         except ValueError as error:
-            more = f" There is also {listing([x.name for x in others])}." * bool(others)
-            raise ValueError(
-                f"{error}{more}{self.pearson_advice * (name in ('scale', 'dispersion'))}"
-            ) from None
+            more = f" There is also {listing(others)}." * bool(others)
+            more += pearson_advice(self.fit) * (name in ("scale", "dispersion"))
+            raise ValueError(f"{error}{more}") from None
 
     def parse(self, hypothesis: Any) -> tuple[Floats, Floats, list[str]]:
         """Read a hypothesis as the user wrote it: L, the values, and a label for each row.
 
         L has a column for each coefficient or, if it involves others, for each parameter.
         """
-        (entries, functions), p = self._parameters, len(self.names)
-        known = entries + [each for each in functions if not each.is_exponential]
-        names = [each.name for each in known]
-        given, values, labels = parse_hypothesis(hypothesis, names, self.fit.aliased, len(entries))
-        L = given[:, : len(entries)].copy()
-        for each, weights in zip(known[len(entries) :], given.T[len(entries) :], strict=True):
-            L[:, each.j] += each.sign * weights
-        for row, value, label in zip(L, values, labels, strict=True):
-            self._check(row, value, label)
+        (L, values, labels), p = self.named.parse(hypothesis, self.fit.aliased), len(self.names)
+        for k in np.flatnonzero(L.any(axis=1) & ~L[:, p:].any(axis=1)):
+            if not self.inference.is_possible(Hypothesis(L[[k], :p], values[[k]])):
+                raise ValueError(f"The hypothesis {labels[k]} lies outside the parameters' bounds.")
         return L if L[:, p:].any() else L[:, :p], values, labels
-
-    def _check(self, row: Floats, value: float, label: str) -> None:
-        p, bounds = len(self.names), self.fit.parameters.bounds
-        if row[p:].any():
-            ends = row[row != 0, None] * bounds[row != 0]
-            if not ends.min(axis=1).sum() < value < ends.max(axis=1).sum():
-                raise ValueError(
-                    f"The hypothesis {label} is not inside the parameters' range, so these tests "
-                    "do not hold. To test a variance against 0, use test_variances()."
-                )
-        elif row.any() and not self.inference.is_possible(Hypothesis(row[None, :p], np.r_[value])):
-            raise ValueError(f"The hypothesis {label} lies outside the parameters' bounds.")
 
     def type_three(self, term: Term) -> Hypothesis:
         """Return SAS's Type III hypothesis of a term."""

@@ -4,13 +4,19 @@ After the coefficients come those of each further predictor. A constant one is n
 its quantity, ``log(scale)``; any other adds its column, ``log(dispersion, x)``.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design
+from hlikmodels.inference.hypotheses import variance_span
+from hlikmodels.results.contrasts import parse_hypothesis
+from hlikmodels.results.effects.layout import Layout
 
 _LINKS = {"scale": "log", "dispersion": "log"}
 
@@ -37,27 +43,94 @@ class Parameter:
         return np.multiply(self.sign, np.log(values) if self.is_exponential else values)
 
 
-def predictor_parameters(
-    predictor: str, start: int, design: Design, synonyms: Mapping[str, int]
-) -> tuple[list[Parameter], list[Parameter]]:
-    """Name the coefficients of a further predictor, and then functions of them.
+class ParameterNames:
+    """What users may call the parameters of a `fit`, whose `coefficients` have these names.
 
-    Where the predictor is constant, or so within strata, `synonyms` gives the sign in the exponent
-    of each quantity that users know it by, such as a Weibull's scale and shape.
+    Attributes
+    ----------
+    entries : list of Parameter
+        Those of `Fit.parameters`.
+    functions : list of Parameter
+        Other quantities that have names, such as a Weibull's scale and shape.
+    variances : list of Parameter
+        The variance components as they are profiled: a covariance as its correlation.
     """
-    link, formula = _LINKS.get(predictor, ""), design.predictors.get(predictor)
-    columns, synonyms = [""], {predictor: 1, **synonyms}
-    if formula and (
-        list(formula.names) != ["Intercept"] or formula.random or formula.offset is not None
-    ):
-        columns, synonyms = list(formula.names), {}
-    elif design.strata is not None:
-        columns = list(design.strata.levels)
-    entries, functions = [], []
-    for j, column in enumerate(columns, start):
-        place = f", {column}" if column else ""
-        entries.append(Parameter(f"{link}({predictor}{place})" if link else predictor + place, j))
-        for name, sign in synonyms.items() if link == "log" else ():
-            functions.append(Parameter(name + place, j, sign, is_exponential=True))
-            functions += [Parameter(f"log({name}{place})", j, sign)] * (name != predictor)
-    return entries, functions
+
+    def __init__(self, model: Any, fit: Fit, coefficients: list[str]) -> None:
+        self.fit, self._taken, self.functions = fit, set(coefficients), list[Parameter]()
+        self.entries = [Parameter(name, j) for j, name in enumerate(coefficients)]
+        for predictor in further_predictors(fit):
+            self._add_predictor(predictor, model.design, {predictor: 1, **model.scale_names})
+        names = component_names(model.layouts, fit) if fit.is_mixed else []
+        self.variances = [
+            Parameter(re.sub(r"^cov", "corr", name), j)
+            for j, name in enumerate(names, len(self.entries))
+        ]
+        if fit.spread is not None:
+            spread = component_names(model.dispersion_layouts, fit.spread)
+            names += [f"{name} of log(dispersion)" for name in spread]
+        self.entries += [Parameter(name, j) for j, name in enumerate(names, len(self.entries))]
+
+    def _add_predictor(self, predictor: str, design: Design, synonyms: Mapping[str, int]) -> None:
+        link, formula, columns = _LINKS.get(predictor), design.predictors.get(predictor), [""]
+        if formula and (
+            [*formula.names] != ["Intercept"] or formula.random or formula.offset is not None
+        ):
+            columns, synonyms = list(formula.names), {}
+        elif design.strata is not None:
+            columns = list(design.strata.levels)
+        for j, column in enumerate(columns, len(self.entries)):
+            place = f", {column}" if column else ""
+            name = f"{link}({predictor}{place})" if link else predictor + place
+            self.entries.append(Parameter(self._free(name), j))
+            for name, sign in synonyms.items() if link == "log" else ():
+                self.functions.append(Parameter(self._free(name + place), j, sign, True))
+                if name != predictor:
+                    self.functions.append(Parameter(self._free(f"log({name}{place})"), j, sign))
+
+    def _free(self, name: str) -> str:
+        """Make way for a term of the same name, such as ``log(scale)``."""
+        return name + "_" * (name in self._taken)
+
+    @property
+    def profiled(self) -> dict[str, Parameter]:
+        """All that has a profile, besides the coefficients."""
+        further = self.entries[len(self.fit.coefficients) : variance_span(self.fit).start]
+        return {each.name: each for each in (*further, *self.functions, *self.variances)}
+
+    def parse(self, hypothesis: Any, aliased: Bools) -> tuple[Floats, Floats, list[str]]:
+        """Read a hypothesis: L, with a column for each parameter, the values, and the labels."""
+        size = len(self.entries)
+        known = self.entries + [each for each in self.functions if not each.is_exponential]
+        given, values, labels = parse_hypothesis(hypothesis, [x.name for x in known], aliased, size)
+        L = given[:, :size].copy()
+        for each, weights in zip(known[size:], given.T[size:], strict=True):
+            L[:, each.j] += each.sign * weights
+        variances = np.array([each.name.startswith("var(") for each in self.entries])
+        for row, value, label in zip(L, values, labels, strict=True):
+            signs = set(np.sign(row[row != 0]))
+            if len(signs) == 1 and variances[row != 0].all() and signs.pop() * value <= 0:
+                raise ValueError(
+                    f"The hypothesis {label} is not inside the range of the variances, where these "
+                    "tests hold. To test a variance against 0, use test_variances()."
+                )
+        return L, values, labels
+
+
+def further_predictors(fit: Fit) -> list[str]:
+    """Name the predictors, after the mean, that have parameters."""
+    return [name for name in list(fit.parameters.blocks)[1:] if not name.endswith("variances")]
+
+
+def component_names(layouts: Sequence[Layout], fit: Fit) -> list[str]:
+    """Name the variance components of a mixed fit."""
+    parts = zip(layouts, fit.random.components, strict=True)
+    return [layout.label(*label) for layout, part in parts for label in part.labels]
+
+
+def pearson_advice(fit: Fit) -> str:
+    """Return a sentence for those who ask about a dispersion that is not among the parameters."""
+    return bool(np.isfinite(fit.residual_df)) * (
+        " Pearson's dispersion is a moment estimate. To test or profile a dispersion, estimate "
+        "it by likelihood with dispersion='~ 1'."
+    )

@@ -1,6 +1,6 @@
 """Profiles, r* and p* of a parameter that the user names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -13,8 +13,10 @@ from hlikmodels._arguments import check_level, choice
 from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, lazy
+from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
+from hlikmodels.inference.hypotheses import variance_span
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.pstar import PStar
 from hlikmodels.inference.reported import Inference
@@ -71,26 +73,30 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
     adjust: str | None = None
 
     def __post_init__(self) -> None:
-        _refuse_aliased(self.fit, self._parameter)
+        _refuse_aliased(self._labelled, self._parameter)
+
+    @cached_property
+    def _labelled(self) -> LabelledFit:
+        return _knowing(self.fit, self.name)
 
     @cached_property
     def _parameter(self) -> Parameter:
-        return self.fit.parameter(self.name)
+        return self._labelled.parameter(self.name)
 
     @cached_property
     def _plain(self) -> Profile:
-        return _inference(self.fit, self._parameter).small_sample.profile(self._parameter.j)
+        return _inference(self._labelled, self._parameter).small_sample.profile(self._parameter.j)
 
     @cached_property
     def _source(self) -> Profile:
         if self.adjust is None:
             return self._plain
-        regular = _regular_fit(self.fit, self._parameter)
+        regular = _regular_fit(self._labelled, self._parameter)
         return AdjustedProfile(regular, self._parameter.j, modified=self.adjust == "modified")
 
     @property
     def _title(self) -> str:
-        return "Robust score profile" if self.fit.fit.robust else _ADJUSTMENTS[self.adjust]
+        return "Robust score profile" if self._labelled.fit.robust else _ADJUSTMENTS[self.adjust]
 
     @property
     def estimate(self) -> float:
@@ -135,7 +141,7 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         """
         check_level(alpha)
         centre, critical = self._plain.estimate, self._source.critical(alpha)
-        errors = _inference(self.fit, self._parameter).errors
+        errors = _inference(self._labelled, self._parameter).errors
         se = np.nan if self.name.startswith("corr(") else errors[self._parameter.j]
         if np.isinf(critical):
             raise ValueError(f"No degree of freedom is left for a test of {self.name}.")
@@ -235,7 +241,7 @@ def profile(
 ) -> ProfileLikelihood:
     """Return the profile of a parameter, perhaps adjusted."""
     adjust = choice("adjust", adjust, _ADJUSTMENTS)
-    found = ProfileLikelihood(labelled, _estimated(labelled, name).name, adjust)
+    found = ProfileLikelihood(labelled, _estimated(_knowing(labelled, name), name).name, adjust)
     if np.isnan(found.estimate) and adjust:
         raise ValueError(
             f"The {adjust} profile of {found.name} has no maximum: it rises until the refits "
@@ -278,6 +284,17 @@ def pstar(
     found = np.array([density.at(value) for value in progress(grid, "Density")])
     index = pd.Index(grid, name=parameter.name)
     return pd.Series(found / total if normalise else found, index, name="density")
+
+
+def _knowing(labelled: LabelledFit, name: Any) -> LabelledFit:
+    """Make a linear model's variance a parameter, if it is named: Pearson's estimate is REML's."""
+    fit = labelled.fit
+    is_named = name in ("scale", "dispersion") and name not in labelled.names
+    is_pearson = 0 < fit.residual_df < np.inf and fit.has_spec and not (fit.robust or fit.is_exact)
+    if not (is_named and is_pearson and labelled.model.response.quadratic):
+        return labelled
+    restricted = estimate(fit.ml_fit.spec.with_options(method="REML"))
+    return replace(labelled, inference=Inference(restricted, labelled.intercepts))
 
 
 def _inference(labelled: LabelledFit, parameter: Parameter) -> Inference:
@@ -327,7 +344,7 @@ def _regular_fit(labelled: LabelledFit, parameter: Parameter) -> Fit:
         raise ValueError(
             "These estimates do not maximise one likelihood, so there is none to adjust."
         )
-    if j >= len(labelled.parameter_names) - len(labelled.component_names):
+    if j >= variance_span(fit).start:
         raise ValueError(f"A variance component has only the plain profile({label!r}).")
     if fit.has_spec and not labelled.model.response.has_likelihood:
         raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")

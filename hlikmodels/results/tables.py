@@ -11,12 +11,13 @@ from hlikmodels._arguments import choice, whole_number
 from hlikmodels._typing import Bools
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Term
-from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.inference.hypotheses import Hypothesis, variance_span
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.wald import two_sided
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.contrasts import Contrasts, JointTest
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.parameters import further_predictors, pearson_advice
 from hlikmodels.results.type_three import TypeThree
 
 
@@ -46,13 +47,12 @@ def _predictor(labelled: LabelledFit, name: str | None) -> _Predictor:
         return _Predictor(
             labelled.inference, span, labelled.names.copy(), labelled.terms, labelled.type_three
         )
-    blocks = labelled.fit.parameters.blocks
-    if name not in (known := [x for x in blocks if x not in ("coefficients", "variances")]):
+    if name not in (known := further_predictors(labelled.fit)):
         raise ValueError(
             f"predictor={name!r} is not available: besides the mean, this fit's likelihood has "
-            f"{listing(map(repr, known)) or 'none'}.{labelled.pearson_advice}"
+            f"{listing(map(repr, known)) or 'none'}.{pearson_advice(labelled.fit)}"
         )
-    whole, span = labelled.inference.whole, blocks[name]
+    whole, span = labelled.inference.whole, labelled.fit.parameters.blocks[name]
     formula, size = labelled.model.design.predictors.get(name), span.stop - span.start
 
     def type_three(term: Term) -> Hypothesis:
@@ -111,7 +111,7 @@ def tests(
             other = "by" if predictor is None else "predictor"
             raise ValueError(f"Give either a hypothesis or {other}=, not both.")
         L, values, parts = labelled.parse(hypothesis)
-        if L[:, labelled.fit.parameters.blocks.get("variances", slice(0))].any():
+        if L[:, variance_span(labelled.fit)].any():
             raise ValueError(
                 "tests() takes no variance components. test_variances() tests each against 0, "
                 "profile(name) against any value, and wald_test() takes any hypothesis."
@@ -137,15 +137,22 @@ def tests(
 def predictor_table(
     labelled: LabelledFit, predictor: str, alpha: float = 0.05, refits: bool = True
 ) -> pd.DataFrame:
-    """Label a predictor's estimates, reported limits and p, and if `refits` the three tests."""
-    part = _predictor(labelled, predictor)
+    """Label a predictor's estimates, reported limits and p, and if `refits` the three tests.
+
+    It leaves out the columns that need a refit, if none can be made.
+    """
+    if predictor not in further_predictors(labelled.fit):
+        return pd.DataFrame({"estimate": [], "se": []})
+    part, can_refit = _predictor(labelled, predictor), labelled.inference.refits_scales
     inference, span = part.inference, part.span
-    table = pd.DataFrame(
-        {"estimate": inference.estimates[span], "se": inference.errors[span]}, part.names
-    )
-    table = table.join(conf_int(labelled, alpha, None, predictor))
-    table["p"] = inference.pvalues_among(part.marked)[span]
-    return table.join(tests(labelled, predictor=predictor).drop(columns="df")) if refits else table
+    columns = {"estimate": inference.estimates[span], "se": inference.errors[span]}
+    table = pd.DataFrame(columns, part.names)
+    if can_refit or not inference.needs_likelihood[span].any():
+        table = table.join(conf_int(labelled, alpha, None, predictor))
+        table["p"] = inference.pvalues_among(part.marked)[span]
+    if can_refit and refits:
+        table = table.join(tests(labelled, predictor=predictor).drop(columns="df"))
+    return table
 
 
 def t_test(labelled: LabelledFit, hypothesis: Any) -> Contrasts:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.inference.variances import ComponentProfile
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.predicted import PredictedEffects
@@ -43,7 +42,7 @@ def variance_intervals(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
 
 def component_profiles(labelled: LabelledFit) -> Iterator[tuple[str, ComponentProfile]]:
     """Name the profile of each variance and correlation."""
-    for each in labelled.variances_and_correlations:
+    for each in labelled.named.variances:
         yield each.name, ComponentProfile(labelled.fit, each.j)
 
 
@@ -65,8 +64,6 @@ def information_criteria(labelled: LabelledFit) -> pd.Series:
 
 class VarianceResults(Results, PredictedEffects):
     """Variance components, predicted effects and the likelihoods of a mixed model."""
-
-    _fit: MixedFit
 
     @property
     def method(self) -> str:

@@ -9,7 +9,7 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import split_space
-from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics
+from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics, variance_span
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample, is_liberal
 from hlikmodels.inference.small_sample.robust_score import ScoreProfile
@@ -90,7 +90,7 @@ class FurtherCorrections(SmallSample):
         fit = self.coefficients.fit
         if j < self.p:
             return self.coefficients.profile(j)
-        if j >= fit.parameters.blocks.get("variances", slice(j + 1, None)).start:
+        if j >= variance_span(fit).start:
             return ComponentProfile(fit, j)
         reference = self.reference(np.eye(1, len(self.fit.coefficients), j))
         return ScoreProfile(fit, j, reference, False) if fit.robust else Profile(fit, j, reference)

@@ -8,7 +8,7 @@ import numpy as np
 from hlikmodels._arrays import as_dense, group_sums, quadratic_forms, scale_rows, side_by_side
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.engine.mixed.fit import MixedFit
+from hlikmodels.engine.mixed.solution import MixedSolution
 
 _LEVELS_EACH = 12  # which keep the size of a plain 5% test below about 7%, even under ML
 
@@ -31,7 +31,7 @@ class _Column:
 class LevelCounts:
     """The G − k rule for the terms of a `fit` that have independent levels."""
 
-    def __init__(self, fit: MixedFit) -> None:
+    def __init__(self, fit: MixedSolution) -> None:
         self.fit = fit
 
     @cached_property

@@ -16,9 +16,9 @@ from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Equations, Method, MixedPoint
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.inference.hypotheses import (
     Reference,
@@ -54,7 +54,7 @@ def _restricted(equations: Callable[[Laplace], Equations], laplace: Laplace) -> 
     return value + laplace.restriction, gradient, entries
 
 
-def _given_variances(fit: MixedFit, point: MixedPoint) -> Floats:
+def _given_variances(fit: MixedSolution, point: MixedPoint) -> Floats:
     """Return the user's covariance of β, were the variances known to be those of `point`."""
     laplace = point.laplace
     return (
@@ -86,7 +86,7 @@ class FewLevels(SmallSample):
 
     @cached_property
     @numerics
-    def _restricted_fit(self) -> tuple[MixedFit, Method] | None:
+    def _restricted_fit(self) -> tuple[MixedSolution, Method] | None:
         """The fit with restricted variances, and their equations; None if those have no root."""
         fit, model, method = self.mixed, self.mixed.model, methods.RESTRICTED
         if not (fit.method is fit.ml_method or fit.method.name == "PPL"):
