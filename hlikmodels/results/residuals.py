@@ -14,9 +14,12 @@ from hlikmodels.results.prediction.requests import Requests
 _KINDS = ("deviance", "pearson", "response", "working", "dfbeta", "dfbetas")
 
 
-def residuals(requests: Requests, kind: str) -> Any:
+def residuals(requests: Requests, kind: str | None) -> Any:
     """Label the residuals that `Results.residuals` documents."""
-    kind, labelled = choice("kind", kind, _KINDS), requests.labelled
+    kind, labelled = (
+        choice("kind", requests.usual_residuals if kind is None else kind, _KINDS),
+        requests.labelled,
+    )
     if not kind.startswith("dfbeta"):
         return labelled.by_row(requests.design, row_residuals(requests, kind), kind)
     changes, errors = _deletions(labelled.fit)
@@ -28,22 +31,23 @@ def residuals(requests: Requests, kind: str) -> Any:
 @np.errstate(all="ignore")
 def row_residuals(requests: Requests, kind: str) -> Floats:
     """Return the deviance, Pearson, response or working residuals, given any random effects."""
-    response, ancillary = requests.labelled.model.response, requests.fit.ancillary
-    eta = requests.linear_predictor
-    mean = requests.mean.transform(eta)
-    gaps = np.where(np.isfinite(eta), response.family.y - mean, 0)  # separation fits perfectly
+    regression, eta = requests.labelled.model.regression, requests.linear_predictor
+    response, predictors = regression.response, regression.values(eta, requests.fit.ancillary)
+    mean, slopes = response.mean(predictors)
+    gaps = np.where(np.isfinite(eta), response.y - mean, 0)  # separation fits perfectly
     if kind == "deviance":
-        return np.sign(gaps) * np.sqrt(response.deviances(eta, ancillary))
+        return np.sign(gaps) * np.sqrt(response.row_deviances(predictors))
     if kind == "pearson":
-        precisions = response.weighted(1 / response.variances(mean, ancillary))
-        return np.where(gaps == 0, 0, gaps * np.sqrt(precisions))
-    return gaps / requests.mean.slopes(eta) if kind == "working" else gaps
+        weights = 1 if response.weights is None else response.weights
+        return np.where(gaps == 0, 0, gaps * np.sqrt(weights / response.variance(predictors)))
+    return gaps / slopes[0] if kind == "working" else gaps
 
 
 def leverages(fit: Fit) -> Floats:
     """Return the diagonal of the hat matrix, of the coefficients and any random effects."""
     if fit.is_mixed:
-        return fit.mixed.laplace.rows.weights * fit.mixed.laplace.joint_inverse.by_row
+        laplace = fit.mixed.laplace
+        return laplace.derivatives.weights * laplace.joint_inverse.by_row
     fixed, p = fit.fixed, fit.fixed.regression.p
     variances = quadratic_forms(fixed.regression.compact, fixed.model_covariance[:p, :p])
     return fixed.point.derivatives.expected.weights * variances
@@ -61,7 +65,7 @@ def _deletions(fit: Fit) -> tuple[Floats, Floats]:
     if fit.is_mixed:
         laplace = fit.mixed.laplace
         root = to_user @ laplace.fixed_root[:p]
-        changes = (laplace.rows.gradient / left)[:, None] * (laplace.fixed_roots[1] @ root.T)
+        changes = (laplace.derivatives.gradient / left)[:, None] * (laplace.fixed_roots[1] @ root.T)
         return changes, np.linalg.norm(root, axis=1)
     mixing = fit.fixed.model_covariance[:p, :p] @ to_user.T
     changes = fit.fixed.regression.compact @ mixing

@@ -1,21 +1,22 @@
 """What a quantity is, and those that every regression has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.quantities.linearised import Linearised
 from hlikmodels.inference.quantities.predictor import (
+    FurtherRows,
     LinearPredictor,
     PredictionModel,
     independent_noise,
 )
+from hlikmodels.responses.base import Predictors
 
 Model = TypeVar("Model", bound=PredictionModel)
 AnyPredictor = LinearPredictor[PredictionModel]
@@ -30,15 +31,12 @@ class Quantity(ABC, Generic[Model]):
         Where the error of a probability is normal. If None, that of what is linearised is.
     follows_variances : bool
         Whether it moves with the variances even where the rows' random effects are left out.
-    needs_rows : bool
-        Whether its errors need the rows of the fit even then.
     averages_link : bool
         Whether a posterior reports the transform of the mean, and not the mean of the transform.
     """
 
     scale: ProbabilityScale | None = None
     follows_variances = False
-    needs_rows = False
     averages_link = False
 
     @abstractmethod
@@ -117,13 +115,31 @@ class Mean(Link):
 
 
 @dataclass(frozen=True)
-class NewObservation(Link):
-    """A normal observation around the linear predictor, with the `variances` that a fit gives."""
+class JointMean(Quantity[PredictionModel]):
+    """A `mean` that depends on `further` predictors too, and has no link."""
 
-    variances: Callable[[Fit], Floats]
+    mean: Callable[[Predictors], tuple[Floats, Predictors]]
+    further: Sequence[FurtherRows]
+
+    follows_variances = True
 
     def linearise(self, eta: AnyPredictor) -> Linearised:
-        return eta.relative + independent_noise(self.variances(eta.model.fit), "observation")
+        if not eta.model.scaled:  # the errors of all the predictors must be found together
+            eta = replace(eta.model, scaled=True).at(eta.cases, eta.errors)
+        predictors = [eta.relative, *map(eta.further, self.further)]
+        mean, slopes = self.mean([each.value for each in predictors])
+        return Linearised.function(mean, predictors, slopes)
+
+
+@dataclass(frozen=True)
+class NewObservation(Link):
+    """A normal observation around the linear predictor, with this log `dispersion`."""
+
+    dispersion: FurtherRows
+
+    def linearise(self, eta: AnyPredictor) -> Linearised:
+        variances = np.exp(self.dispersion.values(eta.model.fit))
+        return eta.relative + independent_noise(variances, "observation")
 
     def contrasts(self, eta: AnyPredictor) -> None:
         """Its error is mostly its own, whatever the clusters."""

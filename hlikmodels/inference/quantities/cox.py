@@ -135,7 +135,7 @@ class ExpectedEvents(Quantity[CoxPredictionModel]):
     start: Floats | None
     as_fitted: bool
 
-    follows_variances = needs_rows = True
+    follows_variances = True
 
     def linearise(self, eta: CoxPredictor) -> Linearised:
         if not self.as_fitted:
@@ -167,8 +167,6 @@ class CoxCurve(OverPoints[CoxPredictionModel]):
     followed: Bools
     scale: ProbabilityScale | None = field()
     frailties: bool
-
-    needs_rows = True
 
     def contrasts(self, eta: CoxPredictor) -> Floats | None:
         return None if self.frailties else eta.cases.contrasts

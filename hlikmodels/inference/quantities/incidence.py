@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -34,9 +33,11 @@ class EventFree(_OverCauses):
     """The probability of no failure by the time `at`, linearised in the total hazard."""
 
     def linearise(self, eta: CoxPredictor) -> Linearised:
-        logs = (log_cumulative_hazard(eta, rows, self.at) for rows in self.copies(len(eta.cases.X)))
-        total = reduce(add, (log.chain(*[np.exp(log.value)] * 2) for log in logs))
-        return total.chain(np.where(self.followed & (total.value < np.inf), total.value, np.nan))
+        logs = [log_cumulative_hazard(eta, rows, self.at) for rows in self.copies(len(eta.cases.X))]
+        hazards = [np.exp(each.value) for each in logs]
+        total = np.sum(hazards, axis=0)
+        total[~self.followed | np.isinf(total)] = np.nan
+        return Linearised.function(total, logs, hazards)
 
     def transform(self, values: Floats) -> Floats:
         return np.exp(-values)

@@ -1,7 +1,9 @@
 """Estimates with their errors to first order: the delta method."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import Protocol
 
 import numpy as np
@@ -129,6 +131,14 @@ class Linearised:
     def of(cls, value: Floats, **sources: Source) -> "Linearised":
         """Start from estimates whose errors are the sums of these sources'."""
         return cls(value, {name: _Single(each, len(value)) for name, each in sources.items()})
+
+    @staticmethod
+    def function(
+        value: Floats, arguments: Sequence["Linearised"], slopes: Sequence[Floats | float]
+    ) -> "Linearised":
+        """Return a function of several `arguments`, given its `value` and its slope in each."""
+        terms = (each.chain(value, by) for each, by in zip(arguments, slopes, strict=True))
+        return reduce(add, terms).chain(value)
 
     def chain(self, value: Floats, slopes: Floats | float | None = None) -> "Linearised":
         """Return a function of each estimate, given its `value` and its `slopes` (by default 1)."""

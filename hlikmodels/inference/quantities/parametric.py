@@ -20,7 +20,7 @@ class _LocationScale(OverPoints[PredictionModel]):
         location = eta.relative.take(self.rows)
         if self.response.scale:
             return location, Linearised(np.full(len(self.rows), np.log(self.response.scale)))
-        return location, eta.log_scales.take(eta.cases.strata[self.rows])
+        return location, eta.parameters.take(eta.cases.X.shape[1] + eta.cases.strata[self.rows])
 
 
 def _of_both(
@@ -28,8 +28,7 @@ def _of_both(
 ) -> Linearised:
     """Return a function of η and log σ, which has no error where separation makes η infinite."""
     known = np.where(np.isfinite(predictors[0].value), 1, np.nan)
-    first, second = (x.chain(value, known * by) for x, by in zip(predictors, slopes, strict=True))
-    return (first + second).chain(value)
+    return Linearised.function(value, predictors, [known * each for each in slopes])
 
 
 class Time(_LocationScale):

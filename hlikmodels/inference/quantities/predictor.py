@@ -58,6 +58,21 @@ class Cases:
         return self.X if self.reference is None else self.X - self.reference
 
 
+@dataclass(frozen=True)
+class FurtherRows:
+    """The same rows in the further predictor of this `name`, such as a log dispersion."""
+
+    name: str
+    X: Floats
+    offset: Floats
+
+    def values(self, fit: Fit) -> Floats:
+        return self.X @ fit.parameters.estimates[self.block(fit)] + self.offset
+
+    def block(self, fit: Fit) -> slice:
+        return fit.parameters.blocks.get(self.name, slice(0))
+
+
 @dataclass(frozen=True, eq=False)
 class PredictionModel:
     """A `fit`, and the errors that all its predictions share; those of its scales if `scaled`."""
@@ -119,13 +134,20 @@ class LinearPredictor(Generic[Model_co]):
         return found + independent_noise(unbounded, "separation") if self.errors else found
 
     @cached_property
-    def log_scales(self) -> Linearised:
-        """The parameters of the response that follow the coefficients."""
-        values = self.model.fit.ancillary
+    def parameters(self) -> Linearised:
+        """The coefficients of all the predictors."""
+        parameters = self.model.fit.parameters
         if not self.errors:
-            return Linearised(values)
-        root = self.model.root[self.cases.X.shape[1] :]
-        return Linearised.of(values, scale=Independent(root, np.zeros(len(root))))
+            return Linearised(parameters.estimates)
+        root = parameters.root
+        source = Independent(root, np.zeros(len(root)))
+        return Linearised.of(parameters.estimates[: len(root)], parameters=source)
+
+    def further(self, rows: FurtherRows) -> Linearised:
+        """Return a further predictor."""
+        fit = self.model.fit
+        places = np.arange(len(self.parameters.value))[rows.block(fit)]
+        return self.parameters.take(places).combine(rows.X).chain(rows.values(fit))
 
     def _linearised(self, eta: Floats, reference: Floats | None) -> Linearised:
         cases, fit = self.cases, self.model.fit

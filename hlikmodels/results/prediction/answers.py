@@ -1,6 +1,7 @@
 """The calls that predict, written once for one fit, a posterior, imputations and a penalty."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -145,11 +146,13 @@ class Predictions:
         """Label what is asked for: with `errors`, without, or by default with any there are."""
         check_level(alpha)
         request = ask(self.requests)
-        if errors is None:
-            needs_rows = request.quantity.needs_rows or request.cases.terms
-            errors = self._has_errors and not (needs_rows and self.labelled.summaries is not None)
         with np.errstate(all="ignore"):
-            return request.frame.label(self._columns(request, ask, alpha, errors))
+            if errors is None and self._has_errors and not self.requests.design.has_rows:
+                with suppress(ValueError):  # which says that these errors need the rows
+                    return request.frame.label(self._columns(request, ask, alpha, True))
+                errors = False
+            wanted = self._has_errors if errors is None else errors
+            return request.frame.label(self._columns(request, ask, alpha, wanted))
 
     def _columns(self, request: Request[Any], ask: Ask, alpha: float, errors: bool) -> Columns:
         found = request.evaluate(self.requests.model, errors)

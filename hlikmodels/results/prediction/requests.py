@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows
-from hlikmodels.inference.quantities.base import Link, Mean, NewObservation, Quantity
+from hlikmodels.inference.quantities.base import JointMean, Link, Mean, NewObservation, Quantity
 from hlikmodels.inference.quantities.limits import Columns, Evaluation
-from hlikmodels.inference.quantities.predictor import Cases, PredictionModel, predicted_effects
+from hlikmodels.inference.quantities.predictor import (
+    Cases,
+    FurtherRows,
+    PredictionModel,
+    predicted_effects,
+)
 from hlikmodels.results.curve_frames import LongFrame
 from hlikmodels.results.effects.layout import TermRows
 from hlikmodels.results.labelled import LabelledFit
@@ -61,6 +65,7 @@ class Requests:
 
     kinds: tuple[str, ...] = ("response", "link", "linear")
     survival_label = "Survival"
+    usual_residuals = "pearson"
 
     def __init__(self, labelled: LabelledFit, design: Design) -> None:
         self.labelled, self.fit, self.design = labelled, labelled.fit, design
@@ -95,11 +100,41 @@ class Requests:
     def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
         """Ask for one of the `kinds` of prediction."""
         rows = self.labelled.rows(newdata, random=random)
-        return self._by_row(self.mean if kind == "response" else Link(), rows)
+        return self._by_row(self._mean(newdata, rows) if kind == "response" else Link(), rows)
 
-    @property
-    def mean(self) -> Mean:
-        raise NotImplementedError
+    def _mean(self, newdata: Any, rows: Rows) -> Quantity[PredictionModel]:
+        """The response's mean, which is a function of η alone if it has no other slope."""
+        response = self.labelled.model.response
+        further = [self._further(name, newdata, rows) for name in response.predictors[1:]]
+        eta = self.model.at(self.cases(rows))
+        scales = [each.values(self.fit) for each in further]
+        slopes = response.mean([eta.relative.value, *scales])[1]
+        if any(np.any(np.abs(slope) > 0) for slope in slopes[1:]):
+            return JointMean(response.mean, further)
+
+        def mean(values: Floats) -> tuple[Floats, Floats]:
+            found, slopes = response.mean([values, *scales])
+            return found, slopes[0]
+
+        return Mean(mean)
+
+    def _further(self, name: str, newdata: Any, rows: Rows) -> FurtherRows:
+        """Return the design of a further predictor, in the user's columns, at the `rows`."""
+        size, model = len(rows.kept), self.labelled.model
+        if (design := self.design.predictors.get(name)) is None:
+            if name in self.fit.parameters.blocks:
+                return FurtherRows(name, np.ones((size, 1)), np.zeros(size))
+            known = (
+                np.log(self.fit.dispersion) if name == "dispersion" else model.further[name].offset
+            )
+            return FurtherRows(name, np.empty((size, 0)), np.full(size, known))
+        given = design if newdata is None else design.replay(newdata)
+        known = np.zeros(len(given.kept)) + (0 if given.offset is None else given.offset)
+        if self.fit.spread is not None:
+            terms = tuple(map(TermRows, model.dispersion_layouts, given.random))
+            known += predicted_effects(self.fit.spread, terms)
+        both = self.labelled.by_row(given, np.column_stack([given.X, known])).to_numpy()[rows.kept]
+        return FurtherRows(name, both[:, :-1], both[:, -1])
 
     def relative(self, newdata: Any, kind: str, random: bool, reference: str) -> Request[RowFrame]:
         """Ask for a ratio, or its logarithm, against a `reference` row."""
@@ -155,8 +190,9 @@ def requests_of(labelled: LabelledFit) -> Requests:
 class GLMRequests(Requests):
     """Those of a generalised linear model."""
 
-    @property
-    def mean(self) -> Mean:
+    usual_residuals = "deviance"
+
+    def _mean(self, newdata: Any, rows: Rows) -> Mean:
         family = self.labelled.model.response.family
 
         def mean(eta: Floats) -> tuple[Floats, Floats]:
@@ -173,25 +209,4 @@ class GLMRequests(Requests):
                 "For a new group, give it a level that the fit has not seen."
             )
         rows = self.labelled.rows(newdata, random=random)
-        G, known = self._log_dispersions(newdata, rows)
-        return self._by_row(NewObservation(partial(_dispersions, G, known)), rows)
-
-    def _log_dispersions(self, newdata: Any, rows: Rows) -> tuple[Floats, Floats]:
-        """Write the rows' log dispersions as columns, and what no coefficient multiplies."""
-        size, spread = len(rows.kept), self.fit.spread
-        if (design := self.design.predictors.get("dispersion")) is None:
-            return np.ones((size, len(self.fit.ancillary))), np.full(
-                size, np.log(self.fit.dispersion)
-            )
-        given = design if newdata is None else design.replay(newdata)
-        known = np.zeros(len(given.kept)) + (0 if given.offset is None else given.offset)
-        if spread is not None:
-            terms = map(TermRows, self.labelled.model.dispersion_layouts, given.random)
-            known += predicted_effects(spread, tuple(terms))
-        columns = np.column_stack([given.X @ self.labelled.model.dispersion_basis, known])
-        aligned = self.labelled.by_row(given, columns).to_numpy()[rows.kept]
-        return aligned[:, :-1], aligned[:, -1]
-
-
-def _dispersions(G: Floats, known: Floats, fit: Fit) -> Floats:
-    return np.exp(G @ fit.ancillary + known)
+        return self._by_row(NewObservation(self._further("dispersion", newdata, rows)), rows)
