@@ -1,7 +1,7 @@
 """A fit with the names of its coefficients and rows: what the work of any result starts from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows, Term
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.inference.reported import Inference
+from hlikmodels.reporting.description import Description
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.parameters import Parameter, ParameterNames, pearson_advice
 from hlikmodels.results.type_three import TypeThree
@@ -39,8 +40,9 @@ class LabelledFit:
         The rows that the engine saw; None for a model without a formula.
     causes : Index or None
         If the design holds the data once for each cause, their labels.
-    summaries : mapping or None
-        What predictions keep of the rows, for a fit that was saved without them.
+    summaries, description, figures : optional
+        For a fit that was saved without its rows: what predictions keep of them, what the summary
+        says, and the members that are `kept`.
     """
 
     model: Any
@@ -51,6 +53,8 @@ class LabelledFit:
     design: Design | None = None
     causes: pd.Index | None = None
     summaries: Mapping[str, np.ndarray] | None = None
+    description: Description | None = None
+    figures: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Any, fit: Fit, inference: str = "auto") -> Self:
@@ -62,6 +66,11 @@ class LabelledFit:
     @property
     def fit(self) -> Fit:
         return self.inference.fit
+
+    @property
+    def sample_size(self) -> float:
+        """The n of BIC."""
+        return self.figures.get("sample_size") or self.model.sample_size
 
     @cached_property
     def plain(self) -> Self:
