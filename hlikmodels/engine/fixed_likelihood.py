@@ -4,9 +4,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.sparse import issparse
 
-from hlikmodels._arrays import column_ranges, row_dots
+from hlikmodels._arrays import row_dots
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine import batched_refits
@@ -155,16 +154,6 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
             return np.inf
         shifts = self._shift_bounds(self._profile_directions[:, :p])
         return response.curvature_growth / 2 * shifts * self.fitted.dispersion_ratio**0.5
-
-    def _shift_bounds(self, directions: Floats) -> Floats:
-        """Bound the size of the shift of η along each row of `directions`."""
-        X, ranged = self.regression.compact, self.regression.response.shift_invariant
-        if issparse(X):  # a row has few entries, so only so many columns can move it
-            most = np.diff(X.indptr).max()
-            parts = np.sort(np.abs(directions) * abs(X).max(axis=0).toarray().ravel(), axis=1)
-            return (1 + ranged) * parts[:, -most:].sum(axis=1)
-        low, high = column_ranges(X)
-        return np.abs(directions) @ (high - low if ranged else np.maximum(high, -low))
 
     def at(self, state: Floats) -> RegressionPoint:
         return self.fitted.fixed_maximum.regression.at(state)

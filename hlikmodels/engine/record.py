@@ -72,14 +72,13 @@ def _loglike(found: MixedSolution, random: RandomEstimates) -> float:
 def parameters(found: Working) -> Parameters:
     """Collect the coefficients and the further parameters."""
     count, regression = len(found.to_user), found.regression
-    further = regression.user_ancillary(found.ancillary)[0]
     blocks = {"coefficients": slice(0, count)}
     shift = count - regression.p
     for k in regression.estimated_scales:
         span = regression.parts[k][1]
         blocks[regression.response.predictors[k]] = slice(span.start + shift, span.stop + shift)
     return Parameters(
-        np.concatenate([found.coefficients, further]),
+        np.concatenate([found.coefficients, found.further_at(found.x)]),
         blocks,
         partial(_covariance, found),
         partial(found.user_root, True),

@@ -8,7 +8,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.sparse import issparse
 
+from hlikmodels._arrays import column_ranges
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine import batched_refits
@@ -152,6 +154,16 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
         if self._moves[0] != first:
             self._moves = first, shifts(directions[first : first + size])
         return self._moves[1][j - first]
+
+    def _shift_bounds(self, directions: Floats) -> Floats:
+        """Bound the size of the shift of η along each row of `directions`."""
+        X, ranged = self.regression.compact, self.regression.response.shift_invariant
+        if issparse(X):  # a row has few entries, so only so many columns can move it
+            most = np.diff(X.indptr).max()
+            parts = np.sort(np.abs(directions) * abs(X).max(axis=0).toarray().ravel(), axis=1)
+            return (1 + ranged) * parts[:, -most:].sum(axis=1)
+        low, high = column_ranges(X)
+        return np.abs(directions) @ (high - low if ranged else np.maximum(high, -low))
 
     def _differenced_se_derivative(
         self, j: int, covariance: Floats, gradient: Callable[[Floats], Floats], step: float

@@ -99,8 +99,12 @@ class Working(ABC):
     def user_parameters(self, x: Floats) -> Floats:
         """Express `x` as `Fit.parameters` has it."""
         p = self.regression.p
-        further = self.regression.user_ancillary(x[p : self.size])[0]
-        return np.concatenate([self.to_user @ x[:p], further])
+        return np.concatenate([self.to_user @ x[:p], self.further_at(x)])
+
+    def further_at(self, x: Floats) -> Floats:
+        """Express the ancillary part of `x` as `Fit.parameters` has it."""
+        ancillary = x[self.regression.p : self.size]
+        return self.regression.user_ancillary(ancillary)[0] if len(ancillary) else ancillary
 
     @cached_property
     def jacobian(self) -> Floats:

@@ -96,7 +96,7 @@ def test_batches_go_on_beside_infinite_estimates(monkeypatch):
     assert_allclose(tests[:10], some_tests(fit("cox", FACTOR, data), range(10)), 1e-4, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["cox", "cause-specific", "weibull"])
+@pytest.mark.parametrize("name", ["cox", "frailty", "gamma frailty", "logistic mixed", "weibull"])
 @pytest.mark.parametrize("right", [FACTOR, "x0 + x1"])
 def test_the_bounds_on_the_slopes_of_errors_hold(name, right):
     found = fit(name, right, DATA[:400])._labelled.fit

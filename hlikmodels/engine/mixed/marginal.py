@@ -299,8 +299,17 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
     def _shifts(self, directions: Floats) -> Floats:
         return np.ascontiguousarray(self.fitted.laplace.projection.roots(directions.T)[1].T)
 
+    @numerics
     def se_derivative_bounds(self) -> Floats | float:
-        return 0.0 if methods.is_linear(self.model) else np.inf
+        growth, p = self.model.regression.response.curvature_growth, self.model.p
+        if methods.is_linear(self.model):
+            return 0.0
+        if not (np.isfinite(growth) and p):
+            return np.inf
+        laplace, directions = self.fitted.laplace, self._profile_directions
+        effects = np.abs(laplace.projection.absorbed @ directions.T).max(axis=0, initial=0)
+        reach = sum(np.abs(slot).max() for slot in laplace.mode.scaled_Z.slots)
+        return growth / 2 * (self._shift_bounds(directions[:, :p]) + 2 * reach * effects)
 
     @numerics
     def se_derivative(self, j: int) -> float:

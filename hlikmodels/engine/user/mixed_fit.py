@@ -275,9 +275,6 @@ class UserMixedLikelihood(MarginalLikelihood):
             lambda: group_scores(point.laplace).T @ free,
         )
 
-    def se_derivative_bounds(self) -> float:
-        return np.inf
-
     @numerics
     def se_derivative(self, j: int) -> float:
         gradient = partial(self._gradient_beside, self.method, self._maximum.point)
