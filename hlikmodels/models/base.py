@@ -40,7 +40,6 @@ from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit, intercepts_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.requests import Requests
-from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.regularized.model import RegularizedResults
 from hlikmodels.results.simulation.schemes import regression_scheme
 
@@ -281,7 +280,7 @@ class Model(FromFormula, Described):
 
     def label(self, fit: Fit, inference: str = "auto") -> Results:
         """Wrap a fit in the model's results, without reading it or raising its warnings."""
-        return (MixedResults if fit.is_mixed else RegressionResults)(self._labelled(fit, inference))
+        return (MixedResults if fit.is_mixed else Results)(self._labelled(fit, inference))
 
     @property
     def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:

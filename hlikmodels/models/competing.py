@@ -35,13 +35,9 @@ from hlikmodels.models.descriptions.cox import CauseSpecificDescriber, FineGrayD
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.responses.censoring import Censoring
 from hlikmodels.responses.cox import FollowUp
-from hlikmodels.results.competing.cause_specific import (
-    CauseSpecificFrailtyResults,
-    CauseSpecificResults,
-)
 from hlikmodels.results.competing.model import (
-    FineGrayFrailtyResults,
-    FineGrayResults,
+    CompetingFrailtyResults,
+    CompetingResults,
     ImputedCauseResults,
 )
 from hlikmodels.results.cox.base import codes_of, follow_up_of
@@ -190,8 +186,8 @@ class CompetingRisks(CoxPH):
 
         Returns
         -------
-        CauseSpecificResults or FineGrayResults
-            Their subclasses if there are frailties; `ImputedCauseResults` if causes are unknown.
+        CompetingResults
+            `CompetingFrailtyResults` with frailties; `ImputedCauseResults` with unknown causes.
         """
         if imputations is not None:
             whole_number("imputations", imputations, 2, MOST_IMPUTATIONS)
@@ -323,9 +319,7 @@ class CompetingRisks(CoxPH):
 
     def label(self, fit: Fit, inference: str = "auto") -> Any:
         labelled = self._labelled(fit, inference)
-        if self._is_fine_gray:
-            return (FineGrayFrailtyResults if fit.is_mixed else FineGrayResults)(labelled)
-        return (CauseSpecificFrailtyResults if fit.is_mixed else CauseSpecificResults)(labelled)
+        return (CompetingFrailtyResults if fit.is_mixed else CompetingResults)(labelled)
 
     def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
         labelled, stacking = super()._labelled(fit, inference), self.stacking

@@ -1,14 +1,10 @@
 """Results of a likelihood that the user wrote."""
 
-from typing import NoReturn
-
 import numpy as np
 import pandas as pd
 
 from hlikmodels.results.base import Results
-from hlikmodels.results.simulation.replicas import Replica
-from hlikmodels.results.simulation.user import UserReplica
-from hlikmodels.results.variances import VarianceResults
+from hlikmodels.results.mixed import MixedResults
 
 
 class UserResults(Results):
@@ -24,11 +20,8 @@ class UserResults(Results):
 class LikelihoodResults(UserResults):
     """A fitted `Likelihood`."""
 
-    def _replica(self) -> Replica:
-        return UserReplica(self._labelled.fit)
 
-
-class HLikelihoodResults(UserResults, VarianceResults):
+class HLikelihoodResults(UserResults, MixedResults):
     """A fitted `HLikelihood`."""
 
     @property
@@ -36,14 +29,3 @@ class HLikelihoodResults(UserResults, VarianceResults):
         """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
         model = self._labelled.fit.mixed.model
         return super().information_criteria + np.array([0, 0, 2 * (model.p - model.mean_size)])
-
-    @property
-    def _sample_size(self) -> float:
-        """PROC NLMIXED counts the groups."""
-        return len(self.model.layouts[0].levels) if self.model.convention == "sas" else self.nobs
-
-    def _replica(self) -> NoReturn:
-        raise ValueError(
-            "An HLikelihood holds its data inside your function, so they can be neither drawn nor "
-            "resampled. Give hm.study() a function that does so and builds the model."
-        )

@@ -1,19 +1,103 @@
-"""Results of a formula with random terms."""
+"""The documented members that a fit with random effects adds."""
 
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from hlikmodels.results import variances
+from hlikmodels.results.base import Results
 from hlikmodels.results.effects import series, views
-from hlikmodels.results.regression import RegressionResults
-from hlikmodels.results.variances import VarianceResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class MixedResults(VarianceResults, RegressionResults):
+class MixedResults(Results):
     """A fit with random effects, which enter its predictions."""
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """Each term's variances, then its covariances, with columns ``estimate`` and ``se``.
+
+        An estimate on the boundary, such as a variance of 0, has no standard error.
+        """
+        return variances.variance_components(self._labelled)
+
+    def test_variances(self) -> pd.DataFrame:
+        """Test each variance and correlation against 0 by a likelihood ratio.
+
+        A variance of 0 is on the boundary, so its p-value comes from an even mixture of χ²(df − 1)
+        and χ²(df), where df counts the covariances that vanish with it. The likelihood is the
+        restricted one, or for ML and PPL the marginal one.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``df, lr, lr_p``.
+        """
+        return variances.test_variances(self._labelled)
+
+    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return profile-likelihood intervals for the variances and correlations.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``estimate, lower, upper``. A limit is NaN if its refits do not converge.
+        """
+        return variances.variance_intervals(self._labelled, alpha)
+
+    @property
+    def likelihoods(self) -> pd.Series:
+        """The log-likelihoods ``conditional``, ``h``, ``marginal`` and ``restricted``."""
+        return variances.likelihoods(self._labelled)
+
+    @property
+    def information_criteria(self) -> pd.Series:
+        """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
+        return variances.information_criteria(self._labelled)
+
+    def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the predicted effects, on the scale of the linear predictor.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% prediction intervals. They allow for the error of the coefficients and,
+            unless ``inference="wald"``, for that of any variance that the data fix poorly.
+
+        Returns
+        -------
+        DataFrame
+            A row per effect, with columns ``group, term, level, estimate, se, lower, upper``.
+            ``estimate`` and ``se`` take the variances as known.
+        """
+        return views.effect_table(self._labelled, alpha)
+
+    def plot_random_effects(
+        self,
+        group: str | None = None,
+        term: str | None = None,
+        *,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw one set of predicted effects in order of size, with prediction intervals.
+
+        Parameters
+        ----------
+        group, term : str, optional
+            As in the columns of `random_effects`; by default the first of each.
+        alpha : float
+            0.05 gives 95% intervals.
+        ax : matplotlib axes, optional
+        """
+        return views.plot_effects(self.random_effects(alpha), group, term, ax)
 
     def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> "list[Axes]":
         """Draw each trend, season and single autoregression, with pointwise intervals.

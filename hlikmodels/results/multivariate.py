@@ -7,15 +7,13 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.engine.incomplete.solution import IncompleteSolution
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.inference import imputation
 from hlikmodels.reporting.document import Summary
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
-from hlikmodels.results.simulation.multivariate import MultivariateReplica
-from hlikmodels.results.simulation.replicas import Replica
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -194,15 +192,6 @@ class MultivariateResults(Results):
 
     def _square(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, self._labelled.names.copy(), self._labelled.names.copy())
-
-    def _replica(self) -> Replica:
-        return MultivariateReplica(self)
-
-    @property
-    def _fitted_rows(self) -> tuple[pd.Index, Ints]:
-        data, values = self.model.frame.data, self.model.values
-        index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(values))
-        return index, np.flatnonzero(~np.isnan(values).all(axis=1))
 
 
 def _chain_error(ends: list[Floats]) -> Floats | float:

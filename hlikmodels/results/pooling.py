@@ -10,17 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Values
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.rubin import Rubin
 from hlikmodels.reporting.description import Describes
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
-from hlikmodels.results.effects.predicted import PredictedEffects
+from hlikmodels.results.effects import views
 from hlikmodels.results.effects.views import effect_errors
 from hlikmodels.results.prediction.answers import PooledPredictions
-from hlikmodels.results.ratios import HazardRatios, LinkRatios, TimeRatios
-from hlikmodels.results.regression import Predicting
 
 
 def _rubin(tables: list[pd.DataFrame]) -> Rubin:
@@ -28,7 +27,7 @@ def _rubin(tables: list[pd.DataFrame]) -> Rubin:
     return Rubin(estimates, errors**2)
 
 
-class PooledResults(Predicting, HazardRatios, TimeRatios, LinkRatios, PredictedEffects):
+class PooledResults(Results):
     """Estimates, tests and intervals that allow for the uncertainty of imputed values.
 
     Wald's tests follow Rubin's rules, and D1 for several restrictions. The fits' likelihood-ratio
@@ -39,7 +38,7 @@ class PooledResults(Predicting, HazardRatios, TimeRatios, LinkRatios, PredictedE
     def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
         each = [fit._labelled for fit in fits]
         estimated = np.all([~one.fit.aliased for one in each], axis=0).sum()
-        size = sum(fit._sample_size for fit in fits) / len(each) - estimated
+        size = sum(fit.model.sample_size for fit in fits) / len(each) - estimated
         self._pooled = PooledInference([one.inference for one in each], size, complete_df)
         self._fits = fits
         super().__init__(replace(each[0], inference=self._pooled))
@@ -122,6 +121,33 @@ class PooledResults(Predicting, HazardRatios, TimeRatios, LinkRatios, PredictedE
             estimate=estimate, se=se, lower=estimate - reach, upper=estimate + reach
         )
 
+    def plot_random_effects(
+        self,
+        group: str | None = None,
+        term: str | None = None,
+        *,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """Draw one set of the `random_effects`, as `MixedResults.plot_random_effects` does."""
+        return views.plot_effects(self.random_effects(alpha), group, term, ax)
+
+    def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return ``HR, lower, upper, p``, as the fits' own ``hazard_ratios`` do."""
+        return self._ratios("HR", alpha, method)
+
+    def time_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return ``TR, lower, upper, p``, as the fits' own ``time_ratios`` do."""
+        return self._ratios("TR", alpha, method)
+
+    def odds_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return ``OR, lower, upper, p``, as the fits' own ``odds_ratios`` do."""
+        return self._ratios("OR", alpha, method)
+
+    def rate_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return ``RR, lower, upper, p``, as the fits' own ``rate_ratios`` do."""
+        return self._ratios("RR", alpha, method)
+
     @property
     def scale(self) -> float:
         """The mean of the fits' `scale`."""
@@ -157,12 +183,6 @@ class PooledResults(Predicting, HazardRatios, TimeRatios, LinkRatios, PredictedE
         if not self._pooled.first_fit.is_mixed:
             raise ValueError("The model has no random effects.")
         return self.fits
-
-    def _replica(self) -> NoReturn:
-        raise ValueError(
-            "Pooled results have no single data set to resample. Use one of their fits, or "
-            "resample first and impute within hm.study()."
-        )
 
 
 def pool(fits: Iterable[Results], *, complete_df: float | None = None) -> PooledResults:
@@ -201,7 +221,7 @@ def pool(fits: Iterable[Results], *, complete_df: float | None = None) -> Pooled
         raise ValueError("pool() needs the fits to two or more imputed data sets.")
     if complete_df is not None and not (isinstance(complete_df, Real) and complete_df > 0):
         raise ValueError(f"complete_df={complete_df!r} must be a positive number.")
-    return PooledResults(members, complete_df)._raise_warnings()
+    return with_warnings(PooledResults(members, complete_df))
 
 
 def _difference(first: Results, other: Results) -> str:

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
 from hlikmodels.inference.variances import ComponentProfile
-from hlikmodels.results.base import Results
-from hlikmodels.results.effects.predicted import PredictedEffects
-from hlikmodels.results.effects.views import effect_table
 from hlikmodels.results.labelled import LabelledFit
 
 
@@ -60,83 +56,3 @@ def information_criteria(labelled: LabelledFit) -> pd.Series:
         "rAIC": fit.parameter_count - np.count_nonzero(~fit.aliased) - found.restricted,
     }
     return 2 * pd.Series(criteria)
-
-
-class VarianceResults(Results, PredictedEffects):
-    """Variance components, predicted effects and the likelihoods of a mixed model."""
-
-    @property
-    def method(self) -> str:
-        """The estimation method."""
-        return self._labelled.fit.method_name
-
-    @property
-    def variance_components(self) -> pd.DataFrame:
-        """Each term's variances, then its covariances, with columns ``estimate`` and ``se``.
-
-        An estimate on the boundary, such as a variance of 0, has no standard error.
-        """
-        return variance_components(self._labelled)
-
-    def test_variances(self) -> pd.DataFrame:
-        """Test each variance and correlation against 0 by a likelihood ratio.
-
-        A variance of 0 is on the boundary, so its p-value comes from an even mixture of χ²(df − 1)
-        and χ²(df), where df counts the covariances that vanish with it. The likelihood is the
-        restricted one, or for ML and PPL the marginal one.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``df, lr, lr_p``.
-        """
-        return test_variances(self._labelled)
-
-    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return profile-likelihood intervals for the variances and correlations.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% intervals.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate, lower, upper``. A limit is NaN if its refits do not converge.
-        """
-        return variance_intervals(self._labelled, alpha)
-
-    def _component_profiles(self) -> Any:
-        return zip(*component_profiles(self._labelled), strict=True)
-
-    def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the predicted effects, on the scale of the linear predictor.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% prediction intervals. They allow for the error of the coefficients and,
-            unless ``inference="wald"``, for that of any variance that the data fix poorly.
-
-        Returns
-        -------
-        DataFrame
-            A row per effect, with columns ``group, term, level, estimate, se, lower, upper``.
-            ``estimate`` and ``se`` take the variances as known.
-        """
-        return effect_table(self._labelled, alpha)
-
-    @property
-    def likelihoods(self) -> pd.Series:
-        """The log-likelihoods ``conditional``, ``h``, ``marginal`` and ``restricted``."""
-        return likelihoods(self._labelled)
-
-    @property
-    def information_criteria(self) -> pd.Series:
-        """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
-        return information_criteria(self._labelled)
-
-    @property
-    def _component_names(self) -> list[str]:
-        return self._labelled.component_names

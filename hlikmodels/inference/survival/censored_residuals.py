@@ -3,8 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.linalg import ascent_root, covariance_root
+from hlikmodels.inference.quantities.effect_errors import effect_loadings
+from hlikmodels.responses.base import Predictors
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.censored_terms import log_between
 
@@ -14,10 +19,10 @@ KINDS = ("response", "standardized", "deviance", "working", "cox_snell", "martin
 class Residuals:
     """Each of `KINDS`, as a property."""
 
-    def __init__(self, response: Censored, eta: Floats, ancillary: Floats) -> None:
+    def __init__(self, response: Censored, predictors: Predictors) -> None:
         self.data = data = replace(response, weights=None)
-        self.eta, self.ancillary, self.law = eta, ancillary, response.law
-        self.scale = np.exp(data.log_scales(ancillary))
+        self.eta, self.predictors, self.law = predictors[0], predictors, response.law
+        self.scale = np.exp(data.log_scale(predictors[1:]))
         self.between = np.isfinite(data.lower) & np.isfinite(data.upper) & ~data.exact
         self.width = np.where(self.between, data.upper - data.lower, 0) / self.scale
         self.best = self.law.likeliest(self.width)
@@ -41,7 +46,7 @@ class Residuals:
 
     @property
     def working(self) -> Floats:
-        derivatives = self.data.at(self.eta, self.ancillary)
+        derivatives = self.data.derivatives(self.predictors)
         return derivatives.gradient / derivatives.weights
 
     @property
@@ -52,7 +57,7 @@ class Residuals:
                 "With delayed entry a row has no saturated fit to measure a deviance from. Use "
                 "kind='martingale'."
             )
-        derivatives = data.at(self.eta, self.ancillary)
+        derivatives = data.derivatives(self.predictors)
         top = data.exact * (law.log_pdf(np.zeros(1))[0] - np.log(self.scale) + data.jacobians)
         top = np.where(self.between, log_between(law, self.best, self.best + self.width), top)
         values = np.sign(derivatives.gradient) * np.sqrt(
@@ -74,3 +79,25 @@ class Residuals:
     @property
     def martingale(self) -> Floats:
         return np.isfinite(self.data.upper) - self.cox_snell
+
+
+def dfbeta(fit: Fit, standardised: bool) -> Floats:
+    """Return what each row adds to the coefficients and the log scales, to first order."""
+    working, p = fit.working, fit.working.regression.p
+    to_user = block_diag(working.to_user, np.eye(len(fit.ancillary)))
+    if fit.is_mixed:
+        laplace, regression = fit.mixed.laplace, fit.mixed.model.regression
+        root = ascent_root(laplace.response_information(), working.fixed_maximum.informed)
+        shifts = regression.compact @ root[:p]
+        shifts += laplace.mode.scaled_Z.predictor(effect_loadings(laplace, root))
+        scores = laplace.derivatives.score_residuals(shifts)
+        scores += regression.ancillary_scores(laplace.derivatives) @ root[p:]
+        if fit.mixed.drift is not None:
+            to_user[: len(fit.coefficients), -1] = fit.mixed.drift
+    else:
+        root = covariance_root(fit.fixed.model_covariance)
+        scores = fit.fixed.point.score_residuals(root)
+    root = to_user @ root
+    errors = np.linalg.norm(root, axis=1) if standardised else np.ones(len(root))
+    errors[: len(fit.coefficients)][fit.aliased | (fit.separation != 0)] = np.nan
+    return scores @ root.T / errors

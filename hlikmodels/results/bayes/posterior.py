@@ -34,8 +34,7 @@ from hlikmodels.results.effects import series, views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions
-from hlikmodels.results.presentation import forest_table
-from hlikmodels.results.ratios import ratio_table
+from hlikmodels.results.ratio_tables import forest_table, ratio_table
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
 
@@ -328,19 +327,19 @@ class PosteriorResults(Saveable, saved_as="posterior"):
         DataFrame
             Columns ``HR, lower, upper``: the exponentials of `params` and of `conf_int`.
         """
-        return ratio_table(self.plug_in, "HR", self.params, self.conf_int(alpha))
+        return self._ratios("HR", alpha)
 
     def time_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``TR, lower, upper`` for accelerated failure times; see `hazard_ratios`."""
-        return ratio_table(self.plug_in, "TR", self.params, self.conf_int(alpha))
+        return self._ratios("TR", alpha)
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``OR, lower, upper`` under the logit link; see `hazard_ratios`."""
-        return ratio_table(self.plug_in, "OR", self.params, self.conf_int(alpha))
+        return self._ratios("OR", alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``RR, lower, upper`` under the log link; see `hazard_ratios`."""
-        return ratio_table(self.plug_in, "RR", self.params, self.conf_int(alpha))
+        return self._ratios("RR", alpha)
 
     def plot_forest(
         self, names: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
@@ -440,6 +439,10 @@ class PosteriorResults(Saveable, saved_as="posterior"):
         if self._stored:
             return Mixture.of((weight, means, sds) for weight, _, means, sds in self._stored)
         return Mixture.of((w, *effect_moments(each.fit)) for w, each in self._conditionals())
+
+    def _ratios(self, label: str, alpha: float) -> pd.DataFrame:
+        described = self.model.describe(self.plug_in, self._labelled)
+        return ratio_table(self._labelled, described, label, self.params, self.conf_int(alpha))
 
     @cached_property
     def _predictions(self) -> PosteriorPredictions:

@@ -1,38 +1,14 @@
-"""The state of a fitted Cox model that its predictions and diagnostics share."""
+"""The follow-up of a design, as the arrays that survival analysis takes."""
 
 from dataclasses import asdict
 
-import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.formula import Design, Grouping, Rows, Survival
+from hlikmodels.formula import Design, Grouping
 from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.responses.risk_sets import CensoringWeights
-from hlikmodels.results.regression import RegressionResults
-
-
-class CoxBase(RegressionResults):
-    """A regression on risk sets, with any frailties at their predicted values."""
-
-    @property
-    def n_events(self) -> int:
-        """The number of events, unweighted."""
-        return int(np.count_nonzero(self._outcome.status))
-
-    @property
-    def _outcome(self) -> Survival:
-        return self._design.survival
-
-    @property
-    def _hazard(self) -> Hazard:
-        return self._predictions.requests.hazard  # type: ignore
-
-    @staticmethod
-    def _strata_of(rows: Rows) -> Ints:
-        return np.zeros(len(rows.kept), np.intp) if rows.strata is None else rows.strata.codes
 
 
 def codes_of(grouping: Grouping | None) -> Ints | None:

@@ -1,5 +1,6 @@
-"""The labelled residuals, test of proportional hazards and plot of a Cox model's trend."""
+"""Checks of a Cox model, labelled: residuals, proportional hazards, and the handling of ties."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,6 +8,9 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._arrays import dense_rank
+from hlikmodels._typing import Floats
+from hlikmodels.engine.estimate import estimate
+from hlikmodels.exceptions import HlikWarning, warn
 from hlikmodels.inference.survival import residuals as by_row
 from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
 from hlikmodels.inference.survival.proportionality import Transform
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _KINDS = ("martingale", "deviance", "score", "schoenfeld", "scaled_schoenfeld", "dfbeta", "dfbetas")
+_QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
 
 
 def residuals(labelled: LabelledFit, found: CoxDiagnostics, kind: str) -> pd.Series | pd.DataFrame:
@@ -61,9 +66,42 @@ def plot_schoenfeld(
     ax: "Axes | None",
 ) -> "Axes":
     j = labelled.position(name)
-    if not np.isfinite(estimate := labelled.inference.estimates[j]):
+    if not np.isfinite(constant := labelled.inference.estimates[j]):
         raise ValueError(f"{labelled.names[j]} has no finite estimate, so it has no trend.")
     x, values, grid, smooth, errors = found.trend(j, transform, df)
     curve = np.column_stack([grid, smooth, wald_limits(smooth, errors, alpha)])
     times, p = found.hazard.follow_up.stop[found.events], found.trend_tests(transform, [[j]])[2][0]
-    return plot_trend(times, x, values, curve, estimate, labelled.names[j], p, ax)
+    return plot_trend(times, x, values, curve, constant, labelled.names[j], p, ax)
+
+
+def tie_sensitivity(labelled: LabelledFit, ties: Sequence[str] | None) -> pd.DataFrame:
+    model, inference = labelled.model, labelled.inference
+    if ties is None:
+        frailties = 0 if model.effects is None else model.effects.size
+        quick = labelled.nobs * frailties <= _QUICK_WITH_EXACT_TIES
+        exact = quick and model.design.weights is None
+        ties = ["efron", "breslow", *["exact", "marginal"] * exact]
+    found = {}
+    for name in map(model.tie_method, [ties] if isinstance(ties, str) else ties):
+        try:
+            found[name] = _estimates_with(labelled, name)
+        except ValueError as error:
+            warn(HlikWarning(f"No hazard ratios for ties={name!r}. {error}"))
+            found[name] = inference.estimates * np.nan
+    table = pd.DataFrame(found, labelled.names.copy())
+    gaps = table.sub(inference.estimates, axis=0)
+    return np.exp(table).assign(
+        change_percent=100 * np.expm1(gaps).abs().max(axis=1),
+        change_in_se=gaps.abs().max(axis=1) / inference.errors,
+    )
+
+
+def _estimates_with(labelled: LabelledFit, ties: str) -> Floats:
+    if ties == labelled.model.ties:
+        return labelled.inference.estimates
+    fit, model = labelled.fit, labelled.model.with_ties(ties)
+    spec = model.spec(fit.method_name if fit.is_mixed else None, None, bool(fit.firth))
+    other = model.label(estimate(spec.but(sandwich=None)))
+    if not other.converged:
+        raise ValueError("The refit did not converge.")
+    return other.params.to_numpy()

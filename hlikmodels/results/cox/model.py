@@ -1,32 +1,44 @@
 """Results of Cox models."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from hlikmodels.exceptions import HlikWarning, warn
-from hlikmodels.results.cox.diagnostics import CoxDiagnostics
+from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
+from hlikmodels.inference.survival.proportionality import Transform
+from hlikmodels.results.base import Results
+from hlikmodels.results.cox import checks
+from hlikmodels.results.cox.base import codes_of, concordance_of
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.ratios import HazardRatios
-from hlikmodels.results.simulation.replicas import Replica
-from hlikmodels.results.simulation.survival import CoxReplica
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
-TIE_NAMES = {
-    "efron": "Efron",
-    "breslow": "Breslow",
-    "exact": "exact (discrete)",
-    "marginal": "exact (marginal)",
-}
 
-
-class CoxResults(CoxDiagnostics, HazardRatios):
+class CoxResults(Results):
     """A fitted Cox model."""
+
+    @property
+    def n_events(self) -> int:
+        """The number of events, unweighted."""
+        return self.model.sample_size
+
+    def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return the hazard ratio for one unit of each column.
+
+        Parameters
+        ----------
+        alpha, method
+            As for `conf_int`.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``HR, lower, upper, p``; the last holds `pvalues`.
+        """
+        return self._ratios("HR", alpha, method)
 
     def baseline_hazard(self, times: Any = None, *, centred: bool = True) -> pd.DataFrame:
         """Return the cumulative hazard of a reference row in each stratum, as R's ``basehaz``.
@@ -118,6 +130,81 @@ class CoxResults(CoxDiagnostics, HazardRatios):
             newdata, labels, alpha, random, at_risk, band=band, times=times, ax=ax
         )
 
+    def residuals(self, kind: str | None = "martingale") -> Any:
+        """Return residuals, as R's ``residuals.coxph`` defines them.
+
+        Parameters
+        ----------
+        kind : str
+            "martingale" or "deviance" give a Series, and "score", "dfbeta" or "dfbetas" a column
+            per coefficient, with the index of the data and NaN for rows that were not used.
+            "schoenfeld" and "scaled_schoenfeld" give a row per event, indexed by stratum (if there
+            are any) and time. Only "dfbeta" and "dfbetas" are multiplied by the case weights.
+
+        Returns
+        -------
+        Series or DataFrame
+        """
+        return checks.residuals(self._labelled, self._diagnostics, kind or "martingale")
+
+    def test_ph(self, transform: Transform = "km", *, by: str = "term") -> pd.DataFrame:
+        """Test proportional hazards against effects that change with time, as R's ``cox.zph``.
+
+        It is the score test of adding x·g(t) to the model. It treats frailties as known. Under a
+        sandwich the statistic is still R's, but ``p`` is robust unless ``inference="wald"``.
+
+        Parameters
+        ----------
+        transform : {"km", "rank", "identity", "log"} or callable
+            The function g; by default, one minus the pooled Kaplan-Meier curve.
+        by : {"term", "coefficient"}
+            What each row tests.
+
+        Returns
+        -------
+        DataFrame
+            A row per term, then "GLOBAL", with columns ``statistic, df, p``.
+        """
+        return checks.test_ph(self._labelled, self._diagnostics, transform, by)
+
+    def plot_schoenfeld(
+        self,
+        name: str | None = None,
+        *,
+        transform: Transform = "km",
+        df: int = 4,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw a coefficient's scaled Schoenfeld residuals, whose trend estimates β(t).
+
+        Parameters
+        ----------
+        name : str, optional
+            The coefficient; needed if there are several.
+        transform : str or callable
+            The scale of the time axis, as for `test_ph`.
+        df : int
+            The degrees of freedom of the smooth, a natural spline; 2 is a line.
+        alpha : float
+            The pointwise band has coverage 1 − alpha.
+        ax : matplotlib axes, optional
+        """
+        return checks.plot_schoenfeld(
+            self._labelled, self._diagnostics, name, transform, df, alpha, ax
+        )
+
+    def concordance(self) -> pd.Series:
+        """Return Harrell's C for the linear predictor, within strata, as R's ``concordance``.
+
+        Returns
+        -------
+        Series
+            ``estimate`` and ``se``, then the weighted numbers of pairs: ``concordant, discordant,
+            tied_score, tied_time, tied_both``. The standard error allows for ``cluster()``.
+        """
+        return self._concordance.copy()
+
     def tie_sensitivity(self, ties: Sequence[str] | None = None) -> pd.DataFrame:
         """Refit under other tie methods, and show how far the hazard ratios move.
 
@@ -134,43 +221,18 @@ class CoxResults(CoxDiagnostics, HazardRatios):
             The hazard ratios under each method, then their largest departure from this fit's:
             ``change_percent``, and ``change_in_se`` on the log scale.
         """
-        if ties is None:
-            frailties = 0 if self.model.effects is None else self.model.effects.size
-            quick = self.nobs * frailties <= _QUICK_WITH_EXACT_TIES
-            ties = (
-                list(TIE_NAMES) if quick and self._design.weights is None else ["efron", "breslow"]
-            )
-        params = {}
-        for name in map(self.model.tie_method, [ties] if isinstance(ties, str) else ties):
-            try:
-                params[name] = self._params_with(name)
-            except ValueError as error:
-                warn(HlikWarning(f"No hazard ratios for ties={name!r}. {error}"))
-                params[name] = self.params * np.nan
-        table = pd.DataFrame(params, self._names.copy())
-        gaps = table.sub(self.params, axis=0)
-        return np.exp(table).assign(
-            change_percent=100 * np.expm1(gaps).abs().max(axis=1),
-            change_in_se=gaps.abs().max(axis=1) / self.bse,
-        )
+        return checks.tie_sensitivity(self._labelled, ties)
 
-    def _params_with(self, ties: str) -> pd.Series:
-        if ties == self.model.ties:
-            return self.params
-        method = self.method if self._design.random else None
-        model = self.model._with_ties(ties)
-        other = model.label(model._estimate(method, self._fit.firth, None))
-        if not other.converged:
-            raise ValueError("The refit did not converge.")
-        return other.params
+    @cached_property
+    def _diagnostics(self) -> CoxDiagnostics:
+        rows, hazard = self._labelled.rows(), self._predictions.requests.hazard  # type: ignore
+        return CoxDiagnostics(self._labelled.inference, hazard, rows.X, codes_of(rows.strata))
 
-    def _replica(self) -> Replica:
-        return CoxReplica(self)
-
-    @property
-    def _sample_size(self) -> float:
-        return self.n_events
+    @cached_property
+    def _concordance(self) -> Any:
+        ranking, design = self._diagnostics.ranking, self.model.design
+        return concordance_of(design, ranking, design.survival.stop, design.survival.status)
 
 
-class FrailtyResults(MixedResults, CoxResults):
+class FrailtyResults(CoxResults, MixedResults):
     """A fitted Cox model with random effects."""

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
-from hlikmodels.engine.mixed.fit import MixedFit
 from hlikmodels.engine.variants.double_fit import DoubleFit
 from hlikmodels.engine.variants.extended_fit import ExtendedFit
 from hlikmodels.results.glm.base import GeneralisedResults
@@ -14,10 +13,8 @@ from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 
 
-class HGLMResults(MixedResults, GeneralisedResults):
+class HGLMResults(GeneralisedResults, MixedResults):
     """A fitted hierarchical generalised linear model."""
-
-    _fit: MixedFit
 
     @property
     def scale(self) -> float:
@@ -42,7 +39,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
     @property
     def df_resid(self) -> int:
         """The rows that have weight, less the coefficients and variance parameters."""
-        return self._response.used_rows - self._fit.parameter_count
+        return self._response.used_rows - self._labelled.fit.parameter_count
 
     @property
     def satterthwaite_df(self) -> pd.Series:
@@ -59,7 +56,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
         A negative binomial's dispersion is 1/θ. A family without dispersion has no rows.
         """
-        ancillary, also = self._fit.ancillary, self._design.also
+        ancillary, also = self._labelled.fit.ancillary, self.model.design.also
         if not len(ancillary):
             return pd.DataFrame({"estimate": ancillary, "se": ancillary})
         if self._has_theta:
@@ -76,7 +73,7 @@ class HGLMResults(MixedResults, GeneralisedResults):
     def fitted_dispersion(self) -> pd.Series:
         """Each row's dispersion, before it is divided by the row's weight."""
         values = np.exp(self._log_dispersions) * np.ones(self.nobs)
-        return self._by_row(self._design, values, "dispersion")
+        return self._labelled.by_row(self.model.design, values, "dispersion")
 
     @property
     def dispersion_components(self) -> pd.DataFrame:
@@ -95,18 +92,22 @@ class HGLMResults(MixedResults, GeneralisedResults):
 
     @property
     def _spread(self) -> MixedResults:
-        if not isinstance(self._fit, DoubleFit):
+        if not isinstance(self._labelled.fit, DoubleFit):
             raise ValueError("The dispersion has no random term, as in dispersion='~ (1|id)'.")
-        model = SimpleNamespace(design=self._design.also[0], layouts=self.model.dispersion_layouts)
-        return MixedResults(LabelledFit.of(model, self._fit.spread, self._inference))
+        model = SimpleNamespace(
+            design=self.model.design.also[0], layouts=self.model.dispersion_layouts
+        )
+        return MixedResults(
+            LabelledFit.of(model, self._labelled.fit.spread, self._labelled.inference.choice)
+        )
 
     @property
     def _log_dispersions(self) -> Floats:
-        return self._fit.mixed.model.regression.log_scale(self._fit.ancillary)
+        return self._labelled.fit.mixed.model.regression.log_scale(self._labelled.fit.ancillary)
 
     @property
     def _ancillary_covariance(self) -> Floats:
-        fit = self._fit
+        fit = self._labelled.fit
         if isinstance(fit, ExtendedFit | DoubleFit) and self._response.is_dispersed:
             return fit.ancillary_covariance
         return fit.dispersion_covariance[: len(fit.ancillary), : len(fit.ancillary)]

@@ -13,7 +13,7 @@ class MLScaleResults(GLMResults):
     @property
     def scale(self) -> float:
         """The dispersion, by maximum likelihood."""
-        return float(np.exp(self._response.log_dispersions(self._fit.ancillary)[0]))
+        return float(np.exp(self._response.log_dispersions(self._labelled.fit.ancillary)[0]))
 
 
 class ProcMixedResults(HGLMResults):

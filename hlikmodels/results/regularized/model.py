@@ -18,10 +18,10 @@ from hlikmodels.inference.tuning import Trace, Tuning
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.reporting.plots import paths
+from hlikmodels.results.base import Results
 from hlikmodels.results.effects.views import label_effects
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions
-from hlikmodels.results.regression import RegressionResults
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
 
@@ -103,11 +103,11 @@ class RegularizedResults(Saveable, saved_as="penalised fit"):
     warnings: tuple[HlikWarning, ...]
     model: Any
     nobs: int
-    _held: RegressionResults
+    _held: Results
     _labelled: LabelledFit
     _search: PenaltyPath
 
-    def __init__(self, held: RegressionResults, search: PenaltyPath) -> None:
+    def __init__(self, held: Results, search: PenaltyPath) -> None:
         """The model's ordinary results are `held` at the estimates."""
         fit, chosen = held._labelled.fit, ("penalty", "alpha", "L1_wt", "warnings")
         vars(self).update({name: getattr(search, name) for name in chosen}, _search=search)
@@ -117,7 +117,7 @@ class RegularizedResults(Saveable, saved_as="penalised fit"):
     @classmethod
     def of(
         cls,
-        held: RegressionResults,
+        held: Results,
         problem: Standardised,
         penalty: str,
         standardize: bool,

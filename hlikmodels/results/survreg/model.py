@@ -5,25 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
 from hlikmodels._arguments import choice
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
-from hlikmodels.engine.fixed_fit import FixedFit
-from hlikmodels.engine.linalg import ascent_root, covariance_root
-from hlikmodels.engine.variants.scale_fit import RecentredFit
-from hlikmodels.inference.quantities.effect_errors import effect_loadings
 from hlikmodels.inference.survival import censored_residuals
 from hlikmodels.inference.wald import wald_limits
-from hlikmodels.responses.censored import Censored
+from hlikmodels.results.base import Results
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.ratios import HazardRatios, TimeRatios
-from hlikmodels.results.regression import RegressionResults
 from hlikmodels.results.sas_figures import logged_loglike
-from hlikmodels.results.simulation.replicas import Replica
-from hlikmodels.results.simulation.survival import SurvRegReplica
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,26 +21,46 @@ if TYPE_CHECKING:
 _KINDS = (*censored_residuals.KINDS, "dfbeta", "dfbetas")
 
 
-class SurvRegResults(RegressionResults, HazardRatios, TimeRatios):
+class SurvRegResults(Results):
     """A fitted parametric survival model."""
 
     @property
     def llf(self) -> float:
         """The log-likelihood of the time; of its log for SAS, unless there are random effects."""
-        as_sas = self.model.convention == "sas" and not self._design.random
+        as_sas = self.model.convention == "sas" and not self._labelled.fit.is_mixed
         return logged_loglike(self._labelled) if as_sas else super().llf
 
     @property
     def n_events(self) -> int:
         """The rows that are not right-censored, unweighted."""
-        return int(np.isfinite(self._response.upper).sum())
+        return int(np.isfinite(self.model.response.upper).sum())
 
     @property
     def scale(self) -> Any:
         """The scale of the errors, as in R, or 1/shape; with ``strata()``, a Series."""
-        if self._design.strata is not None:
-            return pd.Series(np.exp(self._ancillary), self._design.strata.levels.copy())
-        return float(self._response.scale or np.exp(self._ancillary[0]))
+        scales, strata = np.exp(self._labelled.fit.ancillary), self.model.design.strata
+        if strata is not None:
+            return pd.Series(scales, strata.levels.copy())
+        return float(self.model.response.scale or scales[0])
+
+    def time_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return the factor by which one unit of each column stretches the time to the event.
+
+        Parameters
+        ----------
+        alpha, method
+            As for `conf_int`.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``TR, lower, upper, p``; the last holds `pvalues`.
+        """
+        return self._ratios("TR", alpha, method)
+
+    def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Under ``metric="hazard"``, return ``HR, lower, upper, p`` as `time_ratios` does."""
+        return self._ratios("HR", alpha, method)
 
     def quantiles(
         self,
@@ -139,8 +149,9 @@ class SurvRegResults(RegressionResults, HazardRatios, TimeRatios):
         DataFrame
             Columns ``estimate, se, lower, upper``. It is empty if the scale is fixed.
         """
-        logs, strata = self._ancillary, self._design.strata
-        errors = np.linalg.norm(self._fit.parameters.root[len(self._names) :], axis=1)
+        fit, strata = self._labelled.fit, self.model.design.strata
+        logs = fit.ancillary
+        errors = np.linalg.norm(fit.parameters.root[len(fit.coefficients) :], axis=1)
         places = [""] * len(logs) if strata is None else [f", {x}" for x in strata.levels]
         names = [f"scale{place}" for place in places]
         if self.model.dist == "weibull":
@@ -152,7 +163,7 @@ class SurvRegResults(RegressionResults, HazardRatios, TimeRatios):
         return pd.DataFrame(table, names, ["estimate", "se", "lower", "upper"])
 
     @numerics
-    def residuals(self, kind: str = "response") -> Any:
+    def residuals(self, kind: str | None = "response") -> Any:
         """Return residuals, given any random effects.
 
         Parameters
@@ -168,64 +179,27 @@ class SurvRegResults(RegressionResults, HazardRatios, TimeRatios):
         Series or DataFrame
             With the index of the data, and NaN for rows that were not used.
         """
-        kind = choice("kind", kind, _KINDS)
+        kind, labelled = choice("kind", kind or "response", _KINDS), self._labelled
         if kind in ("dfbeta", "dfbetas"):
-            return self._influence(standardised=kind == "dfbetas")
+            changes = censored_residuals.dfbeta(labelled.fit, standardised=kind == "dfbetas")
+            return labelled.by_row(
+                labelled.rows(), changes, labelled.parameter_names[: changes.shape[1]]
+            )
         eta = self._predictions.requests.linear_predictor
-        values = censored_residuals.Residuals(self._response, eta, self._ancillary)
-        return self._by_row(self._design, getattr(values, kind), kind)
+        predictors = self.model.regression.values(eta, labelled.fit.ancillary)
+        values = getattr(censored_residuals.Residuals(self.model.response, predictors), kind)
+        return labelled.by_row(labelled.rows(), values, kind)
 
     def concordance(self) -> pd.Series:
         """Return Harrell's C for the linear predictor, as `CoxResults.concordance` does."""
-        ends, eta = self._design.survival, self._predictions.requests.linear_predictor
+        eta, ends = self._predictions.requests.linear_predictor, self.model.design.survival
         if ends.upper is not None:
             raise ValueError(
                 "Concordance needs the order of the events, which left and interval censoring hide."
             )
-        risk = eta if self._response.hazard else -eta
-        return concordance_of(self._design, risk, ends.stop, ends.status)
-
-    @property
-    def _response(self) -> Censored:
-        return self.model.response
-
-    @property
-    def _ancillary(self) -> Floats:
-        return self._fit.ancillary
-
-    def _influence(self, standardised: bool) -> pd.DataFrame:
-        scores, root = self._whitened_scores()
-        scale = np.linalg.norm(root, axis=1) if standardised else np.ones(len(root))
-        scale[: len(self._names)][~np.isfinite(self.params)] = np.nan
-        scales = [f"log({name})" for name in self.scale_table().index[: len(self._ancillary)]]
-        return self._by_row(self._design, scores @ root.T / scale, [*self._names, *scales])
-
-    def _whitened_scores(self) -> tuple[Floats, Floats]:
-        """Return the rows' scores along a root of the covariance, and that in the user's terms."""
-        fit = self._fit
-        assert isinstance(fit, FixedFit)
-        root = covariance_root(fit.model_covariance)
-        to_user = block_diag(fit.to_user, np.eye(len(self._ancillary)))
-        return fit.point.score_residuals(root), to_user @ root
-
-    def _replica(self) -> Replica:
-        return SurvRegReplica(self)
+        risk = eta if self.model.response.hazard else -eta
+        return concordance_of(self.model.design, risk, ends.stop, ends.status)
 
 
-class MixedSurvRegResults(MixedResults, SurvRegResults):
+class MixedSurvRegResults(SurvRegResults, MixedResults):
     """A fitted parametric survival model with random effects."""
-
-    def _whitened_scores(self) -> tuple[Floats, Floats]:
-        fit, p = self._fit, self._fit.model.p
-        root = ascent_root(fit.laplace.response_information(), fit.fixed_maximum.informed)
-        rows, scaled_Z = fit.laplace.rows, fit.laplace.mode.scaled_Z
-        shifts = fit.model.regression.compact @ root[:p] + scaled_Z.predictor(
-            effect_loadings(fit.laplace, root)
-        )
-        scores = rows.score_residuals(shifts)
-        if len(self._ancillary):
-            scores += rows.ancillary_scores @ root[p:]
-        reported = block_diag(fit.to_user, np.eye(len(self._ancillary))) @ root
-        if isinstance(fit, RecentredFit):
-            reported[: len(fit.drift)] += np.outer(fit.drift, root[-1])
-        return scores, reported
