@@ -224,13 +224,13 @@ class Fit:
         irregular = self.directions or self.aliased.any() or self.parameters.boundary.any()
         if irregular or self.parts or not self.convergence.converged:
             return None
-        start = Start(self.parameters.estimates)
-        if holds(self, "mixed"):
-            plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric
-            start = replace(start, plain=plain, ranges=self.mixed.ranges, metric=metric)
-        if holds(self, "mixed") or holds(self, "fixed"):
-            start = replace(start, to_user=self.working.changed_coordinates)
-        return start
+        if not self.has_spec:
+            return Start(self.parameters.estimates)
+        start = Start(self.parameters.estimates, self.working.changed_coordinates)
+        if not self.is_mixed:
+            return start
+        plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric
+        return replace(start, plain=plain, ranges=self.mixed.ranges, metric=metric)
 
     def __getattr__(self, name: str) -> Any:  # OLD
         return old_member(self, name)

@@ -161,16 +161,17 @@ class Working(ABC):
             )
         further = np.pad(further, ((0, 0), (0, k)))[:, :k]
         if not self.regression.response.root_scale:
-            rows[:, p:] = further @ self.jacobian[count:, p:]
-            return Constraint(rows, values, 1.0, L[:, :count])
+            origin, basis = self.regression.user_ancillary(np.zeros(k))
+            rows[:, p:] = further @ basis
+            return Constraint(rows, values - further @ origin, 1.0, L[:, :count])
         held = further[:, 0] != 0
         if rows[held].any():
             raise ValueError(
                 "A negative binomial's dispersion can be held at a value, but not tied to a "
                 "coefficient."
             )
-        sign = np.copysign(1, self.x[p])  # the root may have either
-        rows[held, p], values, slopes = sign, values.astype(float), np.ones(len(L))
+        values, slopes = values.astype(float), np.ones(len(L))
+        rows[held, p] = np.copysign(1, self.x[p])  # the root may have either sign
         values[held] = np.exp(values[held] / further[held, 0] / 2)
         slopes[held] = values[held] / further[held, 0] / 2
         return Constraint(rows, values, slopes, L[:, :count])

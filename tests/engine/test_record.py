@@ -78,6 +78,13 @@ def test_the_restricted_likelihood_compares_dispersions():
         held(fit, "variances", 1.0)
 
 
+def test_a_dispersion_is_held_in_the_users_units():
+    fit = fitted(hm.GLM("I(100 * y) ~ x", DATA)).ml_fit
+    residuals = 100 * DATA.y - np.polyval(fit.coefficients[::-1], DATA.x)
+    refit = held(fit, "dispersion", np.log(2e4))
+    assert refit.loglike == approx(stats.norm.logpdf(residuals, scale=2e4**0.5).sum())
+
+
 def test_a_negative_binomial_is_parameterised_by_its_log_dispersion():
     fit = fitted(hm.GLM("count ~ x", DATA, family="negativebinomial"))
 

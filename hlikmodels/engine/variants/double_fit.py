@@ -208,7 +208,7 @@ class DoubleLikelihood(MarginalLikelihood):
         if rows[:, p:].any():
             raise ValueError(
                 "With random effects in the dispersion, only the coefficients of the mean can be "
-                "refitted. Test the others in dispersion_results."
+                "refitted. For the others use t_test() or wald_test()."
             )
         if not self._joint_maximum.convergence.converged:
             return failed_refit(len(L))
