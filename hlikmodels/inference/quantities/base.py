@@ -50,6 +50,7 @@ class Quantity(ABC, Generic[Model]):
         """Differentiate `transform`; None if it changes nothing."""
         return None
 
+    @np.errstate(all="ignore")
     def evaluate(self, eta: LinearPredictor[Model]) -> Linearised:
         """Return the quantity itself, ready to be averaged or compared."""
         found = self.linearise(eta)

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import blocks, row_dots, scale_rows, sparse_rows
+from hlikmodels._arrays import blocks, dense_rank, row_dots, scale_rows, sparse_rows
 from hlikmodels._typing import Floats, Ints
 
 Places = Ints | slice
@@ -105,11 +105,11 @@ class _Several:
 
     def loadings(self, rows: slice) -> Floats:
         part, width = self.matrix[rows], self.source.width
-        needed, columns = np.unique(part.indices, return_inverse=True)
-        slopes = csr_array((part.data, columns, part.indptr), (part.shape[0], len(needed))).tocsc()
+        needed, columns = dense_rank(part.indices)
+        slopes = csr_array((part.data, columns, part.indptr), (part.shape[0], len(needed)))
         found = np.zeros((part.shape[0], width))
-        for some in blocks(len(needed), width, 16 * _BLOCK):
-            found += slopes[:, some] @ self.source.loadings(needed[some])
+        for some in blocks(len(needed), width, 64 * _BLOCK):
+            found += slopes[:, some] @ self.source.loadings(needed[some].astype(np.intp))
         return found
 
     def variances(self) -> Floats:

@@ -201,7 +201,7 @@ class PredictorErrors:
         return self._loadings(slice(None))
 
     def _loadings(self, rows: slice) -> Floats:
-        found = self._X[rows] @ self._root
+        found = (self._root.T @ self._X[rows].T).T  # by columns, along which what follows is quick
         if self._shifts is not None:
             found -= self._shifts[rows]
         if self._cases.terms:
