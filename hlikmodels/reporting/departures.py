@@ -12,10 +12,10 @@ from hlikmodels.reporting.formatting import listing
 REFITTED, CORRECTED = "*", "#"
 
 
-def marks(fit: Coefficients) -> list[str]:
+def marks(refitted: Bools, corrected: Bools) -> list[str]:
     """Mark each coefficient whose test is not Wald's plain one; the marks have equal widths."""
-    pairs = zip(fit.refitted, fit.corrected, strict=True)
-    found = [REFITTED * int(refitted) + CORRECTED * int(corrected) for refitted, corrected in pairs]
+    pairs = zip(refitted, corrected, strict=True)
+    found = [REFITTED * int(a) + CORRECTED * int(b) for a, b in pairs]
     return [mark.ljust(max(map(len, found))) for mark in found]
 
 
@@ -32,8 +32,8 @@ def table(fit: Coefficients, pvalues: Floats) -> list[Block]:
     return [Table(pd.DataFrame(cells, fit.names[rows]), f"Few clusters ({CORRECTED})")]
 
 
-def notes(fit: Coefficients, pvalues: Floats, joint_marked: bool) -> list[str]:
-    """Explain the marks; `joint_marked` says that a joint test has one."""
+def notes(fit: Coefficients, pvalues: Floats, others_marked: bool) -> list[str]:
+    """Explain the marks; `others_marked` says that another table has one."""
     found = []
     if fit.refitted.any():
         kind, which = "Profile-likelihood interval", "LR"
@@ -45,7 +45,7 @@ def notes(fit: Coefficients, pvalues: Floats, joint_marked: bool) -> list[str]:
         elif tested.any():
             listed = verdicts(fit, pvalues, tested)
             found[-1] += f" The p-value to report is the {which} one: {listed}."
-    if fit.corrected.any() or joint_marked:
+    if fit.corrected.any() or others_marked:
         found.append(
             f"{CORRECTED} Few clusters lie behind this row, so the usual test would reject too "
             f"often. Its p-values and interval use {fit.correction}. SE and the statistics are "

@@ -63,6 +63,7 @@ class Description:
     pvalues: Floats
     tests: pd.DataFrame  # as from ``tests()``; only Wald's, where refits would take long
     joint_tests: Mapping[str, pd.DataFrame]  # by title, with a further column ``corrected``
+    predictors: Mapping[str, pd.DataFrame]  # the others': estimates, tests and marks
     sections: tuple[Table, ...]
     remarks: tuple[str, ...]
     warnings: tuple[HlikWarning, ...]

@@ -1,8 +1,12 @@
 """The standard summary of any fit."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from hlikmodels._typing import Floats
 from hlikmodels.reporting import departures
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Coefficients, Description
@@ -10,45 +14,75 @@ from hlikmodels.reporting.document import Block, Facts, Summary, Table, notes
 from hlikmodels.reporting.formatting import listing
 
 _TESTS = {"wald": "Wald", "lr": "Likelihood ratio", "score": "Score"}
+_SHORT = _TESTS | {"lr": "LR"}
 
 
-def standard(about: Description, limits: pd.DataFrame, alpha: float) -> Summary:
+def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: float) -> Summary:
     """Lay out facts, coefficients, tests, the model's own sections, then notes and warnings."""
     fit, joint = about.coefficients, about.joint_tests.values()
     blocks: list[Block] = [Facts([*about.facts, fmt.VERSION])]
     remarks = []
     if len(fit.names):
-        blocks.append(Table(_coefficients(about, limits, alpha), "Coefficients"))
+        blocks.append(Table(_coefficients(about, conf_int(alpha), alpha), "Coefficients"))
         blocks += departures.table(fit, about.pvalues)
-        remarks += departures.notes(fit, about.pvalues, any(x["corrected"].any() for x in joint))
+        marked = any(x["corrected"].any() for x in (*joint, *about.predictors.values()))
+        remarks += departures.notes(fit, about.pvalues, marked)
         remarks += _reading_notes(fit, about.tests)
+        further = (
+            x.add_prefix(f"{name}: ", 0) for name, x in about.predictors.items() if "lr" in x
+        )
         unexplained = about.tests.set_axis(fit.brief)[fit.testable & (fit.df != 0)]
-        remarks += _missing_tests(fit, pd.concat([unexplained, *joint]))
+        remarks += _missing_tests(fit, pd.concat([unexplained, *joint, *further]))
     for title, tests in about.joint_tests.items():
         labels = tests.index + np.where(tests["corrected"], f" {departures.CORRECTED}", "")
         cells = {("", "df"): list(map(str, tests["df"])), **_test_cells(fit, tests, _TESTS)}
         blocks.append(Table(pd.DataFrame(cells, labels), title))
+    for name, table in about.predictors.items():
+        marks = departures.marks(table["refitted"], table["corrected"])
+        limits = conf_int(alpha, None if "lr" in table else "wald", predictor=name)
+        cells = _estimates(table["estimate"], table["se"], limits, marks, None, alpha)
+        cells |= _test_cells(
+            fit if "lr" in fit.f_tests else replace(fit, f_tests=()), table, _SHORT
+        )
+        title = "Log dispersion" if name == "dispersion" else f"Coefficients of {name}"
+        blocks.append(Table(pd.DataFrame(cells, table.index), title))
     blocks += [*about.sections, *notes([*remarks, *about.remarks], about.warnings)]
     return Summary(fmt.heading(about.title, fit.converged), blocks)
 
 
 def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    fit, ends = about.coefficients, limits.to_numpy().T
-    estimates = fmt.column(fit.estimates)
-    for j in np.flatnonzero(np.isnan(fit.estimates)):
-        estimates[j] = "aliased" if fit.aliased[j] else "undetermined"
-    cells = {("", "coef"): estimates, ("", "SE"): fmt.column(fit.errors)}
-    if about.ratio:
-        with np.errstate(over="ignore"):
-            cells["", about.ratio] = list(map(_ratio, np.exp(fit.estimates)))
-            both = list(map(_ratio, np.exp(ends.ravel())))
-    else:
-        both = fmt.column(ends.ravel())
-    intervals = map("({}, {}){}".format, both, both[len(estimates) :], departures.marks(fit))
-    cells["", f"{fmt.level(alpha)} CI"] = list(intervals)
-    table = pd.DataFrame(cells | _test_cells(fit, about.tests, _TESTS | {"lr": "LR"}), fit.names)
-    table.iloc[fit.aliased, 1:] = ""
+    fit = about.coefficients
+    cells = _estimates(
+        fit.estimates,
+        fit.errors,
+        limits,
+        departures.marks(fit.refitted, fit.corrected),
+        about.ratio,
+        alpha,
+    )
+    table = pd.DataFrame(cells | _test_cells(fit, about.tests, _SHORT), fit.names)
+    table.iloc[np.isnan(fit.estimates), 0] = "undetermined"
+    table.iloc[fit.aliased] = ["aliased"] + [""] * (table.shape[1] - 1)
     return table
+
+
+def _estimates(
+    estimates: Floats,
+    errors: Floats,
+    limits: pd.DataFrame,
+    marks: Sequence[str],
+    ratio: str | None,
+    alpha: float,
+) -> dict[tuple[str, str], list[str]]:
+    cells = {("", "coef"): fmt.column(estimates), ("", "SE"): fmt.column(errors)}
+    ends = limits.to_numpy().T.ravel()
+    if ratio:
+        with np.errstate(over="ignore"):
+            cells["", ratio], both = (list(map(_ratio, np.exp(x))) for x in (estimates, ends))
+    else:
+        both = fmt.column(ends)
+    intervals = map("({}, {}){}".format, both, both[len(marks) :], marks)
+    return cells | {("", f"{fmt.level(alpha)} CI"): list(intervals)}
 
 
 def _ratio(x: float) -> str:

@@ -374,7 +374,7 @@ class Results:
         usual = "sas" if "sas" in layouts and self.model.convention == "sas" else "standard"
         if (style := choice("style", style or usual, ["standard", *layouts])) in layouts:
             return layouts[style](alpha)
-        return summary.standard(describer.description, self.conf_int(alpha), alpha)
+        return summary.standard(describer.description, self.conf_int, alpha)
 
     def report(self, alpha: float = 0.05) -> str:
         """Return a paragraph for the methods section of a paper.

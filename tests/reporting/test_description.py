@@ -23,7 +23,7 @@ def described(n):
 def test_a_description_alone_prints_the_summary_and_the_report():
     fit, stored = described(120)
     about = pickle.loads(stored)
-    assert str(summary.standard(about, fit.conf_int(0.1), 0.1)) == str(fit.summary(0.1))
+    assert str(summary.standard(about, fit.conf_int, 0.1)) == str(fit.summary(0.1))
     assert report.paragraph(about.methods, about.coefficients, 0.1) == fit.report(0.1)
 
 
@@ -51,3 +51,41 @@ def test_a_penalised_summary_claims_no_dispersion_or_error_that_it_lacks(family,
     text = str(hm.GLM("y ~ x + f", data, family=family).fit_regularized(alpha=0.01).summary())
     assert text.lower().count(present.lower()) == 1
     assert absent not in text
+
+
+def test_the_summary_tests_a_dispersion_effect_as_two_variances_are_compared():
+    rng = np.random.default_rng(3)
+    arm = np.repeat([0, 1], 40)
+    data = pd.DataFrame({"arm": arm, "y": rng.normal(size=80) * (1 + arm)})
+    fit = hm.GLM("y ~ arm", data, dispersion="~ arm").fit()
+    [table] = [x for x in fit.summary(0.1).blocks if getattr(x, "title", "") == "Log dispersion"]
+    row, variances = table.cells.loc["arm"], data.groupby("arm")["y"].var(ddof=0).to_numpy()
+    # Each log variance has the error sqrt(2/n), and the null's variance is their mean.
+    effect, reach = np.log(variances[1] / variances[0]), 1.644854 * np.sqrt(4 / 40)
+    lr = 80 * np.log(variances.mean()) - 40 * np.log(variances).sum()
+    limits = map(float, row["", "90% CI"].strip("()").split(","))
+    assert list(limits) == pytest.approx([effect - reach, effect + reach], abs=1e-3)
+    assert float(row["Wald", "chi2"]) == pytest.approx(10 * effect**2, abs=0.006)
+    assert float(row["LR", "chi2"]) == pytest.approx(lr, abs=0.006)
+
+
+@pytest.mark.parametrize("inference", ["auto", "likelihood"])
+def test_a_double_hglm_shows_walds_test_of_its_dispersion_effects(inference):
+    rng = np.random.default_rng(5)
+    data = counts(120).assign(y=lambda d: d["g"] + rng.normal(size=120) * np.exp(d["g"] / 3))
+    fit = hm.HGLM("y ~ 1 + (1|g)", data, dispersion="~ x + (1|g)").fit(inference=inference)
+    [table] = [x for x in fit.summary().blocks if getattr(x, "title", "") == "Log dispersion"]
+    estimate, error = fit.dispersion_params.loc["x", ["estimate", "se"]]
+    assert float(table.cells.loc["x", ("Wald", "chi2")]) == pytest.approx(
+        (estimate / error) ** 2, abs=0.006
+    )
+    assert "LR" not in table.cells
+
+
+def test_a_dispersion_formula_alone_has_no_variance_components_and_no_layout_of_r():
+    fit = hm.HGLM("y ~ x", counts(120), dispersion="~ f").fit()
+    text = str(fit.summary())
+    assert "REML" in text
+    assert "Variance components" not in text
+    with pytest.raises(ValueError, match="style='r'"):
+        fit.summary(style="r")

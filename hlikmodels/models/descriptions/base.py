@@ -52,7 +52,7 @@ class Describer(Generic[R]):
     def description(self) -> Description:
         results, count = self.results, len(self.labelled.names)
         joint = self._joint_tests() if self.has_global_test else {}
-        if count * self.refit_cost <= _REFIT_BUDGET:
+        if refits := count * self.refit_cost <= _REFIT_BUDGET:
             tests = results.tests()
         else:
             wald = {"df": 1, "wald": results.tvalues**2, "wald_p": self.inference.wald_pvalues}
@@ -65,6 +65,7 @@ class Describer(Generic[R]):
             pvalues=results.pvalues.to_numpy(),
             tests=tests,
             joint_tests=joint,
+            predictors=self._predictors(refits and self.inference.refits_scales),
             sections=tuple(self.sections),
             remarks=tuple(self.remarks),
             warnings=results.warnings,
@@ -131,7 +132,7 @@ class Describer(Generic[R]):
 
     @property
     def sections(self) -> list[Table]:
-        if not self.fit.is_mixed:
+        if not (self.fit.is_mixed and self.fit.random.thetas):
             return []
         return [effects.table(self.model.layouts, self.fit, "Variance components")]
 
@@ -194,6 +195,24 @@ class Describer(Generic[R]):
         for k, text in enumerate(map(self.evidence, columns[:_MOST_EXPLAINED])):
             names[k] += text and f" ({text})"
         return names
+
+    def _predictors(self, refits: bool) -> dict[str, pd.DataFrame]:
+        """Test the coefficients of each further predictor that has a formula."""
+        labelled, found = self.labelled if refits else self.labelled.plain, {}
+        for name in labelled.design.predictors if labelled.design else ():
+            if span := self.fit.parameters.blocks.get(name):
+                table = tables.predictor_table(labelled, name, refits=refits)
+                if not refits:
+                    table = table.assign(
+                        wald=(table["estimate"] / table["se"]) ** 2, wald_p=table["p"]
+                    )
+                whole = labelled.inference.whole
+                marks = {
+                    "refitted": whole.needs_likelihood[span],
+                    "corrected": whole.corrected[span],
+                }
+                found[name] = table.drop(columns=["lower", "upper", "p"]).assign(df=1, **marks)
+        return found
 
     def _joint_tests(self) -> dict[str, pd.DataFrame]:
         intercepts, found = self.labelled.intercepts, {}

@@ -66,7 +66,10 @@ def remarks(labelled: LabelledFit) -> list[str]:
     fit, layouts = labelled.fit, labelled.model.layouts
     found, parts = [layout.note for layout in layouts], fit.random.components
     if fit.method_name not in ("ML", "EP") and len(labelled.names):
-        found.append("The LR and score tests come from maximum-likelihood refits.")
+        design, text = labelled.design, "The LR and score tests come from maximum-likelihood refits"
+        if design and "dispersion" in design.predictors and fit.spread is None:
+            text += ", but those of the log dispersion from the restricted likelihood"
+        found.append(f"{text}.")
     if abs(error := fit.loglike_error) > 0.005:
         found.append(
             "AIC and BIC allow for the error of the log-likelihood's approximation, which is "
@@ -74,13 +77,13 @@ def remarks(labelled: LabelledFit) -> list[str]:
         )
     found += map(_limit_in_words, fit.mixed.effects.terms, parts)
     names = np.array([part.name for part in components(layouts, fit)])
-    if (boundary := np.concatenate([part.boundary for part in parts])).any():
+    if parts and (boundary := np.concatenate([part.boundary for part in parts])).any():
         found.append(
             f"Boundary fit for {listing(names[boundary])}: the data are best explained by a "
             "variance of 0 or a perfect correlation. That is a valid estimate, but it has no "
             "standard error."
         )
-    averaged = labelled.inference.choice != "wald" and fit.convergence.converged
+    averaged = parts and labelled.inference.choice != "wald" and fit.convergence.converged
     if averaged and (poor := np.concatenate(poorly_fixed(fit.mixed))).any():
         found.append(
             f"The data fix {listing(names[poor])} poorly; intervals of random effects and "

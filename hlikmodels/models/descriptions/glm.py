@@ -48,7 +48,7 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         self.title = f"{'Hierarchical g' if self.design.random else 'G'}eneralised linear model"
         logged = "RR" if self._is_count else "risk ratio" if self._is_binomial else "mean ratio"
         self.ratio = {"logit": "OR", "log": logged}.get(link)
-        self.has_firth = not self.design.random and self.model.has_firth
+        self.has_firth = not (self.design.random or self.design.predictors) and self.model.has_firth
 
     @property
     def facts(self) -> list[Fact]:
@@ -66,8 +66,9 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         if idle := results.nobs - response.used_rows:
             facts.append(("Without weight", fmt.count(idle, "row")))
         if self._has_theta:
-            error = f" (SE {fmt.number(results.theta_se)})" if results.theta_se > 0 else ""
-            facts.append(("Theta", fmt.number(results.theta) + error))
+            error = f" (SE {fmt.number(results.theta_se)})"
+            has_error = np.isfinite(results.theta) and self.fit.has_likelihood
+            facts.append(("Theta", fmt.number(results.theta) + error * has_error))
         if not self.design.random:
             deviance = f"{fmt.number(results.deviance, 6)} on {results.df_resid:,} df"
             facts += [*self.grouping_facts, ("Deviance", deviance)]
@@ -84,9 +85,6 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
     @property
     def sections(self) -> list[Table]:
         found = super().sections
-        if "dispersion" in self.design.predictors and len(self.fit.ancillary):
-            cells = self.results.dispersion_params.apply(fmt.column)
-            found.append(Table(cells.set_axis(["coef", "SE"], axis=1), "Log dispersion"))
         if self.fit.spread is not None:
             title = "Variance components of the log dispersion"
             found.append(effects.table(self.model.dispersion_layouts, self.fit.spread, title))
@@ -148,7 +146,9 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
         if self._by_containment:
             details.append(_CONTAINMENT)
         elif (
-            random and is_linear(self.fit.mixed.model) and not all(self.inference.needs_likelihood)
+            self.fit.is_mixed
+            and is_linear(self.fit.mixed.model)
+            and not all(self.inference.needs_likelihood)
         ):
             details.append("Degrees of freedom were Satterthwaite's.")
         return replace(methods, model=name, data=data, details=tuple(details))
@@ -224,6 +224,8 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
 
     @property
     def layouts(self) -> Layouts:
+        if self.design.predictors and not self.design.random:
+            return {}  # neither glm() nor GENMOD models a dispersion
         procedures = {"LOGISTIC": self._logistic, "GENMOD": self._genmod, "MIXED": self._mixed}
         sas = procedures.get(sas_procedure(self.model))
         return {"r": self._lme4 if self.design.random else self._glm} | (
