@@ -31,11 +31,11 @@ class FurtherCorrections(SmallSample):
         self.corrects = corrects and fit.robust
 
     @numerics
-    def _clusters(self, L: Floats) -> Reference | None:
-        """Count the clusters behind the further parameters in L; None if they are many.
+    def _clusters(self, L: Floats) -> tuple[float, float] | None:
+        """Return G and G − k for the further parameters in L; None if the clusters are many.
 
-        The count is Satterthwaite's. The scores of a scale have heavy tails, so a cluster of few
-        rows counts for less than one.
+        The scores of a scale are sums of squares, with heavy tails. So a cluster counts for about a
+        half, and for less if Satterthwaite's rule on its rows' scores says so.
         """
         fit, rows = self.fit, L * (np.arange(L.shape[1]) >= self.p)
         if not (self.corrects and len(rows := rows[rows.any(axis=1)])):
@@ -47,10 +47,10 @@ class FurtherCorrections(SmallSample):
         shares = group_sums(fixed.cluster, squares, int(fixed.cluster.max()) + 1)
         noise = 2 * np.sum(shares**2, axis=0) - np.sum(squares**2, axis=0)
         count = np.count_nonzero(shares.any(axis=1))
-        size = float(np.minimum(np.min(2 * shares.sum(axis=0) ** 2 / noise), count))
+        size = float(np.minimum(np.min(2 * shares.sum(axis=0) ** 2 / noise), count / 2 + 1))
         spare = max(size - max((L.shape[1] - self.p) * size / count, len(rows)), 0)
         liberal = not spare or is_liberal(len(rows), size / spare, spare)
-        return Reference(len(L), spare, size) if liberal and size > 0 else None
+        return (size, spare) if liberal and size > 0 else None
 
     def _coefficient_part(self, L: Floats) -> Floats:
         return split_space(L[:, : self.p])[0].T
@@ -65,18 +65,20 @@ class FurtherCorrections(SmallSample):
                 found.df,
             )
         if clusters := self._clusters(L):
-            df = min(df, clusters.denominator)
-            factors[self.p :] = clusters.size / (clusters.denominator or np.nan)
+            size, spare = clusters
+            factors[self.p :], df = size / (spare or np.nan), min(df, spare)
         if np.isinf(df):
             return None
         scaled = L * np.sqrt(factors)
         return Correction(scaled @ self.fit.covariance @ scaled.T, df)
 
     def reference(self, L: Floats) -> Reference:
-        found = [self._clusters(L) or super().reference(L)]
+        found = [
+            Reference(len(L), each[1]) if (each := self._clusters(L)) else super().reference(L)
+        ]
         if len(part := self._coefficient_part(L)):
             found.append(replace(self.coefficients.reference(part), df=len(L)))
-        return min(found, key=lambda each: each.denominator)
+        return min(found, key=lambda one: one.denominator)
 
     def refit_pvalues(
         self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
