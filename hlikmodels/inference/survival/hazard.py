@@ -40,7 +40,9 @@ class Hazard:
     @cached_property
     def own(self) -> RiskSetDerivatives:
         """The fitted likelihood's derivatives, even where `derivatives` is borrowed."""
-        own = self.derivatives if self.likelihood is self.response else self.likelihood.at(self.eta)
+        if self.likelihood is self.response:
+            return self.derivatives
+        own = self.likelihood.derivatives([self.eta])
         assert isinstance(own, RiskSetDerivatives)
         return own
 
