@@ -11,8 +11,7 @@ from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
-from hlikmodels.results.glm.model import GLMResults
-from hlikmodels.results.glm.sas import MLScaleResults
+from hlikmodels.results.glm import GLMResults
 from hlikmodels.results.sas_figures import sas_procedure
 
 
@@ -116,10 +115,7 @@ class GLM(GeneralisedLinear):
         return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
 
     def label(self, fit: Fit, inference: str = "auto") -> GLMResults:
-        by_ml = (
-            self.response.is_dispersed and not np.isfinite(fit.residual_df) and fit.has_likelihood
-        )
-        return (MLScaleResults if by_ml else GLMResults)(self._labelled(fit, inference))
+        return GLMResults(self._labelled(fit, inference))
 
     @property
     def _follows_genmod(self) -> bool:
@@ -135,8 +131,9 @@ class GLM(GeneralisedLinear):
             )
         if self._by_pearson:
             return Options(pearson=True)
-        # GENMOD iterates to convergence.
-        return replace(options, criterion=None, observed=True) if self._follows_genmod else options
+        if self._follows_genmod or self.design.predictors:  # as GENMOD and glmmTMB do
+            return replace(options, criterion=None, observed=True)
+        return options
 
     def _penalised_spec(self, method: str | None) -> Spec:
         spec = super()._penalised_spec(method)

@@ -127,8 +127,8 @@ class GeneralisedLinear(Model):
         given = self.design.predictors.get("dispersion")
         if given is not None and (given.random or not self.design.random):
             raise ValueError(
-                "A penalised fit allows dispersion= only beside random effects in the mean, and "
-                "without random effects in its dispersion."
+                "A model whose dispersion= has random effects, or is its only addition to a GLM, "
+                "has no penalised fit."
             )
         return super()._penalised_spec(method)
 

@@ -19,8 +19,7 @@ from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects
 from hlikmodels.models.sparsity import is_sparse
 from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
-from hlikmodels.results.glm.hierarchical import HGLMResults
-from hlikmodels.results.glm.sas import MLScaleResults, ProcMixedResults
+from hlikmodels.results.glm import GLMResults, HGLMResults
 from hlikmodels.results.sas_figures import sas_procedure
 
 
@@ -127,15 +126,14 @@ class HGLM(GeneralisedLinear):
         bayesian = Bayesian(precision_prior, rng, chains, draws)
         return self._fit(method, inference, firth, quadrature, bayesian)
 
-    def label(self, fit: Fit, inference: str = "auto") -> Any:
+    def label(self, fit: Fit, inference: str = "auto") -> GLMResults:
         labelled = self._labelled(fit, inference)
-        if not fit.is_mixed:
-            return MLScaleResults(labelled)
-        if self.convention != "sas" or sas_procedure(self) != "MIXED":
-            return HGLMResults(labelled)
-        containment = Containment(self.design, fit.aliased)
-        chosen = Inference(fit, labelled.intercepts, inference, containment.df)
-        return ProcMixedResults(replace(labelled, inference=chosen))
+        if self.convention == "sas" and sas_procedure(self) == "MIXED":
+            containment = Containment(self.design, fit.aliased)
+            chosen = Inference(fit, labelled.intercepts, inference, containment.df)
+            labelled = replace(labelled, inference=chosen)
+        has_effects = self.design.random or fit.spread is not None
+        return (HGLMResults if has_effects else GLMResults)(labelled)
 
     def _refuse_sampling_weights(self) -> None:
         """Without a dispersion a weight counts its row, or is the exposure of a rate."""
@@ -175,7 +173,7 @@ class HGLM(GeneralisedLinear):
                 "and 'EQL', with neither quadrature nor Firth's penalty."
             )
         else:
-            options = Options(method)
+            options = Options(method, observed=name == "ML")
         if not self.response.has_likelihood and (name != "EQL" or quadrature is not None):
             raise ValueError(
                 f"family={self.family!r} has no likelihood, so its only method is 'EQL', without "

@@ -67,7 +67,7 @@ def test_every_method_finds_that_boys_vary_more(method, family):
         "distance ~ age + (1|Subject)", GROWTH, family=family, link="log", dispersion="~Sex"
     )
     fit = model.fit(method)
-    estimate, se = fit.dispersion_params.iloc[1]
+    estimate, se = fit.dispersion_params[["estimate", "se"]].iloc[1]
     assert fit.converged
     assert 1 < estimate < 1.7
     assert se == approx(0.32, abs=0.02)

@@ -19,8 +19,7 @@ from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.document import Summary, Table
 from hlikmodels.reporting.styles import genmod, logistic, mixed, r_glm
 from hlikmodels.results.containment import Containment
-from hlikmodels.results.glm.hierarchical import HGLMResults
-from hlikmodels.results.glm.model import GLMResults
+from hlikmodels.results.glm import GLMResults, HGLMResults
 from hlikmodels.results.sas_figures import proc_mixed_criteria, sas_procedure
 
 _FAMILIES = {

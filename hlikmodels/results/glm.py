@@ -1,0 +1,225 @@
+"""Results of generalised linear models, with random effects or without."""
+
+from dataclasses import replace
+from functools import cached_property
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine.estimate import estimate
+from hlikmodels.engine.spec import Spec
+from hlikmodels.results import tables
+from hlikmodels.results.base import Results
+from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.residuals import leverages, row_residuals, unexplained
+from hlikmodels.results.sas_figures import proc_mixed_criteria, sas_procedure
+
+
+class GLMResults(Results):
+    """A fitted generalised linear model."""
+
+    @property
+    def method(self) -> str:
+        """The estimation method."""
+        is_named = self.model.response.has_likelihood or self._labelled.fit.is_mixed
+        return super().method if is_named else "quasi-likelihood"
+
+    @property
+    def llf(self) -> float:
+        """The (marginal) log-likelihood, or REML's restricted one; NaN for a quasi family."""
+        return super().llf if self.model.response.has_likelihood else np.nan
+
+    @property
+    def df_resid(self) -> int:
+        """The rows that have weight, less the coefficients that are not aliased."""
+        return int(self._labelled.sample_size - np.sum(~self._labelled.fit.aliased))
+
+    @property
+    def deviance(self) -> float:
+        """The sum of the squared deviance residuals, given any random effects."""
+        return float(np.sum(row_residuals(self._predictions.requests, "deviance") ** 2))
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and any intercept, at the fitted dispersion or θ."""
+        whole = self._labelled.fit.spec.regression.holding(self._labelled.fit.ancillary)
+        null, beta = replace(whole, X=whole.X[:, self._labelled.intercepts]), np.empty(0)
+        if null.p:
+            fit = estimate(Spec(null))
+            if not fit.convergence.converged:
+                return np.nan
+            beta = fit.coefficients
+        predictors = null.values(null.predictor(beta), np.empty(0))
+        return float(null.response.row_deviances(predictors).sum())
+
+    @property
+    def scale(self) -> float:
+        """The dispersion, or 1 where the family fixes it; if it varies, its geometric mean.
+
+        A `GLM` without ``dispersion=`` has Pearson's statistic over `df_resid`, as in R.
+        """
+        is_dispersed = self.model.response.is_dispersed
+        return float(np.exp(self._log_dispersions.mean())) if is_dispersed else 1.0
+
+    @property
+    def dispersion_params(self) -> pd.DataFrame:
+        """The coefficients of the log dispersion, with their limits and tests.
+
+        The columns are ``estimate, se``, the reported 95% ``lower, upper`` and ``p``, and the three
+        tests of ``tests(predictor="dispersion")``. A negative binomial's dispersion is 1/θ. There
+        are no rows if the family has no dispersion, or Pearson's.
+        """
+        return tables.predictor_table(self._labelled, "dispersion")
+
+    @property
+    def fitted_dispersion(self) -> pd.Series:
+        """Each row's dispersion, before it is divided by the row's weight."""
+        values = np.exp(self._log_dispersions) * np.ones(self.nobs)
+        return self._labelled.by_row(self._labelled.rows(), values, "dispersion")
+
+    @property
+    def theta(self) -> float:
+        """A negative binomial's θ, in the variance μ + μ²/θ; infinite if the counts are Poisson."""
+        if not self.model.response.root_scale:
+            raise AttributeError("Only a negative binomial with one dispersion has theta.")
+        parameters = self._labelled.fit.parameters
+        return float(np.exp(-parameters.estimates[parameters.blocks["dispersion"].start]))
+
+    @property
+    def theta_se(self) -> float:
+        """The standard error of `theta`; NaN if that is infinite."""
+        if np.isinf(self.theta):
+            return np.nan
+        parameters = self._labelled.fit.parameters
+        j = parameters.blocks["dispersion"].start
+        return float(self.theta * np.sqrt(parameters.covariance[j, j]))
+
+    def odds_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return the odds ratio for one unit of each column of a model with the logit link.
+
+        Parameters
+        ----------
+        alpha, method
+            As for `conf_int`.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``OR, lower, upper, p``; the last holds `pvalues`. The intercept's row has the
+            odds where every column is 0.
+        """
+        return self._ratios("OR", alpha, method)
+
+    def rate_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return the ratio of rates, risks or means for one unit of each column, under a log link.
+
+        Parameters
+        ----------
+        alpha, method
+            As for `conf_int`.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``RR, lower, upper, p``; the last holds `pvalues`.
+        """
+        return self._ratios("RR", alpha, method)
+
+    @numerics
+    def influence(self) -> pd.DataFrame:
+        """Return each row's leverage, standardised deviance residual and Cook's distance.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``leverage, standardized, cooks_distance``, as R's ``hatvalues``, ``rstandard``
+            and ``cooks.distance``.
+        """
+        fit, requests = self._labelled.fit, self._predictions.requests
+        leverage, p = leverages(fit), fit.working.regression.p
+        left = unexplained(leverage)
+        phi = np.exp(self._log_dispersions) if self.model.response.is_dispersed else 1.0
+        standardized = row_residuals(requests, "deviance") / np.sqrt(phi * left)
+        distance = (row_residuals(requests, "pearson") / left) ** 2 * leverage / (phi * p)
+        table = np.column_stack([leverage, standardized, distance])
+        labels = ["leverage", "standardized", "cooks_distance"]
+        return self._labelled.by_row(requests.design, table, labels)
+
+    @property
+    def _log_dispersions(self) -> Floats:
+        """One for each row, or one that they share."""
+        fit = self._labelled.fit
+        if np.isfinite(fit.residual_df):
+            return np.log([fit.dispersion]) if fit.dispersion else np.full(1, -np.inf)
+        # The engine holds the random effects of a dispersion in its offset.
+        regression = self.model.regression if fit.spread is None else fit.mixed.model.regression
+        return regression.log_scale(fit.ancillary)
+
+
+class HGLMResults(GLMResults, MixedResults):
+    """A fitted hierarchical generalised linear model."""
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion; PROC MIXED's counts no variance of 0, nor REML's coefficients."""
+        return proc_mixed_criteria(self._labelled)["AIC"] if self._is_proc_mixed else super().aic
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the parameters of `aic`; PROC MIXED's n is the subjects."""
+        return proc_mixed_criteria(self._labelled)["BIC"] if self._is_proc_mixed else super().bic
+
+    @property
+    def likelihoods(self) -> pd.Series:
+        """The log-likelihoods ``conditional``, ``h``, ``marginal`` and ``restricted``."""
+        return super().likelihoods * (1 if self.model.response.has_likelihood else np.nan)
+
+    @property
+    def information_criteria(self) -> pd.Series:
+        """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
+        return super().information_criteria * (1 if self.model.response.has_likelihood else np.nan)
+
+    @property
+    def df_resid(self) -> int:
+        """The rows that have weight, less the coefficients and variance parameters."""
+        return int(self._labelled.sample_size - self._labelled.fit.parameter_count)
+
+    @property
+    def satterthwaite_df(self) -> pd.Series:
+        """lmerTest's degrees of freedom for a linear mixed model; infinite for other models.
+
+        `denominator_df` has those behind the p-values and intervals of any model.
+        """
+        labelled = self._labelled
+        return labelled.series(labelled.inference.satterthwaite_df(np.eye(len(labelled.names))))
+
+    @property
+    def dispersion_components(self) -> pd.DataFrame:
+        """The `variance_components` of the random terms of a double HGLM's log dispersion."""
+        return self._spread.variance_components
+
+    def dispersion_effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the `random_effects` of a double HGLM's log dispersion.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% prediction intervals.
+        """
+        return self._spread.random_effects(alpha)
+
+    @property
+    def _spread(self) -> MixedResults:
+        if (spread := self._labelled.fit.spread) is None:
+            raise ValueError("The dispersion has no random term, as in dispersion='~ (1|id)'.")
+        design, layouts = self.model.design.predictors["dispersion"], self.model.dispersion_layouts
+        model = SimpleNamespace(design=design, layouts=layouts)
+        return MixedResults(LabelledFit.of(model, spread, self._labelled.inference.choice))
+
+    @property
+    def _is_proc_mixed(self) -> bool:
+        return self.model.convention == "sas" and sas_procedure(self.model) == "MIXED"

@@ -1,1 +1,0 @@
-"""Results of generalised linear models, without and with random effects."""
