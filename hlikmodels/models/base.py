@@ -429,6 +429,3 @@ class Model(FromFormula, Described):
 
     def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
         return LabelledFit.of(self, fit, inference)
-
-    def _estimate(self, method: str | None, firth: bool, quadrature: int | str | None) -> Any:
-        return estimate(self.spec(method, quadrature, firth).but(sandwich=None))

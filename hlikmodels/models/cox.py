@@ -189,5 +189,3 @@ class CoxPH(Model):
         """Whether the weights are fractional, for which R uses a sandwich."""
         design = self.design
         return design.has_fractional_weights and self.convention == "r" and not design.random
-
-    _with_ties = with_ties

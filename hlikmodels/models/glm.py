@@ -80,7 +80,6 @@ class GLM(GeneralisedLinear):
             self.likelihood += " and a dispersion by maximum likelihood" * (not self._by_pearson)
         if self._by_pearson:
             self.further = {"dispersion": self._rough_dispersion}
-        self._old()
 
     def fit(
         self,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,10 @@ class GeneralisedLinear(Model):
     response: GLMResponse
     requests = GLMRequests
     describer = GLMDescriber
-    dispersion_basis: Floats = np.eye(1)  # OLD
+
+    @property
+    def dispersion_basis(self) -> Floats:  # OLD
+        return self.regression.predictors["dispersion"].to_user
 
     @property
     def has_firth(self) -> bool:
@@ -115,13 +117,6 @@ class GeneralisedLinear(Model):
                 f"The dispersion of a negative binomial cannot have a random term such as "
                 f"{given.random[0].name}. Use family='quasipoisson'."
             )
-
-    def _old(self) -> None:  # OLD
-        if len(self.response.predictors) > 1:
-            each = self.further.get("dispersion") or Predictor.common()
-            self.dispersion_basis = each.to_user
-            G = each.X if each.size else None
-            self.response = replace(self.response, G=G, log_dispersion=each.offset)
 
     def _penalised_spec(self, method: str | None) -> Spec:
         given = self.design.predictors.get("dispersion")

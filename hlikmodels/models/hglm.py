@@ -74,7 +74,6 @@ class HGLM(GeneralisedLinear):
         if not design.random and dispersion is None:
             raise ValueError(f"{formula!r} has no random term, such as (1|id); use hm.GLM.")
         self._refuse_without_random_terms(random=None if self.random == "normal" else random)
-        self._old()
         if not design.has_rows:
             return
         self._set_effects(self.random)
