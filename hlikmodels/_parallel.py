@@ -19,6 +19,7 @@ Value = TypeVar("Value")
 
 MOST_TASKS = 10_000_000
 _BATCHES_PER_WORKER = 16  # few enough to ship the data cheaply, enough to balance the load
+_BATCHES_ALONE = 100  # each a step of the progress bar
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def try_tasks(
         raise ValueError(f"n_jobs must be a number of workers, or -1 for all cores: {n_jobs!r}.")
     entropy = np.random.default_rng(rng).integers(2**63, size=2).tolist()
     workers = effective_n_jobs(n_jobs)
-    size = 1 if workers == 1 else max(1, len(items) // (_BATCHES_PER_WORKER * workers))
+    size = max(1, len(items) // (_BATCHES_ALONE if workers == 1 else _BATCHES_PER_WORKER * workers))
     lazy = get_active_backend()[0].supports_return_generator
     if not lazy:  # the multiprocessing backend, which cannot send a closure either
         task = wrap_non_picklable_objects(task, keep_wrapper=False)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import MOST_TASKS, try_tasks
+from hlikmodels._threads import numerics
 from hlikmodels.exceptions import NotConverged, with_warnings
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.inference.resampling import replicates
@@ -99,7 +100,7 @@ def bootstrap(
         raise ValueError("The model has no parameter to bootstrap.")
     measure = partial(replicates.estimates, scheme.others)
     task = partial(replicates.replicate, sample, scheme.refit, measure)
-    found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
+    found = numerics(try_tasks)(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
     params = pd.Series(measure(labelled.fit), names)
     return with_warnings(bootstrap_results(params, len(labelled.names), found, kind, source))
 

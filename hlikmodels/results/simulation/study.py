@@ -14,7 +14,6 @@ from hlikmodels._arguments import check_level, whole_number
 from hlikmodels._parallel import MOST_TASKS, Attempts, reason_for, try_tasks
 from hlikmodels.exceptions import HlikWarning, with_warnings
 from hlikmodels.reporting.formatting import flat_names, listing
-from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.simulation.bootstrap import commonest
 from hlikmodels.results.simulation.study_results import ESTIMATES, StudyResults, is_test, rate_of
 
@@ -127,8 +126,6 @@ class _Trial:
     def _record(self, analyse: Callable, data: object) -> _Record:
         try:
             result = analyse(data)
-            if isinstance(result, PosteriorResults) and not isinstance(result, Analysis):
-                result = _Posterior(result)
             if not isinstance(result, Analysis):
                 return _Record(self._figures(result))
             figures = self._figures(result.study_frame(self.alpha, self.tests))
@@ -180,17 +177,3 @@ def _gather(
     columns = ["analysis", "warning", "rate", "rate_mcse"]
     warning_rates = pd.DataFrame(rates, columns=columns).set_index(columns[:2])
     return StudyResults(len(found), analyses, truth, alpha, replicates, failures, warning_rates)
-
-
-class _Posterior:
-    def __init__(self, posterior: PosteriorResults) -> None:
-        self.posterior, self.warnings = posterior, posterior.warnings
-
-    def study_frame(self, alpha: float, tests: bool) -> pd.DataFrame:
-        fit = self.posterior
-        if not fit.converged:
-            raise ValueError("The posterior cannot be trusted.")
-        table = pd.DataFrame({"estimate": fit.params, "se": fit.bse}).join(fit.conf_int(alpha))
-        limits = fit.variance_intervals(alpha)[["lower", "upper"]]
-        table.index = pd.Index(flat_names(table.index))
-        return pd.concat([table, fit.variance_components.join(limits)])

@@ -1,1 +1,0 @@
-"""Simulating from fitted models."""
