@@ -161,7 +161,7 @@ def test_error_slopes_by_differences(right):
     prior = np.diag(np.arange(X.shape[1]) >= 2)
 
     def covariance(eta):
-        return np.linalg.inv(fit.regression.response.at(eta).information(X) + prior)
+        return np.linalg.inv(fit.regression.response.derivatives([eta]).information(X) + prior)
 
     for j in range(2):
         move = 1e-4 * X @ covariance(eta)[j] / covariance(eta)[j, j]
