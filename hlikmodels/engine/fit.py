@@ -4,7 +4,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from hlikmodels.engine.likelihood import Likelihood
 from hlikmodels.engine.linalg import covariance_root
 from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.solution import MixedSolution
-from hlikmodels.engine.old import old_member
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
@@ -231,6 +229,3 @@ class Fit:
             return start
         plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric
         return replace(start, plain=plain, ranges=self.mixed.ranges, metric=metric)
-
-    def __getattr__(self, name: str) -> Any:  # OLD
-        return old_member(self, name)

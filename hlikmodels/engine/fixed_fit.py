@@ -97,6 +97,3 @@ def _by_maximum_likelihood(spec: Spec) -> Fit:
             dispersion=Predictor.common(regression.predictors["dispersion"].offset)
         )
     return fit_fixed(spec.but(regression=regression, options=Options(), sandwich=None))
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

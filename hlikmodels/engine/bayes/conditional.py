@@ -38,6 +38,3 @@ def conditional_fit(found: MixedSolution, x: Floats) -> Fit:
         drift=None,
     )
     return mixed_record(moved)
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

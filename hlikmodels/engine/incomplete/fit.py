@@ -75,6 +75,3 @@ def _robust_moments(values: Floats) -> tuple[Floats, Floats]:
     centre = np.nanmedian(values, axis=0)
     typical = np.nanmedian(np.abs(values - centre), axis=0)
     return centre, np.where(typical > 0, 1.5 * typical, np.nanstd(values, axis=0))
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

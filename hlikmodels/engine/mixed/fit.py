@@ -100,6 +100,3 @@ def _solve_from(spec: Spec, start: Start) -> MixedSolution | None:
     if not found.convergence.converged:
         return None
     return MixedSolution(*warm, model, method, ml, None, found, found.point.laplace)
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

@@ -70,6 +70,3 @@ def _fields(problem: Standardised, estimate: PenalisedEstimate) -> dict[str, Any
         "convergence": estimate.convergence,
         "parameter_count": round(estimate.df) + len(estimate.rest),
     }
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

@@ -201,6 +201,3 @@ class UserLikelihood(Likelihood[Floats, UserPoint]):
 
     def terms(self, point: UserPoint) -> Floats:
         return point.rows
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

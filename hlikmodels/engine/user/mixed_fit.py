@@ -279,6 +279,3 @@ class UserMixedLikelihood(MarginalLikelihood):
     def se_derivative(self, j: int) -> float:
         gradient = partial(self._gradient_beside, self.method, self._maximum.point)
         return self._differenced_se_derivative(j, self.covariance, gradient, STEP)
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

@@ -258,6 +258,3 @@ def _information(state: _State) -> Floats:
     columns = mean.projection.roots(np.eye(len(mean.projection.information), p))[1]
     cross = mode.scaled_Z.Zt_times(mean.derivatives.gradient[:, None] * columns)
     return mean.fixed_information - cross.T @ mode.factor.solve(cross)
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

@@ -112,6 +112,3 @@ class SumOfParts(Likelihood[dict[int, Refit], None]):
 
     def _blocks(self, L: Floats) -> Floats:
         return np.array(np.split(L, len(self.parts), axis=1))
-
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: E402, F401  OLD

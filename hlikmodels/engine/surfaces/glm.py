@@ -1,3 +1,0 @@
-"""Old names."""
-
-from hlikmodels.engine.old import old_name as __getattr__  # noqa: F401  OLD
