@@ -1,6 +1,6 @@
 """Many refits side by side, each under one constraint, for a model with many coefficients.
 
-Near the top, the curvature there serves every refit, so no step forms or factors a matrix, and one
+The curvature at the maximum serves every refit, so no step forms or factors a matrix, and one
 product with X moves a whole batch. A refit that does not settle quickly is left to the optimiser.
 """
 

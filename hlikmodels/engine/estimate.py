@@ -2,7 +2,6 @@
 
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.fixed_fit import fit_fixed
-from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.fit import fit_mixed
 from hlikmodels.engine.mixed.unit_roots import fit_with_limits
 from hlikmodels.engine.spec import Spec
@@ -21,8 +20,7 @@ def estimate(spec: Spec, start: Start | None = None) -> Fit:
     by_ml = str(spec.options.method or "ML").upper() == "ML"
     if spec.effects is None and spec.dispersion_effects is None and by_ml:
         return fit_separately(spec) if spec.parts else fit_fixed(spec, start)
-    whole = spec if spec.effects is not None else spec.but(effects=Effects(()))
-    return fit_with_limits(_fit_mixed(whole, start), _fit_mixed)
+    return fit_with_limits(_fit_mixed(spec, start), _fit_mixed)
 
 
 def _fit_mixed(spec: Spec, start: Start | None = None) -> Fit:

@@ -224,7 +224,9 @@ class Fit:
             return None
         if not self.has_spec:
             return Start(self.parameters.estimates)
-        start = Start(self.parameters.estimates, self.working.changed_coordinates)
+        to_user = self.working.to_user
+        is_plain = np.array_equal(to_user, np.eye(len(to_user)))
+        start = Start(self.parameters.estimates, None if is_plain else to_user)
         if not self.is_mixed:
             return start
         plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.fixed_likelihood import FixedLikelihood, penalised_maximum
@@ -16,8 +17,9 @@ from hlikmodels.engine.record import record
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
 from hlikmodels.engine.variants.censored import CensoredLikelihood, scale_convergence
-from hlikmodels.engine.variants.exponential_family import ExponentialFamilyLikelihood, is_natural
+from hlikmodels.engine.variants.exponential_family import ExponentialFamilyLikelihood
 from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.glm import GLMResponse
 
 _ROUNDING = 1e-26  # of the variance around a common mean
 
@@ -30,9 +32,8 @@ def fit_fixed(spec: Spec, start: Start | None = None) -> Fit:
     loglike, fields = found.solution.value, dict[str, object]()
     if options.pearson:
         found, loglike, fields = _scaled_by_pearson(found)
-    kind = ExponentialFamilyLikelihood if is_natural(found.regression) else FixedLikelihood
-    if isinstance(response, Censored):
-        kind, convergence = CensoredLikelihood, scale_convergence(found)
+    if response.scale_power == 1:  # a scale of the outcome itself, which an exact fit takes to 0
+        convergence = scale_convergence(found)
     is_ml = found.solution is found.fixed_maximum.solution and not options.pearson
     return record(
         found,
@@ -43,10 +44,20 @@ def fit_fixed(spec: Spec, start: Start | None = None) -> Fit:
         firth=options.firth,
         spec=spec,
         fixed=found,
-        likelihood=kind(found, loglike, spec.counts),
+        likelihood=partial(_likelihood, found, loglike, spec.counts),
         ml_fit=None if is_ml else partial(_by_maximum_likelihood, spec),
         **fields,
     )
+
+
+def _likelihood(found: FixedSolution, loglike: float, counts: Floats | None) -> FixedLikelihood:
+    response = found.regression.response
+    if isinstance(response, Censored):
+        return CensoredLikelihood(found, loglike, counts, response)
+    common = all(each.is_common for each, _ in found.regression.parts[1:])
+    if isinstance(response, GLMResponse) and response.family.name != "negative-binomial" and common:
+        return ExponentialFamilyLikelihood(found, loglike, counts, response.family)
+    return FixedLikelihood(found, loglike, counts)
 
 
 def _solve(spec: Spec, start: Start | None) -> FixedSolution:
@@ -93,7 +104,6 @@ def _by_maximum_likelihood(spec: Spec) -> Fit:
     """Fit to the very maximum, with the log of any dispersion as a parameter."""
     regression = spec.regression
     if spec.options.pearson:
-        regression = regression.replacing(
-            dispersion=Predictor.common(regression.predictors["dispersion"].offset)
-        )
+        rough = regression.predictors["dispersion"].offset
+        regression = regression.replacing(dispersion=Predictor.common(rough))
     return fit_fixed(spec.but(regression=regression, options=Options(), sandwich=None))

@@ -9,32 +9,24 @@ from hlikmodels._arrays import blocks
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.engine.spec import Options, Sandwich
 from hlikmodels.engine.working import Working
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FixedSolution(Working):
+class FixedSolution(Working[RegressionPoint]):
     """A maximum of the likelihood, or of its form with Firth's penalty.
 
     Attributes
     ----------
-    solution : Solution
-        That of `fixed_maximum`, unless the `options` stopped the search early.
     dispersion_ratio : float
         What Pearson's dispersion multiplies `model_covariance` by.
     """
 
-    solution: Solution[RegressionPoint]
     options: Options
     sandwich: Sandwich | None = None
     dispersion_ratio: float = 1.0
-
-    @property
-    def x(self) -> Floats:
-        return self.solution.x
 
     @property
     def point(self) -> RegressionPoint:

@@ -84,6 +84,8 @@ class Search:
     effort : Effort or None
         Give up when it is spent. Once it is more than usual, `adequate` is tolerance
         enough.
+    detours : bool
+        Whether a search that crawls may go on in other coordinates.
     """
 
     tolerance: float
@@ -92,6 +94,7 @@ class Search:
     patience: int = MOST_ITERATIONS
     effort: Effort | None = None
     adequate: float = 0.0
+    detours: bool = True
 
 
 def maximise(
@@ -139,13 +142,7 @@ def maximise(
         if spent or (iteration >= search.patience and length > previous / 10):
             break
         crawls = iteration % _DETOUR_EVERY == _DETOUR_EVERY - 1 and length > previous / 10
-        if (
-            crawls
-            and search.secant
-            and domain is not None
-            and root is not None
-            and not isinstance(point, _Factored)
-        ):
+        if crawls and search.secant and search.detours and domain is not None and root is not None:
             rough = replace(search, tolerance=max(tolerance, search.adequate))
             ahead, steps = _detour(evaluate, point, rough, free, domain, hopeless)
             detoured += steps
@@ -217,7 +214,8 @@ def _detour(
             return "a variance met its bound, which the factors cannot follow"
         return hopeless(x) if hopeless else ""
 
-    search, start = replace(search, patience=4 * _DETOUR_EVERY), factored(point, coordinates.start)
+    search = replace(search, patience=4 * _DETOUR_EVERY, detours=False)
+    start = factored(point, coordinates.start)
     if not search.has_value:
         root = ascent_root(metric, free)
         solved, steps = _mix(at, start, search, root, coordinates.domain, gives_up)
@@ -278,7 +276,7 @@ def _line_search(
 ) -> P | None:
     if not step.any():
         return None
-    # Near the top, rounding hides the rise of the value, but not the change of the slope.
+    # Near the maximum, rounding hides the rise of the value, but not the change of the slope.
     trust_slope = not search.has_value or length < 1e-4
     best = None
     for trials in range(_MOST_TRIALS):

@@ -72,8 +72,7 @@ def _loglike(found: MixedSolution, random: RandomEstimates) -> float:
 def parameters(found: Working) -> Parameters:
     """Collect the coefficients and the further parameters."""
     count, regression = len(found.to_user), found.regression
-    blocks = {"coefficients": slice(0, count)}
-    shift = count - regression.p
+    blocks, shift = {"coefficients": slice(0, count)}, count - regression.p
     for k in regression.estimated_scales:
         span = regression.parts[k][1]
         blocks[regression.response.predictors[k]] = slice(span.start + shift, span.stop + shift)

@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from hlikmodels._arrays import compress
-from hlikmodels._typing import Floats, Matrix
+from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.linalg import covariance_root
+from hlikmodels.engine.optimise import P, Solution
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.separation import infinite_signs
 
@@ -30,7 +30,7 @@ class Constraint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Working(ABC):
+class Working(ABC, Generic[P]):
     """What fits with and without random effects share: working coordinates and separation.
 
     The parameters `x` are the working β, the `ancillary` ones, then any of random effects.
@@ -41,15 +41,18 @@ class Working(ABC):
         The likelihood in working coordinates, before any limit is taken.
     fixed_maximum : Maximum
         Its maximum without random effects.
+    solution : Solution
+        Where the fit itself ended.
     """
 
     regression: Regression
     coordinates: Coordinates
     fixed_maximum: Maximum
+    solution: Solution[P]
 
     @property
-    @abstractmethod
-    def x(self) -> Floats: ...
+    def x(self) -> Floats:
+        return self.solution.x
 
     @property
     @abstractmethod
@@ -64,11 +67,6 @@ class Working(ABC):
     @property
     def to_user(self) -> Floats:
         return self.coordinates.to_user
-
-    @property
-    def changed_coordinates(self) -> Floats | None:
-        """`to_user`, or None if the working columns are the user's."""
-        return None if np.array_equal(self.to_user, np.eye(len(self.to_user))) else self.to_user
 
     @property
     def size(self) -> int:
@@ -136,10 +134,6 @@ class Working(ABC):
     def user_root(self, ancillary: bool) -> Floats:
         """Do the same in the user's coordinates."""
         return (self.jacobian if ancillary else self._mean_jacobian) @ self.working_root(ancillary)
-
-    def working_columns(self, X: Floats) -> Matrix:
-        """Express rows of the user's columns in the working ones."""
-        return compress(X) if self.changed_coordinates is None else compress(X) @ self.to_user
 
     def working_rows(self, L: Floats, size: int) -> Floats:
         """Write L for `size` working parameters."""

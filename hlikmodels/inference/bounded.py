@@ -59,6 +59,6 @@ class BoundedInference(Inference):
 def _can_be_zero(fit: Fit) -> Bools:
     lower, upper = fit.parameters.bounds[: len(fit.coefficients)].T
     possible = (lower <= 0) & (upper >= 0)
-    for j in np.flatnonzero(possible):
+    for j in np.flatnonzero(possible).tolist():
         possible[j] = not fit.likelihood.forbids(np.eye(1, len(possible), j), np.zeros(1))
     return possible

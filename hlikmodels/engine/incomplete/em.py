@@ -139,7 +139,7 @@ def climb(
     tolerance: float = TOLERANCE,
     most: int = MOST_ITERATIONS,
 ) -> Path:
-    """Iterate from `law` until the top is within `tolerance` standard deviations.
+    """Iterate from `law` until the maximum is within `tolerance` standard deviations.
 
     The methods differ in the step of the df. EM takes it from the same E-step as the others. ECM
     renews the E-step first. ECME maximises the likelihood itself. PX-EM is EM with a free scale for

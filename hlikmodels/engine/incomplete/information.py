@@ -26,7 +26,7 @@ _ENTRIES_AT_ONCE = 2**21
 class Information:
     """The information of all the parameters, at the law of `state`.
 
-    Away from the top of the likelihood it is the Hessian in the normal's natural parameters.
+    Away from the maximum of the likelihood it is the Hessian in the normal's natural parameters.
     Variances are NaN if it is not positive definite. `known_weights` treats a t's weights as data.
     """
 

@@ -91,7 +91,7 @@ class IncompleteLikelihood(Likelihood[MultivariateT, MultivariateT]):
         covariance = Information(self.sample, end, self.free_df).mean_covariance()
         if np.isfinite(covariance).all():
             return float(gradient @ covariance @ gradient)
-        # Far from the top the likelihood may not be concave; the expected information always is.
+        # Far away the likelihood may not be concave, but the expected information is positive.
         lost = np.zeros(covariance.shape)
         for given in self.sample.conditionals(end.law):
             lost += given.total(given.spread * given.block.counts)
@@ -144,7 +144,7 @@ class IncompleteLikelihood(Likelihood[MultivariateT, MultivariateT]):
         return np.vstack(found)
 
     def information(self, point: MultivariateT, directions: Floats) -> Floats:
-        """`point` is the top in the scatter, as that of any refit is."""
+        """`point` is the maximum in the scatter, as that of any refit is."""
         state, (a, b) = Expectation(self.sample, point), np.triu_indices(self.sample.p)
         shifts, changes = (
             directions[: self.sample.p].T,

@@ -12,7 +12,6 @@ from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.starts import mixed_model, refuse_absorbed, starting_ranges, with_theta
 from hlikmodels.engine.mixed.structured_start import highest_peak, structured_start
-from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.record import mixed_record
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
@@ -34,19 +33,11 @@ def own_likelihood(found: MixedSolution) -> MarginalLikelihood | None:
     return None if found.method is found.ml_method else MarginalLikelihood(found, own=True)
 
 
-def _stacked(spec: Spec) -> tuple[Regression, Effects]:
-    assert spec.effects is not None
-    return stack_predictors(spec.regression, spec.effects)
-
-
 @numerics
 def solve_mixed(spec: Spec) -> MixedSolution:
     """Solve the method's equations, starting from the fit without random effects."""
-    (regression, effects), name, quadrature = (
-        _stacked(spec),
-        spec.options.method,
-        spec.options.quadrature,
-    )
+    regression, effects = stack_predictors(spec.regression, spec.effects or Effects(()))
+    name, quadrature = spec.options.method, spec.options.quadrature
     regression, coordinates, maximum = cold_maximum(regression)
     plain = maximum.solution
     # The limit under separation may have lost the rows that show the effects' scale.
@@ -73,17 +64,14 @@ def solve_mixed(spec: Spec) -> MixedSolution:
     if not np.isfinite(found.value):
         raise ValueError("The random effects have no mode, even at the starting values.")
     ml, laplace = method if method.is_ml else ml, found.point.laplace
-    return MixedSolution(regression, coordinates, maximum, model, method, ml, free, found, laplace)
+    return MixedSolution(regression, coordinates, maximum, found, model, method, ml, free, laplace)
 
 
 @numerics
 def _solve_from(spec: Spec, start: Start) -> MixedSolution | None:
     """Go straight from `start` to the solution; None where that takes stages, or fails."""
-    (regression, effects), name, quadrature = (
-        _stacked(spec),
-        spec.options.method,
-        spec.options.quadrature,
-    )
+    regression, effects = stack_predictors(spec.regression, spec.effects or Effects(()))
+    name, quadrature = spec.options.method, spec.options.quadrature
     staged = quadrature == "auto" or str(name).endswith("2)")
     if staged or regression.edges or any(law.is_structured for law in effects.laws):
         return None
@@ -99,4 +87,4 @@ def _solve_from(spec: Spec, start: Start) -> MixedSolution | None:
     found = solve(model, method, point, None, start.metric, start.tolerance)
     if not found.convergence.converged:
         return None
-    return MixedSolution(*warm, model, method, ml, None, found, found.point.laplace)
+    return MixedSolution(*warm, found, model, method, ml, None, found.point.laplace)

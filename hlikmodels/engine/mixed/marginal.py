@@ -193,7 +193,7 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
         domain = model.degeneracy.domain(maximum.x)
         linked = not all(law.independent_levels for law in model.effects.laws)
         if linked and domain.edges is None and maximum.value - point.value > 100:
-            # So far from the top, as for an intercept of 0, the variances must be found afresh.
+            # So far from the maximum, as for an intercept of 0, the variances must be found afresh.
             x, metric = domain.project(structured_start(model, point.x, free, method)[1]), None
             point = MixedPoint(method, model, x, point.v)
         solution = solve(model, method, point, free, metric, REFIT_TOLERANCE, domain, effort)

@@ -27,7 +27,7 @@ _NEGLIGIBLE_ERROR = 0.1  # of a log-likelihood; no choice between models turns o
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedSolution(Working):
+class MixedSolution(Working[MixedPoint]):
     """A solution of the equations of one of the h-likelihood methods.
 
     Attributes
@@ -47,7 +47,6 @@ class MixedSolution(Working):
     method: Method
     ml_method: Method
     free: Floats | None
-    solution: Solution[MixedPoint]
     laplace: Laplace
     known_covariance: Floats | None = None
     drift: Floats | None = None
@@ -56,10 +55,6 @@ class MixedSolution(Working):
         """Return the same model at another `solution`."""
         laplace = solution.point.laplace
         return replace(self, model=laplace.model, solution=solution, laplace=laplace)
-
-    @property
-    def x(self) -> Floats:
-        return self.solution.x
 
     @property
     def effects(self) -> Effects:

@@ -20,18 +20,13 @@ def mixed_model(
     plain: Maximum, effects: Effects, ranges: tuple[Range, ...], like: MixedModel | None = None
 ) -> MixedModel:
     """Add `effects` to what remains of a regression at its maximum; `like` may lend a solver."""
-    regression, informed, ancillary = (
-        plain.regression,
-        plain.informed,
-        plain.solution.x[plain.regression.p :],
-    )
+    regression, informed, p = plain.regression, plain.informed, plain.regression.p
+    ancillary = plain.solution.x[p:]
     if like is not None and like.regression is regression:
         solver = like.solver
     else:
         solver = choose_solver(regression.response, effects)
-    free = (
-        None if informed is None else informed[: regression.p, : informed.shape[1] - len(ancillary)]
-    )
+    free = None if informed is None else informed[:p, : informed.shape[1] - len(ancillary)]
     floor = residual_floor(regression, effects, ancillary)
     return MixedModel(regression, effects, solver, ranges, len(ancillary), free, floor)
 

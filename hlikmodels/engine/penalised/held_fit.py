@@ -46,7 +46,7 @@ def held_mixed_fit(
     # A mode is only as precise as the distance from its start warrants.
     point = method.at(model, estimate.rest, method.at(model, estimate.rest, None))
     solution = Solution(point, point.x, point.value, point.information, estimate.convergence)
-    found = MixedSolution(*held, model, method, ml_method, None, solution, point.laplace)
+    found = MixedSolution(*held, solution, model, method, ml_method, None, point.laplace)
     return mixed_record(found, **_fields(problem, estimate))
 
 

@@ -1,4 +1,4 @@
-"""A cheap way to the top of a well-behaved likelihood, at p + 1 calls a step.
+"""A cheap way to the maximum of a well-behaved likelihood, at p + 1 calls a step.
 
 Nothing here is trusted: the point that it finds is only a start for exact derivatives.
 """
@@ -15,7 +15,7 @@ from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint
 
 _PATIENCE = 15  # steps for each parameter, which cost about as much as seven of Newton's
-_REACH = 0.3  # standard errors, over which a regular top looks like its parabola
+_REACH = 0.3  # standard errors, over which a regular maximum looks like its parabola
 
 
 class BHHHPoint:
@@ -48,7 +48,7 @@ class BHHHPoint:
 
     @cached_property
     def information(self) -> Floats:
-        """Far from the top the scores overstate it, so they are scaled to the bend of one step."""
+        """Far away the scores overstate it, so they are scaled to the bend of one step."""
         steps, changes = self._differences
         squares = changes @ changes.T / np.outer(steps, steps)
         root = ascent_root(squares)

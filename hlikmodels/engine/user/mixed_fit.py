@@ -73,7 +73,9 @@ def estimate_user_mixed(
     regression, effects = stack_slots(response, blocks)
     _check_used(response, given, names)
     ranges, means = starting_ranges(regression.at(given), effects), np.eye(p, p - dispersion.sum())
-    model = UserMixedModel(regression, effects, NestedSolver(effects), ranges, 0, means)
+    model = UserMixedModel(
+        regression, effects, NestedSolver(effects), ranges, 0, means, grouped=response
+    )
     method, ml = choose_methods(model, options.method, options.quadrature)
     if not method.name.startswith(("ML", "HL")):
         raise ValueError(
@@ -82,17 +84,10 @@ def estimate_user_mixed(
     start = np.concatenate([given, *(limits.start for limits in ranges)])
     method, solution = _solve(replace(model, watchful=True), method, start, options.quadrature)
     plain = Solution(regression.at(given), given, np.nan, np.eye(p), solution.convergence)
-    found = MixedSolution(
-        regression,
-        Coordinates(np.eye(p)[:, order], np.zeros(p, bool)),
-        Maximum(plain, None, np.empty((p, 0))),  # no fit without the effects is made
-        model,
-        method,
-        method if method.is_ml else ml,
-        None,
-        solution,
-        solution.point.laplace,
-    )
+    maximum = Maximum(plain, None, np.empty((p, 0)))  # no fit without the effects is made
+    working = regression, Coordinates(np.eye(p)[:, order], np.zeros(p, bool)), maximum
+    ml = method if method.is_ml else ml
+    found = MixedSolution(*working, solution, model, method, ml, None, solution.point.laplace)
     likelihood = UserMixedLikelihood(found, response, start, options.quadrature in (None, "auto"))
     likelihood.check_identified(names)
     found, convergence = likelihood.with_errors(), solution.convergence
@@ -272,7 +267,7 @@ class UserMixedLikelihood(MarginalLikelihood):
         return score_statistic(
             point.gradient @ free,
             self.information(point, free),
-            lambda: group_scores(point.laplace).T @ free,
+            lambda: group_scores(point.laplace, self.response).T @ free,
         )
 
     @numerics

@@ -14,14 +14,15 @@ from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.mixed.quadrature import dimensions
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.user.grouped import GroupedDerivatives, GroupedResponse
+from hlikmodels.engine.user.grouped import GroupedResponse
 from hlikmodels.latent.normal import Normal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class UserMixedModel(MixedModel):
     """Every parameter of the user's is a coefficient: the means, which `free` spans, come first."""
 
+    grouped: GroupedResponse
     watchful: bool = False  # refuse a runaway variance; a refit fails quietly instead
 
     @property
@@ -36,8 +37,7 @@ class UserMixedModel(MixedModel):
 
     @cached_property
     def domain(self) -> Domain:
-        response, whole = self.regression.response, super().domain
-        assert isinstance(response, GroupedResponse)
+        response, whole = self.grouped, super().domain
         whole.lower[: self.p] = response.domain.lower[response.k :]
         whole.upper[: self.p] = response.domain.upper[response.k :]
         return whole
@@ -47,10 +47,9 @@ class UserMixedModel(MixedModel):
 
         They say little if the groups are few, or all pull one way, or are fitted perfectly.
         """
-        laplace = Laplace(mode)
         if self.watchful:
-            _refuse_runaway(laplace)
-        joint, scores = information, group_scores(laplace)
+            _refuse_runaway(mode, self.grouped)
+        joint, scores = information, group_scores(Laplace(mode), self.grouped)
         size, groups = scores.shape
         outer = scores @ scores.T
         if groups < 3 * size or not np.isfinite(outer + joint).all():
@@ -60,32 +59,29 @@ class UserMixedModel(MixedModel):
         return joint if far or np.abs(root.T @ joint @ root).max() > 100 else outer
 
 
-def _refuse_runaway(laplace: Laplace) -> None:
+def _refuse_runaway(mode: Joint, response: GroupedResponse) -> None:
     """Raise if an effect spreads far beyond where the likelihood bends, yet no group pins it."""
-    derivatives, mode = laplace.derivatives, laplace.mode
-    assert isinstance(derivatives, GroupedDerivatives)
-    spreads = np.concatenate(
-        [np.linalg.norm(loading, axis=1) for loading in mode.scaled_Z.loadings]
-    )
-    steps = np.abs(derivatives.response.moves(derivatives.slots)[: derivatives.k])
-    pinned = (derivatives.effect_blocks.diagonal() * spreads**2).max(axis=0) > 100
-    for name in np.array(derivatives.response.effects)[(spreads > 2000 * steps) & ~pinned]:
+    spreads = np.concatenate([np.linalg.norm(each, axis=1) for each in mode.scaled_Z.loadings])
+    steps = response.moves(mode.eta.reshape(response.width, -1))[: response.k]
+    if not (wide := spreads > 2000 * np.abs(steps)).any():
+        return
+    curvatures = response.derivatives([mode.eta]).effect_blocks.diagonal()
+    for name in np.array(response.effects)[wide & ~((curvatures * spreads**2).max(axis=0) > 100)]:
         raise ValueError(
             f"The variance of {name} grows without bound, as it does if no group's outcomes vary, "
             "so the likelihood has no maximum."
         )
 
 
-def group_scores(laplace: Laplace) -> Floats:
+def group_scores(laplace: Laplace, response: GroupedResponse) -> Floats:
     """Split the gradient of p_v by group, shape (parameters, groups)."""
     mode, derivatives, inverse = laplace.mode, laplace.derivatives, laplace.inverse
-    assert isinstance(derivatives, GroupedDerivatives)
     by_row, by_effect = laplace.adjustment_gradient(inverse)
     adjoint = mode.factor.solve(by_effect + mode.gradient)
     by_slot = (
         derivatives.gradient + by_row - derivatives.curvature(mode.scaled_Z.predictor(adjoint))
     )
-    parts = [by_slot.reshape(derivatives.slots.shape)[derivatives.k :]]
+    parts = [by_slot.reshape(response.width, -1)[response.k :]]
     adjoints = laplace.model.effects.split(adjoint)
     for (law, theta, u), V, a in zip(mode.by_law, inverse.entries, adjoints, strict=True):
         assert isinstance(law, Normal)

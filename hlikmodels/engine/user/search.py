@@ -16,11 +16,13 @@ from hlikmodels.engine.user.differences import Differences
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint
 
-# Squared distances from the top, in standard errors.
+# Squared distances from the maximum, in standard errors.
 ROUGH, CLOSE, _FINE = 1e-4, 1e-6, 1e-11
 _TOLERANCES = (1.0, 1e-2, ROUGH, CLOSE)
 _ROWS_FOR_BHHH = 5  # for each parameter, so that the rows' scores estimate the information
-_COLLAPSE = 0.05  # of the information, between two of those: it does not happen near a finite top
+_COLLAPSE = (
+    0.05  # of the information, between two of those: it does not happen near a finite maximum
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Run:
     def leads_to(
         self, last: Solution[UserPoint], stage: Solution[UserPoint], goes_on: bool
     ) -> bool:
-        """Whether the next `stage` is free of noise: it `goes_on`, or finds a top nearby."""
+        """Whether the next `stage` is free of noise: it `goes_on`, or finds a maximum nearby."""
         if not stage.convergence.converged:
             return False
         ratios = np.linalg.eigvalsh(self.kept.T @ stage.point.information @ self.kept)
@@ -79,7 +81,7 @@ class UserSearch:
         return not self.differences.is_sparse and function.n >= _ROWS_FOR_BHHH * len(function.start)
 
     def bhhh_solution(self) -> Solution[UserPoint] | None:
-        """Return the top, if it is a regular one that cheap steps can find."""
+        """Return the maximum, if it is a regular one that cheap steps can find."""
         function, differences, x = self.function, self.differences, self.function.start
         if not self.can_use_bhhh:
             return None
@@ -98,7 +100,7 @@ class UserSearch:
         return None
 
     def approach(self, start: UserPoint) -> tuple[Solution[UserPoint], ...]:
-        """Return the last three stages of the climb, each much nearer the top than the one before.
+        """Return the last three stages, each much nearer the maximum than the one before.
 
         Far out on a run to infinity the function's own rounding takes over, so a run ends at the
         last stage that can be trusted.

@@ -35,6 +35,12 @@ def scale_convergence(found: FixedSolution) -> Convergence:
 class CensoredLikelihood(FixedLikelihood):
     """Its profile directions move the scale as well as the coefficients."""
 
+    def __init__(
+        self, fitted: FixedSolution, loglike: float, counts: Floats | None, response: Censored
+    ) -> None:
+        super().__init__(fitted, loglike, counts)
+        self.response = response
+
     def _score_information(self, point: RegressionPoint, free: Floats | None) -> Floats:
         information, p = point.information, self.regression.p
         if not np.isnan(covariance_within(information, free)).any():
@@ -44,8 +50,7 @@ class CensoredLikelihood(FixedLikelihood):
 
     @numerics
     def se_derivative_bounds(self) -> Floats | float:
-        fitted, response, p = self.fitted, self.regression.response, self.regression.p
-        assert isinstance(response, Censored)
+        fitted, response, p = self.fitted, self.response, self.regression.p
         if not p:
             return np.inf
         eta = 0.0 if response.hazard else self.regression.predictor(fitted.x)

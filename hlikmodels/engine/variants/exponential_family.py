@@ -8,43 +8,36 @@ from hlikmodels._arrays import weighted_gram
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fixed_likelihood import FixedLikelihood
 from hlikmodels.engine.fixed_solution import FixedSolution
-from hlikmodels.engine.problem import Regression, RegressionPoint
-from hlikmodels.responses.glm import GLMDerivatives, GLMResponse
-
-
-def is_natural(regression: Regression) -> bool:
-    """Whether the response is an exponential family, with at most one common dispersion."""
-    response = regression.response
-    known = isinstance(response, GLMResponse) and response.family.name != "negative-binomial"
-    return known and all(each.is_common for each, _ in regression.parts[1:])
-
-
-def _eta(point: RegressionPoint) -> Floats:
-    assert isinstance(point.derivatives, GLMDerivatives)
-    return point.derivatives.eta
+from hlikmodels.engine.problem import RegressionPoint
+from hlikmodels.responses.families import Family
 
 
 class ExponentialFamilyLikelihood(FixedLikelihood):
     """φ is the slope of the expected log-likelihood in the true parameters, at the estimate."""
 
-    def __init__(self, fitted: FixedSolution, loglike: float, counts: Floats | None) -> None:
+    def __init__(
+        self, fitted: FixedSolution, loglike: float, counts: Floats | None, family: Family
+    ) -> None:
         super().__init__(fitted, loglike, counts)
-        response = fitted.fixed_maximum.regression.response
-        assert isinstance(response, GLMResponse)
-        self.response, self.family = response, response.family
+        self.response, self.family = fitted.fixed_maximum.regression.response, family
         skovgaard = "Skovgaard's approximation, from expected covariances of scores"
         self.approximation = "" if self.family.is_canonical else skovgaard
 
+    def _eta(self, point: RegressionPoint) -> Floats:
+        """Return η; a row that weighs nothing borrows that of another, as its own may be wild."""
+        eta, weights = self.regression.predictor(point.x), self.response.weights
+        return eta if weights is None else np.where(weights > 0, eta, eta[weights.argmax()])
+
     @cached_property
     def _weights(self) -> Floats:
-        eta, family = _eta(self.point()), self.family
+        eta, family = self._eta(self.point()), self.family
         slopes = family.fisher(eta)[0] if family.is_canonical else family.link.mean_jet(eta)[1]
         log_dispersion = self.regression.log_scale(self.fitted.ancillary)
         return self.response.weighted(slopes) / np.exp(log_dispersion)
 
     @cached_property
     def _centre(self) -> Floats:
-        return self._natural(_eta(self.point()))
+        return self._natural(self._eta(self.point()))
 
     def _natural(self, eta: Floats) -> Floats:
         """Return the natural parameter, up to a constant factor."""
@@ -69,7 +62,7 @@ class ExponentialFamilyLikelihood(FixedLikelihood):
         return np.exp(self.fitted.ancillary - point.x[self.regression.p :])
 
     def _phi(self, point: RegressionPoint) -> Floats:
-        gaps, precision = self._natural(_eta(point)) - self._centre, self._precision(point)
+        gaps, precision = self._natural(self._eta(point)) - self._centre, self._precision(point)
         in_means = precision.prod() * (self._weights * gaps) @ self.regression.X
         return np.append(in_means, -len(gaps) * precision)
 
@@ -78,7 +71,7 @@ class ExponentialFamilyLikelihood(FixedLikelihood):
 
     def canonical_slopes(self, point: RegressionPoint) -> Floats:
         precision = self._precision(point)
-        jacobian = precision.prod() * self._gram(_eta(point))
+        jacobian = precision.prod() * self._gram(self._eta(point))
         if len(precision):
             jacobian = np.column_stack([np.pad(jacobian, ((0, 1), (0, 0))), -self._phi(point)])
         return self.basis.T @ jacobian

@@ -85,9 +85,9 @@ def fit_recentred(spec: Spec) -> Fit | None:
 
     if regression.ancillary_size > 1 or not recentre(regression.at(regression.start())):
         return None
-    constant = (
-        np.eye(X.shape[1])[0] if (X[:, 0] == 1).all() else np.linalg.lstsq(X, np.ones(len(X)))[0]
-    )
+    constant = np.eye(X.shape[1])[0]  # the coefficients for which X @ constant is 1
+    if (X[:, 0] != 1).any():
+        constant = np.linalg.lstsq(X, np.ones(len(X)))[0]
     moved = np.allclose(X @ constant, 1) and recentre(cold_maximum(regression)[2].solution.point)
     if not moved:
         return None
@@ -119,11 +119,8 @@ def as_extended(spec: Spec) -> Spec:
     found, (lower, upper) = solve_mixed(observed), response.edges
     plain = found.regression.predictor(found.fixed_maximum.solution.x)
     etas = np.array([found.laplace.mode.eta, plain])
-    return (
-        observed
-        if np.minimum(etas - lower, upper - etas).min() < 3 * response.overshoot
-        else expected
-    )
+    room = np.minimum(etas - lower, upper - etas).min()
+    return observed if room < 3 * response.overshoot else expected
 
 
 def with_regression(model: MixedModel, regression: Regression) -> MixedModel:
