@@ -112,6 +112,8 @@ class GeneralisedLinear(Model):
             self.response = NegativeBinomialResponse(bound, weights, root_scale=common)
         else:
             self.response = GLMResponse(bound, weights, extended=self.family.startswith("quasi"))
+        if given is None and len(self.response.predictors) > 1:  # OLD
+            self.further = {"dispersion": Predictor.common()}
         if given is not None and given.random and not self.response.is_dispersed:
             raise ValueError(
                 f"The dispersion of a negative binomial cannot have a random term such as "
