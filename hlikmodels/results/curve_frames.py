@@ -1,6 +1,6 @@
 """What the long frames of every model's curves share: times, limits and names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +11,6 @@ import pandas as pd
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import Rows
 from hlikmodels.formula.times import as_times
-from hlikmodels.reporting.plots.curves import check_count
 
 MOST_ROWS = 50_000_000
 
@@ -47,18 +46,10 @@ def row_labels(rows: Rows) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class LongFrame:
-    """The lines of a frame of curves, some of which are points to be worked out.
+    """The lines of a frame of curves, each of which has a row of `labels`.
 
-    Attributes
-    ----------
-    labels : DataFrame
-        A row for each curve.
-    curve, grid : ndarray
-        For each line, its curve and its place along the `axis`.
-    known, rows : ndarray
-        Which lines are points, and for each point the position of its curve among the complete.
-    name : str
-        The column of the estimates.
+    A line has its `curve`, and a place in the `grid` along the `axis`. It is a point to work out if
+    it is `known`; `rows` gives each point's position among the complete curves.
     """
 
     labels: pd.DataFrame
@@ -110,14 +101,3 @@ class LongFrame:
             line[self.known] = column
         named = dict(zip([self.name, *list(columns)[1:]], values, strict=True))
         return long_frame(self.labels, self.curve, {self.axis: self.grid} | named)
-
-
-def name_curves(rows: Any, labels: Sequence[str] | None) -> pd.Index:
-    """Return a distinct name for each of the `rows` of new data that a plot shows."""
-    check_count(len(rows))
-    if labels is not None and len(labels) != len(rows):
-        raise ValueError(f"There are {len(rows)} curves, but {len(labels)} labels.")
-    names = pd.Index(list(rows) if labels is None else list(map(str, labels)), tupleize_cols=False)
-    if names.has_duplicates:
-        raise ValueError("Two curves have the same name. Give distinct labels=.")
-    return names

@@ -148,3 +148,15 @@ def test_fits_at_different_times_are_not_pooled():
 def test_an_option_without_a_use_is_refused(model, options, message):
     with pytest.raises(ValueError, match=message):
         MODELS[model](DATA, "").fit().predict(NEW, **options)
+
+
+def test_a_pooled_curve_follows_rubins_rules():
+    fits = [MODELS["cox"](data, "").fit() for data in imputations()]
+    curves = [fit.survival_function(NEW[1:], 0.5).iloc[0] for fit in fits]
+    values, errors = (np.array([curve[name] for curve in curves]) for name in ("survival", "se"))
+    between = (1 + 1 / 4) * values.var(ddof=1)
+    se = np.sqrt(np.mean(errors**2) + between)
+    df = 3 * (se**2 / between) ** 2
+    found = hm.pool(fits, complete_df=1e12).survival_function(NEW[1:], 0.5, conf_type="plain")
+    expected = [values.mean(), se, *stats.t.interval(0.95, df, values.mean(), se)]
+    assert found[["survival", *COLUMNS[1:]]].iloc[0].tolist() == approx(expected)

@@ -82,16 +82,20 @@ class Link(Quantity[PredictionModel]):
         return eta.relative
 
 
-class Risk(Quantity[PredictionModel]):
-    """Its exponential, such as a hazard ratio."""
-
-    def linearise(self, eta: AnyPredictor) -> Linearised:
-        return eta.relative
+class Logged(Quantity[Model]):
+    """A quantity whose logarithm is linearised."""
 
     def transform(self, values: Floats) -> Floats:
         return np.exp(values)
 
     slopes = transform
+
+
+class Risk(Logged[PredictionModel]):
+    """The exponential of the linear predictor, such as a hazard ratio."""
+
+    def linearise(self, eta: AnyPredictor) -> Linearised:
+        return eta.relative
 
 
 @dataclass(frozen=True)

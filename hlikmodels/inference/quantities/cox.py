@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import compress, row_dots
+from hlikmodels._arrays import compress, dense_rank, row_dots
 from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.inference.mixtures import ProbabilityScale
-from hlikmodels.inference.quantities.base import OverPoints, Quantity
-from hlikmodels.inference.quantities.frailty_errors import risk_set_loadings
+from hlikmodels.inference.quantities.base import Logged, OverPoints
 from hlikmodels.inference.quantities.linearised import Linearised
 from hlikmodels.inference.quantities.predictor import (
     Cases,
@@ -22,19 +22,14 @@ from hlikmodels.inference.quantities.predictor import (
 from hlikmodels.inference.survival.hazard import Baseline, BaselineErrors, Hazard, Steps
 from hlikmodels.responses.cox import Breslow
 
+_PERIODS = 24
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CoxPredictionModel(PredictionModel):
-    """A Cox fit with its baseline hazard.
+    """A Cox fit, whose baseline hazard comes from its `sample` of rows unless it was `saved`.
 
-    Attributes
-    ----------
-    sample : callable
-        Returns the rows of the fit, if they are needed.
-    breslow : bool
-        Whether the baseline is Breslow's whatever the method for ties, as in SAS.
-    saved : Baseline, optional
-        That of a fit without its rows.
+    With `breslow` the baseline is Breslow's whatever the method for ties, as in SAS.
     """
 
     sample: Callable[[], Cases]
@@ -71,7 +66,7 @@ class CoxPredictionModel(PredictionModel):
 
     @cached_property
     def _shared(self) -> Floats:
-        return risk_set_loadings(self.fit.mixed.laplace, self.hazard)
+        return _risk_set_loadings(self.fit.mixed.laplace, self.hazard)
 
     @cached_property
     def effect_loadings(self) -> Floats:
@@ -84,10 +79,10 @@ class CoxPredictionModel(PredictionModel):
     def place(self, cases: Cases) -> tuple[Ints, Floats]:
         """Find each row's run of the baseline, and the time when its hazard becomes infinite."""
         if np.isnan(self.fit.separation).any():
+            firth = "" if self.fit.is_mixed else "use fit(firth=True), "
             raise ValueError(
                 "Separation leaves some coefficients undetermined, and with them the hazard of a "
-                f"new row. For finite estimates, {'' if self.fit.is_mixed else _FIRTH}merge "
-                "categories or drop a term."
+                f"new row. For finite estimates, {firth}merge categories or drop a term."
             )
         return self.baseline.place(cases.strata, self._positions(cases))
 
@@ -96,7 +91,31 @@ class CoxPredictionModel(PredictionModel):
         return cases.X @ np.reshape(directions, (len(directions), cases.X.shape[1])).T
 
 
-_FIRTH = "use fit(firth=True), "
+def _risk_set_loadings(laplace: Laplace, hazard: Hazard) -> Floats:
+    """Return a few columns of a root of H⁻¹, the covariance of the effects given β.
+
+    A cumulative hazard depends on the effects through the row's own, and through their means over
+    the risk sets. Those means change slowly, so H⁻¹ is needed only on the span of their averages
+    over a few periods. With no more event times than periods, nothing is lost.
+    """
+    sets, derivatives = hazard.sets, hazard.derivatives
+    period = (np.cumsum(sets.deaths) - sets.deaths) * _PERIODS // sets.deaths.sum()
+    runs = dense_rank(sets.event_strata)[1]
+    if len(period) <= _PERIODS:
+        period = np.arange(len(period))
+    elif runs[-1] < _PERIODS:  # no period then straddles two strata
+        period = dense_rank(period + runs)[1]
+    period = derivatives.denominators.each(period)
+    means = np.empty((laplace.model.effects.size, period[-1] + 1))
+    for k in range(means.shape[1]):
+        jumps = derivatives.denominators.attribute(derivatives.increments * (period == k))
+        means[:, k] = laplace.mode.scaled_Z.Zt_times(derivatives.exposure.expected(jumps))
+    solved = laplace.mode.factor.solve(means)
+    values, vectors = np.linalg.eigh(means.T @ solved)
+    kept = values > 1e-10 * values[-1]
+    return solved @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
 CoxPredictor = LinearPredictor[CoxPredictionModel]
 
 
@@ -109,10 +128,8 @@ def log_cumulative_hazard(
     predictor = predictor.chain(np.where(run >= 0, predictor.value - baseline.origins[run], 0))
     if rows is not None:
         predictor, run, horizon = predictor.take(rows), run[rows], horizon[rows]
-    steps = Linearised.of(
-        np.append(0, baseline.hazards),
-        **({"baseline": model.baseline_errors} if eta.errors else {}),
-    )
+    sources = {"baseline": model.baseline_errors} if eta.errors else {}
+    steps = Linearised.of(np.append(0, baseline.hazards), **sources)
     base = steps.take(baseline.locate(run, stop))
     if start is not None:
         base -= steps.take(baseline.locate(run, start))
@@ -125,7 +142,7 @@ def log_cumulative_hazard(
 
 
 @dataclass(frozen=True)
-class ExpectedEvents(Quantity[CoxPredictionModel]):
+class ExpectedEvents(Logged[CoxPredictionModel]):
     """Each row's cumulative hazard over its follow-up.
 
     A row `as_fitted` takes only its share of a tied set's hazard, as in its residual.
@@ -145,11 +162,6 @@ class ExpectedEvents(Quantity[CoxPredictionModel]):
             return Linearised(logs)
         whole = log_cumulative_hazard(eta, None, self.stop, self.start)
         return whole.chain(logs, np.where(logs > -np.inf, np.exp(whole.value - logs), 0))
-
-    def transform(self, values: Floats) -> Floats:
-        return np.exp(values)
-
-    slopes = transform
 
     def beside(self, eta: CoxPredictor, values: Floats) -> dict[str, Floats]:
         """The count itself, unrounded by the logarithm, adds up with a martingale residual."""
@@ -172,7 +184,7 @@ class CoxCurve(OverPoints[CoxPredictionModel]):
         return None if self.frailties else eta.cases.contrasts
 
 
-class CumulativeHazard(CoxCurve):
+class CumulativeHazard(CoxCurve, Logged[CoxPredictionModel]):
     """The cumulative hazard at the time `at`, linearised in its logarithm."""
 
     def linearise(self, eta: CoxPredictor) -> Linearised:
@@ -183,11 +195,6 @@ class CumulativeHazard(CoxCurve):
         # Where separation puts a curve at exactly 0 or 1, the delta method says nothing.
         limiting = np.isinf(value) & (self.at >= eta.model.baseline.times.min())
         return found.chain(value, np.where(limiting, np.nan, 1))
-
-    def transform(self, values: Floats) -> Floats:
-        return np.exp(values)
-
-    slopes = transform
 
 
 class Survival(CumulativeHazard):

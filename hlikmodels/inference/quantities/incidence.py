@@ -56,9 +56,9 @@ class Incidence(_OverCauses):
         curves, size = _Curves(self, eta), len(self.rows)
         value, slopes = np.empty(size), np.empty((size, self.count))
         for points, curve in curves.through(np.arange(size), "Curves"):
-            value[points] = curve.value
+            value[points] = curve[0].values
             if eta.errors:
-                slopes[points] = np.transpose([part.times(part.jumps) for part in curve.parts])
+                slopes[points] = np.transpose([part.times(part.jumps) for part in curve])
         known = self.followed & (self.at < curves.horizon[curves.copies].min(axis=0))
         value = np.where(known, np.minimum(value, 1), np.nan)
         if not eta.errors:
@@ -101,17 +101,14 @@ class _Slopes:
         return self.risk * (self.gains * plain - valued)
 
 
+_Curve = list[_Slopes]  # one for each cause
+
+
 def _running(values: Floats, reached: Ints) -> Floats:
     """Sum the first so many `values`, along their last axis."""
     sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
     np.cumsum(values, axis=-1, out=sums[..., 1:])
     return sums[..., reached]
-
-
-@dataclass(frozen=True)
-class _Curve:
-    value: Floats
-    parts: list[_Slopes]
 
 
 class _Curves:
@@ -125,6 +122,7 @@ class _Curves:
         self.run, self.horizon = eta.model.place(eta.cases)
         self.risks = np.exp(eta.finite.value - self.baseline.origins[self.run])
         self.copies = quantity.copies(len(self.run))
+        self._points = np.arange(len(quantity.rows))
         self.jumps = self._differences(self.baseline.hazards)
 
     def _differences(self, cumulative: Floats) -> Floats:
@@ -163,7 +161,7 @@ class _Curves:
         reached = [np.searchsorted(times[span], at, "right") for span in steps]
         value = _running(gained[places[k]], reached[k])
         parts = zip(steps, risks, gains, reached, strict=True)
-        return _Curve(value, [_Slopes(s, self.jumps[s], r, g, value, n) for s, r, g, n in parts])
+        return [_Slopes(s, self.jumps[s], r, g, value, n) for s, r, g, n in parts]
 
     def _steps(self, run: int, until: float) -> slice:
         first, last = self.baseline.runs.first[run], self.baseline.runs.last[run]
@@ -184,14 +182,14 @@ class _Curves:
         points, by_step = self._points[places], self._jump_errors[0]
         found = np.empty((len(points), self.width))
         for some, curve in self.through(points):
-            found[some] = np.transpose(sum(p.times(by_step[:, p.steps]) for p in curve.parts))
+            found[some] = np.transpose(sum(p.times(by_step[:, p.steps]) for p in curve))
         return found
 
     def variances(self, places: Places) -> Floats:
         points, by_step = self._points[places], self._jump_errors[1]
         found = np.empty(len(points))
         for some, curve in self.through(points):
-            found[some] = sum(part.squares_times(by_step[part.steps]) for part in curve.parts)
+            found[some] = sum(part.squares_times(by_step[part.steps]) for part in curve)
         return found
 
     def variances_of_sums(self, weights: csr_array) -> Floats:
@@ -201,11 +199,7 @@ class _Curves:
             points = np.flatnonzero(np.diff(columns.indptr))
             slopes = np.zeros((columns.shape[0], len(self.jumps)))
             for some, curve in self.through(points):
-                for part in curve.parts:
+                for part in curve:
                     slopes[:, part.steps] += part.weighted(columns[:, points[some]])
             found[rows] = slopes**2 @ self._jump_errors[1]
         return found
-
-    @cached_property
-    def _points(self) -> Ints:
-        return np.arange(len(self.quantity.rows))

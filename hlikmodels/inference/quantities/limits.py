@@ -1,6 +1,7 @@
 """Estimates, errors and limits of a quantity: from one fit, a posterior or several imputations."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic
 
@@ -45,7 +46,7 @@ class Evaluation(Generic[Model]):
         if not (eta.cases.terms or quantity.follows_variances):
             return None
         return inference.variance_error.mixture(
-            lambda fit: Evaluation(quantity, eta.model.of(fit).at(eta.cases, True)).normal
+            lambda fit: Evaluation(quantity, replace(eta.model, fit=fit).at(eta.cases, True)).normal
         )
 
     def few_clusters(self, inference: Inference) -> tuple[Floats, Floats] | None:

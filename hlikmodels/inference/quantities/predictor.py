@@ -1,7 +1,7 @@
 """A fit's linear predictor at any rows, from which every other prediction follows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -34,16 +34,10 @@ class TermValues(Protocol):
 
 @dataclass(frozen=True)
 class Cases:
-    """The rows to predict.
+    """The rows to predict, which may be the `fitted` ones.
 
-    Attributes
-    ----------
-    terms : tuple
-        Every random term, or none if the effects are left out.
-    reference : ndarray of shape (p,) or (n, p), optional
-        The covariates with which each row is compared.
-    fitted : bool
-        Whether these are the rows of the fit.
+    They have every random term, or none if the effects are left out. Their `reference`, if any, is
+    a row of covariates to compare with: one for all, or one for each.
     """
 
     X: Floats
@@ -93,10 +87,6 @@ class PredictionModel:
     def effect_variances(self, Z: csr_array) -> Floats:
         """Return the variance of the error of each row of Zu that the loadings do not carry."""
         return variance_given_beta(self.fit.mixed.laplace, Z)
-
-    def of(self, fit: Fit) -> Self:
-        """Return the same for another fit of the model, such as one at other variances."""
-        return replace(self, fit=fit)
 
     def at(self, cases: Cases, errors: bool = False) -> "LinearPredictor[Self]":
         return LinearPredictor(self, cases, errors)

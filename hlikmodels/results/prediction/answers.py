@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from hlikmodels._arguments import check_level, choice
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.quantities import limits
 from hlikmodels.inference.quantities.limits import Columns
-from hlikmodels.reporting.plots.curves import plot_curves
-from hlikmodels.results.curve_frames import MOST_ROWS, LongFrame, name_curves
+from hlikmodels.reporting.plots.curves import check_count, plot_curves
+from hlikmodels.results.curve_frames import MOST_ROWS, LongFrame
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.requests import Request, Requests, requests_of
 
@@ -29,6 +29,15 @@ WHY_NO_TESTS = (
 )
 
 Ask = Callable[[Requests], Request[Any]]
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+def borrowed(
+    method: Callable[Concatenate[Any, Arguments], Answer],
+) -> Callable[Concatenate[Any, Arguments], Answer]:
+    """Let other results have a `method`, with its signature and help, over their own state."""
+    return method
 
 
 class Predictions:
@@ -120,13 +129,14 @@ class Predictions:
         **options: Any,
     ) -> "Axes":
         newdata, grid = self.requests.to_draw(newdata, random)
-        request = self.requests.survival(newdata, grid, random, None, False)
+
+        def ask(requests: Requests) -> Request[LongFrame]:
+            return requests.survival(newdata, grid, random, None, False)
+
         if at_risk:
-            counts = partial(self.requests.numbers_at_risk, request)
+            counts = partial(self.requests.numbers_at_risk, ask(self.requests))
             options |= {"at_risk": counts, "at_risk_by": ["stratum"]}
-        names = _names(request.frame, labels)
-        frame = self.survival_function(newdata, grid, alpha=alpha, random=random)
-        return _plot(frame, request.frame, names, ylabel=self.requests.survival_label, **options)
+        return self._plot(ask, labels, alpha, ylabel=self.requests.survival_label, **options)
 
     def plot_incidence(
         self,
@@ -137,10 +147,31 @@ class Predictions:
         random: bool,
         **options: Any,
     ) -> "Axes":
-        layout = self.requests.incidence(newdata, None, random, "log-log", False, cause).frame
-        names = _names(layout, labels)
-        frame = self.cumulative_incidence(newdata, cause=cause, alpha=alpha, random=random)
-        return _plot(frame, layout, names, ylabel="Cumulative incidence", **options)
+        def ask(requests: Requests) -> Request[LongFrame]:
+            return requests.incidence(newdata, None, random, "log-log", False, cause)
+
+        return self._plot(ask, labels, alpha, ylabel="Cumulative incidence", **options)
+
+    def _plot(self, ask: Ask, labels: Sequence[str] | None, alpha: float, **options: Any) -> "Axes":
+        """Draw curves, with rows and strata told apart by colour and causes by dashes."""
+        layout = ask(self.requests).frame
+        rows = layout.labels.drop(columns="cause", errors="ignore")
+        first = ~rows.index.duplicated()
+        check_count(count := first.sum())
+        if labels is not None and len(labels) != count:
+            raise ValueError(f"There are {count} curves, but {len(labels)} labels.")
+        names = rows[first] if labels is None else pd.DataFrame({"curve": map(str, labels)})
+        if names.duplicated().any():
+            raise ValueError("Two curves have the same name. Give distinct labels=.")
+        frame, by = self._answer(ask, alpha), list(names)
+        if labels is not None:
+            frame["curve"] = names["curve"].array[np.cumsum(first) - 1][layout.curve]
+        if (frame := frame.dropna(subset=layout.name)).empty:
+            raise ValueError("newdata has no complete row to draw.")
+        if "cause" in frame:
+            options["dashed_by"] = "cause" if by and frame["cause"].nunique() > 1 else None
+            by = by or ["cause"]
+        return plot_curves(frame, layout.name, by=by, **options)
 
     def _answer(self, ask: Ask, alpha: float, errors: bool | None = None) -> Any:
         """Label what is asked for: with `errors`, without, or by default with any there are."""
@@ -206,25 +237,3 @@ class PooledPredictions(Predictions):
                 )
             found.append(other.evaluate(requests.model, errors))
         return limits.pooled(found, self._inference, alpha)
-
-
-def _names(layout: LongFrame, labels: Sequence[str] | None) -> pd.Index | None:
-    """Check that the rows to draw can be told apart, and give any `labels` to each point."""
-    rows = layout.labels.drop(columns="cause", errors="ignore")
-    first = ~rows.index.duplicated()
-    names = name_curves(list(map(tuple, rows[first].to_numpy())), labels)
-    return None if labels is None else names[np.cumsum(first) - 1][layout.curve]
-
-
-def _plot(frame: pd.DataFrame, layout: LongFrame, names: pd.Index | None, **options: Any) -> "Axes":
-    """Draw a long frame, with rows and strata told apart by colour and causes by dashes."""
-    by = [name for name in ("row", "stratum") if name in frame]
-    if names is not None:
-        frame["curve"], by = names, ["curve"]
-    frame = frame.dropna(subset=layout.name)
-    if frame.empty:
-        raise ValueError("newdata has no complete row to draw.")
-    if "cause" in frame:
-        options["dashed_by"] = "cause" if by and frame["cause"].nunique() > 1 else None
-        by = by or ["cause"]
-    return plot_curves(frame, layout.name, by=by, **options)

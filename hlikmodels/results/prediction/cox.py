@@ -35,6 +35,7 @@ class CoxRequests(Requests):
     """Hazard ratios, expected events and curves."""
 
     kinds = ("linear", "risk", "expected")
+    by_stratum = "baseline hazard"
 
     @cached_property
     def model(self) -> CoxPredictionModel:
@@ -53,11 +54,15 @@ class CoxRequests(Requests):
         return self.model.hazard
 
     def summaries(self) -> Mapping[str, np.ndarray]:
-        baseline, (times, strata) = self.model.baseline, self._timeline
+        baseline, (times, runs) = self.model.baseline, self._timeline
         kept = np.isin(times, baseline.times)  # a time of censoring would tell of one row
-        kept[Runs(strata).last] = True
+        kept[runs.last] = True
         steps = {f"baseline {name}": values for name, values in asdict(baseline).items()}
-        return steps | {"reference": self._centre, "times": times[kept], "strata": strata[kept]}
+        return steps | {
+            "reference": self._centre,
+            "times": times[kept],
+            "strata": runs.numbers[kept],
+        }
 
     @cached_property
     def _centre(self) -> Floats:
@@ -76,19 +81,16 @@ class CoxRequests(Requests):
         return np.where(coded, 0.0, weights @ X / weights.sum())
 
     @cached_property
-    def _timeline(self) -> tuple[Floats, Ints]:
-        """The distinct times of each stratum in turn, and the stratum of each."""
+    def _timeline(self) -> tuple[Floats, Runs]:
+        """The distinct times of each stratum in turn, and where each stratum's are."""
         if self.labelled.summaries is not None:
-            return self.labelled.summaries["times"], self.labelled.summaries["strata"]
+            return self.labelled.summaries["times"], Runs(self.labelled.summaries["strata"])
         line = Timeline.of(dense_rank(self.design.survival.stop), None, self._sample().strata)
-        return line.time, line.runs.numbers
+        return line.time, line.runs
 
     def _reference(self, size: int) -> Floats:
         """Return the reference row of each of so many rows, or one for all."""
         return self._centre
-
-    def _unseen_stratum(self, label: object, name: str) -> str:
-        return f"The stratum {label!r} of {name} was not in the fit, so it has no baseline hazard."
 
     def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
         if kind != "expected":
@@ -121,8 +123,8 @@ class CoxRequests(Requests):
         frame = self._frame(
             labels, np.arange(len(labels)), cases.strata, times, "cumulative_hazard"
         )
-        followed = self._followed(frame, cases.strata, extend=False)
-        return Request(CumulativeHazard(frame.rows, frame.at, followed, None, False), cases, frame)
+        quantity = CumulativeHazard(*self._options(frame, cases.strata, False, None, False))
+        return Request(quantity, cases, frame)
 
     def survival(
         self, newdata: Any, times: Any, random: bool, conf_type: str | None, extend: bool
@@ -168,13 +170,9 @@ class CoxRequests(Requests):
         """Lay out curves at the `times`, or by default at those of each one's stratum."""
         if times is not None:
             return LongFrame.common(labels, kept, numbers(times, "times"), name)
-        grid, runs = self._timeline[0], Runs(self._timeline[1])
+        grid, runs = self._timeline
         first, last = runs.first[strata[: len(kept)]], runs.last[strata[: len(kept)]]
         return LongFrame.ragged(labels, kept, grid, first, last + 1 - first, name)
-
-    def _followed(self, frame: LongFrame, strata: Ints, extend: bool) -> Bools:
-        times, runs = self._timeline[0], Runs(self._timeline[1])
-        return extend | (frame.at <= times[runs.last][strata][frame.rows])
 
     def _options(
         self, frame: LongFrame, strata: Ints, random: bool, conf_type: str | None, extend: bool
@@ -184,5 +182,6 @@ class CoxRequests(Requests):
             plain = not self.fit.is_mixed or self.labelled.inference.choice == "wald"
             conf_type = "log" if plain else "log-log"
         scale = ProbabilityScale(choice("conf_type", conf_type, SCALES), frame.name == "incidence")
-        followed = self._followed(frame, strata, extend)
+        times, runs = self._timeline
+        followed = extend | (frame.at <= times[runs.last][strata][frame.rows])
         return frame.rows, frame.at, followed, scale, random and self.fit.is_mixed

@@ -66,6 +66,7 @@ class Requests:
     kinds: tuple[str, ...] = ("response", "link", "linear")
     survival_label = "Survival"
     usual_residuals = "pearson"
+    by_stratum = "scale"
 
     def __init__(self, labelled: LabelledFit, design: Design) -> None:
         self.labelled, self.fit, self.design = labelled, labelled.fit, design
@@ -87,15 +88,15 @@ class Requests:
         """Describe the `rows` by arrays."""
         strata, codes = rows.strata, np.zeros(len(rows.kept), np.intp)
         if strata is not None and strata.labels is not None and (strata.codes < 0).any():
-            raise ValueError(self._unseen_stratum(strata.labels[strata.codes < 0][0], strata.name))
+            raise ValueError(
+                f"The stratum {strata.labels[strata.codes < 0][0]!r} of {strata.name} was not in "
+                f"the fit, so it has no {self.by_stratum}."
+            )
         terms = (
             tuple(map(TermRows, self.labelled.model.layouts, rows.random)) if rows.random else ()
         )
         codes = codes if strata is None else strata.codes
         return Cases(rows.X, rows.offset, codes, terms, reference, fitted=rows is self.design)
-
-    def _unseen_stratum(self, label: object, name: str) -> str:
-        return f"The stratum {label!r} was not in the fit, so it has no scale."
 
     def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
         """Ask for one of the `kinds` of prediction."""
