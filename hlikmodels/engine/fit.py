@@ -226,7 +226,7 @@ class Fit:
             return Start(self.parameters.estimates)
         to_user = self.working.to_user
         is_plain = np.array_equal(to_user, np.eye(len(to_user)))
-        start = Start(self.parameters.estimates, None if is_plain else to_user)
+        start = Start(self.parameters.estimates, None if is_plain else to_user, self.working.x)
         if not self.is_mixed:
             return start
         plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric

@@ -104,6 +104,5 @@ def _by_maximum_likelihood(spec: Spec) -> Fit:
     """Fit to the very maximum, with the log of any dispersion as a parameter."""
     regression = spec.regression
     if spec.options.pearson:
-        rough = regression.predictors["dispersion"].offset
-        regression = regression.replacing(dispersion=Predictor.common(rough))
+        regression = regression.replacing(dispersion=Predictor.common())
     return fit_fixed(spec.but(regression=regression, options=Options(), sandwich=None))

@@ -26,8 +26,8 @@ class Start:
         As `Fit.parameters` has them.
     to_user : ndarray, optional
         Defines working coordinates that suit the columns; by default they are the user's.
-    plain : ndarray, optional
-        The working parameters at the maximum without random effects.
+    x, plain : ndarray, optional
+        The working parameters, and those at the maximum without random effects.
     ranges, metric : optional
         The ranges of the laws' parameters, and the information in the working ones.
     tolerance : float
@@ -37,6 +37,7 @@ class Start:
 
     estimates: Floats
     to_user: Floats | None = None
+    x: Floats | None = None
     plain: Floats | None = None
     ranges: tuple[Range, ...] | None = None
     metric: Floats | None = None
@@ -46,6 +47,8 @@ class Start:
         self, regression: Regression, laws: Sequence[Law] = (), ranges: Sequence[Range] = ()
     ) -> Floats:
         """Return the working β and ancillary parameters, then the θ of any `laws`."""
+        if self.x is not None:
+            return self.x.copy()
         p, used = regression.p, regression.p + regression.ancillary_size
         beta = self.estimates[:p]
         parts = [

@@ -150,14 +150,14 @@ def test_a_mixed_fit_on_the_edge_without_variance_is_the_plain_fit(family, link)
 def test_derivatives_where_a_row_levels_off(family):
     data = pd.DataFrame({"y": [0, 0, 0, 1, 1], "x": range(5)})
     response = hm.GLM("y ~ x", data, family=family, link="identity").response
-    eta, ancillary = (
-        np.array([-0.004, -0.02, -0.3, 0.4, 0.9]),
-        np.full(1, 0.7)[: response.G is not None],
-    )
-    derivatives = response.at(eta, ancillary)
+    eta, scales = np.array([-0.004, -0.02, -0.3, 0.4, 0.9]), [np.full(1, 0.7)] * response.root_scale
+    derivatives = response.derivatives([eta, *scales])
 
     def slope(name):
-        return jacobian(lambda e: getattr(response.at(e, ancillary), name), eta, 1e-7).diagonal()
+        def values(eta):
+            return getattr(response.derivatives([eta, *scales]), name)
+
+        return jacobian(values, eta, 1e-7).diagonal()
 
     assert derivatives.gradient == approx(slope("row_loglikes"), abs=1e-6)
     assert derivatives.weights == approx(-slope("gradient"), abs=1e-5)

@@ -75,7 +75,9 @@ def _solve_from(spec: Spec, start: Start) -> MixedSolution | None:
     staged = quadrature == "auto" or str(name).endswith("2)")
     if staged or regression.edges or any(law.is_structured for law in effects.laws):
         return None
-    if (warm := warm_maximum(regression, start)) is None:
+    # The fit without random effects only moves β, which in a linear model takes one step.
+    rough = replace(start, tolerance=np.inf) if start.tolerance and regression.quadratic else start
+    if (warm := warm_maximum(regression, rough)) is None:
         return None
     plain, p = warm[2].solution, regression.p
     model = mixed_model(warm[2], effects, start.ranges or starting_ranges(plain.point, effects))

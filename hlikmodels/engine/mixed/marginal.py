@@ -25,7 +25,6 @@ from hlikmodels.engine.mixed.starts import absorbing_start, mixed_model, startin
 from hlikmodels.engine.mixed.structured_start import structured_start
 from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.regression_likelihood import WIDE, RegressionLikelihood
-from hlikmodels.engine.solvers.nested import NestedFactor
 from hlikmodels.engine.user.bounded import free_space, on_bounds
 from hlikmodels.engine.working import Constraint
 
@@ -364,6 +363,5 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
         """Return each group's Laplace likelihood, but for a constant."""
         mode = find_mode(self.model, x, near.v)
         mode = mode.moved(mode.step)
-        assert isinstance(mode.factor, NestedFactor)
-        spreads = sum(np.log(mode.factor.T[a, a]) for a in mode.factor.plan.slots)
+        spreads = np.log(mode.factor.level_roots().diagonal(axis1=1, axis2=2)).sum(axis=1)
         return quadrature.level_heights(mode) + spreads
