@@ -39,6 +39,11 @@ class Coefficients:
     robust: bool
     firth: bool
 
+    @property
+    @np.errstate(all="ignore")
+    def z(self) -> Floats:
+        return np.where(self.separated, 0, self.estimates / self.errors)
+
 
 @dataclass(frozen=True)
 class Methods:
@@ -89,20 +94,3 @@ class Describes(Protocol):
     methods: Methods
     description: Description
     layouts: Layouts
-
-
-@dataclass(frozen=True)
-class Component:
-    """A variance, a covariance or an autocorrelation of a random term."""
-
-    term: int
-    group: str
-    levels: int
-    distribution: str
-    kind: str  # "var", "cov" or "rho"
-    column: str  # for a covariance, the later of its two
-    name: str
-    estimate: float
-    error: float
-    correlation: float  # NaN for a variance, or where one is 0
-    label: str  # the name, but a covariance's is that of its correlation

@@ -1,21 +1,17 @@
 """The descriptions of Cox models, for one kind of event or for competing ones."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Ints
-from hlikmodels.engine.estimate import estimate
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula.values import first_few
-from hlikmodels.inference.reported import Inference
-from hlikmodels.inference.survival.penalised_tests import adjusted_df, joint_wald
-from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
+from hlikmodels.models.descriptions import r, sas_survival
+from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.reporting.description import Fact, Layouts, Methods
-from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import count, listing
-from hlikmodels.reporting.styles import phreg, r_cox
-from hlikmodels.reporting.styles.figures import CoxTests, FrailtyTests
 from hlikmodels.results.cox.model import CoxResults
 
 _TIES = {
@@ -86,44 +82,8 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
     @property
     def layouts(self) -> Layouts:
-        return {"r": self._r, "sas": self._phreg}
-
-    def _r(self, alpha: float) -> Summary:
-        if self.design.random:
-            return r_cox.coxme(self.figures, self.model.frailty, self._frailty_tests())
-        if not len(self.labelled.names):
-            return r_cox.null_model(self.figures)
-        limits = self.results.conf_int(alpha, "profile" if self.fit.firth else "wald")
-        return r_cox.coxph(self.figures, alpha, limits, self._tests(), self.results.concordance())
-
-    def _phreg(self, alpha: float) -> Summary:
-        fit, figures, terms = self.fit, self.figures, self.term_tests()
-        profile = self.results.conf_int(alpha, "profile") if fit.firth else None
-        if not self.design.random:
-            tests = None if fit.aliased.all() else self._tests()
-            return phreg.phreg(figures, alpha, self.model.ties, terms, tests, profile)
-        terms["adjusted_df"] = [
-            adjusted_df(fit, js) if js and not (fit.separation[js] != 0).any() else np.nan
-            for js in terms["columns"]
-        ]
-        laplace, (wald, effects_wald) = fit.mixed.laplace, joint_wald(fit)
-        effects_df = sum(laplace.effective_sizes(laplace.joint_inverse.entries))
-        frailties = phreg.Frailties(self.model.frailty, wald, effects_wald, effects_df)
-        return phreg.with_frailties(
-            figures, alpha, self.model.ties, terms, self._frailty_tests(), frailties
-        )
-
-    def _tests(self) -> CoxTests:
-        plain = self.labelled
-        if self.fit.robust:  # R and SAS print the figures without the sandwich too
-            fit = estimate(self.fit.spec.but(sandwich=None))
-            plain = replace(plain, inference=Inference(fit, self.inference.exempt))
-        return CoxTests(global_tests(self.labelled), global_tests(plain), plain.inference.errors)
-
-    def _frailty_tests(self) -> FrailtyTests:
-        regression, found = self.fit.mixed.regression, self.fit.random.likelihoods
-        null = regression.at(np.zeros(regression.p)).value
-        return FrailtyTests(null, found.marginal, found.conditional, found.effective_parameters)
+        layout = r.coxme if self.design.random else r.coxph
+        return {"r": partial(layout, self), "sas": partial(sas_survival.phreg, self)}
 
 
 class _CausesDescriber(CoxDescriber):

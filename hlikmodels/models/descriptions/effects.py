@@ -10,7 +10,6 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.latent.base import Components
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.description import Component
 from hlikmodels.reporting.document import Table
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.reporting.report import method_in_words
@@ -25,40 +24,41 @@ def method(fit: Fit, spelt_out: bool) -> str:
     return f"{text} ({fit.approximation})" if fit.approximation else text
 
 
-def components(layouts: Sequence[Layout], fit: Fit) -> list[Component]:
-    """Label each term's variances, and then its correlations."""
-    found, estimates = [], fit.random
-    for k, (layout, part) in enumerate(zip(layouts, estimates.components, strict=True)):
+def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
+    """Give each variance, covariance or rho a row; a covariance's ``column`` is its later one."""
+    rows, names = [], []
+    for k, (layout, part) in enumerate(zip(layouts, fit.random.components, strict=True)):
         term = k, layout.group, len(layout.levels), fit.mixed.effects.laws[k].name
-        rows = zip(part.labels, part.estimates, estimates.component_errors[k], strict=True)
-        for (kind, columns), value, error in rows:
-            spread = part.estimates[list(columns)].prod() ** 0.5 if kind == "cov" else kind != "var"
-            named = kind, layout.columns[columns[-1]], layout.label(kind, columns)
-            label = layout.label(kind.replace("cov", "corr"), columns)
-            found.append(Component(*term, *named, value, error, value / (spread or np.nan), label))
-    return found
+        found = zip(part.labels, part.estimates, fit.random.component_errors[k], strict=True)
+        for (kind, columns), value, error in found:
+            spread = part.estimates[list(columns)].prod() ** 0.5 if kind == "cov" else 1
+            rows.append(
+                (*term, kind, layout.columns[columns[-1]], value, error, value / (spread or np.nan))
+            )
+            names.append(layout.label(kind, columns))
+    labels = ["term", "group", "levels", "distribution", "kind", "column", "estimate", "se"]
+    return pd.DataFrame(rows, names, [*labels, "correlation"])
 
 
 def table(layouts: Sequence[Layout], fit: Fit, title: str) -> Table:
     """Tabulate the variance components."""
-    parts = components(layouts, fit)
-    estimates = fmt.column(part.estimate for part in parts)
-    errors = fmt.column(part.error for part in parts)
-    rows = []
-    for part, estimate, error in zip(parts, estimates, errors, strict=True):
-        row = {
-            "distribution": "",
-            "levels": "",
-            "estimate": estimate,
-            "SE": error.replace("NaN", ""),
-        }
-        if part.kind == "var":
-            row |= {"distribution": part.distribution, "levels": f"{part.levels:,}"}
-            row["SD"] = fmt.number(np.sqrt(part.estimate))
-        elif part.kind == "cov" and not np.isnan(part.correlation):
-            row["correlation"] = f"{part.correlation:.3f}"
-        rows.append(row)
-    return Table(pd.DataFrame(rows, [part.name for part in parts]).fillna(""), title)
+    parts = components(layouts, fit).reset_index(names="name")
+    variances, covariances = parts.query("kind == 'var'"), parts.query("kind == 'cov'")
+    cells = {
+        "distribution": variances["distribution"],
+        "levels": variances["levels"].map("{:,}".format),
+        "estimate": fmt.column(parts["estimate"]),
+        "SE": [text.replace("NaN", "") for text in fmt.column(parts["se"])],
+        "SD": np.sqrt(variances["estimate"]).map(fmt.number),
+    }
+    if len(correlations := covariances["correlation"].dropna()):
+        cells["correlation"] = correlations.map("{:.3f}".format)
+    return Table(pd.DataFrame(cells, parts.index).fillna("").set_axis(list(parts["name"])), title)
+
+
+def null_loglike(fit: Fit) -> float:
+    """Return a frailty model's log-likelihood without covariates or frailties."""
+    return fit.mixed.regression.at(np.zeros(fit.mixed.regression.p)).value
 
 
 def remarks(labelled: LabelledFit) -> list[str]:
@@ -76,7 +76,7 @@ def remarks(labelled: LabelledFit) -> list[str]:
             f"{error:.2f}."
         )
     found += map(_limit_in_words, fit.mixed.effects.terms, parts)
-    names = np.array([part.name for part in components(layouts, fit)])
+    names = np.array(labelled.component_names)
     if parts and (boundary := np.concatenate([part.boundary for part in parts])).any():
         found.append(
             f"Boundary fit for {listing(names[boundary])}: the data are best explained by a "

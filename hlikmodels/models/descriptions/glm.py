@@ -2,25 +2,20 @@
 
 import re
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
-from scipy.special import gammaln
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.mixed.methods import is_linear
 from hlikmodels.exceptions import DataWarning, HlikWarning
-from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.models.descriptions import effects
-from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
+from hlikmodels.models.descriptions import effects, r, sas_glm
+from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Fact, Layouts, Methods
-from hlikmodels.reporting.document import Summary, Table
-from hlikmodels.reporting.styles import genmod, logistic, mixed, r_glm
-from hlikmodels.results.containment import Containment
-from hlikmodels.results.glm import GLMResults, HGLMResults
-from hlikmodels.results.sas_figures import proc_mixed_criteria, sas_procedure
+from hlikmodels.reporting.document import Table
+from hlikmodels.results.glm import GLMResults
+from hlikmodels.results.sas_figures import sas_procedure
 
 _FAMILIES = {
     "gaussian": "Gaussian",
@@ -33,7 +28,7 @@ _FAMILIES = {
 _CONTAINMENT = "Degrees of freedom were found by containment."
 
 
-class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
+class GLMDescriber(RegressionDescriber[GLMResults]):
     """Adds the family, the counts of events and the dispersion."""
 
     def set_up(self) -> None:
@@ -69,8 +64,8 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
             has_error = np.isfinite(results.theta) and self.fit.has_likelihood
             facts.append(("Theta", fmt.number(results.theta) + error * has_error))
         if not self.design.random:
-            deviance = f"{fmt.number(results.deviance, 6)} on {results.df_resid:,} df"
-            facts += [*self.grouping_facts, ("Deviance", deviance)]
+            df = f" on {results.df_resid:,} df" if self.fit.has_likelihood else ""
+            facts += [*self.grouping_facts, ("Deviance", fmt.number(results.deviance, 6) + df)]
         if dispersion := self.design.predictors.get("dispersion"):
             facts.append(("Log dispersion", dispersion.formula))
         elif self.design.random and self.model.family == "gaussian":
@@ -225,102 +220,8 @@ class GLMDescriber(RegressionDescriber[GLMResults | HGLMResults]):
     def layouts(self) -> Layouts:
         if self.design.predictors and not self.design.random:
             return {}  # neither glm() nor GENMOD models a dispersion
-        procedures = {"LOGISTIC": self._logistic, "GENMOD": self._genmod, "MIXED": self._mixed}
-        sas = procedures.get(sas_procedure(self.model))
-        return {"r": self._lme4 if self.design.random else self._glm} | (
-            {"sas": sas} if sas else {}
-        )
-
-    def _glm(self, alpha: float) -> Summary:
-        results, model = self.results, self.model
-        deviances = results.null_deviance, results.deviance
-        return r_glm.glm(
-            self.figures, model.family, model.link, results.scale, deviances, results.df_resid
-        )
-
-    def _lme4(self, alpha: float) -> Summary:
-        results, model, fit = self.results, self.model, self.fit
-        dispersed, residuals = model.response.is_dispersed, results.residuals("pearson")
-        return r_glm.lme4(
-            self.figures,
-            model.family,
-            model.link,
-            fit.approximation,
-            fit.is_restricted_gaussian,
-            self._used(residuals / results.fitted_dispersion**0.5 if dispersed else residuals),
-            results.scale if dispersed and len(fit.ancillary) == 1 else None,
-            results.cov_params().to_numpy(),
-        )
-
-    def _mixed(self, alpha: float) -> Summary:
-        results, fit = self.results, self.fit
-        scale = results.scale if len(fit.ancillary) == 1 else None
-        df = Containment(self.design, fit.aliased).by_column
-        criteria, terms = proc_mixed_criteria(self.labelled), self.term_tests(averaged=True)
-        return mixed.mixed(self.figures, fit.is_restricted_gaussian, scale, criteria, df, terms)
-
-    def _logistic(self, alpha: float) -> Summary:
-        outcome = self.design.values
-        trials = np.ones(len(outcome.values)) if outcome.trials is None else outcome.trials
-        events = self.model.response.family.y * trials
-        counts = np.array([events, trials - events])
-        fitted, tests, pairs = self._used(self.results.fittedvalues), None, None
-        if not self.labelled.intercepts.all():
-            tests = global_tests(self.labelled), self.term_tests()
-        if tests is not None and np.isfinite(fitted).all():
-            # Compare every event with every non-event: concordance, with all the times equal.
-            used = counts.ravel() > 0
-            score, status = np.tile(fitted, 2)[used], np.repeat([1, 0], len(fitted))[used]
-            found = concordance(score, np.zeros(len(score)), status, weights=counts.ravel()[used])
-            pairs = np.array([found.concordant, found.discordant, found.tied_score])
-        # SAS counts each trial as a row, so its likelihood has no binomial coefficient.
-        loglike = self.results.llf - self._log_constant
-        return logistic.logistic(
-            self.figures, alpha, self.model.link, counts, loglike, tests, pairs
-        )
-
-    def _genmod(self, alpha: float) -> Summary:
-        results, response = self.results, self.model.response
-        power, source = (
-            -1 if self.model.family == "gamma" else 0.5,
-            "estimated by maximum likelihood",
-        )
-        name, value, error = "Scale", results.scale**power, 0.0
-        if self._has_theta:
-            name, value, error = (
-                "Dispersion",
-                1 / results.theta,
-                results.theta_se / results.theta**2,
-            )
-        elif len(self.fit.ancillary):
-            error = value * abs(power) * self.fit.parameters.covariance[-1, -1] ** 0.5
-        else:
-            source = "estimated from Pearson's chi-square" if self._by_pearson else "held fixed"
-        pearson, figures = np.sum(self._used(results.residuals("pearson")) ** 2), self.figures
-        loglike = results.llf - self._log_constant if response.has_likelihood else None
-        goodness = genmod.goodness_of_fit(
-            figures, results.deviance, pearson, results.scale, results.df_resid, loglike
-        )
-        family = "Normal" if self.model.family == "gaussian" else self._family.title()
-        facts = {"Distribution": family, "Link Function": self.model.link.capitalize()}
-        facts["Modeled"] = self._modelled
-        return genmod.genmod(figures, alpha, facts, goodness, (name, value, error), source)
-
-    @property
-    def _log_constant(self) -> float:
-        """The part of the log-likelihood that is due to factorials, which SAS leaves out."""
-        response, trials, weights = (
-            self.model.response,
-            self.design.values.trials,
-            self.design.weights,
-        )
-        y = response.family.y
-        if self._is_count:
-            return -response.weighted(gammaln(y + 1)).sum()
-        if trials is None:
-            return 0.0
-        logs = gammaln(trials + 1) - gammaln(y * trials + 1) - gammaln(trials - y * trials + 1)
-        return float(np.sum(logs * (1 if weights is None else weights)))
-
-    def _used(self, by_row: pd.Series) -> Floats:
-        return by_row.to_numpy()[self.design.kept]
+        found = {"r": partial(r.lme4 if self.design.random else r.glm, self)}
+        sas = {"LOGISTIC": sas_glm.logistic, "GENMOD": sas_glm.genmod, "MIXED": sas_glm.mixed}
+        if layout := sas.get(sas_procedure(self.model)):
+            found["sas"] = partial(layout, self)
+        return found

@@ -1,20 +1,22 @@
 """The description of any model that was built from a formula."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Bools
+from hlikmodels.engine.estimate import estimate
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Design, Term
 from hlikmodels.inference.hypotheses import Hypothesis, wald_statistic
-from hlikmodels.models.descriptions import effects
+from hlikmodels.inference.reported import Inference
 from hlikmodels.models.descriptions.base import Describer, R
-from hlikmodels.reporting import cautions
+from hlikmodels.reporting import cautions, departures
 from hlikmodels.reporting.description import Fact, Methods
+from hlikmodels.reporting.document import Block, notes
 from hlikmodels.reporting.formatting import count, listing
-from hlikmodels.reporting.styles.figures import Figures
 from hlikmodels.results import tables
 from hlikmodels.results.labelled import LabelledFit
 
@@ -94,25 +96,24 @@ class RegressionDescriber(Describer[R]):
             if rows.any()
         )
 
+    # What R's and SAS's layouts share.
+
+    def notes_under_layout(self, *remarks: str) -> list[Block]:
+        """Add the p-values to report in place of Wald's, then the warnings."""
+        ours = departures.beside_plain_figures(self.coefficients, self.inference.pvalues)
+        return notes([*remarks, *ours], self.results.warnings)
+
+    @cached_property
+    def model_based(self) -> LabelledFit:
+        """The fit without any sandwich."""
+        if not self.fit.robust:
+            return self.labelled
+        fit = estimate(self.fit.spec.but(sandwich=None))
+        return replace(self.labelled, inference=Inference(fit, self.inference.exempt))
+
     @property
-    def figures(self) -> Figures:
-        """What all of R's and SAS's layouts print."""
-        results, fit = self.results, self.fit
-        return Figures(
-            design=self.design,
-            convention=self.model.convention,
-            method=results.method,
-            coefficients=self.coefficients,
-            z=results.tvalues.to_numpy(),
-            wald_df=self.inference.wald_df(np.eye(len(self.labelled.names))),
-            pvalues=results.pvalues.to_numpy(),
-            llf=results.llf,
-            aic=results.aic,
-            bic=results.bic,
-            parameter_count=fit.parameter_count,
-            components=effects.components(self.model.layouts, fit) if fit.is_mixed else [],
-            warnings=results.warnings,
-        )
+    def stops_by_gradient(self) -> bool:
+        return self.model.convention == "sas" and not (self.fit.firth or self.design.random)
 
     def term_tests(self, averaged: bool = False) -> pd.DataFrame:
         """Test each term's estimated ``columns`` as coded or, if `averaged`, by Type III."""

@@ -1,17 +1,17 @@
 """The description of a parametric survival model."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Bools
 from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.models.descriptions.sas_survival import lifereg
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Fact, Layouts, Methods
-from hlikmodels.reporting.document import Summary, Table
-from hlikmodels.reporting.styles.lifereg import lifereg
-from hlikmodels.results.sas_figures import logged_loglike
+from hlikmodels.reporting.document import Table
 from hlikmodels.results.survreg.model import SurvRegResults
 
 
@@ -76,15 +76,9 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
 
     @property
     def layouts(self) -> Layouts:
-        return {} if self.design.random or self.ratio == "HR" else {"sas": self._lifereg}
-
-    def _lifereg(self, alpha: float) -> Summary:
-        loglikes = [logged_loglike(self.labelled), self.fit.loglike][: 1 + bool(self.ratio)]
-        scales = self.results.scale_table()
-        if scales.empty:
-            scales = pd.DataFrame({"estimate": self.results.scale, "se": 0.0}, ["scale"])
-        name, terms = self.model.family.title, self.term_tests(averaged=True)
-        return lifereg(self.figures, alpha, name, self._censored, loglikes, terms, scales)
+        if self.design.random or self.ratio == "HR":
+            return {}
+        return {"sas": partial(lifereg, self, self._censored)}
 
     @property
     def _censored(self) -> dict[str, int]:

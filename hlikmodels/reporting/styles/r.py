@@ -6,18 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from hlikmodels._typing import Floats
-from hlikmodels.reporting.document import Summary, Verbatim
-from hlikmodels.reporting.styles.figures import Figures
+from hlikmodels.formula import Design
 
 _SMALLEST_P = 2.220446e-16
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
-
-
-def printout(fit: Figures, lines: Iterable[str]) -> Summary:
-    """Wrap printed `lines` as a summary, with our notes and warnings underneath."""
-    title = "" if fit.coefficients.converged else "NOT CONVERGED"
-    return Summary(title, [Verbatim("\n".join(lines)), *fit.notes()])
 
 
 def names(labels: Iterable[str]) -> list[str]:
@@ -94,9 +87,9 @@ def coefficients(
     return [*marked, "---", _LEGEND]
 
 
-def deleted(fit: Figures) -> list[str]:
+def deleted(design: Design) -> list[str]:
     """Say how many rows had missing values, if any did."""
-    count = len(fit.design.index) - fit.nobs
+    count = len(design.index) - len(design.kept)
     noun = "observation" if count == 1 else "observations"
     return [f"  ({count} {noun} deleted due to missingness)"] if count else []
 

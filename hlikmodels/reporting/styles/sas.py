@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc, ndtri
 
 from hlikmodels._typing import Bools, Floats
+from hlikmodels.formula import Design
 from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.description import Coefficients
 from hlikmodels.reporting.document import Block, Facts, Table
-from hlikmodels.reporting.styles.figures import Figures
 
 _MOST_CODED_LEVELS = 12  # more design variables would not fit on a line
 _LEVEL = re.compile(r"\[T\.(.*?)\](?=:|$)")
@@ -37,14 +38,20 @@ def probabilities(tails: Iterable[float]) -> list[str]:
     return ["<.0001" if p < 1e-4 else fixed([p], 4)[0] for p in tails]
 
 
-def table(title: str, corner: str, rows: Sequence[str], columns: Mapping[str, Any]) -> Table:
+def table(title: str, corner: str, rows: Iterable[str], columns: Mapping[str, Any]) -> Table:
     """Make a table whose row labels are headed `corner`."""
     return Table(pd.DataFrame(columns, pd.Index(list(rows), name=corner)), title)
 
 
-def values(title: str, figures: Mapping[str, float], decimals: int) -> Table:
+def values(
+    title: str,
+    figures: Mapping[str, float],
+    decimals: int,
+    corner: str = "Criterion",
+    heading: str = "Value",
+) -> Table:
     """Make a table of named figures."""
-    return table(title, "Criterion", list(figures), {"Value": fixed(figures.values(), decimals)})
+    return table(title, corner, figures, {heading: fixed(figures.values(), decimals)})
 
 
 def criteria(loglike: float, count: int, rows: float, subjects: float) -> dict[str, float]:
@@ -71,24 +78,29 @@ def chi_squares(
     }
 
 
-def title(fit: Figures, procedure: str) -> str:
+def title(fit: Coefficients, procedure: str) -> str:
     """Head the output of a procedure."""
-    return fmt.heading(f"The {procedure} Procedure", fit.coefficients.converged)
+    return fmt.heading(f"The {procedure} Procedure", fit.converged)
 
 
-def observations(fit: Figures) -> Facts:
+def information(fit: Coefficients, facts: dict[str, str]) -> Facts:
+    """Describe the model."""
+    penalty = [("Likelihood Penalty", "Firth's bias correction")] * fit.firth
+    return Facts([*facts.items(), *penalty], "Model Information")
+
+
+def observations(design: Design) -> Facts:
     """Count the rows read and used."""
-    counts = {"Read": len(fit.design.index), "Used": fit.nobs}
+    counts = {"Read": len(design.index), "Used": len(design.kept)}
     return Facts([(f"Number of Observations {word}", str(n)) for word, n in counts.items()])
 
 
-def class_levels(fit: Figures) -> list[Block]:
+def class_levels(design: Design, convention: str) -> list[Block]:
     """List each factor's levels with their reference coding."""
-    factors = {name: levels for term in fit.design.terms for name, levels in term.levels.items()}
+    factors = {name: levels for term in design.terms for name, levels in term.levels.items()}
     rows = []
     for name, (reference, *others) in factors.items():
-        last = fit.convention == "sas"
-        for level in [*others, reference] if last else [reference, *others]:
+        for level in [*others, reference] if convention == "sas" else [reference, *others]:
             coded = others if len(others) <= _MOST_CODED_LEVELS else []
             rows.append((name, str(level), "  ".join(str(int(level == x)) for x in coded)))
     if not rows:
@@ -97,14 +109,15 @@ def class_levels(fit: Figures) -> list[Block]:
     return [Table(cells.set_index(["Class", "Value"]), "Class Level Information")]
 
 
-def convergence(fit: Figures, title: str, by_gradient: bool = True) -> Facts:
-    """Say how the iterations ended, for a procedure that stops `by_gradient` or not."""
-    by_sas_rule = by_gradient and fit.convention == "sas" and fit.method == "ML"
-    if not fit.coefficients.converged:
+def convergence(
+    fit: Coefficients, by_gradient: bool = False, title: str = "Convergence Status"
+) -> Facts:
+    """Say how the iterations ended, and whether `by_gradient`, as SAS's do."""
+    if not fit.converged:
         status = "The iterations did NOT converge."
-    elif fit.coefficients.separated.any():
+    elif fit.separated.any():
         status = "The likelihood has no finite maximum; the estimates are its limit."
-    elif by_sas_rule and not fit.design.random:
+    elif by_gradient:
         status = "Convergence criterion (GCONV=1E-8) satisfied."
     else:
         status = "Convergence criterion satisfied."
@@ -121,28 +134,28 @@ def global_tests(tests: pd.Series, model_based: pd.Series | None = None) -> Tabl
     return table(GLOBAL_TITLE, "Test", list(rows), chi_squares(list(rows.values()), tests["df"]))
 
 
-def type_3(fit: Figures, terms: pd.DataFrame, title: str, averaged: bool = False) -> list[Block]:
+def type_3(design: Design, terms: pd.DataFrame, title: str, averaged: bool = False) -> list[Block]:
     """Test each term, as SAS does when the model has a factor, or always if they are `averaged`."""
-    if not any(term.factors if averaged else term.levels for term in fit.design.terms):
+    if not any(term.factors if averaged else term.levels for term in design.terms):
         return []
-    if not averaged and any(len(t.factors) > 1 and t.levels for t in fit.design.terms):
+    if not averaged and any(len(t.factors) > 1 and t.levels for t in design.terms):
         title = "Joint Tests"  # beside an interaction they depend on the reference levels
     cells = chi_squares(list(terms["wald"]), terms["df"], "Wald Chi-Square")
-    return [table(title, "Effect", list(terms.index), {"DF": cells.pop("DF")} | cells)]
+    return [table(title, "Effect", terms.index, {"DF": cells.pop("DF")} | cells)]
 
 
-def estimates(fit: Figures, decimals: int, estimate: str, chi_square: str) -> pd.DataFrame:
+def estimates(fit: Coefficients, decimals: int, estimate: str, chi_square: str) -> pd.DataFrame:
     """Return the columns of the table of estimates that every procedure has."""
-    aliased, wald = fit.coefficients.aliased, fit.z**2
+    aliased, wald = fit.aliased, fit.z**2
     cells = {
         "DF": np.where(aliased, "0", "1"),
-        estimate: np.where(aliased, "0", fixed(fit.coefficients.estimates, decimals)),
-        "Standard Error": fixed(fit.coefficients.errors, decimals),
+        estimate: np.where(aliased, "0", fixed(fit.estimates, decimals)),
+        "Standard Error": fixed(fit.errors, decimals),
         chi_square: fixed(wald, 4),
         "Pr > ChiSq": p_values(wald, 1),
     }
-    effects = [_LEVEL.sub("", name).replace(":", "*") for name in fit.coefficients.names]
-    levels = [" ".join(_LEVEL.findall(name)) for name in fit.coefficients.names]
+    effects = [_LEVEL.sub("", name).replace(":", "*") for name in fit.names]
+    levels = [" ".join(_LEVEL.findall(name)) for name in fit.names]
     index = pd.Index(effects, name="Parameter")
     if any(levels):
         index = pd.MultiIndex.from_arrays([effects, levels], names=["Parameter", ""])
@@ -157,7 +170,7 @@ def wald_limits(estimates: Floats, errors: Floats, alpha: float) -> Floats:
 
 @np.errstate(all="ignore")
 def estimates_with_scales(
-    fit: Figures, alpha: float, scales: Mapping[str, tuple[float, float]]
+    fit: Coefficients, alpha: float, scales: Mapping[str, tuple[float, float]]
 ) -> Table:
     """Tabulate the estimates with Wald's limits, then the `scales`, which are values and errors.
 
@@ -172,9 +185,7 @@ def estimates_with_scales(
     rows = pd.DataFrame(more, pd.Index(labels).set_names(cells.index.names))
     cells = pd.concat([cells, rows])
     of_scales = np.exp(wald_limits(np.log(scale), error / scale, alpha))
-    limits = np.c_[
-        wald_limits(fit.coefficients.estimates, fit.coefficients.errors, alpha), of_scales
-    ]
+    limits = np.c_[wald_limits(fit.estimates, fit.errors, alpha), of_scales]
     cells.columns = pd.MultiIndex.from_product([[""], cells.columns])
     for k, end in enumerate(("Lower", "Upper")):
         heading = f"Wald {fmt.level(alpha)} Limits"
@@ -182,10 +193,8 @@ def estimates_with_scales(
     return Table(cells, "Analysis of Maximum Likelihood Parameter Estimates")
 
 
-def has_ratio(fit: Figures) -> Bools:
+def has_ratio(design: Design) -> Bools:
     """Mark the coefficients outside any interaction; SAS gives ratios for those alone."""
-    crossed = {f for term in fit.design.terms if len(term.factors) > 1 for f in term.factors}
-    alone = [
-        j for t in fit.design.terms if t.factors and not t.factors & crossed for j in t.columns
-    ]
-    return np.isin(np.arange(len(fit.coefficients.names)), alone)
+    crossed = {f for term in design.terms if len(term.factors) > 1 for f in term.factors}
+    alone = [j for t in design.terms if t.factors and not t.factors & crossed for j in t.columns]
+    return np.isin(np.arange(len(design.names)), alone)

@@ -1,0 +1,237 @@
+"""Generalised linear and linear mixed fits as SAS's LOGISTIC, GENMOD and MIXED print them."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln, stdtrit
+
+from hlikmodels._typing import Floats
+from hlikmodels.inference.hypotheses import tail
+from hlikmodels.inference.survival.concordance import concordance
+from hlikmodels.inference.wald import two_sided, wald_limits
+from hlikmodels.models.descriptions import effects
+from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
+from hlikmodels.reporting.departures import verdicts
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.formatting import level
+from hlikmodels.reporting.styles import sas
+from hlikmodels.results.containment import Containment
+from hlikmodels.results.glm import GLMResults
+from hlikmodels.results.sas_figures import proc_mixed_criteria
+
+_CODING = (
+    "Factors have 0/1 coding. In PROC LOGISTIC, ask for param=ref and name the event, as in "
+    "event='1': its defaults are effect coding and the first sorted outcome."
+)
+
+
+def logistic(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
+    """Lay out LOGISTIC's sections, in its order."""
+    design, outcome, link, fit = (
+        about.design,
+        about.design.values,
+        about.model.link,
+        about.coefficients,
+    )
+    trials = np.ones(len(design.kept)) if outcome.trials is None else outcome.trials
+    events = about.model.response.family.y * trials
+    counts = np.array([events, trials - events])
+    values = [str(value) for value in outcome.levels or (0, 1)]
+    if outcome.trials is not None or len(values) != 2:
+        values = ["Nonevent", "Event"]
+    profile = {outcome.name: values[::-1], "Total Frequency": sas.fixed(counts.sum(axis=1), 0)}
+    if design.weights is not None:
+        profile["Total Weight"] = sas.fixed(counts @ design.weights, 3)
+    cells = sas.estimates(fit, 4, "Estimate", "Wald Chi-Square")
+    blocks: list[Block] = [
+        sas.information(fit, {"Formula": design.formula, "Model": f"binary {link}"}),
+        sas.observations(design),
+        sas.table("Response Profile", "Ordered Value", ["1", "2"], profile),
+        Facts([("Probability modeled is", f"{outcome.name}={values[1]}")]),
+        *sas.class_levels(design, about.model.convention),
+        sas.convergence(fit, about.stops_by_gradient, "Model Convergence Status"),
+        *_logistic_tests(about, counts.sum()),
+        Table(cells, "Analysis of Maximum Likelihood Estimates"),
+    ]
+    if link == "logit" and sas.has_ratio(design).any():
+        blocks.append(_odds_ratios(about, alpha))
+    fitted = about.results.fittedvalues.to_numpy()[design.kept]
+    if not about.labelled.intercepts.all() and np.isfinite(fitted).all():
+        blocks.append(_association(fitted, counts))
+    remarks = [_CODING] + ["Standard errors and the Wald and score tests are robust."] * fit.robust
+    return Summary(sas.title(fit, "LOGISTIC"), blocks + about.notes_under_layout(*remarks))
+
+
+def _logistic_tests(about: RegressionDescriber[GLMResults], size: float) -> list[Block]:
+    def criteria(deviance: float, count: int) -> list[str]:
+        return sas.fixed(deviance + count * np.array([2, np.log(size), 0]), 3)
+
+    deviance, intercepts = -2 * _loglike(about), about.labelled.intercepts
+    fitted, rows = criteria(deviance, np.sum(~about.fit.aliased)), ["AIC", "SC", "-2 Log L"]
+    if intercepts.all():
+        return [sas.table("Model Fit Statistics", "Criterion", rows, {"Intercept Only": fitted})]
+    tests = global_tests(about.labelled)
+    null = criteria(deviance + tests["lr"], intercepts.sum())
+    cells = {"Intercept Only": null, "Intercept and Covariates": fitted}
+    if not intercepts.any():
+        cells = {"Without Covariates": null, "With Covariates": fitted}
+    return [
+        sas.table("Model Fit Statistics", "Criterion", rows, cells),
+        sas.global_tests(tests),
+        *sas.type_3(about.design, about.term_tests(), "Type 3 Analysis of Effects"),
+    ]
+
+
+def _loglike(about: RegressionDescriber[GLMResults]) -> float:
+    """Leave out the factorials, as SAS does; for a binomial, it counts each trial as a row."""
+    y, n, weights = about.model.response.family.y, about.design.values.trials, about.design.weights
+    if about.model.family in ("poisson", "negativebinomial"):
+        logs = -gammaln(y + 1)
+    else:
+        logs = 0 if n is None else gammaln(n + 1) - gammaln(y * n + 1) - gammaln(n - y * n + 1)
+    return about.results.llf - np.sum(logs * (1 if weights is None else weights))
+
+
+@np.errstate(over="ignore")
+def _odds_ratios(about: RegressionDescriber[GLMResults], alpha: float) -> Table:
+    labels, estimates = list(about.design.names), about.inference.estimates
+    for term in about.design.terms:
+        if len(term.factors) == len(term.levels) == 1:
+            [(reference, *others)] = term.levels.values()
+            if len(others) == len(term.columns):
+                for j, other in zip(term.columns, others, strict=True):
+                    labels[j] = f"{term.name} {other} vs {reference}"
+    ratios = np.exp(np.c_[estimates, wald_limits(estimates, about.inference.errors, alpha)])
+    heading = f"{level(alpha)} Wald Confidence Limits"
+    columns = pd.Index([("", "Point Estimate"), (heading, "Lower"), (heading, "Upper")])
+    frame = pd.DataFrame(ratios, pd.Index(labels, name="Effect"), columns).map(_ratio)
+    return Table(frame[sas.has_ratio(about.design)], "Odds Ratio Estimates")
+
+
+def _ratio(x: float) -> str:
+    return "<0.001" if x < 0.001 else ">999.999" if x > 999.999 else sas.fixed([x], 3)[0]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _association(fitted: Floats, counts: Floats) -> Table:
+    """Compare every event with every non-event: concordance, with all the times equal."""
+    status, used = np.repeat([1, 0], len(fitted)), counts.ravel() > 0
+    score, weights = np.tile(fitted, 2)[used], counts.ravel()[used]
+    found = concordance(score, np.zeros(len(score)), status[used], weights=weights)
+    kinds = np.array([found.concordant, found.discordant, found.tied_score])
+    pairs, excess, n = kinds.sum(), kinds[0] - kinds[1], counts.sum()
+    indices = [*(excess / np.array([pairs, kinds[:2].sum(), n * (n - 1) / 2])), found.estimate]
+    cells = {"Value": [*sas.fixed(100 * kinds / pairs, 1), f"{pairs:.0f}"]}
+    cells |= {"Index": ["Somers' D", "Gamma", "Tau-a", "c"], "Estimate": sas.fixed(indices, 3)}
+    title = "Association of Predicted Probabilities and Observed Responses"
+    rows = ["Percent Concordant", "Percent Discordant", "Percent Tied", "Pairs"]
+    return sas.table(title, "", rows, cells)
+
+
+def genmod(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
+    """Lay out GENMOD's sections, in its order."""
+    results, model, fit, facts = (
+        about.results,
+        about.model,
+        about.coefficients,
+        dict(about.data_facts),
+    )
+    family = facts["Family"].partition(",")[0].replace("Gaussian", "Normal").title()
+    power = -1 if model.family == "gamma" else 0.5
+    name, value, error = "Scale", results.scale**power, 0.0
+    source = "estimated by maximum likelihood"
+    if model.response.root_scale:
+        name, value, error = "Dispersion", 1 / results.theta, results.theta_se / results.theta**2
+    elif len(about.fit.ancillary):
+        error = value * abs(power) * about.fit.parameters.covariance[-1, -1] ** 0.5
+    else:
+        source = (
+            "estimated from Pearson's chi-square" if model.response.is_dispersed else "held fixed"
+        )
+    information = {"Model": about.design.formula, "Distribution": family}
+    information |= {"Link Function": model.link.capitalize(), "Modeled": facts["Modelled"]}
+    blocks: list[Block] = [
+        sas.information(fit, information),
+        sas.observations(about.design),
+        *sas.class_levels(about.design, model.convention),
+        _goodness_of_fit(about),
+        sas.convergence(fit),
+        sas.estimates_with_scales(fit, alpha, {name: (value, error)}),
+    ]
+    remarks = [f"The {name.lower()} parameter was {source}."]
+    remarks += ["Standard errors are robust."] * fit.robust
+    return Summary(sas.title(fit, "GENMOD"), blocks + about.notes_under_layout(*remarks))
+
+
+def _goodness_of_fit(about: RegressionDescriber[GLMResults]) -> Table:
+    results, response, df = about.results, about.model.response, about.results.df_resid
+    deviance, pearson = results.deviance, (results.residuals("pearson") ** 2).sum()
+    sums = {"Deviance": deviance, "Scaled Deviance": deviance / results.scale}
+    sums |= {"Pearson Chi-Square": pearson, "Scaled Pearson X2": pearson / results.scale}
+    others, count, rows = {}, about.fit.parameter_count, response.used_rows
+    if response.has_likelihood:
+        others = {"Log Likelihood": _loglike(about), "Full Log Likelihood": results.llf}
+        others |= sas.smaller_is_better(sas.criteria(results.llf, count, rows, rows))
+    blank = [""] * len(others)
+    cells = {
+        "DF": [str(df)] * len(sums) + blank,
+        "Value": sas.fixed((sums | others).values(), 4),
+        "Value/DF": sas.fixed([x / (df or np.nan) for x in sums.values()], 4) + blank,
+    }
+    return sas.table("Criteria For Assessing Goodness Of Fit", "Criterion", [*sums, *others], cells)
+
+
+def mixed(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
+    """Lay out MIXED's sections, in its order."""
+    results, fit, restricted = about.results, about.coefficients, about.fit.is_restricted_gaussian
+    facts = {
+        "Model": about.design.formula,
+        "Estimation Method": "REML" if restricted else results.method,
+    }
+    statistics = {f"-2 {'Res ' * restricted}Log Likelihood": -2 * results.llf}
+    statistics |= sas.smaller_is_better(proc_mixed_criteria(about.labelled))
+    variances = effects.components(about.model.layouts, about.fit)["estimate"].to_dict()
+    if len(about.fit.ancillary) == 1:
+        variances["Residual"] = results.scale
+    blocks: list[Block] = [
+        sas.information(fit, facts | {"Degrees of Freedom Method": "Containment"}),
+        *sas.class_levels(about.design, about.model.convention),
+        sas.observations(about.design),
+        sas.convergence(fit),
+        sas.values("Covariance Parameter Estimates", variances, 4, "Cov Parm", "Estimate"),
+        sas.values("Fit Statistics", statistics, 1),
+    ]
+    df, remarks = (
+        np.where(fit.aliased, np.nan, Containment(about.design, fit.aliased).by_column),
+        [],
+    )
+    if len(df):
+        blocks += _fixed_effects(about, df)
+    # Give our p-values where containment would narrow an interval by more than a fiftieth.
+    if (rows := (stdtrit(fit.df, 0.975) > 1.02 * stdtrit(df, 0.975)) & ~fit.corrected).any():
+        ours = verdicts(fit, about.inference.pvalues, rows)
+        remarks.append(
+            "Containment gives more degrees of freedom than the groups supply. With "
+            f"Satterthwaite's, the p-values to report are {ours}."
+        )
+    return Summary(sas.title(fit, "Mixed"), blocks + about.notes_under_layout(*remarks))
+
+
+def _fixed_effects(about: RegressionDescriber[GLMResults], df: Floats) -> list[Block]:
+    t, terms = about.inference.z, about.term_tests(averaged=True)
+    cells = sas.estimates(about.coefficients, 4, "Estimate", "")[
+        ["Estimate", "Standard Error"]
+    ].copy()
+    cells["DF"], cells["t Value"] = sas.fixed(df, 0), sas.fixed(t, 2)
+    cells["Pr > |t|"] = sas.probabilities(two_sided(t, df))
+    blocks: list[Block] = [Table(cells, "Solution for Fixed Effects")]
+    if len(terms):
+        counts, wald = terms["df"].to_numpy(), terms["wald"].to_numpy()
+        denominators = np.array([df[js[0]] if js else np.nan for js in terms["columns"]])
+        tests = {
+            "Num DF": sas.fixed(counts, 0),
+            "Den DF": sas.fixed(denominators, 0),
+            "F Value": sas.fixed(wald / np.maximum(counts, 1), 2),
+            "Pr > F": sas.probabilities(tail(wald, counts, denominators)),
+        }
+        blocks.append(sas.table("Type 3 Tests of Fixed Effects", "Effect", terms.index, tests))
+    return blocks

@@ -1,0 +1,157 @@
+"""Survival fits as SAS's PHREG and LIFEREG print them."""
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels.formula import Design
+from hlikmodels.inference.survival.penalised_tests import adjusted_df, joint_wald
+from hlikmodels.models.descriptions import effects
+from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.formatting import level
+from hlikmodels.reporting.styles import sas
+from hlikmodels.results.cox.model import CoxResults
+from hlikmodels.results.sas_figures import logged_loglike
+from hlikmodels.results.survreg.model import SurvRegResults
+
+_TIES = {"efron": "EFRON", "breslow": "BRESLOW", "exact": "DISCRETE", "marginal": "EXACT"}
+_MOST_STRATA_LISTED = 50
+
+
+def phreg(about: RegressionDescriber[CoxResults], alpha: float) -> Summary:
+    """Lay out PHREG's sections, in its order."""
+    design, model, fit = about.design, about.model, about.coefficients
+    facts = {"Model": design.formula, "Event": design.survival.coding}
+    facts["Ties Handling"] = _TIES[model.ties]
+    if design.weights is not None:
+        facts["Sum of Weights"] = f"{design.weights.sum():g}"
+    if design.random:
+        facts["Frailty"] = f"{model.frailty.upper()} (method {about.results.method})"
+    blocks: list[Block] = [
+        sas.information(fit, facts),
+        sas.observations(design),
+        *sas.class_levels(design, model.convention),
+        _counts(design),
+        sas.convergence(fit, about.stops_by_gradient),
+        *(_random_tests(about) if design.random else _tests(about)),
+        *(_estimates(about, alpha) if design.names else []),
+    ]
+    return Summary(sas.title(fit, "PHREG"), blocks + about.notes_under_layout())
+
+
+def _counts(design: Design) -> Table:
+    strata, failed = design.strata, design.survival.status > 0
+    total, events, index = np.array([len(failed)]), failed.sum(keepdims=True), None
+    if strata is not None and len(strata.levels) <= _MOST_STRATA_LISTED:
+        total = np.r_[np.bincount(strata.codes), total]
+        events = np.r_[np.bincount(strata.codes, failed), events]
+        index = pd.Index([*map(str, strata.levels), "Total"], name="Stratum")
+    cells = {
+        "Total": sas.fixed(total, 0),
+        "Event": sas.fixed(events, 0),
+        "Censored": sas.fixed(total - events, 0),
+        "Percent Censored": sas.fixed(100 * (1 - events / total), 2),
+    }
+    return Table(pd.DataFrame(cells, index), "Summary of the Number of Event and Censored Values")
+
+
+def _tests(about: RegressionDescriber[CoxResults]) -> list[Block]:
+    results, rows = about.results, ["-2 LOG L", "AIC", "SBC"]
+    fitted = sas.fixed([-2 * results.llf, results.aic, results.bic], 3)
+    if about.fit.aliased.all():
+        return [sas.table("Model Fit Statistics", "Criterion", rows, {"Value": fitted})]
+    tests = global_tests(about.labelled)
+    null = sas.fixed([tests["lr"] - 2 * results.llf] * 3, 3)
+    cells = {"Without Covariates": null, "With Covariates": fitted}
+    return [
+        sas.table("Model Fit Statistics", "Criterion", rows, cells),
+        sas.global_tests(tests, global_tests(about.model_based) if about.fit.robust else None),
+        *sas.type_3(about.design, about.term_tests(), "Type 3 Tests"),
+    ]
+
+
+def _random_tests(about: RegressionDescriber[CoxResults]) -> list[Block]:
+    fit, laplace, terms = about.fit, about.fit.mixed.laplace, about.term_tests()
+    found, (wald, effects_wald) = fit.random.likelihoods, joint_wald(fit)
+    statistics = [2 * (found.conditional - effects.null_loglike(fit)), wald]
+    overall = {
+        "Chi-Square": sas.fixed(statistics, 4),
+        "Adjusted DF": sas.fixed([found.effective_parameters] * 2, 2),
+        "Pr > ChiSq": sas.p_values(statistics, found.effective_parameters),
+    }
+    parts = effects.components(about.model.layouts, fit)
+    kind = "ML" if about.results.method in ("ML", "PPL") else "REML"
+    variances = {f"{kind} Estimate": sas.fixed(parts["estimate"], 4)}
+    variances["Standard Error"] = sas.fixed(parts["se"], 4)
+    simple = (parts[["kind", "column"]] == ["var", "Intercept"]).all(axis=None)
+    parameters = parts["group"] if simple else parts.index
+
+    adjusted = [
+        adjusted_df(fit, js) if js and not (fit.separation[js] != 0).any() else np.nan
+        for js in terms["columns"]
+    ]
+    effects_df = sum(laplace.effective_sizes(laplace.joint_inverse.entries))
+    by_term = [*terms["wald"], effects_wald if parts["estimate"].any() else np.nan]
+    cells = sas.chi_squares(by_term, [*terms["df"], np.nan], "Wald Chi-Square")
+    cells["Adjusted DF"] = sas.fixed([*adjusted, max(effects_df, 0)], 4)
+    cells["Adjusted Pr > ChiSq"] = sas.p_values(by_term, [*adjusted, effects_df])
+    names = [*terms.index, ", ".join(parts["group"].unique())]
+    return [
+        Facts([("Marginal Loglikelihood", f"{found.marginal:.5f}")]),
+        sas.table(sas.GLOBAL_TITLE, "Test", ["Likelihood Ratio", "Wald"], overall),
+        sas.table("Covariance Parameter Estimates", "Cov Parm", parameters, variances),
+        sas.table("Type 3 Tests", "Effect", names, cells),
+    ]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _estimates(about: RegressionDescriber[CoxResults], alpha: float) -> list[Block]:
+    fit, shown = about.coefficients, np.where(sas.has_ratio(about.design), 1, np.nan)
+    cells = sas.estimates(fit, 5, "Parameter Estimate", "Chi-Square")
+    if fit.robust:
+        cells.insert(
+            3, "StdErr Ratio", sas.fixed(fit.errors / about.model_based.inference.errors, 3)
+        )
+    cells["Hazard Ratio"] = sas.fixed(shown * np.exp(fit.estimates), 3)
+    limits = sas.wald_limits(fit.estimates, fit.errors, alpha)
+    if fit.firth:
+        limits = about.results.conf_int(alpha, "profile").to_numpy().T
+    lower, upper = (sas.fixed(shown * np.exp(limit), 3) for limit in limits)
+    ends, title = {"Lower": lower, "Upper": upper}, "Analysis of Maximum Likelihood Estimates"
+    if not fit.firth:
+        return [Table(cells.assign(**{f"{level(alpha)} {x} Limit": ends[x] for x in ends}), title)]
+    heading = f"{level(alpha)} Hazard Ratio Profile Likelihood Confidence Limits"
+    return [Table(cells, title), Table(pd.DataFrame(ends, cells.index), heading)]
+
+
+def lifereg(
+    about: RegressionDescriber[SurvRegResults], censored: dict[str, int], alpha: float
+) -> Summary:
+    """Lay out LIFEREG's sections, in its order; `censored` counts each kind of censoring."""
+    design, fit, nobs = about.design, about.coefficients, about.results.nobs
+    loglikes = {"Fit Statistics": logged_loglike(about.labelled)}
+    if about.model.response.logged:
+        loglikes["Fit Statistics (Unlogged Response)"] = about.fit.loglike
+    facts = {"Model": design.formula, "Event": design.survival.coding}
+    facts["Noncensored Values"] = str(nobs - sum(censored.values()))
+    facts |= {f"{kind.title()} Censored Values": str(n) for kind, n in censored.items()}
+    facts["Name of Distribution"] = about.model.family.title
+    facts["Log Likelihood"] = f"{loglikes['Fit Statistics']:.10g}"
+    blocks: list[Block] = [sas.information(fit, facts), sas.observations(design)]
+    blocks += sas.class_levels(design, about.model.convention)
+    for title, loglike in loglikes.items():
+        criteria = sas.smaller_is_better(
+            sas.criteria(loglike, about.fit.parameter_count, nobs, nobs)
+        )
+        blocks.append(sas.values(title, {"-2 Log Likelihood": -2 * loglike} | criteria, 3))
+    scales = {
+        name.replace("shape", "Weibull Shape").replace("scale", "Scale"): (value, error)
+        for name, value, error in about.results.scale_table()[["estimate", "se"]].itertuples()
+    }
+    blocks += [
+        sas.convergence(fit),
+        *sas.type_3(design, about.term_tests(True), "Type III Analysis of Effects", averaged=True),
+        sas.estimates_with_scales(fit, alpha, scales or {"Scale": (about.results.scale, 0.0)}),
+    ]
+    remarks = ["Standard errors are robust."] * fit.robust
+    return Summary(sas.title(fit, "LIFEREG"), blocks + about.notes_under_layout(*remarks))
