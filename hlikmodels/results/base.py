@@ -23,6 +23,10 @@ from hlikmodels.results.ratio_tables import forest_table, ratio_table
 from hlikmodels.results.residuals import residuals
 from hlikmodels.results.simulation import resampling
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
+from hlikmodels.saving.archive import FilePath
+from hlikmodels.saving.fits import saved_results
+from hlikmodels.saving.saveable import save
+from hlikmodels.saving.values import Tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -133,7 +137,7 @@ class Results:
     @property
     def bic(self) -> float:
         """Schwarz's criterion; a Cox model's sample size is its number of events."""
-        return self._criterion(float(np.log(self.model.sample_size)))
+        return self._criterion(float(np.log(self._labelled.sample_size)))
 
     @property
     def converged(self) -> bool:
@@ -533,9 +537,25 @@ class Results:
         variances = getattr(self, "variance_components", None)
         return pd.concat([table, variances])
 
+    def save(self, path: FilePath, data: bool = True) -> None:
+        """Write the fit to a file, which `hm.load` opens in this release and every later one.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is already there is replaced, but only once the new one is whole.
+        data : bool
+            Whether to keep the columns that the model used. Without them the file holds no row of
+            the data; a loaded fit prints, predicts and gives Wald inference, but is not refitted.
+        """
+        save(self, path, data)
+
+    def _saved(self, data: bool) -> Tagged:
+        return saved_results(self, self._labelled, self._describer, data)
+
     @property
     def _describer(self) -> Describes:
-        return self.model.describe(self, self._labelled)
+        return self._labelled.description or self.model.describe(self, self._labelled)  # type: ignore
 
     @cached_property
     def _predictions(self) -> Predictions:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from hlikmodels.results.base import Results
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.saving.kept import kept
 
 
 class UserResults(Results):
@@ -25,6 +26,7 @@ class HLikelihoodResults(UserResults, MixedResults):
     """A fitted `HLikelihood`."""
 
     @property
+    @kept
     def information_criteria(self) -> pd.Series:
         """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
         model = self._labelled.fit.mixed.model

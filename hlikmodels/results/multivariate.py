@@ -14,6 +14,7 @@ from hlikmodels.inference import imputation
 from hlikmodels.reporting.document import Summary
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
+from hlikmodels.saving.kept import kept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,6 +38,7 @@ class MultivariateResults(Results):
         return self._labelled.fit.incomplete
 
     @property
+    @kept
     def method(self) -> str:
         """The algorithm."""
         return self._incomplete.algorithm
@@ -60,42 +62,50 @@ class MultivariateResults(Results):
         return self._incomplete.information().scatter_errors(log_slope)
 
     @property
+    @kept
     def covariance_se(self) -> pd.DataFrame:
         """The standard errors of `covariance`, from the observed information."""
         return self._square(self._covariance_errors * self._incomplete.units * self._inflation)
 
     @property
+    @kept
     def scatter(self) -> pd.DataFrame:
         """The scale matrix of the t; for the normal, the covariance."""
         return self._square(self._incomplete.law.scatter * self._incomplete.units)
 
     @property
+    @kept
     def correlation(self) -> pd.DataFrame:
         """The estimated correlations."""
         scatter = self._incomplete.law.scatter
         return self._square(scatter / np.sqrt(np.outer(scatter.diagonal(), scatter.diagonal())))
 
     @property
+    @kept
     def df(self) -> float:
         """The degrees of freedom of the t; infinite for the normal."""
         return float(self._incomplete.law.df)
 
     @property
+    @kept
     def df_se(self) -> float:
         """The standard error of `df`; NaN if it is fixed or infinite."""
         return self._incomplete.df_error
 
     @property
+    @kept
     def fmi(self) -> pd.Series:
         """The fraction of missing information: 1 − a mean's variance with complete data / now."""
         return self._labelled.series(self._incomplete.missing_fractions)
 
     @property
+    @kept
     def n_empty(self) -> int:
         """The rows that were ignored because they have no value."""
         return len(self.model.values) - self.nobs
 
     @property
+    @kept
     def trace(self) -> pd.DataFrame:
         """Each iteration's ``loglike``, from the start; also a t's ``df`` and MCEM's ``draws``."""
         trace = pd.DataFrame(self._incomplete.path.trace).rename_axis("iteration")
@@ -103,17 +113,20 @@ class MultivariateResults(Results):
         return trace if self.model.dist == "t" else trace.drop(columns="df")
 
     @property
+    @kept
     def mc_error(self) -> pd.Series:
         """The Monte Carlo standard error of each mean; 0 unless the method is MCEM."""
         means = [law.mean for law in self._incomplete.path.replicates]
         return self._labelled.series(_chain_error(means) * self._incomplete.scale)
 
     @property
+    @kept
     def scatter_mc_error(self) -> pd.DataFrame:
         """The Monte Carlo standard errors of `scatter`; 0 unless the method is MCEM."""
         scatters = [law.scatter for law in self._incomplete.path.replicates]
         return self._square(_chain_error(scatters) * self._incomplete.units)
 
+    @kept
     def little_test(self) -> LittleTest:
         """Test whether values are missing completely at random, assuming normal data.
 

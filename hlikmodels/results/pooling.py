@@ -20,6 +20,9 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.effects import views
 from hlikmodels.results.effects.views import effect_errors
 from hlikmodels.results.prediction.answers import PooledPredictions
+from hlikmodels.saving.fits import saved_pool
+from hlikmodels.saving.reported import SavedPooledInference
+from hlikmodels.saving.values import Tagged
 
 
 def _rubin(tables: list[pd.DataFrame]) -> Rubin:
@@ -35,13 +38,16 @@ class PooledResults(Results):
     pooled likelihood, so `llf`, `aic` and `bic` are NaN.
     """
 
-    def __init__(self, fits: tuple[Results, ...], complete_df: float | None) -> None:
+    def __init__(self, fits: tuple[Results, ...], complete_df: float | None, **saved: Any) -> None:
         each = [fit._labelled for fit in fits]
         estimated = np.all([~one.fit.aliased for one in each], axis=0).sum()
-        size = sum(fit.model.sample_size for fit in fits) / len(each) - estimated
+        size = sum(one.sample_size for one in each) / len(each) - estimated
         self._pooled = PooledInference([one.inference for one in each], size, complete_df)
         self._fits = fits
-        super().__init__(replace(each[0], inference=self._pooled))
+        if tests := saved.pop("tests", None):
+            self._pooled = SavedPooledInference(self._pooled, tests)
+        own: dict[str, Any] = {"description": None, "figures": {}} | saved
+        super().__init__(replace(each[0], inference=self._pooled, **own))
 
     @property
     def fits(self) -> tuple[Any, ...]:
@@ -50,8 +56,12 @@ class PooledResults(Results):
 
     @property
     def _describer(self) -> Describes:
-        describers = [fit._describer for fit in self._fits]
-        return self.model.describe_pooled(self, self._labelled, describers)
+        each, labelled = [fit._describer for fit in self._fits], self._labelled
+        return labelled.description or self.model.describe_pooled(self, labelled, each)  # type: ignore
+
+    def _saved(self, data: bool) -> Tagged:
+        kind = "pooled" if type(self) is PooledResults else "imputed causes"
+        return Tagged(kind, **saved_pool(self, self._labelled, self._describer, data))
 
     @property
     def complete_df(self) -> float | None:

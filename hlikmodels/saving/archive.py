@@ -8,7 +8,6 @@ import os
 import shutil
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -127,13 +126,6 @@ def _too_large(path: object, max_size: int) -> Refusal:
     )
 
 
-# What zipfile, json, numpy, pandas and our own constructors raise for contents that make no sense.
-_DAMAGE = (
-    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError),
-    *(RuntimeError, EOFError, OSError, SyntaxError, zipfile.BadZipFile, zlib.error),
-)
-
-
 @contextmanager
 def reading(path: FilePath, max_size: int) -> Iterator[Reader]:
     """Open a file. Whatever goes wrong with its contents is a ValueError that names it."""
@@ -146,8 +138,8 @@ def reading(path: FilePath, max_size: int) -> Iterator[Reader]:
         try:
             with zipfile.ZipFile(file) as archive:
                 yield Reader(archive, max_size)
-        except Refusal:
+        except (Refusal, Warning):
             raise
-        except _DAMAGE as error:
+        except Exception as error:  # zipfile, json, numpy and pandas each have errors of their own
             reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise ValueError(f"{path} is damaged or cut short: {reason:.300}") from error

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from hlikmodels._arguments import whole_number
-from hlikmodels.exceptions import DataWarning
+from hlikmodels.exceptions import HlikWarning
 from hlikmodels.saving.archive import MOST_BYTES, FilePath, reading
-from hlikmodels.saving.saveable import RECORDS, Saveable
+from hlikmodels.saving.rebuild import BUILDERS, model_of
+from hlikmodels.saving.saveable import RECORDS
 from hlikmodels.saving.values import decode
 
 
@@ -41,8 +43,15 @@ def load(
     if not isinstance(context, Mapping | None):
         raise ValueError("context must be a dict from names to functions.")
     with reading(path, whole_number("max_size", max_size)) as reader:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit raised them
-            result = decode(reader.result(), reader, RECORDS)
-        if not isinstance(result, Saveable):
+        builders: dict[str, Any] = {
+            **RECORDS,
+            **BUILDERS,
+            "model": partial(model_of, context or {}),
+        }
+        with warnings.catch_warnings():
+            for kind in HlikWarning.__subclasses__():  # the fit raised these, and has them still
+                warnings.simplefilter("ignore", kind)
+            result = decode(reader.result(), reader, builders)
+        if not hasattr(type(result), "save"):
             raise ValueError("it holds no result")
     return result

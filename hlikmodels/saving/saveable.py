@@ -1,28 +1,45 @@
-"""The method `save`, which every result has."""
+"""Saving any result, by asking it what to keep."""
 
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import Any
 
 from hlikmodels.saving.archive import FilePath, Writer
 from hlikmodels.saving.values import Tagged, encode
 
-# The results that are saved field by field, by the name that files know them by.
+# The dataclasses that are saved field by field, under the names that files know them by.
 RECORDS: dict[str, type] = {}
+# How to describe the other things that such a record may hold, with or without data.
+PARTS: dict[type, Callable[[Any, bool], Tagged]] = {}
+
+
+def save(result: Any, path: FilePath, data: bool) -> None:
+    """Write a result. It, and each result inside it, describes itself by ``_saved(data)``."""
+    if not isinstance(data, bool):
+        raise ValueError(f"data={data!r:.40} must be True or False.")
+    kinds, writer = {record: kind for kind, record in RECORDS.items()}, Writer()
+
+    def describe(value: Any) -> Tagged | None:
+        if (kind := kinds.get(type(value))) is not None:
+            names = [each.name for each in fields(value) if each.init]
+            return Tagged(kind, **{name: getattr(value, name) for name in names})
+        described = PARTS.get(type(value)) or getattr(type(value), "_saved", None)
+        return described(value, data) if described else None
+
+    writer.write(path, encode(result, writer, describe))
 
 
 class Saveable:
     """A result that can be written to a file.
 
     A dataclass of plain data names its kind, as in ``class X(Saveable, saved_as="x")``, and is
-    saved by its fields. Any other result overrides `_saved`.
+    saved by its fields. Any other result defines ``_saved``.
     """
-
-    _saved_as: ClassVar[str]
 
     def __init_subclass__(cls, saved_as: str | None = None) -> None:
         super().__init_subclass__()
         if saved_as is not None:
-            cls._saved_as, RECORDS[saved_as] = saved_as, cls
+            RECORDS[saved_as] = cls
 
     def save(self, path: FilePath, data: bool = True) -> None:
         """Write the result to a file, which `hm.load` opens in this release and every later one.
@@ -38,20 +55,4 @@ class Saveable:
             the data; a loaded fit then prints, predicts and gives Wald inference, but cannot be
             refitted, as new profiles, residuals and simulation need.
         """
-        if not isinstance(data, bool):
-            raise ValueError(f"data={data!r:.40} must be True or False.")
-
-        def describe(value: Any) -> Tagged | None:
-            return value._saved(data) if isinstance(value, Saveable) else None
-
-        writer = Writer()
-        writer.write(path, encode(self, writer, describe))
-
-    def _saved(self, data: bool) -> Tagged:
-        return by_fields(self._saved_as, self)
-
-
-def by_fields(kind: str, record: Any) -> Tagged:
-    """Describe a dataclass by the arguments that build it."""
-    names = [each.name for each in fields(record) if each.init]
-    return Tagged(kind, **{name: getattr(record, name) for name in names})
+        save(self, path, data)

@@ -31,7 +31,7 @@ class Draws(dict[str, Floats]):
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class GibbsResults(PosteriorResults, saved_as="gibbs"):
+class GibbsResults(PosteriorResults):
     """A posterior that was sampled.
 
     Its means, standard deviations and intervals average the exact normal distribution of the

@@ -14,6 +14,8 @@ from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.deferred import Deferred
+from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.start import Start
 from hlikmodels.inference.mixtures import Mixture, lattice_quantiles, spread_lattice, thin
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.saveable import Saveable
@@ -143,6 +145,15 @@ class Nodes(Saveable, saved_as="posterior nodes"):
             else:
                 found.append(np.polyval(np.polyfit(axis, values, 1), z))
         return np.transpose(found)
+
+    def working(self, k: int, found: MixedSolution) -> Floats:
+        """Return node k as the parameters of the model that was `found`."""
+        model, values = found.model, self.values[k].copy()
+        logged = np.flatnonzero(self.variances[: self.ancillary])
+        values[logged] = np.log(values[logged])
+        beta = np.linalg.lstsq(found.to_user, self.means[k])[0]
+        x = Start(np.r_[beta, values]).working(model.regression, model.effects.laws, model.ranges)
+        return model.domain.project(x)
 
     def thinned(self, most: int) -> tuple[Ints, Floats]:
         """Choose at most so many nodes, and weights with which they stand for all."""

@@ -13,7 +13,6 @@ from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.averaging import LEAST_EFFECTIVE, Average
 from hlikmodels.engine.bayes.conditional import conditional_fit
-from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.exceptions import (
     CollinearityWarning,
@@ -35,6 +34,7 @@ from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions
 from hlikmodels.results.ratio_tables import forest_table, ratio_table
+from hlikmodels.saving.fits import saved_conditional, without_labels
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
 
@@ -55,7 +55,7 @@ SavedConditional = tuple[float, LabelledFit, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class PosteriorResults(Saveable, saved_as="posterior"):
+class PosteriorResults(Saveable):
     """A Bayesian fit, with a flat prior on the coefficients. It cannot be changed.
 
     Attributes
@@ -73,18 +73,21 @@ class PosteriorResults(Saveable, saved_as="posterior"):
     _labelled: LabelledFit
     _nodes: Nodes
     _stored: Sequence[SavedConditional]  # which stand in for the rows
-    _solved: Average | None  # the engine's own nodes, which a loaded fit solves again
+    _solved: Average | None  # the engine's own nodes, which a loaded fit lacks
 
     def __init__(
         self,
         plug_in: MixedResults,
         nodes: Nodes,
         conditionals: Sequence[SavedConditional] = (),
+        description: layout.PosteriorDescription | None = None,
         *,
         solved: Average | None = None,
     ) -> None:
         vars(self).update(plug_in=plug_in, model=plug_in.model, nobs=plug_in.nobs, _nodes=nodes)
         vars(self).update(_labelled=plug_in._labelled, _stored=conditionals, _solved=solved)
+        if description is not None:
+            vars(self).update(_description=description)
 
     @classmethod
     def of(cls, plug_in: MixedResults, posterior: Posterior, average: Average) -> Self:
@@ -411,10 +414,14 @@ class PosteriorResults(Saveable, saved_as="posterior"):
         raise AttributeError(f"{message}: {reason}. The empirical Bayes fit has .plug_in.{name}.")
 
     def _saved(self, data: bool) -> Tagged:
-        stored = list(self._stored)
-        if not (data or stored):
-            stored = [(w, each, *effect_moments(each.fit)) for w, each in self._conditionals()]
-        return Tagged("posterior", plug_in=self.plug_in, nodes=self._nodes, conditionals=stored)
+        members: dict[str, Any] = {"plug_in": self.plug_in, "nodes": self._nodes}
+        if not data:
+            stored = self._stored or [
+                (w, x, *effect_moments(x.fit)) for w, x in self._conditionals()
+            ]
+            members["conditionals"] = [saved_conditional(*each) for each in stored]
+            members["description"] = without_labels(self._description, self.model)
+        return Tagged("posterior", **members)
 
     def _conditionals(self, outputs: int = 0) -> Iterator[tuple[float, LabelledFit]]:
         """Yield weights, and fits that take the variances as known.
@@ -428,10 +435,9 @@ class PosteriorResults(Saveable, saved_as="posterior"):
         whole = (labelled.fit.before_limit or labelled.fit).mixed
         size = max(whole.effects.size, self.nobs, outputs)
         most = int(np.clip(2e6 // size, LEAST_CONDITIONALS, _MOST_CONDITIONALS))
-        posterior = Posterior(whole, Hyperprior(whole, nodes.gamma))
         for k, weight in progress(list(zip(*nodes.thinned(most), strict=True)), "Averaging"):
-            node = self._solved.nodes[k] if self._solved else posterior.at(nodes.coordinates[k])
-            inference = Inference(conditional_fit(whole, node.x), labelled.intercepts, "wald")
+            x = self._solved.nodes[k].x if self._solved else nodes.working(k, whole)
+            inference = Inference(conditional_fit(whole, x), labelled.intercepts, "wald")
             yield weight, replace(labelled, inference=inference)
 
     @cached_property
@@ -441,14 +447,15 @@ class PosteriorResults(Saveable, saved_as="posterior"):
         return Mixture.of((w, *effect_moments(each.fit)) for w, each in self._conditionals())
 
     def _ratios(self, label: str, alpha: float) -> pd.DataFrame:
-        described = self.model.describe(self.plug_in, self._labelled)
+        stored = self._labelled.description
+        described: Any = stored or self.model.describe(self.plug_in, self._labelled)
         return ratio_table(self._labelled, described, label, self.params, self.conf_int(alpha))
 
     @cached_property
     def _predictions(self) -> PosteriorPredictions:
         return PosteriorPredictions(self._labelled, self._conditionals)
 
-    @property
+    @cached_property
     def _description(self) -> layout.PosteriorDescription:
         plug_in, names = self.model.describe(self.plug_in, self._labelled), self._nodes.names
         words = self._method_in_words

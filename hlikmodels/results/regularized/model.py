@@ -22,6 +22,7 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.effects.views import label_effects
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions
+from hlikmodels.saving.fits import saved_penalised
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
 
@@ -75,7 +76,7 @@ class PenaltyPath(Saveable, saved_as="penalty path"):
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class RegularizedResults(Saveable, saved_as="penalised fit"):
+class RegularizedResults(Saveable):
     """A penalised fit. It cannot be changed, and can be pickled.
 
     Attributes
@@ -106,13 +107,14 @@ class RegularizedResults(Saveable, saved_as="penalised fit"):
     _held: Results
     _labelled: LabelledFit
     _search: PenaltyPath
+    _printed: Summary | None  # the summary of a fit that was saved without its data
 
-    def __init__(self, held: Results, search: PenaltyPath) -> None:
+    def __init__(self, held: Results, search: PenaltyPath, printed: Summary | None = None) -> None:
         """The model's ordinary results are `held` at the estimates."""
         fit, chosen = held._labelled.fit, ("penalty", "alpha", "L1_wt", "warnings")
         vars(self).update({name: getattr(search, name) for name in chosen}, _search=search)
         vars(self).update(model=held.model, nobs=held.nobs, _held=held, _labelled=held._labelled)
-        vars(self).update(llf=float(fit.loglike), convergence=fit.convergence)
+        vars(self).update(llf=float(fit.loglike), convergence=fit.convergence, _printed=printed)
 
     @classmethod
     def of(
@@ -285,6 +287,8 @@ class RegularizedResults(Saveable, saved_as="penalised fit"):
 
     def summary(self) -> Summary:
         """Return the penalty, how it was chosen and the non-zero coefficients, ready to print."""
+        if self._printed is not None:
+            return self._printed
         held, trace = (
             self.model.describe(self._held, self._labelled),
             Trace([], None, self._search.criterion),
@@ -304,7 +308,8 @@ class RegularizedResults(Saveable, saved_as="penalised fit"):
             raise AttributeError(f"{missing} {WHY_NO_TESTS}" if name in _INFERENCE else missing)
 
     def _saved(self, data: bool) -> Tagged:
-        return Tagged("penalised fit", held=self._held, search=self._search)
+        members = saved_penalised(self, self._labelled, self._search, data)
+        return Tagged("penalised fit", **members)
 
     @property
     def _title(self) -> str:

@@ -17,13 +17,16 @@ from hlikmodels.reporting.plots.curves import plot_curves
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers
 from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord
 from hlikmodels.results.survfit.rank_test import LogRankResults
+from hlikmodels.saving.fits import saved_curves
+from hlikmodels.saving.saveable import Saveable
+from hlikmodels.saving.values import Tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SurvFitResults:
+class SurvFitResults(Saveable):
     """Nonparametric curves, one for each group and stratum.
 
     Curves come as long frames. Their first columns are ``group`` and ``stratum``, where the formula
@@ -307,6 +310,9 @@ class SurvFitResults:
             ylabel="Cumulative incidence" if kind == "incidence" else None,
             ax=ax,
         )
+
+    def _saved(self, data: bool) -> Tagged:
+        return saved_curves(self.model, self._curves, data)
 
     def _survival(self) -> Steps:
         if not self._about.knows_first_events:

@@ -1,0 +1,82 @@
+"""A model in a file: its kind, its formula and options, and the data that it used."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hlikmodels.formula.columns import as_series, unbox
+from hlikmodels.formula.learnt import plain_form
+from hlikmodels.formula.source import Source
+from hlikmodels.saving.values import Tagged
+
+# What files call our models. These never change, whatever the classes come to be called.
+KINDS = {
+    "CoxPH": "cox",
+    "CompetingRisks": "competing risks",
+    "SurvReg": "parametric survival",
+    "GLM": "glm",
+    "HGLM": "hglm",
+    "SurvFit": "curves",
+    "MultivariateNormal": "multivariate",
+    "Likelihood": "likelihood",
+    "HLikelihood": "h-likelihood",
+}
+USER_FUNCTIONS = ("loglike", "gradient", "hessian")
+
+
+def kind_of(model: Any) -> str:
+    """Name the kind of a model; one from outside the package has that of the class it extends."""
+    ours = (each for each in type(model).__mro__ if each.__module__.startswith("hlikmodels."))
+    return KINDS.get(next(ours).__name__, "regression")
+
+
+def refuse_if(without_data: bool) -> None:
+    """Refuse to save the data of a fit that was loaded without them."""
+    if without_data:
+        raise ValueError("This fit was saved without its data, so save it again with data=False.")
+
+
+def saved_model(model: Any, data: bool) -> Tagged:
+    """Describe what it takes to build `model` again."""
+    kind, options = kind_of(model), dict(model.options)
+    outside = not type(model).__module__.startswith("hlikmodels.")
+    members: dict[str, Any] = {"kind": kind, "custom": type(model).__name__ if outside else None}
+    if kind in ("likelihood", "h-likelihood"):
+        if "groups" in options:
+            options["groups"] = _groups(options["groups"], data)
+        given = [name for name in USER_FUNCTIONS if getattr(model.function, name) is not None]
+        return Tagged("model", **members, options=options, functions=given if data else [])
+    if kind == "multivariate":
+        members |= {"formula": model.formula, "learnt": {"dates": ()}} | _inputs(model.source, data)
+    else:
+        design = model.design
+        refuse_if(data and not design.has_rows)
+        members |= {"formula": design.formula, "learnt": plain_form(design, with_rows=data)}
+        members |= _inputs(design.source, data)
+        if kind == "competing risks" and data:
+            members["imputed"] = model.imputed
+    return Tagged("model", **members, options=options)
+
+
+def _groups(groups: Any, data: bool) -> Any:
+    labels = as_series(groups).rename(getattr(groups, "name", None))
+    labels = unbox(labels).rename(labels.name) if labels.dtype == object else labels
+    return (labels if data else labels.drop_duplicates().sort_values()).reset_index(drop=True)
+
+
+def _inputs(source: Source, data: bool) -> dict[str, Any]:
+    source = source if data else source.without_rows()
+    return {
+        "data": source.table(),
+        "weights": source.weights,
+        "context": source.context,
+        "matrices": {name: vars(each) for name, each in source.matrices.items()},
+        "functions": source.functions,
+    }
+
+
+def mentions_of(model: Any) -> Mapping[str, str]:
+    """Return the phrases by which the warnings of a model's formula name rows."""
+    kind = kind_of(model)
+    if kind in ("likelihood", "h-likelihood"):
+        return {}
+    return (model if kind == "multivariate" else model.design).source.mentions
