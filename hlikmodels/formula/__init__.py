@@ -1,6 +1,6 @@
 """Turn an R formula and a data frame into the frozen arrays that every model is fitted to."""
 
-from hlikmodels.formula.build import build_columns, build_design, build_table
+from hlikmodels.formula.build import build_columns, build_design
 from hlikmodels.formula.columns import SavedData
 from hlikmodels.formula.design import Design
 from hlikmodels.formula.rows import Grouping, RandomTerm, Rows, Survival, Term, Values
@@ -16,5 +16,4 @@ __all__ = [
     "Values",
     "build_columns",
     "build_design",
-    "build_table",
 ]

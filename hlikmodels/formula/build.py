@@ -233,14 +233,7 @@ def build_design(
     result = design(formula, recipe, outcome=response, predictors=further, **fields)
     if isinstance(reader, SurvivalReader) and scope.size:
         check_look_ahead(scope, reader, main.covariates, result)
-    result = replace(result, also=tuple(further.values()))
     return replace(result, warnings=_raise_warnings(scope))
-
-
-def build_table(
-    formula: str, data: Any, *, context: Mapping[str, Any] | None = None
-) -> pd.DataFrame:
-    return build_columns(formula, data, context=context)[0]
 
 
 def build_columns(

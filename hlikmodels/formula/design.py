@@ -32,7 +32,6 @@ class Design(Rows):
     recoded: dict[str, str] = field(default_factory=dict)
     # The designs of further formulas on the same rows, by name, such as "dispersion".
     predictors: Mapping[str, "Design"] = field(default_factory=dict)
-    also: tuple["Design", ...] = ()
     warnings: tuple[DataWarning, ...] = ()
 
     def replay(self, data: Any, *, random: bool = True, strata: bool = True) -> Rows:

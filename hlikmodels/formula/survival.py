@@ -88,7 +88,7 @@ class SurvivalReader:
         if self.type == "mstate" and kind != "competing":
             raise SeveralCauses(*node.error("Several causes of failure need CompetingRisks.").args)
         has_status = len(args) > 1 and self.type != "interval2"
-        self.status: Any = args[-1] if has_status else None
+        self.status = args[-1] if has_status else None
         self.times = args[:-1] if has_status else args
         self.event = 1  # the status of an event
         self.states: pd.Index | None = None  # for competing risks: censoring, then the causes

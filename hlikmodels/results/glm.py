@@ -17,6 +17,7 @@ from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.residuals import leverages, row_residuals, unexplained
 from hlikmodels.results.sas_figures import proc_mixed_criteria, sas_procedure
+from hlikmodels.saving.kept import kept
 
 
 class GLMResults(Results):
@@ -39,11 +40,13 @@ class GLMResults(Results):
         return int(self._labelled.sample_size - np.sum(~self._labelled.fit.aliased))
 
     @property
+    @kept
     def deviance(self) -> float:
         """The sum of the squared deviance residuals, given any random effects."""
         return float(np.sum(row_residuals(self._predictions.requests, "deviance") ** 2))
 
     @cached_property
+    @kept
     def null_deviance(self) -> float:
         """The deviance with only the offset and any intercept, at the fitted dispersion or θ."""
         whole = self._labelled.fit.spec.regression.holding(self._labelled.fit.ancillary)
@@ -57,6 +60,7 @@ class GLMResults(Results):
         return float(null.response.row_deviances(predictors).sum())
 
     @property
+    @kept
     def scale(self) -> float:
         """The dispersion, or 1 where the family fixes it; if it varies, its geometric mean.
 
@@ -66,6 +70,7 @@ class GLMResults(Results):
         return float(np.exp(self._log_dispersions.mean())) if is_dispersed else 1.0
 
     @property
+    @kept
     def dispersion_params(self) -> pd.DataFrame:
         """The coefficients of the log dispersion, with their limits and tests.
 
@@ -78,8 +83,9 @@ class GLMResults(Results):
     @property
     def fitted_dispersion(self) -> pd.Series:
         """Each row's dispersion, before it is divided by the row's weight."""
+        rows = self._labelled.rows()
         values = np.exp(self._log_dispersions) * np.ones(self.nobs)
-        return self._labelled.by_row(self._labelled.rows(), values, "dispersion")
+        return self._labelled.by_row(rows, values, "dispersion")
 
     @property
     def theta(self) -> float:
@@ -164,11 +170,13 @@ class HGLMResults(GLMResults, MixedResults):
     """A fitted hierarchical generalised linear model."""
 
     @property
+    @kept
     def aic(self) -> float:
         """Akaike's criterion; PROC MIXED's counts no variance of 0, nor REML's coefficients."""
         return proc_mixed_criteria(self._labelled)["AIC"] if self._is_proc_mixed else super().aic
 
     @property
+    @kept
     def bic(self) -> float:
         """Schwarz's criterion, with the parameters of `aic`; PROC MIXED's n is the subjects."""
         return proc_mixed_criteria(self._labelled)["BIC"] if self._is_proc_mixed else super().bic
@@ -202,6 +210,7 @@ class HGLMResults(GLMResults, MixedResults):
         """The `variance_components` of the random terms of a double HGLM's log dispersion."""
         return self._spread.variance_components
 
+    @kept
     def dispersion_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the `random_effects` of a double HGLM's log dispersion.
 
@@ -210,6 +219,7 @@ class HGLMResults(GLMResults, MixedResults):
         alpha : float
             0.05 gives 95% prediction intervals.
         """
+        self._labelled.rows()  # which limits at another level need
         return self._spread.random_effects(alpha)
 
     @property

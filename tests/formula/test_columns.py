@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hlikmodels import datasets
 from hlikmodels.exceptions import DataWarning
-from hlikmodels.formula import build_design, build_table
+from hlikmodels.formula import build_columns, build_design
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -398,8 +398,8 @@ def test_groups_for_curves():
 
 
 def test_a_table_keeps_incomplete_rows():
-    table = build_table("~ meal.cal + log(age)", LUNG)
+    table, _ = build_columns("~ meal.cal + log(age)", LUNG)
     expected = pd.DataFrame({"meal.cal": LUNG["meal.cal"], "log(age)": np.log(LUNG.age)})
     pd.testing.assert_frame_equal(table, expected)
     with pytest.raises(ValueError, match="arm holds 'a'"):
-        build_table("~ age + arm", LUNG.assign(arm="a"))
+        build_columns("~ age + arm", LUNG.assign(arm="a"))

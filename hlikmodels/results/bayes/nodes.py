@@ -70,7 +70,7 @@ class Nodes(Saveable, saved_as="posterior nodes"):
         count, basis = posterior.model.ancillary_size, np.eye(0)
         if "dispersion" in design.predictors and not (prior.dispersed or prior.squared):
             names = [f"log dispersion: {name}" for name in design.predictors["dispersion"].names]
-            basis = labelled.model.dispersion_basis
+            basis = labelled.model.regression.predictors["dispersion"].to_user
         elif count != 1:
             names = [f"log scale[{j}]" for j in range(count)]
         else:
