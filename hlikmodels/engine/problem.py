@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -54,23 +54,18 @@ class Regression:
         response = self.response
         found = {response.predictors[0]: Predictor(self.X, self.offset)}
         for k, name in enumerate(response.predictors[1:], 1):
-            each = self.further.get(name) or _old_predictor(response) or Predictor.common()
+            each = self.further.get(name) or Predictor.common()
             if k < response.mean_predictors and each.is_common:
                 each = replace(each, X=np.repeat(each.X, response.n, axis=0))
             found[name] = each
         return found
 
     @cached_property
-    def spans(self) -> dict[str, slice]:
-        """Where each predictor's coefficients lie among the parameters."""
-        spans, start = {}, 0
-        for name, each in self.predictors.items():
-            spans[name], start = slice(start, start + each.size), start + each.size
-        return spans
-
-    @cached_property
     def parts(self) -> list[tuple[Predictor, slice]]:
-        return list(zip(self.predictors.values(), self.spans.values(), strict=True))
+        """Each predictor, and where its coefficients lie among the parameters."""
+        designs = self.predictors.values()
+        ends = zip(designs, accumulate(each.size for each in designs), strict=True)
+        return [(each, slice(end - each.size, end)) for each, end in ends]
 
     @cached_property
     def means(self) -> list[tuple[Predictor, slice]]:
@@ -184,7 +179,7 @@ class Regression:
     def user_ancillary(self, ancillary: Floats) -> tuple[Floats, Floats]:
         """Return the user's coefficients of the scales' logarithms, and their Jacobian."""
         if not (self.response.root_scale and self.ancillary_size):
-            return self._user_basis @ ancillary + self._user_origin, self._user_basis
+            return self._user_basis @ ancillary, self._user_basis
         if self.response.at_boundary(self.scales(ancillary)):
             return np.full(1, -np.inf), np.zeros((1, 1))
         return self.log_scale(ancillary), np.diag(2 / ancillary)
@@ -193,23 +188,12 @@ class Regression:
         """Invert `user_ancillary`."""
         if self.response.root_scale:
             return np.exp(coefficients / 2)
-        return np.linalg.solve(self._user_basis, coefficients - self._user_origin)
+        return np.linalg.solve(self._user_basis, coefficients)
 
     @cached_property
     def _user_basis(self) -> Floats:
         bases = (self.parts[k][0].to_user for k in self.estimated_scales)
         return linalg.block_diag(np.empty((0, 0)), *bases)
-
-    @cached_property
-    def _user_origin(self) -> Floats:  # OLD
-        scales = (self.parts[k][0] for k in self.estimated_scales)
-        return np.array(
-            [
-                e.offset if np.ndim(e.offset) == 0 and e.is_common else 0
-                for e in scales
-                for _ in range(e.size)
-            ]
-        )
 
     def at_boundary(self, x: Floats) -> Bools:
         """Mark the ancillary parameters that make a scale 0."""
@@ -234,9 +218,7 @@ class Regression:
 
     def derivatives(self, eta: Floats, ancillary: Floats) -> Derivatives:
         """Expand the log-likelihood in η."""
-        found = self.response.derivatives(self.values(eta, ancillary))
-        vars(found)["chain"] = self  # OLD
-        return self.in_eta(found)
+        return self.in_eta(self.response.derivatives(self.values(eta, ancillary)))
 
     def in_eta(self, derivatives: Derivatives) -> Derivatives:
         """Extend derivatives in the first predictor to all of η."""
@@ -355,16 +337,6 @@ class Regression:
         """Return how η moves with each row of `steps`."""
         moves = [steps[:, span] @ each.compact.T for each, span in self.means]
         return np.ascontiguousarray(moves[0]) if self.depth == 1 else self._padded(np.hstack(moves))
-
-
-def _old_predictor(response: Any) -> Predictor | None:  # OLD
-    if getattr(response, "strata", None) is not None:
-        return Predictor(1.0 * (response.strata[:, None] == np.arange(response.ancillary_size)))
-    if not hasattr(response, "G"):
-        return None
-    return Predictor(
-        np.empty((1, 0)) if response.G is None else response.G, response.log_dispersion
-    )
 
 
 class RegressionPoint:

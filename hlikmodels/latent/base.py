@@ -75,31 +75,7 @@ class Components:
 
 
 class Law(ABC):
-    """The distribution of one term's random effects, with `size` parameters θ.
-
-    Attributes
-    ----------
-    is_structured : bool
-        Whether this is a series, a map or a kinship, whose variance no moment estimate comes near.
-        A short series is one even where its levels are independent.
-    is_unstructured : bool
-        Whether θ is a free covariance matrix of normal effects, laid out as `pairs` says.
-    is_intrinsic : bool
-        Whether the precision is R, whose weight is the last entry on the `pattern`.
-    is_conjugate : bool
-        Whether the effects integrate out of a Poisson-like response, by `exact_adjustment`.
-    has_correlation : bool
-        Whether θ is a variance and a correlation ρ that can move.
-    unit_root : float
-        The ρ, −1 or 1, of the autoregression whose limit this is; else 0.
-    is_multimodal : bool
-        Whether the likelihood can have several peaks in the correlation θ[1].
-    typical : float
-        Roughly the variance of an entry of u.
-    nullity, flat : int
-        The directions in which the effects have no variance of their own, and those of them that
-        have a flat prior. The others are held at zero.
-    """
+    """The distribution of one term's random effects, with `size` parameters θ."""
 
     name: str
     levels: int
@@ -107,16 +83,18 @@ class Law(ABC):
     size = 1
     independent_levels = True
     is_normal = True
+    is_unstructured = False  # θ is a free covariance matrix, laid out as `pairs` says
+    is_conjugate = False  # the effects integrate out of Poisson-like rows, by `exact_adjustment`
+    # A series, a map or a kinship, whose variance no moment estimate comes near. A short series is
+    # one even where its levels are independent.
     is_structured = False
-    is_unstructured = False
-    is_intrinsic = False
-    is_conjugate = False
-    has_correlation = False
-    unit_root = 0.0
-    is_multimodal = False
-    typical = 1.0
-    nullity = 0
-    flat = 0
+    is_intrinsic = False  # the precision is R, whose weight is the last entry on the `pattern`
+    has_correlation = False  # θ is a variance, and a correlation ρ that can move
+    is_multimodal = False  # the likelihood can have several peaks in ρ
+    unit_root = 0.0  # the ρ, −1 or 1, of the autoregression whose limit this is
+    typical = 1.0  # roughly the variance of an entry of u
+    nullity = 0  # the directions in which the effects have no variance of their own
+    flat = 0  # those of them that have a flat prior; the others are held at zero
 
     @cached_property
     def null(self) -> Floats:

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import as_dense, blocks, by_row, row_dots, scale_rows, weighted_gram
-from hlikmodels._typing import Bools, Floats, Ints, Matrix, lazy
+from hlikmodels._typing import Bools, Floats, Ints, Matrix
 from hlikmodels.responses.risk_sets import RiskSets
-
-NO_PARAMETERS = np.empty(0)
 
 # A value of each linear predictor for each row; a scale may have one value that all rows share.
 Predictors: TypeAlias = Sequence[Floats]
@@ -170,30 +168,6 @@ class RowDerivatives(Derivatives):
     @property
     def rows(self) -> "RowDerivatives":
         return self
-
-    # OLD
-    chain: Any
-
-    @lazy
-    def ancillary_scores(self) -> Floats:
-        return self.chain.ancillary_scores(self)
-
-    @lazy
-    def ancillary_cross(self) -> Floats:
-        return self.chain.ancillary_cross(self)
-
-    @lazy
-    def ancillary_information(self) -> Floats:
-        return self.chain.ancillary_information(self)
-
-    @lazy
-    def ancillary_d_weights(self) -> Floats:
-        return (
-            -self.chain.predictors[self.chain.response.predictors[1]].X
-            * self.partial(0, 0, 1)[:, None]
-        )
-
-    # END OLD
 
 
 class Parabolas(RowDerivatives):
@@ -390,26 +364,11 @@ class Response(ABC):
     def _informative(self) -> Bools | bool:
         return self.weights is None or self.weights > 0
 
-    def limit(self, direction: Floats) -> "Response":
+    def limit(self, direction: Floats) -> Self:
         """Return the response that remains after η has gone to infinity along `direction`."""
         # The rows that move are fitted perfectly in the limit, and say nothing more about η.
         still = np.abs(direction) <= DIRECTION_TOLERANCE
         return self.reweighted(1.0 * still)
-
-    # OLD
-    def at(self, eta: Floats, ancillary: Floats = NO_PARAMETERS) -> Any:
-        from importlib import import_module
-
-        Regression = import_module("hlikmodels.engine.problem").Regression
-        return Regression(self, np.empty((self.n, 0))).derivatives(eta, ancillary)
-
-    def subset(self, rows: Ints) -> Any:
-        try:
-            return self.take(rows)
-        except ValueError:
-            return None
-
-    # END OLD
 
 
 def _changed(record: Any, **changes: Any) -> Any:

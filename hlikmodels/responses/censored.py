@@ -74,10 +74,6 @@ class Censored(Response):
         return self.lower == self.upper
 
     @cached_property
-    def ancillary_size(self) -> int:
-        return 0 if self.scale else 1 if self.strata is None else int(self.strata.max()) + 1
-
-    @cached_property
     def parts(self) -> list[LikelihoodPart]:
         """The factors of the likelihood, each over the rows that have it."""
         law, lower, upper, entry = self.law, self.lower, self.upper, self.entry
@@ -108,11 +104,7 @@ class Censored(Response):
             return None
         never, weights = np.full(self.n, np.inf), self.weighted(1.0 * self.selected)
         entry = np.where(self.selected, self.entry, self.typical)
-        survival = replace(
-            self, lower=entry, upper=never, entry=None, weights=weights, selected=None
-        )
-        vars(survival)["ancillary_size"] = self.ancillary_size
-        return survival
+        return replace(self, lower=entry, upper=never, entry=None, weights=weights, selected=None)
 
     @cached_property
     def jacobians(self) -> Floats | float:
@@ -127,12 +119,6 @@ class Censored(Response):
 
     def log_scale(self, scales: Predictors) -> Floats:
         return np.log([self.scale]) if self.scale else scales[0]
-
-    def log_scales(self, ancillary: Floats) -> Floats | float:
-        """Return each row's log σ."""
-        if self.scale:
-            return float(np.log(self.scale))
-        return ancillary[0] if self.strata is None else ancillary[self.strata]
 
     def standardise(self, y: Floats, eta: Floats, scale: Floats | float) -> Floats:
         """Return z."""
@@ -163,11 +149,6 @@ class Censored(Response):
         if np.isfinite(excess) and not self.quadratic:
             beta += excess * constant * (-1 if self.hazard else scale)
         return beta, [] if self.scale else [np.log(scale)]
-
-    def take(self, rows: Ints) -> Self:  # OLD
-        part = super().take(rows)
-        vars(part)["ancillary_size"] = self.ancillary_size
-        return part
 
     def sampler(self, fitted: Predictors) -> Callable[..., tuple[Floats, Floats]]:
         if np.isinf(self.lower).any():

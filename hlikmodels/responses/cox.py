@@ -159,7 +159,7 @@ class RiskSetResponse(Response):
         signs = np.tile([1.0, -1.0], len(worst))
         return csr_array((signs, rows, np.arange(0, len(rows) + 1, 2)), (len(worst), self.n))
 
-    def limit(self, direction: Floats) -> Response:
+    def limit(self, direction: Floats) -> Self:
         # Rows with a lower value drop out of an event's risk set: each value is a stratum.
         levels = levels_within(self.baseline_strata, direction)
         return type(self)(replace(self.follow_up, strata=levels))

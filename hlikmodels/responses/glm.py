@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import (
-    DIRECTION_TOLERANCE,
-    NO_PARAMETERS,
     Predictors,
     Response,
     RowDerivatives,
@@ -48,8 +46,6 @@ class GLMResponse(Response):
 
     family: Family
     weights: Floats | None = None
-    G: Floats | None = None
-    log_dispersion: Floats | float = 0.0
     extended: bool = False
     scoring: bool = False
     prior_weights: Floats | None = None
@@ -131,7 +127,7 @@ class GLMResponse(Response):
     @cached_property
     def constants(self) -> Floats:
         """The rows' saturated log-likelihoods, for a family without dispersion."""
-        return self.weighted(np.broadcast_to(self.family.saturated(NO_PARAMETERS)[0], self.n))
+        return self.weighted(np.broadcast_to(self.family.saturated(np.empty(0))[0], self.n))
 
     @cached_property
     def constant(self) -> float:
@@ -216,26 +212,6 @@ class GLMResponse(Response):
     def _unit_deviances(self, predictors: Predictors) -> Floats:
         return -2 * self.family.kernel(predictors[0]).value
 
-    # OLD
-    def _scales(self, ancillary: Floats) -> list[Floats]:
-        return [
-            np.atleast_1d(self.log_dispersion + (0.0 if self.G is None else self.G @ ancillary))
-        ]
-
-    def log_dispersions(self, ancillary: Floats) -> Floats:
-        return self._scales(ancillary)[0]
-
-    def holding(self, ancillary: Floats) -> Self:
-        return replace(self, G=None, log_dispersion=self._scales(ancillary)[0])
-
-    def deviances(self, eta: Floats, ancillary: Floats) -> Floats:
-        return self.row_deviances([eta, *self._scales(ancillary)])
-
-    def variances(self, mean: Floats, ancillary: Floats) -> Floats:
-        return self.family.variance(mean)
-
-    # END OLD
-
     def profiled_loglike(self, deviance: float) -> float:
         """As in R, the weights are precisions for the Gaussian family, and else frequencies."""
         if not self.has_likelihood:
@@ -248,13 +224,7 @@ class GLMResponse(Response):
         return float(np.sum(counts * (self.family.saturated(log_phi)[0] - 0.5)))
 
     def take(self, rows: Ints) -> Self:
-        # OLD
-        def cut(values: Any) -> Any:
-            return values[rows] if np.ndim(values) and len(values) == self.n else values
-
-        old = {"G": cut(self.G), "log_dispersion": cut(self.log_dispersion)}
-        part = take_rows(replace(self, G=None, log_dispersion=0.0), rows)
-        return replace(part, family=take_rows(self.family, rows), **old)
+        return replace(super().take(rows), family=take_rows(self.family, rows))
 
     def quasi(self, scoring: bool) -> Self:
         return replace(self, extended=self.is_dispersed, scoring=scoring)
@@ -270,10 +240,9 @@ class GLMResponse(Response):
     def has_residual(self) -> Bools:
         return super().has_residual if self.escapes is None else self.escapes == 0
 
-    def limit(self, direction: Floats) -> Response:
+    def limit(self, direction: Floats) -> Self:
         prior = self.weighted(np.ones(self.n)) if self.prior_weights is None else self.prior_weights
-        still = np.abs(direction) <= DIRECTION_TOLERANCE
-        return replace(self, weights=self.weighted(1.0 * still), prior_weights=prior)
+        return replace(super().limit(direction), prior_weights=prior)
 
 
 class GLMDerivatives(RowDerivatives):
@@ -319,8 +288,6 @@ class GLMDerivatives(RowDerivatives):
         twin = object.__new__(type(self))
         weights, slopes = map(self._scaled, self._fisher())
         vars(twin).update(vars(self), weights=weights, d_weights=slopes, is_expected=True)
-        for name in ("ancillary_d_weights", "ancillary_cross"):  # OLD
-            vars(twin).pop(name, None)
         return twin
 
 

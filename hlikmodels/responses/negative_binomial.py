@@ -42,30 +42,6 @@ class NegativeBinomialResponse(GLMResponse):
 
     predictors = ("mean", "dispersion")
 
-    # OLD
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.G is not None:
-            vars(self)["root_scale"] = len(self.G) == 1
-
-    @property
-    def is_common(self) -> bool:
-        return self.root_scale
-
-    def is_poisson(self, ancillary: Floats) -> bool:
-        return self.at_boundary([ancillary])
-
-    def log_dispersions(self, ancillary: Floats) -> Floats:
-        return self.log_scale(self._scales(ancillary))
-
-    def alphas(self, ancillary: Floats) -> Floats:
-        return self.alpha(self._scales(ancillary))
-
-    def variances(self, mean: Floats, ancillary: Floats) -> Floats:
-        return mean * (1 + self.alphas(ancillary) * mean)
-
-    # END OLD
-
     def at_boundary(self, scales: Predictors) -> bool:
         return self.root_scale and bool(scales[0][0] ** 2 * max(1, self.y.mean()) < 1e-7)
 

@@ -12,7 +12,6 @@ from hlikmodels.engine.linalg import ascent_root, inverse_root
 from hlikmodels.engine.mixed.cross_products import CrossProjection
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.solvers.base import Inverse, Projection
-from hlikmodels.responses.base import RowDerivatives
 from hlikmodels.responses.blocks import trace_slope
 
 
@@ -177,10 +176,6 @@ class Laplace:
         for (law, theta, u), V, a in zip(mode.by_law, entries, adjoints, strict=True):
             parts.append(law.adjustment_score(theta, u, V, a))
         return np.concatenate(parts)
-
-    @property
-    def rows(self) -> RowDerivatives:  # OLD
-        return self.derivatives.rows
 
     def effective_sizes(self, entries: Sequence[Floats]) -> list[float]:
         """Return each term's effective number of parameters, q − trace(V Q)."""

@@ -53,7 +53,6 @@ class MatchedDerivatives(SiteDerivatives):
         self.rule, self._tilt = rule, (joint.sites, joint.sd, joint.others)
         self.row_loglikes, self.loglike = moments.loglikes, float(moments.loglikes.sum())
         self._scores: dict[int, tuple[Floats, Floats]] = {}
-        self.chain = joint.model.regression  # OLD
 
     @cached_property
     def _at_mean(self) -> RowDerivatives:
