@@ -9,12 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hlikmodels._typing import Bools, Floats, Ints, lazy
-from hlikmodels.responses.base import (
-    Predictors,
-    Response,
-    RowDerivatives,
-    take_rows,
-)
+from hlikmodels.responses.base import Predictors, Response, RowDerivatives, take_rows
 from hlikmodels.responses.families import Family, Kernel, extended_saturated
 from hlikmodels.responses.glm_start import starting_coefficients, typical_mean
 from hlikmodels.responses.links import compose, level_off

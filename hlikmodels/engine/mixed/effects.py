@@ -111,13 +111,6 @@ class Effects:
         parts = [m @ part for m, part in zip(matrices, self.split(U), strict=True)]
         return joined(parts).reshape(U.shape)
 
-    def precision_matrix(self, precisions: Sequence[Floats]) -> Floats:
-        """Lay out each law's precision in one dense matrix."""
-        matrix = np.zeros((self.size, self.size))
-        for law, span, precision in zip(self.laws, self.spans, precisions, strict=True):
-            matrix[span, span] = law.matrix(precision)
-        return matrix
-
     def on_patterns(self, matrix: Floats) -> list[Floats]:
         """Read a dense matrix on each law's pattern."""
         return [

@@ -14,9 +14,9 @@ from hlikmodels.engine.mixed.degeneracy import Degeneracy
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ, joined
 from hlikmodels.engine.mixed.tilted import Sites, TiltedRule
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.latent.base import Range
-from hlikmodels.responses.base import Response
+from hlikmodels.responses.base import Derivatives, Response
 
 _MOST_STEPS = 60
 _LONGEST_STRIDE = 4.0  # of a log dispersion, where a parabola is a poor guide
@@ -164,8 +164,11 @@ class Joint:
 
     @cached_property
     def factor(self) -> Factorisation:
+        return self.factor_with(self.derivatives)
+
+    def factor_with(self, derivatives: Derivatives) -> Factorisation:
         precisions = [density.precision for density in self.densities]
-        return self.model.solver.factor(self.scaled_Z, self.derivatives, precisions)
+        return self.model.solver.factor(Hessian(self.scaled_Z, derivatives, precisions))
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -227,9 +230,7 @@ def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
         try:
             length = float(joint.gradient @ joint.step)
         except np.linalg.LinAlgError:  # h is not concave here, but Fisher's scoring still climbs
-            precisions = [density.precision for density in joint.densities]
-            scoring = model.solver.factor(joint.scaled_Z, joint.derivatives.definite, precisions)
-            joint.step = scoring.solve(joint.gradient)
+            joint.step = joint.factor_with(joint.derivatives.definite).solve(joint.gradient)
             joint = _advance(joint, np.inf)
             continue
         first = length if first == np.inf else first

@@ -1,6 +1,5 @@
 """Series and maps with independent rows, whose H is banded once the effects are put in order."""
 
-from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -10,7 +9,7 @@ from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers import band_algebra
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.engine.solvers.constrained import PIN
 from hlikmodels.responses.base import Derivatives
 
@@ -43,27 +42,19 @@ class BandedSolver(Solver):
         a, b = self.place[rows], self.place[columns]
         return np.minimum(a, b) * (self.width + 1) + np.abs(a - b)
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _BandedFactor(self, scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _BandedFactor(self, H)
 
 
 class _BandedFactor(Factorisation):
-    def __init__(
-        self,
-        plan: BandedSolver,
-        scaled_Z: ScaledZ,
-        derivatives: Derivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.plan, self.weights, z = plan, derivatives.weights, scaled_Z.slots
-        self.z, self.outer, weighted = z, derivatives.outer, [derivatives.weigh(each) for each in z]
+    def __init__(self, plan: BandedSolver, H: Hessian[Derivatives]) -> None:
+        self.plan, self.weights, z = plan, H.derivatives.weights, H.scaled_Z.slots
+        self.z, self.outer, weighted = z, H.derivatives.outer, [*map(H.derivatives.weigh, z)]
         self.products = np.array([z[a] * weighted[b] for a, b in plan.pairs])
         matrix = np.zeros((plan.effects.size, plan.width + 1))
-        for cells, precision in zip(plan.law_cells, precisions, strict=True):
+        for cells, precision in zip(plan.law_cells, H.precisions, strict=True):
             matrix.reshape(-1)[cells] = precision[: len(cells)]
-        if self._is_stiff(scaled_Z):
+        if self._is_stiff(H.scaled_Z):
             self.U = band_algebra.triangularise(self._root(matrix, z), plan.width)
         else:
             matrix.reshape(-1)[plan.R_cells] += plan.R_values

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -11,24 +11,52 @@ from hlikmodels._typing import Floats, Matrix
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.responses.base import Derivatives
 
-Structure = TypeVar("Structure", bound=Derivatives)
+Item = TypeVar("Item")
+Structure = TypeVar("Structure", bound=Derivatives, covariant=True)
+
+
+class Submodel:
+    """Some of a model's terms, as a model of their own."""
+
+    def __init__(self, whole: Effects, numbers: Sequence[int]) -> None:
+        self.numbers = list(numbers)
+        self.effects = Effects(self.pick(whole.terms))
+        self.positions = np.concatenate([np.arange(whole.size)[s] for s in self.pick(whole.spans)])
+
+    def pick(self, by_term: Sequence[Item]) -> list[Item]:
+        return [by_term[number] for number in self.numbers]
+
+
+@dataclass(frozen=True)
+class Hessian(Generic[Structure]):
+    """H = (ZΛ)'W(ZΛ) + Q, the negative Hessian of h in the standardised effects."""
+
+    scaled_Z: ScaledZ
+    derivatives: Structure
+    precisions: Sequence[Floats]  # Q on each distribution's pattern
+
+    @property
+    def effects(self) -> Effects:
+        return self.scaled_Z.effects
+
+    def of(self, part: Submodel) -> "Hessian[Structure]":
+        """Return the block of some terms."""
+        scaled_Z = ScaledZ(part.effects, part.pick(self.scaled_Z.loadings))
+        return Hessian(scaled_Z, self.derivatives, part.pick(self.precisions))
+
+    def dense_Q(self) -> Floats:
+        effects, Q = self.effects, np.zeros((self.effects.size,) * 2)
+        for law, span, precision in zip(effects.laws, effects.spans, self.precisions, strict=True):
+            Q[span, span] = law.matrix(precision)
+        return Q
 
 
 @dataclass(frozen=True)
 class Inverse:
-    """What the methods need of V = H⁻¹.
+    """What the methods need of V = H⁻¹."""
 
-    Attributes
-    ----------
-    entries : list of ndarray
-        V on each law's pattern.
-    by_row : ndarray
-        `Derivatives`' summary of the covariance of η that V implies: for independent rows, the
-        variances of η, or each row's covariance of several predictors.
-    """
-
-    entries: list[Floats]
-    by_row: Floats
+    entries: list[Floats]  # V on each distribution's pattern
+    by_row: Floats  # `Derivatives`' summary of the covariance of η; for one predictor, variances
 
     def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> "Inverse":
         """Add ``G @ G.T`` to V, which adds ``F @ F.T`` to the variance of η."""
@@ -59,31 +87,21 @@ class Factorisation(ABC):
         raise ValueError("The effects of different levels are linked.")
 
 
-class SolverFor(ABC, Generic[Structure]):
+class Solver(ABC):
     """What can be prepared once for random terms, and a W of some structure."""
 
     is_dear = False  # whether a factor costs much more than a solve and a gradient
 
     @abstractmethod
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Structure, precisions: Sequence[Floats]
-    ) -> Factorisation:
+    def factor(self, H: Hessian[Any]) -> Factorisation:
         """Factor H; raise `numpy.linalg.LinAlgError` unless it is positive definite."""
 
 
-Solver: TypeAlias = SolverFor[Any]  # which `choose_solver` has matched to its response
-
-
 class Projection:
-    """Columns B, with what the random effects can explain of them taken out.
+    """Columns B, with what the random effects can explain of them taken out."""
 
-    Attributes
-    ----------
-    absorbed : ndarray of shape (q, m)
-        ``H⁻¹ @ (ZΛ).T @ W @ B``.
-    information : ndarray of shape (m, m)
-        The Schur complement of H in the joint information.
-    """
+    absorbed: Floats  # H⁻¹(ZΛ)'WB
+    information: Floats  # the Schur complement of H in the joint information
 
     def __init__(
         self, factor: Factorisation, scaled_Z: ScaledZ, derivatives: Derivatives, B: Matrix
@@ -107,21 +125,6 @@ class Projection:
         F = self.B @ root
         F -= self.scaled_Z.predictor(G)
         return G, F
-
-
-class Submodel:
-    """Some of a model's terms, as a model of their own."""
-
-    def __init__(self, whole: Effects, numbers: Sequence[int]) -> None:
-        self.numbers = list(numbers)
-        self.effects = Effects([whole.terms[number] for number in numbers])
-        self.positions = np.concatenate([np.arange(whole.size)[whole.spans[k]] for k in numbers])
-
-    def pick(self, by_term: Sequence[Floats]) -> list[Floats]:
-        return [by_term[number] for number in self.numbers]
-
-    def scaled_Z(self, whole: ScaledZ) -> ScaledZ:
-        return ScaledZ(self.effects, self.pick(whole.loadings))
 
 
 def merge_entries(*parts: tuple[Submodel, list[Floats]]) -> list[Floats]:

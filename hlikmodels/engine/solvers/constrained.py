@@ -5,15 +5,13 @@ The other solver factors the block of w, which is sparse and positive definite h
 variances are. The few entries of a, and the multipliers of the constraints C'u = 0, border it.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.linalg import block_diag
 
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, lazy
-from hlikmodels.engine.mixed.effects import Effects, ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.responses.base import Derivatives
 
 PIN = 2.0**300  # a precision beside which, in floating point, an effect is exactly zero
@@ -23,7 +21,7 @@ class ConstrainedSolver(Solver):
     """Solves within the constraints, and leaves the sparse part of the work to `solver`."""
 
     def __init__(self, effects: Effects, solver: Solver) -> None:
-        self.effects, self.solver = effects, solver
+        self.solver = solver
         self.N = block_diag(*(law.null for law in effects.laws))
         self.C = block_diag(*(law.constraints for law in effects.laws))
         self.held = np.array([law.constraints.shape[1] for law in effects.laws])
@@ -33,29 +31,20 @@ class ConstrainedSolver(Solver):
             if (found := law.pinned(PIN)) is not None:
                 self.pinned[t], self.constant = found[0], self.constant - found[1]
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        pinned = [self.pinned.get(t, precision) for t, precision in enumerate(precisions)]
-        return _ConstrainedFactor(
-            self, self.solver.factor(scaled_Z, derivatives, pinned), scaled_Z, derivatives
-        )
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _ConstrainedFactor(self, H)
 
 
 class _ConstrainedFactor(Factorisation):
     """The inverse is the inner one plus ``T @ diag(signs) @ T.T``."""
 
-    def __init__(
-        self,
-        plan: ConstrainedSolver,
-        inner: Factorisation,
-        scaled_Z: ScaledZ,
-        derivatives: Derivatives,
-    ) -> None:
-        self.plan, self.inner, self.scaled_Z, self.derivatives = plan, inner, scaled_Z, derivatives
+    def __init__(self, plan: ConstrainedSolver, H: Hessian[Derivatives]) -> None:
+        scaled_Z, derivatives = H.scaled_Z, H.derivatives
+        pinned = [plan.pinned.get(t, precision) for t, precision in enumerate(H.precisions)]
+        self.H, self.inner = H, plan.solver.factor(Hessian(scaled_Z, derivatives, pinned))
         curved = scaled_Z.Zt_times(derivatives.curvature(scaled_Z.predictor(plan.N)))
         border, k = np.hstack([curved, plan.C]), plan.N.shape[1]
-        T = -inner.solve(border)
+        T = -self.inner.solve(border)
         schur = border.T @ T
         schur[:k, :k] += plan.N.T @ curved
         schur[k:, :k] += plan.overlap.T
@@ -81,12 +70,10 @@ class _ConstrainedFactor(Factorisation):
         return self.inner.solve(R) + self.T @ (R.T @ self.T * self.signs).T
 
     def inverse(self) -> Inverse:
-        inverse = self.inner.inverse()
+        H, inverse = self.H, self.inner.inverse()
         for sign in (-1, 1):  # `plus` can only add, so subtract by negating before and after
             G = self.T[:, self.signs == sign]
             inverse = Inverse([-entries for entries in inverse.entries], -inverse.by_row)
             if G.size:
-                inverse = inverse.plus(
-                    self.plan.effects, self.derivatives, G, self.scaled_Z.predictor(G)
-                )
+                inverse = inverse.plus(H.effects, H.derivatives, G, H.scaled_Z.predictor(G))
         return inverse

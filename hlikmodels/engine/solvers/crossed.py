@@ -1,6 +1,5 @@
 """Crossed terms and independent rows: eliminate the largest, and factor the rest densely."""
 
-from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -9,8 +8,14 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import blocks, dense_rank
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.mixed.effects import ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver, Submodel, merge_entries
+from hlikmodels.engine.solvers.base import (
+    Factorisation,
+    Hessian,
+    Inverse,
+    Solver,
+    Submodel,
+    merge_entries,
+)
 from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.responses.base import Derivatives
 
@@ -43,30 +48,21 @@ class CrossedSolver(Solver):
             above[self.entries[a]] = self.entries[b]
             self.ancestors[a, b] = above[self.slot_entries[a]].copy()
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _CrossedFactor(self, scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _CrossedFactor(self, H)
 
 
 class _CrossedFactor(Factorisation):
-    def __init__(
-        self,
-        plan: CrossedSolver,
-        scaled_Z: ScaledZ,
-        derivatives: Derivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.plan, self.outer = plan, derivatives.outer
-        core, border, (q, m) = plan.core, plan.border, plan.shape
-        self.inner = plan.nested.factor(core.scaled_Z(scaled_Z), derivatives, core.pick(precisions))
-        self.values = border.scaled_Z(scaled_Z).slots
-        weighted = np.array([derivatives.weigh(z) for z in self.values])
+    def __init__(self, plan: CrossedSolver, H: Hessian[Derivatives]) -> None:
+        self.plan, self.outer, (q, m) = plan, H.derivatives.outer, plan.shape
+        self.inner, border = plan.nested.factor(H.of(plan.core)), H.of(plan.border)
+        self.values = border.scaled_Z.slots
+        weighted = np.array([H.derivatives.weigh(z) for z in self.values])
         products = np.array(self.inner.whitened)[:, None] * weighted
         data = np.bincount(plan.entries.ravel(), products.ravel(), len(plan.rows))
         self.E = csr_array((data, plan.columns, plan.bounds), shape=plan.shape)
 
-        schur = border.effects.precision_matrix(border.pick(precisions))
+        schur = border.dense_Q()
         for i, j in np.ndindex(len(weighted), len(weighted)):
             cells = plan.outer[i] * m + plan.outer[j]
             np.add.at(schur.reshape(-1), cells, weighted[i] * self.values[j])

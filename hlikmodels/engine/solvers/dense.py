@@ -1,18 +1,15 @@
 """Dense Cholesky factors: of all the effects, or of a border around another solver's."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.solvers.base import (
     Factorisation,
+    Hessian,
     Inverse,
     Projection,
     Solver,
-    SolverFor,
     Submodel,
     merge_entries,
 )
@@ -25,30 +22,23 @@ class DenseSolver(Solver):
 
     is_dear = True
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _DenseFactor(scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _DenseFactor(H)
 
 
-class RiskSetSolver(SolverFor[PartialDerivatives]):
+class RiskSetSolver(Solver):
     """Sums Z over risk sets, so that its cost grows with the event times rather than the rows."""
 
     is_dear = True
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _RiskSetFactor(scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
+        return _RiskSetFactor(H)
 
 
 class _DenseFactor(Factorisation):
-    def __init__(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> None:
-        self.scaled_Z, self.derivatives = scaled_Z, derivatives
-        matrix = self._information() + scaled_Z.effects.precision_matrix(precisions)
-        self.root, self.logdet = inverse_root(matrix)
+    def __init__(self, H: Hessian[Derivatives]) -> None:
+        self.scaled_Z, self.derivatives = H.scaled_Z, H.derivatives
+        self.root, self.logdet = inverse_root(self._information() + H.dense_Q())
 
     def _information(self) -> Floats:
         return self.derivatives.information(self.scaled_Z.dense)
@@ -86,30 +76,21 @@ class BorderedSolver(Solver):
     def __init__(self, core: Submodel, solver: Solver, border: Submodel | None) -> None:
         self.core, self.solver, self.border = core, solver, border
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _BorderedFactor(self, scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _BorderedFactor(self, H)
 
 
 class _BorderedFactor(Factorisation):
-    def __init__(
-        self,
-        plan: BorderedSolver,
-        scaled_Z: ScaledZ,
-        derivatives: Derivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.core, self.border, self.derivatives = plan.core, plan.border, derivatives
-        inner = self.core.scaled_Z(scaled_Z)
-        self.inner = plan.solver.factor(inner, derivatives, self.core.pick(precisions))
-        self.border_logdet = 0.0
+    def __init__(self, plan: BorderedSolver, H: Hessian[Derivatives]) -> None:
+        self.core, self.border, self.derivatives = plan.core, plan.border, H.derivatives
+        core = H.of(plan.core)
+        self.inner, self.border_logdet = plan.solver.factor(core), 0.0
         if self.border is not None:
-            self.projection = Projection(
-                self.inner, inner, derivatives, self.border.scaled_Z(scaled_Z).dense
-            )
-            prior = self.border.effects.precision_matrix(self.border.pick(precisions))
-            self.root, self.border_logdet = inverse_root(self.projection.information + prior)
+            border = H.of(self.border)
+            columns = border.scaled_Z.dense
+            self.projection = Projection(self.inner, core.scaled_Z, H.derivatives, columns)
+            schur = self.projection.information + border.dense_Q()
+            self.root, self.border_logdet = inverse_root(schur)
 
     @lazy
     def logdet(self) -> float:
@@ -129,8 +110,7 @@ class _BorderedFactor(Factorisation):
     def inverse(self) -> Inverse:
         inverse, outside = self.inner.inverse(), []
         if self.border is not None:
-            inverse = inverse.plus(
-                self.core.effects, self.derivatives, *self.projection.roots(self.root)
-            )
+            roots = self.projection.roots(self.root)
+            inverse = inverse.plus(self.core.effects, self.derivatives, *roots)
             outside = [(self.border, self.border.effects.on_patterns(outer_square(self.root)))]
         return Inverse(merge_entries((self.core, inverse.entries), *outside), inverse.by_row)

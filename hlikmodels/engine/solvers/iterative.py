@@ -5,7 +5,6 @@ Conjugate gradients solve with it. Lanczos finds those eigenvalues for the log-d
 exact trace of K covers the rest, so that the error is of second order in what Lanczos leaves.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,8 +15,8 @@ from scipy.sparse.csgraph import connected_components
 from hlikmodels._arrays import blocks, row_dots, sparse_rows
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
-from hlikmodels.engine.mixed.effects import Effects, EffectTerm, ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, SolverFor
+from hlikmodels.engine.mixed.effects import Effects, EffectTerm
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
 from hlikmodels.responses.group_pairs import GroupPairs, WithinGroups
@@ -35,7 +34,7 @@ def islands_of(term: EffectTerm, sets: RiskSets) -> Ints:
     return connected_components(graph, directed=False)[1][:levels]
 
 
-class IterativeSolver(SolverFor[PartialDerivatives]):
+class IterativeSolver(Solver):
     """For Breslow's or Efron's likelihood, and terms with independent levels, each in the next."""
 
     def __init__(self, sets: RiskSets, effects: Effects) -> None:
@@ -44,10 +43,8 @@ class IterativeSolver(SolverFor[PartialDerivatives]):
         self.truncation = Truncation()
         self._pairs: dict[int, list[GroupPairs]] = {}
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _IterativeFactor(self, scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
+        return _IterativeFactor(self, H)
 
     def pairs(self, exposure: Exposure) -> list[GroupPairs]:
         """Return each term's rows in order; it depends only on the number of layers."""
@@ -72,21 +69,10 @@ class _Parts:
 
 
 class _IterativeFactor(Factorisation):
-    def __init__(
-        self,
-        plan: IterativeSolver,
-        scaled_Z: ScaledZ,
-        derivatives: PartialDerivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.plan, self.derivatives = plan, derivatives
-        self.sparse = plan.nested.factor(scaled_Z, derivatives, precisions)
-        self.entries = (
-            plan.effects.columns,
-            np.column_stack(self.sparse.whitened),
-            plan.effects.size,
-        )
-        self.couple = derivatives.coupling_of(*self.entries)
+    def __init__(self, plan: IterativeSolver, H: Hessian[PartialDerivatives]) -> None:
+        self.plan, self.derivatives, self.sparse = plan, H.derivatives, plan.nested.factor(H)
+        self.entries = H.effects.columns, np.column_stack(self.sparse.whitened), H.effects.size
+        self.couple = H.derivatives.coupling_of(*self.entries)
 
     @cached_property
     def F(self) -> csr_array:
@@ -107,9 +93,8 @@ class _IterativeFactor(Factorisation):
         ]
         exact = self.sparse.sum_by_level(F, [part.own for part in within])
         diagonal = np.concatenate([exact[a, a] for a in plan.nested.slots])
-        start = (
-            self.F.T @ derivatives.weights
-        )  # close to the shift of all effects, K's top eigenvector
+        # Start near the shift of all effects, which is K's top eigenvector.
+        start = self.F.T @ derivatives.weights
         spectrum = lanczos(self.couple, start, diagonal, plan.islands, plan.truncation)
         return _Parts(within, exact, spectrum)
 
@@ -138,7 +123,6 @@ class _IterativeFactor(Factorisation):
         large = parts.spectrum.vectors * np.sqrt(values / (1 - values))
         for columns in blocks(large.shape[1], len(slopes), 1 << 22):
             some = np.ascontiguousarray(large[:, columns])
-            inverse = inverse.plus(
-                self.plan.effects, derivatives, self.sparse.colour(some), self.F @ some
-            )
+            roots = self.sparse.colour(some), self.F @ some
+            inverse = inverse.plus(self.plan.effects, derivatives, *roots)
         return inverse

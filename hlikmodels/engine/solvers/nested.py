@@ -14,8 +14,8 @@ import numpy as np
 
 from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.mixed.effects import Effects, ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver
+from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.responses.base import Derivatives
 
 Slotted = dict[tuple[int, int], Floats]
@@ -37,10 +37,8 @@ class NestedSolver(Solver):
             (s, t): terms[s].parents_in(terms[t]) for t in range(len(terms)) for s in range(t)
         }
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> "NestedFactor":
-        return NestedFactor(self, scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[Derivatives]) -> "NestedFactor":
+        return NestedFactor(self, H)
 
     def parent(self, a: int, b: int) -> Ints | None:
         """Return the ancestors in slot b of the levels of slot a; None within a term."""
@@ -66,16 +64,10 @@ class NestedSolver(Solver):
 class NestedFactor(Factorisation):
     """D, held as T with D⁻¹ = TT', is H without what links the rows; for independent ones, H."""
 
-    def __init__(
-        self,
-        plan: NestedSolver,
-        scaled_Z: ScaledZ,
-        derivatives: Derivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.plan, self.values, self.derivatives = plan, scaled_Z.slots, derivatives
-        matrix = self.sum_by_level([derivatives.weigh(z) for z in self.values], self.values)
-        for term, precision in enumerate(precisions):
+    def __init__(self, plan: NestedSolver, H: Hessian[Derivatives]) -> None:
+        self.plan, self.values, self.derivatives = plan, H.scaled_Z.slots, H.derivatives
+        matrix = self.sum_by_level([H.derivatives.weigh(z) for z in self.values], self.values)
+        for term, precision in enumerate(H.precisions):
             slots = plan.term_slots(term)
             block = precision.reshape(len(slots), len(slots), -1)
             for a, b in combinations_with_replacement(slots, 2):

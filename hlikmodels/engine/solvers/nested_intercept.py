@@ -3,14 +3,19 @@
 Eliminating it only lowers the weights of the rows, where it would double the width of a band.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats
-from hlikmodels.engine.mixed.effects import Effects, ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, Solver, Submodel, merge_entries
+from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.solvers.base import (
+    Factorisation,
+    Hessian,
+    Inverse,
+    Solver,
+    Submodel,
+    merge_entries,
+)
 from hlikmodels.responses.base import Derivatives, Parabolas
 
 
@@ -33,33 +38,22 @@ class NestedInterceptSolver(Solver):
         self.codes, self.first = term.codes, np.zeros(term.law.levels, np.intp)
         self.first[term.codes] = np.arange(len(term.codes))  # a row of each level
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: Derivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _NestedInterceptFactor(self, scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _NestedInterceptFactor(self, H)
 
 
 class _NestedInterceptFactor(Factorisation):
-    def __init__(
-        self,
-        plan: NestedInterceptSolver,
-        scaled_Z: ScaledZ,
-        derivatives: Derivatives,
-        precisions: Sequence[Floats],
-    ) -> None:
-        self.plan, self.scaled_Z, self.weights = (
-            plan,
-            plan.rest.scaled_Z(scaled_Z),
-            derivatives.weights,
-        )
-        [precision], [[[self.z]]] = plan.twin.pick(precisions), plan.twin.pick(scaled_Z.loadings)
-        self.totals = np.bincount(plan.codes, derivatives.weights, len(precision))
+    def __init__(self, plan: NestedInterceptSolver, H: Hessian[Derivatives]) -> None:
+        twin, rest = H.of(plan.twin), H.of(plan.rest)
+        self.plan, self.scaled_Z, self.weights = plan, rest.scaled_Z, H.derivatives.weights
+        [precision], [[[self.z]]] = twin.precisions, twin.scaled_Z.loadings
+        self.totals = np.bincount(plan.codes, self.weights, len(precision))
         self.pivots = precision + self.z**2 * self.totals
         if not (self.pivots > 0).all():
             raise np.linalg.LinAlgError("The curvature is not positive definite.")
         self.left = (precision / self.pivots)[plan.codes]
-        reweighted = Parabolas(derivatives.weights * self.left)
-        self.inner = plan.solver.factor(self.scaled_Z, reweighted, plan.rest.pick(precisions))
+        reweighted = Parabolas(self.weights * self.left)
+        self.inner = plan.solver.factor(Hessian(rest.scaled_Z, reweighted, rest.precisions))
         self.logdet = self.inner.logdet + float(np.log(self.pivots).sum())
 
     def solve(self, R: Floats) -> Floats:

@@ -3,7 +3,6 @@
 Each stratum adds large eigenvalues to the coupling, so Lanczos would need nearly all of them.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,34 +12,27 @@ from hlikmodels._arrays import scale_rows, sparse_rows
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.mixed.effects import ScaledZ
-from hlikmodels.engine.solvers.base import Factorisation, Inverse, SolverFor
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.responses.partial import PartialDerivatives
 
 
-class SmallStrataSolver(SolverFor[PartialDerivatives]):
+class SmallStrataSolver(Solver):
     """For laws with independent levels. Solves are iterative, and only log det H is dense."""
 
-    def factor(
-        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
-    ) -> Factorisation:
-        return _SmallStrataFactor(scaled_Z, derivatives, precisions)
+    def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
+        return _SmallStrataFactor(H)
 
 
 class _SmallStrataFactor(Factorisation):
-    def __init__(
-        self, scaled_Z: ScaledZ, derivatives: PartialDerivatives, precisions: Sequence[Floats]
-    ) -> None:
-        self.effects, self.derivatives, self.values = (
-            scaled_Z.effects,
-            derivatives,
-            np.column_stack(scaled_Z.slots),
-        )
-        self.F = F = sparse_rows(self.effects.columns, self.values, self.effects.size)
-        laws = zip(self.effects.laws, precisions, strict=True)
+    def __init__(self, H: Hessian[PartialDerivatives]) -> None:
+        self.effects, self.derivatives = H.effects, H.derivatives
+        self.values = np.column_stack(H.scaled_Z.slots)
+        entries = H.effects.columns, self.values, H.effects.size
+        self.F = F = sparse_rows(*entries)
+        laws = zip(self.effects.laws, H.precisions, strict=True)
         prior = block_diag([csr_array((precision, law.pattern)) for law, precision in laws])
-        self.uncoupled = csr_array(F.T @ scale_rows(derivatives.weights, F) + prior)
-        self.couple = derivatives.coupling_of(self.effects.columns, self.values, self.effects.size)
+        self.uncoupled = csr_array(F.T @ scale_rows(H.derivatives.weights, F) + prior)
+        self.couple = H.derivatives.coupling_of(*entries)
 
     def solve(self, R: Floats) -> Floats:
         diagonal, columns = self.uncoupled.diagonal()[:, None], R.reshape(len(R), -1)
