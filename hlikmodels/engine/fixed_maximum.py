@@ -21,19 +21,11 @@ _SECANT_FROM = 100_000  # entries of X, from which an information costs more tha
 
 @dataclass(frozen=True)
 class Maximum:
-    """The top of a likelihood: the limit along `directions`, in turn, then a finite `solution`.
-
-    Attributes
-    ----------
-    free : ndarray or None
-        Columns that span the parameters that were estimated; None for all.
-    flat : ndarray
-        Columns that span the directions of β that no longer matter in the limit.
-    """
+    """The top of a likelihood: the limit along `directions`, in turn, then a finite `solution`."""
 
     solution: Solution[RegressionPoint]
-    free: Floats | None
-    flat: Floats
+    free: Floats | None  # columns that span the parameters that were estimated; None for all
+    flat: Floats  # columns that span the directions of β that no longer matter in the limit
     directions: tuple[Floats, ...] = ()
 
     @property

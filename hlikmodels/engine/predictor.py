@@ -15,20 +15,12 @@ _SHARED_FROM = 10_000_000  # entries of X, from which a pass over it is worth se
 
 @dataclass(frozen=True)
 class Predictor:
-    """``X @ coefficients + offset``. An X of one row is common to all the rows.
-
-    Attributes
-    ----------
-    columns : tuple of str
-        The names of the user's coefficients.
-    basis : ndarray or None
-        What takes X's coefficients to the user's, if they differ.
-    """
+    """``X @ coefficients + offset``. An X of one row is common to all the rows."""
 
     X: Floats
     offset: Floats | float = 0.0
-    columns: tuple[str, ...] = ()
-    basis: Floats | None = None
+    columns: tuple[str, ...] = ()  # the names of the user's coefficients
+    basis: Floats | None = None  # takes X's coefficients to the user's, if they differ
 
     @classmethod
     def common(cls, offset: Floats | float = 0.0) -> Self:

@@ -30,20 +30,13 @@ class Regression:
     The parameters are β, the coefficients of the mean predictors, and then the *ancillary* ones of
     the scales. η holds the first `depth` predictors, one after another; of a scale, it holds
     only what random effects add.
-
-    Attributes
-    ----------
-    further : mapping of str to Predictor
-        The other predictors by name. One that is left out is an estimated constant.
-    random_depth : int
-        How many leading predictors include all those that random effects enter.
     """
 
     response: Response
     X: Floats
     offset: Floats | float = 0.0
-    further: Mapping[str, Predictor] = field(default_factory=dict)
-    random_depth: int = 1
+    further: Mapping[str, Predictor] = field(default_factory=dict)  # a constant, if left out
+    random_depth: int = 1  # the leading predictors that include all that random effects enter
 
     def __post_init__(self) -> None:
         if unknown := self.further.keys() - self.response.predictors[1:]:
@@ -275,7 +268,10 @@ class Regression:
     @cached_property
     def edges(self) -> Edges | None:
         """The range of Xβ, if the maximum may lie on its edge."""
-        ends = self.response.edges
+        return self.within(self.response.edges)
+
+    def within(self, ends: tuple[Floats, Floats] | None) -> Edges | None:
+        """Return the range of Xβ for which η lies between these `ends`."""
         return None if ends is None else Edges(ends[0] - self.offset, ends[1] - self.offset, self.X)
 
     @property

@@ -25,23 +25,12 @@ Sampler = Callable[[np.random.Generator], Floats]
 
 @dataclass(frozen=True)
 class Density:
-    """A law's log-density in u, and its derivatives.
+    """A law's log-density in u, and its derivatives."""
 
-    Attributes
-    ----------
-    logpdf : ndarray
-        Terms that sum to the log-density: one per level if the levels are independent.
-    gradient : ndarray of shape (width, levels)
-    precision : ndarray
-        The negative Hessian, on the law's `pattern`.
-    precision_slopes : ndarray or None
-        The derivative of a diagonal precision in u; None if it is constant.
-    """
-
-    logpdf: Floats
-    gradient: Floats
-    precision: Floats
-    precision_slopes: Floats | None = None
+    logpdf: Floats  # terms that sum to it: one for each level, if the levels are independent
+    gradient: Floats  # shape (width, levels)
+    precision: Floats  # the negative Hessian, on the `pattern`
+    precision_slopes: Floats | None = None  # of a diagonal precision in u; None if it is constant
 
 
 @dataclass(frozen=True)

@@ -23,19 +23,13 @@ EDGE = 1e-6  # a correlation of ±1 is held this far inside
 
 @dataclass(frozen=True)
 class Links:
-    """At the limit, ``v[first] − signs * v[second]`` has a precision proportional to `weights`.
-
-    Attributes
-    ----------
-    islands : ndarray of bool
-        For each effect, whether it is N(0, λ) whatever the correlation.
-    """
+    """At the limit, ``v[first] − signs * v[second]`` has a precision proportional to `weights`."""
 
     first: Ints
     second: Ints
     signs: Floats
     weights: Floats
-    islands: Bools
+    islands: Bools  # the effects that are N(0, λ) whatever the correlation
 
     @cached_property
     def patterns(self) -> csr_array:

@@ -31,15 +31,9 @@ class Derivatives(ABC):
     The negative Hessian in η is W = diag(weights) − C, where C couples the entries of η. It is
     never stored. Solvers describe a covariance S of η by a *summary* that is linear in S, and from
     which `trace_slopes` can differentiate ``trace(W @ S)``.
-
-    Attributes
-    ----------
-    loglike : float
-        Not finite where η is outside the response's domain.
-    gradient, weights : ndarray of shape (n,)
     """
 
-    loglike: float
+    loglike: float  # not finite where η is outside the response's domain
     gradient: Floats
     weights: Floats
 
@@ -109,18 +103,10 @@ class Derivatives(ABC):
 
 
 class RowDerivatives(Derivatives):
-    """The derivatives of independent rows. η is the first predictor, so W is diagonal.
+    """The derivatives of independent rows. η is the first predictor, so W is diagonal."""
 
-    Attributes
-    ----------
-    row_loglikes : ndarray of shape (n,)
-        The terms of `loglike`.
-    d_weights : ndarray of shape (n,)
-        The derivative of `weights` in η.
-    """
-
-    row_loglikes: Floats
-    d_weights: Floats
+    row_loglikes: Floats  # the terms of `loglike`
+    d_weights: Floats  # the derivative of `weights` in η
 
     def partial(self, *order: int) -> Floats:
         """Differentiate `row_loglikes` in up to three predictors, numbered in ascending `order`.

@@ -25,31 +25,18 @@ class Censored(Response):
 
     The error z = (y − η)/σ follows `law`. In the `hazard` metric z = y/σ + η instead, which makes
     η a log hazard ratio if y is a log time and the law is the extreme-value one.
-
-    Attributes
-    ----------
-    lower, upper, entry : ndarray
-        Infinite where there is no such bound.
-    logged : bool
-        Whether y is a log time, so that densities need a Jacobian.
-    scale : float or None
-        A known σ. Otherwise log σ is the second predictor.
-    strata : ndarray of int or None
-        The groups whose censoring a simulation draws apart.
-    selected : ndarray of bool or None
-        The rows whose chance of entry is left to `selection`, since it says something of their
-        random effects.
     """
 
     law: ErrorLaw
-    lower: Floats
+    lower: Floats  # infinite where there is no such bound, as are the next two
     upper: Floats
     entry: Floats | None = None
     weights: Floats | None = None
-    strata: Ints | None = None
-    scale: float | None = None
+    strata: Ints | None = None  # the groups whose censoring a simulation draws apart
+    scale: float | None = None  # a known σ; otherwise log σ is the second predictor
     hazard: bool = False
-    logged: bool = False
+    logged: bool = False  # y is a log time, so that densities need a Jacobian
+    # The rows whose chance of entry is left to `selection`, as it says something of their effects.
     selected: Bools | None = None
 
     independent_rows = True

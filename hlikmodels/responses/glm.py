@@ -21,29 +21,18 @@ _OVERSHOOT = 0.03  # likewise: how far random effects may seem to carry a row pa
 
 @dataclass(frozen=True)
 class GLMResponse(Response):
-    """Independent rows from a family, whose dispersion, if it has one, is φ / weights.
-
-    The second predictor is then log φ.
+    """Independent rows from a family. If it has a dispersion φ / weights, log φ is a predictor.
 
     Random effects are unbounded, so they can carry η past the end of a bounded link's range. The
     mean then stays at that end: the likelihood is 0 for an outcome that this rules out, and levels
     off for any other.
-
-    Attributes
-    ----------
-    extended : bool
-        Use extended quasi-likelihood for the dispersion.
-    scoring : bool
-        Use expected information throughout.
-    prior_weights : ndarray or None
-        The weights before a limit was taken; rows that it fits perfectly still inform φ.
     """
 
     family: Family
     weights: Floats | None = None
-    extended: bool = False
-    scoring: bool = False
-    prior_weights: Floats | None = None
+    extended: bool = False  # use extended quasi-likelihood for the dispersion
+    scoring: bool = False  # use expected information throughout
+    prior_weights: Floats | None = None  # before a limit, whose perfect fits still inform φ
 
     independent_rows = True
 

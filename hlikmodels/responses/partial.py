@@ -98,12 +98,6 @@ class PartialDerivatives(RiskSetDerivatives):
 
     With M = P @ U the sums over cells and ΔM their differences from the cell before,
     U'CU = M' diag(level) M − ΔM' diag(overlap) ΔM.
-
-    Attributes
-    ----------
-    sizes, increments : ndarray
-        Each denominator, and ``count / sizes``: the jumps of the baseline hazard, in the
-        exposure's scale.
     """
 
     def __init__(
@@ -116,7 +110,7 @@ class PartialDerivatives(RiskSetDerivatives):
     ) -> None:
         self.exposure, self.denominators, self.events = exposure, denominators, events
         self.totals, self.sizes = totals, denominators.interpolate(totals)
-        self.increments = denominators.count / self.sizes
+        self.increments = denominators.count / self.sizes  # of the hazard, in the exposure's scale
         self.loglike = float(log_numerator - denominators.count @ np.log(self.sizes))
         self.weights = exposure.expected(denominators.attribute(self.increments))
         self.gradient = events - self.weights

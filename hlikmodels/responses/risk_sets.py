@@ -32,11 +32,6 @@ class RiskSets:
     risk in cells ``join[i] <= c < leave[i]``, so a sum over each risk set is a running sum and the
     rows need no sorting. With `split_ties`, a time with several events has two cells: its
     survivors, then its whole risk set.
-
-    Attributes
-    ----------
-    event_cells, deaths, times, event_strata : ndarray
-        For each event time: the cell of its whole risk set, and its events, time and stratum.
     """
 
     def __init__(
@@ -71,6 +66,7 @@ class RiskSets:
         self.leave = None if start is None else first_cell[slot[n:]]
         self.event = event
         busy = np.flatnonzero(deaths)
+        # For each event time; an event cell holds its whole risk set.
         self.event_cells = (first_cell + split)[busy]
         self.survivor_cells = first_cell[busy]
         self.deaths = deaths[busy]

@@ -22,17 +22,11 @@ class RowResponse(Response):
 
     A family gives `log_density`; `mean` and `sample` if it is to predict and simulate;
     `escapes` if its estimates can be infinite; and `predictors` if it has several.
-
-    Attributes
-    ----------
-    weights : ndarray or None
-        How many times each row counts.
-    escaped : ndarray of shape (n, mean_predictors), or None
-        The sign of each predictor that separation has made infinite.
     """
 
     y: Floats
-    weights: Floats | None = field(default=None, kw_only=True)
+    weights: Floats | None = field(default=None, kw_only=True)  # how many times each row counts
+    # The sign of each mean predictor that separation has made infinite, shape (n, mean_predictors).
     escaped: Floats | None = field(default=None, kw_only=True)
 
     independent_rows = True

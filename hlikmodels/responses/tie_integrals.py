@@ -20,14 +20,7 @@ _LOG_WEIGHTS = np.log(np.cosh(_GRID / 4) * (_GRID[1] - _GRID[0]))
 
 
 class TieIntegrals:
-    """The log-probabilities of all tied sets, as functions of x = log(risk / S) of their events.
-
-    Attributes
-    ----------
-    loglike : float
-    slopes : ndarray
-        Its gradient in x.
-    """
+    """The log-probabilities of all tied sets, as functions of x = log(risk / S) of their events."""
 
     def __init__(self, x: Floats, tie_of: Ints, ties: int) -> None:
         centre, spread = _locate(x, tie_of, ties)
@@ -40,7 +33,7 @@ class TieIntegrals:
         log_integrals = logsumexp(log_terms, axis=1)
         self.loglike = log_integrals.sum()
         self.posterior = np.exp(log_terms - log_integrals[:, None])
-        self.slopes, self.bends = np.zeros((2, len(x)))
+        self.slopes, self.bends = np.zeros((2, len(x)))  # `slopes` is the gradient in x
         for nodes, hazard in self._hazards():
             weighted = self.posterior[tie_of, nodes] * slopes[:, nodes]
             self.slopes += weighted.sum(axis=1)

@@ -16,15 +16,9 @@ from hlikmodels.responses.blocks import trace_slope
 
 
 class Laplace:
-    """The curvature of h around the `mode`: in the effects alone, and jointly with β.
+    """The curvature of h around the `mode`: in the effects alone, and jointly with β."""
 
-    Attributes
-    ----------
-    selection : Laplace or None
-        The same for the response's `selection`, once a method has evaluated it.
-    """
-
-    selection: "Laplace | None" = None
+    selection: "Laplace | None" = None  # of the response's `selection`, once a method has found it
 
     def __init__(self, mode: Joint) -> None:
         self.mode, self.model, self.derivatives = mode, mode.model, mode.derivatives

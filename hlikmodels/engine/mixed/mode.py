@@ -8,7 +8,6 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Cone, Domain
-from hlikmodels.engine.edges import Edges
 from hlikmodels.engine.mixed.cross_products import CrossProducts
 from hlikmodels.engine.mixed.degeneracy import Degeneracy
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ, joined
@@ -72,6 +71,10 @@ class MixedModel:
         """Cut each law's θ out of `x`."""
         return [x[self.theta_start :][span] for span in self.effects.theta_spans]
 
+    def scaled_Z(self, x: Floats) -> ScaledZ:
+        loadings = zip(self.effects.laws, self.thetas(x), strict=True)
+        return ScaledZ(self.effects, [law.loading(theta) for law, theta in loadings])
+
     def copies(self, count: int) -> Response | None:
         """Return the response with all its rows `count` times over, if it can be repeated."""
         response = self.regression.response
@@ -110,7 +113,9 @@ class MixedModel:
         upper = np.concatenate([unbounded, *(limits.upper for limits in self.ranges)])
         strides = np.full(len(lower), np.inf)
         strides[self.p : self.theta_start] = _LONGEST_STRIDE
-        return Domain(lower, upper, cones, self._edges, strides)
+        # Whatever its outcome, a row whose effects are 0 must have a possible mean.
+        edges = self.regression.within(self.regression.response.common_edges)
+        return Domain(lower, upper, cones, edges, strides)
 
     @cached_property
     def degeneracy(self) -> Degeneracy:
@@ -123,15 +128,6 @@ class MixedModel:
             return 0.0
         normals = self.domain.touched(x)[:, : self.p] / response.overshoot
         return normals.T @ normals
-
-    @property
-    def _edges(self) -> Edges | None:
-        """Whatever its outcome, a row whose effects are 0 must have a possible mean."""
-        regression, response = self.regression, self.regression.response
-        if response.common_edges is None:
-            return None
-        lower, upper = response.common_edges
-        return Edges(lower - regression.offset, upper - regression.offset, regression.X)
 
 
 class Joint:
@@ -146,10 +142,14 @@ class Joint:
         self.ancillary = x[model.p : model.theta_start]
         self.eta = fixed + scaled_Z.predictor(u)
         self.derivatives = model.regression.derivatives(self.eta, self.ancillary)
-        effects = model.effects
-        self.by_law = list(zip(effects.laws, model.thetas(x), effects.split(u), strict=True))
+        self._weigh_effects()
+        self.h = self.derivatives.loglike + self.log_prior
+
+    def _weigh_effects(self) -> None:
+        effects, thetas = self.model.effects, self.model.thetas(self.x)
+        self.by_law = list(zip(effects.laws, thetas, effects.split(self.u), strict=True))
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
-        self.h = self.derivatives.loglike + sum(float(d.logpdf.sum()) for d in self.densities)
+        self.log_prior = sum(float(density.logpdf.sum()) for density in self.densities)
 
     def moved(self, step: Floats) -> "Joint":
         return Joint(self.model, self.x, self.scaled_Z, self.fixed, self.u + step)
@@ -197,15 +197,11 @@ def find_mode(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None
     to first order, and their last moves are small. A mode that is `near` lends its factor to the
     first step.
     """
-    effects = model.effects
-    loadings = [
-        law.loading(theta) for law, theta in zip(effects.laws, model.thetas(x), strict=True)
-    ]
-    scaled_Z, fixed = ScaledZ(effects, loadings), model.regression.predictor(x)
+    effects, scaled_Z, fixed = model.effects, model.scaled_Z(x), model.regression.predictor(x)
     cold = v is None or model.regression.quadratic
     u = np.zeros(effects.size)
     if v is not None and not cold:
-        u = effects.transform([np.linalg.inv(loading) for loading in loadings], v)
+        u = effects.transform([np.linalg.inv(loading) for loading in scaled_Z.loadings], v)
     joint = Joint(model, x, scaled_Z, fixed, u)
     if not np.isfinite(joint.h):
         if cold:

@@ -14,7 +14,7 @@ from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.tilted import Moments, Sites, TiltedRule
-from hlikmodels.responses.base import Predictors, RowDerivatives
+from hlikmodels.responses.base import RowDerivatives
 
 _MOST_SWEEPS = 40
 _MEMORY = 2  # earlier sweeps that an extrapolation draws on
@@ -73,27 +73,20 @@ class MatchedDerivatives(SiteDerivatives):
 
 
 class SiteJoint(Joint):
-    """The linear mixed model of some `sites`, at the mean of its effects.
-
-    Attributes
-    ----------
-    others : sequence of ndarray
-        The predictors after the first.
-    sd : ndarray of shape (n,)
-        The standard deviations of η, kept above 0 so that the nodes differ.
-    """
+    """The linear mixed model of some `sites`, at the mean of its effects."""
 
     def __init__(
         self, model: MixedModel, x: Floats, scaled_Z: ScaledZ, fixed: Floats, sites: Sites
     ) -> None:
         self.model, self.x, self.scaled_Z, self.fixed = model, x, scaled_Z, fixed
         self.ancillary = x[model.p : model.theta_start]
-        self.others: Predictors = model.regression.values(fixed, self.ancillary)[1:]
+        self.others = model.regression.values(fixed, self.ancillary)[1:]  # the later predictors
         self._place(np.zeros(model.effects.size), fixed, sites)
         u = self.factor.solve(self.scaled_Z.Zt_times(self.derivatives.gradient))
         self._place(u, fixed + scaled_Z.predictor(u), sites)
         self._typical = np.abs(sites.weights).mean() + 1e-100
         variances = self.inverse.by_row.reshape(-1, len(sites.eta))[0]
+        # The standard deviations of η stay above 0, so that the nodes differ.
         self.sd = np.sqrt(np.maximum(variances, 1e-10 / self._typical))
 
     def gaps(self, other: Sites) -> Floats:
@@ -103,19 +96,15 @@ class SiteJoint(Joint):
         return (np.array([slopes, bends * self.sd]) / spreads).ravel()
 
     def _place(self, u: Floats, eta: Floats, sites: Sites) -> None:
-        effects = self.model.effects
         self.u, self.eta, self.sites = u, eta, sites.around(eta[: len(sites.eta)])
         self.derivatives = self.model.regression.in_eta(SiteDerivatives(self.sites))
-        self.by_law = list(
-            zip(effects.laws, self.model.thetas(self.x), effects.split(u), strict=True)
-        )
-        self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
+        self._weigh_effects()
 
     def settle(self, moments: Moments, rule: TiltedRule) -> "SiteJoint":
         """Take the sites for final, and so give them their heights."""
         self.propagated = rule, moments.matched
         self.derivatives = self.model.regression.in_eta(MatchedDerivatives(self, moments, rule))
-        self.h = self.derivatives.loglike + sum(float(d.logpdf.sum()) for d in self.densities)
+        self.h = self.derivatives.loglike + self.log_prior
         return self
 
 
@@ -137,9 +126,7 @@ def propagate(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None
 
 def _sweep(model: MixedModel, x: Floats, sites: Sites, rule: TiltedRule, warm: bool) -> Joint:
     """Update all sites at once, until they move by a hundredth of what they first did."""
-    laws = zip(model.effects.laws, model.thetas(x), strict=True)
-    scaled_Z = ScaledZ(model.effects, [law.loading(theta) for law, theta in laws])
-    fixed, mixer = model.regression.predictor(x), _Mixer()
+    scaled_Z, fixed, mixer = model.scaled_Z(x), model.regression.predictor(x), _Mixer()
     first = least = np.inf
     for count in range(_MOST_SWEEPS):
         joint = SiteJoint(model, x, scaled_Z, fixed, sites)

@@ -75,11 +75,6 @@ class _Rule:
 
     The grid follows a lower triangular root of H⁻¹. The laws' loadings are lower triangular too, so
     the grid is the same in u as in v, and the rule has an exact gradient.
-
-    Attributes
-    ----------
-    root, rotation : ndarray of shape (levels, width, width)
-        `root` is the solver's upper triangular T times the `rotation`.
     """
 
     def __init__(self, mode: Joint, count: int) -> None:
@@ -87,7 +82,7 @@ class _Rule:
         self.codes, width = mode.model.effects.terms[0].codes, dimensions(mode.model)
         self.z, self.log_weights = _grid(count, width)
         self.predictors = mode.model.regression.values(mode.eta, mode.ancillary)
-        self.rotation = np.ones_like(self.root)
+        self.rotation = np.ones_like(self.root)  # makes the solver's upper triangular root lower
         if width > 1:
             self.rotation = np.linalg.qr(self.root.swapaxes(1, 2))[0]
             self.root = self.root @ self.rotation
@@ -98,14 +93,10 @@ class _Rule:
 
 
 class _Nodes:
-    """h at some nodes of a rule.
+    """h at some nodes of a rule."""
 
-    Attributes
-    ----------
-    z : ndarray of shape (width, nodes)
-    mass : ndarray of shape (nodes, levels)
-        A level's sum over the whole rule is near 1.
-    """
+    z: Floats  # shape (width, nodes)
+    mass: Floats  # shape (nodes, levels); a level's sum over the whole rule is near 1
 
     def __init__(self, rule: _Rule, some: slice) -> None:
         mode, self.rule, self.z = rule.mode, rule, rule.z[:, some]

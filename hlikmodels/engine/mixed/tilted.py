@@ -40,22 +40,12 @@ class Sites:
 
 @dataclass(frozen=True)
 class Moments:
-    """What the tilted laws say of the sites.
+    """What the tilted laws say of the sites."""
 
-    Attributes
-    ----------
-    matched : Sites
-        The sites that would give η the tilted mean and variance.
-    loglikes : ndarray
-        The heights at which the given sites have the same mass as the likelihoods.
-    mismatch, error : ndarray
-        How far the tilted moments are from the normal's, and the rule's error in them.
-    """
-
-    matched: Sites
-    loglikes: Floats
-    mismatch: Floats
-    error: Floats
+    matched: Sites  # that would give η the tilted mean and variance
+    loglikes: Floats  # the heights at which the given sites have the same mass as the likelihoods
+    mismatch: Floats  # how far the tilted moments are from the normal's
+    error: Floats  # of the rule, in those moments
 
 
 @cache

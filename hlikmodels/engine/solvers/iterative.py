@@ -5,7 +5,6 @@ Conjugate gradients solve with it. Lanczos finds those eigenvalues for the log-d
 exact trace of K covers the rest, so that the error is of second order in what Lanczos leaves.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +16,7 @@ from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.conjugate_gradients import solve_fully
 from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
-from hlikmodels.engine.solvers.lanczos import Spectrum, Truncation, lanczos
+from hlikmodels.engine.solvers.lanczos import Spectrum, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
 from hlikmodels.responses.group_pairs import GroupPairs, WithinGroups
 from hlikmodels.responses.partial import PartialDerivatives
@@ -40,7 +39,7 @@ class IterativeSolver(Solver):
     def __init__(self, sets: RiskSets, effects: Effects) -> None:
         self.nested = NestedSolver(effects)
         self.effects, self.sets = effects, sets
-        self.truncation = Truncation()
+        self.steps = 0  # of Lanczos; it only grows, so that the log-determinant stays smooth
         self._pairs: dict[int, list[GroupPairs]] = {}
 
     def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
@@ -61,13 +60,6 @@ class IterativeSolver(Solver):
         return np.concatenate([nested.down(top, a, island) for a in nested.slots])
 
 
-@dataclass(frozen=True)
-class _Parts:
-    within: list[WithinGroups]
-    exact: Slotted  # K on the pattern of D
-    spectrum: Spectrum
-
-
 class _IterativeFactor(Factorisation):
     def __init__(self, plan: IterativeSolver, H: Hessian[PartialDerivatives]) -> None:
         self.plan, self.derivatives, self.sparse = plan, H.derivatives, plan.nested.factor(H)
@@ -85,7 +77,8 @@ class _IterativeFactor(Factorisation):
         return self.sparse.colour(white).reshape(R.shape)
 
     @cached_property
-    def _parts(self) -> _Parts:
+    def _parts(self) -> tuple[list[WithinGroups], Slotted, Spectrum]:
+        """Summaries within each slot's levels, K on the pattern of D, and K's large part."""
         plan, derivatives, F = self.plan, self.derivatives, self.sparse.whitened
         pairs = plan.pairs(derivatives.exposure)
         within = [
@@ -95,32 +88,34 @@ class _IterativeFactor(Factorisation):
         diagonal = np.concatenate([exact[a, a] for a in plan.nested.slots])
         # Start near the shift of all effects, which is K's top eigenvector.
         start = self.F.T @ derivatives.weights
-        spectrum = lanczos(self.couple, start, diagonal, plan.islands, plan.truncation)
-        return _Parts(within, exact, spectrum)
+        spectrum = lanczos(self.couple, start, diagonal, plan.islands, plan.steps)
+        plan.steps = max(plan.steps, spectrum.values.shape[1])
+        return within, exact, spectrum
 
     @lazy
     def logdet(self) -> float:
-        spectrum = self._parts.spectrum
+        *_, spectrum = self._parts
         return self.sparse.logdet + float(np.log1p(-spectrum.values).sum()) - spectrum.remainder
 
     def inverse(self) -> Inverse:
-        nested, derivatives, parts = self.plan.nested, self.derivatives, self._parts
-        F, values = self.sparse.whitened, parts.spectrum.values[self.plan.islands]
+        within, exact, spectrum = self._parts
+        nested, derivatives = self.plan.nested, self.derivatives
+        F, values = self.sparse.whitened, spectrum.values[self.plan.islands]
         # (I − K)⁻¹ is I + the part of K that Lanczos left + the large eigenvalues in full.
-        found = nested.split(parts.spectrum.vectors * np.sqrt(values))
+        found = nested.split(spectrum.vectors * np.sqrt(values))
         middle = {
-            (a, b): parts.exact[a, b] - row_dots(found[a], nested.down(b, a, found[b])) + (a == b)
+            (a, b): exact[a, b] - row_dots(found[a], nested.down(b, a, found[b])) + (a == b)
             for a, b in nested.pairs
         }
         inverse = self.sparse.transform(middle)
         slopes = derivatives.contract(
             inverse.by_row,
-            np.sum([f * part.own for f, part in zip(F, parts.within, strict=True)], axis=0),
-            np.sum([part.squares for part in parts.within], axis=0),
-            np.sum([part.jumps for part in parts.within], axis=0),
+            np.sum([f * part.own for f, part in zip(F, within, strict=True)], axis=0),
+            np.sum([part.squares for part in within], axis=0),
+            np.sum([part.jumps for part in within], axis=0),
         )
         inverse = Inverse(inverse.entries, slopes)
-        large = parts.spectrum.vectors * np.sqrt(values / (1 - values))
+        large = spectrum.vectors * np.sqrt(values / (1 - values))
         for columns in blocks(large.shape[1], len(slopes), 1 << 22):
             some = np.ascontiguousarray(large[:, columns])
             roots = self.sparse.colour(some), self.F @ some

@@ -15,13 +15,6 @@ _AMPLE_STEPS = 60
 _MOST_BASIS_ENTRIES = 100_000_000
 
 
-@dataclass
-class Truncation:
-    """The number of Lanczos steps. It only grows, so that the log-determinant stays smooth."""
-
-    steps: int = 0
-
-
 @dataclass(frozen=True)
 class Spectrum:
     """The leading eigenpairs of each block of K, and the trace that they leave.
@@ -35,9 +28,9 @@ class Spectrum:
 
 
 def lanczos(
-    K: Callable[[Floats], Floats], start: Floats, diagonal: Floats, block: Ints, kept: Truncation
+    K: Callable[[Floats], Floats], start: Floats, diagonal: Floats, block: Ints, least: int
 ) -> Spectrum:
-    """Run Lanczos, fully reorthogonalised, in all the diagonal blocks of K at once."""
+    """Run `least` or more fully reorthogonalised steps in all diagonal blocks of K at once."""
     basis = _Basis(block)
     left = basis.sums(diagonal)
     vector = basis.extend(start)[0]
@@ -52,12 +45,11 @@ def lanczos(
         # The eigenvalues left are about as large as the last entries, and they sum to `left`.
         error = np.abs(left) @ np.minimum(np.abs(left), alphas[-1] + beta) / 2 + beta @ beta
         allowed = _LOGDET_ERROR * (max(1, len(block) / 20) if steps >= _AMPLE_STEPS else 1)
-        if steps >= basis.longest or (steps >= kept.steps and not error > allowed * slack):
+        if steps >= basis.longest or (steps >= least and not error > allowed * slack):
             break
-        if steps >= kept.steps:
+        if steps >= least:
             slack = 0.5  # go well past the bound, so that nearby points need no more steps
         betas.append(beta)
-    kept.steps = max(kept.steps, steps)
 
     tridiagonal = np.zeros((len(left), steps, steps))
     step = np.arange(steps)
