@@ -23,9 +23,9 @@ class Predictor:
     basis: Floats | None = None  # takes X's coefficients to the user's, if they differ
 
     @classmethod
-    def common(cls, offset: Floats | float = 0.0) -> Self:
-        """Return one estimated constant, added to `offset`."""
-        return cls(np.ones((1, 1)), offset, ("Intercept",))
+    def common(cls) -> Self:
+        """Return one estimated constant."""
+        return cls(np.ones((1, 1)), columns=("Intercept",))
 
     @classmethod
     def known(cls, values: Floats | float) -> Self:

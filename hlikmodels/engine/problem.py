@@ -7,7 +7,6 @@ from itertools import accumulate, combinations_with_replacement
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from scipy.sparse import block_diag, csr_array
 
 from hlikmodels._arrays import as_dense, weighted_gram
@@ -63,6 +62,12 @@ class Regression:
     @cached_property
     def means(self) -> list[tuple[Predictor, slice]]:
         return self.parts[: self.response.mean_predictors]
+
+    @cached_property
+    def _scales(self) -> list[tuple[Predictor, slice]]:
+        """The other predictors, and where their coefficients lie among the ancillary ones."""
+        p, parts = self.p, self.parts[len(self.means) :]
+        return [(each, slice(span.start - p, span.stop - p)) for each, span in parts]
 
     @cached_property
     def estimated_scales(self) -> list[int]:
@@ -155,8 +160,7 @@ class Regression:
 
     def scales(self, ancillary: Floats) -> Predictors:
         """Return the predictors after the mean ones, without any random effects."""
-        p, parts = self.p, self.parts[len(self.means) :]
-        return [each.values(ancillary[span.start - p : span.stop - p]) for each, span in parts]
+        return [each.values(ancillary[span]) for each, span in self._scales]
 
     def log_scale(self, ancillary: Floats) -> Floats:
         """Return the logarithm of each row's dispersion or scale, or one value that all share."""
@@ -185,8 +189,10 @@ class Regression:
 
     @cached_property
     def _user_basis(self) -> Floats:
-        bases = (self.parts[k][0].to_user for k in self.estimated_scales)
-        return linalg.block_diag(np.empty((0, 0)), *bases)
+        basis = np.eye(self.ancillary_size)
+        for each, span in self._scales:
+            basis[span, span] = each.to_user
+        return basis
 
     def at_boundary(self, x: Floats) -> Bools:
         """Mark the ancillary parameters that make a scale 0."""

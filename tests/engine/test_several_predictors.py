@@ -440,7 +440,7 @@ def test_firths_penalty_covers_every_mean_predictor():
 
 
 @pytest.mark.parametrize("name", RESPONSES)
-@pytest.mark.parametrize("second", [Predictor.common(X[:, 1] / 5), Predictor(X, 0.1)])
+@pytest.mark.parametrize("second", [Predictor(np.ones((1, 1)), X[:, 1] / 5), Predictor(X, 0.1)])
 def test_the_chain_rule_through_the_designs(name, second):
     response = RESPONSES[name]
     regression = Regression(response, X, 0.2, {response.predictors[1]: second})
