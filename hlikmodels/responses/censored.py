@@ -200,14 +200,10 @@ class Censored(Response):
         if not self.hazard or self.scale:
             return None
         origin = np.exp(log_scale[0]) * at.rows.partial(0, 1).sum() / at.weights.sum()
-        return self.shifted(origin), origin
-
-    def shifted(self, origin: float) -> Self:
-        """Measure y from `origin`; the likelihood is still that of the same times."""
         entry = None if self.entry is None else self.entry - origin
         moved = replace(self, lower=self.lower - origin, upper=self.upper - origin, entry=entry)
-        vars(moved)["jacobians"] = self.jacobians
-        return moved
+        vars(moved)["jacobians"] = self.jacobians  # the likelihood is still that of the same times
+        return moved, origin
 
 
 class CensoredDerivatives(RowDerivatives):

@@ -161,7 +161,7 @@ def test_an_em_step_is_the_posterior_mean_square():
     from hlikmodels.engine.mixed.em import em_update
 
     data = simulate("rw1(t)")
-    fit = hm.HGLM("y ~ x + rw1(t)", data).fit()._fit
+    fit = hm.HGLM("y ~ x + rw1(t)", data).fit()._labelled.fit.mixed
     A, R = (
         np.column_stack([data.x, np.eye(SIZE)[data.t]]),
         block_diag(0, dense.differences(SIZE, [1, -1])),
