@@ -240,7 +240,7 @@ def test_the_lattice_has_the_scale_of_a_binary_posterior():
     x = rng.normal(size=160)
     eta = x * (0.5 + 0.5 * rng.normal(size=16)[g]) + 0.7 * rng.normal(size=16)[g]
     data = pd.DataFrame({"g": g, "x": x, "y": rng.binomial(1, 1 / (1 + np.exp(-eta)))})
-    fit = hm.HGLM("y ~ x + (x|g)", data, family="binomial").fit()._fit
+    fit = hm.HGLM("y ~ x + (x|g)", data, family="binomial").fit()._labelled.fit.mixed
     posterior = Posterior(fit, Hyperprior(fit, None))
     [maximum] = posterior.peaks
     for step in np.diag(maximum.information.diagonal() ** -0.5):

@@ -61,7 +61,7 @@ def test_predictions_have_errors(posterior):
     assert found.columns.equals(plain.columns)
     assert found.to_numpy() == approx(plain.to_numpy(), rel=0.12, abs=0.02, nan_ok=True)
     means = posterior.predict(ROWS).to_numpy().reshape(3, -1)
-    assert found.to_numpy()[:, ::2] == approx(means, nan_ok=True)
+    assert found.to_numpy()[:, ::4] == approx(means, nan_ok=True)
 
 
 def test_plots_draw_a_line_for_each_curve(posterior):

@@ -138,13 +138,14 @@ def test_fine_gray_is_a_weighted_cox_model_of_expanded_data(trial, ties, random,
 
 def test_fine_gray_sandwich_is_close_to_the_jackknife_of_the_score(trial):
     fit = hm.CompetingRisks(PLAIN, trial, **FINE_GRAY).fit()
-    ones, scores = np.ones(len(trial)), fit._fit.influence(fit._fit.point, np.eye(len(fit._fit.x)))
+    ones, fixed = np.ones(len(trial)), fit._labelled.fit.fixed
+    scores = fixed.influence(fixed.point, np.eye(len(fixed.x)))
     rows = np.flatnonzero(trial["cause"] == 0)[:20]
     exact = [
         dense_fine_gray(trial, fit.params, ones + 1e-6 * (trial.index == i), False) for i in rows
     ]
     exact = (exact - dense_fine_gray(trial, fit.params, ones, False)) / 1e-6
-    naive = fit._fit.point.score_residuals(np.eye(len(fit._fit.x)))[rows]
+    naive = fixed.point.score_residuals(np.eye(len(fixed.x)))[rows]
     assert np.abs(scores[rows] - exact).sum() < 0.1 * np.abs(naive - exact).sum()
 
 
@@ -246,7 +247,7 @@ def test_fitting_causes_apart_is_fitting_them_jointly(trial, extra, firth):
     apart = model.fit(firth=firth)
     apart.tests(), apart.conf_int(method="profile")
     assert "X" not in vars(model.stacked)
-    joint = model.label(apart._fit.joint)
+    joint = model.label(apart._labelled.fit.joint)
     for call in (
         lambda fit: fit.cov_params(),
         lambda fit: fit.tests(),
