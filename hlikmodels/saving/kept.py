@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from copy import deepcopy
 from functools import wraps
-from inspect import signature
+from inspect import getmembers, signature
 from typing import Any, TypeVar, cast
 
 from hlikmodels.saving.values import Tagged
 
 Member = TypeVar("Member", bound=Callable[..., Any])
-_NAMES: set[str] = set()
+_KEPT: set[Callable[..., Any]] = set()
 
 
 def kept(member: Member) -> Member:
     """Mark a property's function, or a method whose answer for its default arguments is saved."""
     name, parameters = member.__name__, signature(member)
-    _NAMES.add(name)
 
     @wraps(member)
     def answer(results: Any, *arguments: Any, **options: Any) -> Any:
@@ -27,16 +26,18 @@ def kept(member: Member) -> Member:
                 return deepcopy(figures[name])
         return member(results, *arguments, **options)
 
+    _KEPT.add(answer)
     return cast(Member, answer)
 
 
 def figures_of(results: Any) -> dict[str, Any]:
     """Read the members that are `kept`; a refusal is kept too."""
     figures: dict[str, Any] = {}
-    for name in sorted(_NAMES.intersection(dir(results))):
+    for name, member in getmembers(type(results)):
+        function = getattr(member, "fget", None) or getattr(member, "func", member)
         try:
-            value = getattr(results, name)
-            figures[name] = value() if callable(value) else value
+            if callable(function) and function in _KEPT:
+                figures[name] = function(results)
         except ValueError as error:
             figures[name] = Tagged("refusal", text=str(error))
     return figures

@@ -188,8 +188,8 @@ def fit_of(
     if tests is not None:
         saved = SavedInference(fit, tests["intercepts"], inference, tests)
         labelled = replace(labelled, inference=saved)
-    if not len(labelled.parameter_names) == len(names) == len(fit.parameters.estimates):
-        raise ValueError("its estimates are not those of its model")
+    if list(names) != labelled.parameter_names:
+        raise ValueError("its estimates are not named as the parameters of its model")
     return type(results)(labelled)
 
 
