@@ -1,27 +1,25 @@
 """Build a `Design` from a formula and a data frame."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._arguments import choice
+from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.exceptions import DataWarning, warn
-from hlikmodels.formula.design import Design
-from hlikmodels.formula.look_ahead import check_look_ahead
+from hlikmodels.formula.design import Design, Recipe
 from hlikmodels.formula.outcome import ValuesReader
 from hlikmodels.formula.predictors import Predictors
-from hlikmodels.formula.recipe import Recipe
 from hlikmodels.formula.rows import Survival, Values
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.source import Source
 from hlikmodels.formula.survival import SurvivalReader
-from hlikmodels.formula.syntax import Node, parse
+from hlikmodels.formula.syntax import FormulaError, Node, parse
 from hlikmodels.formula.times import as_typed
-from hlikmodels.formula.values import Factor, numbers
+from hlikmodels.formula.values import Factor, is_dates, numbers, rows_of, same_values
 
 
 def _one_sided(formula: str) -> Node:
@@ -31,7 +29,8 @@ def _one_sided(formula: str) -> Node:
     return right
 
 
-def _weights(scope: Scope, weights: Any) -> tuple[str, Floats]:
+def _weights(scope: Scope, weights: Any) -> Floats:
+    """Read a weight for each row, and drop the rows in which it is missing or 0."""
     if isinstance(weights, str):
         name = f"weights={weights!r}"
         values = scope.numbers(Node("name", weights, name, len("weights="), len(name)))
@@ -42,18 +41,15 @@ def _weights(scope: Scope, weights: Any) -> tuple[str, Floats]:
     else:
         name, values = "weights", numbers(scope.frame.read_beside(weights, "weights"))
     scope.drop(name, np.isnan(values))
-    return name, values
-
-
-def _check_weights(scope: Scope, name: str, values: Floats) -> None:
     kept = _complete_rows(scope)
-    weights = values[kept]
-    for fault, bad in (("negative", weights < 0), ("infinite", np.isinf(weights))):
+    used = values[kept]
+    for fault, bad in (("negative", used < 0), ("infinite", np.isinf(used))):
         if bad.any():
             raise ValueError(f"The {name} are {fault} in {scope.frame.rows(kept[bad])}.")
-    if not weights.any():
+    if not used.any():
         raise ValueError(f"The {name} are all zero.")
     scope.leave_out("zero weight", values == 0)
+    return values
 
 
 def _leave_out_unobserved(scope: Scope, outcome: Survival, kept: Ints, entry: Node) -> bool:
@@ -89,15 +85,13 @@ def _read_rows(
         if part:
             part.require(scope)
     given = None if weights is None else _weights(scope, weights)
-    if given:
-        _check_weights(scope, *given)
     kept = _complete_rows(scope)
-    response = reader.read(scope, kept) if reader else None
+    response = reader and reader.read(scope, kept)
     if isinstance(reader, SurvivalReader) and isinstance(response, Survival):
         if entered and _leave_out_unobserved(scope, response, _complete_rows(scope), entered):
             response = reader.read(scope, _complete_rows(scope))
         _complete_rows(scope)
-    return response, given[1] if given else None
+    return response, given
 
 
 def _fitting_scope(data: Any, context: Mapping[str, Any] | None) -> Scope:
@@ -136,8 +130,6 @@ def build_design(
 
     Parameters
     ----------
-    formula : str
-        An R formula.
     data : DataFrame or dict
         From pandas or polars. It is neither changed nor referred to afterwards.
     outcome : {"survival", "censored", "competing", "values", None}
@@ -171,14 +163,7 @@ def build_design(
         rows. They may hold random terms and offsets. Those that are None are left out.
     grouped : bool
         If True, the ordinary variables make `Design.groups`, for curves by group, and no columns.
-
-    Returns
-    -------
-    Design
     """
-    if outcome not in ("survival", "censored", "competing", "values", None):
-        raise ValueError(f"There is no kind of outcome {outcome!r}.")
-    reference = choice("reference", reference, ("first", "last"))
     if censored is not None and (outcome != "competing" or not np.isscalar(censored)):
         raise ValueError("censored= is one value of the cause, in a model of competing risks.")
     left, right = parse(formula) if outcome else (None, _one_sided(formula))
@@ -232,7 +217,7 @@ def build_design(
     recipe = Recipe(scope.memory, main, reader)
     result = design(formula, recipe, outcome=response, predictors=further, **fields)
     if isinstance(reader, SurvivalReader) and scope.size:
-        check_look_ahead(scope, reader, main.covariates, result)
+        _check_look_ahead(scope, reader, main.covariates, result)
     return replace(result, warnings=_raise_warnings(scope))
 
 
@@ -246,17 +231,60 @@ def build_columns(
     for node, *others in Predictors(scope, None, right, ()).fixed.products:
         if others:
             raise node.error("List the variables with +. For a product write I(a * b).")
-        columns[node.text] = _numeric_column(scope, node) if scope.size else np.empty(0)
+        value = scope.require(node) if scope.size else None
+        if isinstance(value, Factor) and value.kind == "factor":
+            raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
+        columns[node.text] = scope.finite_numbers(node, np.arange(scope.size))
     if not columns:
         raise right.error("Name at least one column, as in '~ a + b'.")
     _raise_warnings(scope)
     return pd.DataFrame(columns, index=scope.frame.index, copy=True), scope.source({})
 
 
-def _numeric_column(scope: Scope, node: Node) -> Floats:
-    value = scope.require(node)
-    if isinstance(value, Factor) and value.kind == "factor":
-        raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
-    values = scope.numbers(node)
-    scope.finite(node, values, np.arange(scope.size))
-    return values
+def _check_look_ahead(
+    scope: Scope, reader: SurvivalReader, covariates: Sequence[Node], design: Design
+) -> None:
+    """Note each function of the stop time that changes while a row is at risk.
+
+    None does if rows are split at every event, or wherever a step function of time changes.
+    """
+    end = reader.times[-1]
+    for node in covariates:
+        uses_end = end.kind == "name" and any(name.value == end.value for name in node.names())
+        if uses_end and not _is_settled(scope, reader, node, design):
+            scope.note(
+                f"{node.text} depends on the outcome {end.text}, so it looks into the future. For"
+                " an effect that changes with time, split follow-up at every event, or use the"
+                " start of each interval."
+            )
+
+
+def _is_settled(scope: Scope, reader: SurvivalReader, node: Node, design: Design) -> bool:
+    """Whether `node` has its final value when each row first enters the likelihood."""
+    end, outcome = reader.times[-1], design.survival
+    if outcome.start is None:
+        return False
+    if reader.kind == "censored":  # a parametric hazard counts at every moment
+        first = outcome.start + 1e-6 * (outcome.stop - outcome.start)
+    else:
+        first = _first_event_at_risk(design, outcome.start)
+    early = first < outcome.stop
+    if not early.any() or is_dates(scope.variable(end)):
+        return not early.any()
+    times = scope.numbers(end).copy()
+    times[design.kept[early]] = first[early]
+    try:
+        earlier = scope.supposing(end.value, pd.Series(times)).variable(node)
+    except FormulaError:  # such as a function from the context that cannot take other times
+        return False
+    return same_values(rows_of(earlier, design.kept), rows_of(scope.variable(node), design.kept))
+
+
+def _first_event_at_risk(design: Design, start: Floats) -> Floats:
+    """The first event time in each row's stratum after its start; at the latest, its stop."""
+    stop, failed = design.survival.stop, design.survival.status != 0
+    times, rank = dense_rank(np.r_[start, stop])
+    base = 0 if design.strata is None else design.strata.codes.astype(np.int64) * len(times)
+    opens, closes = base + rank.reshape(2, -1)
+    events = np.append(np.unique(closes[failed]), closes.max())
+    return times[np.minimum(events[np.searchsorted(events[:-1], opens, "right")], closes) - base]

@@ -103,30 +103,27 @@ def ordered(call: Call, x: Any, levels: Any = None, labels: Any = None) -> Facto
     return factor(call, x, levels, labels, ordered=True)
 
 
-def _put_first(factor: Factor, position: int, wanted: Any) -> Factor:
-    if not 0 <= position < len(factor.levels) or not np.any(factor.codes == position):
-        present = factor.take(slice(None)).levels
-        raise ValueError(
-            f"The reference {first_few([wanted])} is not among the levels {first_few(present, 12)}."
-            " Write it in quotes, as it is spelt in the data."
-        )
-    order = [position, *np.delete(np.arange(len(factor.levels)), position)]
-    return replace(factor.select(order), kind="factor", contrast="Treatment")
-
-
-def _referenced(call: Call, x: Factor, ref: Any, position: int | None) -> Factor:
+def _referenced(call: Call, x: Factor, ref: Any, position: int | None = None) -> Factor:
     """Make the level `ref` the first one, or else the level at `position`."""
     if not isinstance(ref, str | float | int):
         raise ValueError("The reference must be one level, such as 'placebo'.")
-    if call.fitting:
-        x = _put_first(x, match([ref], x.levels)[0] if position is None else position, ref)
-    return x
+    if not call.fitting:
+        return x
+    position = match([ref], x.levels)[0] if position is None else position
+    if not 0 <= position < len(x.levels) or not np.any(x.codes == position):
+        present = x.take(slice(None)).levels
+        raise ValueError(
+            f"The reference {first_few([ref])} is not among the levels {first_few(present, 12)}."
+            " Write it in quotes, as it is spelt in the data."
+        )
+    order = [position, *np.delete(np.arange(len(x.levels)), position)]
+    return replace(x.select(order), kind="factor", contrast="Treatment")
 
 
 def relevel(call: Call, x: Any, ref: Any) -> Factor:
     x = replace(as_factor(x), kind="factor")
     if not isinstance(ref, float) or not ref.is_integer():
-        return _referenced(call, x, ref, None)
+        return _referenced(call, x, ref)
     # As in R, a number is a position; where there is no such position it can only be a level.
     position = int(ref) - 1 if 1 <= ref <= len(x.levels) else None
     if position is not None and match([ref], x.levels)[0] not in (-1, position):
@@ -152,7 +149,7 @@ def coded(call: Call, x: Any, contrasts: Any = None, *, levels: Any = None) -> F
     counted = isinstance(ref, float) and x.levels.dtype.kind == "O" and ref.is_integer()
     if counted and match([ref], x.levels)[0] < 0 and -len(x.levels) <= ref < len(x.levels):
         return _referenced(call, x, ref, int(ref) % len(x.levels))
-    return _referenced(call, x, ref, None)
+    return _referenced(call, x, ref)
 
 
 def _even_breaks(x: Floats, count: int) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from hlikmodels.formula import bases, dates, factors
+from hlikmodels.formula import bases, factors, times
 from hlikmodels.formula.call import Call
 from hlikmodels.formula.operators import MOST_LISTED, elementwise, sequence
 from hlikmodels.formula.spelling import nearest
@@ -26,10 +26,6 @@ from hlikmodels.formula.values import (
     text_factor,
     whole,
 )
-
-
-def _identity(x: Any) -> Any:
-    return x
 
 
 def _ufunc(function: np.ufunc) -> Callable[..., Any]:
@@ -207,7 +203,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "qnorm": _of_one(special.ndtri),
     "gamma": _of_one(special.gamma),
     "lgamma": _of_one(special.gammaln),
-    "I": _identity,
+    "I": lambda x: x,
     "log": _log,
     "round": _round,
     "np.round": _round,
@@ -241,8 +237,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "as.integer": _as_integer,
     "as.logical": _as_logical,
     "as.character": factors.as_character,
-    "as.Date": dates.as_date,
-    "difftime": dates.difftime,
+    "as.Date": times.as_date,
+    "difftime": times.difftime,
     "tolower": _respelling(str.lower),
     "toupper": _respelling(str.upper),
     "trimws": _respelling(str.strip),

@@ -19,7 +19,7 @@ def kept_factor(scope: Scope, node: Node, kept: Ints) -> Factor:
     with located(node):
         factor = as_factor(scope.variable(node)).take(kept)
     if factor.levels.dtype.kind == "f":
-        scope.finite(node, scope.numbers(node), kept)
+        scope.finite_numbers(node, kept)
     if scope.fitting:
         for doubt in doubts(node.text, factor.levels):
             scope.note(doubt)

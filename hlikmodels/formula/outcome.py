@@ -63,6 +63,4 @@ class ValuesReader:
         if self.levels is not None:
             codes = known_codes(node, kept_factor(scope, node, kept), self.levels)
             return Values(node.text, codes.astype(float), levels=tuple(self.levels.tolist()))
-        values = scope.numbers(node)
-        scope.finite(node, values, kept)
-        return Values(node.text, values[kept])
+        return Values(node.text, scope.finite_numbers(node, kept))

@@ -110,14 +110,8 @@ class Predictors:
             scope.require(node)
 
     def _offset(self, scope: Scope, kept: Ints) -> Floats | None:
-        if self.offsets and not scope.size:
-            return np.empty(0)
-        total = None
-        for node in self.offsets:
-            values = scope.numbers(node)
-            scope.finite(node, values, kept)
-            total = values[kept] if total is None else total + values[kept]
-        return total
+        offsets = [scope.finite_numbers(node, kept) for node in self.offsets]
+        return sum(offsets[1:], offsets[0]) if offsets else None
 
     def learn(self, scope: Scope, kept: Ints, *, intercept: bool, grouped: bool) -> dict[str, Any]:
         """Code the kept rows, and return the fields of their `Design`."""

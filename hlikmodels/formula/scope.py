@@ -210,6 +210,13 @@ class Scope:
         with located(node):
             return numbers(value)
 
+    def finite_numbers(self, node: Node, kept: Ints) -> Floats:
+        """Return a variable's numbers in the `kept` rows, which must be finite."""
+        if not self.size and self.fitting:
+            return np.empty(0)
+        self.finite(node, values := self.numbers(node), kept)
+        return values[kept]
+
     def evaluate(self, node: Node) -> Any:
         node = node.bare
         if node.kind == "literal":

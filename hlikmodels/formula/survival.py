@@ -1,6 +1,7 @@
 """``Surv()`` outcomes: times, the coding of the status, and censoring of every kind."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,8 +14,12 @@ from hlikmodels.formula.call import invoke
 from hlikmodels.formula.grouping import kept_factor, known_codes
 from hlikmodels.formula.rows import Survival
 from hlikmodels.formula.scope import Scope, located
-from hlikmodels.formula.spelling import marks_of_no_value, refuse_numbers_as_text, refuse_twins
-from hlikmodels.formula.status import censoring_labels, column_of, likely_event, names_censoring
+from hlikmodels.formula.spelling import (
+    marks_of_no_value,
+    plain,
+    refuse_numbers_as_text,
+    refuse_twins,
+)
 from hlikmodels.formula.syntax import FormulaError, Node, written
 from hlikmodels.formula.times import as_typed, merge_near_ties
 from hlikmodels.formula.values import (
@@ -35,6 +40,37 @@ _FORMS = {  # the arguments of each type, by their number
     "interval": {3: "time, time2, status"},
     "interval2": {2: "lower, upper"},
 }
+_CENSORED = {"0", "censor", "censored", "censoring", "cens", "alive", "none", "noevent"}
+_EVENT = re.compile(r"2|dead|died|death|deceased|event|fail(ed|ure)?|relapsed?|yes|y|true")
+_FLAG_NAME = re.compile(
+    r"cnsr|(?<!un)(?<!non)(?<!not)(cens[ou]r|zensiert)|^(is)?(alive|survived)$", re.I
+)
+_CONVERSIONS = ("I", "factor", "as.factor", "as.numeric", "as.double", "as.integer", "as.logical")
+
+
+def censoring_labels(levels: Sequence[Any]) -> list[Any]:
+    """List the labels that say that they mean censored."""
+    return [level for level in levels if plain(level) in _CENSORED]
+
+
+def _likely_event(levels: Sequence[Any], *, flag: bool) -> Any:
+    """Pick the value that a message should suggest as the event; a `flag` marks censoring."""
+    if flag and (denials := [x for x in levels if plain(x) in ("0", "n", "no", "false")]):
+        return denials[0]
+    others = [level for level in levels if plain(level) not in _CENSORED] or levels
+    return next((level for level in others if _EVENT.fullmatch(plain(level))), others[-1])
+
+
+def names_censoring(name: str) -> bool:
+    """Tell whether a column's name, like CDISC's CNSR, suggests that it flags censored rows."""
+    return bool(_FLAG_NAME.search(re.sub(r"[\W_]", "", name)))
+
+
+def _column_of(status: Node) -> str:
+    """Name the column that is the status as it stands; there is none if the formula recodes it."""
+    while status.bare.calls(*_CONVERSIONS) and len(status.bare.args) == 1:
+        status = status.bare.args[0]
+    return status.bare.value if status.bare.kind == "name" else ""
 
 
 def _surv(time: Node, time2: Any = None, event: Any = None, type: Any = None) -> Any:
@@ -147,13 +183,11 @@ class SurvivalReader:
             raise node.error(
                 f"{node.text} holds dates. Write a duration, as in Surv(end - entry, ...)."
             )
-        times = [scope.numbers(node) for node in self.times]
         if self.type in ("interval", "interval2"):
-            return self._interval(scope, kept, *times)
-        for node, values in zip(self.times, times, strict=True):
-            scope.finite(node, values, kept)
+            return self._interval(scope, kept, *map(scope.numbers, self.times))
+        times = [scope.finite_numbers(node, kept) for node in self.times]
         status, coding, causes = self._status(scope, kept)
-        stop = times[-1][kept]
+        stop = times[-1]
         if self.type == "left":
             lower = np.where(status == 1, stop, -np.inf)
             if scope.fitting and not status.any():
@@ -170,7 +204,7 @@ class SurvivalReader:
                 scope.note(f"The time {self.times[0].text} is negative in {rows}.")
             stop = merge_near_ties(stop) if timefix else stop
             return Survival(stop, status, coding, causes=causes)
-        both = np.concatenate([times[0][kept], stop])
+        both = np.concatenate(times)
         start, stop = np.split(merge_near_ties(both) if timefix else both, 2)
         first, second = (node.text for node in self.times)
         message = (
@@ -179,7 +213,7 @@ class SurvivalReader:
         )
         empty = stop == start
         bad = (stop < start) | (empty & (status != 0))
-        if bad.any() and np.all(times[1][kept[bad]] > times[0][kept[bad]]):
+        if bad.any() and np.all(times[1][bad] > times[0][bad]):
             message += " They differ by no more than rounding; timefix=False keeps them apart."
         scope.refuse(self.node, bad, kept, message)
         if empty.any():
@@ -220,7 +254,7 @@ class SurvivalReader:
         if scope.fitting:  # from all rows: those that are dropped still tell 1/2 from 0/1
             self.event = 2 if np.any(codes == 2) else 1
             self._refuse_flag(node, 0 if np.any(codes == 0) else self.event - 1, self.event)
-            if column_of(node).lower() == "cens":  # as R's own data sets name an event
+            if _column_of(node).lower() == "cens":  # as R's own data sets name an event
                 scope.note(f"{node.text} = {self.event} is read as an event, and not as censoring.")
         events = codes == self.event
         if not np.all(events | (codes == self.event - 1) | np.isnan(codes)):
@@ -232,7 +266,7 @@ class SurvivalReader:
 
     def _miscoded(self, node: Node, found: pd.Index) -> ValueError:
         name = written(node.text) if node.kind == "name" else node.text
-        event = likely_event(found.tolist(), flag=names_censoring(column_of(node)))
+        event = _likely_event(found.tolist(), flag=names_censoring(_column_of(node)))
         example = f"{name} == {first_few([event])}"
         error = node.error(
             f"As a status, {node.text} must be coded 0/1, 1/2 or False/True, but holds"
@@ -269,11 +303,8 @@ class SurvivalReader:
             others = value.select(np.flatnonzero(~named | ~np.isnan(parse_levels(value))))
             if np.isnan(parse_levels(others)).any():
                 refuse_numbers_as_text(others)
-        if marks := [
-            x
-            for x in marks_of_no_value(value.take(slice(None)).levels)
-            if x not in (*words, self.unknown)
-        ]:
+        marks = marks_of_no_value(value.take(slice(None)).levels)
+        if marks := [mark for mark in marks if mark not in (*words, self.unknown)]:
             raise ValueError(
                 f"{node.text} holds {first_few(marks)}, which would be a cause. If it stands for a"
                 " missing value, replace it with NaN; if it means censored, say so with censored=."
@@ -301,7 +332,7 @@ class SurvivalReader:
 
     def _refuse_flag(self, node: Node, low: Any, high: Any) -> None:
         """Raise if the name of the status says that its higher code is censoring."""
-        if names_censoring(name := column_of(node)):
+        if names_censoring(name := _column_of(node)):
             low, high = (first_few([code]) for code in (low if low != high else 0, high or 1))
             raise node.error(
                 f"The name {name} suggests that {high} means censored, but a status marks events."

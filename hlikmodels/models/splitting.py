@@ -9,7 +9,7 @@ import pandas as pd
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula.columns import Frame, read_column
 from hlikmodels.formula.spelling import refuse_twins
-from hlikmodels.formula.status import censoring_labels, names_censoring
+from hlikmodels.formula.survival import censoring_labels, names_censoring
 from hlikmodels.formula.times import as_times, tie_tolerance
 from hlikmodels.formula.values import (
     Factor,
