@@ -44,17 +44,6 @@ def reason_for(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-@dataclass(frozen=True)
-class Failure:
-    reason: str
-
-
-def run_tasks(task: Any, items: Any, **options: Any) -> list[Any]:
-    found = try_tasks(task, items, **options)
-    failures = {k: Failure(reason) for k, reason in found.failures.items()}
-    return [failures.get(k) or found.values[k] for k in range(len(items))]
-
-
 def try_tasks(
     task: Callable[[Item, np.random.Generator], Value],
     items: Sequence[Item],

@@ -23,6 +23,7 @@ from hlikmodels.results.ratio_tables import forest_table, ratio_table
 from hlikmodels.results.residuals import residuals
 from hlikmodels.results.simulation import resampling
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
+from hlikmodels.results.variances import variance_components
 from hlikmodels.saving.archive import FilePath
 from hlikmodels.saving.fits import saved_results
 from hlikmodels.saving.saveable import save
@@ -516,9 +517,8 @@ class Results:
         -------
         BootstrapTest
         """
-        if isinstance(null, Results):
-            return resampling.test_smaller_fit(self._labelled, null._labelled, n_boot, rng, n_jobs)
-        return resampling.test_hypothesis(self._labelled, null, n_boot, rng, n_jobs)
+        smaller = null._labelled if isinstance(null, Results) else None
+        return resampling.bootstrap_test(self._labelled, smaller, null, n_boot, rng, n_jobs)
 
     def study_frame(self, alpha: float = 0.05, tests: bool = True) -> pd.DataFrame:
         """Return what `hm.study` records, with a row for each coefficient and variance component.
@@ -527,15 +527,17 @@ class Results:
         """
         if not self.converged:
             raise NotConverged(self.convergence.message)
-        table = pd.DataFrame({"estimate": self.params, "se": self.bse})
-        table = table.join(self.conf_int(alpha)).assign(p=self.pvalues)
+        names = ["estimate", "se", "lower", "upper", "p"]
+        columns = [self.params, self.bse, self.conf_int(alpha), self.pvalues]
         if tests:
-            table[["wald_p", "lr_p", "score_p"]] = self.tests()[
-                ["wald_p", "lr_p", "score_p"]
-            ].to_numpy()
-        table.index = pd.Index(flat_names(table.index))
-        variances = getattr(self, "variance_components", None)
-        return pd.concat([table, variances])
+            table = self.tests()
+            names += ["wald_p", "lr_p", "score_p"]
+            columns += [table[name] for name in names[-3:]]
+        labelled = self._labelled
+        table = pd.DataFrame(np.column_stack(columns), flat_names(labelled.names), names)
+        if labelled.fit.is_mixed and labelled.component_names:
+            return pd.concat([table, variance_components(labelled)])
+        return table
 
     def save(self, path: FilePath, data: bool = True) -> None:
         """Write the fit to a file, which `hm.load` opens in this release and every later one.

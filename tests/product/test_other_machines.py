@@ -79,10 +79,10 @@ def test_a_long_fit_needs_no_standard_error(monkeypatch):
 def test_workers_start_without_standard_streams():
     script = """
 import os, sys
-from hlikmodels._parallel import run_tasks
+from hlikmodels._parallel import try_tasks
 sys.stdout = sys.stderr = None
 os.close(2)
-values = run_tasks(lambda item, rng: 2 * item, range(3), n_jobs=2)
+values = try_tasks(lambda item, rng: 2 * item, range(3), n_jobs=2).all()
 sys.exit(values != [0, 2, 4] or sys.stderr is not None)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,36 +1,23 @@
 """The replicates of a bootstrap: each draws a spec, fits it and measures the fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.engine.incomplete.solution import MultivariateSpec
+from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
+from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.exceptions import NotConverged
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.inference.resampling.draws import Draws
 
-_VARIANCES = "variances", "dispersion variances"
-
-
-class Resamplable(Protocol):
-    """The spec of a regression, of a multivariate model or of a user's likelihood."""
-
-    def take(self, rows: Ints, copies: Ints | None = None) -> Self:
-        """Take these `rows`; `copies` numbers the drawn cluster that each belongs to."""
-
-
-class Simulable(Protocol):
-    def with_outcome(self, outcome: Any) -> Self:
-        """Take a simulated outcome."""
-
-
-AnySpec = TypeVar("AnySpec", bound=Resamplable)
+AnySpec = TypeVar("AnySpec", Spec, MultivariateSpec, UserFunction)
+Simulable: TypeAlias = Spec | MultivariateSpec
 
 
 def simulated(spec: Simulable, draws: Draws, rng: np.random.Generator) -> Simulable:
@@ -54,8 +41,8 @@ class Clusters(Generic[AnySpec]):
     """Draws whole clusters with replacement; `codes` gives each row's."""
 
     def __init__(self, spec: AnySpec, codes: Ints) -> None:
-        self.spec, self.order = spec, np.argsort(codes, kind="stable")
-        self.sizes = np.bincount(codes)
+        self.spec: AnySpec = spec
+        self.order, self.sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
         self.ends = np.cumsum(self.sizes)
 
     def __call__(self, rng: np.random.Generator) -> AnySpec:
@@ -87,74 +74,58 @@ def refit_regression(start: Start | None, aliased: Bools, spec: Spec) -> Fit:
     return fit
 
 
-def maximise_regression(options: Options, spec: Spec) -> Fit:
-    """Fit a sample with other `options`."""
-    return estimate(spec.but(options=options))
-
-
-def estimates(others: Callable[[Fit], Floats], fit: Fit) -> Floats:
-    """Return the coefficients, infinite under separation and NaN if aliased, then the `others`."""
-    infinite = fit.separation != 0
-    coefficients = np.where(infinite, (fit.separation + ~infinite) * np.inf, fit.coefficients)
-    return np.concatenate([np.where(fit.aliased, np.nan, coefficients), others(fit)])
-
-
-def scale_blocks(fit: Fit) -> list[str]:
-    """Name the blocks of parameters that belong to scales and dispersions."""
-    return [name for name in fit.parameters.blocks if name not in ("coefficients", *_VARIANCES)]
-
-
-def other_estimates(fit: Fit, plain: tuple[str, ...] = ()) -> Floats:
-    """Return the variance components, the scales, then the dispersion's variance components.
-
-    A scale is a logarithm, unless its block is among the `plain`.
-    """
-    values, blocks = fit.parameters.estimates, fit.parameters.blocks
-    parts = [values[blocks.get(_VARIANCES[0], slice(0))]]
-    if np.isfinite(fit.residual_df):
-        parts.append(np.array([fit.dispersion]))
-    for name in scale_blocks(fit):
-        parts.append(np.exp(values[blocks[name]]) if name in plain else values[blocks[name]])
-    return np.concatenate([*parts, values[blocks.get(_VARIANCES[1], slice(0))]])
+def estimates(order: list[int], logarithms: list[int], fit: Fit) -> Floats:
+    """Return some parameters in this `order`, with the `logarithms` undone, then Pearson's φ."""
+    values = fit.parameters.estimates.copy()
+    values[logarithms] = np.exp(values[logarithms])
+    p, infinite = len(fit.aliased), fit.separation != 0
+    values[:p][infinite] = fit.separation[infinite] * np.inf
+    values[:p][fit.aliased] = np.nan
+    return np.append(values[order], fit.dispersion) if fit.residual_df < np.inf else values[order]
 
 
 def scatter_estimates(entries: tuple[Ints, Ints], fit: Fit) -> Floats:
-    """Return some `entries` of a multivariate fit's scatter, then 1/df if that was estimated."""
+    """Return a multivariate fit's means, some `entries` of its scatter, and 1/df if estimated."""
     rows = fit.incomplete
-    scatter = (rows.law.scatter * rows.units)[entries]
-    return np.append(scatter, 1 / rows.law.df) if rows.free_df else scatter
+    values = np.append(fit.coefficients, (rows.law.scatter * rows.units)[entries])
+    return np.append(values, 1 / rows.law.df) if rows.free_df else values
 
 
-@dataclass(frozen=True)
-class LikelihoodRatio:
-    """That of the first of the `models` against the second, or else against a `hypothesis`.
+def likelihood_ratio(
+    maximise: Callable[[Any], Fit], hypothesis: Hypothesis | None, specs: list[Simulable]
+) -> Floats:
+    """Test the first spec's model against the second's, or else against a `hypothesis`.
 
-    Each model is a spec, and the function that maximises its likelihood.
+    Returns the statistic, and whether an estimate is infinite.
     """
+    large, *small = (_converged(maximise(spec)) for spec in specs)
+    if hypothesis is None:
+        lower = small[0].likelihood.maximum[1]
+    elif hypothesis.L[:, large.aliased].any():
+        raise ValueError("The sample says nothing of a coefficient in the hypothesis.")
+    else:
+        lower = large.likelihood.maximise(hypothesis.L, hypothesis.values).loglike
+    statistic = 2 * (large.likelihood.maximum[1] - lower)
+    if not statistic > -0.01:
+        raise NotConverged("the maximum of one of the two likelihoods was not reached")
+    return np.array([max(statistic, 0), bool(large.directions)])
 
-    models: list[tuple[Simulable, Callable[[Any], Fit]]]
-    hypothesis: Hypothesis | None
 
-    def __call__(self, outcome: object = None) -> Floats:
-        """Return the statistic, and whether an estimate is infinite; None stands for the data."""
-        large, *small = (
-            _converged(maximise(spec if outcome is None else spec.with_outcome(outcome)))
-            for spec, maximise in self.models
-        )
-        if self.hypothesis is None:
-            lower = small[0].likelihood.maximum[1]
-        elif self.hypothesis.L[:, large.aliased].any():
-            raise ValueError("The sample says nothing of a coefficient in the hypothesis.")
-        else:
-            lower = large.likelihood.maximise(self.hypothesis.L, self.hypothesis.values).loglike
-        statistic = 2 * (large.likelihood.maximum[1] - lower)
-        if not statistic > -0.01:
-            raise NotConverged("the maximum of one of the two likelihoods was not reached")
-        return np.array([max(statistic, 0), bool(large.directions)])
+def simulated_ratio(
+    ratio: Callable[[list[Simulable]], Floats],
+    specs: list[Simulable],
+    draws: Draws,
+    _: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Draw one outcome for all the `specs`, and find its likelihood `ratio`: one task."""
+    outcome = draws(rng)
+    return ratio([spec.with_outcome(outcome) for spec in specs])
 
-    def replicate(self, draws: Draws, _: int, rng: np.random.Generator) -> Floats:
-        """Do the same for a simulated sample: one task."""
-        return self(draws(rng))
+
+def by_maximum_likelihood(spec: Spec) -> Fit:
+    """Fit a regression, whatever its own method."""
+    return estimate(spec.with_options(method="ML"))
 
 
 def _converged(fit: Fit) -> Fit:

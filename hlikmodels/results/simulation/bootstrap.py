@@ -255,7 +255,7 @@ class BootstrapTest(_Replicates, Saveable, saved_as="bootstrap test"):
 
 
 def bootstrap_results(
-    params: pd.Series, p: int, found: Attempts[Floats], kind: str, source: str
+    found: Attempts[Floats], params: pd.Series, p: int, kind: str, source: str
 ) -> BootstrapResults:
     """Label the replicates of `params`, of which the first `p` are coefficients."""
     values = _stack(found)
@@ -266,9 +266,10 @@ def bootstrap_results(
 
 
 def test_results(
-    null: str, statistic: float, df: int, asymptotic: float, found: Attempts[Floats]
+    found: Attempts[Floats], null: str, statistic: float, usual: pd.Series
 ) -> BootstrapTest:
     """Label replicates that each hold a statistic, and whether an estimate was infinite."""
+    df, asymptotic = int(usual["df"]), float(usual["lr_p"])
     statistics, separated = _stack(found).T
     status, failures = _classify(found.failures, separated == 1, False)
     replicates = pd.Series(statistics, status.index, name="lr")

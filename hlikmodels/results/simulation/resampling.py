@@ -71,7 +71,7 @@ def bootstrap(
     kind = choice("kind", kind, (None, *KINDS))
     whole_number("n_boot", n_boot, 2, MOST_TASKS)
     scheme, design = _scheme(labelled), labelled.design and labelled.model.design
-    spec, counts, linked = scheme.spec, scheme.counts, dependence(design)
+    spec, linked = scheme.spec, dependence(design)
     if kind is None:
         simulable = labelled.component_names and scheme.draws and cluster is None
         grouped = linked or cluster is not None
@@ -90,71 +90,53 @@ def bootstrap(
         sample, source = replicates.Clusters(spec, codes), f"{codes.max() + 1:,} levels of {name}"
     elif linked:
         raise ValueError(f"Single rows cannot be resampled: {linked}. Use kind='cluster'.")
-    elif counts is None:
+    elif design is None or (counts := labelled.fit.spec.frequencies) is None:
         sample = partial(replicates.cases, spec, len(scheme.kept))
         source = f"{len(scheme.kept):,} rows"
     else:
         sample = partial(replicates.subjects, labelled.fit.spec, counts)
         source = f"the {counts.sum():,.0f} subjects that the weights count"
-    if not (names := [*flat_names(labelled.names), *scheme.other_names]):
+    if not (names := [*flat_names(labelled.names), *scheme.others]):
         raise ValueError("The model has no parameter to bootstrap.")
-    measure = partial(replicates.estimates, scheme.others)
-    task = partial(replicates.replicate, sample, scheme.refit, measure)
+    task = partial(replicates.replicate, sample, scheme.refit, scheme.measure)
     found = numerics(try_tasks)(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
-    params = pd.Series(measure(labelled.fit), names)
-    return with_warnings(bootstrap_results(params, len(labelled.names), found, kind, source))
+    params = pd.Series(scheme.measure(labelled.fit), names)
+    return with_warnings(bootstrap_results(found, params, len(labelled.names), kind, source))
 
 
-def test_hypothesis(
-    labelled: LabelledFit, null: Any, n_boot: int, rng: Any, n_jobs: int | None
-) -> BootstrapTest:
-    """Bootstrap the likelihood-ratio test of some restrictions."""
-    if not isinstance(null, str | list | tuple | dict | np.ndarray | pd.Series | pd.DataFrame):
-        raise ValueError("null must be a hypothesis, such as 'sex = 0', or a smaller fit.")
-    scheme, (hypothesis, label) = _scheme(labelled), _restriction(labelled, null)
-    draws = _draws(labelled, scheme, hypothesis, False)
-    reference = labelled.test_table([hypothesis], [label]).iloc[0]
-    return _test([scheme], hypothesis, draws, label, reference, n_boot, rng, n_jobs)
-
-
-def test_smaller_fit(
+def bootstrap_test(
     large: LabelledFit,
-    small: LabelledFit,
+    small: LabelledFit | None,
+    null: Any,
     n_boot: int,
     rng: Any,
     n_jobs: int | None,
 ) -> BootstrapTest:
-    """Bootstrap the likelihood-ratio test of two fits."""
-    schemes = [_scheme(large), _scheme(small)]
-    draws = _draws(small, schemes[1], None, False)
-    if small.design is None or large.design is None:
-        raise ValueError("Only formula models can be tested against a smaller fit.")
-    reference = nested_tests([small, large]).iloc[-1]
-    if small.fit.parameter_count >= large.fit.parameter_count:
-        raise ValueError("The null model must have fewer parameters than this one.")
-    return _test(schemes, None, draws, small.design.formula, reference, n_boot, rng, n_jobs)
-
-
-def _test(
-    schemes: list[Scheme],
-    hypothesis: Hypothesis | None,
-    draws: Draws,
-    label: str,
-    reference: pd.Series,
-    n_boot: int,
-    rng: Any,
-    n_jobs: int | None,
-) -> BootstrapTest:
+    """Bootstrap the likelihood-ratio test against a `small` fit, or else of a `null` hypothesis."""
     whole_number("n_boot", n_boot, 2, MOST_TASKS)
-    ratio = replicates.LikelihoodRatio([(each.spec, each.maximise) for each in schemes], hypothesis)
+    schemes, hypothesis = [_scheme(each) for each in (large, small) if each], None
+    if small is not None:
+        draws = _draws(small, schemes[1], None, False)
+        if small.design is None or large.design is None:
+            raise ValueError("Only formula models can be tested against a smaller fit.")
+        label, reference = small.design.formula, nested_tests([small, large]).iloc[-1]
+        if small.fit.parameter_count >= large.fit.parameter_count:
+            raise ValueError("The null model must have fewer parameters than this one.")
+    elif isinstance(null, str | list | tuple | dict | np.ndarray | pd.Series | pd.DataFrame):
+        hypothesis, label = _restriction(large, null)
+        draws = _draws(large, schemes[0], hypothesis, False)
+        reference = large.test_table([hypothesis], [label]).iloc[0]
+    else:
+        raise ValueError("null must be a hypothesis, such as 'sex = 0', or a smaller fit.")
+    specs = [scheme.spec for scheme in schemes]
+    ratio = partial(replicates.likelihood_ratio, schemes[0].maximise, hypothesis)
     try:
-        observed = ratio()[0]
+        observed = ratio(specs)[0]
     except NotConverged as error:
         raise ValueError(f"The likelihood ratio of the data was not found: {error}.") from None
-    task = partial(ratio.replicate, draws)
+    task = partial(replicates.simulated_ratio, ratio, specs, draws)
     found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
-    df, asymptotic = int(reference["df"]), float(reference["lr_p"])
-    return with_warnings(test_results(label, observed, df, asymptotic, found))
+    return with_warnings(test_results(found, label, observed, reference))
 
 
 def _scheme(labelled: LabelledFit) -> Scheme:

@@ -1,5 +1,6 @@
 """What simulation and the bootstrap need of each kind of fit."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,12 +34,10 @@ class Scheme(Generic[AnySpec]):
     ----------
     index, kept
         The labels of all the data's rows, if they have any, and the positions of those in `spec`.
-    counts : ndarray or None
-        The subjects that each row stands for, if the weights count them.
     refit, maximise : callable
         Fit a spec by the method of the original, and by maximum likelihood.
-    others, other_names
-        The estimates that a bootstrap reports after the coefficients.
+    measure, others
+        Reads a fit's estimates; and the names of those after the coefficients.
     draws, obstacle
         Given a hypothesis and whether to hold the random effects, returns what draws outcomes. If
         it is None, the `obstacle` says why.
@@ -49,11 +48,10 @@ class Scheme(Generic[AnySpec]):
     spec: AnySpec
     index: pd.Index | None
     kept: Ints
-    counts: Floats | None = None
     refit: Callable[[AnySpec], Fit]
     maximise: Callable[[AnySpec], Fit]
-    others: Callable[[Fit], Floats] = replicates.other_estimates
-    other_names: Sequence[str] = ()
+    measure: Callable[[Fit], Floats]
+    others: Sequence[str] = ()
     draws: Callable[[Hypothesis | None, bool], Draws] | None = None
     obstacle: str = ""
     columns: Callable[[Any], dict[Any, NDArray]] = dict
@@ -63,18 +61,16 @@ def regression_scheme(labelled: LabelledFit) -> Scheme[Spec]:
     """Resample a model that was built from a formula."""
     fit, design = labelled.fit, labelled.model.design
     spec = fit.spec.but(sandwich=None)  # a replicate needs no standard errors
-    by_ml = spec if spec.effects is None else spec.with_options(method="ML")
     start = fit.start and replace(fit.start, tolerance=_TOLERANCE)
-    obstacle, (names, plain) = _obstacle(labelled), _other_names(labelled)
+    obstacle, (names, order, logarithms) = _obstacle(labelled), _others(labelled)
     return Scheme(
         spec=spec,
         index=design.index,
         kept=design.kept,
-        counts=fit.spec.frequencies,
         refit=partial(replicates.refit_regression, start, fit.aliased),
-        maximise=partial(replicates.maximise_regression, by_ml.options),
-        others=partial(replicates.other_estimates, plain=plain),
-        other_names=names,
+        maximise=replicates.by_maximum_likelihood,
+        measure=partial(replicates.estimates, order, logarithms),
+        others=names,
         draws=None if obstacle else partial(regression_draws, spec, fit),
         obstacle=obstacle,
         columns=partial(_columns, labelled),
@@ -103,26 +99,23 @@ def _columns(labelled: LabelledFit, outcome: Any) -> dict[Any, NDArray]:
     return columns
 
 
-def _other_names(labelled: LabelledFit) -> tuple[list[str], tuple[str, ...]]:
-    """Label `other_estimates`, and name the predictors that are reported without a logarithm."""
-    fit, model = labelled.fit, labelled.model
-    names, plain = list(labelled.component_names), []
-    if fit.spec.options.pearson:
-        names.append("dispersion")
-    for name in replicates.scale_blocks(fit):
-        formula, strata = model.design.predictors.get(name), model.design.strata
-        if name not in ("scale", "dispersion"):
-            names += labelled.parameter_names[fit.parameters.blocks[name]]
-        elif formula and (formula.names != ("Intercept",) or formula.offset is not None):
-            names += [f"log {name}: {column}" for column in formula.names]
+def _others(labelled: LabelledFit) -> tuple[list[str], list[int], list[int]]:
+    """Label the estimates after the coefficients, and give the arguments of `estimates`."""
+    fit, design, p = labelled.fit, labelled.model.design, len(labelled.names)
+    names, logarithms = list(labelled.parameter_names), list[int]()
+    for name in {"scale", "dispersion"}.intersection(fit.parameters.blocks):
+        span, formula = fit.parameters.blocks[name], design.predictors.get(name)
+        if formula and (formula.names != ("Intercept",) or formula.offset is not None):
+            names[span] = [f"log {name}: {column}" for column in formula.names]
         else:
-            names += [name] if strata is None else [f"{name}, {level}" for level in strata.levels]
-            plain.append(name)
-    if fit.spread is not None:
-        terms = zip(model.dispersion_layouts, fit.spread.random.components, strict=True)
-        spread = (layout.label(*label) for layout, part in terms for label in part.labels)
-        names += [f"log dispersion: {name}" for name in spread]
-    return names, tuple(plain)
+            names[span] = (
+                [f"{name}, {k}" for k in design.strata.levels] if design.strata else [name]
+            )
+            logarithms += range(span.start, span.stop)
+    variances = [each.j for each in labelled.named.variances]
+    order = variances + [j for j in range(p, len(names)) if j not in variances]
+    names = [re.sub(r"(.*) of log\(dispersion\)$", r"log dispersion: \1", names[j]) for j in order]
+    return names + ["dispersion"] * fit.spec.options.pearson, [*range(p), *order], logarithms
 
 
 def user_scheme(labelled: LabelledFit) -> Scheme[UserFunction]:
@@ -136,6 +129,7 @@ def user_scheme(labelled: LabelledFit) -> Scheme[UserFunction]:
         kept=np.arange(function.n),
         refit=estimate_user,
         maximise=estimate_user,
+        measure=partial(replicates.estimates, list(range(len(start))), []),
         obstacle="a log-likelihood of your own does not say how to draw data. Give hm.study() a "
         "function that does, or for a Likelihood use bootstrap(kind='cases')",
     )
@@ -168,8 +162,8 @@ def multivariate_scheme(
         kept=kept,
         refit=refit,
         maximise=refit,
-        others=partial(replicates.scatter_estimates, (a, b)),
-        other_names=labels + ["1/df"] * (spec.df is None),
+        measure=partial(replicates.scatter_estimates, (a, b)),
+        others=labels + ["1/df"] * (spec.df is None),
         draws=partial(multivariate_draws, fit),
         columns=lambda values: dict(zip(names, values.T, strict=True)),
     )
