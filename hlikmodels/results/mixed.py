@@ -7,6 +7,7 @@ import pandas as pd
 from hlikmodels.results import variances
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects import series, views
+from hlikmodels.saving.kept import kept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,6 +63,7 @@ class MixedResults(Results):
         """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
         return variances.information_criteria(self._labelled)
 
+    @kept
     def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the predicted effects, on the scale of the linear predictor.
 

@@ -75,6 +75,7 @@ def plot_schoenfeld(
 
 
 def tie_sensitivity(labelled: LabelledFit, ties: Sequence[str] | None) -> pd.DataFrame:
+    labelled.rows()  # which a fit that was saved without them refuses
     model, inference = labelled.model, labelled.inference
     if ties is None:
         frailties = 0 if model.effects is None else model.effects.size

@@ -12,6 +12,7 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.cox import checks
 from hlikmodels.results.cox.base import codes_of, concordance_of
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.saving.kept import kept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +22,7 @@ class CoxResults(Results):
     """A fitted Cox model."""
 
     @property
+    @kept
     def n_events(self) -> int:
         """The number of events, unweighted."""
         return self.model.sample_size
@@ -194,6 +196,7 @@ class CoxResults(Results):
             self._labelled, self._diagnostics, name, transform, df, alpha, ax
         )
 
+    @kept
     def concordance(self) -> pd.Series:
         """Return Harrell's C for the linear predictor, within strata, as R's ``concordance``.
 

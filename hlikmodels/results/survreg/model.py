@@ -14,6 +14,7 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.sas_figures import logged_loglike
+from hlikmodels.saving.kept import kept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,12 +26,14 @@ class SurvRegResults(Results):
     """A fitted parametric survival model."""
 
     @property
+    @kept
     def llf(self) -> float:
         """The log-likelihood of the time; of its log for SAS, unless there are random effects."""
         as_sas = self.model.convention == "sas" and not self._labelled.fit.is_mixed
         return logged_loglike(self._labelled) if as_sas else super().llf
 
     @property
+    @kept
     def n_events(self) -> int:
         """The rows that are not right-censored, unweighted."""
         return int(np.isfinite(self.model.response.upper).sum())
@@ -190,6 +193,7 @@ class SurvRegResults(Results):
         values = getattr(censored_residuals.Residuals(self.model.response, predictors), kind)
         return labelled.by_row(labelled.rows(), values, kind)
 
+    @kept
     def concordance(self) -> pd.Series:
         """Return Harrell's C for the linear predictor, as `CoxResults.concordance` does."""
         eta, ends = self._predictions.requests.linear_predictor, self.model.design.survival
