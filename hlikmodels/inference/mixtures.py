@@ -82,7 +82,7 @@ class Mixture:
             part = Mixture(self.weights, self.means[:, some], sds[:, some])
             found[some, 0], found[some, 1] = part.quantile(alpha / 2), part.quantile(1 - alpha / 2)
         # A mean that is infinite throughout, as at time 0, is its own limit.
-        return np.where(np.isinf(self.means).all(axis=0)[:, None], self.means[0, :, None], found)
+        return np.where(np.isinf(self.means).all(axis=0), self.means[0], found.T).T
 
 
 @dataclass(frozen=True)

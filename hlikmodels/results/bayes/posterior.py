@@ -28,12 +28,15 @@ from hlikmodels.reporting import posterior as layout
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.reporting.plots import estimates
+from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.nodes import Nodes
-from hlikmodels.results.effects import series, views
+from hlikmodels.results.competing.model import CompetingResults
+from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
-from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions
+from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions, borrowed
 from hlikmodels.results.ratio_tables import forest_table, ratio_table
+from hlikmodels.results.survreg.model import SurvRegResults
 from hlikmodels.saving.fits import saved_conditional, without_labels
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
@@ -57,6 +60,11 @@ SavedConditional = tuple[float, LabelledFit, Floats, Floats]
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class PosteriorResults(Saveable):
     """A Bayesian fit, with a flat prior on the coefficients. It cannot be changed.
+
+    ``predict``, ``cumulative_incidence``, ``forecast``, ``relative_risks`` and the plots of curves,
+    components, forecasts, intervals and random effects take the arguments of `plug_in`'s. They give
+    posterior means, with the standard deviation as ``se`` and quantiles as limits. An HGLM's mean
+    is the posterior mean of the linear predictor, put through the inverse link.
 
     Attributes
     ----------
@@ -154,24 +162,16 @@ class PosteriorResults(Saveable):
         """The predictions for the rows of the fit."""
         return self.predict()
 
-    def predict(
-        self,
-        newdata: Any = None,
-        kind: str | None = None,
-        *,
-        se: bool = False,
-        interval: str | None = None,
-        alpha: float = 0.05,
-        random: bool = True,
-        reference: str | None = None,
-    ) -> Any:
-        """Predict as `plug_in` does, with the same arguments, but from the posterior.
-
-        For an HGLM, the estimate is the posterior mean of the linear predictor, put through the
-        inverse link unless ``kind="link"``. Other models give the posterior mean of their
-        predictions. ``se`` is a posterior standard deviation, and the limits are quantiles.
-        """
-        return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
+    predict = borrowed(Results.predict)
+    cumulative_incidence = borrowed(CompetingResults.cumulative_incidence)
+    forecast = borrowed(MixedResults.forecast)
+    relative_risks = borrowed(MixedResults.relative_risks)
+    plot_survival = borrowed(SurvRegResults.plot_survival)
+    plot_incidence = borrowed(CompetingResults.plot_incidence)
+    plot_components = borrowed(MixedResults.plot_components)
+    plot_forecast = borrowed(MixedResults.plot_forecast)
+    plot_intervals = borrowed(MixedResults.plot_intervals)
+    plot_random_effects = borrowed(MixedResults.plot_random_effects)
 
     def survival_function(
         self,
@@ -182,110 +182,10 @@ class PosteriorResults(Saveable):
         extend: bool = False,
         random: bool = True,
     ) -> pd.DataFrame:
-        """Return the survival curve of each row of `newdata`, averaged over the variances.
-
-        Parameters
-        ----------
-        newdata, times, extend, random
-            As for `plug_in`'s ``survival_function``. A parametric curve has no end to `extend`.
-        alpha : float
-            0.05 gives 95% pointwise credible intervals.
-
-        Returns
-        -------
-        DataFrame
-            With the columns of `plug_in`'s. ``se`` is a posterior standard deviation.
-        """
+        """As `plug_in`'s, but averaged over the variances. A parametric curve cannot `extend`."""
         return self._predictions.survival_function(
             newdata, times, alpha=alpha, extend=extend, random=random
         )
-
-    def cumulative_incidence(
-        self,
-        newdata: Any = None,
-        times: Any = None,
-        *,
-        cause: Any = None,
-        alpha: float = 0.05,
-        extend: bool = False,
-        random: bool = True,
-    ) -> pd.DataFrame:
-        """Return the probability of having failed from each cause, averaged over the variances.
-
-        The arguments and columns are those of `plug_in`'s ``cumulative_incidence``. ``se`` is a
-        posterior standard deviation, and the limits are those of pointwise credible intervals.
-        """
-        return self._predictions.cumulative_incidence(
-            newdata, times, cause=cause, alpha=alpha, extend=extend, random=random
-        )
-
-    def plot_survival(
-        self,
-        newdata: Any = None,
-        *,
-        labels: Sequence[str] | None = None,
-        band: bool = True,
-        alpha: float = 0.05,
-        random: bool = True,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draw the curves of `survival_function`, and return the matplotlib axes.
-
-        Parameters
-        ----------
-        newdata, alpha, random
-            As for `survival_function`.
-        labels : sequence of str, optional
-            A name for each row; by default, from the index of `newdata`.
-        band : bool
-            Whether to shade the limits.
-        ax : matplotlib axes, optional
-        """
-        return self._predictions.plot_survival(newdata, labels, alpha, random, band=band, ax=ax)
-
-    def plot_incidence(
-        self,
-        newdata: Any = None,
-        *,
-        cause: Any = None,
-        labels: Sequence[str] | None = None,
-        band: bool = True,
-        alpha: float = 0.05,
-        random: bool = True,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draw the curves of `cumulative_incidence`; the arguments are as for `plot_survival`."""
-        return self._predictions.plot_incidence(
-            newdata, cause, labels, alpha, random, band=band, ax=ax
-        )
-
-    def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> "list[Axes]":
-        """As `MixedResults.plot_components`, from the posterior."""
-        return series.plot_components(self._labelled, self.random_effects(alpha), ax)
-
-    def forecast(
-        self,
-        steps: int,
-        covariates: Any = None,
-        *,
-        interval: str | None = None,
-        alpha: float = 0.05,
-    ) -> pd.DataFrame:
-        """As `MixedResults.forecast`, from the posterior."""
-        return series.forecast(self._predictions, steps, covariates, interval, alpha)
-
-    def plot_forecast(
-        self,
-        steps: int,
-        covariates: Any = None,
-        *,
-        interval: str | None = None,
-        alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """As `MixedResults.plot_forecast`, from the posterior."""
-        forecast = self.forecast(steps, covariates, interval=interval, alpha=alpha)
-        return series.plot_forecast(self._labelled, forecast, alpha, ax)
 
     def compare_intervals(
         self, alpha: float = 0.05, *, effects: bool = False, **options: Any
@@ -296,40 +196,8 @@ class PosteriorResults(Saveable):
         plug_in = self.model.label(self._labelled.fit, "wald")
         return views.compare_intervals(plug_in, self, alpha, effects)
 
-    def plot_intervals(
-        self, alpha: float = 0.05, *, ax: "Axes | None" = None, **options: Any
-    ) -> "Axes":
-        """As `MixedResults.plot_intervals`, from the posterior."""
-        return views.plot_intervals(self.compare_intervals(alpha, **options), alpha, ax)
-
-    def relative_risks(self, alpha: float = 0.05) -> pd.DataFrame:
-        """As `MixedResults.relative_risks`, from the posterior."""
-        return views.relative_risks(self._predictions, alpha)
-
-    def plot_random_effects(
-        self,
-        group: str | None = None,
-        term: str | None = None,
-        *,
-        alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """As `MixedResults.plot_random_effects`, from the posterior."""
-        return views.plot_effects(self.random_effects(alpha), group, term, ax)
-
     def hazard_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the hazard ratio for one unit of each column.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% credible intervals.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``HR, lower, upper``: the exponentials of `params` and of `conf_int`.
-        """
+        """Return ``HR, lower, upper``: the exponentials of `params` and of `conf_int`."""
         return self._ratios("HR", alpha)
 
     def time_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -347,16 +215,7 @@ class PosteriorResults(Saveable):
     def plot_forest(
         self, names: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
     ) -> "Axes":
-        """Draw the coefficients with their credible intervals, as ratios where the model has them.
-
-        Parameters
-        ----------
-        names : list of str, optional
-            By default, all but intercepts and aliased columns.
-        alpha : float
-            0.05 gives 95% intervals.
-        ax : matplotlib axes, optional
-        """
+        """Draw the coefficients with their credible intervals, as `Results.plot_forest` does."""
         table = forest_table(self._labelled, self.params, self.conf_int(alpha), names)
         return estimates.plot_forest(
             table, self._description.ratio, f"{100 * (1 - alpha):g}% CrI", ax

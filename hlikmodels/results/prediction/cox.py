@@ -83,7 +83,7 @@ class CoxRequests(Requests):
     @cached_property
     def _timeline(self) -> tuple[Floats, Runs]:
         """The distinct times of each stratum in turn, and where each stratum's are."""
-        if self.labelled.summaries is not None:
+        if self.labelled.summaries is not None and not self.design.has_rows:
             return self.labelled.summaries["times"], Runs(self.labelled.summaries["strata"])
         line = Timeline.of(dense_rank(self.design.survival.stop), None, self._sample().strata)
         return line.time, line.runs

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fit import RandomEstimates
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
@@ -19,9 +18,11 @@ from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.reporting.plots import paths
 from hlikmodels.results.base import Results
+from hlikmodels.results.competing.model import CompetingResults
+from hlikmodels.results.cox.model import CoxResults
 from hlikmodels.results.effects.views import label_effects
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions
+from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions, borrowed
 from hlikmodels.saving.fits import saved_penalised
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
@@ -78,6 +79,9 @@ class PenaltyPath(Saveable, saved_as="penalty path"):
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class RegularizedResults(Saveable):
     """A penalised fit. It cannot be changed, and can be pickled.
+
+    ``predict``, ``baseline_hazard``, ``survival_function`` and ``cumulative_incidence`` are those
+    of ``model.fit()``, but give no standard errors or limits.
 
     Attributes
     ----------
@@ -170,62 +174,19 @@ class RegularizedResults(Saveable):
     @property
     def variance_components(self) -> pd.DataFrame:
         """The ``estimate`` of each variance and covariance of the random effects."""
-        parts = self._random.components
+        parts = self._labelled.fit.random.components
         estimates = np.concatenate([part.estimates for part in parts])
         return pd.DataFrame({"estimate": estimates}, self._labelled.component_names)
 
     def random_effects(self) -> pd.DataFrame:
         """Return a row for each predicted effect: ``group, term, level, estimate``."""
-        estimates = [effects.ravel() for effects in self._random.effect_estimates]
+        estimates = [effects.ravel() for effects in self._labelled.fit.random.effect_estimates]
         return label_effects(self._labelled, estimate=np.concatenate(estimates))
 
-    def predict(
-        self,
-        newdata: Any = None,
-        kind: str | None = None,
-        *,
-        se: bool = False,
-        interval: str | None = None,
-        alpha: float = 0.05,
-        random: bool = True,
-        reference: str | None = None,
-    ) -> Any:
-        """Predict as the model's ordinary results do, but without `se` or `interval`."""
-        return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
-
-    def baseline_hazard(self, times: Any = None, **options: Any) -> pd.DataFrame:
-        """Return the cumulative hazard of a Cox model's reference row in each stratum.
-
-        Parameters
-        ----------
-        times, **options
-            As for the ``baseline_hazard`` of ``model.fit()``.
-        """
-        return self._predictions.baseline_hazard(times, **options)
-
-    def survival_function(
-        self, newdata: Any = None, times: Any = None, **options: Any
-    ) -> pd.DataFrame:
-        """Return the survival curve of each row, without standard errors or limits.
-
-        Parameters
-        ----------
-        newdata, times, **options
-            As for the ``survival_function`` of ``model.fit()``.
-        """
-        return self._predictions.survival_function(newdata, times, **options)
-
-    def cumulative_incidence(
-        self, newdata: Any = None, times: Any = None, **options: Any
-    ) -> pd.DataFrame:
-        """Return the probability of failure from each cause, without standard errors or limits.
-
-        Parameters
-        ----------
-        newdata, times, **options
-            As for the ``cumulative_incidence`` of ``model.fit()``.
-        """
-        return self._predictions.cumulative_incidence(newdata, times, **options)
+    predict = borrowed(Results.predict)
+    baseline_hazard = borrowed(CoxResults.baseline_hazard)
+    survival_function = borrowed(CoxResults.survival_function)
+    cumulative_incidence = borrowed(CompetingResults.cumulative_incidence)
 
     @property
     def converged(self) -> bool:
@@ -242,9 +203,8 @@ class RegularizedResults(Saveable):
         """By alpha: the ``criterion``, its ``se`` if cross-validated, ``nonzero``, ``llf``."""
         found = self._tuning
         columns = {"criterion": found.values} | ({"se": found.errors} if found.folds else {})
-        columns["nonzero"] = np.count_nonzero(
-            self._search.path.loc[:, ~self._labelled.intercepts], axis=1
-        )
+        slopes = self._search.path.loc[:, ~self._labelled.intercepts]
+        columns["nonzero"] = np.count_nonzero(slopes, axis=1)
         columns["llf"] = self._search.loglikes.copy()
         return pd.DataFrame(columns, self._search.path.index.copy())
 
@@ -261,12 +221,7 @@ class RegularizedResults(Saveable):
         return float(self._search.path.index[self._tuning.cautious])
 
     def plot_path(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the coefficients against alpha, and return the matplotlib axes.
-
-        Parameters
-        ----------
-        ax : matplotlib axes, optional
-        """
+        """Draw the coefficients against alpha, on the matplotlib axes `ax`, and return those."""
         shown = self._search.path.set_axis(flat_names(self._labelled.names), axis=1)
         label = "Coefficient"
         if self._search.spread is not None:
@@ -275,12 +230,7 @@ class RegularizedResults(Saveable):
         return paths.plot_path(shown, label, self.alpha, self._marks, ax)
 
     def plot_tuning(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the cross-validated deviance, or BIC, against alpha; return the matplotlib axes.
-
-        Parameters
-        ----------
-        ax : matplotlib axes, optional
-        """
+        """Draw the cross-validated deviance, or BIC, against alpha, as `plot_path` does."""
         found = self._tuning
         label = f"Held-out {found.name}" if found.folds else found.name
         return paths.plot_tuning(self.tuning, label, self._marks, ax)
@@ -289,13 +239,9 @@ class RegularizedResults(Saveable):
         """Return the penalty, how it was chosen and the non-zero coefficients, ready to print."""
         if self._printed is not None:
             return self._printed
-        held, trace = (
-            self.model.describe(self._held, self._labelled),
-            Trace([], None, self._search.criterion),
-        )
-        return self.model.describe_penalised(
-            self, held, trace, self._search.unpenalised, self._search.spread
-        )
+        held, search = self.model.describe(self._held, self._labelled), self._search
+        trace = Trace([], tuning=search.criterion)
+        return self.model.describe_penalised(self, held, trace, search.unpenalised, search.spread)
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"
@@ -318,10 +264,6 @@ class RegularizedResults(Saveable):
     @cached_property
     def _predictions(self) -> PenalisedPredictions:
         return PenalisedPredictions(self._labelled)
-
-    @property
-    def _random(self) -> RandomEstimates:
-        return self._labelled.fit.random
 
     def _member(self, name: str) -> Any:
         """Return a member that the results of only some models have."""
