@@ -227,9 +227,10 @@ class Regression:
         """Return the gradient in all the parameters."""
         slopes = derivatives.gradient.reshape(self.depth, -1)
         found = [each.gather(by) for (each, _), by in zip(self.means, slopes, strict=False)]
-        if self.ancillary_size:
-            found.append(self.by_ancillary(derivatives.rows.partial))
-        return np.concatenate(found)
+        return np.concatenate([*found, self.ancillary_gradient(derivatives)])
+
+    def ancillary_gradient(self, derivatives: Derivatives) -> Floats:
+        return self.by_ancillary(lambda k: derivatives.rows.partial(k))
 
     def by_ancillary(self, slopes: Callable[[int], Floats]) -> Floats:
         """Differentiate in the ancillary parameters a sum with these `slopes` in each predictor."""
@@ -332,7 +333,7 @@ class Regression:
         points = [RegressionPoint(self, x, eta) for x, eta in zip(xs, etas, strict=True)]
         by_beta = np.array([point.derivatives.gradient for point in points]) @ self.compact
         for point, gradient in zip(points, by_beta, strict=True):
-            point.gradient = point.with_ancillary_scores(gradient)
+            point.gradient = np.append(gradient, self.ancillary_gradient(point.derivatives))
         return points
 
     def shifts(self, steps: Floats) -> Floats:
@@ -354,12 +355,6 @@ class RegressionPoint:
     @cached_property
     def gradient(self) -> Floats:
         return self.regression.gradient(self.derivatives)
-
-    def with_ancillary_scores(self, gradient: Floats) -> Floats:
-        """Extend the `gradient` in β to all the parameters."""
-        if len(self.x) == len(gradient):
-            return gradient
-        return np.append(gradient, self.regression.by_ancillary(self.derivatives.rows.partial))
 
     @cached_property
     def ancillary_cross(self) -> Floats:

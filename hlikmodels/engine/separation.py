@@ -47,14 +47,12 @@ class RecessionCone:
             size = self._size(moves)
             if size < 1e-9:
                 return direction
-            violated_constraints = self.response.violated_constraints(
-                moves / size, 20 + 4 * len(costs)
-            )
-            if violated_constraints is None:
+            violated = self.response.violated_constraints(moves / size, 20 + 4 * len(costs))
+            if violated is None:
                 return None
-            if violated_constraints.shape[0] == 0:
+            if violated.shape[0] == 0:
                 return direction / size
-            rows = (violated_constraints @ self.X) @ self.free
+            rows = (violated @ self.X) @ self.free
             known = len(self.constraints)
             rows /= np.abs(rows).max(axis=1, keepdims=True)
             self.constraints = np.unique(np.vstack([self.constraints, rows]), axis=0)

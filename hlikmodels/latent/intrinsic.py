@@ -9,7 +9,7 @@ from scipy.linalg import qr
 from scipy.sparse import csr_array, diags_array, eye_array, triu, vstack
 
 from hlikmodels._arrays import sparse_rows
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.latent.base import Sampler
 from hlikmodels.latent.structured import Structured, symmetric_factor
 
@@ -24,6 +24,7 @@ class Intrinsic(Structured):
     """
 
     is_intrinsic = True
+    _logdet: float
 
     def __init__(self, name: str, differences: csr_array, null: Floats, typical: float) -> None:
         super().__init__(name, differences.shape[1])
@@ -53,10 +54,6 @@ class Intrinsic(Structured):
         """Return log det of R without `levels`, less `logdet`."""
         return 2 * float(np.linalg.slogdet(self.null[levels])[1])
 
-    @property
-    @abstractmethod
-    def _logdet(self) -> float: ...
-
     @abstractmethod
     def _integrator(self) -> Callable[[Floats], Floats]:
         """Return what finds effects whose differences are as near to given ones as can be."""
@@ -73,9 +70,6 @@ class Intrinsic(Structured):
 
     def square(self, theta: Floats, u: Floats, other: Floats) -> float:
         return float((self.D @ u) @ (self.D @ other))
-
-    def deviance(self, theta: Floats, u: Floats) -> float:
-        return float(np.sum((self.D @ u[0]) ** 2))
 
     def matrix(self, precision: Floats) -> Floats:
         return precision[-1] * self.R.toarray() + np.diag(precision[:-1])
@@ -103,7 +97,7 @@ class Intrinsic(Structured):
 class Series(Intrinsic):
     """Each row of D holds the same stencil, one place further on."""
 
-    @cached_property
+    @lazy
     def _logdet(self) -> float:
         return -self.volume(np.arange(self.nullity))  # without these columns D is unit triangular
 
@@ -122,7 +116,7 @@ class Map(Intrinsic):
         """The levels that are not anchors, among which R is positive definite."""
         return np.delete(np.arange(self.levels), self.anchors)
 
-    @cached_property
+    @lazy
     def _logdet(self) -> float:
         pivots = symmetric_factor(self.R[self._loose][:, self._loose]).U.diagonal()
         return float(np.log(pivots).sum()) - self.volume(self.anchors)

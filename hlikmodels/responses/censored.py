@@ -75,9 +75,7 @@ class Censored(Response):
             (low & high & ~self.exact, None, [lower, upper], 1),
         ]
         if entry is not None:
-            late = (
-                np.isfinite(entry) if self.selected is None else np.isfinite(entry) & ~self.selected
-            )
+            late = np.isfinite(entry) & (self.selected is None or ~self.selected)
             kinds.append((late, law.log_sf, [entry], -1))
         return [
             LikelihoodPart(rows, [y[rows] for y in ends], expand, sign)

@@ -68,9 +68,7 @@ class RiskSetResponse(Response):
         self.follow_up = follow_up
         self.n, self.causes = len(follow_up.stop), follow_up.causes
         weights = follow_up.weights
-        self.events = (
-            follow_up.event.astype(float) if weights is None else follow_up.event * weights
-        )
+        self.events = follow_up.event * (1.0 if weights is None else weights)
         self.sets = RiskSets(
             follow_up.stop,
             self.events > 0,

@@ -108,7 +108,8 @@ class Family(ABC):
         """Whether the observed information is the expected one."""
         return self.link.name == self.canonical_link
 
-    def _through_log(self, jet: Jet, log_mean: Jet) -> Kernel:
+    def through_log(self, jet: Jet, log_mean: Jet) -> Kernel:
+        """Turn derivatives in log μ into those in η."""
         return Kernel(jet if self.link.name == "log" else compose(jet, log_mean))
 
 
@@ -140,12 +141,8 @@ class Gaussian(Family):
     def kernel(self, eta: Floats) -> Kernel:
         mean = None if self.link.name == "identity" else self.link.mean_jet(eta)
         residual = self.y - (eta if mean is None else mean[0])
-        jet = (
-            -0.5 * residual**2,
-            residual,
-            np.broadcast_to(-1.0, len(eta)),
-            np.broadcast_to(0.0, len(eta)),
-        )
+        second, third = np.broadcast_to([[-1.0], [0.0]], (2, len(eta)))
+        jet = (-0.5 * residual**2, residual, second, third)
         return Kernel(jet if mean is None else compose(jet, mean))
 
     def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
@@ -180,7 +177,7 @@ class Poisson(Family):
             return Kernel((value - self.top, rest[0], rest[1], rest[2]))
         bend = -np.exp(log_mean[0])
         jet = (self.y * log_mean[0] + bend - self.top, self.y + bend, bend, bend)
-        return self._through_log(jet, log_mean)
+        return self.through_log(jet, log_mean)
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:
         return self.top - gammaln(self.y + 1), 0.0, 0.0
@@ -210,7 +207,7 @@ class GammaFamily(Family):
         log_mean = self.link.log_mean(eta)
         gap = self._log_y - log_mean[0]
         excess = np.expm1(gap)
-        return self._through_log((gap - excess, excess, -1 - excess, 1 + excess), log_mean)
+        return self.through_log((gap - excess, excess, -1 - excess, 1 + excess), log_mean)
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, Floats, Floats]:
         shape = np.exp(-log_phi)
@@ -242,7 +239,7 @@ class InverseGaussian(Family):
         ratio = self.y * inverse
         value = -((ratio - 1) ** 2) / (2 * self.y)
         jet = (value, inverse * (ratio - 1), inverse * (1 - 2 * ratio), inverse * (4 * ratio - 1))
-        return self._through_log(jet, log_mean)
+        return self.through_log(jet, log_mean)
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:
         return extended_saturated(log_phi)[0] - 1.5 * np.log(self.y), -0.5, 0.0

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 from hlikmodels._special import stirling
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.responses.base import Predictors
-from hlikmodels.responses.families import Kernel, Poisson, stirling_third, times_count
+from hlikmodels.responses.families import Poisson, stirling_third, times_count
 from hlikmodels.responses.glm import GLMDerivatives, GLMResponse
 from hlikmodels.responses.glm_start import typical_mean
 from hlikmodels.responses.links import compose
@@ -103,10 +103,7 @@ class _NegativeBinomialDerivatives(GLMDerivatives):
         value = by_count - (1 + alpha * y) * self.log_spread + self.gamma_terms[0] - family.top
         self.bend = -(1 + alpha * y) * mean * p * p
         jet = (value, (y - mean) * p, self.bend, self.bend * (2 * p - 1))
-        self._expand(
-            Kernel(jet if family.link.name == "log" else compose(jet, self.log_mean)),
-            response.weights,
-        )
+        self._expand(family.through_log(jet, self.log_mean), response.weights)
         self.loglike += response.constant
 
     def _fisher(self) -> tuple[Floats, Floats]:

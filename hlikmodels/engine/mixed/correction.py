@@ -78,13 +78,10 @@ def _only(whole: MixedModel, numbers: list[int]) -> tuple[MixedModel, Ints, Ints
     """Return the model of some terms, and the places of its effects and of its parameters."""
     part, places = Submodel(whole.effects, numbers), np.arange(len(whole.domain.lower))
     solver = choose_solver(whole.regression.response, part.effects)
-    ranges = tuple(whole.ranges[k] for k in numbers)
+    ranges = tuple(part.pick(whole.ranges))
     places = np.concatenate([places[: whole.theta_start], *part.pick(whole.thetas(places))])
-    return (
-        replace(whole, effects=part.effects, solver=solver, ranges=ranges),
-        part.positions,
-        places,
-    )
+    model = replace(whole, effects=part.effects, solver=solver, ranges=ranges)
+    return model, part.positions, places
 
 
 def _exact_methods(model: MixedModel) -> list[Method]:

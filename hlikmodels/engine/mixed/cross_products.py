@@ -14,15 +14,12 @@ class CrossProducts:
     def __init__(self, X: Matrix, effects: Effects, weights: Floats) -> None:
         self.X, self.total = X, weights.sum()
         weighted = effects.Zt.tocsr().multiply(weights).tocsr()
-        self.XX, self.ZX, self.ZZ = (
-            weighted_gram(X, weights),
-            as_dense(weighted @ X),
-            weighted @ effects.Z,
-        )
+        self.XX = weighted_gram(X, weights)
+        self.ZX, self.ZZ = as_dense(weighted @ X), weighted @ effects.Z
 
 
 class CrossProjection(Projection):
-    """The projection of B = [X, Z @ drifts], which is formed only if it is asked for."""
+    """The projection of B = [X, Z @ moves], which is formed only if it is asked for."""
 
     def __init__(
         self,
@@ -30,17 +27,17 @@ class CrossProjection(Projection):
         scaled_Z: ScaledZ,
         sums: CrossProducts,
         total: float,
-        mode_sensitivity: Floats,
+        moves: Floats,
     ) -> None:
-        self.scaled_Z, self.X, self.mode_sensitivity = scaled_Z, sums.X, mode_sensitivity
-        ZB, scale = np.hstack([sums.ZX, sums.ZZ @ mode_sensitivity]), total / sums.total
-        below = mode_sensitivity.T @ ZB
+        self.scaled_Z, self.X, self.moves = scaled_Z, sums.X, moves
+        ZB, scale = np.hstack([sums.ZX, sums.ZZ @ moves]), total / sums.total
+        below = moves.T @ ZB
         gram = np.vstack([np.hstack([sums.XX, below[:, : len(sums.XX)].T]), below])
         self._absorb(factor, scale * gram, scale * scaled_Z.standardise(ZB))
 
     @lazy
     def B(self) -> Matrix:
-        return side_by_side(self.X, self.scaled_Z.effects.Z @ self.mode_sensitivity)
+        return side_by_side(self.X, self.scaled_Z.effects.Z @ self.moves)
 
     def dots(self, Y: Floats) -> Floats:
-        return np.vstack([self.X.T @ Y, self.mode_sensitivity.T @ (self.scaled_Z.effects.Zt @ Y)])
+        return np.vstack([self.X.T @ Y, self.moves.T @ (self.scaled_Z.effects.Zt @ Y)])

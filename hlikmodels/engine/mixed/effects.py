@@ -100,9 +100,7 @@ class Effects:
 
     def split(self, u: Floats) -> list[Floats]:
         """View a vector of effects as each term's (width, levels) array."""
-        return [
-            u[span].reshape(law.width, -1) for law, span in zip(self.laws, self.spans, strict=True)
-        ]
+        return [u[at].reshape(law.width, -1) for law, at in zip(self.laws, self.spans, strict=True)]
 
     def transform(self, matrices: Sequence[Floats], U: Floats) -> Floats:
         """Multiply every level's effects by its term's matrix, in each column of `U`."""
@@ -111,11 +109,13 @@ class Effects:
         parts = [m @ part for m, part in zip(matrices, self.split(U), strict=True)]
         return joined(parts).reshape(U.shape)
 
-    def on_patterns(self, matrix: Floats) -> list[Floats]:
-        """Read a dense matrix on each law's pattern."""
-        return [
-            law.read(matrix[span, span]) for law, span in zip(self.laws, self.spans, strict=True)
-        ]
+    def on_patterns(self, V: Floats) -> list[Floats]:
+        """Read a dense matrix on each distribution's pattern."""
+        return [law.read(V[span, span]) for law, span in zip(self.laws, self.spans, strict=True)]
+
+    def moments(self, G: Floats) -> list[Floats]:
+        """Read ``G @ G.T`` likewise."""
+        return [law.moments(G[span]) for law, span in zip(self.laws, self.spans, strict=True)]
 
 
 class ScaledZ:

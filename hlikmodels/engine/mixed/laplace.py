@@ -39,20 +39,16 @@ class Laplace:
     @cached_property
     def projection(self) -> Projection:
         """Of X, then of the direction in which each θ pulls the linear predictor."""
-        effects = self.model.effects
-        mode_sensitivity = np.zeros((effects.size, effects.theta_size))
-        spans = zip(self.mode.by_law, effects.spans, effects.theta_spans, strict=True)
+        mode, effects = self.mode, self.model.effects
+        sensitivity = np.zeros((effects.size, effects.theta_size))
+        spans = zip(mode.by_law, effects.spans, effects.theta_spans, strict=True)
         for (law, theta, u), rows, positions in spans:
-            mode_sensitivity[rows, positions] = (
-                law.mode_sensitivity(theta, u).reshape(law.size, -1).T
-            )
+            sensitivity[rows, positions] = law.mode_sensitivity(theta, u).reshape(law.size, -1).T
         if (sums := self.model.cross_products) is not None:
             total = self.derivatives.weights.sum()
-            return CrossProjection(
-                self.mode.factor, self.mode.scaled_Z, sums, total, mode_sensitivity
-            )
-        columns = side_by_side(self.model.regression.compact, effects.Z @ mode_sensitivity)
-        return Projection(self.mode.factor, self.mode.scaled_Z, self.derivatives, columns)
+            return CrossProjection(mode.factor, mode.scaled_Z, sums, total, sensitivity)
+        columns = side_by_side(self.model.regression.compact, effects.Z @ sensitivity)
+        return Projection(mode.factor, mode.scaled_Z, self.derivatives, columns)
 
     @property
     def fixed_information(self) -> Floats:
@@ -103,9 +99,7 @@ class Laplace:
             return self.joint_inverse
         # Under a common scale only the sum of the leverages matters, and β's share is known.
         effects, G = self.model.effects, self.projection.absorbed @ self.fixed_root
-        added = [
-            law.moments(G[span]) for law, span in zip(effects.laws, effects.spans, strict=True)
-        ]
+        added = effects.moments(G)
         share = np.vdot(self.fixed_root, self.projection.information @ self.fixed_root)
         share -= sum(d.precision @ V for d, V in zip(self.mode.densities, added, strict=True))
         entries = [old + new for old, new in zip(self.inverse.entries, added, strict=True)]
@@ -130,10 +124,8 @@ class Laplace:
     def adjustment_gradient(self, inverse: Inverse) -> tuple[Floats, Floats]:
         """Differentiate ``−trace(V H) / 2`` at fixed V: in η, and in u through η and the laws."""
         by_row = -self.derivatives.trace_slopes(inverse.by_row) / 2
-        by_effect, effects = self.mode.scaled_Z.Zt_times(by_row), self.model.effects
-        for span, density, entries in zip(
-            effects.spans, self.mode.densities, inverse.entries, strict=True
-        ):
+        by_effect, spans = self.mode.scaled_Z.Zt_times(by_row), self.model.effects.spans
+        for span, density, entries in zip(spans, self.mode.densities, inverse.entries, strict=True):
             if density.precision_slopes is not None:
                 by_effect[span] -= density.precision_slopes * entries / 2
         return by_row, by_effect
@@ -176,22 +168,19 @@ class Laplace:
         pairs = zip(self.mode.by_law, self.mode.densities, entries, strict=True)
         return [u.size - law.nullity - density.precision @ V for (law, _, u), density, V in pairs]
 
-    @cached_property
-    def _ancillary_information(self) -> Floats:
-        return self.model.regression.ancillary_information(self.derivatives)
-
-    def _ancillary_blocks(self) -> tuple[Floats, Floats]:
-        """Return the ancillaries' information with `projection`, and what u takes of theirs."""
+    def _ancillary_blocks(self) -> tuple[Floats, Floats, Floats]:
+        """Return the ancillaries' information: with `projection`, their own, and what u takes."""
         projection, pulled = self.projection, -self.mode.scaled_Z.Zt_times(self.ancillary_cross)
         cross = -projection.dots(self.ancillary_cross) - projection.absorbed.T @ pulled
-        return cross, pulled.T @ self.mode.factor.solve(pulled)
+        own = self.model.regression.ancillary_information(self.derivatives)
+        return cross, own, pulled.T @ self.mode.factor.solve(pulled)
 
     def response_information(self) -> Floats:
         """Return the information on β and the ancillary parameters in the joint Hessian."""
         if not self.model.ancillary_size:
             return self.fixed_information
-        cross, absorbed = self._ancillary_blocks()
-        cross, ancillary = cross[: self.model.p], self._ancillary_information - absorbed
+        cross, own, absorbed = self._ancillary_blocks()
+        cross, ancillary = cross[: self.model.p], own - absorbed
         return np.block([[self.fixed_information, cross], [cross.T, ancillary]])
 
     def information(self, entries: Sequence[Floats]) -> Floats:
@@ -203,8 +192,8 @@ class Laplace:
         model, p, projection = self.model, self.model.p, self.projection
         matrix = projection.information
         if model.ancillary_size:
-            cross, absorbed = self._ancillary_blocks()
-            ancillary = 2 * self._ancillary_information - absorbed
+            cross, own, absorbed = self._ancillary_blocks()
+            ancillary = 2 * own - absorbed
             order = np.r_[:p, len(matrix) : len(matrix) + len(ancillary), p : len(matrix)]
             matrix = np.block([[matrix, cross], [cross.T, ancillary]])[np.ix_(order, order)]
         scale = [1.0] * model.ancillary_size

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import attrgetter
 
 import numpy as np
 
@@ -108,11 +107,6 @@ def _propagated(laplace: Laplace) -> Equations:
     return laplace.marginal, _conditional(laplace, entries), entries
 
 
-def _site_information(laplace: Laplace) -> Floats | None:
-    """The sites give the curvature in the first predictor only."""
-    return laplace.fixed_information if laplace.model.regression.depth == 1 else None
-
-
 def restricted(laplace: Laplace) -> Equations:
     """Differentiate p_βv, in which β stays where it is."""
     correction, gradient = _adjusted(laplace, laplace.restricted_inverse)
@@ -149,14 +143,12 @@ def _penalised(laplace: Laplace) -> Equations:
 
 def _leverage(laplace: Laplace) -> Equations:
     """β maximises h, and the rest solve Lee and Nelder's fixed point."""
-    model, inverse = laplace.model, laplace.joint_inverse
+    model, mode, inverse = laplace.model, laplace.mode, laplace.joint_inverse
     gradient = _conditional(laplace)
     if model.ancillary_size:
         gradient[model.p : model.theta_start] += laplace.ancillary_adjustment(inverse)
-    exact = model.effects.split(laplace.mode.u + laplace.mode.step)
-    parts = zip(
-        model.effects.laws, model.thetas(laplace.mode.x), exact, inverse.entries, strict=True
-    )
+    exact = model.effects.split(mode.u + mode.step)
+    parts = zip(model.effects.laws, model.thetas(mode.x), exact, inverse.entries, strict=True)
     gradient[model.theta_start :] = joined(law.leverage_score(*rest) for law, *rest in parts)
     return laplace.marginal + laplace.restriction, gradient, inverse.entries
 
@@ -164,9 +156,8 @@ def _leverage(laplace: Laplace) -> Equations:
 def _closed_form(laplace: Laplace) -> Equations:
     """Differentiate the exact marginal likelihood of gamma effects in a Poisson-like response."""
     model, [(law, theta, _)] = laplace.model, laplace.mode.by_law
-    events = np.bincount(
-        model.effects.terms[0].codes, model.regression.response.event_counts, law.levels
-    )
+    counts = model.regression.response.event_counts
+    events = np.bincount(model.effects.terms[0].codes, counts, law.levels)
     adjustment, slope = law.exact_adjustment(theta, events)
     gradient = _conditional(laplace)
     gradient[model.theta_start :] += slope
@@ -187,9 +178,8 @@ def second_order_term(mode: Joint) -> float:
         )
         law_third, law_fourth = law.higher_derivatives(theta, u)
         a = second + density.precision[np.equal(*law.pattern)]
-        total += np.sum(
-            (law_fourth - fourth) / (8 * a**2) + 5 * (law_third - third) ** 2 / (24 * a**3)
-        )
+        skew, kurtosis = (law_third - third) ** 2 / a**3, (law_fourth - fourth) / a**2
+        total += np.sum(kurtosis / 8 + 5 * skew / 24)
     return total
 
 
@@ -206,6 +196,11 @@ def _second_order_gradient(mode: Joint) -> Floats:
             values.append(second_order_term(nearby.moved(nearby.step)))
         gradient.append(np.dot([-1.5, 2, -0.5], values) / step)
     return np.array(gradient)
+
+
+def _joint_information(laplace: Laplace) -> Floats | None:
+    """Neither a closed form nor EP's sites give the curvature in a second predictor."""
+    return laplace.fixed_information if laplace.model.regression.depth == 1 else None
 
 
 def is_linear(model: MixedModel) -> bool:
@@ -227,18 +222,12 @@ def hierarchical(mean_order: int, dispersion_order: int, linear: bool) -> Method
 
 
 LAPLACE = Method("ML", marginal, maximises=True, detail="Laplace")
-CLOSED_FORM = Method(
-    "ML",
-    _closed_form,
-    maximises=True,
-    detail="closed form",
-    information=attrgetter("fixed_information"),
-)
+CLOSED_FORM = Method("ML", _closed_form, True, "closed form", information=_joint_information)
 EP = Method(
     "EP",
     _propagated,
     detail="expectation propagation",
-    information=_site_information,
+    information=_joint_information,
     locate=propagate,
 )
 RESTRICTED = Method("restricted", restricted, maximises=True)

@@ -45,14 +45,11 @@ class NullSpaces:
         """Span the combinations of B's columns that add no information to the earlier columns."""
         span, weights = self._span(), np.abs(self.derivatives.weights)
         information = self.derivatives.information(np.hstack([span, B - span @ (span.T @ B)]))
-        values, vectors = np.linalg.eigh(information[: span.shape[1], : span.shape[1]])
+        k = span.shape[1]
+        values, vectors = np.linalg.eigh(information[:k, :k])
         seen = values > _UNINFORMATIVE * weights.mean()
-        cross = information[span.shape[1] :, : span.shape[1]] @ (
-            vectors[:, seen] / values[seen] ** 0.5
-        )
-        values, vectors = np.linalg.eigh(
-            information[span.shape[1] :, span.shape[1] :] - cross @ cross.T
-        )
+        cross = information[k:, :k] @ (vectors[:, seen] / values[seen] ** 0.5)
+        values, vectors = np.linalg.eigh(information[k:, k:] - cross @ cross.T)
         return vectors[:, values <= _UNINFORMATIVE * (weights @ B**2).max()]
 
     def absorbs(self, term: EffectTerm, patterns: csr_array | None = None) -> bool:

@@ -102,9 +102,8 @@ def highest_peak(
         for rho in (rho for rho in _RHOS if rho > model.domain.lower[pair[1]]):
             x = start.copy()
             x[pair[1]] = rho
-            point = method.at(
-                model, model.domain.project(structured_start(model, x, free, method)[1]), None
-            )
+            x = model.domain.project(structured_start(model, x, free, method)[1])
+            point = method.at(model, x, None)
             search = Search(1e-3, secant=True, has_value=method.maximises, patience=8)
             climb = partial(method.at, model)
             rough = maximise(climb, point, search, free=free, domain=model.domain)

@@ -5,7 +5,7 @@ mean m and variance s, the row's *tilted* law is that normal with the row's site
 true likelihood.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -87,8 +87,9 @@ class TiltedRule:
 
     def _tilt(
         self, sites: Sites, sd: Floats, others: Predictors, read: Callable[[RowDerivatives], Floats]
-    ) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
-        """Yield rows, their log mass, the tilted means of z and z², and of (1, z) × `read`."""
+    ) -> Floats:
+        """Return each row's log mass, and its tilted means of z, z², `read` and z × `read`."""
+        found = np.empty((5, len(sd)))
         for rows, count, response in self._blocks:
             z, powers = _rule(count)
             shifts = z * sd[rows]
@@ -104,29 +105,21 @@ class TiltedRule:
             log_ratios -= shifts * (sites.gradient[rows] - shifts * (sites.weights[rows] / 2))
             centre = np.fmax.reduce(log_ratios)
             ratios = np.exp(np.subtract(log_ratios, centre, out=log_ratios), out=log_ratios)
-            weighted = np.concatenate(values).reshape(count, len(rows), -1) * ratios[..., None]
+            weighted = np.concatenate(values).reshape(shifts.shape) * ratios
             if not np.isfinite(weighted.sum()):  # far out, a likelihood of 0 may overflow
                 ratios[np.isnan(ratios)] = 0
                 weighted[ratios == 0] = 0
-            masses = powers @ ratios
-            means = (powers[:2] @ weighted.reshape(count, -1)).reshape(2, len(rows), -1)
-            yield (
-                rows,
-                centre + np.log(masses[0]),
-                masses[1:] / masses[0],
-                means / masses[0, :, None],
-            )
+            mass, *of_z = powers @ ratios
+            means = np.vstack([of_z, powers[:2] @ weighted]) / mass
+            found[:, rows] = centre + np.log(mass), *means
+        return found
 
     def match(self, sites: Sites, sd: Floats, others: Predictors) -> Moments:
         """Tilt the normal laws with means `sites.eta` and standard deviations `sd`.
 
         `others` are the predictors after the first, which have no random effects.
         """
-        loglikes, z, zz, score, z_score = found = np.empty((5, len(sd)))
-        for rows, heights, of_z, means in self._tilt(
-            sites, sd, others, lambda derivatives: derivatives.gradient
-        ):
-            found[:, rows] = heights, *of_z, *means[..., 0]
+        loglikes, z, zz, score, z_score = self._tilt(sites, sd, others, lambda at: at.gradient)
         # Integration by parts turns 1/s₁ − 1/s₀ into the regression of the row's score on η. That
         # loses no digits for a tiny variance, and holds where s₀ is infinite.
         slopes = (z_score - z * score) / (zz - z * z)
@@ -141,16 +134,12 @@ class TiltedRule:
         bends = sites.weights * sd
         error = np.abs(z - sd * (score - sites.gradient + bends * z))
         error += np.abs(zz - 1 - sd * (z_score - sites.gradient * z + bends * zz))
-        return Moments(
-            Sites(sites.eta, gradient, weights), loglikes, np.abs(z) + np.abs(zz - 1), error
-        )
+        mismatch = np.abs(z) + np.abs(zz - 1)
+        return Moments(Sites(sites.eta, gradient, weights), loglikes, mismatch, error)
 
     def regress(
         self, sites: Sites, sd: Floats, others: Predictors, read: Callable[[RowDerivatives], Floats]
     ) -> tuple[Floats, Floats]:
         """Return the tilted mean of what `read` gives for each row, and its slope in η."""
-        found = list(self._tilt(sites, sd, others, read))
-        order = np.argsort(np.concatenate([rows for rows, *_ in found]), kind="stable")
-        z, zz = np.concatenate([of_z for *_, of_z, _ in found], axis=1)[:, order]
-        mean, z_mean = np.concatenate([means for *_, means in found], axis=1)[:, order, 0]
+        _, z, zz, mean, z_mean = self._tilt(sites, sd, others, read)
         return mean, (z_mean - z * mean) / ((zz - z * z) * sd)

@@ -51,9 +51,8 @@ def triangularise(rows: csr_array, width: int) -> Floats:
     first_rows = np.searchsorted(block[order], np.arange(count + 1))
     first_entries = np.searchsorted(entries.row, first_rows).tolist()
     of_entry, heights = block[order][entries.row], np.diff(first_rows)
-    places = (
-        entries.row - first_rows[of_entry] + (entries.col - of_entry * _BLOCK) * heights[of_entry]
-    )
+    down, across = entries.row - first_rows[of_entry], entries.col - of_entry * _BLOCK
+    places = down + across * heights[of_entry]
     U, carried = np.empty((count, _BLOCK, width + 1)), np.zeros((width, width))
     for k, height in enumerate(heights.tolist()):
         top, new = np.zeros((span, span), order="F"), np.zeros(max(height, 1) * span)

@@ -60,8 +60,7 @@ class Inverse:
 
     def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> "Inverse":
         """Add ``G @ G.T`` to V, which adds ``F @ F.T`` to the variance of η."""
-        parts = zip(effects.laws, effects.spans, self.entries, strict=True)
-        entries = [old + law.moments(G[span]) for law, span, old in parts]
+        entries = [old + new for old, new in zip(self.entries, effects.moments(G), strict=True)]
         return Inverse(entries, self.by_row + derivatives.summarise(F))
 
 
