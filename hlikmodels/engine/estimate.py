@@ -14,8 +14,8 @@ from hlikmodels.engine.variants.separate_fits import fit_separately
 def estimate(spec: Spec, start: Start | None = None) -> Fit:
     """Fit a model.
 
-    A `start`, such as ``fit.start`` of a fit to similar data, only saves time: where it is unsafe
-    or fails, the fit begins afresh.
+    A `start`, such as ``fit.start`` of the same model on similar data, only saves time: where it is
+    unsafe or fails, the fit begins afresh.
     """
     by_ml = str(spec.options.method or "ML").upper() == "ML"
     if spec.effects is None and spec.dispersion_effects is None and by_ml:

@@ -9,17 +9,15 @@ import numpy as np
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.deferred import Deferred, holds
-from hlikmodels.engine.fixed_solution import FixedSolution
 from hlikmodels.engine.incomplete.solution import IncompleteSolution
 from hlikmodels.engine.likelihood import Likelihood
 from hlikmodels.engine.linalg import covariance_root
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
-from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
 from hlikmodels.engine.user.search import UserSearch
-from hlikmodels.engine.working import Working
+from hlikmodels.engine.working import FixedSolution, Working
 from hlikmodels.latent.base import Components
 
 _NO_ROWS = "This needs the fitted rows. A pooled fit has none, nor has one saved without its data."
@@ -37,53 +35,29 @@ def _leading_root(parameters: "Parameters") -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parameters:
-    """All the estimates in one vector, in the user's coordinates.
-
-    Attributes
-    ----------
-    blocks : mapping of str to slice
-        "coefficients", then each further predictor of the response under its name, then
-        "variances". An empty block other than the first is left out.
-    covariance : ndarray
-        Zero for an estimate on a `boundary`, which the others take as known.
-    root : ndarray
-        A square root of the part of `covariance` before the variances, as `Fit.root` is.
-    bounds : ndarray of shape (k, 2)
-        The ends of each parameter's range.
-    strides : ndarray
-        A distance over which the likelihood changes noticeably, for where no error is at hand.
-    """
+    """All the estimates in one vector, in the user's coordinates."""
 
     estimates: Floats
-    blocks: Mapping[str, slice]
-    covariance: Deferred[Floats] = Deferred()
-    root: Deferred[Floats] = Deferred(default=_leading_root)
+    blocks: Mapping[str, slice]  # "coefficients", any further predictors by name, any "variances"
+    covariance: Deferred[Floats] = Deferred()  # zero for an estimate on a `boundary`
+    root: Deferred[Floats] = Deferred(default=_leading_root)  # of its part before the variances
     boundary: Deferred[Bools] = Deferred(default=lambda p: np.zeros(len(p.estimates), bool))
     bounds: Deferred[Floats] = Deferred(
         default=lambda p: np.tile([-np.inf, np.inf], (len(p.estimates), 1))
     )
+    # A distance over which the likelihood changes noticeably, for where no error is at hand.
     strides: Deferred[Floats] = Deferred(default=lambda p: np.zeros(len(p.estimates)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomEstimates:
-    """What a fit says of its random effects; each list has an entry for each term.
+    """What a fit says of its random effects; each list has an entry for each term."""
 
-    Attributes
-    ----------
-    thetas : list of ndarray
-        The laws' parameters, in the laws' own coordinates.
-    components, component_errors : list
-        Those parameters as they are reported, and their standard errors; NaN on a boundary.
-    effect_estimates, effect_errors : list of ndarray
-        The predicted effects, and their prediction errors.
-    """
-
-    thetas: list[Floats]
+    thetas: list[Floats]  # the laws' parameters, in the laws' own coordinates
     components: Deferred[list[Components]] = Deferred()
-    component_errors: Deferred[list[Floats]] = Deferred()
+    component_errors: Deferred[list[Floats]] = Deferred()  # NaN on a boundary
     effect_estimates: Deferred[list[Floats]] = Deferred()
-    effect_errors: Deferred[list[Floats]] = Deferred()
+    effect_errors: Deferred[list[Floats]] = Deferred()  # of prediction
     likelihoods: Deferred[Likelihoods] = Deferred()
 
 
@@ -97,92 +71,51 @@ class Fit:
     """The estimates of a model, first of all of the user's p coefficients.
 
     A `Deferred` field may be given as a function, which is called on first use.
-
-    Attributes
-    ----------
-    coefficients, covariance : ndarray
-        Their finite parts; zero for a coefficient that is `aliased`.
-    root : ndarray
-        ``root @ root.T`` is `covariance`, with the digits that ill-conditioned columns cost it.
-    plain_covariance : ndarray
-        The covariance that the model implies, where `covariance` is a sandwich.
-    separation : ndarray of shape (p,)
-        −1 or +1 for an infinite estimate, NaN for an undetermined one, else 0.
-    flat : ndarray of shape (p, k)
-        Columns that span the directions in which the estimate is infinite or undetermined.
-    directions : tuple of ndarray
-        The estimate is `coefficients` plus an infinite multiple of each, the first overwhelming
-        the second.
-    ancillary : ndarray
-        The response's further parameters, as the response itself takes them.
-    loglike, loglike_error : float
-        The log-likelihood to report, and what criteria add to it for its approximation.
-    parameter_count : int
-        The estimated parameters, for information criteria.
-    method_name, approximation : str
-        Such as "ML" and "Laplace".
-    is_restricted_gaussian : bool
-        Whether this is REML, whose `loglike` is the restricted one.
-    robust : bool
-        Whether `covariance` and score statistics are a sandwich's.
-    firth : float
-        The weight of Firth's penalty.
-    residual_df, dispersion : float
-        The first is finite if the likelihood is scaled by Pearson's `dispersion`, so that tests
-        are F tests. That dispersion is NaN if no degree of freedom is left.
-    is_exact : bool
-        Whether the residuals are mere rounding error, so that nothing can be tested.
-    edge_rows : int
-        How many rows have their fixed part on the edge of the range of η.
-    spread : Fit or None
-        The model of the log dispersion, if that has random effects.
-    likelihood : Likelihood
-        What tests and profiles maximise: whatever the method, the marginal likelihood.
-    dispersion_likelihood : Likelihood
-        What the method itself estimates scales and dispersions by, such as the restricted one.
-    ml_fit : Fit
-        The fit whose `likelihood` serves higher-order inference and comparisons of models. It is
-        another if this one stopped early, has Pearson's dispersion, or is to a recast model.
-    before_limit : Fit or None
-        If an autoregression is at its limiting model, the fit in which ρ was free.
-    parts, joint : tuple of Fit, Fit
-        The blocks that were fitted apart, if any, and the fit of them all together.
-    fixed, mixed, user, incomplete
-        The solution with its rows, in the form that this kind of model has.
     """
 
-    coefficients: Floats
+    coefficients: Floats  # their finite parts; zero for one that is `aliased`
     covariance: Deferred[Floats] = Deferred()
-    loglike: Deferred[float] = Deferred()
-    parameter_count: int
-    convergence: Convergence
+    # ``root @ root.T`` is `covariance`, with the digits that ill-conditioned columns cost it.
     root: Deferred[Floats] = Deferred(default=lambda fit: covariance_root(fit.covariance))
+    # The covariance that the model implies, where `covariance` is a sandwich.
     plain_covariance: Deferred[Floats] = Deferred(default=attrgetter("covariance"))
     aliased: Deferred[Bools] = Deferred(default=lambda fit: np.zeros(len(fit.coefficients), bool))
+    # −1 or +1 for an infinite estimate, NaN for an undetermined one, else 0.
     separation: Deferred[Floats] = Deferred(default=lambda fit: np.zeros(len(fit.coefficients)))
+    # Columns that span the directions in which the estimate is infinite or undetermined.
     flat: Deferred[Floats] = Deferred(default=lambda fit: np.empty((len(fit.coefficients), 0)))
-    directions: tuple[Floats, ...] = ()
-    ancillary: Floats = field(default_factory=lambda: np.empty(0))
+    directions: tuple[Floats, ...] = ()  # to infinity, the first overwhelming the second
+
     parameters: Deferred[Parameters] = Deferred(default=_only_coefficients)
-    loglike_error: Deferred[float] = Deferred(default=lambda fit: 0.0)
-    method_name: str = "ML"
-    approximation: str = ""
-    is_restricted_gaussian: bool = False
-    robust: bool = False
-    firth: float = 0.0
-    residual_df: float = np.inf
-    dispersion: float = 1.0
-    is_exact: bool = False
-    edge_rows: Deferred[int] = Deferred(default=lambda fit: 0)
+    ancillary: Floats = field(default_factory=lambda: np.empty(0))  # in working coordinates
     random: Deferred[RandomEstimates] = Deferred("This needs a model with random effects.")
-    spread: "Fit | None" = None
+    spread: "Fit | None" = None  # the model of the log dispersion, if that has random effects
+    dispersion: float = 1.0  # Pearson's; NaN if no degree of freedom is left
+    residual_df: float = np.inf  # finite with that dispersion, and then tests are F tests
+
+    loglike: Deferred[float] = Deferred()
+    loglike_error: Deferred[float] = Deferred(default=lambda fit: 0.0)  # which criteria add to it
+    parameter_count: int
+    convergence: Convergence
+    method_name: str = "ML"
+    approximation: str = ""  # such as "Laplace"
+    is_restricted_gaussian: bool = False  # REML, whose `loglike` is the restricted one
+    robust: bool = False  # whether `covariance` and score statistics are a sandwich's
+    firth: float = 0.0  # the weight of Firth's penalty
+    is_exact: bool = False  # whether the residuals are mere rounding, so that nothing can be tested
+    edge_rows: Deferred[int] = Deferred(default=lambda fit: 0)  # on the edge of a link's range
+
+    # The rest needs the rows. Whatever the method, tests and profiles are by maximum likelihood.
     spec: Deferred[Spec] = Deferred(_NO_ROWS)
     likelihood: Deferred[Likelihood] = Deferred(_NO_LIKELIHOOD)
+    # What the method itself estimates scales and dispersions by, such as the restricted likelihood.
     dispersion_likelihood: Deferred[Likelihood] = Deferred(default=attrgetter("likelihood"))
+    # The fit whose `likelihood` serves higher-order inference and comparisons of models. It is
+    # another if this one stopped early, has Pearson's dispersion, or is to a recast model.
     ml_fit: Deferred["Fit"] = Deferred(default=lambda fit: fit)
-    before_limit: "Fit | None" = None
-    parts: tuple["Fit", ...] = ()
-    joint: Deferred["Fit"] = Deferred(default=lambda fit: fit)
+    before_limit: "Fit | None" = None  # for an autoregression at its limit, the fit with ρ free
+    parts: tuple["Fit", ...] = ()  # blocks that were fitted apart
+    joint: Deferred["Fit"] = Deferred(default=lambda fit: fit)  # and those fitted together
     fixed: Deferred[FixedSolution] = Deferred(_NO_ROWS)
     mixed: Deferred[MixedSolution] = Deferred(_NO_ROWS)
     user: Deferred[UserSearch] = Deferred(_NO_ROWS)
@@ -190,7 +123,6 @@ class Fit:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether the fit has `random` estimates."""
         return holds(self, "random")
 
     @property
@@ -200,7 +132,6 @@ class Fit:
 
     @property
     def has_likelihood(self) -> bool:
-        """Whether the fit can be refitted under constraints."""
         return holds(self, "likelihood")
 
     def stride(self, j: int) -> float:

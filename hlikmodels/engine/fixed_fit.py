@@ -9,18 +9,24 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.fixed_likelihood import FixedLikelihood, penalised_maximum
+from hlikmodels.engine.fixed_likelihood import (
+    CensoredLikelihood,
+    ExponentialFamilyLikelihood,
+    FixedLikelihood,
+    penalised_maximum,
+)
 from hlikmodels.engine.fixed_maximum import prepare, stop_early
-from hlikmodels.engine.fixed_solution import FixedSolution
+from hlikmodels.engine.mixed.degeneracy import SCALE_GROWS
+from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.record import record
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
-from hlikmodels.engine.variants.censored import CensoredLikelihood, scale_convergence
-from hlikmodels.engine.variants.exponential_family import ExponentialFamilyLikelihood
+from hlikmodels.engine.working import FixedSolution
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.glm import GLMResponse
 
+_UNDETERMINED = 1e4  # a variance of the log scale
 _ROUNDING = 1e-26  # of the variance around a common mean
 
 
@@ -33,7 +39,7 @@ def fit_fixed(spec: Spec, start: Start | None = None) -> Fit:
     if options.pearson:
         found, loglike, fields = _scaled_by_pearson(found)
     if response.scale_power == 1:  # a scale of the outcome itself, which an exact fit takes to 0
-        convergence = scale_convergence(found)
+        convergence = _scale_convergence(found)
     is_ml = found.solution is found.fixed_maximum.solution and not options.pearson
     return record(
         found,
@@ -48,6 +54,18 @@ def fit_fixed(spec: Spec, start: Start | None = None) -> Fit:
         ml_fit=None if is_ml else partial(_by_maximum_likelihood, spec),
         **fields,
     )
+
+
+def _scale_convergence(found: FixedSolution) -> Convergence:
+    """Say how the search ended, and why if the scale has no finite estimate."""
+    regression, convergence = found.regression, found.solution.convergence
+    if not convergence.converged and (found.ancillary > regression.largest_log_scale).any():
+        return replace(convergence, message=SCALE_GROWS)
+    variances = found.model_covariance.diagonal()[regression.p :] * regression.lightness
+    if ((variances < _UNDETERMINED) & (found.ancillary > -200)).all():
+        return convergence
+    message = "the scale was still undetermined, as when the predictors fit exactly"
+    return replace(convergence, converged=False, message=message)
 
 
 def _likelihood(found: FixedSolution, loglike: float, counts: Floats | None) -> FixedLikelihood:

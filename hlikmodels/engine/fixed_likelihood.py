@@ -4,20 +4,25 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from hlikmodels._arrays import row_dots
+from hlikmodels._arrays import row_dots, weighted_gram
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine import batched_refits
 from hlikmodels.engine.batched_refits import BatchedRefit
 from hlikmodels.engine.fixed_maximum import Maximum, newton_search
-from hlikmodels.engine.fixed_solution import FixedSolution
 from hlikmodels.engine.likelihood import Refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, narrow
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint
 from hlikmodels.engine.regression_likelihood import RegressionLikelihood
+from hlikmodels.engine.working import FixedSolution
+from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.families import Family
 
+# No tail that carries information changes its curvature by more than this factor per unit of z.
+_GROWTH = 8.0
 _STEP = 1e-3  # in standard errors
 
 
@@ -29,7 +34,7 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
 
     def __init__(self, fitted: FixedSolution, loglike: float, counts: Floats | None) -> None:
         super().__init__(fitted)
-        self.counts, self.firth = counts, fitted.options.firth
+        self.counts, self.firth, self._best = counts, fitted.options.firth, fitted.x
         self._loglike = 0.0 if fitted.options.pearson and not np.isfinite(loglike) else loglike
 
     @cached_property
@@ -158,10 +163,6 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
     def at(self, state: Floats) -> RegressionPoint:
         return self.fitted.fixed_maximum.regression.at(state)
 
-    @property
-    def _best(self) -> Floats:
-        return self.fitted.x
-
     @cached_property
     def basis(self) -> Floats:
         free, p = self.fitted.fixed_maximum.free, self.regression.p
@@ -187,6 +188,106 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
             return scores
         counts = np.resize(self.counts, len(scores))  # rows may be stacked, once for each cause
         return scores / np.where(counts > 0, counts, 1)[:, None]
+
+
+class CensoredLikelihood(FixedLikelihood):
+    """For censored data, whose coefficients and scale are not orthogonal."""
+
+    def __init__(
+        self, fitted: FixedSolution, loglike: float, counts: Floats | None, response: Censored
+    ) -> None:
+        super().__init__(fitted, loglike, counts)
+        self.response = response
+
+    def _score_information(self, point: RegressionPoint, free: Floats | None) -> Floats:
+        information, p = point.information, self.regression.p
+        if not np.isnan(covariance_within(information, free)).any():
+            return information
+        # Far from the estimate the information is not positive, but it is for a known scale.
+        return block_diag(information[:p, :p], information[p:, p:])
+
+    @numerics
+    def se_derivative_bounds(self) -> Floats | float:
+        fitted, response, p = self.fitted, self.response, self.regression.p
+        if not p:
+            return np.inf
+        eta = 0.0 if response.hazard else self.regression.predictor(fitted.x)
+        scale = np.exp(np.min(self.regression.log_scale(fitted.ancillary)))
+        lever = 1 + np.abs(response.typical - eta).max() / scale
+        moves, rows = np.abs(self._profile_directions), fitted.point.derivatives.rows
+        # The rows show how fast the curvature grows with η; twice that allows for the scale.
+        seen = 2 * np.abs(rows.d_weights / (np.abs(rows.weights) + 1e-300)).max()
+        growth = min(seen, _GROWTH / (1 if response.hazard else scale))
+        stretch = _GROWTH * lever * moves[:, p:].max(axis=1, initial=0)
+        return (growth * self._shift_bounds(moves[:, :p]) + stretch) / 2
+
+
+class ExponentialFamilyLikelihood(FixedLikelihood):
+    """Skovgaard's sample-space derivatives have a closed form in an exponential family.
+
+    φ is the slope of the expected log-likelihood in the true parameters, at the estimate.
+    """
+
+    def __init__(
+        self, fitted: FixedSolution, loglike: float, counts: Floats | None, family: Family
+    ) -> None:
+        super().__init__(fitted, loglike, counts)
+        self.response, self.family = fitted.fixed_maximum.regression.response, family
+        skovgaard = "Skovgaard's approximation, from expected covariances of scores"
+        self.approximation = "" if self.family.is_canonical else skovgaard
+
+    def _eta(self, point: RegressionPoint) -> Floats:
+        """Return η; a row that weighs nothing borrows that of another, as its own may be wild."""
+        eta, weights = self.regression.predictor(point.x), self.response.weights
+        return eta if weights is None else np.where(weights > 0, eta, eta[weights.argmax()])
+
+    @cached_property
+    def _weights(self) -> Floats:
+        eta, family = self._eta(self.point()), self.family
+        slopes = family.fisher(eta)[0] if family.is_canonical else family.link.mean_jet(eta)[1]
+        log_dispersion = self.regression.log_scale(self.fitted.ancillary)
+        return self.response.weighted(slopes) / np.exp(log_dispersion)
+
+    @cached_property
+    def _centre(self) -> Floats:
+        return self._natural(self._eta(self.point()))
+
+    def _natural(self, eta: Floats) -> Floats:
+        """Return the natural parameter, up to a constant factor."""
+        if self.family.is_canonical:
+            return eta
+        return self.family.natural(self.family.link.mean_jet(eta)[0])
+
+    def _gram(self, eta: Floats) -> Floats:
+        """Differentiate φ in β, at the estimated dispersion."""
+        if self.family.is_canonical:
+            return self._canonical_gram
+        mean, slope = self.family.link.mean_jet(eta)[:2]
+        variance = np.maximum(self.family.variance(mean), 1e-300)
+        return weighted_gram(self.regression.X, self._weights * slope / variance)
+
+    @cached_property
+    def _canonical_gram(self) -> Floats:
+        return weighted_gram(self.regression.X, self._weights)
+
+    def _precision(self, point: RegressionPoint) -> Floats:
+        """Return the estimated dispersion over the point's; empty if the family has none."""
+        return np.exp(self.fitted.ancillary - point.x[self.regression.p :])
+
+    def _phi(self, point: RegressionPoint) -> Floats:
+        gaps, precision = self._natural(self._eta(point)) - self._centre, self._precision(point)
+        in_means = precision.prod() * (self._weights * gaps) @ self.regression.X
+        return np.append(in_means, -len(gaps) * precision)
+
+    def canonical(self, point: RegressionPoint) -> Floats:
+        return self._phi(point) @ self.basis
+
+    def canonical_slopes(self, point: RegressionPoint) -> Floats:
+        precision = self._precision(point)
+        jacobian = precision.prod() * self._gram(self._eta(point))
+        if len(precision):
+            jacobian = np.column_stack([np.pad(jacobian, ((0, 1), (0, 0))), -self._phi(point)])
+        return self.basis.T @ jacobian
 
 
 def penalised_maximum(

@@ -18,29 +18,16 @@ Point = TypeVar("Point")
 
 @dataclass(frozen=True)
 class Refit(Generic[State]):
-    """The maximum of a likelihood under a hypothesis Lx = c.
+    """The maximum of a likelihood under a hypothesis Lx = c."""
 
-    Attributes
-    ----------
-    loglike : float
-        NaN if the refit did not converge, and −inf if the data could not have arisen.
-    slope : ndarray
-        The derivative of `loglike` in c.
-    score : callable
-        Computes the score statistic. Its argument holds the rows of L that the alternative shares.
-    state : object
-        What a refit under a nearby c can start from.
-    fixed_maximum : Maximum or None
-        The whole solution, if there are no random effects and it was found by itself.
-    at_cap : bool
-        Whether a variance is held at its cap, and would follow the hypothesis further at no cost.
-    """
-
-    loglike: float
-    slope: Floats
+    loglike: float  # NaN if the refit did not converge, and −inf if the data could not have arisen
+    slope: Floats  # the derivative of `loglike` in c
+    # Computes the score statistic. Its argument holds the rows of L that the alternative shares.
     score: Callable[[Floats], float]
-    state: State | None = None
+    state: State | None = None  # what a refit under a nearby c can start from
+    # The whole solution, if there are no random effects and it was found by itself.
     fixed_maximum: Maximum | None = None
+    # Whether a variance is held at its cap, and would follow the hypothesis further at no cost.
     at_cap: bool = False
 
 
@@ -56,13 +43,9 @@ class Likelihood(ABC, Generic[State, Point]):
     The rows of an L are independent and avoid aliased coefficients; a narrow L has weight 0 on the
     remaining parameters. The methods from `at` on serve higher-order inference, for which every
     `Fit.ml_fit` has them. They work in coordinates of their own, to which `row` and `basis` lead.
-
-    Attributes
-    ----------
-    approximation : str
-        What stands in for derivatives in the sample space.
     """
 
+    _best: State  # that of the maximum
     approximation = "Severini's approximation, from the sample covariance of the rows' scores"
 
     @property
@@ -92,11 +75,6 @@ class Likelihood(ABC, Generic[State, Point]):
 
     def at(self, state: State) -> Point:
         """Evaluate at a `state`, which without random effects is a vector."""
-        raise NotImplementedError
-
-    @property
-    def _best(self) -> State:
-        """The state at the maximum."""
         raise NotImplementedError
 
     def point(self, refit: Refit[State] | None = None) -> Point:

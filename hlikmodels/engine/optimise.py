@@ -9,11 +9,11 @@ import numpy as np
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
-from hlikmodels.engine.cholesky_coordinates import CholeskyCoordinates
-from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.effort import Effort
+from hlikmodels.engine.domain import CholeskyCoordinates, Domain
 from hlikmodels.engine.linalg import ascent_root
 
+_USUAL = 12  # evaluations
+_FAILURE = 5  # an evaluation without a value has first tried everything
 MOST_ITERATIONS = 200
 _MOST_TRIALS = 20  # of one step: four halvings, then cuts to a fifth
 _NEGLIGIBLE = 1e-6  # a squared step, in standard errors, that no printed digit would show
@@ -67,34 +67,41 @@ class Solution(Generic[P]):
     convergence: Convergence
 
 
+@dataclass
+class Effort:
+    """The evaluations that a search has `used`, of the `most` that it may."""
+
+    most: float
+    used: int = 0
+
+    def charge(self, succeeded: bool) -> None:
+        self.used += 1 if succeeded else _FAILURE
+
+    @property
+    def is_unusual(self) -> bool:
+        """Whether a smooth likelihood would have needed less."""
+        return self.used > _USUAL
+
+    @property
+    def is_spent(self) -> bool:
+        return self.used >= self.most
+
+
 @dataclass(frozen=True)
 class Search:
-    """How to look for a solution.
+    """How to look for a solution."""
 
-    Attributes
-    ----------
-    tolerance : float
-        Stop when the squared length of the step, in standard errors, is below this.
-    secant : bool
-        Whether the information is approximate or dear, so that gradients should refine it.
-    has_value : bool
-        False for estimating equations, whose `gradient` is not the gradient of `value`.
-    patience : int
-        Give up after this many iterations unless the steps are shrinking fast.
-    effort : Effort or None
-        Give up when it is spent. Once it is more than usual, `adequate` is tolerance
-        enough.
-    detours : bool
-        Whether a search that crawls may go on in other coordinates.
-    """
-
-    tolerance: float
+    tolerance: float  # stop when the squared length of the step, in standard errors, is below this
+    # Whether the information is approximate or dear, so that gradients should refine it.
     secant: bool = False
+    # False for estimating equations, whose `gradient` is not the gradient of `value`.
     has_value: bool = True
+    # Give up after this many iterations unless the steps are shrinking fast.
     patience: int = MOST_ITERATIONS
+    # Give up when it is spent. Once it is more than usual, `adequate` is tolerance enough.
     effort: Effort | None = None
     adequate: float = 0.0
-    detours: bool = True
+    detours: bool = True  # whether a search that crawls may go on in other coordinates
 
 
 def maximise(

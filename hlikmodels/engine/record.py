@@ -10,8 +10,7 @@ from scipy.linalg import block_diag
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
 from hlikmodels.engine.fit import Fit, Parameters, RandomEstimates
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
-from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.working import Working
 
 

@@ -16,48 +16,24 @@ from hlikmodels.responses.base import Response
 
 @dataclass(frozen=True)
 class Options:
-    """How to estimate.
+    """How to estimate."""
 
-    Attributes
-    ----------
-    method : str, optional
-        With random effects, by default ML where the marginal has a closed form, else HL(1,1).
-        Without them, by default ML.
-    quadrature : int or "auto", optional
-        Nodes for ML. "auto" takes as many as it needs; where the model allows none, it is the
-        best approximation that it does allow.
-    firth : float
-        The weight of Firth's penalty.
-    criterion : float, optional
-        Stop early, by SAS's relative gradient criterion.
-    observed : bool
-        Whether errors come from the observed information, in all the parameters together.
-    pearson : bool
-        Whether to scale the likelihood by Pearson's statistic over its degrees of freedom.
-    """
-
-    method: str | None = None
+    method: str | None = None  # by default ML where that has a closed form, else HL(1,1)
+    # Nodes for ML. "auto" takes as many as it needs; where the model allows none, it is the best
+    # approximation that it does allow.
     quadrature: int | str | None = None
-    firth: float = 0.0
-    criterion: float | None = None
-    observed: bool = False
-    pearson: bool = False
+    firth: float = 0.0  # the weight of Firth's penalty
+    criterion: float | None = None  # stop early, by SAS's relative gradient criterion
+    observed: bool = False  # take errors from the observed information in all the parameters
+    pearson: bool = False  # scale the likelihood by Pearson's statistic over its degrees of freedom
 
 
 @dataclass(frozen=True)
 class Sandwich:
-    """The independent units of a sandwich covariance.
+    """The independent units of a sandwich covariance."""
 
-    Attributes
-    ----------
-    cluster : ndarray of int
-        Each row's unit.
-    unit_counts : ndarray or None
-        How many independent units each stands for; None for one.
-    """
-
-    cluster: Ints
-    unit_counts: Floats | None = None
+    cluster: Ints  # each row's unit
+    unit_counts: Floats | None = None  # how many independent units each stands for; None for one
 
     def scores(self, point: RegressionPoint, along: Floats) -> Floats:
         """Return each unit's score along each column of `along`."""
@@ -66,27 +42,16 @@ class Sandwich:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Spec:
-    """A model and its data, as arrays.
-
-    Attributes
-    ----------
-    effects, dispersion_effects : Effects or None
-        The random terms of the mean, and those of the log dispersion.
-    counts : ndarray or None
-        How many identical rows each row stands for.
-    parts, joint : tuple of Regression, Response
-        The blocks of a block-diagonal `regression`, which are then fitted apart, and the response
-        of them all.
-    """
+    """A model and its data, as arrays."""
 
     regression: Deferred[Regression] = Deferred()  # noqa: RUF009
     effects: Effects | None = None
     options: Options = Options()
     sandwich: Sandwich | None = None
     dispersion_effects: Effects | None = None
-    counts: Floats | None = None
-    parts: tuple[Regression, ...] = ()
-    joint: Response | None = None
+    counts: Floats | None = None  # how many identical rows each row stands for
+    parts: tuple[Regression, ...] = ()  # the blocks of a block-diagonal `regression`, to fit apart
+    joint: Response | None = None  # and the response of them all
 
     @classmethod
     def stacked(
@@ -95,9 +60,8 @@ class Spec:
         """Give each run of ``len(X)`` rows of `response` its own coefficients for X."""
         runs = np.arange(response.n).reshape(-1, len(X))
         parts = tuple(Regression(response.take(rows), X, offset) for rows in runs)
-        return cls(partial(_block_diagonal, response, X, offset), parts=parts, joint=response).but(
-            **rest
-        )
+        whole = partial(_block_diagonal, response, X, offset)
+        return cls(whole, parts=parts, joint=response).but(**rest)
 
     def but(self, **changes: object) -> "Spec":
         """Change some fields. Another regression has no `parts`."""

@@ -18,29 +18,17 @@ _FIRM = 100  # the most variance that a column may add to η, short of a sign of
 
 @dataclass(frozen=True)
 class Start:
-    """Parameters near the estimates. It holds no rows, so it can travel to a worker.
+    """Parameters near the estimates. It holds no rows, so it can travel to a worker."""
 
-    Attributes
-    ----------
-    estimates : ndarray
-        As `Fit.parameters` has them.
-    to_user : ndarray, optional
-        Defines working coordinates that suit the columns; by default they are the user's.
-    x, plain : ndarray, optional
-        The working parameters, and those at the maximum without random effects.
-    ranges, metric : optional
-        The ranges of the laws' parameters, and the information in the working ones.
-    tolerance : float
-        A squared step, in standard errors, that is small enough. The step that follows one of 1e-6
-        leaves an error of about 1e-4 standard errors. By default, that of any fit.
-    """
-
-    estimates: Floats
-    to_user: Floats | None = None
+    estimates: Floats  # as `Fit.parameters` has them
+    # The rest comes from a fit that has its rows, in the working coordinates that `to_user` sets.
+    to_user: Floats | None = None  # by default the user's own
     x: Floats | None = None
-    plain: Floats | None = None
+    plain: Floats | None = None  # the maximum without random effects
     ranges: tuple[Range, ...] | None = None
     metric: Floats | None = None
+    # A squared step, in standard errors, that is small enough. The step that follows one of 1e-6
+    # leaves an error of about 1e-4 standard errors. By default, that of any fit.
     tolerance: float = 0.0
 
     def working(

@@ -8,13 +8,16 @@ from typing import Generic, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from hlikmodels._typing import Floats
+from hlikmodels._arrays import blocks
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fixed_maximum import Maximum
-from hlikmodels.engine.linalg import covariance_root
+from hlikmodels.engine.linalg import covariance_root, covariance_within
 from hlikmodels.engine.optimise import P, Solution
-from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.separation import infinite_signs
+from hlikmodels.engine.spec import Options, Sandwich
 
 
 class Constraint(NamedTuple):
@@ -34,21 +37,12 @@ class Working(ABC, Generic[P]):
     """What fits with and without random effects share: working coordinates and separation.
 
     The parameters `x` are the working β, the `ancillary` ones, then any of random effects.
-
-    Attributes
-    ----------
-    regression : Regression
-        The likelihood in working coordinates, before any limit is taken.
-    fixed_maximum : Maximum
-        Its maximum without random effects.
-    solution : Solution
-        Where the fit itself ended.
     """
 
-    regression: Regression
+    regression: Regression  # the likelihood in working coordinates, before any limit is taken
     coordinates: Coordinates
-    fixed_maximum: Maximum
-    solution: Solution[P]
+    fixed_maximum: Maximum  # its maximum without random effects
+    solution: Solution[P]  # where the fit itself ended
 
     @property
     def x(self) -> Floats:
@@ -96,8 +90,7 @@ class Working(ABC, Generic[P]):
 
     def user_parameters(self, x: Floats) -> Floats:
         """Express `x` as `Fit.parameters` has it."""
-        p = self.regression.p
-        return np.concatenate([self.to_user @ x[:p], self.further_at(x)])
+        return np.concatenate([self.to_user @ x[: self.regression.p], self.further_at(x)])
 
     def further_at(self, x: Floats) -> Floats:
         """Express the ancillary part of `x` as `Fit.parameters` has it."""
@@ -169,3 +162,67 @@ class Working(ABC, Generic[P]):
         values[held] = np.exp(values[held] / further[held, 0] / 2)
         slopes[held] = values[held] / further[held, 0] / 2
         return Constraint(rows, values, slopes, L[:, :count])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FixedSolution(Working[RegressionPoint]):
+    """A maximum of the likelihood, or of its form with Firth's penalty."""
+
+    options: Options
+    sandwich: Sandwich | None = None
+    dispersion_ratio: float = 1.0  # what Pearson's dispersion multiplies `model_covariance` by
+
+    @property
+    def point(self) -> RegressionPoint:
+        return self.solution.point
+
+    @property
+    def cluster(self) -> Ints | None:
+        return None if self.sandwich is None else self.sandwich.cluster
+
+    @property
+    def unit_counts(self) -> Floats | None:
+        return None if self.sandwich is None else self.sandwich.unit_counts
+
+    @property
+    def edge_rows(self) -> int:
+        domain = self.fixed_maximum.regression.domain
+        return 0 if domain is None else len(domain.touched(self.fixed_maximum.solution.x))
+
+    @cached_property
+    @numerics
+    def model_covariance(self) -> Floats:
+        """The inverse of the expected information, which leverages need."""
+        return covariance_within(self.point.expected_information, self.fixed_maximum.free)
+
+    @cached_property
+    @numerics
+    def working_covariance(self) -> Floats:
+        if self.sandwich is not None:
+            influence = self.influence(self.point, self.model_covariance)
+            return influence.T @ influence
+        if self.options.observed and not (self.options.firth or self.edge_rows):
+            return covariance_within(self.point.information, self.fixed_maximum.free)
+        return self.dispersion_ratio * self.model_covariance
+
+    @property
+    def plain_covariance(self) -> Floats:
+        """The covariance of the user's coefficients that the model implies."""
+        p = self.regression.p
+        return self.dispersion_ratio * self.to_user @ self.model_covariance[:p, :p] @ self.to_user.T
+
+    @cached_property
+    def copies(self) -> int:
+        """How many times every row is repeated within its cluster, which adds no information."""
+        if self.cluster is None or np.gcd.reduce(np.bincount(self.cluster)) == 1:
+            return 1
+        marks = self.point.derivatives.gradient.astype(np.float32).view(np.uint32)
+        keys = (self.cluster.astype(np.int64) << 32) + marks
+        return int(np.gcd.reduce(np.unique(keys, return_counts=True)[1]))
+
+    def influence(self, point: RegressionPoint, along: Floats) -> Floats:
+        """Return each independent unit's score along each column of `along`."""
+        assert self.sandwich is not None
+        parts = blocks(along.shape[1], point.regression.response.n, 1 << 22)
+        scores = [self.sandwich.scores(point, along[:, columns]) for columns in parts]
+        return scores[0] if len(scores) == 1 else np.hstack(scores or [np.empty((1, 0))])

@@ -12,7 +12,7 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit, Parameters, RandomEstimates
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
+from hlikmodels.engine.mixed.solution import Likelihoods
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.latent.base import Components
 from hlikmodels.results.effects.layout import Layout

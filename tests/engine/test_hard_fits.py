@@ -10,8 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import gammaln
 
 import hlikmodels as hm
-from hlikmodels.engine.cholesky_coordinates import CholeskyCoordinates
-from hlikmodels.engine.domain import Cone, Domain
+from hlikmodels.engine.domain import CholeskyCoordinates, Cone, Domain
 from hlikmodels.engine.likelihood import failed_refit
 from hlikmodels.engine.mixed import mode, quadrature
 from hlikmodels.responses.relative_risks import expose

@@ -35,7 +35,7 @@ CONSTANTS = {
     "`MultivariateNormal`": [
         "models.multivariate.MOST_COLUMNS",
         "engine.incomplete.information.MOST_COLUMNS",
-        "engine.incomplete.likelihood.MOST_COLUMNS",
+        "engine.incomplete.fit.MOST_COLUMNS",
     ],
     '`impute("nearest")`': ["inference.imputation.MOST_COMPARISONS"],
     "Random terms": ["formula.effects.MOST_RANDOM_TERMS"],

@@ -158,7 +158,7 @@ def test_em_reaches_the_reml_estimate(term):
 
 
 def test_an_em_step_is_the_posterior_mean_square():
-    from hlikmodels.engine.mixed.em import em_update
+    from hlikmodels.engine.mixed.solving import em_update
 
     data = simulate("rw1(t)")
     fit = hm.HGLM("y ~ x + rw1(t)", data).fit()._labelled.fit.mixed

@@ -107,26 +107,15 @@ class Expectation:
 
 @dataclass(frozen=True)
 class Path:
-    """Where an algorithm ended.
-
-    Attributes
-    ----------
-    trace : dict of lists
-        A value for the start and for each iteration, under ``loglike`` among others.
-    handover : int, optional
-        The iteration from which the degrees of freedom took ECME's step.
-    leaps : int
-        How often a long or costly path was extrapolated.
-    replicates : tuple of Law
-        The ends of MCEM's independent chains.
-    """
+    """Where an algorithm ended."""
 
     end: Expectation
     convergence: Convergence
+    # A value for the start and for each iteration, under ``loglike`` among others.
     trace: dict[str, list[float]]
-    handover: int | None = None
-    leaps: int = 0
-    replicates: tuple[MultivariateT, ...] = ()
+    handover: int | None = None  # the iteration from which the degrees of freedom took ECME's step
+    leaps: int = 0  # how often a long or costly path was extrapolated
+    replicates: tuple[MultivariateT, ...] = ()  # the ends of MCEM's independent chains
 
 
 def climb(
@@ -188,12 +177,7 @@ def climb(
 class _Extrapolator:
     """Anderson's mixing: heads for the point at which the recent steps would cancel.
 
-    Attributes
-    ----------
-    slowest : float
-        The largest rate of convergence seen along the path.
-    leaps : int
-        The extrapolations that were accepted.
+    `slowest` is the largest rate of convergence seen, and `leaps` counts the accepted steps.
     """
 
     def __init__(self, sample: IncompleteSample) -> None:

@@ -151,11 +151,7 @@ class Information:
             values.append(given.spread[upper].T.ravel())
             columns.append(slots[given.pairs[upper].T.ravel()])
             lengths += [len(upper[0])] * len(given.block.counts)
-        layout = (
-            np.concatenate(values),
-            np.concatenate(columns),
-            np.cumsum(lengths, dtype=np.int32),
-        )
+        layout = np.concatenate(values), np.concatenate(columns), np.cumsum(lengths, dtype=np.int32)
         return sparse.csr_array(layout, shape=(len(lengths) - 1, len(self._matrix)))
 
     def _lose_weights(self, z: Floats, mahalanobis: MahalanobisDistances) -> Floats:

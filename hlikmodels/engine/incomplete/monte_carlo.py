@@ -40,10 +40,8 @@ def simulated_sums(given: Conditional, *, draws: int, rng: np.random.Generator) 
         if df == np.inf:
             weights += z.shape[2]
         else:
-            reach, freedom = (
-                df + given.mahalanobis.distances[:, None],
-                df + given.mahalanobis.sizes[0],
-            )
+            reach = df + given.mahalanobis.distances[:, None]
+            freedom = df + given.mahalanobis.sizes[0]
             z *= np.sqrt(reach / rng.chisquare(freedom, (rows, z.shape[2])))[:, None]
             completed = (freedom + k) / (reach + (z**2).sum(axis=1))
             weights += completed.sum(axis=1)

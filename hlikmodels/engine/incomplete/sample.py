@@ -31,46 +31,26 @@ class MultivariateT:
 
 @dataclass(frozen=True)
 class Block:
-    """Neighbouring rows that each lack k values.
-
-    Attributes
-    ----------
-    rows : slice
-    columns : ndarray of shape (k, patterns)
-        The columns that each pattern lacks, in order.
-    counts : ndarray of shape (patterns,)
-        The rows of each pattern, which are neighbours.
-    cells : ndarray of shape (k, rows)
-        The positions of the missing values in the flattened rows.
-    """
+    """Neighbouring rows that each lack k values."""
 
     rows: slice
-    columns: Ints
-    counts: Ints
-    cells: Ints
+    columns: Ints  # (k, patterns): the columns that each pattern lacks, in order
+    counts: Ints  # (patterns,): the rows of each pattern, which are neighbours
+    cells: Ints  # (k, rows): the positions of the missing values in the flattened rows
 
 
 @dataclass(frozen=True)
 class Conditional:
-    """The conditional normal of a block's missing values.
-
-    Attributes
-    ----------
-    residuals : ndarray of shape (rows, p)
-        Deviations from the mean; where a value is missing, the expected one.
-    spread : ndarray of shape (k, k, patterns)
-        The scatter of the missing values about their expectation.
-    pairs : ndarray of shape (k, k, patterns)
-        Where each entry of `spread` belongs in a flattened p × p matrix.
-    log_determinant : float
-        The sum over rows of the log-determinant of the observed values' scatter.
-    """
+    """The conditional normal of a block's missing values."""
 
     law: MultivariateT
     block: Block
+    # (rows, p): Deviations from the mean; where a value is missing, the expected one.
     residuals: Floats
-    spread: Floats
+    spread: Floats  # (k, k, patterns): the scatter of the missing values about their expectation
+    # (k, k, patterns): Where each entry of `spread` belongs in a flattened p × p matrix.
     pairs: Ints
+    # The sum over rows of the log-determinant of the observed values' scatter.
     log_determinant: float
 
     @cached_property
@@ -108,18 +88,10 @@ def group_patterns(missing: Bools) -> tuple[Ints, Ints]:
 
 
 class IncompleteSample:
-    """Rows with NaN for missing values, sorted by pattern.
+    """Rows of `values`, with NaN where missing, taken in an `order` that sorts them by pattern.
 
-    Attributes
-    ----------
-    values : ndarray of shape (n, p)
-        The rows given, taken in `order`.
-    starts : ndarray
-        The first row of each pattern.
-    observed : ndarray of shape (n,)
-        The number of values in each row.
-    column_counts : ndarray of shape (p,)
-        The number in each column.
+    `starts` has each pattern's first row. `observed` counts the values in each row, and
+    `column_counts` those in each column.
     """
 
     def __init__(self, values: Floats) -> None:

@@ -21,20 +21,11 @@ from hlikmodels.engine.incomplete.sample import IncompleteSample, MultivariateT
 
 @dataclass(frozen=True)
 class MultivariateSpec:
-    """Incomplete data, and how to fit them.
+    """Incomplete data, and how to fit them."""
 
-    Attributes
-    ----------
-    values : ndarray of shape (n, p)
-        NaN where missing. No row is empty, and no column constant.
-    df : float or None
-        Infinite for the normal; None to estimate it.
-    method : {"EM", "ECM", "ECME", "PX-EM", "MCEM"}
-    """
-
-    values: Floats
-    df: float | None = np.inf
-    method: str = "EM"
+    values: Floats  # (n, p): NaN where missing. No row is empty, and no column constant
+    df: float | None = np.inf  # infinite for the normal; None to estimate it
+    method: str = "EM"  # or "ECM", "ECME", "PX-EM", "MCEM"
     rng: np.random.Generator | int | None = None
     tolerance: float | None = None
     most: int = MOST_ITERATIONS
@@ -48,15 +39,10 @@ class MultivariateSpec:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IncompleteSolution:
-    """A maximum of the likelihood of the observed values. Standard errors wait until they are used.
-
-    Attributes
-    ----------
-    sample : IncompleteSample
-        The values less `centre`, over `scale`. `law` and `path` are in these units.
-    """
+    """A maximum of the likelihood of the observed values. Errors wait until they are used."""
 
     spec: MultivariateSpec
+    # The values less `centre`, over `scale`. `law` and `path` are in these units.
     sample: IncompleteSample
     centre: Floats
     scale: Floats

@@ -8,10 +8,9 @@ import numpy as np
 
 from hlikmodels._arrays import row_dots
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools, Floats, lazy
 from hlikmodels.engine import batched_refits
 from hlikmodels.engine.batched_refits import BatchedRefit
-from hlikmodels.engine.effort import Effort
 from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, narrow
 from hlikmodels.engine.mixed import methods, quadrature
@@ -23,7 +22,7 @@ from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import REFIT_TOLERANCE, solve
 from hlikmodels.engine.mixed.starts import absorbing_start, mixed_model, starting_ranges, with_theta
 from hlikmodels.engine.mixed.structured_start import structured_start
-from hlikmodels.engine.optimise import Solution
+from hlikmodels.engine.optimise import Effort, Solution
 from hlikmodels.engine.regression_likelihood import WIDE, RegressionLikelihood
 from hlikmodels.engine.user.bounded import free_space, on_bounds
 from hlikmodels.engine.working import Constraint
@@ -95,7 +94,7 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
     def _padded(self, rows: Floats) -> Floats:
         return np.pad(rows, ((0, 0), (0, self.model.effects.theta_size)))
 
-    @property
+    @lazy
     def _best(self) -> Place:
         return self._maximum.x, self._maximum.point.v
 

@@ -1,5 +1,6 @@
 """The estimates of a regression with random effects, with the rows that gave them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,11 +12,10 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.linalg import ascent_root, covariance_within
 from hlikmodels.engine.mixed import errors, methods
-from hlikmodels.engine.mixed.chart import Chart
 from hlikmodels.engine.mixed.correction import approximation_error
 from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.mixed.errors import Chart
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.solving import REFIT_TOLERANCE, solve
@@ -26,29 +26,50 @@ from hlikmodels.latent.base import Components, Range
 _NEGLIGIBLE_ERROR = 0.1  # of a log-likelihood; no choice between models turns on less
 
 
+@dataclass(frozen=True)
+class Likelihoods:
+    """log f(y | v̂), h, the marginal and the restricted log-likelihood, and trace(H⁻¹H*)."""
+
+    conditional: float
+    h: float
+    marginal: float
+    restricted: float
+    effective_parameters: float
+
+    @classmethod
+    def at(
+        cls, laplace: Laplace, components: Sequence[Components], marginal: float, units: float
+    ) -> "Likelihoods":
+        """`units` is the log volume of the user's coefficients per unit of the working ones."""
+        mode, laws = laplace.mode, laplace.model.effects.laws
+        regression = laplace.model.regression
+        # Expectation propagation keeps its sites in `mode.derivatives`, and not the response.
+        h = conditional = regression.derivatives(mode.eta, mode.ancillary).loglike
+        restricted = laplace.marginal + laplace.restriction + units
+        if laplace.selection is not None:
+            selection = laplace.selection.model.regression
+            conditional -= selection.derivatives(mode.eta, mode.ancillary).loglike
+            h, restricted = h - laplace.selection.marginal, restricted - laplace.selection.marginal
+        for (law, theta, u), part in zip(mode.by_law, components, strict=True):
+            h += law.reported_density(theta, u, part)
+        effects = sum(laplace.effective_sizes(laplace.restricted_inverse.entries))
+        effective = laplace.fixed_root.shape[1] + effects + sum(law.flat for law in laws)
+        return cls(conditional, float(h), marginal, restricted, effective)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedSolution(Working[MixedPoint]):
-    """A solution of the equations of one of the h-likelihood methods.
-
-    Attributes
-    ----------
-    ml_method : Method
-        The maximum-likelihood one, for tests.
-    free : ndarray or None
-        Columns that span the parameters that were estimated; None for all.
-    known_covariance : ndarray or None
-        That of β, or of all of `x`, where it is not the method's usual one.
-    drift : ndarray or None
-        If time is in another unit than the user's, what the working coefficients exceed the user's
-        by. It is also the derivative of the user's in log σ.
-    """
+    """A solution of the equations of one of the h-likelihood methods."""
 
     model: MixedModel
     method: Method
-    ml_method: Method
-    free: Floats | None
+    ml_method: Method  # the maximum-likelihood one, for tests
+    free: Floats | None  # columns that span the parameters that were estimated; None for all
     laplace: Laplace
+    # That of β, or of all of `x`, where it is not the method's usual one.
     known_covariance: Floats | None = None
+    # If time is in another unit than the user's, what the working coefficients exceed the user's
+    # by. It is also the derivative of the user's in log σ.
     drift: Floats | None = None
 
     def moved(self, solution: Solution[MixedPoint]) -> "MixedSolution":

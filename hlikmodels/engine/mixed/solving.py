@@ -9,14 +9,15 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.effort import Effort
+from hlikmodels.engine.linalg import covariance_within, narrow
 from hlikmodels.engine.mixed import methods, propagation, quadrature
 from hlikmodels.engine.mixed.correction import CORRECTED, can_correct
-from hlikmodels.engine.mixed.em import em_steps
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
-from hlikmodels.engine.optimise import Search, Solution, maximise
+from hlikmodels.engine.optimise import Effort, Search, Solution, maximise
 
+_MOST_EM_STEPS = 50
+_SLOW = 1e-2  # a rise of the restricted likelihood below which EM has begun to crawl
 NAMES = ("HL(0,1)", "HL(1,1)", "REML", "HL(0,2)", "HL(1,2)", "ML", "EP", "PPL", "EQL", "EM")
 REFIT_TOLERANCE = 1e-7  # a ten-thousandth of a standard error, which changes LR by 1e-7
 _MOST_EVALUATIONS = 400  # of a likelihood with kinks or poles; a smooth one takes about 10
@@ -194,3 +195,46 @@ def _refine_quadrature(
         method = replace(method, information=ample)
     point = method.at(model, solution.x, solution.point)
     return method, solve(model, method, point, free, solution.metric)
+
+
+def em_steps(model: MixedModel, method: Method, x: Floats, free: Floats | None) -> Floats:
+    """Take EM steps from `x`, with β and the effects as missing data, while they make headway.
+
+    EM never reaches a variance of 0, and crawls where the data say little about each effect. Its
+    fixed point solves the method's equations, so the caller finishes by quasi-Newton steps.
+    """
+    point = method.at(model, x, None)
+    for _ in range(_MOST_EM_STEPS):
+        if not np.isfinite(point.value):
+            break
+        following = method.at(model, em_update(model, point, free), point)
+        if not following.value > point.value:
+            break
+        point, rise = following, following.value - point.value
+        if rise < _SLOW:
+            break
+    return point.x
+
+
+def em_update(model: MixedModel, point: MixedPoint, free: Floats | None) -> Floats:
+    """Replace each variance by the posterior mean square of what it describes.
+
+    By Fisher's identity that is a step along the score, scaled by the complete data's information.
+    A correlation ρ, or a dispersion that varies by row, stays as it is.
+    """
+    x, p, response = point.x.copy(), model.p, model.regression.response
+    only_beta = narrow(free, np.eye(len(x))[p:])
+    x += covariance_within(point.information, only_beta) @ point.gradient
+    if response.quadratic and model.ancillary_size == 1:
+        x[p] += np.log1p(
+            2 * point.gradient[p] / np.count_nonzero(point.laplace.derivatives.weights)
+        )
+    parts = zip(model.effects.laws, model.thetas(x), model.thetas(point.gradient), strict=True)
+    for law, theta, score in parts:
+        if law.is_unstructured:
+            covariance = law.covariance(theta)
+            slopes = score[law.positions] * (1 + np.eye(law.width))
+            theta[law.positions] = covariance + covariance @ slopes @ covariance / law.levels
+        else:
+            theta[0] += 2 * theta[0] ** 2 * score[0] / (law.levels * law.width - law.nullity)
+    return model.domain.project(x)

@@ -12,7 +12,6 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.fixed_maximum import Maximum
-from hlikmodels.engine.fixed_solution import FixedSolution
 from hlikmodels.engine.mixed.methods import Method
 from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.solution import MixedSolution
@@ -21,6 +20,7 @@ from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.record import mixed_record, record
 from hlikmodels.engine.spec import Options
+from hlikmodels.engine.working import FixedSolution
 
 
 def held_fit(problem: Standardised, estimate: PenalisedEstimate) -> Fit:

@@ -46,15 +46,8 @@ class Differences:
     Parameters that share no row, such as the means of separate groups, have one *colour* and are
     moved together.
 
-    Attributes
-    ----------
-    collinear : bool
-        Whether the parameters were nearly collinear at the last point; the caller keeps it.
-    colours : list of ndarray
-        The parameters of each colour.
-    owners : list of ndarray
-        For each colour, the position within it of the parameter on which each row depends; one past
-        the end for a row that depends on none.
+    For each of the `colours`, `owners` has the position within it of the parameter on which each
+    row depends; one past the end for none. The caller keeps `collinear`, as of the last point.
     """
 
     def __init__(self, rows: Callable[[Floats], Floats], start: Floats, domain: Domain) -> None:
@@ -127,14 +120,9 @@ def inwards(x: Floats, steps: Floats, lower: Floats, upper: Floats) -> Floats:
 
 
 class NumericalDerivatives:
-    """The derivatives at `x`.
+    """The derivatives at `x`, by `moves` away from the nearer bounds.
 
-    Attributes
-    ----------
-    moves : ndarray
-        Each parameter's step, directed away from its nearer bound.
-    moving : ndarray of bool
-        Whether the parameter changes any row.
+    `moving` marks the parameters that change any row.
     """
 
     def __init__(self, plan: Differences, x: Floats, centre: Floats) -> None:

@@ -96,14 +96,8 @@ def estimate_user(function: UserFunction) -> Fit:
 class UserLikelihood(Likelihood[Floats, UserPoint]):
     """A user's likelihood, whose maximum is at the `peak`.
 
-    Attributes
-    ----------
-    scales : ndarray
-        For each parameter, a distance over which the likelihood changes noticeably.
-    informed : ndarray
-        Columns that span the parameters that are neither on a bound nor infinite.
-    is_regular, runs : bool
-        Whether cheap steps reach the maximum, and whether some estimates run to infinity.
+    The columns of `informed` span the parameters that are neither on a bound nor infinite. It
+    `is_regular` if cheap steps reach the maximum, and `runs` if some estimates are infinite.
     """
 
     def __init__(
@@ -117,7 +111,7 @@ class UserLikelihood(Likelihood[Floats, UserPoint]):
     ) -> None:
         self.search, self.function, self.domain = search, search.function, search.domain
         self.peak, self.scales, self.informed = peak, scales, informed
-        self.is_regular, self.runs = is_regular, runs
+        self.is_regular, self.runs, self._best = is_regular, runs, peak.x
         self.covariance = covariance_within(peak.information, informed)
 
     @property
@@ -181,10 +175,6 @@ class UserLikelihood(Likelihood[Floats, UserPoint]):
         if not self.domain.contains(state):
             point.value = np.nan
         return point
-
-    @property
-    def _best(self) -> Floats:
-        return self.peak.x
 
     @cached_property
     def basis(self) -> Floats:

@@ -13,21 +13,14 @@ from hlikmodels.engine.domain import Domain
 
 @dataclass
 class UserFunction:
-    """`loglike` and perhaps its derivatives, which take the parameters by name.
-
-    Attributes
-    ----------
-    places : dict
-        Each argument's position in the vector, or its positions if it is an array.
-    names : list of str
-        A label for each position.
-    """
+    """`loglike` and perhaps its derivatives, which take the parameters by name."""
 
     loglike: Callable[..., Any]
     gradient: Callable[..., Any] | None
     hessian: Callable[..., Any] | None
+    # Each argument's position in the vector, or its positions if it is an array.
     places: dict[str, Any]
-    names: list[str]
+    names: list[str]  # a label for each position
     start: Floats
     domain: Domain
     n: int = 0

@@ -58,14 +58,8 @@ def estimate_user_mixed(
 ) -> Fit:
     """Estimate by HL(m,d) or maximum likelihood.
 
-    Parameters
-    ----------
-    blocks : list of list of str
-        The effects' names; those in one block are correlated.
-    codes : ndarray of int
-        Each row's group.
-    dispersion : ndarray of bool
-        The parameters that HL(m,d) estimates from the restricted likelihood.
+    The effects named in one of the `blocks` are correlated, and `codes` gives each row's group.
+    HL(m,d) estimates the parameters marked as `dispersion` from the restricted likelihood.
     """
     order, p = np.argsort(dispersion, kind="stable"), len(dispersion)
     names, given = np.array(function.names)[order], function.start[order]
@@ -152,12 +146,7 @@ def _check_used(response: GroupedResponse, start: Floats, names: np.ndarray) -> 
 class UserMixedLikelihood(MarginalLikelihood):
     """The marginal likelihood of a user's `response`, whose parameters have bounds.
 
-    Attributes
-    ----------
-    inside : ndarray of bool
-        The working parameters that are not on a bound.
-    covariance : ndarray
-        The inverse of the information in those.
+    `inside` marks those that are not on one, and `covariance` inverts the information in them.
     """
 
     _suits_batches = False

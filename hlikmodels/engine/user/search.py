@@ -20,9 +20,7 @@ from hlikmodels.engine.user.point import UserPoint
 ROUGH, CLOSE, _FINE = 1e-4, 1e-6, 1e-11
 _TOLERANCES = (1.0, 1e-2, ROUGH, CLOSE)
 _ROWS_FOR_BHHH = 5  # for each parameter, so that the rows' scores estimate the information
-_COLLAPSE = (
-    0.05  # of the information, between two of those: it does not happen near a finite maximum
-)
+_COLLAPSE = 0.05  # of the information between two stages; it never happens near a finite maximum
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,10 @@ from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import covariance_within, impose
 from hlikmodels.engine.mixed.fit import fit_mixed, solve_mixed
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.marginal import MarginalLikelihood
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
-from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.predictor import Predictor

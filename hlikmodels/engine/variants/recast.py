@@ -15,11 +15,10 @@ from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed.fit import fit_mixed, own_likelihood, solve_mixed
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.likelihoods import Likelihoods
 from hlikmodels.engine.mixed.marginal import MarginalLikelihood, Place
 from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
-from hlikmodels.engine.mixed.solution import MixedSolution
+from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.record import mixed_record
 from hlikmodels.engine.solvers.choice import choose_solver
