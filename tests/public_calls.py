@@ -4,8 +4,8 @@ import inspect
 
 import numpy as np
 
-# These need several arguments that depend on the model, and have tests of their own.
-ELSEWHERE = {"pstar", "bootstrap_test", "model"}
+# These have tests of their own; most need several arguments that depend on the model.
+ELSEWHERE = {"pstar", "bootstrap_test", "model", "save", "study_frame"}
 
 
 def public_names(result):

@@ -144,7 +144,8 @@ def is_singular(components):
 
 
 def check_output(cell, result, name, output):
-    if name == "dispersion_params" and cell.model in ("binomial", "poisson gamma"):
+    pearson = not cell.term and cell.model in ("gaussian", "gamma")
+    if name == "dispersion_params" and (pearson or cell.model in ("binomial", "poisson gamma")):
         assert output.empty
         return
     # A boundary has no standard error, and effects without a variance are exactly 0.
@@ -165,8 +166,16 @@ def check_call(cell, result, name):
         check_output(cell, result, name, output())
 
 
+def check_saving(result, path):
+    for data in (True, False):
+        result.save(path, data=data)
+        loaded = hm.load(path)
+        assert str(loaded.summary()) == str(result.summary())
+        np.testing.assert_allclose(loaded.predict(DATA.head(3)), result.predict(DATA.head(3)), 1e-6)
+
+
 @pytest.mark.parametrize("cell", CELLS, ids=str)
-def test_cell(cell):
+def test_cell(cell, tmp_path):
     if refusal := expected_refusal(cell, "fit"):
         with pytest.raises(ValueError, match=re.escape(refusal.words)):
             fit(cell)
@@ -184,6 +193,8 @@ def test_cell(cell):
     lower, upper = result.conf_int().to_numpy().T
     assert ((lower < result.params) & (result.params < upper)).all()
     assert pickle.loads(pickle.dumps(result)).params.equals(result.params)
+    if has_turn(cell, "save"):
+        check_saving(result, tmp_path / "fit.hlik")
 
 
 @pytest.mark.parametrize("refusal", REFUSALS, ids=lambda refusal: refusal.words)
