@@ -13,6 +13,7 @@ from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.spec import Spec
 from hlikmodels.exceptions import HlikWarning, warn
 from hlikmodels.formula import Design, SavedData
 from hlikmodels.formula.learnt import at_levels
@@ -149,6 +150,20 @@ def _record(model: Any, estimates: Form) -> Fit:
     return amended(fit, ancillary=regression.working_ancillary(further))
 
 
+def _estimate_at(spec: Spec, record: Fit) -> Fit:
+    """Start from the saved estimates, unless the original search can be repeated.
+
+    A mixed fit's limits and refits go on from the curvature that its search has learnt, so only the
+    same search gives them to the last digit.
+    """
+    if record.is_mixed:
+        fit = estimate(spec)
+        found, saved = fit.parameters.estimates, record.parameters.estimates
+        if record.start is None or np.allclose(found, saved, equal_nan=True):
+            return fit
+    return estimate(spec, record.start)
+
+
 def _refit(model: Any, record: Fit, estimation: Form) -> Fit:
     """Give the saved `record` a likelihood again."""
     kind = kind_of(model)
@@ -157,7 +172,7 @@ def _refit(model: Any, record: Fit, estimation: Form) -> Fit:
     if kind in ("multivariate", "likelihood", "h-likelihood"):
         fit = model.fit(**estimation)._labelled.fit
     else:
-        fit = estimate(model.spec(**estimation), record.start)
+        fit = _estimate_at(model.spec(**estimation), record)
     if not np.isclose(fit.loglike, record.loglike, 1e-9, _AGREEMENT, equal_nan=True):
         doubt = HlikWarning(
             f"The saved log-likelihood is {record.loglike:.10g}, but the model now gives"
