@@ -9,6 +9,7 @@ import numpy as np
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.formula import Design
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.results.glm import GLMResults
@@ -73,9 +74,7 @@ class GLM(GeneralisedLinear):
         self.options["robust"] = robust
         self.units = self._sandwich_units(robust)
         self._by_pearson = self.response.is_dispersed and dispersion is None
-        if dispersion is not None:
-            self._check_dispersion()
-        elif self._by_pearson and self._follows_genmod:
+        if self._by_pearson and self._follows_genmod:
             self._by_pearson = not self.response.has_likelihood or self.units is not None
             self.likelihood += " and a dispersion by maximum likelihood" * (not self._by_pearson)
         if self._by_pearson:
@@ -147,11 +146,12 @@ class GLM(GeneralisedLinear):
         rough = self.response.rough_dispersion if self.design.has_rows else 1.0
         return Predictor.known(float(np.log(rough)))
 
-    def _check_dispersion(self) -> None:
+    def _check_dispersion(self, given: Design) -> None:
         if not self.response.has_likelihood:
             raise ValueError(
                 "GLM estimates dispersion= by maximum likelihood, and a binomial or Poisson family "
                 "with a dispersion has none. Use hm.HGLM, which fits it by EQL."
             )
-        if terms := self.design.predictors["dispersion"].random:
-            raise ValueError(f"dispersion= has the random term {terms[0].name}; use hm.HGLM.")
+        if given.random:
+            raise ValueError(f"For {given.random[0].name} in dispersion=, use hm.HGLM.")
+        super()._check_dispersion(given)

@@ -114,7 +114,16 @@ class GeneralisedLinear(Model):
             self.response = GLMResponse(bound, weights, extended=self.family.startswith("quasi"))
         if given is None and len(self.response.predictors) > 1:  # OLD
             self.further = {"dispersion": Predictor.common()}
-        if given is not None and given.random and not self.response.is_dispersed:
+        if given is not None:
+            self._check_dispersion(given)
+
+    def _check_dispersion(self, given: Design) -> None:
+        rows, count = self.response.used_rows, len(self.design.names) + len(given.names)
+        if 0 < rows < count and not self.design.random:
+            raise ValueError(
+                f"The mean and dispersion= have {count:,} coefficients for {rows:,} rows."
+            )
+        if given.random and not self.response.is_dispersed:
             raise ValueError(
                 f"The dispersion of a negative binomial cannot have a random term such as "
                 f"{given.random[0].name}. Use family='quasipoisson'."

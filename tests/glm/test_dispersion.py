@@ -133,9 +133,23 @@ def test_summary_shows_the_dispersion(kind):
         ("methods are", lambda d: hm.HGLM("y ~ 1", d, dispersion="~ g").fit("EP")),
         ("methods are", lambda d: hm.HGLM("y ~ 1", d, dispersion="~ g").fit(quadrature=5)),
         ("for random effects", lambda d: hm.HGLM("y ~ 1", d, dispersion="~ g").fit("average")),
+        ("4 coefficients for 3", lambda d: hm.GLM("y ~ g", d[4:7], dispersion="~ g")),
         ("penalised fit", lambda d: hm.GLM("y ~ g", d, dispersion="~ g").fit_regularized(0.1)),
     ],
 )
 def test_refusals(words, call):
     with pytest.raises(ValueError, match=words):
         call(two_groups())
+
+
+def test_random_terms_in_the_dispersion_alone():
+    rng = np.random.default_rng(0)
+    g, logs = np.repeat(np.arange(40), 30), rng.normal(0, 1, 40)
+    x = rng.normal(size=len(g))
+    data = pd.DataFrame({"g": g, "x": x, "y": x + np.exp(logs[g] / 2) * rng.normal(size=len(g))})
+    fit = hm.HGLM("y ~ x", data, dispersion="~ (1|g)").fit()
+    assert fit.dispersion_components["estimate"].item() == approx(logs.var(ddof=1), rel=0.15)
+    assert np.corrcoef(fit.dispersion_effects()["estimate"], logs)[0, 1] > 0.93
+    weighted = hm.GLM("y ~ x", data, weights=1 / fit.fitted_dispersion).fit()
+    assert fit.params.tolist() == approx(weighted.params.tolist(), abs=1e-5)
+    assert "Variance components of the log dispersion" in str(fit.summary())
