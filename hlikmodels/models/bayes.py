@@ -15,8 +15,8 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Spec
-from hlikmodels.results.bayes.gibbs import GibbsResults
-from hlikmodels.results.bayes.posterior import PosteriorResults
+from hlikmodels.results.bayes.gibbs import gibbs_results
+from hlikmodels.results.bayes.posterior import PosteriorResults, posterior_results
 
 MOST_DRAWS = 1_000_000
 MOST_PARAMETERS = 30  # after β
@@ -70,9 +70,9 @@ class Bayesian:
         whole = fit.before_limit or fit
         found = Posterior(whole.mixed, Hyperprior(whole.mixed, gamma))
         if not sampling:
-            return PosteriorResults.of(label(fit), found, average(found))
+            return posterior_results(label(fit), found, average(found))
         sample = gibbs.sample(found, chains, draws, np.random.default_rng(self.rng))
-        return GibbsResults.sampled(label(fit), found, *sample)
+        return gibbs_results(label(fit), found, *sample)
 
 
 def _refuse_model(spec: Spec, method: str | None) -> None:

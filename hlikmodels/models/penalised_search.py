@@ -33,7 +33,7 @@ from hlikmodels.models.penalised_arguments import (
     checked_number,
 )
 from hlikmodels.reporting.formatting import flat_names, listing
-from hlikmodels.results.regularized.model import RegularizedResults, path_table
+from hlikmodels.results.regularized.model import RegularizedResults, path_table, regularized_results
 
 _APPROACH = 12  # values of alpha on the way down to one that is given
 
@@ -177,5 +177,5 @@ class PenaltySearch:
         self, shrinker: path.Shrinker, trace: Trace, chosen: PenalisedEstimate
     ) -> RegularizedResults:
         held, problem = self.label(shrinker.fit(chosen)), shrinker.problem
-        results = RegularizedResults.of(held, problem, self._name, self.standardize, trace, chosen)
+        results = regularized_results(held, problem, self._name, self.standardize, trace, chosen)
         return with_warnings(results)

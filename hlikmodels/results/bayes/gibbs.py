@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,19 +47,6 @@ class GibbsResults(PosteriorResults):
         """`visits` numbers the node at each (chain, draw), beside the `coefficients` drawn."""
         super().__init__(**posterior)
         vars(self).update(_visits=visits, _betas=coefficients)
-
-    @classmethod
-    def sampled(
-        cls,
-        plug_in: MixedResults,
-        posterior: Posterior,
-        nodes: Average,
-        visits: Ints,
-        betas: Floats,
-    ) -> Self:
-        """Label what the sampler found."""
-        labelled = Nodes.of(plug_in._labelled, posterior, nodes, drawn=True)
-        return cls(plug_in=plug_in, nodes=labelled, solved=nodes, visits=visits, coefficients=betas)
 
     @property
     def draws(self) -> dict[str, Floats]:
@@ -112,3 +99,13 @@ class GibbsResults(PosteriorResults):
             f"{r_hat.max():.3f} (at most {MOST_R_HAT} is wanted), and the effective sample size "
             f"down to {ess.min():.0f} (at least {LEAST_DRAWS}). Raise draws=."
         )
+
+
+def gibbs_results(
+    plug_in: MixedResults, posterior: Posterior, nodes: Average, visits: Ints, betas: Floats
+) -> GibbsResults:
+    """Label what the sampler found."""
+    labelled = Nodes.of(plug_in._labelled, posterior, nodes, drawn=True)
+    return GibbsResults(
+        plug_in=plug_in, nodes=labelled, solved=nodes, visits=visits, coefficients=betas
+    )

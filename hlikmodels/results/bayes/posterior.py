@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -96,12 +96,6 @@ class PosteriorResults(Saveable):
         vars(self).update(_labelled=plug_in._labelled, _stored=conditionals, _solved=solved)
         if description is not None:
             vars(self).update(_description=description)
-
-    @classmethod
-    def of(cls, plug_in: MixedResults, posterior: Posterior, average: Average) -> Self:
-        """Label what the engine found."""
-        nodes = Nodes.of(plug_in._labelled, posterior, average, drawn=False)
-        return cls(plug_in, nodes, solved=average)
 
     @property
     def params(self) -> pd.Series:
@@ -342,3 +336,11 @@ class PosteriorResults(Saveable):
             f"The quadrature is worth only {self._nodes.effective:.0f} draws: the posterior of "
             "so many variances is far from normal. Simplify the model, or use method='Gibbs'."
         )
+
+
+def posterior_results(
+    plug_in: MixedResults, posterior: Posterior, average: Average
+) -> PosteriorResults:
+    """Label what the engine found."""
+    nodes = Nodes.of(plug_in._labelled, posterior, average, drawn=False)
+    return PosteriorResults(plug_in, nodes, solved=average)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -119,30 +119,6 @@ class RegularizedResults(Saveable):
         vars(self).update({name: getattr(search, name) for name in chosen}, _search=search)
         vars(self).update(model=held.model, nobs=held.nobs, _held=held, _labelled=held._labelled)
         vars(self).update(llf=float(fit.loglike), convergence=fit.convergence, _printed=printed)
-
-    @classmethod
-    def of(
-        cls,
-        held: Results,
-        problem: Standardised,
-        penalty: str,
-        standardize: bool,
-        trace: Trace,
-        chosen: PenalisedEstimate,
-    ) -> Self:
-        """Label the fit that was `chosen` along a path."""
-        search = PenaltyPath(
-            penalty=penalty,
-            alpha=chosen.alpha,
-            L1_wt=problem.penalty.l1,
-            path=path_table(trace, problem, held.params.index),
-            loglikes=np.array([each.loglike for each in trace.estimates]),
-            tuning=None if trace.tuning is None else asdict(trace.tuning),
-            unpenalised=problem.free,
-            spread=problem.scale if standardize else None,
-            warnings=(*held.model.design.warnings, *_doubts(trace, chosen.convergence)),
-        )
-        return cls(held, search)
 
     @property
     def params(self) -> pd.Series:
@@ -280,3 +256,26 @@ class RegularizedResults(Saveable):
     @property
     def _marks(self) -> dict[str, float]:
         return {"min": self.alpha_min} | ({"1 SE": self.alpha_1se} if self._tuning.folds else {})
+
+
+def regularized_results(
+    held: Results,
+    problem: Standardised,
+    penalty: str,
+    standardize: bool,
+    trace: Trace,
+    chosen: PenalisedEstimate,
+) -> RegularizedResults:
+    """Label the fit that was `chosen` along a path."""
+    search = PenaltyPath(
+        penalty=penalty,
+        alpha=chosen.alpha,
+        L1_wt=problem.penalty.l1,
+        path=path_table(trace, problem, held.params.index),
+        loglikes=np.array([each.loglike for each in trace.estimates]),
+        tuning=None if trace.tuning is None else asdict(trace.tuning),
+        unpenalised=problem.free,
+        spread=problem.scale if standardize else None,
+        warnings=(*held.model.design.warnings, *_doubts(trace, chosen.convergence)),
+    )
+    return RegularizedResults(held, search)
