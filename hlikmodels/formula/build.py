@@ -86,7 +86,7 @@ def _read_rows(
             part.require(scope)
     given = None if weights is None else _weights(scope, weights)
     kept = _complete_rows(scope)
-    response = reader and reader.read(scope, kept)
+    response = reader.read(scope, kept) if reader else None
     if isinstance(reader, SurvivalReader) and isinstance(response, Survival):
         if entered and _leave_out_unobserved(scope, response, _complete_rows(scope), entered):
             response = reader.read(scope, _complete_rows(scope))

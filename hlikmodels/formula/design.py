@@ -25,17 +25,6 @@ class Recipe:
     predictors: Predictors
     outcome: SurvivalReader | ValuesReader | None
 
-    def replay(
-        self, data: Any, *, random: bool, strata: bool, outcome: bool
-    ) -> tuple[Rows, Survival | Values | None]:
-        scope = Scope(data, memory=self.memory)
-        reader = self.outcome if outcome else None
-        if reader:
-            reader.require(scope)
-        self.predictors.require(scope, random=random, strata=strata)
-        response = reader.read(scope, np.flatnonzero(scope.complete)) if reader else None
-        return self.predictors.replay(scope, random=random, strata=strata), response
-
     @property
     def reader(self) -> SurvivalReader:
         """How ``Surv()`` was written and coded, for a model that asked for it."""
@@ -78,8 +67,16 @@ class Design(Rows):
         """Build the predictors and the outcome, coded as in the fit, for rows that have both."""
         return self._replay(data, random=random, strata=strata, outcome=True)
 
-    def _replay(self, data: Any, **parts: bool) -> tuple[Rows, Survival | Values | None]:
-        return self.recipe.replay(data, **parts)
+    def _replay(
+        self, data: Any, outcome: bool, **parts: bool
+    ) -> tuple[Rows, Survival | Values | None]:
+        scope, predictors = Scope(data, memory=self.recipe.memory), self.recipe.predictors
+        reader = self.recipe.outcome if outcome else None
+        if reader:
+            reader.require(scope)
+        predictors.require(scope, **parts)
+        response = reader.read(scope, np.flatnonzero(scope.complete)) if reader else None
+        return predictors.replay(scope, **parts), response
 
     @property
     def has_rows(self) -> bool:

@@ -24,9 +24,9 @@ class StackedDesign(Design):
     def X(self) -> Floats:
         return self.stacking.diagonal(self.stacking.design.X)
 
-    def _replay(self, data: Any, **parts: bool) -> tuple[Rows, Survival | None]:
-        rows, outcome = self.recipe.replay(data, **parts)
-        return self.stacking.rows(rows), self.stacking.outcome(outcome) if outcome else None
+    def _replay(self, data: Any, outcome: bool, **parts: bool) -> tuple[Rows, Survival | None]:
+        rows, read = super()._replay(data, outcome, **parts)
+        return self.stacking.rows(rows), self.stacking.outcome(read) if read else None
 
 
 @dataclass(frozen=True)
