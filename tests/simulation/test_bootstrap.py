@@ -183,6 +183,16 @@ def test_scales_and_dispersions_are_replicated_as_the_fit_reports_them(fit, name
         )
 
 
+def test_random_effects_in_the_dispersion_alone_link_the_rows():
+    fit = hm.HGLM("Reaction ~ Days", load("sleepstudy"), dispersion="~ (1|Subject)").fit()
+    boot = fit.bootstrap(n_boot=2, rng=1)
+    assert boot.kind == "parametric" and boot.params.index[-1] == "log dispersion: var(1|Subject)"
+    ratio = fit.simulate(300, conditional=True, rng=1).var(axis=1) / fit.fitted_dispersion
+    assert ratio.mean() == approx(1, abs=0.02) and ratio.std() < 0.1
+    with pytest.raises(ValueError, match="Single rows"):
+        fit.bootstrap("cases")
+
+
 def test_a_hypothesis_about_a_scale_is_refused():
     with pytest.raises(ValueError, match="coefficients of the mean alone"):
         hm.SurvReg("Surv(time, status) ~ sex", load("lung")).fit().bootstrap_test("log(scale) = 0")

@@ -73,7 +73,7 @@ def bootstrap(
     scheme, design = _scheme(labelled), labelled.design and labelled.model.design
     spec, linked = scheme.spec, dependence(design)
     if kind is None:
-        simulable = labelled.component_names and scheme.draws and cluster is None
+        simulable = _has_effects(labelled) and scheme.draws and cluster is None
         grouped = linked or cluster is not None
         kind = "parametric" if simulable else "cluster" if grouped else "cases"
     if cluster is not None and kind != "cluster":
@@ -150,6 +150,10 @@ def _scheme(labelled: LabelledFit) -> Scheme:
     return labelled.model.resampling(labelled)
 
 
+def _has_effects(labelled: LabelledFit) -> bool:
+    return bool(labelled.component_names) or labelled.fit.spread is not None
+
+
 def _restriction(labelled: LabelledFit, text: Any) -> tuple[Hypothesis, str]:
     L, values, labels = labelled.parse(text)
     return Hypothesis.general(L, values), ", ".join(labels)
@@ -160,6 +164,6 @@ def _draws(
 ) -> Draws:
     if scheme.draws is None:
         raise ValueError(f"This model cannot be simulated: {scheme.obstacle}.")
-    if conditional and not labelled.component_names:
+    if conditional and not _has_effects(labelled):
         raise ValueError("conditional=True holds the random effects, and this model has none.")
     return scheme.draws(null, conditional)

@@ -20,7 +20,8 @@ def _groupings(design: Design | None) -> list[tuple[Grouping, str]]:
     found = []
     if design.cluster is not None:
         found.append((design.cluster, f"cluster({design.cluster.name}) links them"))
-    for term in sorted(design.random, key=lambda term: len(term.group.levels)):
+    terms = (term for part in (design, *design.predictors.values()) for term in part.random)
+    for term in sorted(terms, key=lambda term: len(term.group.levels)):
         found.append((term.group, f"{term.name} links them"))
     strata = design.strata
     if strata is not None and len(strata.codes) < _MATCHED * len(strata.levels):
