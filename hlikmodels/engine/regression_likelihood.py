@@ -104,7 +104,7 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
             return found
         # It may hold some means on the very edge. Then the maximum is the limit from within.
         inward = _NUDGE * (self.regression.start() - found.solution.x)
-        nudged = held._replace(values=held.values + held.rows @ inward)
+        nudged = replace(held, values=held.values + held.rows @ inward)
         limit = self._constrained_maximum(nudged, None)
         exists = np.isfinite(limit.solution.value) and limit.solution.point.gradient @ inward < 0.2
         return limit if exists else found

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple
+from typing import Generic
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -20,7 +20,8 @@ from hlikmodels.engine.separation import infinite_signs
 from hlikmodels.engine.spec import Options, Sandwich
 
 
-class Constraint(NamedTuple):
+@dataclass(frozen=True)
+class Constraint:
     """A user's Lx = c as ``rows @ x = values`` in the working parameters.
 
     `slopes` is the derivative of `values` in c, and `on_coefficients` the leading part of L.
@@ -148,9 +149,8 @@ class Working(ABC, Generic[P]):
             )
         further = np.pad(further, ((0, 0), (0, k)))[:, :k]
         if not self.regression.response.root_scale:
-            origin, basis = self.regression.user_ancillary(np.zeros(k))
-            rows[:, p:] = further @ basis
-            return Constraint(rows, values - further @ origin, 1.0, L[:, :count])
+            rows[:, p:] = further @ self.jacobian[count:, p:]
+            return Constraint(rows, values, 1.0, L[:, :count])
         held = further[:, 0] != 0
         if rows[held].any():
             raise ValueError(

@@ -16,6 +16,12 @@ from hlikmodels.engine.record import mixed_record
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
 
+_NO_MODE = "The random effects have no mode, even at the starting values."
+_NOT_FINITE = (
+    "The likelihood is not finite near the starting values. dispersion= may let some rows be "
+    "fitted exactly; simplify it."
+)
+
 
 def fit_mixed(spec: Spec, start: Start | None = None) -> Fit:
     """Whatever the method of the estimates, tests and profiles use maximum likelihood."""
@@ -62,7 +68,7 @@ def solve_mixed(spec: Spec) -> MixedSolution:
         method, found = solve_method(model, chosen, near, free, quadrature)
     found = highest_peak(model, method, found, start, free)
     if not np.isfinite(found.value):
-        raise ValueError("The random effects have no mode, even at the starting values.")
+        raise ValueError(_NO_MODE if effects.terms else _NOT_FINITE)
     ml, laplace = method if method.is_ml else ml, found.point.laplace
     return MixedSolution(regression, coordinates, maximum, found, model, method, ml, free, laplace)
 

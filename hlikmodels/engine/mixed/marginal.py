@@ -233,6 +233,8 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
     ) -> float:
         """Scale by the observed information, or where that is indefinite, by the average one."""
         point, whole = MixedPoint(self.method, model, x, v), self.fitted.fixed_maximum.flat.T
+        if not np.isfinite(point.value):
+            return np.nan
         held = [
             self.fitted.working_rows(shared, len(x)),
             np.eye(len(x))[self._on_bounds(x)],

@@ -12,7 +12,7 @@ from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.fixed_maximum import Maximum
-from hlikmodels.engine.likelihood import Refit, failed_refit
+from hlikmodels.engine.likelihood import Refit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.errors import marginal_information
@@ -215,24 +215,16 @@ class UserMixedLikelihood(MarginalLikelihood):
     def _feasible(self, x: Floats, held: Constraint) -> Floats | None:
         return feasible(x, self._padded(held.rows), held.values, self.scales, self.model.domain)
 
-    def forbids(self, L: Floats, values: Floats) -> bool:
-        x = self._feasible(self._maximum.x, self.fitted.constraint(L, values))
+    def _forbids(self, held: Constraint) -> bool:
+        x = self._feasible(self._maximum.x, held)
         effects = self.response.arguments(self._slots)[1]
         function, to_user = self.response.function, self.fitted.to_user
         return x is None or function.is_singular(to_user @ x[: self.model.p], **effects)
 
-    def _failure(self, held: Constraint) -> Refit:
-        return failed_refit(len(held.rows))
-
-    @numerics
-    def maximise(self, L: Floats, values: Floats, near: Refit[Place] | None = None) -> Refit[Place]:
-        if self.forbids(L, values):
-            return failed_refit(len(L), impossible=True)
-        start = Refit(np.nan, values, lambda shared: np.nan, self._state(near))
-        return super().maximise(L, values, start)
-
     def _attempts(self, held: Constraint, near: Refit[Place] | None) -> Iterator[Attempt]:
         """Move the estimates onto the hypothesis within the bounds, and then the user's start."""
+        if self._forbids(held):
+            return
         maximum, free = self._maximum, free_space(self._padded(held.rows), self.scales)
         ways = [
             (*self._state(near), maximum.metric),
