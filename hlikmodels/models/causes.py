@@ -15,7 +15,7 @@ from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.survival.unknown_cause import impute_causes
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.reporting.formatting import count
-from hlikmodels.results.survfit.multi_state import goes_on_after_events
+from hlikmodels.results.survfit.estimator import goes_on_after_events
 
 MOST_IMPUTED_STRATA = 100
 

@@ -84,6 +84,7 @@ class Description:
         return {}
 
 
+@dataclass(frozen=True)  # so that the members are read-only
 class Describes(Protocol):
     """What a model's ``describe`` returns. Each part is found when it is asked for."""
 

@@ -39,9 +39,8 @@ def summary(
         limits = table[["lower", "upper"]].to_numpy()
         if about.ratio:
             cells[about.ratio] = list(map(fmt.number, np.exp(table["estimate"])))
-        cells[heading] = [
-            fmt.interval(*ends) for ends in (np.exp(limits) if about.ratio else limits)
-        ]
+            limits = np.exp(limits)
+        cells[heading] = [fmt.interval(*ends) for ends in limits]
         cells["plug-in SE"] = fmt.column(table["plug_in_se"])
         blocks.append(_table(cells, table, "Coefficients"))
     columns = {"mean": "estimate", "SD": "se", "median": "median"}

@@ -1,12 +1,11 @@
 """The standard summary of any fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats
 from hlikmodels.reporting import departures
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Coefficients, Description
@@ -28,9 +27,7 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         marked = any(x["corrected"].any() for x in (*joint, *about.predictors.values()))
         remarks += departures.notes(fit, about.pvalues, marked)
         remarks += _reading_notes(fit, about.tests)
-        further = (
-            x.add_prefix(f"{name}: ", 0) for name, x in about.predictors.items() if "lr" in x
-        )
+        further = [x.add_prefix(f"{k}: ", 0) for k, x in about.predictors.items() if "lr" in x]
         unexplained = about.tests.set_axis(fit.brief)[fit.testable & (fit.df != 0)]
         remarks += _missing_tests(fit, pd.concat([unexplained, *joint, *further]))
     for title, tests in about.joint_tests.items():
@@ -38,12 +35,9 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         cells = {("", "df"): list(map(str, tests["df"])), **_test_cells(fit, tests, _TESTS)}
         blocks.append(Table(pd.DataFrame(cells, labels), title))
     for name, table in about.predictors.items():
-        marks = departures.marks(table["refitted"], table["corrected"])
         limits = conf_int(alpha, None if "lr" in table else "wald", predictor=name)
-        cells = _estimates(table["estimate"], table["se"], limits, marks, None, alpha)
-        cells |= _test_cells(
-            fit if "lr" in fit.f_tests else replace(fit, f_tests=()), table, _SHORT
-        )
+        in_f = fit if "lr" in fit.f_tests else replace(fit, f_tests=())  # as pooled tests all are
+        cells = _estimates(table.join(limits), None, alpha) | _test_cells(in_f, table, _SHORT)
         title = "Log dispersion" if name == "dispersion" else f"Coefficients of {name}"
         blocks.append(Table(pd.DataFrame(cells, table.index), title))
     blocks += [*about.sections, *notes([*remarks, *about.remarks], about.warnings)]
@@ -52,14 +46,9 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
 
 def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.DataFrame:
     fit = about.coefficients
-    cells = _estimates(
-        fit.estimates,
-        fit.errors,
-        limits,
-        departures.marks(fit.refitted, fit.corrected),
-        about.ratio,
-        alpha,
-    )
+    figures = limits.assign(estimate=fit.estimates, se=fit.errors)
+    figures["refitted"], figures["corrected"] = fit.refitted, fit.corrected
+    cells = _estimates(figures, about.ratio, alpha)
     table = pd.DataFrame(cells | _test_cells(fit, about.tests, _SHORT), fit.names)
     table.iloc[np.isnan(fit.estimates), 0] = "undetermined"
     table.iloc[fit.aliased] = ["aliased"] + [""] * (table.shape[1] - 1)
@@ -67,15 +56,11 @@ def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.
 
 
 def _estimates(
-    estimates: Floats,
-    errors: Floats,
-    limits: pd.DataFrame,
-    marks: Sequence[str],
-    ratio: str | None,
-    alpha: float,
+    table: pd.DataFrame, ratio: str | None, alpha: float
 ) -> dict[tuple[str, str], list[str]]:
-    cells = {("", "coef"): fmt.column(estimates), ("", "SE"): fmt.column(errors)}
-    ends = limits.to_numpy().T.ravel()
+    estimates, ends = table["estimate"], np.r_[table["lower"], table["upper"]]
+    cells = {("", "coef"): fmt.column(estimates), ("", "SE"): fmt.column(table["se"])}
+    marks = departures.marks(table["refitted"], table["corrected"])
     if ratio:
         with np.errstate(over="ignore"):
             cells["", ratio], both = (list(map(_ratio, np.exp(x))) for x in (estimates, ends))

@@ -557,7 +557,7 @@ class Results:
 
     @property
     def _describer(self) -> Describes:
-        return self._labelled.description or self.model.describe(self, self._labelled)  # type: ignore
+        return self._labelled.description or self.model.describe(self, self._labelled)
 
     @cached_property
     def _predictions(self) -> Predictions:

@@ -57,7 +57,7 @@ class PooledResults(Results):
     @property
     def _describer(self) -> Describes:
         each, labelled = [fit._describer for fit in self._fits], self._labelled
-        return labelled.description or self.model.describe_pooled(self, labelled, each)  # type: ignore
+        return labelled.description or self.model.describe_pooled(self, labelled, each)
 
     def _saved(self, data: bool) -> Tagged:
         kind = "pooled" if type(self) is PooledResults else "imputed causes"

@@ -13,9 +13,8 @@ def sas_procedure(model: Any) -> str:
     """Name the procedure that SAS's users fit a generalised linear `model` with."""
     linear = (model.family, model.link) == ("gaussian", "identity")
     if model.design.random:
-        plain = not model.design.predictors and all(
-            term.law == "iid" for term in model.design.random
-        )
+        plain = all(term.law == "iid" for term in model.design.random)
+        plain &= not model.design.predictors
         return "MIXED" if linear and plain and model.random == "normal" else "GLIMMIX"
     if model.family == "binomial" and model.link not in ("log", "identity"):
         return "LOGISTIC"

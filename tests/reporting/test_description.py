@@ -89,3 +89,13 @@ def test_a_dispersion_formula_alone_has_no_variance_components_and_no_layout_of_
     assert "Variance components" not in text
     with pytest.raises(ValueError, match="style='r'"):
         fit.summary(style="r")
+
+
+def test_fits_saved_without_data_pool_and_report_but_give_no_summary(tmp_path):
+    fits = [hm.GLM("y ~ x", counts(n), family="poisson").fit() for n in (120, 121)]
+    for k, fit in enumerate(fits):
+        fit.save(tmp_path / str(k), data=False)
+    pooled = hm.pool(hm.load(tmp_path / name) for name in "01")
+    assert pooled.report() == hm.pool(fits).report()
+    with pytest.raises(ValueError, match="without its data"):
+        pooled.summary()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -28,21 +29,21 @@ class Tally:
 
     def later(self, times: Floats, curves: int) -> Floats:
         """The weight at or after each time (curves × times)."""
-        bins, place = self._binned(times, curves, inclusive=False)
+        bins, place = self._binned(times, curves, "right")
         return np.cumsum(bins[:, ::-1], axis=1)[:, ::-1][:, place + 1]
 
     def between(self, times: Floats, curves: int) -> Floats:
         """The weight after the next smaller time, up to each time (curves × times)."""
-        bins, place = self._binned(times, curves, inclusive=True)
+        bins, place = self._binned(times, curves, "left")
         return bins[:, place]
 
-    def _binned(self, times: Floats, curves: int, inclusive: bool) -> tuple[Floats, Ints]:
+    def _binned(
+        self, times: Floats, curves: int, side: Literal["left", "right"]
+    ) -> tuple[Floats, Ints]:
         """Each curve's weight between the sorted `times`, and the rank of each time."""
         grid, place = np.unique(times, return_inverse=True)
         width = len(grid) + 1
-        bins = self.curve * width + np.searchsorted(
-            grid, self.time, "left" if inclusive else "right"
-        )
+        bins = self.curve * width + np.searchsorted(grid, self.time, side)
         return np.bincount(bins, self.weight, curves * width).reshape(curves, width), place
 
 

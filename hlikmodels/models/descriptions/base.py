@@ -39,6 +39,7 @@ class Describer(Generic[R]):
     def __init__(self, results: R, labelled: LabelledFit) -> None:
         self.results, self.labelled, self.model = results, labelled, labelled.model
         self.fit, self.inference = labelled.fit, labelled.inference
+        self.advice = cautions.advice(self.fit.robust, self.inference.choice)
         self.set_up()
 
     def set_up(self) -> None:
@@ -51,8 +52,7 @@ class Describer(Generic[R]):
     @property
     def description(self) -> Description:
         results, count = self.results, len(self.labelled.names)
-        joint = self._joint_tests() if self.has_global_test else {}
-        if refits := count * self.refit_cost <= _REFIT_BUDGET:
+        if refits := count * self.refit_cost() <= _REFIT_BUDGET:
             tests = results.tests()
         else:
             wald = {"df": 1, "wald": results.tvalues**2, "wald_p": self.inference.wald_pvalues}
@@ -60,14 +60,14 @@ class Describer(Generic[R]):
         return Description(
             title=self.title,
             ratio=self.ratio,
-            facts=tuple(self.facts),
+            facts=tuple(self.facts()),
             coefficients=self.coefficients,
             pvalues=results.pvalues.to_numpy(),
             tests=tests,
-            joint_tests=joint,
+            joint_tests=self._joint_tests() if self.has_global_test else {},
             predictors=self._predictors(refits and self.inference.refits_scales),
-            sections=tuple(self.sections),
-            remarks=tuple(self.remarks),
+            sections=tuple(self.sections()),
+            remarks=tuple(self.remarks()),
             warnings=results.warnings,
             methods=self.methods,
         )
@@ -104,54 +104,40 @@ class Describer(Generic[R]):
         df = self.inference.wald_df(np.eye(len(self.labelled.names)))
         return ("wald",) if np.isfinite(df).any() else ()
 
-    @property
     def refit_cost(self) -> float:
         """Roughly the multiplications that one refit takes."""
         return self.labelled.nobs * len(self.labelled.names) ** 2
 
-    @property
     def facts(self) -> list[Fact]:
-        results = self.results
-        criteria = ("AIC, BIC", f"{results.aic:.2f}, {results.bic:.2f}")
-        return [
-            *self.data_facts,
-            *self.method_facts,
-            ("Log-likelihood", f"{results.llf:.3f}"),
-            criteria,
-        ]
+        results, facts = self.results, self.data_facts() + self.method_facts()
+        criteria = f"{results.aic:.2f}, {results.bic:.2f}"
+        return [*facts, ("Log-likelihood", f"{results.llf:.3f}"), ("AIC, BIC", criteria)]
 
-    @property
     def data_facts(self) -> list[Fact]:
         return [("Rows", f"{self.labelled.nobs:,}")]
 
-    @property
     def method_facts(self) -> list[Fact]:
-        if self.fit.is_mixed:
-            return [("Method", effects.method(self.fit, spelt_out=False))]
-        return [("Method", report.method_in_words(self.results.method))]
+        return [("Method", self._estimation(spelt_out=not self.fit.is_mixed))]
 
-    @property
+    def _estimation(self, spelt_out: bool) -> str:
+        fit, name = self.fit, self.results.method
+        if fit.is_restricted_gaussian and name != "EQL":
+            name = "REML"
+        text = report.method_in_words(name) if spelt_out else name
+        return f"{text} ({fit.approximation})" if fit.is_mixed and fit.approximation else text
+
     def sections(self) -> list[Table]:
         if not (self.fit.is_mixed and self.fit.random.thetas):
             return []
         return [effects.table(self.model.layouts, self.fit, "Variance components")]
 
-    @property
     def remarks(self) -> list[str]:
         return effects.remarks(self.labelled) if self.fit.is_mixed else []
 
     @property
     def methods(self) -> Methods:
-        estimation = report.method_in_words(self.results.method)
-        if self.fit.is_mixed:
-            estimation = effects.method(self.fit, spelt_out=True)
         data = f"{self.labelled.nobs:,} observations"
-        return Methods(report.with_article(self.title), data, estimation)
-
-    @property
-    def imputed_data(self) -> str:
-        """Count the data, where this is one of several imputations."""
-        return self.methods.data
+        return Methods(report.with_article(self.title), data, self._estimation(spelt_out=True))
 
     @property
     def warnings(self) -> tuple[HlikWarning, ...]:
@@ -161,21 +147,16 @@ class Describer(Generic[R]):
         if fit.aliased.any():
             found.append(cautions.aliased(list(self.brief_names[fit.aliased])))
         if (fit.separation != 0).any():
-            found.append(self.separation_warning)
+            found.append(self.separation_warning())
         misleading = np.flatnonzero(self.inference.flagged & (fit.separation == 0))
         if len(misleading) and ended.converged and not fit.firth:
             found.append(cautions.hauck_donner(self._with_evidence(misleading), self.advice))
         return tuple(found)
 
-    @property
     def separation_warning(self) -> HlikWarning:
         signs = self.fit.separation
         lost = list(self.brief_names[np.isnan(signs)])
         return cautions.separation(signs, self._with_evidence, lost, self.advice, self.has_firth)
-
-    @property
-    def advice(self) -> str:
-        return cautions.advice(self.fit.robust, self.inference.choice)
 
     def evidence(self, j: int) -> str:
         """Give the counts behind a warning on coefficient `j`."""
@@ -201,17 +182,13 @@ class Describer(Generic[R]):
         labelled, found = self.labelled if refits else self.labelled.plain, {}
         for name in labelled.design.predictors if labelled.design else ():
             if span := self.fit.parameters.blocks.get(name):
-                table = tables.predictor_table(labelled, name, refits=refits)
+                table = tables.predictor_table(labelled, name, refits=refits).assign(df=1)
                 if not refits:
-                    table = table.assign(
-                        wald=(table["estimate"] / table["se"]) ** 2, wald_p=table["p"]
-                    )
-                whole = labelled.inference.whole
-                marks = {
-                    "refitted": whole.needs_likelihood[span],
-                    "corrected": whole.corrected[span],
-                }
-                found[name] = table.drop(columns=["lower", "upper", "p"]).assign(df=1, **marks)
+                    table["wald"] = (table["estimate"] / table["se"]) ** 2
+                    table["wald_p"] = table["p"]
+                table["refitted"] = labelled.inference.whole.needs_likelihood[span]
+                table["corrected"] = labelled.inference.whole.corrected[span]
+                found[name] = table.drop(columns=["lower", "upper", "p"])
         return found
 
     def _joint_tests(self) -> dict[str, pd.DataFrame]:

@@ -32,28 +32,28 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
         self.title = "Cox frailty model" if self.design.random else _COX
         self.has_firth = not self.design.random
 
-    @property
     def data_facts(self) -> list[Fact]:
-        return [*super().data_facts, *self._outcome_facts, ("Ties", _TIES[self.model.ties])]
+        return [*super().data_facts(), *self._outcome_facts(), ("Ties", _TIES[self.model.ties])]
 
-    @property
     def _outcome_facts(self) -> list[Fact]:
         events = f"{self.results.n_events:,} ({self.design.survival.coding})"
-        return [("Events", events), *self.grouping_facts]
+        return [("Events", events), *self.grouping_facts()]
 
     @property
     def methods(self) -> Methods:
         methods, frailty = super().methods, self.model.frailty.replace("logn", "log-n")
-        rows = "observation" if self.design.survival.start is None else "interval"
         ties = f"Tied event times were handled by the {_TIES[self.model.ties]} method."
         return replace(
             methods,
             model=f"a {_COX}" + f" with {frailty} frailties" * bool(self.design.random),
-            data=f"{count(self.results.nobs, rows)} with {count(self.results.n_events, 'event')}",
-            details=(*methods.details, *self._details, ties),
+            data=self._data(),
+            details=(*methods.details, *self._details(), ties),
         )
 
-    @property
+    def _data(self) -> str:
+        rows = "observation" if self.design.survival.start is None else "interval"
+        return f"{count(self.results.nobs, rows)} with {count(self.results.n_events, 'event')}"
+
     def _details(self) -> list[str]:
         found = []
         if p := np.sum(~self.fit.aliased):
@@ -67,15 +67,14 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
     def warnings(self) -> tuple[HlikWarning, ...]:
         found, causes = list(super().warnings), self.labelled.causes
         sizes = self.labelled.unstack(~self.fit.aliased).sum(axis=1)
-        for k, (status, size) in enumerate(zip(self._status, sizes, strict=True)):
+        for k, (status, size) in enumerate(zip(self._status(), sizes, strict=True)):
             few = self.few_events(status.sum(), size)
             found += few if causes is None else [type(w)(f"Cause {causes[k]}: {w}") for w in few]
         return tuple(found)
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
-        return count(self._status[cause, rows].sum(), "event")
+        return count(self._status()[cause, rows].sum(), "event")
 
-    @property
     def _status(self) -> Ints:
         """Whether each row ends in an event of each cause that is modelled."""
         return self.labelled.unstack((self.labelled.design or self.design).survival.status)
@@ -95,14 +94,12 @@ class _CausesDescriber(CoxDescriber):
     def layouts(self) -> Layouts:
         return {}
 
-    @property
-    def imputed_data(self) -> str:
+    def _data(self) -> str:
         if not self.model.n_unknown:
-            return super().imputed_data
+            return super()._data()
         unknown = count(self.model.n_unknown, "failure")
         return f"{count(self.results.nobs, 'observation')}, with {unknown} of unknown cause"
 
-    @property
     def _outcome_facts(self) -> list[Fact]:
         outcome, reader = self.design.survival, self.model.design.recipe.reader
         counts = np.bincount(outcome.status, minlength=len(outcome.causes) + 1)
@@ -112,10 +109,9 @@ class _CausesDescriber(CoxDescriber):
             ("Censored", f"{counts[0]:,} ({reader.status_name} = {first_few(reader.states[:1])})"),
         ]
         if unknown := self.model.n_unknown:
-            facts.append(
-                ("Unknown cause", f"{unknown:,} of {counts[1:].sum():,} failures, imputed")
-            )
-        return facts + self.grouping_facts
+            failures = f"{unknown:,} of {counts[1:].sum():,} failures, imputed"
+            facts.append(("Unknown cause", failures))
+        return facts + self.grouping_facts()
 
 
 class FineGrayDescriber(_CausesDescriber):
@@ -123,23 +119,23 @@ class FineGrayDescriber(_CausesDescriber):
 
     title = "Fine-Gray subdistribution hazard model"
 
-    @property
     def _outcome_facts(self) -> list[Fact]:
-        return [("Cause modelled", str(self.model.causes[0])), *super()._outcome_facts]
+        return [("Cause modelled", str(self.model.causes[0])), *super()._outcome_facts()]
 
-    @property
     def remarks(self) -> list[str]:
         note = "HR is a subdistribution hazard ratio."
         if not self.fit.robust:
             note += " The likelihood is weighted for censoring, and its tests take that as known."
-        return [*super().remarks, note]
+        return [*super().remarks(), note]
 
     @property
     def methods(self) -> Methods:
         methods = super().methods
         name = f"Fine-Gray model for the subdistribution hazard of cause {self.model.causes[0]}"
         competing = int(np.count_nonzero(self.design.survival.status)) - self.results.n_events
-        data = f"{methods.data} and {count(competing, 'competing failure')}"
+        data = methods.data
+        if not self.model.n_unknown:
+            data += f" and {count(competing, 'competing failure')}"
         return replace(methods, model=methods.model.replace(_COX, name), data=data)
 
 
@@ -148,10 +144,9 @@ class CauseSpecificDescriber(_CausesDescriber):
 
     title = "Cause-specific hazards model"
 
-    @property
     def _outcome_facts(self) -> list[Fact]:
         several = bool(self.design.random) and len(self.model.causes) > 1
-        return super()._outcome_facts + [("Frailties", self.model.frailty_cov)] * several
+        return super()._outcome_facts() + [("Frailties", self.model.frailty_cov)] * several
 
     @property
     def methods(self) -> Methods:
@@ -160,7 +155,6 @@ class CauseSpecificDescriber(_CausesDescriber):
         hazards = f"the cause-specific hazard of {which} {listing(map(str, causes))}"
         return replace(methods, model=f"{methods.model} for {hazards}")
 
-    @property
     def _details(self) -> list[str]:
         model, found = self.model, []
         if strata := self.design.strata:
@@ -169,7 +163,7 @@ class CauseSpecificDescriber(_CausesDescriber):
             kind = model.frailty_cov.replace("unstructured", "correlated")
             found.append(f"The frailties were {kind} across the causes.")
         if not model.n_unknown:
-            events = zip(model.causes, self._status.sum(axis=1), strict=True)
+            events = zip(model.causes, self._status().sum(axis=1), strict=True)
             counts = (f"{count(n, 'event')} of cause {cause}" for cause, n in events)
             found.append(f"There were {listing(counts)}.")
         return found

@@ -1,6 +1,5 @@
 """How results reach the description that their model gives them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from hlikmodels.models.descriptions import penalised, posterior
@@ -9,22 +8,16 @@ from hlikmodels.models.descriptions.pooled import PooledDescriber
 from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.results.base import Results
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.pooling import PooledResults
 
 
 class Described:
     """A base of the models whose fits have coefficients; each may name its own `describer`."""
 
     describer: type[Describer[Any]] = RegressionDescriber
+    describe_pooled = PooledDescriber
     describe_posterior = staticmethod(posterior.describe)
     describe_penalised = staticmethod(penalised.summarise)
 
     def describe(self, results: Results, labelled: LabelledFit) -> Describer[Results]:
         """Return the means to describe a fit of this model."""
         return self.describer(results, labelled)
-
-    def describe_pooled(
-        self, results: PooledResults, labelled: LabelledFit, members: Sequence[Describer[Results]]
-    ) -> PooledDescriber:
-        """Do so for the pool of several fits, given their describers."""
-        return PooledDescriber(results, labelled, members)

@@ -12,16 +12,8 @@ from hlikmodels.latent.base import Components
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Table
 from hlikmodels.reporting.formatting import listing
-from hlikmodels.reporting.report import method_in_words
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit
-
-
-def method(fit: Fit, spelt_out: bool) -> str:
-    """Name the method, and how it approximates the likelihood."""
-    name = "REML" if fit.is_restricted_gaussian and fit.method_name != "EQL" else fit.method_name
-    text = method_in_words(name) if spelt_out else name
-    return f"{text} ({fit.approximation})" if fit.approximation else text
 
 
 def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
@@ -32,9 +24,8 @@ def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
         found = zip(part.labels, part.estimates, fit.random.component_errors[k], strict=True)
         for (kind, columns), value, error in found:
             spread = part.estimates[list(columns)].prod() ** 0.5 if kind == "cov" else 1
-            rows.append(
-                (*term, kind, layout.columns[columns[-1]], value, error, value / (spread or np.nan))
-            )
+            column, correlation = layout.columns[columns[-1]], value / (spread or np.nan)
+            rows.append((*term, kind, column, value, error, correlation))
             names.append(layout.label(kind, columns))
     labels = ["term", "group", "levels", "distribution", "kind", "column", "estimate", "se"]
     return pd.DataFrame(rows, names, [*labels, "correlation"])

@@ -44,19 +44,17 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
         self.ratio = {"logit": "OR", "log": logged}.get(link)
         self.has_firth = not (self.design.random or self.design.predictors) and self.model.has_firth
 
-    @property
     def facts(self) -> list[Fact]:
         if self.model.response.has_likelihood:
-            return super().facts
-        return self.data_facts + self.method_facts
+            return super().facts()
+        return self.data_facts() + self.method_facts()
 
-    @property
     def data_facts(self) -> list[Fact]:
         results, response = self.results, self.model.response
-        facts = [*super().data_facts, ("Family", f"{self._family}, {self.model.link} link")]
-        facts.append(("Modelled", self._modelled))
+        facts = [*super().data_facts(), ("Family", f"{self._family}, {self.model.link} link")]
+        facts.append(("Modelled", self._modelled()))
         if self._counts is not None:
-            facts.append(("Events", re.sub(" events?", "", self._all_events)))
+            facts.append(("Events", re.sub(" events?", "", self._all_events())))
         if idle := results.nobs - response.used_rows:
             facts.append(("Without weight", fmt.count(idle, "row")))
         if self._has_theta:
@@ -65,7 +63,7 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             facts.append(("Theta", fmt.number(results.theta) + error * has_error))
         if not self.design.random:
             df = f" on {results.df_resid:,} df" if self.fit.has_likelihood else ""
-            facts += [*self.grouping_facts, ("Deviance", fmt.number(results.deviance, 6) + df)]
+            facts += [*self.grouping_facts(), ("Deviance", fmt.number(results.deviance, 6) + df)]
         if dispersion := self.design.predictors.get("dispersion"):
             facts.append(("Log dispersion", dispersion.formula))
         elif self.design.random and self.model.family == "gaussian":
@@ -76,15 +74,13 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             facts.append(("Dispersion", fmt.number(results.scale) + how))
         return facts
 
-    @property
     def sections(self) -> list[Table]:
-        found = super().sections
+        found = super().sections()
         if self.fit.spread is not None:
             title = "Variance components of the log dispersion"
             found.append(effects.table(self.model.dispersion_layouts, self.fit.spread, title))
         return found
 
-    @property
     def remarks(self) -> list[str]:
         results, found = self.results, []
         if self._has_theta and np.isinf(results.theta):
@@ -98,7 +94,7 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
                 "their range, where no usual test or interval holds. Another link avoids that; for "
                 "risk ratios, use family='poisson' with robust=True."
             )
-        return [*found, *super().remarks, *self._df_remarks()]
+        return [*found, *super().remarks(), *self._df_remarks()]
 
     def _df_remarks(self) -> list[str]:
         corrected, left = self.coefficients.corrected, self.results.df_resid
@@ -130,9 +126,9 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             name = f"a linear {kind}"
         elif (model.family, model.link) == ("binomial", "logit"):
             name = f"a logistic {kind}"
-        events = self._all_events
+        events = self._all_events()
         data = fmt.count(self.labelled.nobs, "observation") + (events and f" with {events}")
-        details = [*methods.details, f"We modelled {self._modelled}."]
+        details = [*methods.details, f"We modelled {self._modelled()}."]
         if random and model.random != "normal":
             details.append(f"The random effects followed the {model.random} distribution.")
         if dispersion := self.design.predictors.get("dispersion"):
@@ -183,7 +179,6 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             text += f" in {fmt.count(round(trials[rows].sum(), 2), 'trial')}"
         return text
 
-    @property
     def _all_events(self) -> str:
         return self.tally(np.ones(self.labelled.nobs, bool))
 
@@ -204,7 +199,6 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
         trials = copies if outcome.trials is None else copies * outcome.trials
         return copies * outcome.values, trials if self._is_binomial else None
 
-    @property
     def _modelled(self) -> str:
         """Say what the mean is the mean of."""
         outcome = self.design.values

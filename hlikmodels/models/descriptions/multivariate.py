@@ -23,12 +23,10 @@ class MultivariateDescriber(Describer[MultivariateResults]):
     def set_up(self) -> None:
         self.title = f"Multivariate {self.model.dist} model"
 
-    @property
     def refit_cost(self) -> float:
         # Some fifteen E-steps, whose small inverses run far below the speed of a matrix product.
-        return 3000 * super().refit_cost + self.fit.parameter_count**3 / 3
+        return 3000 * super().refit_cost() + self.fit.parameter_count**3 / 3
 
-    @property
     def data_facts(self) -> list[Fact]:
         results, sample = self.results, self.fit.incomplete.sample
         gaps = sample.values.size - sample.observed.sum()
@@ -48,12 +46,10 @@ class MultivariateDescriber(Describer[MultivariateResults]):
             facts.append(("df of the t", text))
         return facts
 
-    @property
     def method_facts(self) -> list[Fact]:
         iterations = fmt.count(self.fit.convergence.iterations, "iteration")
         return [("Method", f"{self.results.method}, {iterations}")]
 
-    @property
     def sections(self) -> list[Table]:
         results, values, names = self.results, self.model.values, self.labelled.names
         cells = {
@@ -70,7 +66,6 @@ class MultivariateDescriber(Describer[MultivariateResults]):
             found.append(Table(lower, "Correlations"))
         return found
 
-    @property
     def remarks(self) -> list[str]:
         results, fit = self.results, self.fit.incomplete
         found = [

@@ -47,7 +47,7 @@ def summarise(
 def _facts(
     fit: RegularizedResults, held: Describer[Results], trace: Trace, standardised: bool
 ) -> list[Fact]:
-    facts = held.data_facts
+    facts = held.data_facts()
     if fit.model.effects is not None:
         facts.append(("Method", f"penalised {held.results.method}"))
     mixture = f", L1_wt = {fit.L1_wt:g}" if 0 < fit.L1_wt < 1 else ""

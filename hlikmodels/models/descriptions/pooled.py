@@ -17,7 +17,7 @@ from hlikmodels.exceptions import (
 from hlikmodels.inference.reported import TESTS
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.description import Fact, Methods
+from hlikmodels.reporting.description import Description, Fact, Methods
 from hlikmodels.reporting.document import Table
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
@@ -40,24 +40,23 @@ class PooledDescriber(Describer[PooledResults]):
         self, results: PooledResults, labelled: LabelledFit, members: Sequence[Describer[Results]]
     ) -> None:
         super().__init__(results, labelled)
-        self.members, self.has_global_test = members, members[0].has_global_test
+        self.members, self.has_global_test = members, self.model.describer.has_global_test
         self.title = f"{members[0].title}, pooled over {len(members):,} imputations"
         self.ratio = members[0].ratio
 
-    @property
     def refit_cost(self) -> float:
-        return sum(each.refit_cost for each in self.members)
+        if any(isinstance(each, Description) for each in self.members):
+            raise ValueError("A pooled summary needs refits, but a fit was saved without its data.")
+        return sum(each.refit_cost() for each in self.members)
 
-    @property
     def facts(self) -> list[Fact]:
-        first, *others = (each.facts for each in self.members)
+        first, *others = (each.facts() for each in self.members)
         facts = [fact for fact in first if all(fact in other for other in others)]
         sizes = [each.labelled.nobs for each in self.members]
         if min(sizes) < max(sizes):
             facts.append(("Rows", f"{min(sizes):,} to {max(sizes):,}"))
         return [*facts, ("Imputations", f"{len(sizes):,}")]
 
-    @property
     def sections(self) -> list[Table]:
         costs = self.results.missing_information
         cells = {
@@ -72,7 +71,6 @@ class PooledDescriber(Describer[PooledResults]):
             found.append(Table(components.apply(fmt.column), "Variance components"))
         return found
 
-    @property
     def remarks(self) -> list[str]:
         found = [
             "Wald's tests follow Rubin's rules (jointly, D1); the LR and score statistics of the "
@@ -93,16 +91,14 @@ class PooledDescriber(Describer[PooledResults]):
             f"Missing values were imputed {len(self.members):,} times, and the fits were pooled by "
             "Rubin's rules with Barnard and Rubin's degrees of freedom."
         )
-        return replace(
-            methods, data=self.members[0].imputed_data, details=(*methods.details, pooling)
-        )
+        return replace(methods, details=(*methods.details, pooling))
 
     @property
     def warnings(self) -> tuple[HlikWarning, ...]:
         """Repeat each kind of warning once, with the fits that raised it."""
         raised: dict[type, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for k, each in enumerate(self.members, 1):
-            for warning in each.results.warnings:
+        for k, each in enumerate(self.results.fits, 1):
+            for warning in each.warnings:
                 raised[type(warning)][k].append(str(warning))
         found, m = [], len(self.members)
         for kind, texts in raised.items():
@@ -111,8 +107,8 @@ class PooledDescriber(Describer[PooledResults]):
                 which = f"{len(texts)} of {m} fits (no. {listing(map(str, texts))})"
             said = " ".join(texts[first]) + _CONSEQUENCES.get(kind, "")
             found.append(kind(f"In {which}; fit {first} says: {said}"))
-        estimates = np.array([each.fit.coefficients for each in self.members])
-        if estimates.size and not np.ptp(estimates, axis=0).any():
+        estimates = np.array([each.params for each in self.results.fits])
+        if estimates.size and (np.nan_to_num(estimates) == np.nan_to_num(estimates[0])).all():
             text = (
                 "Every fit has the same estimates. If values of this model's variables were "
                 "missing, they were not drawn at random, and standard errors are too small."

@@ -25,7 +25,7 @@ def describe(
     names: pd.Index,
 ) -> PosteriorDescription:
     """Describe the `method` in words, and the `prior` of the parameters that have these `names`."""
-    facts, methods = [f for f in plug_in.data_facts if f[0] in _SHARED_FACTS], plug_in.methods
+    facts, methods = [f for f in plug_in.data_facts() if f[0] in _SHARED_FACTS], plug_in.methods
     model = f"{methods.model}, {plug_in.model.design.formula},"
     return PosteriorDescription(
         title=f"{plug_in.title}: posterior",

@@ -31,21 +31,18 @@ class RegressionDescriber(Describer[R]):
     def design(self) -> Design:
         return self.model.design
 
-    @property
     def refit_cost(self) -> float:
         # Without Firth's penalty it is a few evaluations, and as many batched products with X.
         batched = self.labelled.nobs * (1000 + 4 * len(self.labelled.names))
-        cost = max(batched, super().refit_cost) if self.fit.firth else batched
+        cost = max(batched, super().refit_cost()) if self.fit.firth else batched
         return 10 * cost if self.design.random else cost
 
-    @property
     def data_facts(self) -> list[Fact]:
         design, used = self.design, self.labelled.nobs
         dropped = len(design.index) - used
         why = f" for {design.why_dropped}" if dropped else ""
         return [("Formula", design.formula), ("Rows", f"{used:,} used, {dropped:,} dropped{why}")]
 
-    @property
     def grouping_facts(self) -> list[Fact]:
         groupings = {"Strata": self.design.strata, "Clusters": self.design.cluster}
         return [(label, f"{len(g.levels):,} ({g.name})") for label, g in groupings.items() if g]
@@ -111,7 +108,6 @@ class RegressionDescriber(Describer[R]):
         fit = estimate(self.fit.spec.but(sandwich=None))
         return replace(self.labelled, inference=Inference(fit, self.inference.exempt))
 
-    @property
     def stops_by_gradient(self) -> bool:
         return self.model.convention == "sas" and not (self.fit.firth or self.design.random)
 

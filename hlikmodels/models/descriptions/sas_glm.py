@@ -26,12 +26,8 @@ _CODING = (
 
 def logistic(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
     """Lay out LOGISTIC's sections, in its order."""
-    design, outcome, link, fit = (
-        about.design,
-        about.design.values,
-        about.model.link,
-        about.coefficients,
-    )
+    design, outcome = about.design, about.design.values
+    fit, link = about.coefficients, about.model.link
     trials = np.ones(len(design.kept)) if outcome.trials is None else outcome.trials
     events = about.model.response.family.y * trials
     counts = np.array([events, trials - events])
@@ -48,7 +44,7 @@ def logistic(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
         sas.table("Response Profile", "Ordered Value", ["1", "2"], profile),
         Facts([("Probability modeled is", f"{outcome.name}={values[1]}")]),
         *sas.class_levels(design, about.model.convention),
-        sas.convergence(fit, about.stops_by_gradient, "Model Convergence Status"),
+        sas.convergence(fit, about.stops_by_gradient(), "Model Convergence Status"),
         *_logistic_tests(about, counts.sum()),
         Table(cells, "Analysis of Maximum Likelihood Estimates"),
     ]
@@ -129,12 +125,8 @@ def _association(fitted: Floats, counts: Floats) -> Table:
 
 def genmod(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
     """Lay out GENMOD's sections, in its order."""
-    results, model, fit, facts = (
-        about.results,
-        about.model,
-        about.coefficients,
-        dict(about.data_facts),
-    )
+    results, model, fit = about.results, about.model, about.coefficients
+    facts = dict(about.data_facts())
     family = facts["Family"].partition(",")[0].replace("Gaussian", "Normal").title()
     power = -1 if model.family == "gamma" else 0.5
     name, value, error = "Scale", results.scale**power, 0.0
@@ -143,10 +135,10 @@ def genmod(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
         name, value, error = "Dispersion", 1 / results.theta, results.theta_se / results.theta**2
     elif len(about.fit.ancillary):
         error = value * abs(power) * about.fit.parameters.covariance[-1, -1] ** 0.5
+    elif model.response.is_dispersed:
+        source = "estimated from Pearson's chi-square"
     else:
-        source = (
-            "estimated from Pearson's chi-square" if model.response.is_dispersed else "held fixed"
-        )
+        source = "held fixed"
     information = {"Model": about.design.formula, "Distribution": family}
     information |= {"Link Function": model.link.capitalize(), "Modeled": facts["Modelled"]}
     blocks: list[Block] = [
@@ -183,10 +175,8 @@ def _goodness_of_fit(about: RegressionDescriber[GLMResults]) -> Table:
 def mixed(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
     """Lay out MIXED's sections, in its order."""
     results, fit, restricted = about.results, about.coefficients, about.fit.is_restricted_gaussian
-    facts = {
-        "Model": about.design.formula,
-        "Estimation Method": "REML" if restricted else results.method,
-    }
+    method = "REML" if restricted else results.method
+    facts = {"Model": about.design.formula, "Estimation Method": method}
     statistics = {f"-2 {'Res ' * restricted}Log Likelihood": -2 * results.llf}
     statistics |= sas.smaller_is_better(proc_mixed_criteria(about.labelled))
     variances = effects.components(about.model.layouts, about.fit)["estimate"].to_dict()
@@ -200,10 +190,8 @@ def mixed(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
         sas.values("Covariance Parameter Estimates", variances, 4, "Cov Parm", "Estimate"),
         sas.values("Fit Statistics", statistics, 1),
     ]
-    df, remarks = (
-        np.where(fit.aliased, np.nan, Containment(about.design, fit.aliased).by_column),
-        [],
-    )
+    df = np.where(fit.aliased, np.nan, Containment(about.design, fit.aliased).by_column)
+    remarks = []
     if len(df):
         blocks += _fixed_effects(about, df)
     # Give our p-values where containment would narrow an interval by more than a fiftieth.
@@ -218,9 +206,8 @@ def mixed(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
 
 def _fixed_effects(about: RegressionDescriber[GLMResults], df: Floats) -> list[Block]:
     t, terms = about.inference.z, about.term_tests(averaged=True)
-    cells = sas.estimates(about.coefficients, 4, "Estimate", "")[
-        ["Estimate", "Standard Error"]
-    ].copy()
+    cells = sas.estimates(about.coefficients, 4, "Estimate", "")
+    cells = cells[["Estimate", "Standard Error"]].copy()
     cells["DF"], cells["t Value"] = sas.fixed(df, 0), sas.fixed(t, 2)
     cells["Pr > |t|"] = sas.probabilities(two_sided(t, df))
     blocks: list[Block] = [Table(cells, "Solution for Fixed Effects")]

@@ -32,7 +32,7 @@ def phreg(about: RegressionDescriber[CoxResults], alpha: float) -> Summary:
         sas.observations(design),
         *sas.class_levels(design, model.convention),
         _counts(design),
-        sas.convergence(fit, about.stops_by_gradient),
+        sas.convergence(fit, about.stops_by_gradient()),
         *(_random_tests(about) if design.random else _tests(about)),
         *(_estimates(about, alpha) if design.names else []),
     ]
@@ -109,9 +109,8 @@ def _estimates(about: RegressionDescriber[CoxResults], alpha: float) -> list[Blo
     fit, shown = about.coefficients, np.where(sas.has_ratio(about.design), 1, np.nan)
     cells = sas.estimates(fit, 5, "Parameter Estimate", "Chi-Square")
     if fit.robust:
-        cells.insert(
-            3, "StdErr Ratio", sas.fixed(fit.errors / about.model_based.inference.errors, 3)
-        )
+        ratios = fit.errors / about.model_based.inference.errors
+        cells.insert(3, "StdErr Ratio", sas.fixed(ratios, 3))
     cells["Hazard Ratio"] = sas.fixed(shown * np.exp(fit.estimates), 3)
     limits = sas.wald_limits(fit.estimates, fit.errors, alpha)
     if fit.firth:
@@ -140,10 +139,9 @@ def lifereg(
     blocks: list[Block] = [sas.information(fit, facts), sas.observations(design)]
     blocks += sas.class_levels(design, about.model.convention)
     for title, loglike in loglikes.items():
-        criteria = sas.smaller_is_better(
-            sas.criteria(loglike, about.fit.parameter_count, nobs, nobs)
-        )
-        blocks.append(sas.values(title, {"-2 Log Likelihood": -2 * loglike} | criteria, 3))
+        criteria = sas.criteria(loglike, about.fit.parameter_count, nobs, nobs)
+        statistics = {"-2 Log Likelihood": -2 * loglike} | sas.smaller_is_better(criteria)
+        blocks.append(sas.values(title, statistics, 3))
     scales = {
         name.replace("shape", "Weibull Shape").replace("scale", "Scale"): (value, error)
         for name, value, error in about.results.scale_table()[["estimate", "se"]].itertuples()

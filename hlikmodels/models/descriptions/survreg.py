@@ -28,10 +28,9 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
         self.title = f"{name[0].upper()}{name[1:]} {kind} model"
         self.title += f" with {effects}" * bool(self.design.random)
 
-    @property
     def data_facts(self) -> list[Fact]:
         response, outcome = self.model.response, self.design.survival
-        counts = [f"{n:,} {kind}" for kind, n in self._censored.items() if n]
+        counts = [f"{n:,} {kind}" for kind, n in self._censored().items() if n]
         facts = [("Events", f"{self.results.n_events:,} ({outcome.coding})")]
         if outcome.upper is not None:
             facts = [("Exact values", f"{response.exact.sum():,}")]
@@ -40,17 +39,16 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
             how = ", given the effects" if response.selected is None else ", selecting clusters"
             rows = fmt.count(np.isfinite(response.entry).sum(), "row")
             facts.append(("Delayed entry", rows + how * self.fit.is_mixed))
-        facts += self.grouping_facts
+        facts += self.grouping_facts()
         if response.scale:
             facts.append(("Scale", f"fixed at {response.scale:g}"))
-        return super().data_facts + facts
+        return super().data_facts() + facts
 
-    @property
     def sections(self) -> list[Table]:
         table = self.results.scale_table()
         cells = {"estimate": fmt.column(table["estimate"]), "SE": fmt.column(table["se"])}
         scales = [Table(pd.DataFrame(cells, table.index), "Scale")] if len(table) else []
-        return scales + super().sections
+        return scales + super().sections()
 
     @property
     def methods(self) -> Methods:
@@ -63,10 +61,9 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
             )
         elif response.entry is not None:
             details += ("The likelihood allowed for delayed entry.",)
-        data = f"{rows}, {sum(self._censored.values()):,} of them censored"
-        return replace(
-            methods, model=f"a{'n' * (title[0] == 'e')} {title}", data=data, details=details
-        )
+        data = f"{rows}, {sum(self._censored().values()):,} of them censored"
+        model = f"{'an' if title[0] == 'e' else 'a'} {title}"
+        return replace(methods, model=model, data=data, details=details)
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         left = np.isinf(self.model.response.lower[rows])
@@ -78,9 +75,8 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
     def layouts(self) -> Layouts:
         if self.design.random or self.ratio == "HR":
             return {}
-        return {"sas": partial(lifereg, self, self._censored)}
+        return {"sas": partial(lifereg, self, self._censored())}
 
-    @property
     def _censored(self) -> dict[str, int]:
         response = self.model.response
         right, left = np.isinf(response.upper), np.isinf(response.lower)

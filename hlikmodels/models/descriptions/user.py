@@ -17,7 +17,6 @@ class UserDescriber(Describer[Results]):
     def set_up(self) -> None:
         self.title = "Custom likelihood" + " with random effects" * self.fit.is_mixed
 
-    @property
     def refit_cost(self) -> float:
         nobs, count = self.labelled.nobs, len(self.labelled.names)
         if self.fit.is_mixed:
@@ -26,17 +25,15 @@ class UserDescriber(Describer[Results]):
         calls = 20 * (len(self.fit.user.differences.colours) + 2) ** 2
         return calls * (300 * nobs + 10_000 * len(self.labelled.terms)) + 1000 * count**3
 
-    @property
     def method_facts(self) -> list[Fact]:
         if self.fit.is_mixed:
-            return super().method_facts
+            return super().method_facts()
         function = self.fit.user.function
         supplied = {"gradient": function.gradient, "hessian": function.hessian}
         given = listing(name for name, each in supplied.items() if each)
         derivatives = f"{given} supplied and checked" if given else "numerical"
-        return [*super().method_facts, ("Derivatives", derivatives)]
+        return [*super().method_facts(), ("Derivatives", derivatives)]
 
-    @property
     def separation_warning(self) -> HlikWarning:
         endless = self.results.params[self.fit.separation != 0]
         limits = endless.map(lambda x: "undetermined" if np.isnan(x) else f"{x:+}")
@@ -46,9 +43,8 @@ class UserDescriber(Describer[Results]):
             f"of 1 does NOT mean that there is no effect. {self.advice}"
         )
 
-    @property
     def remarks(self) -> list[str]:
-        found, names, testable = super().remarks, self.labelled.names, self.inference.testable
+        found, names, testable = super().remarks(), self.labelled.names, self.inference.testable
         parameters = self.fit.parameters
         if self.inference.tester.lacked_information:
             found.append(

@@ -40,10 +40,6 @@ class SurvFitResults(Saveable):
     model: Any
     _curves: CurveEstimator | CurveRecord
 
-    def __post_init__(self) -> None:  # until aalen_johansen passes an estimator
-        if hasattr(self._curves, "kept"):
-            vars(self)["_curves"] = CurveEstimator(self._curves, self.model.convention)  # type: ignore[arg-type]
-
     def __repr__(self) -> str:
         return f"<{self._about.title}: {self.nobs:,} rows; see .summary()>"
 
