@@ -84,8 +84,7 @@ class Description:
         return {}
 
 
-@dataclass(frozen=True)  # so that the members are read-only
-class Describes(Protocol):
+class LazyDescription(Protocol):
     """What a model's ``describe`` returns. Each part is found when it is asked for."""
 
     title: str
@@ -95,3 +94,6 @@ class Describes(Protocol):
     methods: Methods
     description: Description
     layouts: Layouts
+
+
+Describes: TypeAlias = LazyDescription | Description

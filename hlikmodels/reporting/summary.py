@@ -1,11 +1,12 @@
 """The standard summary of any fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._typing import Floats
 from hlikmodels.reporting import departures
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Coefficients, Description
@@ -46,17 +47,19 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
 
 def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.DataFrame:
     fit = about.coefficients
-    figures = limits.assign(estimate=fit.estimates, se=fit.errors)
-    figures["refitted"], figures["corrected"] = fit.refitted, fit.corrected
-    cells = _estimates(figures, about.ratio, alpha)
-    table = pd.DataFrame(cells | _test_cells(fit, about.tests, _SHORT), fit.names)
-    table.iloc[np.isnan(fit.estimates), 0] = "undetermined"
-    table.iloc[fit.aliased] = ["aliased"] + [""] * (table.shape[1] - 1)
-    return table
+    figures = dict(limits) | {"estimate": fit.estimates, "se": fit.errors}
+    figures |= {"refitted": fit.refitted, "corrected": fit.corrected}
+    cells = _estimates(figures, about.ratio, alpha) | _test_cells(fit, about.tests, _SHORT)
+    for j in np.flatnonzero(np.isnan(fit.estimates)):
+        if fit.aliased[j]:
+            for column in cells.values():
+                column[j] = ""
+        cells["", "coef"][j] = "aliased" if fit.aliased[j] else "undetermined"
+    return pd.DataFrame(cells, fit.names)
 
 
 def _estimates(
-    table: pd.DataFrame, ratio: str | None, alpha: float
+    table: Mapping[str, Floats], ratio: str | None, alpha: float
 ) -> dict[tuple[str, str], list[str]]:
     estimates, ends = table["estimate"], np.r_[table["lower"], table["upper"]]
     cells = {("", "coef"): fmt.column(estimates), ("", "SE"): fmt.column(table["se"])}

@@ -132,9 +132,9 @@ class Curves(RiskTable):
     def _flows(self) -> tuple[Tally, Tally | None]:
         """Who leaves the risk set, and who enters it."""
         line, start, weights = self.line, self.sample.start, self.sample.weights
-        exits = Tally(line.block, line.time, line.total(weights))
         if start is None:
-            return exits, None
+            return Tally(line.block, line.time, self.events + self.censored), None
+        exits = Tally(line.block, line.time, line.total(weights))
         # Those who enter at the origin count as at risk there, as they do without start times.
         start = np.where(start == start.min(), np.nextafter(start.min(), -np.inf), start)
         return exits, Tally(line.block[line.exit], start, weights)

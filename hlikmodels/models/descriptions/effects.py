@@ -33,18 +33,22 @@ def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
 
 def table(layouts: Sequence[Layout], fit: Fit, title: str) -> Table:
     """Tabulate the variance components."""
-    parts = components(layouts, fit).reset_index(names="name")
-    variances, covariances = parts.query("kind == 'var'"), parts.query("kind == 'cov'")
-    cells = {
-        "distribution": variances["distribution"],
-        "levels": variances["levels"].map("{:,}".format),
-        "estimate": fmt.column(parts["estimate"]),
-        "SE": [text.replace("NaN", "") for text in fmt.column(parts["se"])],
-        "SD": np.sqrt(variances["estimate"]).map(fmt.number),
-    }
-    if len(correlations := covariances["correlation"].dropna()):
-        cells["correlation"] = correlations.map("{:.3f}".format)
-    return Table(pd.DataFrame(cells, parts.index).fillna("").set_axis(list(parts["name"])), title)
+    parts, rows = components(layouts, fit), []
+    figures = zip(fmt.column(parts["estimate"]), fmt.column(parts["se"]), strict=True)
+    for part, (estimate, error) in zip(parts.itertuples(), figures, strict=True):
+        row = {
+            "distribution": "",
+            "levels": "",
+            "estimate": estimate,
+            "SE": error.replace("NaN", ""),
+        }
+        if part.kind == "var":
+            row |= {"distribution": part.distribution, "levels": f"{part.levels:,}"}
+            row["SD"] = fmt.number(part.estimate**0.5)
+        elif part.kind == "cov" and not np.isnan(part.correlation):
+            row["correlation"] = f"{part.correlation:.3f}"
+        rows.append(row)
+    return Table(pd.DataFrame(rows, parts.index).fillna(""), title)
 
 
 def null_loglike(fit: Fit) -> float:
