@@ -99,3 +99,9 @@ def test_fits_saved_without_data_pool_and_report_but_give_no_summary(tmp_path):
     assert pooled.report() == hm.pool(fits).report()
     with pytest.raises(ValueError, match="without its data"):
         pooled.summary()
+
+
+def test_an_infinite_theta_has_no_error_and_is_explained():
+    text = str(hm.GLM("y ~ 1", {"y": [2, 3] * 20}, family="negativebinomial").fit().summary())
+    assert "(SE" not in text
+    assert "this is the Poisson fit" in " ".join(text.split())

@@ -93,7 +93,7 @@ class Describer(Generic[R]):
             inference=inference.choice,
             converged=fit.convergence.converged,
             has_errors=not np.isnan(fit.covariance.diagonal()).all(),
-            robust=fit.robust,
+            robust=bool(fit.robust),
             firth=bool(fit.firth),
         )
 

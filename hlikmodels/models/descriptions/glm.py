@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from hlikmodels._arrays import quadratic_forms
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.mixed.methods import is_linear
 from hlikmodels.exceptions import DataWarning, HlikWarning
@@ -59,8 +60,8 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             facts.append(("Without weight", fmt.count(idle, "row")))
         if self._has_theta:
             error = f" (SE {fmt.number(results.theta_se)})"
-            has_error = np.isfinite(results.theta) and self.fit.has_likelihood
-            facts.append(("Theta", fmt.number(results.theta) + error * has_error))
+            has_error = results.theta < np.inf and self.fit.has_likelihood
+            facts.append(("Theta", fmt.number(results.theta) + (error if has_error else "")))
         if not self.design.random:
             df = f" on {results.df_resid:,} df" if self.fit.has_likelihood else ""
             facts += [*self.grouping_facts(), ("Deviance", fmt.number(results.deviance, 6) + df)]
@@ -168,7 +169,31 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
                 "covariates?"
             )
             found.append(DataWarning(text))
+        if fit.convergence.converged and (rows := self._rows_without_dispersion()):
+            why = (
+                "their counts vary no more than Poisson counts do"
+                if self.model.family == "negativebinomial"
+                else "the model fits them exactly, so no standard error can be trusted"
+            )
+            text = (
+                f"Boundary fit: the dispersion of {fmt.count(rows, 'row')} tends to 0, because "
+                f"{why}. The coefficients of the log dispersion are infinite; simplify dispersion=."
+            )
+            found.append(DataWarning(text))
         return tuple(found)
+
+    def _rows_without_dispersion(self) -> int:
+        """Count the rows whose log dispersion has fallen until the likelihood is flat in it."""
+        design = self.design.predictors.get("dispersion")
+        if design is None or len(design.names) < 2 or not self.fit.has_likelihood:
+            return 0
+        parameters = self.fit.parameters
+        block = parameters.blocks["dispersion"]
+        logs = design.X @ parameters.estimates[block]
+        if not (low := logs < logs.max() - 10).any():
+            return 0
+        variances = quadratic_forms(design.X[low], parameters.covariance[block, block])
+        return int(np.sum(~(variances < 100)))
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         if self._counts is None:
