@@ -8,6 +8,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._progress import counting
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
@@ -16,7 +17,7 @@ from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
-from hlikmodels.exceptions import with_warnings
+from hlikmodels.exceptions import HlikWarning, warn, with_warnings
 from hlikmodels.formula import Design, Rows, Term, build_design
 from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.descriptions.described import Described
@@ -268,6 +269,7 @@ class Model(FromFormula, Described):
         self, method: str | None = None, quadrature: int | str | None = None, firth: bool = False
     ) -> Spec:
         """Return all that the engine needs for a `fit` with these arguments."""
+        self._require_rows()
         n, p = self.design.X.shape
         if p > min(n, MOST_COLUMNS):
             raise ValueError(
@@ -304,6 +306,10 @@ class Model(FromFormula, Described):
         """The n of BIC: the rows that have weight, or for risk sets the events."""
         events = self.response.events
         return self.response.used_rows if events is None else int(np.count_nonzero(events))
+
+    def _require_rows(self) -> None:
+        if not self.design.has_rows:
+            raise ValueError("This model was saved without its data, so it cannot be fitted.")
 
     def _set_effects(self, law: str) -> None:
         if self.design.random and self.design.has_rows:
@@ -353,9 +359,16 @@ class Model(FromFormula, Described):
         if bayesian.is_asked_for(method):
             spec = self._posterior_spec(quadrature, firth)
             return with_warnings(bayesian.results(spec, self.label, method, inference))
-        with counting("Fitting"):
-            fit = estimate(self.spec(method, quadrature, firth))
-        return with_warnings(self.label(fit, inference))
+        results, warnings = self._fitted(self.spec(method, quadrature, firth), inference)
+        warn(*warnings)
+        return results
+
+    @counting("Fitting")
+    @numerics
+    def _fitted(self, spec: Spec, inference: str) -> tuple[Results, tuple[HlikWarning, ...]]:
+        """Finding the warnings is part of the work: it takes the covariance, and may refit."""
+        results = self.label(estimate(spec), inference)
+        return results, results.warnings
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
         """The method and the quadrature, where they are not the engine's defaults."""
@@ -405,6 +418,7 @@ class Model(FromFormula, Described):
         method: str | None,
         scad: bool = False,
     ) -> PenaltySearch:
+        self._require_rows()
         spec, (names, terms) = self._penalised_spec(method), self.coefficient_labels
         intercepts = intercepts_of(terms, len(names))
         weights = checked_weights(given, names, terms, intercepts)

@@ -264,27 +264,22 @@ class CompetingRisks(CoxPH):
 
     def _build(self) -> None:
         """Make the response, the effects and the sandwich's units from the design."""
-        design, outcome, censoring_weights = self.design, self.outcome, None
-        self.stacking = Stacking(design, self.causes, self.frailty_cov)
-        robust = self.options["robust"]
+        design, outcome, robust = self.design, self.outcome, self.options["robust"]
+        self.stacking, late = Stacking(design, self.causes, self.frailty_cov), None
         self.units = self._sandwich_units(robust, self._has_sampling_weights)
         if self._is_fine_gray:
-            events = self.stacking.outcome(outcome)
-            self.stacked = replace(design, outcome=events)
-            strata = codes_of(design.strata)
-            self.censoring = Censoring(outcome.stop, outcome.status == 0, strata, design.weights)
-            competing = (outcome.status != 0) & (events.status == 0)
-            censoring_weights = self.censoring.censoring_weights(
-                competing, self.convention == "sas"
-            )
+            self.stacked = replace(design, outcome=self.stacking.outcome(outcome))
             self._counted = self.units is None and robust is None and not design.random
             self.units = np.arange(len(design.kept)) if self._counted else self.units
         else:
             self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)
         rows = self.stacked
-        self._set_response(
-            self.ties, replace(follow_up_of(rows, censoring_weights), causes=len(self.causes))
-        )
+        if self._is_fine_gray and design.has_rows:
+            strata = codes_of(design.strata)
+            self.censoring = Censoring(outcome.stop, outcome.status == 0, strata, design.weights)
+            competing = (outcome.status != 0) & (rows.survival.status == 0)
+            late = self.censoring.censoring_weights(competing, self.convention == "sas")
+        self._set_response(self.ties, replace(follow_up_of(rows, late), causes=len(self.causes)))
         if rows.random and design.has_rows and outcome.status.min() >= 0:
             law = FRAILTIES[self.frailty]
             self.effects, self.layouts = build_effects(rows.random, law, self.regression)

@@ -53,10 +53,6 @@ class GeneralisedLinear(Model):
     describer = GLMDescriber
 
     @property
-    def dispersion_basis(self) -> Floats:  # OLD
-        return self.regression.predictors["dispersion"].to_user
-
-    @property
     def has_firth(self) -> bool:
         """Whether the family and the link allow Firth's penalty."""
         return self.link in FIRTH_LINKS.get(self.family, ())
@@ -112,8 +108,6 @@ class GeneralisedLinear(Model):
             self.response = NegativeBinomialResponse(bound, weights, root_scale=common)
         else:
             self.response = GLMResponse(bound, weights, extended=self.family.startswith("quasi"))
-        if given is None and len(self.response.predictors) > 1:  # OLD
-            self.further = {"dispersion": Predictor.common()}
         if given is not None:
             self._check_dispersion(given)
 
@@ -144,7 +138,7 @@ def _dispersion_predictor(design: Design, weights: Floats | None) -> Predictor:
     if design.names == ("Intercept",) and design.offset is None:
         return Predictor.common()
     if not design.has_rows:
-        return Predictor(design.X, offset_of(design), design.names)
+        return Predictor(design.X, offset_of(design))
     used = design.X if weights is None else design.X[weights > 0]
     basis = orthonormal_basis(used, design.names, f"dispersion={design.formula!r}")
-    return Predictor(design.X @ basis, offset_of(design), design.names, basis)
+    return Predictor(design.X @ basis, offset_of(design), basis=basis)

@@ -169,6 +169,8 @@ class MultivariateNormal(FromFormula, Described):
         DataFrame
             True where a column is missing, indexed by the number of ``rows`` with that pattern.
         """
+        if not len(self.values):
+            raise ValueError("This needs the rows, and the fit was saved without its data.")
         missing = np.isnan(self.values)
         order, starts = group_patterns(missing)
         rows = pd.Index(np.diff(starts, append=len(order)), name="rows")

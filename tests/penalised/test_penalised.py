@@ -91,7 +91,7 @@ def test_own_parameters_are_estimated_too(p, alpha, L1_wt):
         mean, size = np.exp(model.design.X @ x[:-1]), 1 / x[-1]
         return nbinom.logpmf(data["count"], size, size / (size + mean)).mean()
 
-    x = np.append(fit.params, model.response.alphas(fit._held._fit.ancillary))
+    x = np.append(fit.params, fit._labelled.fit.ancillary**2)
     *scores, ancillary_score = differences(loglike, x)
     assert_minimum(fit, np.array(scores))
     assert ancillary_score == pytest.approx(0, abs=1e-6)
@@ -272,7 +272,7 @@ def test_members_are_listed_and_say_when_they_have_no_meaning():
     assert {"fittedvalues", "survival_function", "variance_components"} <= set(dir(fit))
     assert_allclose(fit.fittedvalues, fit.model.design.X @ fit.params)
     for call in (fit.random_effects, fit.survival_function, lambda: fit.variance_components):
-        with pytest.raises(ValueError, match=r"no meaning|need a model of event times"):
+        with pytest.raises(ValueError, match=r"needs? a model (with random effects|of event times)"):
             call()
     with pytest.raises(ValueError, match="no scale"):
         fit.scale  # noqa: B018

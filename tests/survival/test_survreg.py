@@ -180,12 +180,13 @@ def test_a_group_without_events_is_separated(lung, metric, sign):
 @pytest.mark.parametrize("metric", ["time", "hazard"])
 def test_error_slope_follows_the_profile(lung, metric):
     fit = hm.SurvReg(RIGHT, lung[:40], metric=metric).fit()._labelled.fit
+    fit, likelihood = fit.fixed, fit.likelihood
     direction = fit.model_covariance[2] / fit.model_covariance[2, 2]
 
     def error(step):
         return np.linalg.inv(fit.regression.at(fit.x + step * direction).information)[2, 2] ** 0.5
 
-    assert fit.se_derivative(2) == approx((error(1e-4) - error(-1e-4)) / 2e-4, rel=1e-3)
+    assert likelihood.se_derivative(2) == approx((error(1e-4) - error(-1e-4)) / 2e-4, rel=1e-3)
     assert abs(fit.se_derivative(2)) < fit.se_derivative_bounds()[2]
 
 
