@@ -225,6 +225,8 @@ class Regression:
 
     def gradient(self, derivatives: Derivatives) -> Floats:
         """Return the gradient in all the parameters."""
+        if len(self.parts) == 1:
+            return derivatives.gradient @ self.compact
         slopes = derivatives.gradient.reshape(self.depth, -1)
         found = [each.gather(by) for (each, _), by in zip(self.means, slopes, strict=False)]
         return np.concatenate([*found, self.ancillary_gradient(derivatives)])

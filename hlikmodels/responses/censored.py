@@ -227,12 +227,12 @@ class CensoredDerivatives(RowDerivatives):
         self.loglike = float(self.row_loglikes.sum())
         self.gradient = -self.rate * self._shift(1)
 
-    def _shift(self, order: int, *stretches: tuple[int, int]) -> Floats:
-        """Differentiate in shifts; or sum multiples of that with so many stretches besides."""
+    def _shift(self, order: int, multiples: tuple[int, ...] = (1,)) -> Floats:
+        """Differentiate in shifts, and sum `multiples` of that with 0, 1, ... stretches besides."""
         total = np.zeros(self.response.n)
         for part, terms in zip(self.response.parts, self._terms, strict=True):
-            summands = [terms.derivative(order, k) * factor for k, factor in stretches if factor]
-            values = reduce(np.add, summands) if summands else terms.derivative(order, 0)
+            found = [(m, terms.derivative(order, k)) for k, m in enumerate(multiples) if m]
+            values = reduce(np.add, [each if m == 1 else m * each for m, each in found])
             if part.sign > 0:  # these parts share no row, and come first
                 total[part.rows] = values
             else:
@@ -253,8 +253,10 @@ class CensoredDerivatives(RowDerivatives):
         in_eta = len(order) - in_scale
         # A step in τ also shrinks the levers, and in the time metric each factor of `rate`.
         c = 0 if self.response.hazard else in_eta
-        factors = {1: (-c, -1), 2: (c * c, 2 * c + 1, 1), 3: (0, -1, -3, -1)}[in_scale]
-        found = self._shift(in_eta, *enumerate(factors))
+        found = self._shift(
+            in_eta, {1: (c, 1), 2: (c * c, 2 * c + 1, 1), 3: (0, 1, 3, 1)}[in_scale]
+        )
         if order == (1,):
-            found -= self.response.weighted(self.response.exact)
-        return found * (-self.rate) ** in_eta if in_eta else found
+            found += self.response.weighted(self.response.exact)
+        found *= (-1) ** in_scale * (-self.rate) ** in_eta
+        return found
