@@ -23,16 +23,16 @@ class Deferred(Generic[Value]):
         self.name = name
 
     def __set__(self, record: object, value: Value | Callable[[], Value] | None) -> None:
-        vars(record)[self.name] = value
+        record.__dict__[self.name] = value
 
     def __get__(self, record: object, owner: type | None = None) -> Value:
         if record is None:  # the dataclass asks for a default
             if not (self.refusal or self.default):
                 raise AttributeError(self.name)
             return None  # type: ignore[return-value]
-        value = vars(record).get(self.name)
+        value = record.__dict__.get(self.name)
         if callable(value):
-            value = vars(record)[self.name] = value()
+            value = record.__dict__[self.name] = value()
         if value is not None:
             return value
         if self.default is None:
@@ -42,12 +42,12 @@ class Deferred(Generic[Value]):
 
 def holds(record: object, name: str) -> bool:
     """Whether `record` was given this field, which need not have been computed."""
-    return vars(record).get(name) is not None
+    return record.__dict__.get(name) is not None
 
 
 def amended(record: Record, **changes: object) -> Record:
     """Do as `dataclasses.replace`, but leave what is deferred so."""
-    return type(record)(**vars(record) | changes)
+    return type(record)(**record.__dict__ | changes)
 
 
 def later(source: object, name: str) -> Callable[[], Any]:

@@ -43,6 +43,8 @@ def fit_fixed(spec: Spec, start: Start | None = None) -> Fit:
     is_ml = found.solution is found.fixed_maximum.solution and not options.pearson
     return record(
         found,
+        # A replicate seldom reads it. Any other fit does, and here it shares the threads' set-up.
+        covariance=later(found, "covariance") if start else found.covariance,
         loglike=loglike,
         convergence=convergence,
         plain_covariance=spec.sandwich and later(found, "plain_covariance"),
