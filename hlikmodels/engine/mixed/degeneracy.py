@@ -58,7 +58,7 @@ class Degeneracy:
     def _can_interpolate(self) -> bool:
         """Whether the effects could leave no residual in some rows, and the fit cannot follow."""
         regression, response = self.regression, self.regression.response
-        if not (regression.ancillary_size and response.scale_power):
+        if not (regression.ancillary_size and response.scale_power and response.used_rows):
             return False
         several = regression.ancillary_size > 1 or regression.depth > 1
         if response.is_dispersed and (several or response.quadratic):
