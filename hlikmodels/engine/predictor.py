@@ -19,13 +19,12 @@ class Predictor:
 
     X: Floats
     offset: Floats | float = 0.0
-    columns: tuple[str, ...] = ()  # the names of the user's coefficients
     basis: Floats | None = None  # takes X's coefficients to the user's, if they differ
 
     @classmethod
     def common(cls) -> Self:
         """Return one estimated constant."""
-        return cls(np.ones((1, 1)), columns=("Intercept",))
+        return cls(np.ones((1, 1)))
 
     @classmethod
     def known(cls, values: Floats | float) -> Self:
