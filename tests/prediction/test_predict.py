@@ -9,6 +9,8 @@ from pytest import approx
 from scipy import stats
 
 import hlikmodels as hm
+from hlikmodels.models.base import Model
+from hlikmodels.responses.rows import RowResponse
 
 COLUMNS = ["estimate", "se", "lower", "upper"]
 NEW = pd.DataFrame({"x": [-0.5, 1.0], "g": [0, 99], "time": 0.5, "cause": 1}, ["seen", "unseen"])
@@ -160,3 +162,49 @@ def test_a_pooled_curve_follows_rubins_rules():
     found = hm.pool(fits, complete_df=1e12).survival_function(NEW[1:], 0.5, conf_type="plain")
     expected = [values.mean(), se, *stats.t.interval(0.95, df, values.mean(), se)]
     assert found[["survival", *COLUMNS[1:]]].iloc[0].tolist() == approx(expected)
+
+
+class LogNormal(RowResponse):
+    predictors = ("location", "scale")
+
+    def log_density(self, predictors):
+        location, log_scale = predictors
+        rate = np.exp(-log_scale)
+        z = (np.log(self.y) - location) * rate
+        first = {(): -z * z / 2 - log_scale, (0,): z * rate, (1,): z * z - 1}
+        second = {(0, 0): -(rate**2), (0, 1): -2 * z * rate, (1, 1): -2 * z * z}
+        third = {(0, 0, 1): 2 * rate**2, (0, 1, 1): 4 * z * rate, (1, 1, 1): 4 * z * z}
+        return first | second | third
+
+    def mean(self, predictors):
+        variance = np.exp(2 * predictors[1])
+        mean = np.exp(predictors[0] + variance / 2)
+        return mean, [mean, mean * variance]
+
+
+class LogNormalModel(Model):
+    def make_response(self, design):
+        return LogNormal(design.values.values)
+
+
+def test_a_mean_has_the_error_of_every_predictor_that_it_depends_on():
+    found = LogNormalModel("time ~ 1", DATA).fit().predict(NEW, se=True).iloc[0]
+    logs = np.log(DATA["time"].to_numpy())
+    mean = np.exp(logs.mean() + logs.var() / 2)
+    se = mean * np.sqrt((logs.var() + logs.var() ** 2 / 2) / len(logs))
+    assert found[["estimate", "se"]].tolist() == approx([mean, se])
+
+
+def test_a_fit_without_its_rows_gives_estimates_and_the_errors_that_it_can(tmp_path):
+    def both(fit):
+        fit.save(tmp_path / "fit.hlik", data=False)
+        return fit, hm.load(tmp_path / "fit.hlik")
+
+    fit, loaded = both(hm.HGLM("y ~ rw1(g)", DATA).fit())
+    pd.testing.assert_frame_equal(loaded.forecast(2), fit.forecast(2)[["estimate"]])
+    fit, loaded = both(MODELS["cox"](DATA, "").fit())
+    pd.testing.assert_frame_equal(loaded.predict(NEW, se=True), fit.predict(NEW, se=True))
+    curves = fit.survival_function(NEW, [0.2, 1]).drop(columns=COLUMNS[1:])
+    pd.testing.assert_frame_equal(loaded.survival_function(NEW, [0.2, 1]), curves)
+    with pytest.raises(ValueError, match="saved without"):
+        loaded.predict(NEW, "expected", se=True)

@@ -45,7 +45,8 @@ def forecast(
         if name != layout.group:
             future[name] = list(values) if np.ndim(values) else values
     interval = interval or ("prediction" if labelled.model.response.quadratic else "confidence")
-    return predictions.predict(future, interval=interval, alpha=alpha).set_axis(times)
+    table = predictions.predict(future, interval=interval, alpha=alpha, insist=False)
+    return (table.to_frame("estimate") if table.ndim == 1 else table).set_axis(times)
 
 
 def plot_forecast(

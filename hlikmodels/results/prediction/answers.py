@@ -61,7 +61,10 @@ class Predictions:
         alpha: float = 0.05,
         random: bool = True,
         reference: str | None = None,
+        *,
+        insist: bool = True,
     ) -> Any:
+        """Unless the caller is to `insist` on errors, a fit without its rows may leave them out."""
         kinds = self.requests.kinds
         wanted = choice("kind", kinds[0] if kind is None else kind, kinds)
         interval = choice("interval", interval, (None, "confidence", "prediction"))
@@ -78,7 +81,7 @@ class Predictions:
                 requests.new_observation(newdata, random) if interval == "prediction" else request
             )
 
-        return self._answer(ask, alpha, errors=bool(se or interval))
+        return self._answer(ask, alpha, errors=bool(se or interval) if insist else None)
 
     def survival_function(
         self,
