@@ -62,6 +62,7 @@ nav:
   - tests.md
   - translations.md
   - sas.md
+  - saving.md
   - Survival:
       - survival-curves.md
       - cox.md

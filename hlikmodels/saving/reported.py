@@ -31,6 +31,8 @@ def saved_refits(inference: Inference, wanted: Bools) -> dict[str, Any]:
 
 def saved_inference(inference: Inference) -> dict[str, Any]:
     """Describe all that the rows decide of the tests and intervals that a fit reports."""
+    if isinstance(inference, SavedInference):
+        return dict(inference.form)
     p, blocks = len(inference.exempt), inference.fit.parameters.blocks
     form = _decisions(inference, np.ones(p, bool))
     form["intercepts"] = inference.exempt
