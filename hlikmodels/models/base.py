@@ -1,7 +1,7 @@
 """What the formula models share: from a design to a specification, and from its fit to results."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.exceptions import HlikWarning, warn, with_warnings
 from hlikmodels.formula import Design, Rows, Term, build_design
-from hlikmodels.models.bayes import Bayesian
+from hlikmodels.models.bayes import checked_sampling, is_bayesian, posterior
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.models.penalised_arguments import (
@@ -33,8 +33,7 @@ from hlikmodels.models.penalised_arguments import (
     checked_weights,
 )
 from hlikmodels.models.penalised_search import PenaltySearch
-from hlikmodels.models.random_terms import build_effects
-from hlikmodels.models.sparsity import is_sparse
+from hlikmodels.models.random_terms import build_effects, is_sparse
 from hlikmodels.responses.base import Response
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.layout import Layout
@@ -47,13 +46,15 @@ from hlikmodels.results.simulation.schemes import regression_scheme
 SAS_CRITERION = 1e-8
 MOST_COLUMNS = 10_000  # for an unpenalised fit, whose information matrix is dense
 
+R = TypeVar("R", bound=Results)
+
 
 def offset_of(rows: Rows) -> Floats | float:
     """Return the offset, or 0 if there is none."""
     return 0.0 if rows.offset is None else rows.offset
 
 
-class Model(FromFormula, Described):
+class Model(FromFormula, Described, Generic[R]):
     """A response, a design and random effects. A subclass needs only `make_response`.
 
     Parameters
@@ -65,16 +66,14 @@ class Model(FromFormula, Described):
 
     Attributes
     ----------
-    design : Design
-    response : Response
     further : mapping of str to Predictor
         The designs of the response's other predictors; one that is left out is a constant.
     likelihood : str
         Describes the response; fits with the same description have comparable likelihoods.
     options : dict
         The constructor's keyword arguments, with defaults resolved; not `weights` or `context`.
-    requests : type
-        What its fits predict.
+    result_classes : tuple
+        The results without random effects, and with them.
     units : ndarray of int or None
         Each row's independent unit, for a sandwich covariance.
     """
@@ -85,7 +84,9 @@ class Model(FromFormula, Described):
     likelihood: str
     options: dict[str, Any]
     convention = "r"
+    result_classes: tuple[type[Any], type[Any]] = Results, MixedResults
     requests: type[Requests] = Requests
+    resampling = staticmethod(regression_scheme)
     effects: Effects | None = None
     layouts: Sequence[Layout] = ()
     units: Ints | None = None
@@ -126,9 +127,46 @@ class Model(FromFormula, Described):
         quadrature: int | str | None = None,
         precision_prior: tuple[float, float] | None = None,
         rng: Any = None,
-    ) -> Results:
-        """Estimate the model; the arguments are those of `GLM.fit` and `HGLM.fit`."""
-        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
+        chains: int | None = None,
+        draws: int | None = None,
+    ) -> R:
+        """Estimate the model. The notes of its class say which methods it has, and its default.
+
+        Parameters
+        ----------
+        method : str, optional
+            For random effects: "HL(1,1)" (also "REML"), "HL(0,1)", "HL(0,2)", "HL(1,2)", "ML",
+            "EP" (expectation propagation), "PPL", "EQL" or "EM", which reaches the estimates of
+            "HL(1,1)". "average" and "Gibbs" average over the posterior of the variances.
+        inference : {"auto", "wald", "likelihood"}
+            What `pvalues`, `conf_int`, the ratio tables and the summary report. "auto" departs from
+            Wald's figures only where they would mislead; "wald" always gives R's and SAS's plain
+            ones; "likelihood" always gives likelihood-ratio tests and profile intervals.
+        firth : bool
+            Whether to add Firth's penalty, half the log-determinant of the information, so that
+            every estimate is finite. It is not defined with random effects.
+        quadrature : int or "auto", optional
+            The nodes of adaptive Gauss-Hermite quadrature, for "ML" with one grouping factor.
+            Without it, an explicit "ML" uses Laplace's approximation.
+        precision_prior : (shape, rate), optional
+            A gamma prior for each precision, for "average" and "Gibbs".
+        rng : int or Generator, optional
+            The source of random numbers for "Gibbs"; no other method draws any.
+        chains, draws : int, optional
+            For "Gibbs", which needs a linear mixed model; by default 4 chains keep 750 draws each.
+
+        Returns
+        -------
+        Results
+            Those of the model's kind; `PosteriorResults` for "average" and "Gibbs".
+        """
+        sampling = checked_sampling(method, inference, precision_prior, chains, draws)
+        if is_bayesian(method):
+            spec = self._posterior_spec(quadrature, firth)
+            return with_warnings(posterior(spec, self.label, method, *sampling, rng))
+        results, warnings = self._fitted(self.spec(method, quadrature, firth), inference)
+        warn(*warnings)
+        return results
 
     def fit_regularized(
         self,
@@ -280,14 +318,10 @@ class Model(FromFormula, Described):
             method, quadrature = self._default_method()
         return self._assemble(self._options(method, quadrature, firth))
 
-    def label(self, fit: Fit, inference: str = "auto") -> Results:
+    def label(self, fit: Fit, inference: str = "auto") -> R:
         """Wrap a fit in the model's results, without reading it or raising its warnings."""
-        return (MixedResults if fit.is_mixed else Results)(self._labelled(fit, inference))
-
-    @property
-    def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
-        """The names of the coefficients, and the terms that they belong to."""
-        return pd.Index(self.design.names), self.design.terms
+        has_effects = bool(self.design.random) or fit.spread is not None
+        return self.result_classes[has_effects](self._labelled(fit, inference))
 
     @property
     def scale_names(self) -> Mapping[str, int]:
@@ -299,13 +333,15 @@ class Model(FromFormula, Described):
         """The likelihood without random effects."""
         return Regression(self.response, self.design.X, offset_of(self.design), self.further)
 
-    resampling = staticmethod(regression_scheme)
-
     @property
     def sample_size(self) -> int:
         """The n of BIC: the rows that have weight, or for risk sets the events."""
         events = self.response.events
         return self.response.used_rows if events is None else int(np.count_nonzero(events))
+
+    @property
+    def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
+        return pd.Index(self.design.names), self.design.terms
 
     def _require_rows(self) -> None:
         if not self.design.has_rows:
@@ -347,25 +383,9 @@ class Model(FromFormula, Described):
             )
         return cluster.codes
 
-    def _fit(
-        self,
-        method: str | None,
-        inference: str,
-        firth: bool,
-        quadrature: int | str | None,
-        bayesian: Bayesian,
-    ) -> Any:
-        """The path of every model's `fit`."""
-        if bayesian.is_asked_for(method):
-            spec = self._posterior_spec(quadrature, firth)
-            return with_warnings(bayesian.results(spec, self.label, method, inference))
-        results, warnings = self._fitted(self.spec(method, quadrature, firth), inference)
-        warn(*warnings)
-        return results
-
     @counting("Fitting")
     @numerics
-    def _fitted(self, spec: Spec, inference: str) -> tuple[Results, tuple[HlikWarning, ...]]:
+    def _fitted(self, spec: Spec, inference: str) -> tuple[R, tuple[HlikWarning, ...]]:
         """Finding the warnings is part of the work: it takes the covariance, and may refit."""
         results = self.label(estimate(spec), inference)
         return results, results.warnings
@@ -419,7 +439,7 @@ class Model(FromFormula, Described):
         scad: bool = False,
     ) -> PenaltySearch:
         self._require_rows()
-        spec, (names, terms) = self._penalised_spec(method), self.coefficient_labels
+        spec, (names, terms) = self._penalised_spec(method), self._coefficient_labels
         intercepts = intercepts_of(terms, len(names))
         weights = checked_weights(given, names, terms, intercepts)
         if not weights.any():

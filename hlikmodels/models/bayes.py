@@ -1,7 +1,6 @@
 """The methods "average" and "Gibbs", for any model with random effects."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Spec
+from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.gibbs import gibbs_results
-from hlikmodels.results.bayes.posterior import PosteriorResults, posterior_results
+from hlikmodels.results.bayes.posterior import posterior_results
 
 MOST_DRAWS = 1_000_000
 MOST_PARAMETERS = 30  # after β
@@ -27,52 +27,56 @@ def is_bayesian(method: object) -> bool:
     return str(method).lower() in ("average", "gibbs")
 
 
-@dataclass(frozen=True)
-class Bayesian:
-    """The arguments of `HGLM.fit` that only these methods take."""
+def checked_sampling(
+    method: str | None, inference: str, prior: Any, chains: int | None, draws: int | None
+) -> tuple[tuple[float, float] | None, int, int]:
+    """Return the gamma prior, the chains and the draws, if `method` takes those that are given."""
+    if (chains, draws) != (None, None) and str(method).lower() != "gibbs":
+        raise ValueError(f"chains= and draws= go with method='Gibbs'; {method!r} draws nothing.")
+    if prior is not None and not is_bayesian(method):
+        raise ValueError(
+            "precision_prior= goes with method='average' or 'Gibbs', for random effects; it has no "
+            f"meaning for method={method!r}."
+        )
+    if inference != "auto" and is_bayesian(method):
+        raise ValueError(
+            f"method={method!r} reports posterior intervals, so it has no inference={inference!r}."
+        )
+    chains = 4 if chains is None else whole_number("chains", chains)
+    draws = 750 if draws is None else whole_number("draws", draws, 8)
+    if chains * draws > MOST_DRAWS:
+        raise ValueError(f"chains × draws is {chains * draws:,}; the limit is {MOST_DRAWS:,}.")
+    return None if prior is None else _gamma(prior), chains, draws
 
-    precision_prior: tuple[float, float] | None = None
-    rng: Any = None
-    chains: int | None = None
-    draws: int | None = None
 
-    def is_asked_for(self, method: str | None) -> bool:
-        """Whether `method` is Bayesian; if it is not, none of the arguments may be given."""
-        given = any(x is not None for x in (self.precision_prior, self.chains, self.draws))
-        if given and not is_bayesian(method):
-            raise ValueError(
-                "precision_prior= goes with method='average' or 'Gibbs', for random effects, and "
-                f"chains= and draws= with 'Gibbs'; they have no meaning for method={method!r}."
-            )
-        return is_bayesian(method)
-
-    def results(
-        self, spec: Spec, label: Callable[[Fit], Any], method: str | None, inference: str
-    ) -> PosteriorResults:
-        """Average the fit of `spec` over the posterior of its variances."""
-        sampling = str(method).lower() == "gibbs"
-        if inference != "auto":
-            raise ValueError(
-                f"method={method!r} reports posterior intervals, so it has no "
-                f"inference={inference!r}."
-            )
-        if not sampling and (self.chains, self.draws) != (None, None):
-            raise ValueError("chains= and draws= go with method='Gibbs'; 'average' draws nothing.")
-        _refuse_model(spec, method)
-        gamma = _gamma(self.precision_prior)
-        chains = whole_number("chains", 4 if self.chains is None else self.chains)
-        draws = whole_number("draws", 750 if self.draws is None else self.draws, 8)
-        if chains * draws > MOST_DRAWS:
-            raise ValueError(f"chains × draws is {chains * draws:,}; the limit is {MOST_DRAWS:,}.")
-        with counting("Fitting"):
-            fit = estimate(spec)
-        _refuse_fit(fit, method)
-        whole = fit.before_limit or fit
-        found = Posterior(whole.mixed, Hyperprior(whole.mixed, gamma))
-        if not sampling:
-            return posterior_results(label(fit), found, average(found))
-        sample = gibbs.sample(found, chains, draws, np.random.default_rng(self.rng))
-        return gibbs_results(label(fit), found, *sample)
+def posterior(
+    spec: Spec,
+    label: Callable[[Fit], Results],
+    method: str | None,
+    gamma: tuple[float, float] | None,
+    chains: int,
+    draws: int,
+    rng: Any,
+) -> Any:
+    """Average the fit of `spec` over the posterior of its variances."""
+    _refuse_model(spec, method)
+    with counting("Fitting"):
+        fit = estimate(spec)
+    if (fit.separation != 0).any():
+        raise ValueError(
+            "Under separation a coefficient with a flat prior has no posterior. fit() without "
+            f"method={method!r} says which it is."
+        )
+    if (count := len(fit.parameters.estimates) - len(fit.coefficients)) > MOST_PARAMETERS:
+        raise ValueError(
+            f"method={method!r} takes up to {MOST_PARAMETERS} variance parameters, not {count}."
+        )
+    whole = (fit.before_limit or fit).mixed
+    found = Posterior(whole, Hyperprior(whole, gamma))
+    if str(method).lower() == "average":
+        return posterior_results(label(fit), found, average(found))
+    sample = gibbs.sample(found, chains, draws, np.random.default_rng(rng))
+    return gibbs_results(label(fit), found, *sample)
 
 
 def _refuse_model(spec: Spec, method: str | None) -> None:
@@ -95,21 +99,7 @@ def _refuse_model(spec: Spec, method: str | None) -> None:
         raise ValueError(f"method={method!r} cannot go with entry= beside random effects.")
 
 
-def _refuse_fit(fit: Fit, method: str | None) -> None:
-    if (fit.separation != 0).any():
-        raise ValueError(
-            "Under separation a coefficient with a flat prior has no posterior. fit() without "
-            f"method={method!r} says which it is."
-        )
-    if (count := len(fit.parameters.estimates) - len(fit.coefficients)) > MOST_PARAMETERS:
-        raise ValueError(
-            f"method={method!r} takes up to {MOST_PARAMETERS} variance parameters, not {count}."
-        )
-
-
-def _gamma(prior: Any) -> tuple[float, float] | None:
-    if prior is None:
-        return None
+def _gamma(prior: Any) -> tuple[float, float]:
     try:
         shape, rate = map(float, prior)
     except (TypeError, ValueError):

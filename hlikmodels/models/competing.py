@@ -22,7 +22,7 @@ from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.fine_gray import FineGraySandwich
 from hlikmodels.models.base import offset_of
-from hlikmodels.models.bayes import Bayesian, is_bayesian
+from hlikmodels.models.bayes import is_bayesian
 from hlikmodels.models.causes import (
     choose_causes,
     doubt_censoring,
@@ -74,7 +74,7 @@ class CompetingRisks(CoxPH):
     ties : {"efron", "breslow", "exact", "marginal"}, optional
         Efron's by default; Breslow's for SAS, and for the subdistribution, as in cmprsk.
     frailty : {"lognormal", "gamma"}, optional
-        The law of the random terms. A gamma frailty is shared by the causes.
+        The distribution of the random terms. A gamma frailty is shared by the causes.
     robust : bool, optional
         Whether to use a sandwich covariance. The subdistribution has one unless it has frailties.
     convention : {"r", "sas"}
@@ -95,6 +95,8 @@ class CompetingRisks(CoxPH):
     >>> hm.CompetingRisks("Surv(time, cause) ~ age", data).fit().params.round(3).to_dict()
     {(1, 'age'): 0.013, (2, 'age'): 0.062}
     """
+
+    result_classes = CompetingResults, CompetingFrailtyResults
 
     def __init__(
         self,
@@ -158,7 +160,7 @@ class CompetingRisks(CoxPH):
         }
         self._build()
 
-    def fit(
+    def fit(  # type: ignore[override]  # risk sets have no Gibbs sampler
         self,
         method: str | None = None,
         *,
@@ -194,7 +196,13 @@ class CompetingRisks(CoxPH):
         if not self.n_unknown:
             if imputations is not None:
                 raise ValueError("No failure has an unknown cause, so there is none to impute.")
-            return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior))
+            return super().fit(
+                method,
+                inference=inference,
+                firth=firth,
+                quadrature=quadrature,
+                precision_prior=precision_prior,
+            )
         if precision_prior is not None or is_bayesian(method):
             raise ValueError("Imputed causes cannot go with precision_prior= or method='average'.")
         share = 100 * self.n_unknown // int(np.count_nonzero(self.outcome.status))
@@ -307,14 +315,10 @@ class CompetingRisks(CoxPH):
         )
 
     @property
-    def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
+    def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
         if self._is_fine_gray:
-            return super().coefficient_labels
+            return super()._coefficient_labels
         return self.stacking.names, self.stacking.terms
-
-    def label(self, fit: Fit, inference: str = "auto") -> Any:
-        labelled = self._labelled(fit, inference)
-        return (CompetingFrailtyResults if fit.is_mixed else CompetingResults)(labelled)
 
     def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
         labelled, stacking = super()._labelled(fit, inference), self.stacking

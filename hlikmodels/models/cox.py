@@ -7,12 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from hlikmodels._arguments import choice
-from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
-from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.descriptions.cox import CoxDescriber
-from hlikmodels.models.sparsity import is_sparse
+from hlikmodels.models.random_terms import is_sparse
 from hlikmodels.responses.cox import Breslow, Efron, FollowUp, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
 from hlikmodels.responses.marginal_ties import MarginalTies
@@ -29,7 +27,7 @@ TIES: dict[str, type[RiskSetResponse]] = {
 FRAILTIES = {"lognormal": "normal", "gamma": "gamma"}
 
 
-class CoxPH(Model):
+class CoxPH(Model[CoxResults]):
     """Cox's proportional hazards model, with frailties if the formula has random terms.
 
     Parameters
@@ -46,7 +44,7 @@ class CoxPH(Model):
         Case weights. Fractional ones make standard errors robust, as in R; with frailties
         they are an error, unless `robust` is False.
     frailty : {"lognormal", "gamma"}, optional
-        The law of the random terms; log-normal by default.
+        The distribution of the random terms; log-normal by default.
     robust : bool, optional
         Whether to use a sandwich covariance, overriding what the weights imply.
     convention : {"r", "sas"}
@@ -55,6 +53,12 @@ class CoxPH(Model):
         Whether times that differ by rounding alone become ties.
     context : dict, optional
         Values and functions from outside the data that the formula may use.
+
+    Notes
+    -----
+    `fit` gives `CoxResults`, or with frailties `FrailtyResults`. Its default method is "HL(1,1)";
+    for one gamma frailty "ML", and for SAS's log-normal one "EQL". It refuses quadrature and "EP",
+    since risk sets tie the clusters' integrals together.
 
     Examples
     --------
@@ -65,6 +69,7 @@ class CoxPH(Model):
     """
 
     response: RiskSetResponse
+    result_classes: tuple[type[Any], type[Any]] = CoxResults, FrailtyResults
     requests = CoxRequests
     describer = CoxDescriber
 
@@ -101,47 +106,6 @@ class CoxPH(Model):
         self.options = self._cox_options(robust, timefix)
         self._set_effects(FRAILTIES[self.frailty])
         self.units = self._sandwich_units(robust, self._has_sampling_weights)
-
-    def fit(
-        self,
-        method: str | None = None,
-        *,
-        inference: str = "auto",
-        firth: bool = False,
-        quadrature: int | str | None = None,
-        precision_prior: Any = None,
-        rng: Any = None,
-    ) -> CoxResults:
-        """Estimate the model.
-
-        Parameters
-        ----------
-        method : str, optional
-            For frailties: "HL(1,1)", "HL(0,1)", "HL(0,2)", "HL(1,2)", "ML", "PPL" or "EQL". The
-            default is "HL(1,1)"; for one gamma frailty "ML", and for SAS's log-normal one "EQL".
-        inference : {"auto", "wald", "likelihood"}
-            What `pvalues`, `conf_int`, the ratio tables and the summary report. "auto" departs from
-            Wald's figures only where they would mislead; "wald" always gives R's and SAS's plain
-            ones; "likelihood" always gives likelihood-ratio tests and profile intervals.
-        firth : bool
-            Whether to use Firth's penalised likelihood, whose estimates are always finite.
-        quadrature : int, optional
-            Refused, since risk sets tie the clusters' integrals together.
-        precision_prior : (shape, rate), optional
-            A gamma prior for each precision, for ``method="average"``. That averages over the
-            posterior of the variances, and returns `PosteriorResults`.
-        rng : optional
-            Unused, since no method draws random numbers.
-
-        Returns
-        -------
-        CoxResults
-            `FrailtyResults` if there are random terms.
-        """
-        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
-
-    def label(self, fit: Fit, inference: str = "auto") -> CoxResults:
-        return (FrailtyResults if fit.is_mixed else CoxResults)(self._labelled(fit, inference))
 
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""

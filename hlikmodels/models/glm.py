@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.formula import Design
-from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.results.glm import GLMResults
 from hlikmodels.results.sas_figures import sas_procedure
 
 
-class GLM(GeneralisedLinear):
+class GLM(GeneralisedLinear[GLMResults]):
     """A generalised linear model.
 
     Parameters
@@ -47,6 +45,11 @@ class GLM(GeneralisedLinear):
         information, and a dispersion from maximum likelihood.
     context : dict, optional
         Values and functions from outside the data that the formula may use.
+
+    Notes
+    -----
+    `fit` gives `GLMResults`, by maximum likelihood. Firth's penalty is for binomial models, except
+    with the log or identity link, and for Poisson models with the log link.
 
     Examples
     --------
@@ -79,41 +82,6 @@ class GLM(GeneralisedLinear):
             self.likelihood += " and a dispersion by maximum likelihood" * (not self._by_pearson)
         if self._by_pearson:
             self.further = {"dispersion": self._rough_dispersion}
-
-    def fit(
-        self,
-        method: str | None = None,
-        *,
-        inference: str = "auto",
-        firth: bool = False,
-        quadrature: int | str | None = None,
-        precision_prior: tuple[float, float] | None = None,
-        rng: Any = None,
-    ) -> GLMResults:
-        """Estimate the model.
-
-        Parameters
-        ----------
-        method : {"ML"}, optional
-        inference : {"auto", "wald", "likelihood"}
-            What `pvalues`, `conf_int`, the ratio tables and the summary report. "auto" departs from
-            Wald's figures only where they would mislead; "wald" always gives R's and SAS's plain
-            ones; "likelihood" always gives likelihood-ratio tests and profile intervals.
-        firth : bool
-            Whether to add Firth's penalty, half the log-determinant of the information, so that
-            every estimate is finite. It is for binomial models, except with the log or identity
-            link, and for Poisson models with the log link.
-        quadrature, precision_prior, rng
-            As for `HGLM.fit`. The first two need random effects, so they are errors here.
-
-        Returns
-        -------
-        GLMResults
-        """
-        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
-
-    def label(self, fit: Fit, inference: str = "auto") -> GLMResults:
-        return GLMResults(self._labelled(fit, inference))
 
     @property
     def _follows_genmod(self) -> bool:

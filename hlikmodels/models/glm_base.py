@@ -11,13 +11,14 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Spec
 from hlikmodels.formula import Design, build_design
-from hlikmodels.models.base import Model, offset_of
+from hlikmodels.models.base import Model, R, offset_of
 from hlikmodels.models.descriptions.glm import GLMDescriber
 from hlikmodels.models.glm_outcome import bind_outcome
 from hlikmodels.models.random_terms import orthonormal_basis
 from hlikmodels.responses import families
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.responses.negative_binomial import NegativeBinomial, NegativeBinomialResponse
+from hlikmodels.results.glm import GLMResults, HGLMResults
 from hlikmodels.results.prediction.requests import GLMRequests
 
 FAMILIES: dict[str, type[families.Family]] = {
@@ -40,15 +41,11 @@ def family_name(family: Any) -> str:
     return letters if letters in FAMILIES else choice("family", family, FAMILIES)
 
 
-class GeneralisedLinear(Model):
-    """A family and a link, bound to the outcome of a formula.
-
-    Attributes
-    ----------
-    family, link : str
-    """
+class GeneralisedLinear(Model[R]):
+    """A `family` and a `link`, bound to the outcome of a formula."""
 
     response: GLMResponse
+    result_classes = GLMResults, HGLMResults
     requests = GLMRequests
     describer = GLMDescriber
 

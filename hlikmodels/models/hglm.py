@@ -12,35 +12,42 @@ from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.variants.recast import as_extended
 from hlikmodels.inference.reported import Inference
-from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.models.identifiability import refuse_unidentifiable
-from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects
-from hlikmodels.models.sparsity import is_sparse
+from hlikmodels.models.random_terms import CONJUGATE_LAWS, build_effects, is_sparse
 from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
-from hlikmodels.results.glm import GLMResults, HGLMResults
+from hlikmodels.results.glm import HGLMResults
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.sas_figures import sas_procedure
 
 
-class HGLM(GeneralisedLinear):
+class HGLM(GeneralisedLinear[HGLMResults]):
     """A hierarchical generalised linear model: a GLM with random effects.
 
     Parameters
     ----------
     formula : str
-        Such as ``"Reaction ~ Days + (Days|Subject)"``, with any number of random terms.
+        Such as ``"Reaction ~ Days + (Days|Subject)"``, with any number of random terms. It may
+        have none if there is a `dispersion`.
     data, family, link, weights, context
         As for `GLM`.
     convention : {"r", "sas"}
         With "sas", the last level of a factor is its reference, and a linear mixed model has the
         information criteria and the layout of PROC MIXED.
     random : {"normal", "gamma", "beta", "inverse-gamma"}
-        The law of the random terms. All but the normal are for random intercepts.
+        The distribution of the random terms. All but the normal are for random intercepts.
     dispersion : str, optional
         A formula such as ``"~ Sex"`` for the logarithm of the residual dispersion, or of a negative
         binomial's 1/θ. It may hold offsets, and random terms, which make a double HGLM. With it, a
         binomial or Poisson family becomes its quasi family.
+
+    Notes
+    -----
+    `fit` gives `HGLMResults`, or without any random term `GLMResults`. Its default method is
+    "HL(1,1)", which is REML. For 0/1 outcomes and sparse counts it is "ML" by quadrature, or where
+    that is not available "EP". It is "ML" for Poisson counts with gamma effects, and "EQL" for
+    quasi families.
 
     Examples
     --------
@@ -82,57 +89,12 @@ class HGLM(GeneralisedLinear):
         self._refuse_sampling_weights()
         refuse_unidentifiable(design, self.regression, self.response.family.name)
 
-    def fit(
-        self,
-        method: str | None = None,
-        *,
-        inference: str = "auto",
-        quadrature: int | str | None = None,
-        firth: bool = False,
-        precision_prior: tuple[float, float] | None = None,
-        rng: Any = None,
-        chains: int | None = None,
-        draws: int | None = None,
-    ) -> HGLMResults:
-        """Estimate the model.
-
-        Parameters
-        ----------
-        method : str, optional
-            "HL(1,1)" or "REML", "HL(0,1)", "HL(0,2)", "HL(1,2)", "ML", "EP", "PPL" or "EQL". The
-            default is "HL(1,1)". For 0/1 outcomes and sparse counts it is "ML" by quadrature, or
-            where that is not available "EP", expectation propagation. It is "ML" for Poisson
-            counts with gamma effects, and "EQL" for quasi families.
-        inference : {"auto", "wald", "likelihood"}
-            As for `GLM.fit`.
-        quadrature : int or "auto", optional
-            The nodes of adaptive Gauss-Hermite quadrature, for "ML" with one grouping factor.
-            Without it, an explicit "ML" uses Laplace's approximation.
-        firth : bool
-            Firth's penalty is not defined with random effects, so True is an error.
-        precision_prior : (shape, rate), optional
-            A gamma prior for each precision, for the methods "average" and "Gibbs".
-        rng : int or Generator, optional
-            The source of random numbers for "Gibbs"; no other method draws any.
-        chains, draws : int, optional
-            For "Gibbs"; by default 4 chains keep 750 draws each.
-
-        Returns
-        -------
-        HGLMResults
-            `PosteriorResults` for "average" and "Gibbs". "EM" reaches the estimates of "HL(1,1)".
-        """
-        bayesian = Bayesian(precision_prior, rng, chains, draws)
-        return self._fit(method, inference, firth, quadrature, bayesian)
-
-    def label(self, fit: Fit, inference: str = "auto") -> GLMResults:
-        labelled = self._labelled(fit, inference)
-        if self.convention == "sas" and sas_procedure(self) == "MIXED":
-            containment = Containment(self.design, fit.aliased)
-            chosen = Inference(fit, labelled.intercepts, inference, containment.df)
-            labelled = replace(labelled, inference=chosen)
-        has_effects = self.design.random or fit.spread is not None
-        return (HGLMResults if has_effects else GLMResults)(labelled)
+    def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
+        labelled = super()._labelled(fit, inference)
+        if self.convention != "sas" or sas_procedure(self) != "MIXED":
+            return labelled
+        df = Containment(self.design, fit.aliased).df
+        return replace(labelled, inference=Inference(fit, labelled.intercepts, inference, df))
 
     def _refuse_sampling_weights(self) -> None:
         """Without a dispersion a weight counts its row, or is the exposure of a rate."""

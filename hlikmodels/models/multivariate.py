@@ -133,7 +133,7 @@ class MultivariateNormal(FromFormula, Described):
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
             raise ValueError(f"tolerance={tolerance!r} must lie between 0 and 1.")
         maxiter = whole_number("maxiter", maxiter)
-        values = self.usable_rows()
+        values = _usable_rows(self.values, self.names)
         df = np.inf if self.dist == "normal" else self.df
         spec = MultivariateSpec(values, df, method, rng, tolerance, maxiter)
         try:
@@ -183,10 +183,6 @@ class MultivariateNormal(FromFormula, Described):
         table = self.patterns()
         return plot_patterns(table.to_numpy(), table.index.to_numpy(), list(table), most, ax)
 
-    def usable_rows(self) -> Floats:
-        """Return the rows that have any value, if they can identify every parameter."""
-        return _usable_rows(self.values, self.names)
-
     def resampling(self, labelled: LabelledFit) -> Scheme[MultivariateSpec]:
         """Say how to simulate from a fit, and to bootstrap it."""
         data, kept = self.frame.data, np.flatnonzero(~np.isnan(self.values).all(axis=1))
@@ -223,11 +219,9 @@ class MultivariateNormal(FromFormula, Described):
                 data[label] = pd.array(values[:, j], kind if kind.kind == "f" else float)
         return data
 
-    _usable_rows, _targets, _completed = usable_rows, targets, completed
-    _frame = property(lambda self: self.frame)
-
 
 def _usable_rows(values: Floats, names: pd.Index) -> Floats:
+    """Return the rows that have any value, if they can identify every parameter."""
     seen = ~np.isnan(values)
     spans = np.fmax.reduce(values) - np.fmin.reduce(values)
     for faulty, fault in (

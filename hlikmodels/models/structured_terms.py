@@ -154,7 +154,7 @@ def _settle(
         raise ValueError(
             f"{term.name} has no finite estimate: the pattern that it leaves free, such as a line "
             "or a fixed season, separates the outcomes, as a season without events does. Use a "
-            f"proper law, such as ar1({term.group.name}) or (1|{term.group.name})."
+            f"proper one, such as ar1({term.group.name}) or (1|{term.group.name})."
         )
 
 

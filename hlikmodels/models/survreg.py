@@ -9,15 +9,13 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.formula import Grouping, build_design
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model
-from hlikmodels.models.bayes import Bayesian
 from hlikmodels.models.descriptions.survreg import SurvRegDescriber
-from hlikmodels.models.sparsity import is_sparse
+from hlikmodels.models.random_terms import is_sparse
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal
@@ -28,7 +26,7 @@ MOST_SCALES = 100
 
 
 class SurvivalFamily(NamedTuple):
-    """The law of the errors, and whether they are those of the log time."""
+    """The distribution of the errors, and whether they are those of the log time."""
 
     title: str
     law: ErrorLaw
@@ -47,7 +45,7 @@ DISTRIBUTIONS = {
 FRAILTIES = {"lognormal": "normal", "normal": "normal", "gamma": "gamma"}
 
 
-class SurvReg(Model):
+class SurvReg(Model[SurvRegResults]):
     """A parametric survival model, with random effects if the formula has random terms.
 
     Parameters
@@ -66,7 +64,7 @@ class SurvReg(Model):
         exponential a log hazard: H(t) = exp(η) t^(1/scale). The default is "time", unless the
         frailty is gamma.
     frailty : {"lognormal", "gamma"}, optional
-        The law of the random terms. By default they are normal in the linear predictor.
+        The distribution of the random terms. By default they are normal in the linear predictor.
     entry : str, optional
         The column of the times at which rows came under observation, for any kind of censoring.
         With random effects, a cluster is taken to be in the data because all its rows survived to
@@ -83,6 +81,12 @@ class SurvReg(Model):
     context : dict, optional
         Values and functions from outside the data that the formula may use.
 
+    Notes
+    -----
+    `fit` gives `SurvRegResults`, or with random terms `MixedSurvRegResults`. Its default method is
+    "HL(1,1)", or for one gamma frailty "ML". Under heavy censoring or `entry` it is "ML" by
+    quadrature, or where that is not available "EP". There is no Firth's penalty; `CoxPH` has one.
+
     Examples
     --------
     >>> import hlikmodels as hm
@@ -92,6 +96,7 @@ class SurvReg(Model):
     """
 
     response: Censored
+    result_classes = SurvRegResults, MixedSurvRegResults
     requests = ParametricRequests
     describer = SurvRegDescriber
 
@@ -168,47 +173,8 @@ class SurvReg(Model):
             if term.law.nullity:
                 raise ValueError(
                     f"entry= says that clusters were selected, and the effects of {term.name} have "
-                    f"no law from which to select. Write Surv({entry}, time, status)."
+                    f"no distribution to select from. Write Surv({entry}, time, status)."
                 )
-
-    def fit(
-        self,
-        method: str | None = None,
-        *,
-        inference: str = "auto",
-        firth: bool = False,
-        quadrature: int | str | None = None,
-        precision_prior: Any = None,
-        rng: Any = None,
-    ) -> SurvRegResults:
-        """Estimate the model.
-
-        Parameters
-        ----------
-        method : str, optional
-            For random effects: "HL(1,1)" (also "REML"), "HL(0,1)", "HL(0,2)", "HL(1,2)", "ML",
-            "EP", "PPL" or "EQL". The default is "HL(1,1)", or for one gamma frailty "ML". Under
-            heavy censoring or `entry` it is "ML" by quadrature, or where that is not available
-            "EP", expectation propagation.
-        inference : {"auto", "wald", "likelihood"}
-            As for `CoxPH.fit`.
-        quadrature : int or "auto", optional
-            The nodes of adaptive quadrature, for "ML" with one grouping factor.
-        firth : bool
-            Must be False; `CoxPH` has Firth's penalty.
-        precision_prior, rng
-            As for `CoxPH.fit`.
-
-        Returns
-        -------
-        SurvRegResults
-            `MixedSurvRegResults` if there are random terms.
-        """
-        return self._fit(method, inference, firth, quadrature, Bayesian(precision_prior, rng))
-
-    def label(self, fit: Fit, inference: str = "auto") -> SurvRegResults:
-        kind = MixedSurvRegResults if fit.is_mixed else SurvRegResults
-        return kind(self._labelled(fit, inference))
 
     @property
     def scale_names(self) -> Mapping[str, int]:

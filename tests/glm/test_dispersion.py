@@ -153,3 +153,9 @@ def test_random_terms_in_the_dispersion_alone():
     weighted = hm.GLM("y ~ x", data, weights=1 / fit.fitted_dispersion).fit()
     assert fit.params.tolist() == approx(weighted.params.tolist(), abs=1e-5)
     assert "Variance components of the log dispersion" in str(fit.summary())
+
+
+def test_a_dispersion_that_vanishes_is_a_warning():
+    data = pd.DataFrame({"g": np.repeat([0, 1], 6), "y": [0, 9, 1, 14, 3, 0, 4, 5, 4, 5, 4, 5]})
+    with pytest.warns(hm.DataWarning, match="dispersion of 6 rows tends to 0"):
+        hm.GLM("y ~ g", data, family="negativebinomial", dispersion="~ g").fit()

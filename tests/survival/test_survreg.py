@@ -187,7 +187,7 @@ def test_error_slope_follows_the_profile(lung, metric):
         return np.linalg.inv(fit.regression.at(fit.x + step * direction).information)[2, 2] ** 0.5
 
     assert likelihood.se_derivative(2) == approx((error(1e-4) - error(-1e-4)) / 2e-4, rel=1e-3)
-    assert abs(fit.se_derivative(2)) < fit.se_derivative_bounds()[2]
+    assert abs(likelihood.se_derivative(2)) < likelihood.se_derivative_bounds()[2]
 
 
 def test_a_strong_effect_has_all_three_tests():

@@ -204,7 +204,7 @@ class MixedShrinker:
         if ridge.any() or may_run:
             information = point.laplace.projection.information[np.ix_(active, active)]
             root = ascent_root(information + np.diag(ridge))
-            df -= ridge @ row_dots(root, root)
+            df -= float(ridge @ row_dots(root, root))
             if may_run and self._is_hopeless(columns[active], root):
                 convergence = replace(convergence, converged=False, message=RUNAWAY)
         return PenalisedEstimate(start.alpha, beta, rest, scores, loglike, df, convergence)
