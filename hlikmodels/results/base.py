@@ -345,15 +345,15 @@ class Results:
         """
         return self._predictions.predict(newdata, kind, se, interval, alpha, random, reference)
 
-    def residuals(self, kind: str = "deviance") -> Any:
+    def residuals(self, kind: str | None = None) -> Any:
         """Return residuals as R's ``residuals.glm`` defines them, given any random effects.
 
         Parameters
         ----------
-        kind : {"deviance", "pearson", "response", "working", "dfbeta", "dfbetas"}
-            The first two include the weights, but are not divided by the dispersion. "dfbeta" is
-            the estimate less that without the row, after one Newton step with any variances held;
-            "dfbetas" divides it by the standard error.
+        kind : {"deviance", "pearson", "response", "working", "dfbeta", "dfbetas"}, optional
+            By default the first that the model has. The first two include the weights, but are not
+            divided by the dispersion. "dfbeta" is the estimate less that without the row, after one
+            Newton step with any variances held; "dfbetas" divides it by the standard error.
 
         Returns
         -------
