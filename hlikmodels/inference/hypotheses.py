@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincc, betainccinv, chdtrc, chdtri, fdtrc
+from scipy.special import betaincc, betainccinv, chdtrc, chdtri, fdtrc, stdtr, stdtrit
 
+from hlikmodels._arguments import check_level
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
@@ -49,9 +50,22 @@ class TestStatistics:
     """Three chi-squared statistics of one hypothesis."""
 
     df: int
-    wald: float
-    lr: float
-    score: float
+    wald: float = np.nan
+    lr: float = np.nan
+    score: float = np.nan
+
+
+def two_sided(statistic: Floats, df: Floats | float) -> Floats:
+    """Return the p-value of a t statistic; of a z statistic for infinite `df`."""
+    return 2 * stdtr(df, -np.abs(statistic))
+
+
+def wald_limits(estimate: Floats, se: Floats, alpha: float, df: Floats | float = np.inf) -> Floats:
+    """Return lower and upper limits, shape (n, 2); unbounded where `se` is infinite."""
+    check_level(alpha)
+    reach = np.where(np.isinf(se), np.inf, -stdtrit(df, alpha / 2) * se)
+    centre = np.where(np.isinf(se), 0, estimate)
+    return np.column_stack([centre - reach, centre + reach])
 
 
 def tail(statistic: Floats | float, df: Floats | int, denominator: Floats | float) -> Floats:
@@ -191,12 +205,12 @@ def likelihood_for(fit: Fit, L: Floats) -> Likelihood:
 
 
 class Tester:
-    """The three tests on one fit. Each constrained refit is made once."""
+    """The three tests on one fit, of any hypothesis that `is_possible`. Each refit is made once."""
 
     lacked_information = False  # for some score test whose refit succeeded
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit = fit
+    def __init__(self, fit: Fit, is_possible: Callable[[Hypothesis], bool] | None = None) -> None:
+        self.fit, self.is_possible = fit, is_possible
         self._loglikes: dict[bytes, float] = {}
         self._scores: dict[tuple[bytes, int], float] = {}
 
@@ -214,30 +228,22 @@ class Tester:
 
     def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
         """Test `hypothesis` against the alternative in which only `given` holds."""
-        if not len(hypothesis.L):
-            return TestStatistics(0, np.nan, np.nan, np.nan)
+        if not len(hypothesis.L) or (self.is_possible and not self.is_possible(hypothesis)):
+            return TestStatistics(len(hypothesis.L))
         given = given or Hypothesis.zero(self.fit, [])
         both = hypothesis & given
         key = (_key(both), len(given.L))
         if key not in self._scores:
             self._scores[key] = self._refit(both).score(given.L)
         wald = wald_statistic(self.fit, both) - wald_statistic(self.fit, given)
-        highest = (
-            self.loglike(given) if len(given.L) else likelihood_for(self.fit, both.L).maximum[1]
-        )
-        lr = 2 * (highest - self.loglike(both))
+        if len(given.L) and _key(given) not in self._loglikes:
+            self._refit(given)
+        highest = self._loglikes.get(_key(given), likelihood_for(self.fit, both.L).maximum[1])
+        lr = 2 * (highest - self._loglikes[_key(both)])
         if lr < -0.01:  # the refit found a higher hill, so the fit was not at the top
             lr = np.nan
         self.lacked_information |= bool(np.isnan(self._scores[key]) and np.isfinite(lr))
         return TestStatistics(len(hypothesis.L), *np.maximum([wald, lr, self._scores[key]], 0))
-
-    def loglike(self, hypothesis: Hypothesis) -> float:
-        """Return the highest log-likelihood under `hypothesis`."""
-        if not len(hypothesis.L):
-            return self.fit.likelihood.maximum[1]
-        if _key(hypothesis) not in self._loglikes:
-            self._refit(hypothesis)
-        return self._loglikes[_key(hypothesis)]
 
     def _refit(self, hypothesis: Hypothesis) -> Refit:
         refit = likelihood_for(self.fit, hypothesis.L).maximise(hypothesis.L, hypothesis.values)

@@ -26,13 +26,8 @@ from hlikmodels.inference.small_sample.base import Correction, SmallSample
 class PooledInference(Inference):
     """Rubin's rules, D1 and D2 on the inference of the `members`.
 
-    Parameters
-    ----------
-    members : sequence of Inference
-    residual_size : float
-        The sample size less the coefficients: the df of complete data where the members use z.
-    given_df : float or None
-        The user's ``complete_df``.
+    `given_df` is the user's ``complete_df``. Without it, complete data have the df of the members'
+    own tests or, where those use z, the `residual_size`: the sample size less the coefficients.
     """
 
     def __init__(
@@ -81,11 +76,7 @@ class PooledInference(Inference):
 
     def complete_df(self, L: Floats) -> Floats:
         """Return the degrees of freedom that complete data would give each row of L."""
-        if self.given_df is not None:
-            return np.full(len(L), float(self.given_df))
-        return self.complete_df_from(
-            np.mean([member.wald_df(L) for member in self.members], axis=0)
-        )
+        return self.complete_df_from(np.mean([each.wald_df(L) for each in self.members], axis=0))
 
     def complete_df_from(self, each: Floats) -> Floats:
         """Return the same, given the mean of the members' own degrees of freedom."""
@@ -113,11 +104,11 @@ class PooledTester(Tester):
 
     def test(self, hypothesis: Hypothesis, given: Hypothesis | None = None) -> TestStatistics:
         if not (k := len(hypothesis.L)):
-            return TestStatistics(0, np.nan, np.nan, np.nan)
+            return TestStatistics(0)
         found = [tester.test(hypothesis, given) for tester in self.testers]
         wald, lr, score = np.transpose([(each.wald, each.lr, each.score) for each in found])
         if np.isnan([wald, lr]).all():  # an impossible hypothesis
-            return TestStatistics(k, np.nan, np.nan, np.nan)
+            return TestStatistics(k)
         adjusted = hypothesis if given is None else adjusted_for(self.fit, hypothesis, given)
         refits = (pool_chi_squares(each, k, self.fit.residual_df)[0] for each in (lr, score))
         return TestStatistics(k, self.inference.plain_wald(adjusted)[0], *refits)
@@ -188,9 +179,9 @@ class PooledProfile(Profile):
 
     def __init__(self, fit: Fit, j: int, members: Sequence[Profile]) -> None:
         super().__init__(fit, j, Reference(1))
-        self.members, self.has_slope = members, members[0].has_slope
-        self.patient = members[0].patient
-        self.bounds, self.estimate = members[0].bounds, float(fit.parameters.estimates[j])
+        first, self.members = members[0], members
+        self.has_slope, self.patient, self.bounds = first.has_slope, first.patient, first.bounds
+        self.estimate = float(fit.coefficients[j])
         self._is_coefficient = j < fit.parameters.blocks["coefficients"].stop
         if not self._is_coefficient:  # a covariance is profiled as a correlation
             self.estimate = float(np.mean([member.estimate for member in members]))
@@ -204,15 +195,15 @@ class PooledProfile(Profile):
         return False
 
     def lr_statistic(self, value: float) -> Statistic:
-        lr_statistics, slopes, flat = np.transpose(
+        statistics, slopes, flat = np.transpose(
             [member.lr_statistic(value) for member in self.members]
         )
-        if np.isnan(lr_statistics).any() or np.isinf(lr_statistics).all():
-            return Statistic(np.max(lr_statistics), np.nan)
-        lr_statistics = np.maximum(lr_statistics, 1e-14)
-        roots, further = (self._normal_roots(lr_statistics * factor) for factor in (1, 1.0002))
+        if np.isnan(statistics).any() or np.isinf(statistics).all():
+            return Statistic(np.max(statistics), np.nan)
+        statistics = np.maximum(statistics, 1e-14)
+        roots, further = (self._normal_roots(statistics * factor) for factor in (1, 1.0002))
         with np.errstate(invalid="ignore"):
-            rises = (further - roots) / (0.0002 * lr_statistics) * np.abs(slopes)
+            rises = (further - roots) / (0.0002 * statistics) * np.abs(slopes)
         roots = np.copysign(roots, slopes)
         side = -1 if roots.mean() > 0 else 1  # the smaller tail keeps its digits
         z = side * ndtri_exp(logsumexp(log_ndtr(side * roots)) - np.log(len(roots)))
@@ -220,9 +211,7 @@ class PooledProfile(Profile):
             z = 0.0  # nothing on the side of an infinite estimate is ruled out
         return Statistic(z**2, 2 * z * np.mean(np.exp((z**2 - roots**2) / 2) * rises), flat.all())
 
-    def _normal_roots(self, lr_statistics: Floats) -> Floats:
-        pairs = zip(self.members, lr_statistics, strict=True)
-        pvalues = np.nan_to_num(
-            [member.pvalue(lr_statistic) for member, lr_statistic in pairs], nan=1.0
-        )
-        return np.where(pvalues > 1e-300, -ndtri(pvalues / 2), np.sqrt(lr_statistics))
+    def _normal_roots(self, statistics: Floats) -> Floats:
+        pairs = zip(self.members, statistics, strict=True)
+        pvalues = np.nan_to_num([member.pvalue(each) for member, each in pairs], nan=1.0)
+        return np.where(pvalues > 1e-300, -ndtri(pvalues / 2), np.sqrt(statistics))

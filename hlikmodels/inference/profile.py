@@ -1,4 +1,4 @@
-"""Profile likelihoods and the intervals that they give."""
+"""Profile likelihoods: their intervals, and where they are too far from Wald's parabola."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hlikmodels._progress import progress
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.likelihood import Likelihood, Refit
 from hlikmodels.inference.crossing import NEAR, Statistic, crossing, first_crossing
@@ -14,35 +14,20 @@ from hlikmodels.inference.hypotheses import Reference, likelihood_for
 
 _BATCH_ROUNDS = 4
 _BISECTIONS = 24
-
-
-def infinite_sign(values: Floats) -> Floats:
-    """Return −1 or +1 where a value is infinite, else 0."""
-    return np.sign(values) * np.isinf(values) + 0.0
+# Below this slope of the standard error, z must be so large that no conclusion is at stake.
+_NOTICEABLE_SLOPE = 0.1
 
 
 class Profile:
-    """The likelihood maximised over everything but parameter `j`.
+    """The likelihood maximised over everything but coefficient `j`."""
 
-    Attributes
-    ----------
-    has_slope : bool
-        Whether this is a likelihood, so that `lr_statistic` has a derivative and not only its sign.
-    patient : bool
-        Whether to follow a statistic that grows only as a logarithm, as that of a variance does.
-    """
-
-    has_slope = True
-    patient = False
+    has_slope = True  # whether `lr_statistic` has a derivative, and not only its sign
+    patient = False  # whether to follow a statistic that grows as a logarithm, as a variance's does
 
     def __init__(self, fit: Fit, j: int, reference: Reference | None = None) -> None:
         self.reference = reference or Reference(1, fit.residual_df)
-        self.fit, self.j, self.L = fit, j, np.eye(1, max(len(fit.coefficients), j + 1), j)
-        self.bounds = tuple(fit.parameters.bounds[j])
-        value = fit.parameters.estimates[j]
-        self.separation = float(
-            fit.separation[j] if j < len(fit.separation) else infinite_sign(value)
-        )
+        self.fit, self.j, self.L = fit, j, np.eye(1, len(fit.coefficients), j)
+        self.bounds, self.separation = tuple(fit.parameters.bounds[j]), float(fit.separation[j])
         self._last: Refit | None = None
 
     @cached_property
@@ -61,7 +46,7 @@ class Profile:
     @cached_property
     def scale(self) -> float:
         """About a standard error."""
-        return self.fit.stride(self.j) or 1.0 * bool(self.separation)
+        return self.fit.stride(self.j)
 
     def estimate_of(self, function: Callable[[float], Floats]) -> float:
         """Return the estimate of a function of the parameter."""
@@ -110,20 +95,11 @@ class Profile:
         if self.separation:
             search = crossing if self.has_slope else first_crossing
             return search(self.lr_statistic, -side * np.inf, 0.0, side * self.scale, z)
-        step = side * z * self.scale
+        step, peak = side * z * self.scale, self.estimate
         if not self.has_slope:
-            return first_crossing(self.lr_statistic, self.estimate, self.estimate + step, step, z)
-        end_before = partial(self._end_before, step, z)
-        return crossing(
-            self.lr_statistic,
-            self.estimate,
-            self.estimate + step,
-            step,
-            z,
-            end_before,
-            known,
-            self.patient,
-        )
+            return first_crossing(self.lr_statistic, peak, peak + step, step, z)
+        before = partial(self._end_before, step, z)
+        return crossing(self.lr_statistic, peak, peak + step, step, z, before, known, self.patient)
 
     def _end_before(self, step: float, z: float, impossible: float) -> float | None:
         """Find the last value that a link's range allows; often the interval ends only there."""
@@ -164,3 +140,22 @@ def quick_intervals(fit: Fit, columns: Ints, critical: Floats) -> Floats:
                     again.append(k)
         waiting = np.array(again, np.intp)
     return ends.reshape(-1, 2)
+
+
+def hauck_donner(fit: Fit, exempt: Bools, bounds: Floats | float) -> Bools:
+    """Flag coefficients for which a larger effect would give a smaller Wald statistic.
+
+    With s′ the derivative of the standard error along the coefficient's profile, that is where
+    z · s′ > 1. Infinite estimates are always flagged; `exempt` ones, such as intercepts, only then.
+    A sandwich's error is taken to stay in proportion to the model's. `bounds` on |s′| spare work.
+    """
+    flagged = fit.separation != 0
+    errors = np.sqrt(fit.covariance.diagonal())
+    with np.errstate(all="ignore"):
+        z, ratios = fit.coefficients / errors, errors / np.sqrt(fit.plain_covariance.diagonal())
+        bounds = bounds * ratios
+        possible = (errors > 0) & (bounds > _NOTICEABLE_SLOPE) & (np.abs(z) > 1 / bounds)
+    for j in np.flatnonzero(possible & ~flagged & ~exempt).tolist():
+        slope = fit.likelihood.se_derivative(j) * ratios[j]
+        flagged[j] = z[j] * slope > 1 and abs(slope) > _NOTICEABLE_SLOPE
+    return flagged

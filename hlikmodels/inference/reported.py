@@ -8,14 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from hlikmodels._arguments import choice
+from hlikmodels import _arguments
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed import methods
-from hlikmodels.inference.hauck_donner import hauck_donner
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Tester,
@@ -26,19 +25,20 @@ from hlikmodels.inference.hypotheses import (
     finite_part,
     joint_df,
     tail,
+    two_sided,
     unbounded_parts,
     variance_span,
+    wald_limits,
     wald_statistic,
 )
-from hlikmodels.inference.profile import infinite_sign, quick_intervals
+from hlikmodels.inference.profile import hauck_donner, quick_intervals
 from hlikmodels.inference.quantities.variance_error import VarianceError
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.inference.small_sample.base import SmallSample
 from hlikmodels.inference.small_sample.further import FurtherCorrections
 from hlikmodels.inference.small_sample.mixed import FewLevels
-from hlikmodels.inference.small_sample.sandwich import PlainSandwich, Sandwich
+from hlikmodels.inference.small_sample.sandwich import Sandwich
 from hlikmodels.inference.small_sample.separate import SeparateSandwiches
-from hlikmodels.inference.wald import two_sided, wald_limits
 
 TESTS = ("wald", "lr", "score")
 
@@ -46,15 +46,9 @@ TESTS = ("wald", "lr", "score")
 class Inference:
     """The tests and intervals of a fit: plain, corrected for few clusters, or from refits.
 
-    Parameters
-    ----------
-    fit : Fit
-    exempt : ndarray of bool
-        The coefficients, such as intercepts, that are not examined for the Hauck-Donner effect.
-    choice : {"auto", "wald", "likelihood"}
-        The user's ``inference=``.
-    plain_df : callable, optional
-        The df of the rows of L under "wald", where a convention has its own.
+    `choice` is the user's ``inference=``. The `exempt` coefficients, such as intercepts, are not
+    examined for the Hauck-Donner effect. `plain_df` gives the df of rows of L under "wald", where a
+    convention has its own.
     """
 
     def __init__(
@@ -65,7 +59,13 @@ class Inference:
         plain_df: Callable[[Floats], Floats] | None = None,
     ) -> None:
         self.fit, self.exempt, self.plain_df = fit, exempt, plain_df
-        self.choice = _checked(choice, fit)
+        self.choice = _arguments.choice("inference", choice, ("auto", "wald", "likelihood"))
+        if choice == "likelihood" and fit.robust:
+            raise ValueError(
+                "inference='likelihood' needs the true likelihood, and under a sandwich covariance "
+                "(clusters, sampling weights, Fine-Gray) this is only a working one. Use 'auto', "
+                "or the robust score test of tests() and conf_int(method='profile')."
+            )
         self._intervals: dict[tuple[int, float], tuple[float, float]] = {}
 
     @cached_property
@@ -163,7 +163,7 @@ class Inference:
 
     @cached_property
     def tester(self) -> Tester:
-        return Tester(self.fit)
+        return Tester(self.fit, self.is_possible)
 
     @property
     def corrects(self) -> bool:
@@ -175,10 +175,8 @@ class Inference:
     def small_sample(self) -> SmallSample:
         fit, corrects = self.fit, self.corrects
         if fit.robust:
-            kind = Sandwich if corrects else PlainSandwich
-            if fit.parts:
-                return SeparateSandwiches(fit, self.wald_misleads, kind)
-            return kind(fit, self.wald_misleads)
+            kind, flagged = Sandwich if corrects else SmallSample, self.wald_misleads
+            return SeparateSandwiches(fit, flagged, kind) if fit.parts else kind(fit, flagged)
         if corrects and fit.is_mixed:
             return FewLevels(fit, self.flagged | (self.choice == "likelihood"))
         return SmallSample(fit)
@@ -329,10 +327,7 @@ class Inference:
         if np.isnan([found.wald, found.lr, found.score]).all():
             return np.nan, np.nan, np.nan
         tested = adjusted_for(self.fit, hypothesis, given)
-        wald, denominator = self._corrected_wald(tested) or (
-            found.wald,
-            self.plain_wald(tested)[1],
-        )
+        wald, denominator = self._corrected_wald(tested) or (found.wald, self.plain_wald(tested)[1])
         refits = self.small_sample.refit_pvalues(hypothesis, given, found)
         return float(tail(wald, found.df, denominator)), *refits
 
@@ -348,7 +343,7 @@ class _WholeInference(Inference):
     """Extends the inference of the `coefficients` to all the parameters."""
 
     def __init__(self, coefficients: Inference) -> None:
-        fit = _widened(coefficients.fit)
+        fit = widened(coefficients.fit)
         exempt = np.zeros(len(fit.coefficients), bool)
         self.coefficients, self.p = coefficients, len(coefficients.exempt)
         exempt[: self.p] = exempt[variance_span(fit)] = True
@@ -378,11 +373,11 @@ class _WholeInference(Inference):
         return df
 
 
-def _widened(fit: Fit) -> Fit:
+def widened(fit: Fit) -> Fit:
     """Return a record whose coefficients are all the parameters."""
     parameters, p = fit.parameters, len(fit.coefficients)
     rest = parameters.estimates[p:]
-    signs, pad = infinite_sign(rest), (0, len(rest))
+    signs, pad = np.sign(rest) * np.isinf(rest) + 0.0, (0, len(rest))
     endless = np.pad(np.diag(signs)[signs != 0], ((0, 0), (p, 0)))
     return amended(
         fit,
@@ -401,14 +396,3 @@ def _plain_covariance(fit: Fit) -> Floats:
     fixed = fit.fixed
     rows = fixed.working_rows(np.eye(len(fit.parameters.estimates)), len(fixed.x))
     return rows @ fixed.model_covariance @ rows.T
-
-
-def _checked(inference: str, fit: Fit) -> str:
-    inference = choice("inference", inference, ("auto", "wald", "likelihood"))
-    if inference == "likelihood" and fit.robust:
-        raise ValueError(
-            "inference='likelihood' needs the true likelihood, and under a sandwich covariance "
-            "(clusters, sampling weights, Fine-Gray) this is only a working one. Use 'auto', "
-            "or the robust score test of tests() and conf_int(method='profile')."
-        )
-    return inference

@@ -79,13 +79,10 @@ def _joint_df(increase: float, k: int, m: int, complete_df: float) -> float:
 
 
 class Imputations:
-    """The `fits` to several completed data sets.
+    """The `fits` to several completed data sets, and their `pooled` record.
 
-    Attributes
-    ----------
-    pooled : Fit
-        The mean of their estimates, with Rubin's total covariance. A coefficient that is aliased or
-        infinite in any fit is so here.
+    That has the mean of the estimates, with Rubin's total covariance. A coefficient that is aliased
+    or infinite in any fit is so in it.
     """
 
     def __init__(self, fits: Sequence[Fit]) -> None:

@@ -16,12 +16,8 @@ class Satterthwaite:
 
     It takes two evaluations of the likelihood for each variance parameter, however many
     combinations are asked for. A parameter on its boundary counts as known, but a singular
-    covariance matrix may still move among the matrices of its rank.
-
-    Parameters
-    ----------
-    method : Method
-        The equations whose slope gives the information on the variances.
+    covariance matrix may still move among the matrices of its rank. The slope of the `method`'s
+    equations gives the information on the variances.
     """
 
     @numerics

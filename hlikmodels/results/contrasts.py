@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.inference.hypotheses import tail
-from hlikmodels.inference.wald import wald_limits
+from hlikmodels.inference.hypotheses import tail, wald_limits
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Facts, Printable, Summary, Table
 from hlikmodels.saving.saveable import Saveable

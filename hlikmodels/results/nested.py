@@ -23,12 +23,11 @@ def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
     ordered, users = sorted(fits, key=lambda each: each.fit.parameter_count), fits[0].design is None
     labels = [repr(each.model) if users else each.model.design.formula for each in ordered]
     for (a, small), (b, large) in pairwise(zip(labels, ordered, strict=True)):
-        if reason := (_user_obstacle if users else _obstacle)(small, large):
+        if reason := _obstacle(small, large):
             raise ValueError(f"{a!r} and {b!r} cannot be compared by a likelihood ratio: {reason}.")
+    maxima = comparable_maxima([each.fit for each in ordered])
     counts = [each.fit.parameter_count for each in ordered]
-    table = pd.DataFrame(
-        {"parameters": counts, "llf": comparable_maxima([each.fit for each in ordered])}, labels
-    )
+    table = pd.DataFrame({"parameters": counts, "llf": maxima}, labels)
     df, lr = table["parameters"].diff(), 2 * table["llf"].diff()
     lr = lr.mask(lr.between(-_PRECISION, 0), 0.0)
     denominator = np.inf
@@ -69,23 +68,15 @@ def _restrictions(small: LabelledFit, large: LabelledFit) -> Floats:
     return np.where(np.abs(rows) > 1e-9, rows, 0) * sizes @ np.eye(len(kept))[kept]
 
 
-def _user_obstacle(small: LabelledFit, large: LabelledFit) -> str:
-    if small.nobs != large.nobs:
-        return f"they use different rows ({small.nobs:,} and {large.nobs:,})"
-    return ""
-
-
 def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
-    a, b = small.design, large.design
-    assert a and b
+    a, b, counts = small.design, large.design, f"{small.nobs:,} and {large.nobs:,}"
+    if a is None or b is None:  # nothing else is known of a user's functions
+        return "" if small.nobs == large.nobs else f"they use different rows ({counts})"
     if not np.array_equal(a.kept, b.kept):
-        counts = f"{len(a.kept):,} and {len(b.kept):,}"
         return f"they use different rows ({counts}); drop incomplete rows first"
     if small.model.likelihood != large.model.likelihood:
         return f"one is a {small.model.likelihood}, the other a {large.model.likelihood}"
-    if len(small.fit.ancillary) > len(large.fit.ancillary) and not np.isfinite(
-        large.fit.residual_df
-    ):
+    if len(small.fit.ancillary) > len(large.fit.ancillary) and np.isinf(large.fit.residual_df):
         return "the smaller estimates a scale that the larger holds fixed"
     selections = {each.model.response.selection is None for each in (small, large)}
     if a.random and len(selections) > 1:

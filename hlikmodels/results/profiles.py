@@ -19,12 +19,11 @@ from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
 from hlikmodels.inference.hypotheses import variance_span
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.pstar import PStar
-from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.reported import Inference, widened
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Facts, Note, Printable, Summary
 from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.parameters import Parameter
 from hlikmodels.saving.saveable import Saveable
 
 if TYPE_CHECKING:
@@ -38,10 +37,83 @@ _ADJUSTMENTS = {
 }
 
 
-def _limits(parameter: Parameter, source: Profile | ModifiedRoot, alpha: float) -> pd.Series:
-    check_level(alpha)
-    ends = parameter.of(np.array(source.interval(alpha)))[:: parameter.sign]
-    return pd.Series(ends, ["lower", "upper"], name=parameter.name)
+class _Named:
+    """The parameter that a user names, and the inference that knows it."""
+
+    def __init__(self, labelled: LabelledFit, name: Any) -> None:
+        self.labelled = labelled = _with_variance(labelled, name)
+        self.parameter = labelled.parameter(name)
+        self.name, self.j = self.parameter.name, self.parameter.j
+        self.is_coefficient = self.j < len(labelled.names)
+        self.inference = labelled.inference if self.is_coefficient else labelled.inference.whole
+        if self.inference.fit.aliased[self.j]:
+            raise ValueError(f"{self.name} is aliased, so it has no profile likelihood.")
+
+    def limits(self, source: Profile | ModifiedRoot, alpha: float) -> pd.Series:
+        check_level(alpha)
+        ends = self.parameter.of(np.array(source.interval(alpha)))[:: self.parameter.sign]
+        return pd.Series(ends, ["lower", "upper"], name=self.name)
+
+    def check(self, value: Any) -> None:
+        lower, upper = np.sort(self.parameter.of(self.inference.fit.parameters.bounds[self.j]))
+        if not isinstance(value, Real) or not lower < float(value) < upper:
+            raise ValueError(
+                f"{value!r} is not inside the range of {self.name}, ({lower:g}, {upper:g})."
+            )
+
+    @numerics
+    def regular_fit(self) -> Fit:
+        """Return the fit whose likelihood can be expanded in the parameter, or say why none can."""
+        fit, j, name = self.labelled.fit, self.j, self.name
+        response = self.labelled.model.response if fit.has_spec else None
+        if fit.robust:
+            raise ValueError(
+                "Higher-order inference needs the true likelihood, and a sandwich covariance says "
+                "that this one is only a working likelihood."
+            )
+        if fit.firth:
+            raise ValueError(
+                "Firth's penalty already corrects the likelihood to higher order. Fit without it "
+                "to adjust the profile."
+            )
+        if self.inference.fit.separation[j] != 0:
+            raise ValueError(
+                f"The estimate of {name} is not finite, and higher-order inference expands around "
+                f"it. Use profile({name!r})."
+            )
+        if fit.spread is not None or fit is not self.labelled.inference.first_fit:
+            raise ValueError(
+                "These estimates do not maximise one likelihood, so there is none to adjust."
+            )
+        if j >= variance_span(fit).start:
+            raise ValueError(f"A variance component has only the plain profile({name!r}).")
+        if response and not response.has_likelihood:
+            raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
+        if response and response.is_censoring_weighted:
+            raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")
+        if not (fit.ml_fit.likelihood.row(j) @ fit.ml_fit.likelihood.basis).any():
+            raise ValueError(
+                f"The estimate of {name} is on a bound, where higher-order expansions fail. "
+                f"Use profile({name!r})."
+            )
+        return fit.ml_fit if self.is_coefficient else widened(fit.ml_fit)
+
+
+def _with_variance(labelled: LabelledFit, name: Any) -> LabelledFit:
+    """Make a linear model's variance a parameter, if it is named: Pearson's estimate is REML's."""
+    fit = labelled.fit
+    is_named = name in ("scale", "dispersion") and name not in labelled.names
+    is_pearson = 0 < fit.residual_df < np.inf and fit.has_spec and not (fit.robust or fit.is_exact)
+    if not (is_named and is_pearson and labelled.model.response.quadratic):
+        return labelled
+    restricted = estimate(fit.ml_fit.spec.with_options(method="REML"))
+    return replace(labelled, inference=Inference(restricted, labelled.intercepts))
+
+
+def _at_maximum(labelled: LabelledFit, name: Any) -> _Named:
+    if not labelled.fit.convergence.converged:
+        raise ValueError("The fit did not converge, so it has no maximum to profile from.")
+    return _Named(labelled, name)
 
 
 def _summary(
@@ -60,48 +132,30 @@ def _summary(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
-    """The likelihood of one parameter.
-
-    Attributes
-    ----------
-    name : str
-    adjust : str or None
-    """
+    """The likelihood of the parameter `name`, with the adjustment `adjust`."""
 
     fit: LabelledFit
     name: str
     adjust: str | None = None
 
-    def __post_init__(self) -> None:
-        _refuse_aliased(self._labelled, self._parameter)
-
     @cached_property
-    def _labelled(self) -> LabelledFit:
-        return _knowing(self.fit, self.name)
-
-    @cached_property
-    def _parameter(self) -> Parameter:
-        return self._labelled.parameter(self.name)
-
-    @cached_property
-    def _plain(self) -> Profile:
-        return _inference(self._labelled, self._parameter).small_sample.profile(self._parameter.j)
+    def _named(self) -> _Named:
+        return _Named(self.fit, self.name)
 
     @cached_property
     def _source(self) -> Profile:
         if self.adjust is None:
-            return self._plain
-        regular = _regular_fit(self._labelled, self._parameter)
-        return AdjustedProfile(regular, self._parameter.j, modified=self.adjust == "modified")
+            return self._named.inference.small_sample.profile(self._named.j)
+        return AdjustedProfile(self._named.regular_fit(), self._named.j, self.adjust == "modified")
 
     @property
     def _title(self) -> str:
-        return "Robust score profile" if self._labelled.fit.robust else _ADJUSTMENTS[self.adjust]
+        return "Robust score profile" if self.fit.fit.robust else _ADJUSTMENTS[self.adjust]
 
     @property
     def estimate(self) -> float:
         """Where it is highest. With random effects a coefficient's likelihood is the marginal."""
-        return self._source.estimate_of(self._parameter.of)
+        return self._source.estimate_of(self._named.parameter.of)
 
     @property
     def approximation(self) -> str:
@@ -109,11 +163,11 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         if self.adjust != "modified":
             return ""
         likelihood = self._source.likelihood
-        return likelihood.approximation if likelihood.nuisance(self._parameter.j).size else ""
+        return likelihood.approximation if likelihood.nuisance(self._named.j).size else ""
 
     def conf_int(self, alpha: float = 0.05) -> pd.Series:
         """Return the ``lower`` and ``upper`` limit; 0.05 gives a 95% interval."""
-        return _limits(self._parameter, self._source, alpha)
+        return self._named.limits(self._source, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a printable account."""
@@ -127,7 +181,7 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         grid = np.atleast_1d(np.asarray(values, float))
         if grid.ndim != 1 or not np.isfinite(grid).all():
             raise ValueError("values must be a list of finite numbers.")
-        falls = self._source.curve(self._parameter.entries(grid))
+        falls = self._source.curve(self._named.parameter.entries(grid))
         return pd.Series(falls / -2, pd.Index(grid, name=self.name), name="loglike")
 
     def plot(self, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
@@ -140,9 +194,9 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         ax : matplotlib axes, optional
         """
         check_level(alpha)
-        centre, critical = self._plain.estimate, self._source.critical(alpha)
-        errors = _inference(self._labelled, self._parameter).errors
-        se = np.nan if self.name.startswith("corr(") else errors[self._parameter.j]
+        named, critical = self._named, self._source.critical(alpha)
+        centre = named.inference.small_sample.profile(named.j).estimate
+        se = np.nan if self.name.startswith("corr(") else named.inference.errors[named.j]
         if np.isinf(critical):
             raise ValueError(f"No degree of freedom is left for a test of {self.name}.")
         wald_limits = centre + np.sqrt(chdtri(1, alpha)) * se * np.array([-1, 1])
@@ -150,9 +204,9 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         falls = {"profile": self._source.curve(grid), "wald": ((grid - centre) / se) ** 2}
         level = f"{100 * (1 - alpha):g}%"
         ax = estimates.plot_profile(
-            pd.DataFrame(falls, self._parameter.of(grid)) / -2, self.name, critical / 2, level, ax
+            pd.DataFrame(falls, named.parameter.of(grid)) / -2, self.name, critical / 2, level, ax
         )
-        if self._source.fit.robust:
+        if self.fit.fit.robust:
             ax.set_ylabel("Robust score statistic / -2")
         if legend := ax.get_legend():
             legend.get_texts()[0].set_text(self._title)
@@ -173,12 +227,10 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RStar(Printable, Saveable, saved_as="r-star"):
-    """The r* test that a parameter equals `value`, and the interval that it gives.
+    """The r* test that the parameter `name` equals `value`, and the interval that it gives.
 
     Attributes
     ----------
-    name : str
-    value : float
     r, statistic : float
         The signed root of the likelihood ratio, and r*. They are positive if the estimate is large.
     approximation : str
@@ -193,12 +245,12 @@ class RStar(Printable, Saveable, saved_as="r-star"):
     approximation: str
 
     @cached_property
-    def _parameter(self) -> Parameter:
-        return self.fit.parameter(self.name)
+    def _named(self) -> _Named:
+        return _Named(self.fit, self.name)
 
     @cached_property
     def _source(self) -> ModifiedRoot:
-        return ModifiedRoot(self.fit.fit.ml_fit, self._parameter.j)
+        return ModifiedRoot(self._named.regular_fit(), self._named.j)
 
     @property
     def lower_tail(self) -> float:
@@ -218,11 +270,11 @@ class RStar(Printable, Saveable, saved_as="r-star"):
     @lazy
     def estimate(self) -> float:
         """The value at which r* is 0, which is nearly median-unbiased."""
-        return float(self._parameter.of(self._source.solve(0.0)))
+        return float(self._named.parameter.of(self._source.solve(0.0)))
 
     def conf_int(self, alpha: float = 0.05) -> pd.Series:
         """Return the ``lower`` and ``upper`` limit; 0.05 gives a 95% interval."""
-        return _limits(self._parameter, self._source, alpha)
+        return self._named.limits(self._source, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a printable account."""
@@ -231,9 +283,8 @@ class RStar(Printable, Saveable, saved_as="r-star"):
             ("r, r*", f"{fmt.number(self.r)}, {fmt.number(self.statistic)}"),
             ("p", fmt.p_value(self.pvalue)),
         ]
-        return _summary(
-            self, "Modified likelihood root r*", alpha, *facts * (not np.isnan(self.value))
-        )
+        tested = () if np.isnan(self.value) else facts
+        return _summary(self, "Modified likelihood root r*", alpha, *tested)
 
 
 def profile(
@@ -241,8 +292,8 @@ def profile(
 ) -> ProfileLikelihood:
     """Return the profile of a parameter, perhaps adjusted."""
     adjust = choice("adjust", adjust, _ADJUSTMENTS)
-    found = ProfileLikelihood(labelled, _estimated(_knowing(labelled, name), name).name, adjust)
-    if np.isnan(found.estimate) and adjust:
+    found = ProfileLikelihood(labelled, _at_maximum(labelled, name).name, adjust)
+    if adjust and np.isnan(found.estimate):
         raise ValueError(
             f"The {adjust} profile of {found.name} has no maximum: it rises until the refits "
             "fail or the other parameters lose their information."
@@ -252,13 +303,12 @@ def profile(
 
 def rstar(labelled: LabelledFit, name: Any = None, value: float | None = None) -> RStar:
     """Return the r* test of a parameter."""
-    parameter = _estimated(labelled, name)
-    fit, j = _regular_fit(labelled, parameter), parameter.j
+    named = _at_maximum(labelled, name)
+    fit, j, parameter = named.regular_fit(), named.j, named.parameter
     if value is None:
-        can_be_zero = _inference(labelled, parameter).testable[j] and not parameter.is_exponential
-        value = 0.0 if can_be_zero else np.nan
+        value = 0.0 if named.inference.testable[j] and not parameter.is_exponential else np.nan
     else:
-        _check_value(fit, parameter, value)
+        named.check(value)
     root = ModifiedRoot(fit, j)
     roots = (np.nan, np.nan) if np.isnan(value) else root.roots(float(parameter.entries(value)))
     r, statistic = (parameter.sign * each for each in roots)
@@ -270,90 +320,17 @@ def pstar(
 ) -> pd.Series:
     """Return the p* density of a coefficient's estimator."""
     labelled.position(name)  # which refuses other parameters
-    parameter = _estimated(labelled, name)
-    fit, grid = _regular_fit(labelled, parameter), np.atleast_1d(np.asarray(values, float))
+    named = _at_maximum(labelled, name)
+    fit, grid = named.regular_fit(), np.atleast_1d(np.asarray(values, float))
     if grid.ndim != 1 or np.isnan(grid).any():
         raise ValueError("values must be a list of numbers.")
     refit = None
     if true is not None:
-        _check_value(fit, parameter, true)
-        if not np.isfinite((refit := Profile(fit, parameter.j).refit(float(true))).loglike):
-            raise ValueError(f"The likelihood has no maximum given {parameter.name} = {true:g}.")
-    density = PStar(fit, parameter.j, fit.likelihood.point(refit))
+        named.check(true)
+        if not np.isfinite((refit := Profile(fit, named.j).refit(float(true))).loglike):
+            raise ValueError(f"The likelihood has no maximum given {named.name} = {true:g}.")
+    density = PStar(fit, named.j, fit.likelihood.point(refit))
     total = density.total  # which also lays the trail that the values start from
     found = np.array([density.at(value) for value in progress(grid, "Density")])
-    index = pd.Index(grid, name=parameter.name)
+    index = pd.Index(grid, name=named.name)
     return pd.Series(found / total if normalise else found, index, name="density")
-
-
-def _knowing(labelled: LabelledFit, name: Any) -> LabelledFit:
-    """Make a linear model's variance a parameter, if it is named: Pearson's estimate is REML's."""
-    fit = labelled.fit
-    is_named = name in ("scale", "dispersion") and name not in labelled.names
-    is_pearson = 0 < fit.residual_df < np.inf and fit.has_spec and not (fit.robust or fit.is_exact)
-    if not (is_named and is_pearson and labelled.model.response.quadratic):
-        return labelled
-    restricted = estimate(fit.ml_fit.spec.with_options(method="REML"))
-    return replace(labelled, inference=Inference(restricted, labelled.intercepts))
-
-
-def _inference(labelled: LabelledFit, parameter: Parameter) -> Inference:
-    return labelled.inference if parameter.j < len(labelled.names) else labelled.inference.whole
-
-
-def _refuse_aliased(labelled: LabelledFit, parameter: Parameter) -> None:
-    if _inference(labelled, parameter).fit.aliased[parameter.j]:
-        raise ValueError(f"{parameter.name} is aliased, so it has no profile likelihood.")
-
-
-def _estimated(labelled: LabelledFit, name: Any) -> Parameter:
-    _refuse_aliased(labelled, parameter := labelled.parameter(name))
-    if not labelled.fit.convergence.converged:
-        raise ValueError("The fit did not converge, so it has no maximum to profile from.")
-    return parameter
-
-
-def _check_value(fit: Fit, parameter: Parameter, value: Any) -> None:
-    lower, upper = np.sort(parameter.of(fit.parameters.bounds[parameter.j]))
-    if not isinstance(value, Real) or not lower < float(value) < upper:
-        raise ValueError(
-            f"{value!r} is not inside the range of {parameter.name}, ({lower:g}, {upper:g})."
-        )
-
-
-@numerics
-def _regular_fit(labelled: LabelledFit, parameter: Parameter) -> Fit:
-    """Return the fit whose likelihood can be expanded in this parameter, or say why none can."""
-    fit, j, label = labelled.fit, parameter.j, parameter.name
-    if fit.robust:
-        raise ValueError(
-            "Higher-order inference needs the true likelihood, and a sandwich covariance says "
-            "that this one is only a working likelihood."
-        )
-    if fit.firth:
-        raise ValueError(
-            "Firth's penalty already corrects the likelihood to higher order. Fit without it "
-            "to adjust the profile."
-        )
-    if _inference(labelled, parameter).fit.separation[j] != 0:
-        raise ValueError(
-            f"The estimate of {label} is not finite, and higher-order inference expands around "
-            f"it. Use profile({label!r})."
-        )
-    if not fit.has_likelihood or fit.spread is not None:
-        raise ValueError(
-            "These estimates do not maximise one likelihood, so there is none to adjust."
-        )
-    if j >= variance_span(fit).start:
-        raise ValueError(f"A variance component has only the plain profile({label!r}).")
-    if fit.has_spec and not labelled.model.response.has_likelihood:
-        raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
-    if fit.has_spec and labelled.model.response.is_censoring_weighted:
-        raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")
-    likelihood = fit.ml_fit.likelihood
-    if not (likelihood.row(j) @ likelihood.basis).any():
-        raise ValueError(
-            f"The estimate of {label} is on a bound, where higher-order expansions fail. "
-            f"Use profile({label!r})."
-        )
-    return fit.ml_fit

@@ -1,19 +1,15 @@
 """The tables of covariances, limits and tests, for the mean or for a further predictor."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._typing import Bools
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Term
-from hlikmodels.inference.hypotheses import Hypothesis, variance_span
-from hlikmodels.inference.reported import Inference
-from hlikmodels.inference.wald import two_sided
+from hlikmodels.inference.hypotheses import Hypothesis, two_sided, variance_span
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.contrasts import Contrasts, JointTest
 from hlikmodels.results.labelled import LabelledFit
@@ -21,48 +17,38 @@ from hlikmodels.results.parameters import further_predictors, pearson_advice
 from hlikmodels.results.type_three import TypeThree
 
 
-@dataclass(frozen=True)
 class _Predictor:
-    """The coefficients of one predictor: a `span` of those that `inference` knows."""
+    """The coefficients of the mean or of the predictor `name`: a `span` of those of `inference`."""
 
-    inference: Inference
-    span: slice
-    names: pd.Index
-    terms: tuple[Term, ...]
-    type_three: Callable[[Term], Hypothesis]
-
-    @property
-    def marked(self) -> Bools:
-        marked = np.zeros(len(self.inference.exempt), bool)
-        marked[self.span] = True
-        return marked
+    def __init__(self, labelled: LabelledFit, name: str | None) -> None:
+        fit, self.inference = labelled.fit, labelled.inference
+        if name is not None and name not in (known := further_predictors(fit)):
+            raise ValueError(
+                f"predictor={name!r} is not available: besides the mean, this fit's likelihood has "
+                f"{listing(map(repr, known)) or 'none'}.{pearson_advice(fit)}"
+            )
+        self.span = fit.parameters.blocks[name or "coefficients"]
+        self.names, self.terms = labelled.names.copy(), labelled.terms
+        if name:
+            self.inference, names = self.inference.whole, labelled.parameter_names[self.span]
+            self.names, self.terms = pd.Index(names if len(names) > 1 else ["Intercept"]), ()
+            if formula := labelled.model.design.predictors.get(name):
+                self.design, self.names, self.terms = (
+                    formula,
+                    pd.Index(formula.names),
+                    formula.terms,
+                )
+        self.marked = np.zeros(len(self.inference.exempt), bool)
+        self.marked[self.span] = True
 
     def zero(self, columns: Iterable[int]) -> Hypothesis:
         return Hypothesis.zero(self.inference.fit, [self.span.start + j for j in columns])
 
-
-def _predictor(labelled: LabelledFit, name: str | None) -> _Predictor:
-    if name is None:
-        span = slice(0, len(labelled.names))
-        return _Predictor(
-            labelled.inference, span, labelled.names.copy(), labelled.terms, labelled.type_three
-        )
-    if name not in (known := further_predictors(labelled.fit)):
-        raise ValueError(
-            f"predictor={name!r} is not available: besides the mean, this fit's likelihood has "
-            f"{listing(map(repr, known)) or 'none'}.{pearson_advice(labelled.fit)}"
-        )
-    whole, span = labelled.inference.whole, labelled.fit.parameters.blocks[name]
-    formula, size = labelled.model.design.predictors.get(name), span.stop - span.start
-
-    def type_three(term: Term) -> Hypothesis:
-        rows = TypeThree(formula, np.zeros(size, bool), False).rows(formula.terms.index(term))
-        return Hypothesis(rows @ np.eye(len(whole.exempt))[span], np.zeros(len(rows)))
-
-    names = (
-        formula.names if formula else ["Intercept"] if size == 1 else labelled.parameter_names[span]
-    )
-    return _Predictor(whole, span, pd.Index(names), formula.terms if formula else (), type_three)
+    def type_three(self, term: Term) -> Hypothesis:
+        """Return the Type III hypothesis of a term of a further predictor."""
+        functions = TypeThree(self.design, np.zeros(len(self.names), bool), False)
+        L = functions.rows(self.terms.index(term)) @ np.eye(len(self.marked))[self.span]
+        return Hypothesis(L, np.zeros(len(L)))
 
 
 def cov_params(labelled: LabelledFit, full: bool = False) -> pd.DataFrame:
@@ -76,21 +62,14 @@ def cov_params(labelled: LabelledFit, full: bool = False) -> pd.DataFrame:
 
 
 def conf_int(
-    labelled: LabelledFit,
-    alpha: float = 0.05,
-    method: str | None = None,
-    predictor: str | None = None,
+    labelled: LabelledFit, alpha: float, method: str | None = None, predictor: str | None = None
 ) -> pd.DataFrame:
     """Label the limits of a predictor's coefficients, and warn of those that were not found."""
-    method, part = (
-        choice("method", method, (None, "wald", "profile")),
-        _predictor(labelled, predictor),
-    )
+    method = choice("method", method, (None, "wald", "profile"))
+    part = _Predictor(labelled, predictor)
     limits, profiled = (x[part.span] for x in part.inference.limits(alpha, method, part.marked))
-    if (
-        labelled.fit.convergence.converged
-        and (failed := profiled & np.isnan(limits).any(axis=1)).any()
-    ):
+    failed = profiled & np.isnan(limits).any(axis=1)
+    if failed.any() and labelled.fit.convergence.converged:
         names = listing(np.array(flat_names(part.names))[failed])
         warn(ConvergenceWarning(f"A profile limit of {names} is NaN, as its refits failed."))
     return pd.DataFrame(limits, part.names, ["lower", "upper"])
@@ -117,7 +96,7 @@ def tests(
                 "profile(name) against any value, and wald_test() takes any hypothesis."
             )
         return labelled.test_table([Hypothesis.general(L, values)], [", ".join(parts)])
-    part = _predictor(labelled, predictor)
+    part = _Predictor(labelled, predictor)
     if by == "coefficient":
         part.inference.corrected_errors()  # which screens them all in one pass over the rows
         return labelled.test_table([part.zero([j]) for j in range(len(part.names))], part.names)
@@ -128,7 +107,9 @@ def tests(
         return labelled.test_table([part.zero(j for t in terms for j in t.columns)], ["model"])
     labels = [term.name for term in terms]
     if type == 3:
-        return labelled.test_table(list(map(part.type_three, terms)), labels)
+        return labelled.test_table(
+            list(map((part if predictor else labelled).type_three, terms)), labels
+        )
     above = ([t for t in terms if t.factors > term.factors] for term in terms)
     given = [part.zero(j for t in each for j in t.columns) for each in above]
     return labelled.test_table([part.zero(term.columns) for term in terms], labels, given)
@@ -143,7 +124,7 @@ def predictor_table(
     """
     if predictor not in further_predictors(labelled.fit):
         return pd.DataFrame({"estimate": [], "se": []})
-    part, can_refit = _predictor(labelled, predictor), labelled.inference.refits_scales
+    part, can_refit = _Predictor(labelled, predictor), labelled.inference.refits_scales
     inference, span = part.inference, part.span
     columns = {"estimate": inference.estimates[span], "se": inference.errors[span]}
     table = pd.DataFrame(columns, part.names)

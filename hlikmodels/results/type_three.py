@@ -19,12 +19,7 @@ class TypeThree:
     SAS gives every cell of every term a parameter. A term's functions are those that involve only
     it and the terms that contain it, and are orthogonal to the functions of those. Without empty
     cells they are the term's coefficients under sum-to-zero coding.
-
-    Parameters
-    ----------
-    aliased : ndarray of bool
-    has_baseline : bool
-        Whether a baseline hazard stands in for the intercept.
+    If the model `has_baseline`, a baseline hazard stands in for the intercept.
     """
 
     def __init__(self, design: Design, aliased: Bools, has_baseline: bool) -> None:

@@ -39,7 +39,7 @@ def variance_intervals(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
 def component_profiles(labelled: LabelledFit) -> Iterator[tuple[str, ComponentProfile]]:
     """Name the profile of each variance and correlation."""
     for each in labelled.named.variances:
-        yield each.name, ComponentProfile(labelled.fit, each.j)
+        yield each.name, ComponentProfile(labelled.inference.whole.fit, each.j)
 
 
 def likelihoods(labelled: LabelledFit) -> pd.Series:

@@ -106,7 +106,7 @@ def test_a_prediction_has_the_variance_and_df_of_its_contrast():
         hm.GLM("y ~ arm + cluster(g)", data).fit(),
         hm.HGLM("y ~ arm + (1|g)", data).fit("ML"),
     ):
-        inflation, df = fit._few_clusters(np.array([[0, 1.0], [0, 0]]))
+        inflation, df = fit._labelled.inference.few_clusters(np.array([[0, 1.0], [0, 0]]))
         assert inflation == approx([6 / 4, 1], rel=1e-3)
         assert 2 * (1 - 1e-6) <= df[0] <= 4.01
 
@@ -261,7 +261,9 @@ def test_incidence_pooled_over_unknown_causes_keeps_the_wider_limits():
     pooled = model.fit(imputations=2)
     found, one = (each.cumulative_incidence({"arm": [1]}, 0.5) for each in (pooled, pooled.fits[0]))
     widths = [(each["upper"] - each["lower"]).to_numpy() for each in (found, one)]
-    assert widths[0] == approx(widths[1], rel=0.1) and (widths[0] > 4.5 * found["se"]).all()
+    # Barnard and Rubin's degrees of freedom are below those of complete data, which are few.
+    assert (widths[1] < widths[0]).all() and (widths[0] < 1.25 * widths[1]).all()
+    assert (widths[0] > 4.5 * found["se"]).all()
 
 
 def test_the_summary_and_the_report_name_the_correction():

@@ -149,19 +149,16 @@ def test_a_large_finite_estimate_is_not_called_separation():
 
 @pytest.mark.parametrize("right", ["x0 + x1", "x0 + x1 + (1|g)"])
 def test_error_slopes_by_differences(right):
-    fit = cox(right)._fit
-    if right.endswith(")"):
-        X, derivatives = (
-            np.hstack([fit.regression.X, fit.laplace.mode.scaled_Z.dense]),
-            fit.laplace.mode,
-        )
-    else:
-        X, derivatives = fit.regression.X, None
-    eta = fit.regression.predictor(fit.x) if derivatives is None else derivatives.eta
+    fit = cox(right)._labelled.fit
+    regression = fit.working.regression
+    X, eta = regression.X, regression.predictor(fit.working.x)
+    if fit.is_mixed:
+        mode = fit.mixed.laplace.mode
+        X, eta = np.hstack([X, mode.scaled_Z.dense]), mode.eta
     prior = np.diag(np.arange(X.shape[1]) >= 2)
 
     def covariance(eta):
-        return np.linalg.inv(fit.regression.response.derivatives([eta]).information(X) + prior)
+        return np.linalg.inv(regression.response.derivatives([eta]).information(X) + prior)
 
     for j in range(2):
         move = 1e-4 * X @ covariance(eta)[j] / covariance(eta)[j, j]

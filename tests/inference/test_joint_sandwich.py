@@ -12,7 +12,9 @@ def test_the_refits_tests_lose_the_same_degrees_of_freedom_as_walds():
     data = pd.DataFrame({"g": g, "arm": g % 3, "y": np.random.default_rng(0).normal(size=48)})
     fit, L = hm.GLM("y ~ factor(arm) + cluster(g)", data).fit(), np.eye(3)[1:]
     assert fit.wald_test(L).df_denom < 9
-    assert fit._small_sample.reference(L).denominator == approx(fit.wald_test(L).df_denom)
+    assert fit._labelled.inference.small_sample.reference(L).denominator == approx(
+        fit.wald_test(L).df_denom
+    )
 
 
 def test_each_cause_has_the_score_interval_of_its_own_cox_model():

@@ -45,7 +45,9 @@ def by_coding(model, left, right, data, **codings):
 def test_all_three_tests_are_those_of_the_coefficients_under_sum_coding(model, left, right):
     summed = by_coding(model, left, right, DATA, **{name: f"C({name}, Sum)" for name in "abc"})
     identity = np.eye(len(summed.params))
-    expected = pd.concat(summed.tests(identity[t.columns]) for t in summed._terms if t.factors)
+    expected = pd.concat(
+        summed.tests(identity[t.columns]) for t in summed._labelled.terms if t.factors
+    )
     for codings in ({}, {"a": "relevel(factor(a), 'r')", "b": "C(b, Helmert)"}):
         found = by_coding(model, left, right, DATA, **codings).tests(by="term", type=3)
         assert found.to_numpy() == approx(expected.to_numpy(), rel=1e-4, abs=1e-7)

@@ -293,13 +293,15 @@ def test_the_adjusted_profiles_information_is_the_slope_of_its_scores(dist):
     values = (rng.normal(size=(120, 2)) + rng.normal(size=(120, 1))) / rng.gamma(4, 0.25, (120, 1))
     values[:30, 0] = values[30:50, 1] = np.nan
     fit = hm.MultivariateNormal("~ .", pd.DataFrame(values, columns=["a", "b"]), dist=dist).fit()
-    surface = fit._surface
-    law = surface.fit.refit(np.eye(1, 2), np.array([0.6])).state
+    likelihood = fit._labelled.fit.likelihood
+    law = likelihood.maximise(np.eye(1, 2), np.array([0.6])).state
 
     def gradient(move):
         scatter = law.scatter + move[[[2, 3], [3, 4]]]
         moved = type(law)(law.mean + move[:2], scatter, law.df + move[5:].sum())
-        return surface.scores(moved).sum(axis=0) @ surface.basis
+        return likelihood.scores(moved).sum(axis=0) @ likelihood.basis
 
-    slopes = [(gradient(-move) - gradient(move)) / 2e-4 for move in 1e-4 * surface.basis.T]
-    assert surface.information(law, surface.basis) == pytest.approx(np.array(slopes), abs=1e-5)
+    slopes = [(gradient(-move) - gradient(move)) / 2e-4 for move in 1e-4 * likelihood.basis.T]
+    assert likelihood.information(law, likelihood.basis) == pytest.approx(
+        np.array(slopes), abs=1e-5
+    )

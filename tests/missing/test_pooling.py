@@ -136,7 +136,7 @@ def test_coefficients_indexed_by_cause():
     assert pooled.wald_test("age@2 = 0").pvalue == approx(pooled.pvalues[2, "age"], rel=1e-9, abs=0)
 
 
-def test_random_effects_are_pooled_and_prediction_errors_are_refused():
+def test_random_effects_are_pooled():
     sleep, rng = hm.datasets.load("sleepstudy"), np.random.default_rng(0)
     sets = [sleep.assign(Days=sleep["Days"] + rng.normal(size=180)) for _ in range(3)]
     pooled = hm.pool(hm.HGLM("Reaction ~ Days + (1|Subject)", one).fit() for one in sets)
@@ -146,8 +146,6 @@ def test_random_effects_are_pooled_and_prediction_errors_are_refused():
     assert found["se"] ** 2 == approx((first["se"] ** 2).mean() + 4 / 3 * first["estimate"].var())
     # The limits also allow for the error of the variance, which 18 subjects fix roughly.
     assert 1.02 < (found["upper"] - found["estimate"]) / (1.96 * found["se"]) < 1.1
-    with pytest.raises(ValueError, match="t_test"):
-        pooled.predict(sleep, se=True)
 
 
 def test_pooled_likelihoods_keep_their_bounds():

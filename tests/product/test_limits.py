@@ -75,7 +75,7 @@ CONSTANTS = {
     "Curves in a plot": [
         "reporting.plots.curves.MOST_CURVES",
         "reporting.plots.estimates.MOST_FOREST_ROWS",
-        "inference.survival.smoothing._MOST_DF",
+        "inference.survival.proportionality._MOST_DF",
     ],
 }
 

@@ -56,6 +56,6 @@ jsonlite::write_json(digits = 10, auto_unbox = TRUE, path = "parameters.json", l
   normal_reml = dispersed(2, distance ~ age + Sex, orthodont, REML = TRUE),
   mixed = dispersed(2, distance ~ age + Sex + (1 | Subject), orthodont),
   mixed_reml = dispersed(2, distance ~ age + Sex + (1 | Subject), orthodont, REML = TRUE),
-  counts = dispersed(-1, y ~ trt + lbase, epil, family = nbinom2),
+  counts = dispersed(-1, y ~ trt + lbase, epil, family = nbinom2, joint = TRUE),
   sleep = unname(confint(profile(sleep, which = 1:4, delta = 0.1)))
 ))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.hypotheses import (
@@ -16,6 +16,7 @@ from hlikmodels.inference.hypotheses import (
 )
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.satterthwaite import Satterthwaite
+from hlikmodels.inference.small_sample.robust_score import ScoreProfile
 
 _TOLERATED_SIZE = 0.065  # of a 5% test; it is reached at about 35 clusters of equal size
 
@@ -55,18 +56,16 @@ class Correction:
 
 
 class SmallSample:
-    """The corrections of one fit's tests. This class makes none, as suits independent rows.
+    """The corrections of one fit's tests. This class makes none, and so gives R's figures.
 
-    Attributes
-    ----------
-    description : str
-        What is corrected and how, for a sentence.
+    The `flagged` coefficients are those whose reported test comes from refits.
     """
 
-    description = ""
+    description = ""  # what is corrected and how, for a sentence
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, flagged: Bools | None = None) -> None:
         self.fit = fit
+        self.flagged = np.zeros(len(fit.coefficients), bool) if flagged is None else flagged
 
     @property
     def noise(self) -> Satterthwaite | None:
@@ -100,5 +99,8 @@ class SmallSample:
         return reference.lr_tail(found.lr), reference.score_tail(found.score)
 
     def profile(self, j: int) -> Profile:
-        """Return what inverts the test of coefficient `j` by refits."""
-        return Profile(self.fit, j, self.reference(np.eye(1, len(self.fit.coefficients), j)))
+        """Return what inverts the LR test of coefficient `j`, or its robust score test."""
+        reference = self.reference(np.eye(1, len(self.flagged), j))
+        if self.fit.robust:
+            return ScoreProfile(self.fit, j, reference, bool(self.flagged[j]))
+        return Profile(self.fit, j, reference)

@@ -12,7 +12,6 @@ from hlikmodels.engine.linalg import split_space
 from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics, variance_span
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample, is_liberal
-from hlikmodels.inference.small_sample.robust_score import ScoreProfile
 from hlikmodels.inference.small_sample.sandwich import design_effect_pvalue
 from hlikmodels.inference.variances import ComponentProfile
 
@@ -89,10 +88,6 @@ class FurtherCorrections(SmallSample):
         ) if self.corrects else lr, score
 
     def profile(self, j: int) -> Profile:
-        fit = self.coefficients.fit
-        if j < self.p:
-            return self.coefficients.profile(j)
-        if j >= variance_span(fit).start:
-            return ComponentProfile(fit, j)
-        reference = self.reference(np.eye(1, len(self.fit.coefficients), j))
-        return ScoreProfile(fit, j, reference, False) if fit.robust else Profile(fit, j, reference)
+        if j >= variance_span(self.fit).start:
+            return ComponentProfile(self.fit, j)
+        return self.coefficients.profile(j) if j < self.p else super().profile(j)

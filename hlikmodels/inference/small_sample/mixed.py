@@ -12,8 +12,7 @@ import numpy as np
 
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fit import Fit
+from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.laplace import Laplace
@@ -63,21 +62,15 @@ def _given_variances(fit: MixedSolution, point: MixedPoint) -> Floats:
 
 
 class FewLevels(SmallSample):
-    """The corrections of a mixed fit that has converged.
-
-    Parameters
-    ----------
-    refitted : ndarray of bool
-        The coefficients whose reported test is the likelihood ratio's.
-    """
+    """The corrections of a mixed fit that has converged."""
 
     description = (
         "restricted estimates of the variances, with Satterthwaite's degrees of freedom for t and F"
     )
 
-    def __init__(self, fit: Fit, refitted: Bools) -> None:
-        super().__init__(fit)
-        self.mixed, self.refitted = fit.mixed, refitted
+    @property
+    def mixed(self) -> MixedSolution:
+        return self.fit.mixed
 
     @cached_property
     @numerics
@@ -193,7 +186,7 @@ class FewLevels(SmallSample):
         if self._has_many_levels or not len(L):
             return plain
         # A row of the summary is corrected in all its tests or in none.
-        follows_wald = not (self.fit.is_restricted_gaussian or L[:, self.refitted].any())
+        follows_wald = not (self.fit.is_restricted_gaussian or L[:, self.flagged].any())
         if follows_wald and not self.wald(L):
             return plain
         if unbounded_parts(self.fit, L).any():  # the limit has no information on these contrasts

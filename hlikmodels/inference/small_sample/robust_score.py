@@ -27,12 +27,7 @@ class RobustScore:
     number of its clusters, however few events were expected. So a floor can be put under the
     variance: the model's variance times a `dispersion` that is estimated from all the data.
 
-    Attributes
-    ----------
-    score, variance : ndarray
-        In units in which the model's variance is the identity.
-    units : ndarray
-        Those units, in terms of the contrasts.
+    `score` and `variance` are in `units` of the contrasts in which the model's variance is 1.
     """
 
     @numerics
@@ -106,7 +101,9 @@ class ScoreProfile(Profile):
     def __init__(self, fit: Fit, j: int, reference: Reference, flagged: bool) -> None:
         super().__init__(fit, j, reference)
         self.flagged, self.design_effect = flagged, np.inf
-        if j >= len(fit.coefficients):  # a scale has no events to be bounded by
+        if (
+            j >= fit.parameters.blocks["coefficients"].stop
+        ):  # a scale has no events to be bounded by
             return
         if not self.separation:
             plain = fit.plain_covariance[j, j] / fit.fixed.dispersion_ratio

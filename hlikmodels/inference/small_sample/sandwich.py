@@ -6,8 +6,7 @@ import numpy as np
 
 from hlikmodels._arrays import quadratic_forms, row_dots
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.fit import Fit
+from hlikmodels._typing import Floats
 from hlikmodels.inference.hypotheses import (
     Hypothesis,
     Reference,
@@ -17,10 +16,9 @@ from hlikmodels.inference.hypotheses import (
     finite_part,
     tail,
 )
-from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample, is_liberal
 from hlikmodels.inference.small_sample.leverage import Leverages, Precision
-from hlikmodels.inference.small_sample.robust_score import RobustScore, ScoreProfile
+from hlikmodels.inference.small_sample.robust_score import RobustScore
 
 # The share of a prediction's variance that may rest on a single cluster. Centring puts a little of
 # every level into every row.
@@ -28,34 +26,16 @@ _UNSEEN = 0.05
 _LEAST_DF = 0.25  # below which a joint test could reject nothing
 
 
-class PlainSandwich(SmallSample):
-    """R's figures, but that an interval by refits inverts the robust score test.
-
-    Parameters
-    ----------
-    flagged : ndarray of bool
-        The coefficients whose Wald test misleads.
-    """
-
-    def __init__(self, fit: Fit, flagged: Bools) -> None:
-        super().__init__(fit)
-        self.flagged = flagged
-
-    def profile(self, j: int) -> Profile:
-        reference = self.reference(np.eye(1, len(self.flagged), j))
-        return ScoreProfile(self.fit, j, reference, bool(self.flagged[j]))
-
-
-class Sandwich(PlainSandwich):
+class Sandwich(SmallSample):
     """CR2 and Bell and McCaffrey's degrees of freedom, where a plain sandwich is liberal."""
 
     description = (
         "a bias-reduced sandwich (CR2), with Bell and McCaffrey's degrees of freedom for t and F"
     )
 
-    def __init__(self, fit: Fit, flagged: Bools) -> None:
-        super().__init__(fit, flagged)
-        self._precisions: dict[bytes, Precision | None] = {}
+    @cached_property
+    def _precisions(self) -> dict[bytes, Precision | None]:
+        return {}
 
     @cached_property
     @numerics

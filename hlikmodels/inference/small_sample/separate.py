@@ -9,15 +9,14 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample
-from hlikmodels.inference.small_sample.sandwich import PlainSandwich
 
 
 class SeparateSandwiches(SmallSample):
     """Asks the one part that a hypothesis concerns, or else the joint fit, for its `kind`."""
 
-    def __init__(self, fit: Fit, flagged: Bools, kind: type[PlainSandwich]) -> None:
-        super().__init__(fit)
-        self.kind, self.flagged, self.description = kind, flagged, kind.description
+    def __init__(self, fit: Fit, flagged: Bools, kind: type[SmallSample]) -> None:
+        super().__init__(fit, flagged)
+        self.kind, self.description = kind, kind.description
         self.parts = list(map(kind, fit.parts, np.split(flagged, len(fit.parts))))
         self.width = len(flagged) // len(self.parts)
 

@@ -41,18 +41,8 @@ def concordance(
     Equal scores count one half, and a row censored at the time of an event has outlived it. This is
     what R's ``concordance`` gives for a ``coxph`` fit. It takes O(n log n) time.
 
-    Parameters
-    ----------
-    score : array
-        A risk score, such as the linear predictor of a Cox model.
-    stop, status, start : arrays
-        Each row is at risk over (start, stop], and ends in an event unless its status is 0.
-    strata : array of int, optional
-        Codes from 0. Only rows of one stratum are compared.
-    weights : array, optional
-        A pair counts by the product of its weights.
-    cluster : array of int, optional
-        Codes from 0 for the independent units of the standard error; by default, the rows.
+    Each row is at risk over (start, stop]. Only rows of one stratum are compared, and a pair counts
+    by the product of its weights. The units of the standard error are the clusters, or the rows.
     """
     if np.isnan(score).any():
         raise ValueError("Concordance needs a score for every row, but some are missing.")

@@ -12,9 +12,13 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.hazard import Hazard, levels
-from hlikmodels.inference.survival.proportionality import Transform, transformed, trend_tests
-from hlikmodels.inference.survival.robust_trends import robust_trend_pvalues
-from hlikmodels.inference.survival.smoothing import spline_smooth
+from hlikmodels.inference.survival.proportionality import (
+    Transform,
+    robust_trend_pvalues,
+    spline_smooth,
+    transformed,
+    trend_tests,
+)
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,26 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.linalg import eigh
 
-from hlikmodels._arrays import column_squares, dense_rank
+from hlikmodels._arrays import (
+    as_dense,
+    column_squares,
+    dense_rank,
+    group_sums,
+    row_dots,
+    weighted_gram,
+)
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats, Matrix
+from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
+from hlikmodels.inference.hypotheses import Reference
 from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.cox import FollowUp
 from hlikmodels.responses.timeline import Timeline, ratio
 
 Transform = str | Callable[[Floats], Floats]
 _NO_INFORMATION = 1e-11  # beside what a column of that size could have
+_MOST_DF = 50
 
 
 def transformed(transform: Transform, follow_up: FollowUp, times: Floats) -> Floats:
@@ -50,27 +60,13 @@ def trend_tests(
     X: Matrix,
     transform: Transform,
     subspaces: Sequence[Floats],
-    free: Floats | None = None,
+    free: Floats | None,
 ) -> tuple[Floats, Floats]:
-    """Test whether the effects of X change linearly in transformed time.
+    """Test whether the effects of ``X @ D`` change in transformed time, for each D in `subspaces`.
 
-    The score of the constant effects is projected out, so it need not be zero.
-
-    Parameters
-    ----------
-    hazard : Hazard
-    X : ndarray of shape (n, p)
-        Well-conditioned columns, such as a fit's working ones.
-    transform : str or callable
-    subspaces : sequence of ndarray of shape (p, k)
-        For each D, one joint test of the columns ``X @ D``.
-    free : ndarray, optional
-        Columns that span the coefficients that the likelihood depends on.
-
-    Returns
-    -------
-    statistics, df : ndarray
-        A direction without information takes no degree of freedom; with none, the test is NaN.
+    Returns the statistics and their df. The score of the constant effects, within the columns of
+    `free`, is projected out, so it need not be zero. X must be well conditioned. A direction
+    without information takes no degree of freedom; with none, the test is NaN.
     """
     sets, plain = hazard.likelihood.sets, hazard.own
     times, g = transformed(transform, hazard.follow_up, sets.times), np.zeros(sets.size)
@@ -94,3 +90,51 @@ def trend_tests(
                 parts = score @ basis @ vectors[:, seen]
                 statistics[k], df[k] = parts**2 @ (1 / values[seen]), seen.sum()
     return statistics, df
+
+
+@numerics
+def robust_trend_pvalues(
+    fit: Fit, hazard: Hazard, transform: Transform, subspaces: Sequence[Floats], df: Ints
+) -> Floats:
+    """Return the p-values of `trend_tests`, by Hotelling's test of the clusters' scores.
+
+    Exact ties borrow the scores of the approximation that gives their hazard.
+    """
+    fixed = fit.fixed
+    assert fixed.cluster is not None
+    X, plain, sets = as_dense(fixed.regression.compact), hazard.derivatives, hazard.response.sets
+    times, g = transformed(transform, hazard.follow_up, sets.times), np.zeros(sets.size)
+    g[sets.event_cells] = g[sets.survivor_cells] = times - times.mean()
+    linear = plain.weighted(g)
+    covariance = covariance_within(plain.information(X), fixed.fixed_maximum.informed)
+    slopes = covariance @ linear.information(X)
+    by_row = linear.score_residuals(X) - plain.score_residuals(X @ slopes)
+    scores = group_sums(fixed.cluster, by_row, int(fixed.cluster.max()) + 1)
+    roots = np.ones(len(scores)) if fixed.unit_counts is None else np.sqrt(fixed.unit_counts)
+    size, pvalues = float(roots @ roots), np.full(len(df), np.nan)
+    spare = size - df - 1  # the baseline hazard takes a cluster too
+    for k in np.flatnonzero((df > 0) & (spare > 0) & np.isfinite(scores).all()).tolist():
+        units = np.linalg.norm(X @ subspaces[k], axis=0)
+        standardised = scores @ subspaces[k] / units / roots[:, None]
+        basis = np.linalg.svd(standardised, full_matrices=False)[0]
+        statistic = np.sum((roots @ basis[:, : df[k]]) ** 2)
+        pvalues[k] = Reference(df[k], spare[k], size).score_tail(statistic)
+    return pvalues
+
+
+def spline_smooth(x: Floats, y: Floats, weights: Floats, df: int) -> tuple[Floats, Floats, Floats]:
+    """Fit a natural cubic spline with `df` knots at quantiles of x.
+
+    Returns a grid, the curve on it, and its variance if y has variance 1 / `weights`.
+    """
+    from scipy.interpolate import CubicSpline
+
+    if df not in range(2, _MOST_DF + 1):
+        raise ValueError(f"df={df!r} must be a whole number from 2 to {_MOST_DF}.")
+    knots = np.unique(np.quantile(x, np.linspace(0, 1, int(df)), method="nearest"))
+    if len(knots) < 2:
+        raise ValueError("A trend needs events at two or more distinct times.")
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    basis, grid = spline(x), np.linspace(knots[0], knots[-1], 200)
+    mapping = spline(grid) @ np.linalg.inv(weighted_gram(basis, weights))
+    return grid, mapping @ ((weights * y) @ basis), row_dots(mapping, spline(grid))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from hlikmodels.inference.wald import two_sided
+from hlikmodels.inference.hypotheses import two_sided
 from hlikmodels.models.descriptions import effects
 from hlikmodels.models.descriptions.base import R
 from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests

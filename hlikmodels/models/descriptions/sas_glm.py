@@ -5,9 +5,8 @@ import pandas as pd
 from scipy.special import gammaln, stdtrit
 
 from hlikmodels._typing import Floats
-from hlikmodels.inference.hypotheses import tail
+from hlikmodels.inference.hypotheses import tail, two_sided, wald_limits
 from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.inference.wald import two_sided, wald_limits
 from hlikmodels.models.descriptions import effects
 from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
 from hlikmodels.reporting.departures import verdicts

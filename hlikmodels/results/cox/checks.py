@@ -11,10 +11,10 @@ from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.exceptions import HlikWarning, warn
+from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.survival import residuals as by_row
 from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
 from hlikmodels.inference.survival.proportionality import Transform
-from hlikmodels.inference.wald import wald_limits
 from hlikmodels.reporting.plots.estimates import plot_trend
 from hlikmodels.results.labelled import LabelledFit
 

@@ -8,7 +8,7 @@ import pandas as pd
 from hlikmodels._arguments import check_level
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.exceptions import ConvergenceWarning, warn
-from hlikmodels.inference.wald import wald_limits
+from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.reporting.plots import estimates, latent
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.answers import Predictions

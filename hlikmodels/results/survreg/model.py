@@ -8,8 +8,8 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._threads import numerics
+from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.survival import censored_residuals
-from hlikmodels.inference.wald import wald_limits
 from hlikmodels.results.base import Results
 from hlikmodels.results.cox.base import concordance_of
 from hlikmodels.results.mixed import MixedResults
