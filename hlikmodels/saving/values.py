@@ -6,6 +6,7 @@ What JSON lacks is an object whose member "$" says what it is. docs/saving.md li
 import datetime as dt
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from itertools import pairwise
@@ -76,7 +77,9 @@ def decode(value: Json, reader: Reader, builders: Mapping[str, Callable[..., Any
     """Undo `encode`; lists come back as tuples. `builders` make the caller's own kinds."""
 
     def array(file: str | None = None, **inline: Any) -> np.ndarray:
-        return _inline_array(**inline) if file is None else reader.array(file)
+        found = _inline_array(**inline) if file is None else reader.array(file)
+        reader.spend(0 if found.size else _TEXT_BYTES * max(found.shape))  # empty, yet long
+        return found
 
     def strings(utf8: np.ndarray, lengths: np.ndarray) -> list[str]:
         reader.spend(_TEXT_BYTES * len(lengths))
@@ -140,8 +143,7 @@ def _tagged(value: Any) -> Tagged:
         case pd.Series():
             return Tagged("series", values=column(value), index=value.index, name=value.name)
         case pd.DataFrame():
-            columns = [column(each) for _, each in value.items()]
-            return Tagged("table", names=value.columns, columns=columns, index=value.index)
+            return Tagged("table", names=value.columns, parts=_parts(value), index=value.index)
         case sparse.csr_array():
             entries = value.tocoo()
             places = {"rows": entries.row, "columns": entries.col}
@@ -162,6 +164,19 @@ def _tagged(value: Any) -> Tagged:
         case _ if value is pd.NA:
             return Tagged("number", value="nan")
     raise ValueError(f"A {type(value).__name__} cannot be saved: {value!r:.60}.")
+
+
+def _parts(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Describe a table's columns; those of one plain dtype together, as a table may be wide."""
+    parts, places = [], defaultdict(list)
+    for j, dtype in enumerate(table.dtypes):
+        if isinstance(dtype, np.dtype) and dtype.kind != "O":
+            places[dtype].append(j)
+        else:
+            parts.append({"places": [j], "columns": [column(table.iloc[:, j])]})
+    for at in places.values():
+        parts.append({"places": np.array(at), "columns": table.iloc[:, at].to_numpy().T})
+    return parts
 
 
 def column(values: pd.Series | pd.Index) -> Any:
@@ -226,10 +241,14 @@ def _series(values: Any, index: pd.Index | None = None, name: Any = None) -> pd.
     return pd.Series(values, index, values.dtype, name)
 
 
-def _table(names: pd.Index, columns: tuple[Any, ...], index: pd.Index) -> pd.DataFrame:
+def _table(names: pd.Index, parts: tuple[Any, ...], index: pd.Index) -> pd.DataFrame:
+    columns = {}
+    for part in parts:
+        columns.update(zip(part["places"], part["columns"], strict=True))
     counted = pd.RangeIndex(len(index))
-    table = pd.DataFrame({j: _series(each, counted) for j, each in enumerate(columns)}, counted)
-    return table.set_axis(index).set_axis(names, axis=1)
+    # Without its dtype, pandas would take a column of objects for one of text.
+    typed = {j: _series(x) if x.dtype == object else x for j, x in sorted(columns.items())}
+    return pd.DataFrame(typed, counted).set_axis(index).set_axis(names, axis=1)
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {

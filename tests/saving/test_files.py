@@ -165,6 +165,7 @@ def test_a_damaged_member(path, changes, words):
         ({"$": "builtins.print"}, "unknown kind"),
         ({"$": "fit"}, "damaged"),
         ({"$": "array", "dtype": "O", "shape": [], "values": []}, "not numbers"),
+        ({"$": "array", "dtype": "int8", "shape": [10**10, 0], "values": []}, "max_size"),
         ({"$": "range", "start": 0, "stop": 10**12, "step": 1, "name": None}, "max_size"),
     ],
 )
