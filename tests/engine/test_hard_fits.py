@@ -173,9 +173,10 @@ def test_a_product_rule_has_an_exact_gradient_and_takes_its_nodes_together(monke
     assert centre.gradient == approx(slopes, abs=1e-6)
 
     kind, calls = type(model.regression.response), []
-    monkeypatch.setattr(kind, "at", lambda *given, at=kind.at: calls.append(1) or at(*given))
+    derivatives = kind.derivatives
+    monkeypatch.setattr(kind, "derivatives", lambda *given: calls.append(1) or derivatives(*given))
     batched = quadrature.adaptive(model, 41).at(model, x, centre)
-    assert len(calls) < 20
+    assert 0 < len(calls) < 20
     monkeypatch.setattr(mode.MixedModel, "copies", lambda *_: None)
     assert batched.gradient == approx(quadrature.adaptive(model, 41).at(model, x, centre).gradient)
 
