@@ -159,3 +159,14 @@ def test_a_dispersion_that_vanishes_is_a_warning():
     data = pd.DataFrame({"g": np.repeat([0, 1], 6), "y": [0, 9, 1, 14, 3, 0, 4, 5, 4, 5, 4, 5]})
     with pytest.warns(hm.DataWarning, match="dispersion of 6 rows tends to 0"):
         hm.GLM("y ~ g", data, family="negativebinomial", dispersion="~ g").fit()
+
+
+@both
+@pytest.mark.parametrize("data", [True, False])
+def test_saving(kind, data, tmp_path):
+    fit = kind("Reaction ~ Days", SLEEP, dispersion="~ Days").fit()
+    fit.save(tmp_path / "fit", data=data)
+    loaded = hm.load(tmp_path / "fit")
+    assert str(loaded.summary()) == str(fit.summary())
+    found, expected = (each.predict(SLEEP[:10], interval="prediction") for each in (loaded, fit))
+    assert found.to_numpy() == approx(expected.to_numpy())

@@ -31,10 +31,10 @@ _BROADER = 0.75  # a slice is narrower than the margin, so its density is raised
 
 
 def poorly_fixed(fit: MixedSolution) -> list[Bools]:
-    """Mark each term's components that are poorly fixed, by the curvature that the fit has left."""
+    """Mark the variance components that are poorly fixed, by the curvature that the fit has left."""
     model = fit.model
     root = ascent_root(fit.solution.metric[model.p :, model.p :])[model.ancillary_size :]
-    found = []
+    found = [np.empty(0, bool)]  # there may be no term
     for part, span, limits in zip(fit.components, fit.effects.theta_spans, fit.ranges, strict=True):
         errors = np.linalg.norm(part.jacobian @ root[span], axis=1)
         sizes = [
