@@ -86,7 +86,7 @@ def saved_penalised(results: Any, labelled: LabelledFit, search: Any, data: bool
     summary, search = results.summary(), without_labels(search, model)
     texts = dict(zip(map(str, results.warnings), map(str, search.warnings), strict=True))
     notes = {Note(named, True): Note(counted, True) for named, counted in texts.items()}
-    blocks = [next((x for y, x in notes.items() if y == each), each) for each in summary.blocks]
+    blocks = [notes.get(each, each) if each.cells is None else each for each in summary.blocks]
     figures = {}
     with suppress(ValueError):
         figures["n_events"] = results.n_events
@@ -132,7 +132,8 @@ def _estimation(labelled: LabelledFit) -> dict[str, Any]:
         return {}
     if kind == "multivariate":
         spec = fit.incomplete.spec
-        return {"method": spec.method, "tolerance": spec.tolerance, "maxiter": spec.most}
+        method = labelled.figures.get("method", spec.method)  # a loaded fit was not drawn again
+        return {"method": method, "tolerance": spec.tolerance, "maxiter": spec.most}
     method, quadrature = fit.method_name, None
     if fit.has_spec and fit.spec.options.quadrature is not None:
         method, quadrature = "ML", fit.spec.options.quadrature

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -52,16 +52,12 @@ _MODELS: dict[str, type] = {KINDS[x.__name__]: x for x in (*_OURS, Likelihood, H
 _AGREEMENT = 1e-4  # of two log-likelihoods, beside the last digits of large ones
 
 
-class _AbsentFunction:
-    """Stands in for a log-likelihood that has its data inside, while the model is built."""
+def _level_loglike(rows: int, /, **parameters: Any) -> Floats:
+    return np.zeros(rows)
 
-    def __init__(self, rows: int) -> None:
-        self.rows: int | None = rows
 
-    def __call__(self, **parameters: Any) -> Floats:
-        if self.rows is None:
-            raise ValueError("This needs loglike, and the fit was saved without its data.")
-        return np.zeros(self.rows)
+def _refuse_to_fit(*arguments: Any, **options: Any) -> NoReturn:
+    raise ValueError("This needs loglike, and the fit was saved without its data.")
 
 
 def model_of(
@@ -94,8 +90,9 @@ def model_of(
         if not (code or custom):
             raise
         raise Refusal(f"The saved model cannot be built with this context=. {error}") from error
-    absent = _AbsentFunction(len(options.get("groups", "..")))
-    model, absent.rows = build(absent, **options), None
+    # The data are inside the user's function, so without them a level one stands in for it.
+    model = build(partial(_level_loglike, len(options.get("groups", range(2)))), **options)
+    model.fit = _refuse_to_fit
     return model
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fit import Fit
+from hlikmodels.inference.hypotheses import variance_span
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.quantities.variance_error import VarianceError
 from hlikmodels.inference.reported import Inference
@@ -41,7 +42,7 @@ def saved_inference(inference: Inference) -> dict[str, Any]:
     form["containment"] = inference.plain_df and inference.plain_df(np.eye(p))
     if len(blocks) > 1:
         wanted = np.arange(len(inference.whole.exempt)) >= p
-        wanted[blocks.get("variances", slice(0))] = False
+        wanted[variance_span(inference.fit)] = False
         form["all"] = _decisions(inference.whole, wanted)
     return form
 
