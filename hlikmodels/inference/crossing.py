@@ -108,7 +108,8 @@ def crossing(
     The statistic is below z² at `inside` and rises from there in the direction of `step`. Newton's
     method works on its square root, which is nearly straight. For a value that the data rule out,
     `end_before` gives the end; for any other, None. A `bound` is a value that is known to lie
-    outside, with its statistic. Unless `patient`, a statistic that only crawls has no end.
+    outside, with its statistic. A `patient` search suits a variance: it follows a statistic that
+    only crawls, and finds an end that is far smaller than `step`.
     """
     side, reach, peak, first = np.sign(step), abs(step), inside, value
     bracket = _Bracket(side, peak, inside, side * np.inf, side * np.inf)
@@ -132,8 +133,9 @@ def crossing(
         near = NEAR if count < _SMOOTH_STEPS else 10 * NEAR
         if abs(root - z) < near:
             return float(value + np.nan_to_num(move))
-        if abs(bracket.outside - bracket.inside) < near * abs(step):
-            return bracket.jump(step)
+        unit = min(abs(step), abs(bracket.outside)) if patient else abs(step)
+        if abs(bracket.outside - bracket.inside) < near * unit:
+            return bracket.jump(unit)
         if not patient and np.isfinite(peak) and 0 < root < z:
             # Two probes say less than three.
             gap = (z * z - found.value) / _OUT_OF_REACH / (4 if count == 1 else 1)

@@ -84,7 +84,7 @@ class ComponentProfile(Profile):
     @cached_property
     def scale(self) -> float:
         error = np.sqrt(self.fit.parameters.covariance[self.j, self.j]) if self.is_variance else 0
-        return float(error if error > 0 else self._usual)
+        return float(min(error, max(self.estimate, self._usual)) if error > 0 else self._usual)
 
     def forbids(self, value: float) -> bool:
         return False

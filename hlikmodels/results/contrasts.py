@@ -32,7 +32,7 @@ def parse_hypothesis(
     hypothesis = _by_position(hypothesis, names, {p, size}, known)
     try:
         parsed = patsy.DesignInfo(names).linear_constraint(hypothesis)
-    except (patsy.PatsyError, ValueError, ZeroDivisionError) as error:
+    except (patsy.PatsyError, ValueError, ZeroDivisionError, IndexError) as error:
         raise ValueError(f"The hypothesis cannot be read: {error}\nT{known[1:]}") from None
     L, values = parsed.coefs, parsed.constants.ravel()
     if not (np.isfinite(L).all() and np.isfinite(values).all()):
@@ -57,9 +57,10 @@ def _by_position(hypothesis: Any, names: list[str], widths: set[int], known: str
     if isinstance(hypothesis, pd.Series) and isinstance(hypothesis.index, pd.RangeIndex):
         hypothesis = hypothesis.to_numpy()  # it has no labels
     if isinstance(hypothesis, list | tuple | np.ndarray) and np.iterable(hypothesis):
-        if len(hypothesis) in widths and all(isinstance(x, Real | np.bool_) for x in hypothesis):
-            return [*hypothesis, *[0] * (len(names) - len(hypothesis))]
-        return [convert(list(row) if isinstance(row, tuple) else row) for row in hypothesis]
+        rows = hypothesis.tolist() if isinstance(hypothesis, np.ndarray) else hypothesis
+        if all(isinstance(x, Real | np.bool_) for x in rows):
+            return [*rows, *[0] * (len(names) - len(rows))] if len(rows) in widths else []
+        return [convert(list(row) if isinstance(row, tuple) else row) for row in rows]
     if not isinstance(hypothesis, pd.Series | Mapping):
         return hypothesis
     given = pd.Series([x for _, x in hypothesis.items()], fmt.flat_names(hypothesis.keys()))

@@ -181,7 +181,7 @@ class PooledResults(Results):
         """Pool the fits' ``quantiles`` by Rubin's rules, with the same arguments."""
         return self._predictions.quantiles(newdata, q, **options)
 
-    def residuals(self, kind: str = "deviance") -> NoReturn:
+    def residuals(self, kind: str | None = None) -> NoReturn:
         """Refuse: each of the `fits` has its own."""
         raise ValueError("Pooled results have no single data set. Use the residuals of their fits.")
 

@@ -168,6 +168,15 @@ def test_under_reml_a_profile_peaks_at_the_estimate():
     assert fit.t_test("Days = 0, log(scale) = 6").df == approx([17, np.inf], rel=1e-3)
 
 
+def test_a_variance_has_a_limit_far_below_its_starting_value():
+    rng, g = np.random.default_rng(31), np.repeat(np.arange(5), 4)
+    data = pd.DataFrame({"g": g, "x": 100 * rng.normal(size=20), "y": rng.normal(size=20)})
+    data["y"] += 4 * rng.normal(size=5)[g]
+    profile = hm.HGLM("y ~ x + (x|g)", data).fit().profile("var(x|g)")
+    upper = profile.conf_int()["upper"]
+    assert upper < 1e-2 and profile.curve(upper).item() == approx(-CRITICAL / 2, rel=1e-3)
+
+
 def test_the_variance_of_a_linear_model_has_the_restricted_profile():
     fit = hm.GLM(GROWTH, teeth).fit()
     profile = fit.profile("scale")
@@ -224,6 +233,7 @@ def test_a_term_called_log_scale_keeps_its_name():
     [
         (lambda: weibull().profile("theta"), "There is also log.scale., scale"),
         (lambda: weibull().tests("scale = 1"), "There is also log.scale."),
+        (lambda: weibull().wald_test(np.eye(5)), "cannot be read"),
         (lambda: weibull().profile("scale").curve([0]), "must be positive"),
         (lambda: weibull().rstar("scale", -1), "not inside the range"),
         (lambda: weibull().tests(predictor="dispersion"), "has 'scale'"),
