@@ -153,7 +153,9 @@ def without_labels(record: Record, *models: Any) -> Record:
 def saved_curves(model: Any, curves: Any, data: bool) -> Tagged:
     """Describe nonparametric curves: by their model, or else by their steps."""
     if data and model is not None and kind_of(model) == "curves":
-        return Tagged("curves", model=saved_model(model, True))
+        saved, about = saved_model(model, True), curves.description
+        saved.members["options"] |= {"conf_type": about.conf_type, "variance": about.variance}
+        return Tagged("curves", model=saved)
     record = curves.without_rows()
     about = without_labels(record.description, *filter(None, [model]))
     return Tagged("curves", description=about, tables=record.tables, tests=record.tests)
