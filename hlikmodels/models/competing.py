@@ -35,12 +35,12 @@ from hlikmodels.models.descriptions.cox import CauseSpecificDescriber, FineGrayD
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.responses.censoring import Censoring
 from hlikmodels.responses.cox import FollowUp
-from hlikmodels.results.competing.model import (
+from hlikmodels.results.competing import (
     CompetingFrailtyResults,
     CompetingResults,
     ImputedCauseResults,
 )
-from hlikmodels.results.cox.base import codes_of, follow_up_of
+from hlikmodels.results.follow_up import codes_of, follow_up_of
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.competing import CauseRequests, FineGrayRequests
 

@@ -14,8 +14,8 @@ from hlikmodels.models.random_terms import is_sparse
 from hlikmodels.responses.cox import Breslow, Efron, FollowUp, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
 from hlikmodels.responses.marginal_ties import MarginalTies
-from hlikmodels.results.cox.base import follow_up_of
-from hlikmodels.results.cox.model import CoxResults, FrailtyResults
+from hlikmodels.results.cox import CoxResults, FrailtyResults
+from hlikmodels.results.follow_up import follow_up_of
 from hlikmodels.results.prediction.cox import CoxRequests
 
 TIES: dict[str, type[RiskSetResponse]] = {

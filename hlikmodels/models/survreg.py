@@ -20,7 +20,7 @@ from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal
 from hlikmodels.results.prediction.parametric import ParametricRequests
-from hlikmodels.results.survreg.model import MixedSurvRegResults, SurvRegResults
+from hlikmodels.results.survreg import MixedSurvRegResults, SurvRegResults
 
 MOST_SCALES = 100
 

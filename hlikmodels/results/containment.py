@@ -1,18 +1,20 @@
 """The denominator degrees of freedom that PROC MIXED gives by default."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, starmap
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import Design
-from hlikmodels.inference.containment import RandomEffect, rank_contributions
 
+_NEGLIGIBLE = 1e-10  # an eigenvalue of the cross-products of columns of length 1
 _LEVEL = re.compile(r"\[.*?\](?=:|$)")
 _AS_FACTOR = re.compile(r"(?:C|factor|as\.factor|relevel)\(([^,()]+).*\)")
 
@@ -38,7 +40,7 @@ class Containment:
             values = np.linalg.qr(term.values)[0] if len(term.columns) > 1 else term.values
             names = [_LEVEL.sub("", name) for name in term.columns]
             for name, columns in groupby(range(len(names)), names.__getitem__):
-                effects.append(RandomEffect(term.group.codes, values[:, [*columns]]))
+                effects.append((term.group.codes, values[:, [*columns]]))
                 variables.append(_variables([*name.split(":"), *term.group.name.split(":")]))
                 intercepts.append(name == "Intercept")
         added, residual = rank_contributions(design.X[:, ~aliased], effects)
@@ -56,3 +58,33 @@ class Containment:
 
 def _variables(factors: Iterable[str]) -> set[str]:
     return {_AS_FACTOR.sub(r"\1", factor) for factor in factors}
+
+
+def rank_contributions(X: Floats, effects: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, int]:
+    """Return the rank that each effect adds to [X Z], in order, and the degrees of freedom left.
+
+    X has full rank. An effect is the codes of its groups, and columns of which each has a copy.
+    """
+    fixed = sparse.csc_array(np.linalg.qr(X)[0])
+    ranks = [X.shape[1]]
+    for count in range(1, len(effects) + 1):
+        # Eliminating the finest grouping first, and X last, keeps the factor sparse.
+        finest_first = sorted(effects[:count], key=lambda effect: -effect[0].max())
+        ranks.append(_rank(sparse.hstack([*starmap(_columns, finest_first), fixed], format="csc")))
+    return np.diff(ranks), len(X) - ranks[-1]
+
+
+def _columns(codes: Ints, values: Floats) -> sparse.csc_array:
+    rows, width = values.shape
+    places = codes[:, None] * width + np.arange(width)
+    return sparse.csc_array((values.ravel(), (np.arange(rows).repeat(width), places.ravel())))
+
+
+def _rank(columns: sparse.csc_array) -> int:
+    """Count the eigenvalues that are not negligible, by Sylvester's law of inertia."""
+    gram = columns.T @ columns
+    lengths = np.sqrt(gram.diagonal())
+    scaling = sparse.diags_array(1 / np.where(lengths > 0, lengths, 1))
+    shifted = scaling @ gram @ scaling - _NEGLIGIBLE * sparse.eye_array(len(lengths))
+    factor = splu(shifted.tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return int(np.count_nonzero(factor.U.diagonal() > 0))

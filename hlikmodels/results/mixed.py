@@ -29,27 +29,15 @@ class MixedResults(Results):
 
         A variance of 0 is on the boundary, so its p-value comes from an even mixture of χ²(df − 1)
         and χ²(df), where df counts the covariances that vanish with it. The likelihood is the
-        restricted one, or for ML and PPL the marginal one.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``df, lr, lr_p``.
+        restricted one, or for ML and PPL the marginal one. The columns are ``df, lr, lr_p``.
         """
         return variances.test_variances(self._labelled)
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return profile-likelihood intervals for the variances and correlations.
 
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% intervals.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate, lower, upper``. A limit is NaN if its refits do not converge.
+        The columns are ``estimate, lower, upper``, and the coverage is 1 − alpha. A limit is NaN if
+        its refits do not converge.
         """
         return variances.variance_intervals(self._labelled, alpha)
 
@@ -104,12 +92,7 @@ class MixedResults(Results):
     def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> "list[Axes]":
         """Draw each trend, season and single autoregression, with pointwise intervals.
 
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% bands.
-        ax : matplotlib axes, optional
-            One for each such term.
+        The bands have coverage 1 − alpha. `ax` may hold matplotlib axes, one for each such term.
         """
         return series.plot_components(self._labelled, self.random_effects(alpha), ax)
 
@@ -187,15 +170,7 @@ class MixedResults(Results):
     def relative_risks(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each row's fitted mean over its offset, such as the expected count of a region.
 
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% prediction intervals, which allow for the error of the coefficients and
-            of the effects.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate, lower, upper``, with the index of the data.
+        The columns are ``estimate, lower, upper``, with the index of the data. These prediction
+        intervals have coverage 1 − alpha, and allow for the error of coefficients and effects.
         """
         return views.relative_risks(self._predictions, alpha)

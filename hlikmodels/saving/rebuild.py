@@ -33,7 +33,7 @@ from hlikmodels.responses.families import Gaussian
 from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.results.bayes.gibbs import GibbsResults
 from hlikmodels.results.bayes.posterior import PosteriorResults
-from hlikmodels.results.competing.model import ImputedCauseResults
+from hlikmodels.results.competing import ImputedCauseResults
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.pooling import PooledResults

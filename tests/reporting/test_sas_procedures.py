@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import stats
 
 import hlikmodels as hm
-from hlikmodels.inference.containment import RandomEffect, rank_contributions
+from hlikmodels.results.containment import rank_contributions
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 
@@ -183,7 +183,7 @@ def test_rank_contributions_are_those_of_dense_matrices(seed):
         np.hstack([np.eye(g.max() + 1)[g] * c[:, None] for c in v.T]) for g, v in effects
     ]
     ranks = [np.linalg.matrix_rank(np.hstack(blocks[: k + 1])) for k in range(4)]
-    added, left = rank_contributions(x, [RandomEffect(*effect) for effect in effects])
+    added, left = rank_contributions(x, effects)
     assert (added.tolist(), left) == (np.diff(ranks).tolist(), n - ranks[-1])
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, xlogy
 
 from hlikmodels._arrays import compress, dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
+from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.hazard import Hazard, levels
 from hlikmodels.inference.survival.proportionality import (
@@ -23,7 +24,10 @@ from hlikmodels.inference.survival.proportionality import (
 
 @dataclass(frozen=True)
 class CoxDiagnostics:
-    """The `hazard` of a fit to the columns X, with any frailties at their predicted values."""
+    """The `hazard` of a fit to the columns X, with any frailties at their predicted values.
+
+    The residuals are those of one row, before its case weight.
+    """
 
     inference: Inference
     hazard: Hazard
@@ -48,6 +52,10 @@ class CoxDiagnostics:
         # Distinct keys let the quickest sort keep tied events in the order of the data.
         return rows[np.argsort(keys * len(rows) + np.arange(len(rows)))]
 
+    @property
+    def event_times(self) -> Floats:
+        return self.hazard.follow_up.stop[self.events]
+
     @cached_property
     def _conditional_covariance(self) -> Floats:
         """The model-based covariance, given any frailties."""
@@ -55,6 +63,17 @@ class CoxDiagnostics:
         information = self.hazard.own.information(working.regression.compact)
         covariance = covariance_within(information, working.fixed_maximum.informed)
         return working.to_user @ covariance @ working.to_user.T
+
+    @property
+    def martingale(self) -> Floats:
+        return self.hazard.follow_up.event - self.hazard.expected
+
+    @property
+    def deviance(self) -> Floats:
+        """The signed root of each row's Poisson deviance."""
+        event, expected = 1.0 * self.hazard.follow_up.event, np.maximum(self.hazard.expected, 0)
+        excess = event - expected
+        return np.sign(excess) * np.sqrt(np.maximum(-2 * (excess + xlogy(event, expected)), 0))
 
     def score_residuals(self) -> Floats:
         return self.hazard.unweighted(self.hazard.own.score_residuals(self.X))
@@ -77,7 +96,7 @@ class CoxDiagnostics:
     def schoenfeld(self) -> Floats:
         return self.hazard.own.schoenfeld_residuals(self.X, self.events)
 
-    def scaled_schoenfeld(self, columns: list[int] | slice) -> Floats:
+    def scaled_schoenfeld(self, columns: list[int] | slice = slice(None)) -> Floats:
         hazard, estimates = self.hazard, self.inference.estimates[columns]
         mixing = hazard.response.events.sum() * self._conditional_covariance[:, columns]
         values = hazard.own.schoenfeld_residuals(compress(self.X) @ mixing, self.events)
@@ -99,11 +118,11 @@ class CoxDiagnostics:
             return statistic, df, robust_trend_pvalues(fit, self.hazard, transform, subspaces, df)
         return statistic, df, chdtrc(df, statistic)
 
-    def trend(self, j: int, transform: Transform, df: int) -> tuple[Floats, ...]:
-        """Return the transformed times and the residuals; then a grid, their smooth, its error."""
-        values, follow_up = self.scaled_schoenfeld([j])[:, 0], self.hazard.follow_up
-        x = transformed(transform, follow_up, follow_up.stop[self.events])
+    def trend(self, j: int, transform: Transform, df: int, alpha: float) -> tuple[Floats, ...]:
+        """Return the transformed times, the residuals, and a grid with their smooth and limits."""
+        values = self.scaled_schoenfeld([j])[:, 0]
+        x = transformed(transform, self.hazard.follow_up, self.event_times)
         weights = self.hazard.response.events[self.events]
         grid, smooth, variance = spline_smooth(x, values, weights, df)
         errors = np.sqrt(variance * weights.sum() * self._conditional_covariance[j, j])
-        return x, values, grid, smooth, errors
+        return x, values, np.column_stack([grid, smooth, wald_limits(smooth, errors, alpha)])

@@ -12,7 +12,7 @@ from hlikmodels.models.descriptions import r, sas_survival
 from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.formatting import count, listing
-from hlikmodels.results.cox.model import CoxResults
+from hlikmodels.results.cox import CoxResults
 
 _TIES = {
     "efron": "Efron",

@@ -12,7 +12,7 @@ from hlikmodels.models.descriptions.base import R
 from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
 from hlikmodels.reporting.document import Summary, Verbatim
 from hlikmodels.reporting.styles import r
-from hlikmodels.results.cox.model import CoxResults
+from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.glm import GLMResults
 
 _FAMILIES = {

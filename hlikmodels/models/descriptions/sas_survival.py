@@ -10,9 +10,9 @@ from hlikmodels.models.descriptions.regression import RegressionDescriber, globa
 from hlikmodels.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.reporting.formatting import level
 from hlikmodels.reporting.styles import sas
-from hlikmodels.results.cox.model import CoxResults
+from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.sas_figures import logged_loglike
-from hlikmodels.results.survreg.model import SurvRegResults
+from hlikmodels.results.survreg import SurvRegResults
 
 _TIES = {"efron": "EFRON", "breslow": "BRESLOW", "exact": "DISCRETE", "marginal": "EXACT"}
 _MOST_STRATA_LISTED = 50

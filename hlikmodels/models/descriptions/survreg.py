@@ -12,7 +12,7 @@ from hlikmodels.models.descriptions.sas_survival import lifereg
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.document import Table
-from hlikmodels.results.survreg.model import SurvRegResults
+from hlikmodels.results.survreg import SurvRegResults
 
 
 class SurvRegDescriber(RegressionDescriber[SurvRegResults]):

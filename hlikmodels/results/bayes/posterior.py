@@ -30,13 +30,13 @@ from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.nodes import Nodes
-from hlikmodels.results.competing.model import CompetingResults
+from hlikmodels.results.competing import CompetingResults
 from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions, borrowed
 from hlikmodels.results.ratio_tables import forest_table, ratio_table
-from hlikmodels.results.survreg.model import SurvRegResults
+from hlikmodels.results.survreg import SurvRegResults
 from hlikmodels.saving.fits import saved_conditional, without_labels
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged

@@ -18,8 +18,8 @@ from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.reporting.plots import paths
 from hlikmodels.results.base import Results
-from hlikmodels.results.competing.model import CompetingResults
-from hlikmodels.results.cox.model import CoxResults
+from hlikmodels.results.competing import CompetingResults
+from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.effects.views import label_effects
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions, borrowed

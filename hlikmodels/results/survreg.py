@@ -11,7 +11,7 @@ from hlikmodels._threads import numerics
 from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.survival import censored_residuals
 from hlikmodels.results.base import Results
-from hlikmodels.results.cox.base import concordance_of
+from hlikmodels.results.follow_up import concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.sas_figures import logged_loglike
 from hlikmodels.saving.kept import kept
@@ -49,15 +49,7 @@ class SurvRegResults(Results):
     def time_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return the factor by which one unit of each column stretches the time to the event.
 
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``TR, lower, upper, p``; the last holds `pvalues`.
+        The columns are ``TR, lower, upper, p``, from `conf_int` and `pvalues`.
         """
         return self._ratios("TR", alpha, method)
 
@@ -142,15 +134,8 @@ class SurvRegResults(Results):
     def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each estimated scale and, for the Weibull, the shape 1/scale.
 
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% intervals, which are symmetric on the log scale.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate, se, lower, upper``. It is empty if the scale is fixed.
+        The columns are ``estimate, se, lower, upper``. The limits have coverage 1 − alpha, and are
+        symmetric on the log scale. The table is empty if the scale is fixed.
         """
         fit, strata = self._labelled.fit, self.model.design.strata
         logs = fit.ancillary
@@ -185,9 +170,8 @@ class SurvRegResults(Results):
         kind, labelled = choice("kind", kind or "response", _KINDS), self._labelled
         if kind in ("dfbeta", "dfbetas"):
             changes = censored_residuals.dfbeta(labelled.fit, standardised=kind == "dfbetas")
-            return labelled.by_row(
-                labelled.rows(), changes, labelled.parameter_names[: changes.shape[1]]
-            )
+            names = labelled.parameter_names[: changes.shape[1]]
+            return labelled.by_row(labelled.rows(), changes, names)
         eta = self._predictions.requests.linear_predictor
         predictors = self.model.regression.values(eta, labelled.fit.ancillary)
         values = getattr(censored_residuals.Residuals(self.model.response, predictors), kind)

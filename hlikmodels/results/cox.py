@@ -1,21 +1,32 @@
 """Results of Cox models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
+from hlikmodels._arguments import choice
+from hlikmodels._arrays import dense_rank
+from hlikmodels._typing import Floats
+from hlikmodels.engine.estimate import estimate
+from hlikmodels.exceptions import HlikWarning, warn
+from hlikmodels.formula import Term
 from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
 from hlikmodels.inference.survival.proportionality import Transform
+from hlikmodels.reporting.plots.estimates import plot_trend
 from hlikmodels.results.base import Results
-from hlikmodels.results.cox import checks
-from hlikmodels.results.cox.base import codes_of, concordance_of
+from hlikmodels.results.follow_up import codes_of, concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.saving.kept import kept
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+_KINDS = ("martingale", "deviance", "score", "schoenfeld", "scaled_schoenfeld", "dfbeta", "dfbetas")
+_QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
 
 
 class CoxResults(Results):
@@ -28,17 +39,9 @@ class CoxResults(Results):
         return self.model.sample_size
 
     def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return the hazard ratio for one unit of each column.
+        """Return the hazard ratio for one unit of each column, with the limits of `conf_int`.
 
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``HR, lower, upper, p``; the last holds `pvalues`.
+        The columns are ``HR, lower, upper, p``; the last holds `pvalues`.
         """
         return self._ratios("HR", alpha, method)
 
@@ -142,12 +145,24 @@ class CoxResults(Results):
             per coefficient, with the index of the data and NaN for rows that were not used.
             "schoenfeld" and "scaled_schoenfeld" give a row per event, indexed by stratum (if there
             are any) and time. Only "dfbeta" and "dfbetas" are multiplied by the case weights.
-
-        Returns
-        -------
-        Series or DataFrame
         """
-        return checks.residuals(self._labelled, self._diagnostics, kind or "martingale")
+        kind = "scaled_schoenfeld" if kind == "scaledsch" else kind or "martingale"
+        found, labelled, kind = self._diagnostics, self._labelled, choice("kind", kind, _KINDS)
+        rows, names = labelled.rows(), labelled.names.copy()
+        if kind in ("martingale", "deviance"):
+            return labelled.by_row(rows, getattr(found, kind), kind)
+        if kind == "score":
+            return labelled.by_row(rows, found.score_residuals(), names)
+        if kind in ("dfbeta", "dfbetas"):
+            return labelled.by_row(rows, found.dfbeta(standardised=kind == "dfbetas"), names)
+        values = found.schoenfeld() if kind == "schoenfeld" else found.scaled_schoenfeld()
+        index = pd.Index(found.event_times, name="time")
+        if (strata := rows.strata) is not None:
+            times, rank = dense_rank(found.event_times)
+            levels = [strata.levels.to_flat_index(), times]
+            codes = [strata.codes[found.events], rank]
+            index = pd.MultiIndex(levels, codes, names=["stratum", "time"])
+        return pd.DataFrame(values, index, names, copy=False)
 
     def test_ph(self, transform: Transform = "km", *, by: str = "term") -> pd.DataFrame:
         """Test proportional hazards against effects that change with time, as R's ``cox.zph``.
@@ -167,7 +182,12 @@ class CoxResults(Results):
         DataFrame
             A row per term, then "GLOBAL", with columns ``statistic, df, p``.
         """
-        return checks.test_ph(self._labelled, self._diagnostics, transform, by)
+        found, labelled = self._diagnostics, self._labelled
+        groups = column_groups(by, labelled.terms, labelled.names)
+        if labelled.fit.aliased.all():
+            raise ValueError("The model has no coefficient whose constancy could be tested.")
+        statistic, df, p = found.trend_tests(transform, list(groups.values()))
+        return pd.DataFrame({"statistic": statistic, "df": df, "p": p}, [*groups, "GLOBAL"])
 
     def plot_schoenfeld(
         self,
@@ -192,9 +212,13 @@ class CoxResults(Results):
             The pointwise band has coverage 1 − alpha.
         ax : matplotlib axes, optional
         """
-        return checks.plot_schoenfeld(
-            self._labelled, self._diagnostics, name, transform, df, alpha, ax
-        )
+        found, labelled = self._diagnostics, self._labelled
+        j = labelled.position(name)
+        if not np.isfinite(constant := labelled.inference.estimates[j]):
+            raise ValueError(f"{labelled.names[j]} has no finite estimate, so it has no trend.")
+        x, values, curve = found.trend(j, transform, df, alpha)
+        p = found.trend_tests(transform, [[j]])[2][0]
+        return plot_trend(found.event_times, x, values, curve, constant, labelled.names[j], p, ax)
 
     @kept
     def concordance(self) -> pd.Series:
@@ -224,7 +248,36 @@ class CoxResults(Results):
             The hazard ratios under each method, then their largest departure from this fit's:
             ``change_percent``, and ``change_in_se`` on the log scale.
         """
-        return checks.tie_sensitivity(self._labelled, ties)
+        self._labelled.rows()  # which a fit that was saved without them refuses
+        model, inference = self.model, self._labelled.inference
+        if ties is None:
+            frailties = 0 if model.effects is None else model.effects.size
+            quick = self.nobs * frailties <= _QUICK_WITH_EXACT_TIES
+            exact = quick and model.design.weights is None
+            ties = ["efron", "breslow", *["exact", "marginal"] * exact]
+        found = {}
+        for name in map(model.tie_method, [ties] if isinstance(ties, str) else ties):
+            try:
+                found[name] = self._estimates_with(name)
+            except ValueError as error:
+                warn(HlikWarning(f"No hazard ratios for ties={name!r}. {error}"))
+                found[name] = inference.estimates * np.nan
+        table = pd.DataFrame(found, self._labelled.names.copy())
+        gaps = table.sub(inference.estimates, axis=0)
+        return np.exp(table).assign(
+            change_percent=100 * np.expm1(gaps).abs().max(axis=1),
+            change_in_se=gaps.abs().max(axis=1) / inference.errors,
+        )
+
+    def _estimates_with(self, ties: str) -> Floats:
+        if ties == self.model.ties:
+            return self._labelled.inference.estimates
+        fit, model = self._labelled.fit, self.model.with_ties(ties)
+        spec = model.spec(fit.method_name if fit.is_mixed else None, None, bool(fit.firth))
+        other = model.label(estimate(spec.but(sandwich=None)))
+        if not other.converged:
+            raise ValueError("The refit did not converge.")
+        return other.params.to_numpy()
 
     @cached_property
     def _diagnostics(self) -> CoxDiagnostics:
@@ -239,3 +292,10 @@ class CoxResults(Results):
 
 class FrailtyResults(CoxResults, MixedResults):
     """A fitted Cox model with random effects."""
+
+
+def column_groups(by: str, terms: Sequence[Term], names: Iterable[Any]) -> dict[Any, list[int]]:
+    """Give the columns that each row of a table tests: a term's, or a single one."""
+    if choice("by", by, ("term", "coefficient")) == "coefficient":
+        return {name: [j] for j, name in enumerate(names)}
+    return {term.name: list(term.columns) for term in terms if term.factors}

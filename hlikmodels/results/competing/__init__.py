@@ -1,1 +1,0 @@
-"""Results of competing-risks regressions."""

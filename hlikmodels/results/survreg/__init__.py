@@ -1,1 +1,0 @@
-"""Results of parametric survival models."""
