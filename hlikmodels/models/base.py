@@ -88,6 +88,7 @@ class Model(FromFormula, Described, Generic[R]):
     requests: type[Requests] = Requests
     resampling = staticmethod(regression_scheme)
     effects: Effects | None = None
+    dispersion_effects: Effects | None = None
     layouts: Sequence[Layout] = ()
     units: Ints | None = None
     imputed: Ints | None = None  # the outcome, if it was drawn in place of missing values
@@ -424,7 +425,8 @@ class Model(FromFormula, Described, Generic[R]):
 
     def _assemble(self, options: Options) -> Spec:
         sandwich = None if self.units is None else Sandwich(self.units)
-        return Spec(self.regression, self.effects, options, sandwich, counts=self.design.weights)
+        spread, counts = self.dispersion_effects, self.design.weights
+        return Spec(self.regression, self.effects, options, sandwich, spread, counts)
 
     def _posterior_spec(self, quadrature: int | str | None, firth: bool) -> Spec:
         """Specify the fit from which a posterior is explored; only its likelihood counts."""

@@ -14,7 +14,6 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Spec
-from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.gibbs import gibbs_results
 from hlikmodels.results.bayes.posterior import posterior_results
 
@@ -51,7 +50,7 @@ def checked_sampling(
 
 def posterior(
     spec: Spec,
-    label: Callable[[Fit], Results],
+    label: Callable[[Fit], Any],
     method: str | None,
     gamma: tuple[float, float] | None,
     chains: int,

@@ -8,7 +8,6 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.variants.recast import as_extended
 from hlikmodels.inference.reported import Inference
@@ -57,7 +56,6 @@ class HGLM(GeneralisedLinear[HGLMResults]):
     {'Intercept': 17.0, 'Days': 17.0}
     """
 
-    dispersion_effects: Effects | None = None
     dispersion_layouts: list[Layout]
 
     def __init__(
@@ -143,9 +141,6 @@ class HGLM(GeneralisedLinear[HGLMResults]):
         if self.dispersion_effects is not None and name == "EP":
             raise ValueError("method='EP' cannot go with random terms in dispersion=.")
         return options
-
-    def _assemble(self, options: Options) -> Spec:
-        return super()._assemble(options).but(dispersion_effects=self.dispersion_effects)
 
     def _penalised_spec(self, method: str | None) -> Spec:
         spec = super()._penalised_spec(method)

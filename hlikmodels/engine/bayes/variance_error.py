@@ -31,7 +31,7 @@ _BROADER = 0.75  # a slice is narrower than the margin, so its density is raised
 
 
 def poorly_fixed(fit: MixedSolution) -> list[Bools]:
-    """Mark the variance components that are poorly fixed, by the curvature that the fit has left."""
+    """Mark the components that are poorly fixed, by the curvature that the fit has left."""
     model = fit.model
     root = ascent_root(fit.solution.metric[model.p :, model.p :])[model.ancillary_size :]
     found = [np.empty(0, bool)]  # there may be no term
