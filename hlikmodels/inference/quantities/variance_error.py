@@ -1,13 +1,12 @@
 """The fits at other values of the variances, which a plug-in fit's intervals mix."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.bayes.averaging import Average
 from hlikmodels.engine.bayes.conditional import conditional_fit
 from hlikmodels.engine.bayes.variance_error import poorly_fixed, variance_nodes
 from hlikmodels.engine.fit import Fit
@@ -27,32 +26,29 @@ class VarianceError:
         """The components whose error the intervals allow for; empty if there can be none."""
         return np.concatenate(poorly_fixed(self.fit.mixed)) if self._allow else np.empty(0, bool)
 
-    @property
-    def _averaged(self) -> Fit:
-        """The fit whose likelihood is averaged over: the user's model, in the user's units."""
-        return self.fit if self.fit.mixed.drift is None else self.fit.ml_fit
-
     @cached_property
-    def nodes(self) -> Average:
-        """The values of the variances that intervals mix; none if the estimates are plugged in."""
+    def nodes(self) -> list[tuple[float, Callable[[], Fit]]]:
+        """The weight of each value of the variances, and what fits the model there; maybe none."""
         if not self.poorly_fixed.any():
-            return Average([], np.empty(0))
-        found = variance_nodes(self._averaged.mixed)
+            return []
+        # The likelihood to average over is that of the user's model, in the user's units.
+        whole = (self.fit if self.fit.mixed.drift is None else self.fit.ml_fit).mixed
+        found = variance_nodes(whole)
         if not found.nodes:
             message = (
                 "The likelihood cannot be evaluated beside the estimated variances, so intervals "
                 "of random effects and predictions take them as known, and are too narrow."
             )
             warn(ConvergenceWarning(message))
-        return found
+        fits = (partial(conditional_fit, whole, node.x) for node in found.nodes)
+        return list(zip(found.weights, fits, strict=True))
 
     def mixture(self, moments: Callable[[Fit], tuple[Floats, Floats]]) -> Mixture | None:
         """Mix the means and errors that fits at known variances give; None if there are none."""
-        if not (nodes := self.nodes.nodes):
+        if not self.nodes:
             return None
-        pairs = progress(list(zip(self.nodes.weights, nodes, strict=True)), "Averaging")
-        parts = ((w, *moments(conditional_fit(self._averaged.mixed, node.x))) for w, node in pairs)
-        return Mixture.merging(parts, len(nodes))
+        parts = ((weight, *moments(fit())) for weight, fit in progress(self.nodes, "Averaging"))
+        return Mixture.merging(parts, len(self.nodes))
 
     @property
     def plain_effects(self) -> tuple[Floats, Floats]:
