@@ -69,7 +69,7 @@ def saved_pool(
     """Describe pooled results."""
     form = {"fits": results.fits, "complete_df": results.complete_df}
     if not data:
-        form["figures"] = {"sample_size": labelled.sample_size}
+        form["figures"] = figures_of(results) | {"sample_size": labelled.sample_size}
         form["tests"] = saved_refits(labelled.inference, np.ones(len(labelled.names), bool))
         form["description"] = without_labels(
             describer.description, *(x.model for x in results.fits)

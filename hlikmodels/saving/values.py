@@ -168,7 +168,8 @@ def _tagged(value: Any) -> Tagged:
 
 def _parts(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Describe a table's columns; those of one plain dtype together, as a table may be wide."""
-    parts, places = [], defaultdict(list)
+    parts: list[dict[str, Any]] = []
+    places = defaultdict(list)
     for j, dtype in enumerate(table.dtypes):
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
             places[dtype].append(j)
@@ -242,7 +243,7 @@ def _series(values: Any, index: pd.Index | None = None, name: Any = None) -> pd.
 
 
 def _table(names: pd.Index, parts: tuple[Any, ...], index: pd.Index) -> pd.DataFrame:
-    columns = {}
+    columns: dict[int, Any] = {}
     for part in parts:
         columns.update(zip(part["places"], part["columns"], strict=True))
     counted = pd.RangeIndex(len(index))
