@@ -111,11 +111,16 @@ class Frame:
 
     def rows(self, positions: Ints) -> str:
         """Name some rows in a message, by the labels of the user's index."""
-        shown = first_few(self.index[positions[:6]], 5)
-        counted = f"{len(positions):,} row{'s' * (len(positions) != 1)}"
-        named = f"row {shown}" if len(positions) == 1 else f"{counted} ({shown})"
-        self.mentions[named] = counted
-        return named
+        return name_rows(self.index, positions, self.mentions)
+
+
+def name_rows(index: pd.Index, positions: Ints, mentions: dict[str, str]) -> str:
+    """Name some rows, and note in `mentions` how a fit saved without them is to say it."""
+    shown = first_few(index[positions[:6]], 5)
+    counted = f"{len(positions):,} row{'s' * (len(positions) != 1)}"
+    named = f"row {shown}" if len(positions) == 1 else f"{counted} ({shown})"
+    mentions[named] = counted
+    return named
 
 
 def _library(value: Any) -> str:

@@ -54,7 +54,7 @@ class Source:
     matrices: Mapping[str, Relations]
     functions: tuple[str, ...]
     weights: str | Floats | None
-    mentions: Mapping[str, str]
+    mentions: dict[str, str]
 
     def without_rows(self) -> "Source":
         """Keep the names of the columns, and the values that belong to no row."""

@@ -7,6 +7,7 @@ import numpy as np
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import DataWarning, warn
 from hlikmodels.formula import Design, Values
+from hlikmodels.formula.columns import name_rows
 from hlikmodels.formula.values import first_few
 from hlikmodels.responses.families import Binomial, Family, Gaussian, Poisson
 from hlikmodels.responses.links import Link
@@ -44,9 +45,7 @@ def bind_outcome(
 
 
 def _where(design: Design, bad: Bools) -> str:
-    positions = design.kept[bad]
-    shown = first_few(design.index[positions[:6]], 5)
-    return f"row {shown}" if len(positions) == 1 else f"{len(positions):,} rows ({shown})"
+    return name_rows(design.index, design.kept[bad], design.source.mentions)
 
 
 def _check_form(design: Design, name: str, kind: type[Family]) -> None:

@@ -129,7 +129,7 @@ def test_without_data_a_file_has_no_label_and_no_covariate_of_a_row(name, tmp_pa
 
 @pytest.mark.filterwarnings("ignore::hlikmodels.DataWarning")
 def test_without_data_a_warning_counts_the_rows_that_it_named(again):
-    model = hm.GLM("y ~ x + log(z + 1)", DATA)
+    model = hm.GLM("I(count / 2) ~ x + log(z + 1)", DATA, family="poisson")
     for fit in (model.fit(), model.fit_regularized(0.1)):
         assert "patient" in str(again(fit).summary())
         loaded = again(fit, False)
