@@ -17,9 +17,10 @@ from hlikmodels.inference.rubin import Rubin
 from hlikmodels.reporting.description import Describes
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
-from hlikmodels.results.effects import views
 from hlikmodels.results.effects.views import effect_errors
-from hlikmodels.results.prediction.answers import PooledPredictions
+from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.prediction.answers import PooledPredictions, borrowed
+from hlikmodels.results.tables import predictor_table
 from hlikmodels.saving.fits import saved_pool
 from hlikmodels.saving.reported import SavedPooledInference
 from hlikmodels.saving.values import Tagged
@@ -46,7 +47,8 @@ class PooledResults(Results):
         self._fits = fits
         if tests := saved.pop("tests", None):
             self._pooled = SavedPooledInference(self._pooled, tests)
-        own: dict[str, Any] = {"description": None, "figures": {}} | saved
+        figures = {"sample_size": each[0].sample_size}
+        own: dict[str, Any] = {"description": None, "figures": figures} | saved
         super().__init__(replace(each[0], inference=self._pooled, **own))
 
     @property
@@ -131,16 +133,12 @@ class PooledResults(Results):
             estimate=estimate, se=se, lower=estimate - reach, upper=estimate + reach
         )
 
-    def plot_random_effects(
-        self,
-        group: str | None = None,
-        term: str | None = None,
-        *,
-        alpha: float = 0.05,
-        ax: Any = None,
-    ) -> Any:
-        """Draw one set of the `random_effects`, as `MixedResults.plot_random_effects` does."""
-        return views.plot_effects(self.random_effects(alpha), group, term, ax)
+    plot_random_effects = borrowed(MixedResults.plot_random_effects)
+
+    @property
+    def dispersion_params(self) -> pd.DataFrame:
+        """The coefficients of the log dispersion, with the columns of the fits' own table."""
+        return predictor_table(self._labelled, "dispersion")
 
     def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return ``HR, lower, upper, p``, as the fits' own ``hazard_ratios`` do."""

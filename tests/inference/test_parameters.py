@@ -221,6 +221,14 @@ def test_scales_are_pooled_by_rubins_rules():
     assert norm.sf(roots).mean() == approx(0.025, rel=1e-3)
 
 
+def test_identical_fits_pool_to_their_own_dispersion_effects():
+    fit = DISPERSED["normal"]()
+    with pytest.warns(hm.DataWarning, match="same estimates"):
+        pooled = hm.pool([fit, fit])
+    columns = ["estimate", "se", "wald", "lr", "score"]
+    pd.testing.assert_frame_equal(pooled.dispersion_params[columns], fit.dispersion_params[columns])
+
+
 def test_a_term_called_log_scale_keeps_its_name():
     fit = hm.SurvReg("Surv(time, status) ~ log(scale)", lung.assign(scale=lung.age)).fit()
     assert list(fit.cov_params(full=True)) == ["Intercept", "log(scale)", "log(scale)_"]
