@@ -22,6 +22,7 @@ from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.answers import PooledPredictions, borrowed
 from hlikmodels.results.tables import predictor_table
 from hlikmodels.saving.fits import saved_pool
+from hlikmodels.saving.kept import kept
 from hlikmodels.saving.reported import SavedPooledInference
 from hlikmodels.saving.values import Tagged
 
@@ -116,6 +117,7 @@ class PooledResults(Results):
         pooled = {"estimate": rubin.estimates.mean(axis=0), "se": np.sqrt(rubin.total)}
         return pd.DataFrame(pooled, tables[0].index)
 
+    @kept
     def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the mean of the fits' predicted effects, with Rubin's ``se`` and intervals."""
         tables = [fit.random_effects(alpha) for fit in self._mixed_fits()]
