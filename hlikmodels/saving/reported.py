@@ -1,6 +1,6 @@
 """Tests and intervals without the rows: what those decided is saved, and the rest is Wald's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import variance_span
 from hlikmodels.inference.pooled import PooledInference
@@ -38,6 +39,8 @@ def saved_inference(inference: Inference) -> dict[str, Any]:
     form = _decisions(inference, np.ones(p, bool))
     form["intercepts"] = inference.exempt
     form["poorly_fixed"] = inference.variance_error.poorly_fixed
+    if form["poorly_fixed"].any():
+        form["variance_nodes"] = _saved_nodes(inference.variance_error)
     form["satterthwaite"] = inference.satterthwaite and inference.satterthwaite.in_user_coordinates
     form["containment"] = inference.plain_df and inference.plain_df(np.eye(p))
     if len(blocks) > 1:
@@ -45,6 +48,14 @@ def saved_inference(inference: Inference) -> dict[str, Any]:
         wanted[variance_span(inference.fit)] = False
         form["all"] = _decisions(inference.whole, wanted)
     return form
+
+
+def _saved_nodes(error: VarianceError) -> list[dict[str, Any]] | None:
+    """Describe the fits at other variances, if limits without random effects mix them too."""
+    if error.fit.mixed.model.regression.response.orthogonal_dispersion:
+        return None
+    fitted = ((weight, fit().parameters) for weight, fit in error.nodes)
+    return [{"weight": w, "estimates": x.estimates, "root": x.root} for w, x in fitted]
 
 
 def _decisions(inference: Inference, wanted: Bools) -> dict[str, Any]:
@@ -94,9 +105,16 @@ class _SavedCorrections(SmallSample):
 
 
 class _SavedVarianceError(VarianceError):
-    def __init__(self, fit: Fit, poorly_fixed: Bools) -> None:
+    def __init__(self, fit: Fit, poorly_fixed: Bools, nodes: Sequence[Form] | None) -> None:
         super().__init__(fit, False)
         self.poorly_fixed = poorly_fixed
+        if nodes is not None and poorly_fixed.any():
+            self.nodes = [(node["weight"], partial(self._fit_at, node)) for node in nodes]
+
+    def _fit_at(self, node: Form) -> Fit:
+        fit, estimates = self.fit, node["estimates"]
+        parameters = amended(fit.parameters, estimates=estimates, root=node["root"])
+        return amended(fit, coefficients=estimates[: len(fit.coefficients)], parameters=parameters)
 
 
 class _SavedRefits(Inference):
@@ -156,8 +174,8 @@ class SavedInference(_SavedRefits):
 
     @cached_property
     def variance_error(self) -> VarianceError:
-        poorly_fixed = self.form["poorly_fixed"]
-        return _SavedVarianceError(self.fit, poorly_fixed & (self.choice != "wald"))
+        poorly_fixed = self.form["poorly_fixed"] & (self.choice != "wald")
+        return _SavedVarianceError(self.fit, poorly_fixed, self.form.get("variance_nodes"))
 
     def satterthwaite_df(self, L: Floats) -> Floats:
         if self.form["satterthwaite"] is None:

@@ -208,3 +208,16 @@ def test_a_fit_without_its_rows_gives_estimates_and_the_errors_that_it_can(tmp_p
     pd.testing.assert_frame_equal(loaded.survival_function(NEW, [0.2, 1]), curves)
     with pytest.raises(ValueError, match="saved without"):
         loaded.predict(NEW, "expected", se=True)
+
+
+def test_limits_that_mix_a_poorly_fixed_variance_need_no_rows(tmp_path):
+    kidney = hm.datasets.load("kidney")
+    model = hm.SurvReg("Surv(time, status) ~ sex + age + (1|id)", kidney)
+    fit = model.fit()
+    fit.save(tmp_path / "fit", data=False)
+    found, expected, plain = (
+        each.quantiles(kidney[:3], random=False)
+        for each in (hm.load(tmp_path / "fit"), fit, model.fit(inference="wald"))
+    )
+    pd.testing.assert_frame_equal(found, expected)
+    assert not np.allclose(found["upper"], plain["upper"], rtol=1e-3)
