@@ -201,7 +201,9 @@ def column(values: pd.Series | pd.Index) -> Any:
 
 
 def _labels(values: np.ndarray, typed: bool = False) -> Tagged:
-    codes, found = pd.factorize(values)
+    found: dict[Any, int] = {}  # pd.factorize would cut text short at a NUL, before pandas 3
+    codes, known = np.full(len(values), -1), ~pd.isna(values)
+    codes[known] = [found.setdefault(value, len(found)) for value in values[known]]
     distinct: Any = [_label(value) for value in found]
     if len(values) == len(found) <= _MOST_INLINE:
         return Tagged("labels", values=distinct, typed=typed)
@@ -234,7 +236,8 @@ def _zone(zone: dt.tzinfo) -> str | float:
 
 
 def _zoned(utc: np.ndarray, zone: str | float) -> Any:
-    found = ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
+    # ZoneInfo admits only the name of a zone, where pandas would also open a path.
+    found = ZoneInfo(zone).key if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
     return pd.DatetimeIndex(utc, tz="UTC").tz_convert(found).array
 
 
