@@ -24,7 +24,7 @@ from hlikmodels.models.descriptions.multivariate import MultivariateDescriber
 from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.formatting import listing
-from hlikmodels.reporting.plots.patterns import plot_patterns
+from hlikmodels.reporting.plots import plot_patterns
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.multivariate import MultivariateResults
 from hlikmodels.results.simulation.schemes import Scheme, multivariate_scheme

@@ -84,6 +84,19 @@ class Description:
         return {}
 
 
+@dataclass(frozen=True)
+class PosteriorDescription:
+    """All that is said of a posterior, but for its tables. The one detail is the prior."""
+
+    title: str
+    ratio: str | None
+    converged: bool
+    facts: tuple[Fact, ...]
+    remarks: tuple[str, ...]
+    warnings: tuple[HlikWarning, ...]
+    methods: Methods
+
+
 class LazyDescription(Protocol):
     """What a model's ``describe`` returns. Each part is found when it is asked for."""
 

@@ -1,16 +1,20 @@
 """A summary: facts, tables and notes of ready strings, shown as text, HTML or LaTeX."""
 
 import sys
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 
 import pandas as pd
 
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.reporting.render import console, html, latex, text
-from hlikmodels.reporting.render.blocks import Block, Facts, Note, Table, Verbatim
+from hlikmodels.reporting.render import html, latex, text
+from hlikmodels.reporting.render.blocks import Block, Facts, Note, Renderer, Table, Verbatim
 
 __all__ = ["Block", "Facts", "Note", "Printable", "Summary", "Table", "Verbatim", "notes"]
+_SPELLINGS = latex.GREEK | {"≤": "<=", "≥": ">=", "≠": "!=", "≈": "~", "−": "-", "∞": "inf"}
+_SPELLINGS |= {"→": "->", "×": "x", "±": "+/-", "–": "-", "—": "-", "⁻": "-", "₋": "-", "μ": "u"}
 
 
 class Summary:
@@ -54,7 +58,7 @@ class Summary:
     def __repr__(self) -> str:
         # The text is about to be printed, perhaps where there is no ≥, or no console at all.
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        return console.render(self.title, self.blocks, encoding)
+        return for_console(self, encoding)
 
     _repr_html_ = as_html
 
@@ -76,3 +80,35 @@ class Printable(ABC):
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+
+def for_console(summary: Summary, encoding: str) -> str:
+    """Lay out a summary as text, and spell out whatever `encoding` lacks, as cp1252 lacks ≥."""
+    exact = summary.as_text()
+    lacking = set(exact) - set(exact.encode(encoding, "ignore").decode(encoding))
+    if not (spellings := {ord(c): _spelling(c, encoding) for c in lacking}):
+        return exact
+
+    def respell(cell: object) -> str:
+        return "" if cell is None else str(cell).translate(spellings)
+
+    def facts(block: Facts) -> Facts:
+        return Facts([(respell(a), respell(b)) for a, b in block.pairs], respell(block.title))
+
+    def table(block: Table) -> Table:
+        cells = block.cells.map(respell).rename(columns=respell)
+        if block.labels():
+            cells = cells.rename(index=respell).rename_axis(list(map(respell, cells.index.names)))
+        return Table(cells, respell(block.title))
+
+    def words(block: Note | Verbatim) -> Block:
+        return replace(block, text=respell(block.text))
+
+    respelt = [block.render(Renderer(facts, table, words, words)) for block in summary.blocks]
+    return text.render(respell(summary.title), respelt)
+
+
+def _spelling(character: str, encoding: str) -> str:
+    """Give a name or a plain form, such as 1 for ₁, and failing those the code point."""
+    plain = _SPELLINGS.get(character) or unicodedata.normalize("NFKC", character)
+    return _SPELLINGS.get(plain, plain).encode(encoding, "backslashreplace").decode(encoding)

@@ -1,10 +1,10 @@
 """The methods paragraph of any fit."""
 
 from hlikmodels.reporting import departures
-from hlikmodels.reporting.description import Coefficients, Methods
+from hlikmodels.reporting.description import Coefficients, Methods, PosteriorDescription
 from hlikmodels.reporting.formatting import SOFTWARE, level, listing
 
-NOT_CONVERGED = "THE FIT DID NOT CONVERGE, so its results should not be reported."
+_NOT_CONVERGED = "THE FIT DID NOT CONVERGE, so its results should not be reported."
 _PROPER_NAMES = ("Cox", "Fine", "Gaussian", "Poisson", "Weibull", "Kaplan")
 _METHODS = {
     "ML": "maximum likelihood",
@@ -30,8 +30,7 @@ def method_in_words(name: str) -> str:
 
 def paragraph(methods: Methods, fit: Coefficients, alpha: float) -> str:
     """Describe the model, the data, the estimation, the inference and the software."""
-    sentences = [f"We fitted {methods.model} to {methods.data}{methods.excluded}."]
-    sentences += [*methods.details, f"Estimation was by {methods.estimation}."]
+    sentences = [*methods.details, f"Estimation was by {methods.estimation}."]
     if len(fit.names):
         sentences += departures.sentences(fit, level(alpha))
         if fit.robust:
@@ -40,6 +39,19 @@ def paragraph(methods: Methods, fit: Coefficients, alpha: float) -> str:
         sentences.append(f"Because of separation, there is no finite estimate for {separated}.")
     if aliased := listing(fit.brief[fit.aliased]):
         sentences.append(f"Collinearity left no estimate for {aliased}.")
-    if not fit.converged:
-        sentences.append(NOT_CONVERGED)
-    return " ".join([*sentences, SOFTWARE])
+    return _joined(methods, sentences, fit.converged)
+
+
+def posterior_paragraph(about: PosteriorDescription, alpha: float) -> str:
+    """Describe the model, the prior and the method of a Bayesian fit."""
+    sentences = [
+        f"Estimation was Bayesian: {about.methods.estimation}.",
+        *about.methods.details,
+        f"We report posterior means and {level(alpha)} equal-tailed credible intervals.",
+    ]
+    return _joined(about.methods, sentences, about.converged)
+
+
+def _joined(methods: Methods, sentences: list[str], converged: bool) -> str:
+    first = f"We fitted {methods.model} to {methods.data}{methods.excluded}."
+    return " ".join([first, *sentences, *[_NOT_CONVERGED] * (not converged), SOFTWARE])

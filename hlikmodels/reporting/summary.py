@@ -1,4 +1,4 @@
-"""The standard summary of any fit."""
+"""The standard summary of any fit, and that of a posterior."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ import pandas as pd
 from hlikmodels._typing import Floats
 from hlikmodels.reporting import departures
 from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.description import Coefficients, Description
+from hlikmodels.reporting.description import Coefficients, Description, PosteriorDescription
 from hlikmodels.reporting.document import Block, Facts, Summary, Table, notes
 from hlikmodels.reporting.formatting import listing
 
@@ -43,6 +43,39 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         blocks.append(Table(pd.DataFrame(cells, table.index), title))
     blocks += [*about.sections, *notes([*remarks, *about.remarks], about.warnings)]
     return Summary(fmt.heading(about.title, fit.converged), blocks)
+
+
+def posterior(
+    about: PosteriorDescription, coefficients: pd.DataFrame, variances: pd.DataFrame, alpha: float
+) -> Summary:
+    """Lay out tables of ``estimate, se, lower, upper``, with any ``r_hat`` and ``ess``.
+
+    The `coefficients` have ``plug_in_se`` too, and the `variances` have ``median``.
+    """
+    blocks: list[Block] = [Facts([*about.facts, fmt.VERSION])]
+    heading = f"{fmt.level(alpha)} credible interval"
+    if len(table := coefficients):
+        cells = {"mean": fmt.column(table["estimate"]), "SD": fmt.column(table["se"])}
+        limits = table[["lower", "upper"]].to_numpy()
+        if about.ratio:
+            cells[about.ratio] = list(map(fmt.number, np.exp(table["estimate"])))
+            limits = np.exp(limits)
+        cells[heading] = [fmt.interval(*ends) for ends in limits]
+        cells["plug-in SE"] = fmt.column(table["plug_in_se"])
+        blocks.append(_posterior_table(cells, table, "Coefficients"))
+    columns = {"mean": "estimate", "SD": "se", "median": "median"}
+    cells = {label: list(map(fmt.number, variances[name])) for label, name in columns.items()}
+    cells[heading] = [fmt.interval(a, b, 3) for a, b in variances[["lower", "upper"]].to_numpy()]
+    blocks.append(_posterior_table(cells, variances, "Variance components"))
+    blocks += notes([*about.methods.details, *about.remarks], about.warnings)
+    return Summary(fmt.heading(about.title, about.converged), blocks)
+
+
+def _posterior_table(cells: dict[str, list[str]], table: pd.DataFrame, title: str) -> Table:
+    if "r_hat" in table:
+        cells["R-hat"] = [f"{x:.3f}" for x in table["r_hat"]]
+        cells["ESS"] = [f"{x:,.0f}" for x in table["ess"]]
+    return Table(pd.DataFrame(cells, fmt.flat_names(table.index)), title)
 
 
 def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.DataFrame:

@@ -9,11 +9,10 @@ import pandas as pd
 from hlikmodels._arguments import check_level, choice
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.exceptions import HlikWarning, NotConverged
-from hlikmodels.reporting import report, summary
+from hlikmodels.reporting import plots, report, summary
 from hlikmodels.reporting.description import Describes
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names, level
-from hlikmodels.reporting.plots import estimates
 from hlikmodels.results import profiles, tables
 from hlikmodels.results.contrasts import Contrasts, JointTest
 from hlikmodels.results.labelled import LabelledFit
@@ -416,7 +415,7 @@ class Results:
         """
         limits = self.conf_int(alpha, method)
         table = forest_table(self._labelled, self.params, limits, names)
-        return estimates.plot_forest(table, self._describer.ratio, f"{level(alpha)} CI", ax)
+        return plots.plot_forest(table, self._describer.ratio, f"{level(alpha)} CI", ax)
 
     def plot_profile(
         self, name: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None

@@ -12,7 +12,7 @@ from hlikmodels._arguments import check_level
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label
 from hlikmodels.inference.hypotheses import Hypothesis
-from hlikmodels.reporting.plots.curves import MOST_CURVES
+from hlikmodels.reporting.curve_plots import MOST_CURVES
 from hlikmodels.results.cox import CoxResults, column_groups
 from hlikmodels.results.follow_up import concordance_of
 from hlikmodels.results.mixed import MixedResults

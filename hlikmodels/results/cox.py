@@ -15,7 +15,7 @@ from hlikmodels.exceptions import HlikWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
 from hlikmodels.inference.survival.proportionality import Transform
-from hlikmodels.reporting.plots.estimates import plot_trend
+from hlikmodels.reporting.plots import plot_trend
 from hlikmodels.results.base import Results
 from hlikmodels.results.follow_up import codes_of, concordance_of
 from hlikmodels.results.mixed import MixedResults

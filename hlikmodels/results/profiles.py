@@ -21,8 +21,8 @@ from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.pstar import PStar
 from hlikmodels.inference.reported import Inference, widened
 from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting import plots
 from hlikmodels.reporting.document import Block, Facts, Note, Printable, Summary
-from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.saveable import Saveable
 
@@ -203,7 +203,7 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         grid = self._grid(np.r_[self._source.interval(alpha), wald_limits])
         falls = {"profile": self._source.curve(grid), "wald": ((grid - centre) / se) ** 2}
         level = f"{100 * (1 - alpha):g}%"
-        ax = estimates.plot_profile(
+        ax = plots.plot_profile(
             pd.DataFrame(falls, named.parameter.of(grid)) / -2, self.name, critical / 2, level, ax
         )
         if self.fit.fit.robust:

@@ -5,9 +5,13 @@ from collections.abc import Iterable, Mapping
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.inference.nonparametric.steps import Steps, Tally
 from hlikmodels.reporting.curves import CurveDescription
-from hlikmodels.reporting.description import Coefficients, Description, Methods
+from hlikmodels.reporting.description import (
+    Coefficients,
+    Description,
+    Methods,
+    PosteriorDescription,
+)
 from hlikmodels.reporting.document import Facts, Note, Table
-from hlikmodels.reporting.posterior import PosteriorDescription
 from hlikmodels.saving.saveable import RECORDS
 
 RECORDS.update(

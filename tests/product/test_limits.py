@@ -73,8 +73,8 @@ CONSTANTS = {
     "Replicates": ["_parallel.MOST_TASKS"],
     "`simulate`": ["results.simulation.resampling.MOST_SIMULATED"],
     "Curves in a plot": [
-        "reporting.plots.curves.MOST_CURVES",
-        "reporting.plots.estimates.MOST_FOREST_ROWS",
+        "reporting.curve_plots.MOST_CURVES",
+        "reporting.plots.MOST_FOREST_ROWS",
         "inference.survival.proportionality._MOST_DF",
     ],
 }

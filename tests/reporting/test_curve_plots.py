@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from pytest import approx
 
 import hlikmodels as hm
-from hlikmodels.reporting.plots.curves import plot_curves
+from hlikmodels.reporting.curve_plots import plot_curves
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hlikmodels.reporting.document import Facts, Note, Summary, Table, Verbatim
+from hlikmodels.reporting.document import Facts, Note, Summary, Table, Verbatim, for_console
 from hlikmodels.reporting.formatting import column, count, interval, number, p_value
-from hlikmodels.reporting.render import console
 
 SPANNED = pd.DataFrame(
     [["-0.53", "10.1", "0.0015"], ["1.20", "3.0", "0.0833"]],
@@ -121,12 +120,12 @@ def test_whatever_latex_does_not_name_compiles(tmp_path):
 
 def test_a_console_gets_only_what_it_can_print():
     summary = everywhere("é≥HbA₁cβж")
-    text = console.render(summary.title, summary.blocks, "cp1252")
+    text = for_console(summary, "cp1252")
     assert text == everywhere(r"é>=HbA1cbeta\u0436").as_text()
-    assert console.render(summary.title, summary.blocks, "utf-8") == summary.as_text()
+    assert for_console(summary, "utf-8") == summary.as_text()
     blocks = [Table(SPANNED), Table(pd.DataFrame({"≥": ["1"]}))]
     expected = Summary("", [blocks[0], Table(pd.DataFrame({">=": ["1"]}))]).as_text()
-    assert console.render("", blocks, "ascii") == expected
+    assert for_console(Summary("", blocks), "ascii") == expected
 
 
 def test_numbers():

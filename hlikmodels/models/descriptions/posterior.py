@@ -8,8 +8,8 @@ import pandas as pd
 from hlikmodels.engine.bayes.hyperprior import ANCILLARY_SD, T_DF
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.reporting import formatting as fmt
+from hlikmodels.reporting.description import PosteriorDescription
 from hlikmodels.reporting.formatting import listing
-from hlikmodels.reporting.posterior import PosteriorDescription
 from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.nodes import Nodes
 from hlikmodels.results.bayes.posterior import PosteriorResults

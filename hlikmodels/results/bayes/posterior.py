@@ -24,10 +24,10 @@ from hlikmodels.exceptions import (
 from hlikmodels.inference.mixtures import Mixture
 from hlikmodels.inference.quantities.variance_error import effect_moments
 from hlikmodels.inference.reported import Inference
-from hlikmodels.reporting import posterior as layout
+from hlikmodels.reporting import plots, report, summary
+from hlikmodels.reporting.description import PosteriorDescription
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names, listing
-from hlikmodels.reporting.plots import estimates
 from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.nodes import Nodes
 from hlikmodels.results.competing import CompetingResults
@@ -88,7 +88,7 @@ class PosteriorResults(Saveable):
         plug_in: MixedResults,
         nodes: Nodes,
         conditionals: Sequence[SavedConditional] = (),
-        description: layout.PosteriorDescription | None = None,
+        description: PosteriorDescription | None = None,
         *,
         solved: Average | None = None,
     ) -> None:
@@ -211,9 +211,7 @@ class PosteriorResults(Saveable):
     ) -> "Axes":
         """Draw the coefficients with their credible intervals, as `Results.plot_forest` does."""
         table = forest_table(self._labelled, self.params, self.conf_int(alpha), names)
-        return estimates.plot_forest(
-            table, self._description.ratio, f"{100 * (1 - alpha):g}% CrI", ax
-        )
+        return plots.plot_forest(table, self._description.ratio, f"{100 * (1 - alpha):g}% CrI", ax)
 
     @property
     def converged(self) -> bool:
@@ -236,12 +234,12 @@ class PosteriorResults(Saveable):
         variances = self.variance_intervals(alpha)
         variances["se"] = self._nodes.moments(correlations=True)["se"].to_numpy()
         coefficients, variances = map(self._with_diagnostics, (coefficients, variances))
-        return layout.summary(self._description, coefficients, variances, alpha)
+        return summary.posterior(self._description, coefficients, variances, alpha)
 
     def report(self, alpha: float = 0.05) -> str:
         """Return a paragraph for the methods section of a paper, which states the prior."""
         check_level(alpha)
-        return layout.paragraph(self._description, alpha)
+        return report.posterior_paragraph(self._description, alpha)
 
     def study_frame(self, alpha: float = 0.05, tests: bool = True) -> pd.DataFrame:
         """Return what `hm.study` records: ``estimate, se, lower, upper``. There are no `tests`."""
@@ -309,7 +307,7 @@ class PosteriorResults(Saveable):
         return PosteriorPredictions(self._labelled, self._conditionals)
 
     @cached_property
-    def _description(self) -> layout.PosteriorDescription:
+    def _description(self) -> PosteriorDescription:
         plug_in, names = self.model.describe(self.plug_in, self._labelled), self._nodes.names
         words = self._method_in_words
         return self.model.describe_posterior(self, plug_in, words, self._nodes, pd.Index(names))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hlikmodels._arguments import whole_number
 from hlikmodels.formula import Grouping
-from hlikmodels.reporting.plots import latent
+from hlikmodels.reporting import plots
 from hlikmodels.results.effects.layout import own_labels
 from hlikmodels.results.effects.structured_layouts import MOST_STEPS_AHEAD, TimeLayout
 from hlikmodels.results.labelled import LabelledFit
@@ -23,7 +23,7 @@ def plot_components(labelled: LabelledFit, effects: pd.DataFrame, ax: Any) -> "l
     for layout in _series(labelled).values():
         [name] = layout.columns
         tables[name] = effects[effects["term"] == name].set_axis(layout.levels.rename(layout.group))
-    return latent.plot_components(tables, ax)
+    return plots.plot_components(tables, ax)
 
 
 def forecast(
@@ -56,7 +56,7 @@ def plot_forecast(
     (k, layout), model = next(iter(_series(labelled).items())), labelled.model
     times = layout.axis.labels(layout.axis.positions(own_labels(_times(labelled, k))))
     observed = pd.Series(model.response.y, times, name=model.design.outcome.name)
-    return latent.plot_forecast(observed, table, f"{100 * (1 - alpha):g}%", ax)
+    return plots.plot_forecast(observed, table, f"{100 * (1 - alpha):g}%", ax)
 
 
 def _series(labelled: LabelledFit) -> dict[int, TimeLayout]:

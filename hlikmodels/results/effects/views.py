@@ -9,7 +9,7 @@ from hlikmodels._arguments import check_level
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.inference.hypotheses import wald_limits
-from hlikmodels.reporting.plots import estimates, latent
+from hlikmodels.reporting import plots
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.answers import Predictions
 
@@ -59,7 +59,7 @@ def plot_effects(
         if wanted is not None and wanted not in known:
             raise ValueError(f"There is no {column} {wanted!r}; choose from {known}.")
         effects = effects[effects[column] == (known[0] if wanted is None else wanted)]
-    return estimates.plot_effects(effects, f"Random effect: {effects['term'].iloc[0]}", ax)
+    return plots.plot_effects(effects, f"Random effect: {effects['term'].iloc[0]}", ax)
 
 
 def compare_intervals(plug_in: Any, averaged: Any, alpha: float, effects: bool) -> pd.DataFrame:
@@ -84,7 +84,7 @@ def compare_intervals(plug_in: Any, averaged: Any, alpha: float, effects: bool) 
 
 def plot_intervals(table: pd.DataFrame, alpha: float, ax: "Axes | None") -> "Axes":
     """Draw the `table` of that comparison."""
-    return latent.plot_intervals(table.dropna(), f"{100 * (1 - alpha):g}%", ax)
+    return plots.plot_intervals(table.dropna(), f"{100 * (1 - alpha):g}%", ax)
 
 
 def relative_risks(predictions: Predictions, alpha: float) -> pd.DataFrame:

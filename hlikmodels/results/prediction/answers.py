@@ -12,7 +12,7 @@ from hlikmodels._arguments import check_level, choice
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.quantities import limits
 from hlikmodels.inference.quantities.limits import Columns
-from hlikmodels.reporting.plots.curves import check_count, plot_curves
+from hlikmodels.reporting.curve_plots import check_count, plot_curves
 from hlikmodels.results.curve_frames import MOST_ROWS, LongFrame
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.requests import Request, Requests, requests_of

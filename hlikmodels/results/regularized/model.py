@@ -14,9 +14,9 @@ from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.inference.tuning import Trace, Tuning
+from hlikmodels.reporting import plots
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
-from hlikmodels.reporting.plots import paths
 from hlikmodels.results.base import Results
 from hlikmodels.results.competing import CompetingResults
 from hlikmodels.results.cox import CoxResults
@@ -203,13 +203,13 @@ class RegularizedResults(Saveable):
         if self._search.spread is not None:
             shown, label = shown * self._search.spread, "Coefficient per standard deviation"
         shown = shown.loc[:, ~self._labelled.intercepts]
-        return paths.plot_path(shown, label, self.alpha, self._marks, ax)
+        return plots.plot_path(shown, label, self.alpha, self._marks, ax)
 
     def plot_tuning(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the cross-validated deviance, or BIC, against alpha, as `plot_path` does."""
         found = self._tuning
         label = f"Held-out {found.name}" if found.folds else found.name
-        return paths.plot_tuning(self.tuning, label, self._marks, ax)
+        return plots.plot_tuning(self.tuning, label, self._marks, ax)
 
     def summary(self) -> Summary:
         """Return the penalty, how it was chosen and the non-zero coefficients, ready to print."""

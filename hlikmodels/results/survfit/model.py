@@ -12,8 +12,8 @@ from hlikmodels.exceptions import HlikWarning
 from hlikmodels.inference.nonparametric.curves import confidence_limits
 from hlikmodels.inference.nonparametric.steps import Steps
 from hlikmodels.reporting import curves as wording
+from hlikmodels.reporting.curve_plots import plot_curves
 from hlikmodels.reporting.document import Summary
-from hlikmodels.reporting.plots.curves import plot_curves
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers
 from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord
 from hlikmodels.results.survfit.rank_test import LogRankResults

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.formula.times import as_times
-from hlikmodels.reporting.plots import canvas
+from hlikmodels.reporting.plots import OUTSIDE, axes_for, legend, name_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +45,7 @@ def plot_curves(
     check_count(len(frame[keys].drop_duplicates()) if keys else 1)
     groups = _split(frame, by)
     table_height = 0 if at_risk is None else 0.3 + 0.2 * len(groups)
-    ax = canvas.axes(ax, height=4.2 + table_height)
+    ax = axes_for(ax, height=4.2 + table_height)
     origin = min(0.0, frame["time"].min())
     lines, names, colours = [], [], []
     for name, rows in groups:
@@ -57,13 +57,13 @@ def plot_curves(
             colour = lines[-1].get_color()
         colours.append(colour if by else ax.xaxis.label.get_color())
 
-    canvas.label(ax, "Time", ylabel or y.replace("_", " ").capitalize())
+    name_axes(ax, "Time", ylabel or y.replace("_", " ").capitalize())
     ax.set_xlim(left=origin)
     ax.set_ylim(0, 1.02 if y == "survival" else None)
     if times is not None:
         ax.set_xticks(as_times(times, "times"))
     if any(names):
-        canvas.legend(ax, lines, names, loc="upper right" if y == "survival" else "upper left")
+        legend(ax, lines, names, loc="upper right" if y == "survival" else "upper left")
     if at_risk is not None:
         own_rows = at_risk_by and list(at_risk_by) != list(by)
         _follow_axis(
@@ -150,18 +150,8 @@ def _draw_table(
     size = 0.9 * float(ax.xaxis.label.get_fontsize())
 
     def write(text: str, x: float, row: int, shift: float = 0, **style: Any) -> "Annotation":
-        return ax.annotate(
-            text,
-            (x, 0),
-            (shift, -size * _LINE * (row + 0.6)),
-            xycoords=("data", ax.xaxis.label),
-            textcoords="offset points",
-            annotation_clip=False,
-            parse_math=False,
-            fontsize=size,
-            va="center",
-            **style,
-        )
+        style |= {"xycoords": ("data", ax.xaxis.label), "parse_math": False, "fontsize": size}
+        return ax.annotate(text, (x, 0), (shift, -size * _LINE * (row + 0.6)), **OUTSIDE, **style)
 
     left = ax.get_xlim()[0]
     widest = max(len(f"{counts['at_risk'].max():,.0f}") for _, counts in rows)

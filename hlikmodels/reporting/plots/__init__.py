@@ -1,1 +1,0 @@
-"""Plots. Each takes ``ax=None``, returns matplotlib axes, and computes nothing."""
