@@ -179,7 +179,8 @@ def test_a_loaded_fit_can_go_to_a_worker(again, data):
     assert printed(loaded, data) == printed(result("frailty"), data)
 
 
-def test_the_saved_estimates_and_method_outlast_a_change_of_defaults(again, tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("error")
+def test_the_saved_estimates_and_method_outlast_a_change_of_defaults(tmp_path, monkeypatch):
     fit = result("frailty")
     fit.save(tmp_path / "old")
     monkeypatch.setattr(hm.CoxPH, "_default_method", lambda self: ("ML", None))
