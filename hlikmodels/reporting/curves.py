@@ -1,6 +1,6 @@
 """The summary and the methods paragraph of nonparametric curves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 from hlikmodels._typing import Floats
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.reporting.document import Block, Facts, Summary, Table, notes
-from hlikmodels.reporting.formatting import SOFTWARE, VERSION, column, count, level, p_value
+from hlikmodels.reporting.formatting import SOFTWARE, VERSION, column, count, level
 
 MOST_LISTED = 50  # curves in a summary, and groups that it tests
 MOST_TABULATED = 8  # curves at times that the user did not ask for
@@ -184,19 +184,6 @@ def _at_times(fit: CurveDescription, frame: pd.DataFrame, alpha: float) -> Table
     # Time is the innermost label, so that each curve is named once.
     table = table.set_index("Time", append=bool(keys))
     return Table(table, f"{heading} over time, with the events since the previous row")
-
-
-def tests_by_cause(
-    fit: CurveDescription, tests: Mapping[str, Sequence[tuple[float, int, float]]]
-) -> Table:
-    """Tabulate each test's statistic, degrees of freedom and p-value for each cause."""
-    cells = {}
-    for name, rows in tests.items():
-        cells[name, "chi2"] = column([row[0] for row in rows])
-        cells[name, "df"] = [str(row[1]) for row in rows]
-        cells[name, "p"] = [p_value(row[2]) for row in rows]
-    title = "Tests that the groups are alike" + " within strata" * bool(fit.stratified)
-    return Table(pd.DataFrame(cells, pd.Index(fit.causes, name="cause")), title)
 
 
 def round_times(times: Floats) -> Floats:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels.reporting.styles.sas import criteria
 from hlikmodels.results.labelled import LabelledFit
 
 
@@ -19,6 +18,13 @@ def sas_procedure(model: Any) -> str:
     if model.family == "binomial" and model.link not in ("log", "identity"):
         return "LOGISTIC"
     return "GLM" if linear else "GENMOD"
+
+
+def criteria(loglike: float, count: int, rows: float, subjects: float) -> dict[str, float]:
+    """Return AIC, AICC and BIC for `count` parameters."""
+    correction = rows / (rows - count - 1) if rows > count + 1 else np.nan
+    costs = {"AIC": 2, "AICC": 2 * correction, "BIC": np.log(subjects)}
+    return {name: float(count * cost - 2 * loglike) for name, cost in costs.items()}
 
 
 def proc_mixed_criteria(labelled: LabelledFit) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """Kaplan-Meier, Nelson-Aalen and Aalen-Johansen curves, for all groups at once."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,13 +13,6 @@ from hlikmodels.inference.nonparametric.steps import Steps, Tally, at_risk_at
 from hlikmodels.responses.timeline import ratio
 
 SCALES = ("log", "log-log", "plain")
-
-
-class CurveEstimate(NamedTuple):
-    """Values with their standard errors."""
-
-    value: Floats
-    se: Floats
 
 
 class Curves(RiskTable):
@@ -40,9 +32,7 @@ class Curves(RiskTable):
         continued: Bools | None = None,
     ) -> None:
         super().__init__(sample, group)
-        self._continued = continued
-        self.variance = variance
-        self.product_limit = product_limit
+        self.variance, self.product_limit, self._continued = variance, product_limit, continued
 
     @cached_property
     def _jackknife(self) -> Jackknife:
@@ -60,34 +50,31 @@ class Curves(RiskTable):
         return self.survival if self.product_limit else np.exp(-self.runs.accumulate(self.hazard))
 
     @cached_property
-    def event_free(self) -> CurveEstimate:
+    def event_free(self) -> Steps:
         """The probability of having had no event."""
         value = self._event_free
         se = value * np.sqrt(self._log_survival_variance(np.ones(len(value))))
-        return CurveEstimate(value, np.where(value > 0, se, np.nan))
+        return self._steps(value, np.where(value > 0, se, np.nan), None, initial=1.0)
 
-    def cumulative_hazard(self, cause: int | None = None) -> CurveEstimate:
+    def cumulative_hazard(self, cause: int | None = None) -> Steps:
         """The Nelson-Aalen estimate for one cause, or for all together."""
         hazard = ratio(self.events_of(cause), self.at_risk)
         if self.variance == "robust":
             variance = self._jackknife.variance([ErrorTerm(np.ones(len(hazard)), cause)])
         else:
             variance = self.runs.accumulate(ratio(hazard, self.at_risk))
-        return CurveEstimate(self.runs.accumulate(hazard), np.sqrt(variance))
+        return self._steps(self.runs.accumulate(hazard), np.sqrt(variance), cause)
 
-    def incidence(self, cause: int | None) -> CurveEstimate:
+    def incidence(self, cause: int | None) -> Steps:
         """The Aalen-Johansen estimate; events of all causes at one time share their risk set."""
         n, own, before = self.at_risk, self.events_of(cause), self.survival_before
         value = np.minimum(self.runs.accumulate(before * ratio(own, n)), 1)
         # The error at t is the sum over s ≤ t of S(s-) δh_own - (F(t) - F(s)) δh_all / (1 - h_all).
         carried = ratio(1.0, 1 - self.hazard)
         if self.variance == "robust":
-            parts = [
-                ErrorTerm(before, cause),
-                ErrorTerm(value * carried),
-                ErrorTerm(carried, scale=-value),
-            ]
-            return CurveEstimate(value, np.sqrt(self._jackknife.variance(parts)))
+            parts = [ErrorTerm(before, cause), ErrorTerm(value * carried)]
+            parts.append(ErrorTerm(carried, scale=-value))
+            return self._steps(value, np.sqrt(self._jackknife.variance(parts)), cause)
 
         if self.variance == "aalen":
             var_own, var_other = (
@@ -106,23 +93,22 @@ class Curves(RiskTable):
             - 2 * value * total(cross + value * square)
             + value**2 * total(square)
         )
-        return CurveEstimate(value, np.sqrt(np.maximum(variance, 0)))
+        return self._steps(value, np.sqrt(np.maximum(variance, 0)), cause)
 
-    def restricted_mean(self, horizon: Floats) -> CurveEstimate:
+    def restricted_mean(self, horizon: Floats) -> tuple[Floats, Floats]:
         """The area under each survival curve from 0 to its `horizon`, past its end if need be."""
         time = np.clip(self.line.time, 0, horizon[self.line.block])
         following = np.roll(time, -1)
         following[self.runs.last] = horizon
-        area = self.runs.remaining(self.event_free.value * (following - time))
+        area = self.runs.remaining(self._event_free * (following - time))
         first, last = self.runs.first, self.runs.last
-        return CurveEstimate(
-            time[first] + area[first], np.sqrt(self._log_survival_variance(area)[last])
-        )
+        return time[first] + area[first], np.sqrt(self._log_survival_variance(area)[last])
 
-    def steps(self, estimate: CurveEstimate, cause: int | None, initial: float) -> Steps:
-        """Put an estimate beside its counts."""
-        counts = self.at_risk, self.events_of(cause), self.censored
-        return Steps(*self._flows, *counts, *estimate, initial, self.known_until())
+    def _steps(self, value: Floats, se: Floats, cause: int | None, initial: float = 0.0) -> Steps:
+        """Put an estimate beside its counts. It is known for ever once survival has reached 0."""
+        counts, last = (self.at_risk, self.events_of(cause), self.censored), self.runs.last
+        known_until = np.where(self._event_free[last] > 0, self.line.time[last], np.inf)
+        return Steps(*self._flows, *counts, value, se, initial, known_until)
 
     def at_risk_at(self, times: Floats) -> Floats:
         """The weight of the rows with start < time ≤ stop in each group (groups × times)."""
@@ -138,11 +124,6 @@ class Curves(RiskTable):
         # Those who enter at the origin count as at risk there, as they do without start times.
         start = np.where(start == start.min(), np.nextafter(start.min(), -np.inf), start)
         return exits, Tally(line.block[line.exit], start, weights)
-
-    def known_until(self) -> Floats:
-        """Each group's last time; infinite if its survival has reached 0."""
-        last = self.runs.last
-        return np.where(self._event_free[last] > 0, self.line.time[last], np.inf)
 
     def last_event(self) -> Floats:
         """Each group's last time of an event; NaN if it has none."""

@@ -1,6 +1,6 @@
 """Follow-up data, and the table of numbers at risk and events that every estimator starts from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -29,15 +29,8 @@ class SurvivalSample:
         return np.array_equal(self.weights, np.round(self.weights))
 
     def subset(self, rows: Bools) -> "SurvivalSample":
-        """The same sample, of some `rows` only."""
-        start, cluster = (None if x is None else x[rows] for x in (self.start, self.cluster))
-        return SurvivalSample(
-            self.stop[rows], self.status[rows], self.weights[rows], start, cluster
-        )
-
-    def with_cause(self, cause: int) -> "SurvivalSample":
-        """The same rows, with the other causes as censoring."""
-        return replace(self, status=self.status * (self.status == cause))
+        optional = (None if x is None else x[rows] for x in (self.start, self.cluster))
+        return SurvivalSample(self.stop[rows], self.status[rows], self.weights[rows], *optional)
 
 
 class RiskTable:
@@ -67,9 +60,7 @@ class RiskTable:
 
     def events_of(self, cause: int | None) -> Floats:
         """The events of one cause, or of all."""
-        if cause is None:
-            return self.events
-        return self.line.total(self.sample.weights * (self.sample.status == cause))
+        return self.line.total(self.sample.weights * self.failed(cause)) if cause else self.events
 
     def failed(self, cause: int | None) -> Floats:
         """Whether each row ends in an event of one cause, or of any."""

@@ -6,14 +6,20 @@ from typing import Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Ints
-from hlikmodels.exceptions import HlikWarning
+from hlikmodels._typing import Bools
+from hlikmodels.exceptions import (
+    CollinearityWarning,
+    ConvergenceWarning,
+    HauckDonnerWarning,
+    HlikWarning,
+    SeparationWarning,
+)
 from hlikmodels.inference.reported import TESTS
 from hlikmodels.models.descriptions import effects
-from hlikmodels.reporting import cautions, report
+from hlikmodels.reporting import report
 from hlikmodels.reporting.description import Coefficients, Description, Fact, Layouts, Methods
 from hlikmodels.reporting.document import Table
-from hlikmodels.reporting.formatting import flat_names
+from hlikmodels.reporting.formatting import count, flat_names, listing
 from hlikmodels.results import tables
 from hlikmodels.results.base import Results
 from hlikmodels.results.labelled import LabelledFit
@@ -39,7 +45,6 @@ class Describer(Generic[R]):
     def __init__(self, results: R, labelled: LabelledFit) -> None:
         self.results, self.labelled, self.model = results, labelled, labelled.model
         self.fit, self.inference = labelled.fit, labelled.inference
-        self.advice = cautions.advice(self.fit.robust, self.inference.choice)
         self.set_up()
 
     def set_up(self) -> None:
@@ -51,8 +56,8 @@ class Describer(Generic[R]):
 
     @property
     def description(self) -> Description:
-        results, count = self.results, len(self.labelled.names)
-        if refits := count * self.refit_cost() <= _REFIT_BUDGET:
+        results = self.results
+        if refits := len(self.labelled.names) * self.refit_cost() <= _REFIT_BUDGET:
             tests = results.tests()
         else:
             wald = {"df": 1, "wald": results.tvalues**2, "wald_p": self.inference.wald_pvalues}
@@ -141,22 +146,55 @@ class Describer(Generic[R]):
 
     @property
     def warnings(self) -> tuple[HlikWarning, ...]:
-        fit, ended, found = self.fit, self.fit.convergence, []
+        fit, ended, found = self.fit, self.fit.convergence, list[HlikWarning]()
         if not ended.converged:
-            found.append(cautions.not_converged(ended.iterations, ended.message))
+            text = (
+                f"The fit did not converge: after {count(ended.iterations, 'iteration')} "
+                f"{ended.message}. Do not rely on these numbers; try a simpler model."
+            )
+            found.append(ConvergenceWarning(text))
         if fit.aliased.any():
-            found.append(cautions.aliased(list(self.brief_names[fit.aliased])))
+            text = (
+                f"No estimate for {listing(self.brief_names[fit.aliased])}: constant where it "
+                "matters, or a combination of earlier columns. It is reported as NaN and uses no "
+                "degree of freedom."
+            )
+            found.append(CollinearityWarning(text))
         if (fit.separation != 0).any():
-            found.append(self.separation_warning())
-        misleading = np.flatnonzero(self.inference.flagged & (fit.separation == 0))
-        if len(misleading) and ended.converged and not fit.firth:
-            found.append(cautions.hauck_donner(self._with_evidence(misleading), self.advice))
+            found.append(SeparationWarning(self.separation_in_words()))
+        misleading = self.inference.flagged & (fit.separation == 0)
+        if misleading.any() and ended.converged and not fit.firth:
+            text = (
+                f"Hauck-Donner effect for {self._with_evidence(misleading)}: a larger effect would "
+                "give a smaller Wald statistic, so Wald's test understates the evidence. "
+            )
+            found.append(HauckDonnerWarning(text + self.advice))
         return tuple(found)
 
-    def separation_warning(self) -> HlikWarning:
-        signs = self.fit.separation
-        lost = list(self.brief_names[np.isnan(signs)])
-        return cautions.separation(signs, self._with_evidence, lost, self.advice, self.has_firth)
+    def separation_in_words(self) -> str:
+        signs, ends = self.fit.separation, {-1: "-inf", 1: "+inf"}
+        parts = [f"is {ends[x]} for {self._with_evidence(signs == x)}" for x in ends if x in signs]
+        if lost := listing(self.brief_names[np.isnan(signs)]):
+            parts.append(f"is undetermined for {lost}, as any value fits equally well")
+        return (
+            f"Separation: the likelihood keeps rising, so the estimate {'; and it '.join(parts)}. "
+            "Wald's p-value of 1 does NOT mean that there is no effect: Wald's test fails here. "
+            f"{self.advice} For a finite estimate, {'use fit(firth=True), ' * self.has_firth}merge "
+            "sparse categories or drop a term."
+        )
+
+    @property
+    def advice(self) -> str:
+        """What to use in place of Wald's test, and where it is."""
+        use = "Use the likelihood-ratio test and the profile interval"
+        if self.fit.robust:
+            use = "Use the robust score test and the interval that inverts it"
+        if self.inference.choice != "wald":
+            return f"{use}, as pvalues and conf_int() do."
+        return (
+            f"{use}, from tests() and conf_int(method='profile'); with inference='wald', pvalues "
+            "and conf_int() stay Wald's."
+        )
 
     def evidence(self, j: int) -> str:
         """Give the counts behind a warning on coefficient `j`."""
@@ -171,11 +209,11 @@ class Describer(Generic[R]):
                 names = [name.replace(f"{call}[", f"{column}[") for name in names]
         return np.array(names if len(set(names)) == len(names) else full)
 
-    def _with_evidence(self, columns: Ints) -> list[str]:
-        names = list(self.brief_names[columns])
-        for k, text in enumerate(map(self.evidence, columns[:_MOST_EXPLAINED])):
+    def _with_evidence(self, chosen: Bools) -> str:
+        names = list(self.brief_names[chosen])
+        for k, text in enumerate(map(self.evidence, np.flatnonzero(chosen)[:_MOST_EXPLAINED])):
             names[k] += text and f" ({text})"
-        return names
+        return listing(names)
 
     def _predictors(self, refits: bool) -> dict[str, pd.DataFrame]:
         """Test the coefficients of each further predictor that has a formula."""

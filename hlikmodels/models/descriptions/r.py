@@ -10,8 +10,8 @@ from hlikmodels.inference.hypotheses import two_sided
 from hlikmodels.models.descriptions import effects
 from hlikmodels.models.descriptions.base import R
 from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
+from hlikmodels.reporting import r_format as r
 from hlikmodels.reporting.document import Summary, Verbatim
-from hlikmodels.reporting.styles import r
 from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.glm import GLMResults
 

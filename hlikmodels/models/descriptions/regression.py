@@ -8,12 +8,11 @@ import pandas as pd
 
 from hlikmodels._typing import Bools
 from hlikmodels.engine.estimate import estimate
-from hlikmodels.exceptions import HlikWarning
+from hlikmodels.exceptions import FewEventsWarning, HlikWarning
 from hlikmodels.formula import Design, Term
-from hlikmodels.inference.hypotheses import Hypothesis, wald_statistic
 from hlikmodels.inference.reported import Inference
 from hlikmodels.models.descriptions.base import Describer, R
-from hlikmodels.reporting import cautions, departures
+from hlikmodels.reporting import departures
 from hlikmodels.reporting.description import Fact, Methods
 from hlikmodels.reporting.document import Block, notes
 from hlikmodels.reporting.formatting import count, listing
@@ -49,25 +48,35 @@ class RegressionDescriber(Describer[R]):
 
     @property
     def methods(self) -> Methods:
-        design, methods = self.labelled.design or self.design, super().methods
+        design, excluded, clusters = self.labelled.design or self.design, "", ""
         if dropped := len(design.index) - self.labelled.nobs:
             excluded = f", after excluding {dropped:,} with {design.why_dropped}"
-            methods = replace(methods, excluded=excluded)
         if cluster := design.cluster:
             clusters = f", clustered by {cluster.name} ({len(cluster.levels):,} clusters)"
-            methods = replace(methods, clusters=clusters)
-        return replace(methods, details=_design_in_words(design))
+        details = _design_in_words(design)
+        return replace(super().methods, excluded=excluded, clusters=clusters, details=details)
 
     @property
     def warnings(self) -> tuple[HlikWarning, ...]:
         return (*self.design.warnings, *super().warnings)
 
     def few_events(self, events: float, slopes: int, noun: str = "event") -> list[HlikWarning]:
-        """Warn of few events, among which the copies of a row within its cluster are one."""
+        """Warn below 10 events per coefficient; the copies of a row within its cluster are one."""
         if (cluster := self.design.cluster) is not None:
             most_copies = np.gcd.reduce(np.bincount(cluster.codes))
             events /= self.fit.fixed.copies if events < 10 * slopes * most_copies else 1
-        return cautions.few_events(events, slopes, noun)
+        if not slopes or events >= 10 * slopes:
+            return []
+        counts = f"{count(events, noun)} for {count(slopes, 'coefficient')}"
+        counts += f" is {np.floor(10 * events / slopes) / 10:g} per coefficient"
+        if events >= 5 * slopes:
+            verdict = "below the usual 10. Effects may be overstated; Wald's tests suffer most."
+            return [FewEventsWarning(f"Few events: {counts}, {verdict}")]
+        verdict = (
+            "below 5. Effects are likely to be overstated, and no test or interval is reliable. "
+            "Use fewer covariates, fit(firth=True) or fit_regularized()."
+        )
+        return [FewEventsWarning(f"Far too few events: {counts}, {verdict}")]
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         """Count the outcomes among some `rows`, such as "0 events", if they are counts."""
@@ -107,19 +116,6 @@ class RegressionDescriber(Describer[R]):
             return self.labelled
         fit = estimate(self.fit.spec.but(sandwich=None))
         return replace(self.labelled, inference=Inference(fit, self.inference.exempt))
-
-    def stops_by_gradient(self) -> bool:
-        return self.model.convention == "sas" and not (self.fit.firth or self.design.random)
-
-    def term_tests(self, averaged: bool = False) -> pd.DataFrame:
-        """Test each term's estimated ``columns`` as coded or, if `averaged`, by Type III."""
-        fit, rows = self.fit, {}
-        for term in (term for term in self.design.terms if term.factors):
-            columns = [j for j in term.columns if not fit.aliased[j]]
-            tested = self.labelled.type_three(term) if averaged else Hypothesis.zero(fit, columns)
-            wald = wald_statistic(fit, tested) if len(tested.L) else np.nan
-            rows[term.name.replace(":", "*")] = columns[: len(tested.L)], len(tested.L), wald
-        return pd.DataFrame.from_dict(rows, "index", columns=["columns", "df", "wald"])
 
 
 def global_tests(labelled: LabelledFit) -> pd.Series:

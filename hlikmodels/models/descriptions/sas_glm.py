@@ -1,5 +1,7 @@
 """Generalised linear and linear mixed fits as SAS's LOGISTIC, GENMOD and MIXED print them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy.special import gammaln, stdtrit
@@ -7,15 +9,14 @@ from scipy.special import gammaln, stdtrit
 from hlikmodels._typing import Floats
 from hlikmodels.inference.hypotheses import tail, two_sided, wald_limits
 from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.models.descriptions import effects
+from hlikmodels.models.descriptions import effects, sas
 from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
 from hlikmodels.reporting.departures import verdicts
 from hlikmodels.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.reporting.formatting import level
-from hlikmodels.reporting.styles import sas
 from hlikmodels.results.containment import Containment
 from hlikmodels.results.glm import GLMResults
-from hlikmodels.results.sas_figures import proc_mixed_criteria
+from hlikmodels.results.sas_figures import criteria, proc_mixed_criteria
 
 _CODING = (
     "Factors have 0/1 coding. In PROC LOGISTIC, ask for param=ref and name the event, as in "
@@ -24,7 +25,6 @@ _CODING = (
 
 
 def logistic(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
-    """Lay out LOGISTIC's sections, in its order."""
     design, outcome = about.design, about.design.values
     fit, link = about.coefficients, about.model.link
     trials = np.ones(len(design.kept)) if outcome.trials is None else outcome.trials
@@ -38,12 +38,11 @@ def logistic(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
         profile["Total Weight"] = sas.fixed(counts @ design.weights, 3)
     cells = sas.estimates(fit, 4, "Estimate", "Wald Chi-Square")
     blocks: list[Block] = [
-        sas.information(fit, {"Formula": design.formula, "Model": f"binary {link}"}),
         sas.observations(design),
         sas.table("Response Profile", "Ordered Value", ["1", "2"], profile),
         Facts([("Probability modeled is", f"{outcome.name}={values[1]}")]),
-        *sas.class_levels(design, about.model.convention),
-        sas.convergence(fit, about.stops_by_gradient(), "Model Convergence Status"),
+        *sas.class_levels(about),
+        replace(sas.convergence(about, has_gconv=True), title="Model Convergence Status"),
         *_logistic_tests(about, counts.sum()),
         Table(cells, "Analysis of Maximum Likelihood Estimates"),
     ]
@@ -53,27 +52,25 @@ def logistic(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
     if not about.labelled.intercepts.all() and np.isfinite(fitted).all():
         blocks.append(_association(fitted, counts))
     remarks = [_CODING] + ["Standard errors and the Wald and score tests are robust."] * fit.robust
-    return Summary(sas.title(fit, "LOGISTIC"), blocks + about.notes_under_layout(*remarks))
+    facts = {"Formula": design.formula, "Model": f"binary {link}"}
+    return sas.printout(about, "LOGISTIC", facts, blocks, *remarks)
 
 
 def _logistic_tests(about: RegressionDescriber[GLMResults], size: float) -> list[Block]:
-    def criteria(deviance: float, count: int) -> list[str]:
+    def column(deviance: float, count: int) -> list[str]:
         return sas.fixed(deviance + count * np.array([2, np.log(size), 0]), 3)
 
     deviance, intercepts = -2 * _loglike(about), about.labelled.intercepts
-    fitted, rows = criteria(deviance, np.sum(~about.fit.aliased)), ["AIC", "SC", "-2 Log L"]
+    fitted, rows = column(deviance, np.sum(~about.fit.aliased)), ["AIC", "SC", "-2 Log L"]
     if intercepts.all():
         return [sas.table("Model Fit Statistics", "Criterion", rows, {"Intercept Only": fitted})]
     tests = global_tests(about.labelled)
-    null = criteria(deviance + tests["lr"], intercepts.sum())
+    null = column(deviance + tests["lr"], intercepts.sum())
     cells = {"Intercept Only": null, "Intercept and Covariates": fitted}
     if not intercepts.any():
         cells = {"Without Covariates": null, "With Covariates": fitted}
-    return [
-        sas.table("Model Fit Statistics", "Criterion", rows, cells),
-        sas.global_tests(tests),
-        *sas.type_3(about.design, about.term_tests(), "Type 3 Analysis of Effects"),
-    ]
+    table = sas.table("Model Fit Statistics", "Criterion", rows, cells)
+    return [table, sas.overall(tests), *sas.type_3(about, "Type 3 Analysis of Effects")]
 
 
 def _loglike(about: RegressionDescriber[GLMResults]) -> float:
@@ -123,7 +120,6 @@ def _association(fitted: Floats, counts: Floats) -> Table:
 
 
 def genmod(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
-    """Lay out GENMOD's sections, in its order."""
     results, model, fit = about.results, about.model, about.coefficients
     facts = dict(about.data_facts())
     family = facts["Family"].partition(",")[0].replace("Gaussian", "Normal").title()
@@ -141,16 +137,15 @@ def genmod(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
     information = {"Model": about.design.formula, "Distribution": family}
     information |= {"Link Function": model.link.capitalize(), "Modeled": facts["Modelled"]}
     blocks: list[Block] = [
-        sas.information(fit, information),
         sas.observations(about.design),
-        *sas.class_levels(about.design, model.convention),
+        *sas.class_levels(about),
         _goodness_of_fit(about),
-        sas.convergence(fit),
+        sas.convergence(about),
         sas.estimates_with_scales(fit, alpha, {name: (value, error)}),
     ]
     remarks = [f"The {name.lower()} parameter was {source}."]
     remarks += ["Standard errors are robust."] * fit.robust
-    return Summary(sas.title(fit, "GENMOD"), blocks + about.notes_under_layout(*remarks))
+    return sas.printout(about, "GENMOD", information, blocks, *remarks)
 
 
 def _goodness_of_fit(about: RegressionDescriber[GLMResults]) -> Table:
@@ -161,7 +156,7 @@ def _goodness_of_fit(about: RegressionDescriber[GLMResults]) -> Table:
     others, count, rows = {}, about.fit.parameter_count, response.used_rows
     if response.has_likelihood:
         others = {"Log Likelihood": _loglike(about), "Full Log Likelihood": results.llf}
-        others |= sas.smaller_is_better(sas.criteria(results.llf, count, rows, rows))
+        others |= sas.smaller_is_better(criteria(results.llf, count, rows, rows))
     blank = [""] * len(others)
     cells = {
         "DF": [str(df)] * len(sums) + blank,
@@ -172,22 +167,22 @@ def _goodness_of_fit(about: RegressionDescriber[GLMResults]) -> Table:
 
 
 def mixed(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
-    """Lay out MIXED's sections, in its order."""
     results, fit, restricted = about.results, about.coefficients, about.fit.is_restricted_gaussian
     method = "REML" if restricted else results.method
     facts = {"Model": about.design.formula, "Estimation Method": method}
+    facts["Degrees of Freedom Method"] = "Containment"
     statistics = {f"-2 {'Res ' * restricted}Log Likelihood": -2 * results.llf}
     statistics |= sas.smaller_is_better(proc_mixed_criteria(about.labelled))
     variances = effects.components(about.model.layouts, about.fit)["estimate"].to_dict()
     if len(about.fit.ancillary) == 1:
         variances["Residual"] = results.scale
+    estimates = {"Estimate": sas.fixed(variances.values(), 4)}
     blocks: list[Block] = [
-        sas.information(fit, facts | {"Degrees of Freedom Method": "Containment"}),
-        *sas.class_levels(about.design, about.model.convention),
+        *sas.class_levels(about),
         sas.observations(about.design),
-        sas.convergence(fit),
-        sas.values("Covariance Parameter Estimates", variances, 4, "Cov Parm", "Estimate"),
-        sas.values("Fit Statistics", statistics, 1),
+        sas.convergence(about),
+        sas.table("Covariance Parameter Estimates", "Cov Parm", variances, estimates),
+        sas.fit_statistics("Fit Statistics", statistics, 1),
     ]
     df = np.where(fit.aliased, np.nan, Containment(about.design, fit.aliased).by_column)
     remarks = []
@@ -200,11 +195,11 @@ def mixed(about: RegressionDescriber[GLMResults], alpha: float) -> Summary:
             "Containment gives more degrees of freedom than the groups supply. With "
             f"Satterthwaite's, the p-values to report are {ours}."
         )
-    return Summary(sas.title(fit, "Mixed"), blocks + about.notes_under_layout(*remarks))
+    return sas.printout(about, "Mixed", facts, blocks, *remarks)
 
 
 def _fixed_effects(about: RegressionDescriber[GLMResults], df: Floats) -> list[Block]:
-    t, terms = about.inference.z, about.term_tests(averaged=True)
+    t, terms = about.inference.z, sas.term_tests(about, averaged=True)
     cells = sas.estimates(about.coefficients, 4, "Estimate", "")
     cells = cells[["Estimate", "Standard Error"]].copy()
     cells["DF"], cells["t Value"] = sas.fixed(df, 0), sas.fixed(t, 2)

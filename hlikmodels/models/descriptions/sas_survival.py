@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels.formula import Design
+from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.survival.penalised_tests import adjusted_df, joint_wald
-from hlikmodels.models.descriptions import effects
+from hlikmodels.models.descriptions import effects, sas
 from hlikmodels.models.descriptions.regression import RegressionDescriber, global_tests
 from hlikmodels.reporting.document import Block, Facts, Summary, Table
 from hlikmodels.reporting.formatting import level
-from hlikmodels.reporting.styles import sas
 from hlikmodels.results.cox import CoxResults
-from hlikmodels.results.sas_figures import logged_loglike
+from hlikmodels.results.sas_figures import criteria, logged_loglike
 from hlikmodels.results.survreg import SurvRegResults
 
 _TIES = {"efron": "EFRON", "breslow": "BRESLOW", "exact": "DISCRETE", "marginal": "EXACT"}
@@ -19,8 +19,7 @@ _MOST_STRATA_LISTED = 50
 
 
 def phreg(about: RegressionDescriber[CoxResults], alpha: float) -> Summary:
-    """Lay out PHREG's sections, in its order."""
-    design, model, fit = about.design, about.model, about.coefficients
+    design, model = about.design, about.model
     facts = {"Model": design.formula, "Event": design.survival.coding}
     facts["Ties Handling"] = _TIES[model.ties]
     if design.weights is not None:
@@ -28,15 +27,14 @@ def phreg(about: RegressionDescriber[CoxResults], alpha: float) -> Summary:
     if design.random:
         facts["Frailty"] = f"{model.frailty.upper()} (method {about.results.method})"
     blocks: list[Block] = [
-        sas.information(fit, facts),
         sas.observations(design),
-        *sas.class_levels(design, model.convention),
+        *sas.class_levels(about),
         _counts(design),
-        sas.convergence(fit, about.stops_by_gradient()),
+        sas.convergence(about, has_gconv=True),
         *(_random_tests(about) if design.random else _tests(about)),
         *(_estimates(about, alpha) if design.names else []),
     ]
-    return Summary(sas.title(fit, "PHREG"), blocks + about.notes_under_layout())
+    return sas.printout(about, "PHREG", facts, blocks)
 
 
 def _counts(design: Design) -> Table:
@@ -65,13 +63,13 @@ def _tests(about: RegressionDescriber[CoxResults]) -> list[Block]:
     cells = {"Without Covariates": null, "With Covariates": fitted}
     return [
         sas.table("Model Fit Statistics", "Criterion", rows, cells),
-        sas.global_tests(tests, global_tests(about.model_based) if about.fit.robust else None),
-        *sas.type_3(about.design, about.term_tests(), "Type 3 Tests"),
+        sas.overall(tests, global_tests(about.model_based) if about.fit.robust else None),
+        *sas.type_3(about, "Type 3 Tests"),
     ]
 
 
 def _random_tests(about: RegressionDescriber[CoxResults]) -> list[Block]:
-    fit, laplace, terms = about.fit, about.fit.mixed.laplace, about.term_tests()
+    fit, laplace, terms = about.fit, about.fit.mixed.laplace, sas.term_tests(about)
     found, (wald, effects_wald) = fit.random.likelihoods, joint_wald(fit)
     statistics = [2 * (found.conditional - effects.null_loglike(fit)), wald]
     overall = {
@@ -112,10 +110,10 @@ def _estimates(about: RegressionDescriber[CoxResults], alpha: float) -> list[Blo
         ratios = fit.errors / about.model_based.inference.errors
         cells.insert(3, "StdErr Ratio", sas.fixed(ratios, 3))
     cells["Hazard Ratio"] = sas.fixed(shown * np.exp(fit.estimates), 3)
-    limits = sas.wald_limits(fit.estimates, fit.errors, alpha)
+    limits = wald_limits(fit.estimates, fit.errors, alpha)
     if fit.firth:
-        limits = about.results.conf_int(alpha, "profile").to_numpy().T
-    lower, upper = (sas.fixed(shown * np.exp(limit), 3) for limit in limits)
+        limits = about.results.conf_int(alpha, "profile").to_numpy()
+    lower, upper = (sas.fixed(shown * np.exp(limit), 3) for limit in limits.T)
     ends, title = {"Lower": lower, "Upper": upper}, "Analysis of Maximum Likelihood Estimates"
     if not fit.firth:
         return [Table(cells.assign(**{f"{level(alpha)} {x} Limit": ends[x] for x in ends}), title)]
@@ -126,7 +124,7 @@ def _estimates(about: RegressionDescriber[CoxResults], alpha: float) -> list[Blo
 def lifereg(
     about: RegressionDescriber[SurvRegResults], censored: dict[str, int], alpha: float
 ) -> Summary:
-    """Lay out LIFEREG's sections, in its order; `censored` counts each kind of censoring."""
+    """`censored` counts the rows with each kind of censoring."""
     design, fit, nobs = about.design, about.coefficients, about.results.nobs
     loglikes = {"Fit Statistics": logged_loglike(about.labelled)}
     if about.model.response.logged:
@@ -136,20 +134,18 @@ def lifereg(
     facts |= {f"{kind.title()} Censored Values": str(n) for kind, n in censored.items()}
     facts["Name of Distribution"] = about.model.family.title
     facts["Log Likelihood"] = f"{loglikes['Fit Statistics']:.10g}"
-    blocks: list[Block] = [sas.information(fit, facts), sas.observations(design)]
-    blocks += sas.class_levels(design, about.model.convention)
+    blocks: list[Block] = [sas.observations(design), *sas.class_levels(about)]
     for title, loglike in loglikes.items():
-        criteria = sas.criteria(loglike, about.fit.parameter_count, nobs, nobs)
-        statistics = {"-2 Log Likelihood": -2 * loglike} | sas.smaller_is_better(criteria)
-        blocks.append(sas.values(title, statistics, 3))
+        others = sas.smaller_is_better(criteria(loglike, about.fit.parameter_count, nobs, nobs))
+        blocks.append(sas.fit_statistics(title, {"-2 Log Likelihood": -2 * loglike} | others, 3))
     scales = {
         name.replace("shape", "Weibull Shape").replace("scale", "Scale"): (value, error)
         for name, value, error in about.results.scale_table()[["estimate", "se"]].itertuples()
     }
     blocks += [
-        sas.convergence(fit),
-        *sas.type_3(design, about.term_tests(True), "Type III Analysis of Effects", averaged=True),
+        sas.convergence(about),
+        *sas.type_3(about, "Type III Analysis of Effects", averaged=True),
         sas.estimates_with_scales(fit, alpha, scales or {"Scale": (about.results.scale, 0.0)}),
     ]
     remarks = ["Standard errors are robust."] * fit.robust
-    return Summary(sas.title(fit, "LIFEREG"), blocks + about.notes_under_layout(*remarks))
+    return sas.printout(about, "LIFEREG", facts, blocks, *remarks)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from hlikmodels.exceptions import HlikWarning, SeparationWarning
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.reporting.description import Fact
 from hlikmodels.reporting.formatting import listing
@@ -34,10 +33,10 @@ class UserDescriber(Describer[Results]):
         derivatives = f"{given} supplied and checked" if given else "numerical"
         return [*super().method_facts(), ("Derivatives", derivatives)]
 
-    def separation_warning(self) -> HlikWarning:
+    def separation_in_words(self) -> str:
         endless = self.results.params[self.fit.separation != 0]
         limits = endless.map(lambda x: "undetermined" if np.isnan(x) else f"{x:+}")
-        return SeparationWarning(
+        return (
             "The likelihood keeps rising, so there is no finite estimate: "
             f"{listing(f'{name} is {limit}' for name, limit in limits.items())}. Wald's p-value "
             f"of 1 does NOT mean that there is no effect. {self.advice}"

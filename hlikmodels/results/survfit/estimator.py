@@ -1,8 +1,9 @@
-"""Where nonparametric curves come from: the rows of a design, or a record without them."""
+"""Where nonparametric curves and their tests come from: a design, or a record without its rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,61 @@ from hlikmodels.inference.nonparametric import rank_tests
 from hlikmodels.inference.nonparametric.curves import Curves
 from hlikmodels.inference.nonparametric.gray import Gray
 from hlikmodels.inference.nonparametric.histories import Histories, restarts_at_events
+from hlikmodels.inference.nonparametric.rank_tests import RankTest
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.nonparametric.steps import Steps
-from hlikmodels.reporting.curves import MOST_LISTED, CurveDescription, tests_by_cause
-from hlikmodels.reporting.document import Block, Note
-from hlikmodels.reporting.formatting import count
-from hlikmodels.results.survfit.rank_test import LogRankResults
+from hlikmodels.reporting.curves import MOST_LISTED, CurveDescription
+from hlikmodels.reporting.document import Block, Note, Printable, Summary, Table
+from hlikmodels.reporting.formatting import column, count, number, p_value
+from hlikmodels.responses.timeline import ratio
+from hlikmodels.saving.saveable import Saveable
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LogRankResults(Printable, Saveable, saved_as="log-rank test"):
+    """A log-rank test. ``test["p"]`` is the same as ``test.p``.
+
+    Attributes
+    ----------
+    name : str
+        Which test it is.
+    statistic, df, p
+        The chi-squared statistic, its degrees of freedom and its p-value.
+    table : DataFrame
+        The ``observed`` and ``expected`` events of each group, weighted by S(t-)**rho.
+    variance : DataFrame
+        The covariance matrix of observed less expected events.
+    """
+
+    name: str
+    statistic: float
+    df: int
+    p: float
+    table: pd.DataFrame
+    variance: pd.DataFrame
+
+    def __getitem__(self, key: Any) -> Any:
+        return pd.Series({"statistic": self.statistic, "df": self.df, "p": self.p})[key]
+
+    @property
+    def verdict(self) -> str:
+        """The test in one line."""
+        if not self.df:
+            return "There is no test: no event occurs while two groups are both at risk."
+        p = p_value(self.p)
+        relation = f"< {p[1:]}" if p.startswith("<") else f"= {p}"
+        return f"chi2 = {number(self.statistic)} on {self.df} df, p {relation}"
+
+    def summary(self) -> Summary:
+        """Return observed and expected events and the test, as text, HTML or LaTeX."""
+        observed, expected = self.table.to_numpy().T
+        cells = {
+            "Observed": column(observed),
+            "Expected": column(expected),
+            "Observed / expected": column(ratio(observed, expected), 3),
+        }
+        table = Table(pd.DataFrame(cells, self.table.index))
+        return Summary(self.name, [table, Note(self.verdict)])
 
 
 @dataclass(frozen=True)
@@ -116,10 +166,9 @@ class CurveEstimator:
     def steps(self, kind: str, cause: int | None = None) -> Steps:
         """Estimate "survival", or the "incidence" or "cumulative_hazard" of a cause, from 1."""
         if kind == "survival":
-            return self.first_events.steps(self.first_events.event_free, None, initial=1.0)
+            return self.first_events.event_free
         curves = self.all_events
-        estimate = curves.incidence if kind == "incidence" else curves.cumulative_hazard
-        steps = curves.steps(estimate(cause), cause, initial=0.0)
+        steps = curves.incidence(cause) if kind == "incidence" else curves.cumulative_hazard(cause)
         if self.description.recurrent:  # it may go on rising after all at risk have had an event
             return replace(steps, known_until=curves.line.time[curves.runs.last])
         return steps
@@ -132,12 +181,15 @@ class CurveEstimator:
         if rho:
             name += f" (rho = {rho:g})"
         if cause is not None:
-            sample = sample.with_cause(cause)
+            sample = replace(sample, status=sample.status * (sample.status == cause))
             name += f" for cause {self.description.causes[cause - 1]}"
         test = rank_tests.logrank(sample, groups.codes, strata, rho, robust)
-        return LogRankResults.of(name[0].upper() + name[1:], test, groups.levels.rename("group"))
+        name, index = name[0].upper() + name[1:], groups.levels.rename("group")
+        table = pd.DataFrame({"observed": test.observed, "expected": test.expected}, index)
+        variance = pd.DataFrame(test.variance, index, index)
+        return LogRankResults(name, test.statistic, test.df, test.p, table, variance)
 
-    def gray_test(self, rho: float, causes: list[int]) -> pd.DataFrame:
+    def gray_tests(self, rho: float, causes: list[int]) -> list[RankTest]:
         """Compare the groups' incidences of each of the `causes`."""
         groups, strata = self._compared(rho)
         if not self.description.is_simple:
@@ -146,9 +198,7 @@ class CurveEstimator:
                 "cluster() or fractional weights. logrank(cause=...) compares a cause's hazards."
             )
         gray = Gray(self._sample, groups.codes, strata)
-        rows = [(t.statistic, t.df, t.p) for t in (gray.test(cause, rho) for cause in causes)]
-        index = pd.Index([self.description.causes[cause - 1] for cause in causes], name="cause")
-        return pd.DataFrame(rows, index, ["statistic", "df", "p"])
+        return [gray.test(cause, rho) for cause in causes]
 
     @property
     def tests(self) -> tuple[Block, ...]:
@@ -159,12 +209,17 @@ class CurveEstimator:
         if not about.competing:
             test = self.logrank()
             return (Note(f"{test.name}: {test.verdict}"),)
-        causes = about.codes(None)
-        hazards = [(t.statistic, t.df, t.p) for t in (self.logrank(0, cause) for cause in causes)]
-        tests = {"Hazard (log-rank)": hazards}
+        causes, cells = about.codes(None), {}
+        found: dict[str, Sequence[LogRankResults | RankTest]] = {}
+        found["Hazard (log-rank)"] = [self.logrank(0, cause) for cause in causes]
         if about.is_simple:
-            tests["Incidence (Gray)"] = list(self.gray_test(0, causes).itertuples(index=False))
-        return (tests_by_cause(about, tests),)
+            found["Incidence (Gray)"] = self.gray_tests(0, causes)
+        for name, tests in found.items():
+            cells[name, "chi2"] = column(test.statistic for test in tests)
+            cells[name, "df"] = [str(test.df) for test in tests]
+            cells[name, "p"] = [p_value(test.p) for test in tests]
+        title = "Tests that the groups are alike" + " within strata" * bool(about.stratified)
+        return (Table(pd.DataFrame(cells, pd.Index(about.causes, name="cause")), title),)
 
     def with_rows(self) -> Self:
         return self

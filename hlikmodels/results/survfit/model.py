@@ -1,6 +1,6 @@
 """The results of `SurvFit`: its curves, with tests, a summary and a plot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,7 @@ from hlikmodels.reporting import curves as wording
 from hlikmodels.reporting.curve_plots import plot_curves
 from hlikmodels.reporting.document import Summary
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers
-from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord
-from hlikmodels.results.survfit.rank_test import LogRankResults
+from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord, LogRankResults
 from hlikmodels.saving.fits import saved_curves
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
@@ -109,7 +108,7 @@ class SurvFitResults(Saveable):
             Columns ``time, at_risk, events, censored, survival, se, lower, upper``. Events and
             censorings are those since the previous time.
         """
-        return self._frame("survival", self._survival(), times, alpha, extend)
+        return self._frame("survival", {None: self._survival()}, times, alpha, extend)
 
     def cumulative_hazard(
         self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
@@ -120,7 +119,8 @@ class SurvFitResults(Saveable):
         ``survival``. With several causes there is a curve for each, or for `cause` alone. Where
         events recur, it counts them all, and is the mean number for a subject.
         """
-        return self._each_cause("cumulative_hazard", cause, times, alpha, extend)
+        each = self._by_cause("cumulative_hazard", cause)
+        return self._frame("cumulative_hazard", each, times, alpha, extend)
 
     def cumulative_incidence(
         self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
@@ -131,7 +131,9 @@ class SurvFitResults(Saveable):
         With a single cause it is one minus survival, and so are its limits.
         """
         if self._about.competing:
-            return self._each_cause("incidence", cause, times, alpha, extend)
+            return self._frame(
+                "incidence", self._by_cause("incidence", cause), times, alpha, extend
+            )
         self._about.codes(cause)
         frame = self.survival_function(times, alpha=alpha, extend=extend)
         frame[["survival", "lower", "upper"]] = 1 - frame[["survival", "upper", "lower"]].to_numpy()
@@ -156,12 +158,9 @@ class SurvFitResults(Saveable):
             name: np.column_stack([steps.crossing(band, 1 - x, sas) for x in shares]).ravel()
             for name, band in bands.items()
         }
-        curve = np.arange(len(self._about.labels)).repeat(len(shares))
-        return long_frame(
-            self._about.labels,
-            curve,
-            {"quantile": np.tile(shares, len(self._about.labels)), **columns},
-        )
+        labels = self._about.labels
+        curve = np.arange(len(labels)).repeat(len(shares))
+        return long_frame(labels, curve, {"quantile": np.tile(shares, len(labels)), **columns})
 
     def median(self, *, alpha: float = 0.05) -> pd.DataFrame:
         """The median time to an event: `quantiles` at 0.5."""
@@ -231,20 +230,22 @@ class SurvFitResults(Saveable):
         DataFrame
             A row for each cause, or for `cause`, with columns ``statistic, df, p``.
         """
-        return self._curves.with_rows().gray_test(rho, self._about.codes(cause))
+        estimator, codes = self._curves.with_rows(), self._about.codes(cause)
+        rows = [(test.statistic, test.df, test.p) for test in estimator.gray_tests(rho, codes)]
+        index = pd.Index([self.causes[code - 1] for code in codes], name="cause")
+        return pd.DataFrame(rows, index, ["statistic", "df", "p"])
 
     def summary(self, times: Any = None, *, alpha: float = 0.05) -> Summary:
         """Counts, medians and tests, and the curves at `times` (by default, a few round ones)."""
         about, kind = self._about, self._about.usual_curve
-        causes = [None] if kind == "survival" else about.codes(None)
-        each = [self._curves.steps(kind, cause) for cause in causes]
-        counts = [each[0].exits.weight, *(steps.events for steps in each), each[0].censored]
-        totals = np.add.reduceat(counts, each[0].runs.first, axis=1)
+        each = {None: self._survival()} if kind == "survival" else self._by_cause(kind, None)
+        first = next(iter(each.values()))
+        counts = [first.exits.weight, *(steps.events for steps in each.values()), first.censored]
+        totals = np.add.reduceat(counts, first.runs.first, axis=1)
         medians, values = None if about.recurrent else self.median(alpha=alpha), None
         if times is not None or len(about.labels) <= wording.MOST_TABULATED:
-            times = wording.round_times(each[0].exits.time) if times is None else times
-            frames = (self._frame(kind, steps, times, alpha, False) for steps in each)
-            values = self._by_cause(frames, None)
+            times = wording.round_times(first.exits.time) if times is None else times
+            values = self._frame(kind, each, times, alpha, extend=False)
         return wording.summary(about, totals, medians, values, self._curves.tests, alpha)
 
     def report(self, alpha: float = 0.05) -> str:
@@ -319,31 +320,25 @@ class SurvFitResults(Saveable):
             )
         return self._curves.steps("survival")
 
-    def _each_cause(
-        self, kind: str, cause: Any, times: Any, alpha: float, extend: bool
-    ) -> pd.DataFrame:
-        each = (self._curves.steps(kind, code) for code in self._about.codes(cause))
-        return self._by_cause((self._frame(kind, x, times, alpha, extend) for x in each), cause)
-
-    def _by_cause(self, frames: Iterable[pd.DataFrame], cause: Any) -> pd.DataFrame:
-        frames = list(frames)
-        if self._about.competing:
-            for code, frame in zip(self._about.codes(cause), frames, strict=True):
-                frame.insert(0, "cause", self.causes[code - 1])
-        return pd.concat(frames, ignore_index=True)
+    def _by_cause(self, kind: str, cause: Any) -> dict[Any, Steps]:
+        return {self.causes[k - 1]: self._curves.steps(kind, k) for k in self._about.codes(cause)}
 
     def _frame(
-        self, kind: str, steps: Steps, times: Any, alpha: float, extend: bool
+        self, kind: str, by_cause: dict[Any, Steps], times: Any, alpha: float, extend: bool
     ) -> pd.DataFrame:
-        about = self._about
+        about, frames = self._about, []
         if times is not None:
             times = numbers(times, "times")
             check_size(len(about.labels), len(times) * len(about.labels))
-        curve, columns = steps.read(times, extend)
-        value, se = columns.pop("value"), columns.pop("se")
         scale = ("log", np.inf) if kind == "cumulative_hazard" else (about.conf_type, 1.0)
-        lower, upper = confidence_limits(value, se, alpha, *scale)
-        if about.whole_weights:
-            columns |= {key: columns[key].astype(int) for key in ("at_risk", "events", "censored")}
-        estimates = {kind: value, "se": se, "lower": lower, "upper": upper}
-        return long_frame(about.labels, curve, columns | estimates)
+        for cause, steps in by_cause.items():
+            curve, columns = steps.read(times, extend)
+            value, se = columns.pop("value"), columns.pop("se")
+            lower, upper = confidence_limits(value, se, alpha, *scale)
+            if about.whole_weights:
+                columns |= {x: columns[x].astype(int) for x in ("at_risk", "events", "censored")}
+            columns |= {kind: value, "se": se, "lower": lower, "upper": upper}
+            frames.append(long_frame(about.labels, curve, columns))
+            if about.competing and kind != "survival":
+                frames[-1].insert(0, "cause", cause)
+        return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]

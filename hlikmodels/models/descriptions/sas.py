@@ -7,17 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools
 from hlikmodels.formula import Design
+from hlikmodels.inference.hypotheses import Hypothesis, wald_limits, wald_statistic
+from hlikmodels.models.descriptions.base import R
+from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Coefficients
-from hlikmodels.reporting.document import Block, Facts, Table
+from hlikmodels.reporting.document import Block, Facts, Summary, Table
 
 _MOST_CODED_LEVELS = 12  # more design variables would not fit on a line
 _LEVEL = re.compile(r"\[T\.(.*?)\](?=:|$)")
 GLOBAL_TITLE = "Testing Global Null Hypothesis: BETA=0"
+
+
+def printout(
+    about: RegressionDescriber[R], name: str, facts: dict[str, str], body: list[Block], *notes: str
+) -> Summary:
+    """Open a procedure's `body` with its name and the model's `facts`, and close them."""
+    penalty = [("Likelihood Penalty", "Firth's bias correction")] * bool(about.fit.firth)
+    information = Facts([*facts.items(), *penalty], "Model Information")
+    title = fmt.heading(f"The {name} Procedure", about.results.converged)
+    return Summary(title, [information, *body, *about.notes_under_layout(*notes)])
 
 
 def fixed(values: Iterable[float], decimals: int) -> list[str]:
@@ -34,7 +47,6 @@ def p_values(statistics: Iterable[float], df: ArrayLike) -> list[str]:
 
 
 def probabilities(tails: Iterable[float]) -> list[str]:
-    """Write p-values."""
     return ["<.0001" if p < 1e-4 else fixed([p], 4)[0] for p in tails]
 
 
@@ -43,64 +55,32 @@ def table(title: str, corner: str, rows: Iterable[str], columns: Mapping[str, An
     return Table(pd.DataFrame(columns, pd.Index(list(rows), name=corner)), title)
 
 
-def values(
-    title: str,
-    figures: Mapping[str, float],
-    decimals: int,
-    corner: str = "Criterion",
-    heading: str = "Value",
-) -> Table:
-    """Make a table of named figures."""
-    return table(title, corner, figures, {heading: fixed(figures.values(), decimals)})
+def smaller_is_better(criteria: Mapping[str, float]) -> dict[str, float]:
+    return {f"{name} (smaller is better)": value for name, value in criteria.items()}
 
 
-def criteria(loglike: float, count: int, rows: float, subjects: float) -> dict[str, float]:
-    """Return AIC, AICC and BIC for `count` parameters."""
-    correction = rows / (rows - count - 1) if rows > count + 1 else np.nan
-    costs = {"AIC": 2, "AICC": 2 * correction, "BIC": np.log(subjects)}
-    return {name: float(count * cost - 2 * loglike) for name, cost in costs.items()}
-
-
-def smaller_is_better(figures: Mapping[str, float]) -> dict[str, float]:
-    """Label information criteria."""
-    return {f"{name} (smaller is better)": value for name, value in figures.items()}
+def fit_statistics(title: str, figures: Mapping[str, float], decimals: int) -> Table:
+    return table(title, "Criterion", figures, {"Value": fixed(figures.values(), decimals)})
 
 
 def chi_squares(
     statistics: Sequence[float], df: ArrayLike, heading: str = "Chi-Square"
 ) -> dict[str, list[str]]:
-    """Return the columns of some chi-squared tests."""
-    df = np.broadcast_to(df, len(statistics))
-    return {
-        heading: fixed(statistics, 4),
-        "DF": fixed(df, 0),
-        "Pr > ChiSq": p_values(statistics, df),
-    }
-
-
-def title(fit: Coefficients, procedure: str) -> str:
-    """Head the output of a procedure."""
-    return fmt.heading(f"The {procedure} Procedure", fit.converged)
-
-
-def information(fit: Coefficients, facts: dict[str, str]) -> Facts:
-    """Describe the model."""
-    penalty = [("Likelihood Penalty", "Firth's bias correction")] * fit.firth
-    return Facts([*facts.items(), *penalty], "Model Information")
+    cells = {heading: fixed(statistics, 4), "DF": fixed(np.broadcast_to(df, len(statistics)), 0)}
+    return cells | {"Pr > ChiSq": p_values(statistics, df)}
 
 
 def observations(design: Design) -> Facts:
-    """Count the rows read and used."""
     counts = {"Read": len(design.index), "Used": len(design.kept)}
     return Facts([(f"Number of Observations {word}", str(n)) for word, n in counts.items()])
 
 
-def class_levels(design: Design, convention: str) -> list[Block]:
+def class_levels(about: RegressionDescriber[R]) -> list[Block]:
     """List each factor's levels with their reference coding."""
-    factors = {name: levels for term in design.terms for name, levels in term.levels.items()}
-    rows = []
+    factors = {name: levels for t in about.design.terms for name, levels in t.levels.items()}
+    rows, reference_last = [], about.model.convention == "sas"
     for name, (reference, *others) in factors.items():
-        for level in [*others, reference] if convention == "sas" else [reference, *others]:
+        for level in [*others, reference] if reference_last else [reference, *others]:
             coded = others if len(others) <= _MOST_CODED_LEVELS else []
             rows.append((name, str(level), "  ".join(str(int(level == x)) for x in coded)))
     if not rows:
@@ -109,22 +89,19 @@ def class_levels(design: Design, convention: str) -> list[Block]:
     return [Table(cells.set_index(["Class", "Value"]), "Class Level Information")]
 
 
-def convergence(
-    fit: Coefficients, by_gradient: bool = False, title: str = "Convergence Status"
-) -> Facts:
-    """Say how the iterations ended, and whether `by_gradient`, as SAS's do."""
-    if not fit.converged:
+def convergence(about: RegressionDescriber[R], has_gconv: bool = False) -> Facts:
+    """Say how the iterations ended. Where SAS's stop by the gradient, so may ours."""
+    fit, status = about.fit, "Convergence criterion satisfied."
+    if not fit.convergence.converged:
         status = "The iterations did NOT converge."
-    elif fit.separated.any():
+    elif (fit.separation != 0).any():
         status = "The likelihood has no finite maximum; the estimates are its limit."
-    elif by_gradient:
+    elif has_gconv and about.model.convention == "sas" and not (fit.firth or about.design.random):
         status = "Convergence criterion (GCONV=1E-8) satisfied."
-    else:
-        status = "Convergence criterion satisfied."
-    return Facts([("Status", status)], title)
+    return Facts([("Status", status)], "Convergence Status")
 
 
-def global_tests(tests: pd.Series, model_based: pd.Series | None = None) -> Table:
+def overall(tests: pd.Series, model_based: pd.Series | None = None) -> Table:
     """Test all the covariates together; under a sandwich, beside the `model_based` tests."""
     rows = {"Likelihood Ratio": tests["lr"]}
     for name in ("Score", "Wald"):
@@ -134,12 +111,24 @@ def global_tests(tests: pd.Series, model_based: pd.Series | None = None) -> Tabl
     return table(GLOBAL_TITLE, "Test", list(rows), chi_squares(list(rows.values()), tests["df"]))
 
 
-def type_3(design: Design, terms: pd.DataFrame, title: str, averaged: bool = False) -> list[Block]:
+def term_tests(about: RegressionDescriber[R], averaged: bool = False) -> pd.DataFrame:
+    """Test each term's estimated ``columns`` as coded or, if `averaged`, by Type III."""
+    fit, rows = about.fit, {}
+    for term in (term for term in about.design.terms if term.factors):
+        columns = [j for j in term.columns if not fit.aliased[j]]
+        tested = about.labelled.type_three(term) if averaged else Hypothesis.zero(fit, columns)
+        wald = wald_statistic(fit, tested) if len(tested.L) else np.nan
+        rows[term.name.replace(":", "*")] = columns[: len(tested.L)], len(tested.L), wald
+    return pd.DataFrame.from_dict(rows, "index", columns=["columns", "df", "wald"])
+
+
+def type_3(about: RegressionDescriber[R], title: str, averaged: bool = False) -> list[Block]:
     """Test each term, as SAS does when the model has a factor, or always if they are `averaged`."""
-    if not any(term.factors if averaged else term.levels for term in design.terms):
+    if not any(term.factors if averaged else term.levels for term in about.design.terms):
         return []
-    if not averaged and any(len(t.factors) > 1 and t.levels for t in design.terms):
+    if not averaged and any(len(t.factors) > 1 and t.levels for t in about.design.terms):
         title = "Joint Tests"  # beside an interaction they depend on the reference levels
+    terms = term_tests(about, averaged)
     cells = chi_squares(list(terms["wald"]), terms["df"], "Wald Chi-Square")
     return [table(title, "Effect", terms.index, {"DF": cells.pop("DF")} | cells)]
 
@@ -162,12 +151,6 @@ def estimates(fit: Coefficients, decimals: int, estimate: str, chi_square: str) 
     return pd.DataFrame(cells, index)
 
 
-def wald_limits(estimates: Floats, errors: Floats, alpha: float) -> Floats:
-    """Return the lower and the upper limits; an infinite error leaves both open."""
-    reach = np.outer([1, -1], ndtri(alpha / 2) * errors)
-    return np.where(np.isinf(errors), 0, estimates) + reach
-
-
 @np.errstate(all="ignore")
 def estimates_with_scales(
     fit: Coefficients, alpha: float, scales: Mapping[str, tuple[float, float]]
@@ -185,11 +168,10 @@ def estimates_with_scales(
     rows = pd.DataFrame(more, pd.Index(labels).set_names(cells.index.names))
     cells = pd.concat([cells, rows])
     of_scales = np.exp(wald_limits(np.log(scale), error / scale, alpha))
-    limits = np.c_[wald_limits(fit.estimates, fit.errors, alpha), of_scales]
+    limits = np.r_[wald_limits(fit.estimates, fit.errors, alpha), of_scales].T
     cells.columns = pd.MultiIndex.from_product([[""], cells.columns])
     for k, end in enumerate(("Lower", "Upper")):
-        heading = f"Wald {fmt.level(alpha)} Limits"
-        cells.insert(3 + k, (heading, end), fixed(limits[k], 4))
+        cells.insert(3 + k, (f"Wald {fmt.level(alpha)} Limits", end), fixed(limits[k], 4))
     return Table(cells, "Analysis of Maximum Likelihood Parameter Estimates")
 
 

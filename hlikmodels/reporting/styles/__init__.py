@@ -1,1 +1,0 @@
-"""Summaries in the layouts of R and SAS, for comparing line by line."""
