@@ -1,5 +1,7 @@
 """Which figures a fit reports in place of Wald's plain ones, and why, in words."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -32,50 +34,46 @@ def table(fit: Coefficients, pvalues: Floats) -> list[Block]:
     return [Table(pd.DataFrame(cells, fit.names[rows]), f"Few clusters ({CORRECTED})")]
 
 
-def notes(fit: Coefficients, pvalues: Floats, others_marked: bool) -> list[str]:
+def notes(fit: Coefficients, pvalues: Floats, others_marked: bool) -> Iterator[str]:
     """Explain the marks; `others_marked` says that another table has one."""
-    found = []
     if fit.refitted.any():
         kind, which = "Profile-likelihood interval", "LR"
         if fit.robust:
             kind, which = "Interval from the robust score test", "score"
-        found.append(f"{REFITTED} {kind}, {_why_refitted(fit)}.")
+        note = f"{REFITTED} {kind}, {_why_refitted(fit)}."
         if (tested := fit.refitted & fit.testable).sum() > 2 and tested.all():
-            found[-1] += f" The p-values to report are the {which} ones."
+            note += f" The p-values to report are the {which} ones."
         elif tested.any():
-            listed = verdicts(fit, pvalues, tested)
-            found[-1] += f" The p-value to report is the {which} one: {listed}."
+            note += f" The p-value to report is the {which} one: {verdicts(fit, pvalues, tested)}."
+        yield note
     if fit.corrected.any() or others_marked:
-        found.append(
+        yield (
             f"{CORRECTED} Few clusters lie behind this row, so the usual test would reject too "
             f"often. Its p-values and interval use {fit.correction}. SE and the statistics are "
             "the plain ones; fit(inference='wald') gives their p-values."
         )
     if (untested := fit.df == 0).any() and fit.robust:
-        found.append(
+        yield (
             f"There is no test of {listing(fit.brief[untested])}: a single cluster (or row, if "
             "each is its own) determines it, so none is left to estimate its variance. Merge the "
             "level with another, or use a model without the sandwich."
         )
-    return found
 
 
-def beside_plain_figures(fit: Coefficients, pvalues: Floats) -> list[str]:
+def beside_plain_figures(fit: Coefficients, pvalues: Floats) -> Iterator[str]:
     """Give the p-values to report, under a table of Wald's in another program's layout."""
-    found = []
     if fit.refitted.any():
         whose = "robust score test's" if fit.robust else "likelihood ratio's"
         listed = verdicts(fit, pvalues, fit.refitted)
-        found.append(f"The table has Wald's p-values. Report the {whose}: {listed}.")
+        yield f"The table has Wald's p-values. Report the {whose}: {listed}."
     if (corrected := fit.corrected & ~fit.refitted).any():
-        found.append(
+        yield (
             f"The table's tests assume many clusters. With {fit.correction}, the p-values to "
             f"report are {verdicts(fit, pvalues, corrected)}."
         )
-    return found
 
 
-def sentences(fit: Coefficients, level: str) -> list[str]:
+def sentences(fit: Coefficients, level: str) -> Iterator[str]:
     """Name the tests and intervals for a methods paragraph."""
     statistic, penalised = "t" if "wald" in fit.f_tests else "Wald", "penalised " * fit.firth
     text = f"two-sided {statistic} tests and {level} confidence intervals"
@@ -85,13 +83,10 @@ def sentences(fit: Coefficients, level: str) -> list[str]:
     if fit.refitted.any():
         some = f"{text}, but {others} for {listing(fit.brief[fit.refitted])}"
         text = others if all(fit.refitted | fit.aliased) else f"{some}, where Wald's would mislead"
-    found = [f"We report {text}."]
+    yield f"We report {text}."
     if (corrected := fit.corrected).any():
         which = "" if all(corrected | fit.aliased) else f" for {listing(fit.brief[corrected])}"
-        found.append(
-            f"Because the clusters were few, tests and intervals{which} used {fit.correction}."
-        )
-    return found
+        yield f"Because the clusters were few, tests and intervals{which} used {fit.correction}."
 
 
 def verdicts(fit: Coefficients, pvalues: Floats, rows: Bools) -> str:

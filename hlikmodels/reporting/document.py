@@ -72,8 +72,7 @@ class Printable(ABC):
     """A small result, which shows itself as its summary."""
 
     @abstractmethod
-    def summary(self) -> Summary:
-        """Return a printable account."""
+    def summary(self) -> Summary: ...
 
     def __repr__(self) -> str:
         return repr(self.summary())

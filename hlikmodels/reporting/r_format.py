@@ -34,7 +34,6 @@ def numbers(values: Iterable[float], digits: int = 7) -> list[str]:
 
 
 def number(x: float, digits: int = 7) -> str:
-    """Write one value as `numbers` does."""
     return numbers([x], digits)[0]
 
 

@@ -24,7 +24,6 @@ def with_article(title: str) -> str:
 
 
 def method_in_words(name: str) -> str:
-    """Spell out the name of an estimation method."""
     return _METHODS.get(name, f"h-likelihood, method {name}" if name.startswith("HL") else name)
 
 

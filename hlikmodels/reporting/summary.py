@@ -1,6 +1,6 @@
 """The standard summary of any fit, and that of a posterior."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
     """Lay out facts, coefficients, tests, the model's own sections, then notes and warnings."""
     fit, joint = about.coefficients, about.joint_tests.values()
     blocks: list[Block] = [Facts([*about.facts, fmt.VERSION])]
-    remarks = []
+    remarks: list[str] = []
     if len(fit.names):
         blocks.append(Table(_coefficients(about, conf_int(alpha), alpha), "Coefficients"))
         blocks += departures.table(fit, about.pvalues)
@@ -135,37 +135,35 @@ def _statistic(x: float) -> str:
     return f"{x:.2f}" if x < 1000 else "NaN" if np.isnan(x) else f"{x:.0f}"
 
 
-def _reading_notes(fit: Coefficients, tests: pd.DataFrame) -> list[str]:
-    found = []
+def _reading_notes(fit: Coefficients, tests: pd.DataFrame) -> Iterator[str]:
     if "lr" in _shown(fit, tests):
         wald, lr = tests["wald_p"].to_numpy(), tests["lr_p"].to_numpy()
         if (apart := ~fit.refitted & (wald > 1e-4) & (wald >= 10 * lr) & (lr < 0.05)).any():
-            found.append(
+            yield (
                 f"For {listing(fit.brief[apart])}, Wald's p-value is over ten times the LR one. "
                 "The likelihood is far from a parabola there: prefer LR and "
                 "conf_int(method='profile')."
             )
     if fit.robust:
-        found.append("Standard errors and the Wald and score tests are robust (sandwich).")
+        yield "Standard errors and the Wald and score tests are robust (sandwich)."
     if "lr" not in tests:
-        found.append(
+        yield (
             "Likelihood-ratio and score tests of so many coefficients take long; tests() gives "
             "them."
         )
-    return found
 
 
-def _missing_tests(fit: Coefficients, tests: pd.DataFrame) -> list[str]:
+def _missing_tests(fit: Coefficients, tests: pd.DataFrame) -> Iterator[str]:
     """Say why each test that is NaN is so."""
     empty = tests["df"].to_numpy() == 0
     missing = {name: tests[f"{name}_p"].isna().to_numpy() & ~empty for name in _shown(fit, tests)}
-    found = [f"{label}: no coefficient is left to test." for label in tests.index[empty]]
+    yield from (f"{label}: no coefficient is left to test." for label in tests.index[empty])
     if not any(rows.any() for rows in missing.values()):
-        return found
-    if not fit.converged:
-        return [*found, "Some tests are NaN because the fit did not converge."]
-    if not fit.has_errors:
-        return [*found, "The tests are NaN because these data give no estimate of the errors."]
+        return
+    if not (fit.converged and fit.has_errors):
+        unknown = "The tests are NaN because these data give no estimate of the errors."
+        yield unknown if fit.converged else "Some tests are NaN because the fit did not converge."
+        return
     failed = tests["lr"].isna().to_numpy() & ~empty if "lr" in tests else empty & False
     reasons = {
         "wald": "the covariance of the estimates concerned is singular",
@@ -176,13 +174,10 @@ def _missing_tests(fit: Coefficients, tests: pd.DataFrame) -> list[str]:
         few = "too few clusters (or rows, if each is its own) lie behind some of its coefficients"
         reasons = dict.fromkeys(reasons, few)
     if failed.any():
-        found.append(
+        yield (
             f"The refit without {listing(tests.index[failed])} did not converge, or rose above the "
             "fit itself, so the tests that need it are NaN."
         )
     for name, rows in missing.items():
         if (rows := rows if name == "wald" else rows & ~failed).any():
-            found.append(
-                f"{_TESTS[name]} test of {listing(tests.index[rows])}: NaN, as {reasons[name]}."
-            )
-    return found
+            yield f"{_TESTS[name]} test of {listing(tests.index[rows])}: NaN, as {reasons[name]}."

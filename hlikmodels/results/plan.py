@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hlikmodels.reporting.document import Facts, Note, Printable, Summary
+from hlikmodels.reporting.document import Block, Facts, Note, Printable, Summary
 from hlikmodels.reporting.formatting import count, number
 from hlikmodels.saving.saveable import Saveable
 
@@ -44,7 +44,6 @@ class CoxPlan(Printable, Saveable, saved_as="plan"):
 
     def summary(self) -> Summary:
         """Return the assumptions, the outlook and any warnings, as text, HTML or LaTeX."""
-        target = f"{100 * self.target_power:g}% power"
         detectable = number(self.detectable_hazard_ratio, 3)
         outlook = [
             ("Subjects", f"{self.n:,}"),
@@ -57,22 +56,17 @@ class CoxPlan(Printable, Saveable, saved_as="plan"):
             ("Subjects", f"{self.required_n:,}"),
             (f"Or, with {count(self.n, 'subject')}", f"hazard ratio {detectable}"),
         ]
-        blocks = [
+        blocks: list[Block] = [
             Facts(self.assumptions, "Assumptions"),
             Facts(outlook, "Outlook"),
-            Facts(needs, f"Needed for {target}"),
+            Facts(needs, f"Needed for {100 * self.target_power:g}% power"),
+            Note("Power is by Schoenfeld's formula, which assumes proportional hazards."),
         ]
-        return Summary("Plan for a Cox analysis", [*blocks, *self._notes()])
-
-    def _notes(self) -> list[Note]:
-        notes = [Note("Power is by Schoenfeld's formula, which assumes proportional hazards.")]
         if self.events_per_variable < 10:
-            danger = (
-                "Below 5, estimates are often badly biased or infinite."
-                if self.events_per_variable < 5
-                else "Below 10, estimates can be biased and intervals too short."
-            )
+            danger = "Below 10, estimates can be biased and intervals too short."
+            if self.events_per_variable < 5:
+                danger = "Below 5, estimates are often badly biased or infinite."
             advice = "Enrol more subjects, follow them for longer or fit fewer coefficients."
             expected = f"Expect {self.events_per_variable:.1f} events per variable."
-            notes.append(Note(f"{expected} {danger} {advice}", warning=True))
-        return notes
+            blocks.append(Note(f"{expected} {danger} {advice}", warning=True))
+        return Summary("Plan for a Cox analysis", blocks)

@@ -1,5 +1,6 @@
 """The description of any fit, which each kind of model adds to."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -69,10 +70,10 @@ class Describer(Generic[R]):
             coefficients=self.coefficients,
             pvalues=results.pvalues.to_numpy(),
             tests=tests,
-            joint_tests=self._joint_tests() if self.has_global_test else {},
+            joint_tests=self._joint_tests(),
             predictors=self._predictors(refits and self.inference.refits_scales),
             sections=tuple(self.sections()),
-            remarks=tuple(self.remarks()),
+            remarks=tuple(filter(None, self.remarks())),
             warnings=results.warnings,
             methods=self.methods,
         )
@@ -114,11 +115,11 @@ class Describer(Generic[R]):
         return self.labelled.nobs * len(self.labelled.names) ** 2
 
     def facts(self) -> list[Fact]:
-        results, facts = self.results, self.data_facts() + self.method_facts()
+        results, facts = self.results, [*self.data_facts(), *self.method_facts()]
         criteria = f"{results.aic:.2f}, {results.bic:.2f}"
         return [*facts, ("Log-likelihood", f"{results.llf:.3f}"), ("AIC, BIC", criteria)]
 
-    def data_facts(self) -> list[Fact]:
+    def data_facts(self) -> Iterable[Fact]:
         return [("Rows", f"{self.labelled.nobs:,}")]
 
     def method_facts(self) -> list[Fact]:
@@ -131,12 +132,11 @@ class Describer(Generic[R]):
         text = report.method_in_words(name) if spelt_out else name
         return f"{text} ({fit.approximation})" if fit.is_mixed and fit.approximation else text
 
-    def sections(self) -> list[Table]:
-        if not (self.fit.is_mixed and self.fit.random.thetas):
-            return []
-        return [effects.table(self.model.layouts, self.fit, "Variance components")]
+    def sections(self) -> Iterable[Table]:
+        if self.fit.is_mixed and self.fit.random.thetas:
+            yield effects.table(self.model.layouts, self.fit, "Variance components")
 
-    def remarks(self) -> list[str]:
+    def remarks(self) -> Iterable[str]:
         return effects.remarks(self.labelled) if self.fit.is_mixed else []
 
     @property
@@ -146,30 +146,30 @@ class Describer(Generic[R]):
 
     @property
     def warnings(self) -> tuple[HlikWarning, ...]:
-        fit, ended, found = self.fit, self.fit.convergence, list[HlikWarning]()
+        return tuple(self.doubts())
+
+    def doubts(self) -> Iterator[HlikWarning]:
+        fit, ended = self.fit, self.fit.convergence
         if not ended.converged:
-            text = (
+            yield ConvergenceWarning(
                 f"The fit did not converge: after {count(ended.iterations, 'iteration')} "
                 f"{ended.message}. Do not rely on these numbers; try a simpler model."
             )
-            found.append(ConvergenceWarning(text))
         if fit.aliased.any():
-            text = (
+            yield CollinearityWarning(
                 f"No estimate for {listing(self.brief_names[fit.aliased])}: constant where it "
                 "matters, or a combination of earlier columns. It is reported as NaN and uses no "
                 "degree of freedom."
             )
-            found.append(CollinearityWarning(text))
         if (fit.separation != 0).any():
-            found.append(SeparationWarning(self.separation_in_words()))
+            yield SeparationWarning(self.separation_in_words())
         misleading = self.inference.flagged & (fit.separation == 0)
         if misleading.any() and ended.converged and not fit.firth:
-            text = (
+            yield HauckDonnerWarning(
                 f"Hauck-Donner effect for {self._with_evidence(misleading)}: a larger effect would "
                 "give a smaller Wald statistic, so Wald's test understates the evidence. "
+                + self.advice
             )
-            found.append(HauckDonnerWarning(text + self.advice))
-        return tuple(found)
 
     def separation_in_words(self) -> str:
         signs, ends = self.fit.separation, {-1: "-inf", 1: "+inf"}
@@ -231,7 +231,7 @@ class Describer(Generic[R]):
 
     def _joint_tests(self) -> dict[str, pd.DataFrame]:
         intercepts, found = self.labelled.intercepts, {}
-        if intercepts.all():
+        if intercepts.all() or not self.has_global_test:
             return {}
         terms = [term for term in self.labelled.terms if term.factors]
         if len(terms) > 1 and any(len(term.columns) > 1 for term in terms):

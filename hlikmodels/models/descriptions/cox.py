@@ -1,5 +1,6 @@
 """The descriptions of Cox models, for one kind of event or for competing ones."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -35,7 +36,7 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
     def data_facts(self) -> list[Fact]:
         return [*super().data_facts(), *self._outcome_facts(), ("Ties", _TIES[self.model.ties])]
 
-    def _outcome_facts(self) -> list[Fact]:
+    def _outcome_facts(self) -> Iterable[Fact]:
         events = f"{self.results.n_events:,} ({self.design.survival.coding})"
         return [("Events", events), *self.grouping_facts()]
 
@@ -54,23 +55,19 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
         rows = "observation" if self.design.survival.start is None else "interval"
         return f"{count(self.results.nobs, rows)} with {count(self.results.n_events, 'event')}"
 
-    def _details(self) -> list[str]:
-        found = []
+    def _details(self) -> Iterator[str]:
         if p := np.sum(~self.fit.aliased):
-            found.append(f"There were {self.results.n_events / p:,.1f} events per coefficient.")
+            yield f"There were {self.results.n_events / p:,.1f} events per coefficient."
         if strata := self.design.strata:
             levels = count(len(strata.levels), "stratum", "strata")
-            found.append(f"The baseline hazard was stratified by {strata.name} ({levels}).")
-        return found
+            yield f"The baseline hazard was stratified by {strata.name} ({levels})."
 
-    @property
-    def warnings(self) -> tuple[HlikWarning, ...]:
-        found, causes = list(super().warnings), self.labelled.causes
-        sizes = self.labelled.unstack(~self.fit.aliased).sum(axis=1)
+    def doubts(self) -> Iterator[HlikWarning]:
+        yield from super().doubts()
+        causes, sizes = self.labelled.causes, self.labelled.unstack(~self.fit.aliased).sum(axis=1)
         for k, (status, size) in enumerate(zip(self._status(), sizes, strict=True)):
             few = self.few_events(status.sum(), size)
-            found += few if causes is None else [type(w)(f"Cause {causes[k]}: {w}") for w in few]
-        return tuple(found)
+            yield from few if causes is None else (type(w)(f"Cause {causes[k]}: {w}") for w in few)
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         return count(self._status()[cause, rows].sum(), "event")
@@ -100,18 +97,15 @@ class _CausesDescriber(CoxDescriber):
         unknown = count(self.model.n_unknown, "failure")
         return f"{count(self.results.nobs, 'observation')}, with {unknown} of unknown cause"
 
-    def _outcome_facts(self) -> list[Fact]:
+    def _outcome_facts(self) -> Iterable[Fact]:
         outcome, reader = self.design.survival, self.model.design.recipe.reader
         counts = np.bincount(outcome.status, minlength=len(outcome.causes) + 1)
         events = zip(outcome.causes, counts[1:], strict=True)
-        facts = [
-            ("Events", ", ".join(f"{n:,} of cause {cause}" for cause, n in events)),
-            ("Censored", f"{counts[0]:,} ({reader.status_name} = {first_few(reader.states[:1])})"),
-        ]
+        yield "Events", ", ".join(f"{n:,} of cause {cause}" for cause, n in events)
+        yield "Censored", f"{counts[0]:,} ({reader.status_name} = {first_few(reader.states[:1])})"
         if unknown := self.model.n_unknown:
-            failures = f"{unknown:,} of {counts[1:].sum():,} failures, imputed"
-            facts.append(("Unknown cause", failures))
-        return facts + self.grouping_facts()
+            yield "Unknown cause", f"{unknown:,} of {counts[1:].sum():,} failures, imputed"
+        yield from self.grouping_facts()
 
 
 class FineGrayDescriber(_CausesDescriber):
@@ -119,7 +113,7 @@ class FineGrayDescriber(_CausesDescriber):
 
     title = "Fine-Gray subdistribution hazard model"
 
-    def _outcome_facts(self) -> list[Fact]:
+    def _outcome_facts(self) -> Iterable[Fact]:
         return [("Cause modelled", str(self.model.causes[0])), *super()._outcome_facts()]
 
     def remarks(self) -> list[str]:
@@ -133,10 +127,8 @@ class FineGrayDescriber(_CausesDescriber):
         methods = super().methods
         name = f"Fine-Gray model for the subdistribution hazard of cause {self.model.causes[0]}"
         competing = int(np.count_nonzero(self.design.survival.status)) - self.results.n_events
-        data = methods.data
-        if not self.model.n_unknown:
-            data += f" and {count(competing, 'competing failure')}"
-        return replace(methods, model=methods.model.replace(_COX, name), data=data)
+        others = "" if self.model.n_unknown else f" and {count(competing, 'competing failure')}"
+        return replace(methods, model=methods.model.replace(_COX, name), data=methods.data + others)
 
 
 class CauseSpecificDescriber(_CausesDescriber):
@@ -144,9 +136,9 @@ class CauseSpecificDescriber(_CausesDescriber):
 
     title = "Cause-specific hazards model"
 
-    def _outcome_facts(self) -> list[Fact]:
+    def _outcome_facts(self) -> Iterable[Fact]:
         several = bool(self.design.random) and len(self.model.causes) > 1
-        return super()._outcome_facts() + [("Frailties", self.model.frailty_cov)] * several
+        return [*super()._outcome_facts(), *[("Frailties", self.model.frailty_cov)] * several]
 
     @property
     def methods(self) -> Methods:
@@ -155,15 +147,14 @@ class CauseSpecificDescriber(_CausesDescriber):
         hazards = f"the cause-specific hazard of {which} {listing(map(str, causes))}"
         return replace(methods, model=f"{methods.model} for {hazards}")
 
-    def _details(self) -> list[str]:
-        model, found = self.model, []
+    def _details(self) -> Iterator[str]:
+        model = self.model
         if strata := self.design.strata:
-            found.append(f"The baseline hazards were stratified by {strata.name}.")
+            yield f"The baseline hazards were stratified by {strata.name}."
         if self.design.random and len(model.causes) > 1:
             kind = model.frailty_cov.replace("unstructured", "correlated")
-            found.append(f"The frailties were {kind} across the causes.")
+            yield f"The frailties were {kind} across the causes."
         if not model.n_unknown:
             events = zip(model.causes, self._status().sum(axis=1), strict=True)
             counts = (f"{count(n, 'event')} of cause {cause}" for cause, n in events)
-            found.append(f"There were {listing(counts)}.")
-        return found
+            yield f"There were {listing(counts)}."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hlikmodels.models.descriptions import penalised, posterior
+from hlikmodels.models.descriptions import derived
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.models.descriptions.pooled import PooledDescriber
 from hlikmodels.models.descriptions.regression import RegressionDescriber
@@ -15,8 +15,8 @@ class Described:
 
     describer: type[Describer[Any]] = RegressionDescriber
     describe_pooled = PooledDescriber
-    describe_posterior = staticmethod(posterior.describe)
-    describe_penalised = staticmethod(penalised.summarise)
+    describe_posterior = staticmethod(derived.posterior)
+    describe_penalised = staticmethod(derived.penalised)
 
     def describe(self, results: Results, labelled: LabelledFit) -> Describer[Results]:
         """Return the means to describe a fit of this model."""

@@ -1,6 +1,6 @@
 """What random effects add to the description of any model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -32,16 +32,10 @@ def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
 
 
 def table(layouts: Sequence[Layout], fit: Fit, title: str) -> Table:
-    """Tabulate the variance components."""
     parts, rows = components(layouts, fit), []
     figures = zip(fmt.column(parts["estimate"]), fmt.column(parts["se"]), strict=True)
-    for part, (estimate, error) in zip(parts.itertuples(), figures, strict=True):
-        row = {
-            "distribution": "",
-            "levels": "",
-            "estimate": estimate,
-            "SE": error.replace("NaN", ""),
-        }
+    for part, (estimate, se) in zip(parts.itertuples(), figures, strict=True):
+        row = {"distribution": "", "levels": "", "estimate": estimate, "SE": se.replace("NaN", "")}
         if part.kind == "var":
             row |= {"distribution": part.distribution, "levels": f"{part.levels:,}"}
             row["SD"] = fmt.number(part.estimate**0.5)
@@ -56,35 +50,34 @@ def null_loglike(fit: Fit) -> float:
     return fit.mixed.regression.at(np.zeros(fit.mixed.regression.p)).value
 
 
-def remarks(labelled: LabelledFit) -> list[str]:
+def remarks(labelled: LabelledFit) -> Iterator[str]:
     """Say what the tests and criteria rest on, and which variances are on a boundary or vague."""
-    fit, layouts = labelled.fit, labelled.model.layouts
-    found, parts = [layout.note for layout in layouts], fit.random.components
+    fit, parts = labelled.fit, labelled.fit.random.components
+    yield from (layout.note for layout in labelled.model.layouts)
     if fit.method_name not in ("ML", "EP") and len(labelled.names):
         design, text = labelled.design, "The LR and score tests come from maximum-likelihood refits"
         if design and "dispersion" in design.predictors and fit.spread is None:
             text += ", but those of the log dispersion from the restricted likelihood"
-        found.append(f"{text}.")
+        yield f"{text}."
     if abs(error := fit.loglike_error) > 0.005:
-        found.append(
+        yield (
             "AIC and BIC allow for the error of the log-likelihood's approximation, which is "
             f"{error:.2f}."
         )
-    found += map(_limit_in_words, fit.mixed.effects.terms, parts)
+    yield from map(_limit_in_words, fit.mixed.effects.terms, parts)
     names = np.array(labelled.component_names)
     if parts and (boundary := np.concatenate([part.boundary for part in parts])).any():
-        found.append(
+        yield (
             f"Boundary fit for {listing(names[boundary])}: the data are best explained by a "
             "variance of 0 or a perfect correlation. That is a valid estimate, but it has no "
             "standard error."
         )
     averaged = parts and labelled.inference.choice != "wald" and fit.convergence.converged
     if averaged and (poor := np.concatenate(poorly_fixed(fit.mixed))).any():
-        found.append(
+        yield (
             f"The data fix {listing(names[poor])} poorly; intervals of random effects and "
             "predictions allow for that."
         )
-    return list(filter(None, found))
 
 
 def _limit_in_words(term: EffectTerm, part: Components) -> str:

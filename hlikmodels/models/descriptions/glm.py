@@ -1,6 +1,7 @@
 """The description of a generalised linear model, with random effects or without."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -15,6 +16,7 @@ from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.document import Table
+from hlikmodels.reporting.report import with_article
 from hlikmodels.results.glm import GLMResults
 from hlikmodels.results.sas_figures import sas_procedure
 
@@ -48,81 +50,82 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
     def facts(self) -> list[Fact]:
         if self.model.response.has_likelihood:
             return super().facts()
-        return self.data_facts() + self.method_facts()
+        return [*self.data_facts(), *self.method_facts()]
 
-    def data_facts(self) -> list[Fact]:
+    def data_facts(self) -> Iterator[Fact]:
         results, response = self.results, self.model.response
-        facts = [*super().data_facts(), ("Family", f"{self._family}, {self.model.link} link")]
-        facts.append(("Modelled", self._modelled()))
+        yield from super().data_facts()
+        yield "Family", f"{self._family}, {self.model.link} link"
+        yield "Modelled", self._modelled()
         if self._counts is not None:
-            facts.append(("Events", re.sub(" events?", "", self._all_events())))
+            yield "Events", re.sub(" events?", "", self._all_events())
         if idle := results.nobs - response.used_rows:
-            facts.append(("Without weight", fmt.count(idle, "row")))
+            yield "Without weight", fmt.count(idle, "row")
         if self._has_theta:
             error = f" (SE {fmt.number(results.theta_se)})"
             has_error = results.theta < np.inf and self.fit.has_likelihood
-            facts.append(("Theta", fmt.number(results.theta) + (error if has_error else "")))
+            yield "Theta", fmt.number(results.theta) + (error if has_error else "")
         if not self.design.random:
             df = f" on {results.df_resid:,} df" if self.fit.has_likelihood else ""
-            facts += [*self.grouping_facts(), ("Deviance", fmt.number(results.deviance, 6) + df)]
+            yield from self.grouping_facts()
+            yield "Deviance", fmt.number(results.deviance, 6) + df
         if dispersion := self.design.predictors.get("dispersion"):
-            facts.append(("Log dispersion", dispersion.formula))
+            yield "Log dispersion", dispersion.formula
         elif self.design.random and self.model.family == "gaussian":
             spread = f"{fmt.number(results.scale)} (SD {fmt.number(results.scale**0.5)})"
-            facts.append(("Residual variance", spread))
+            yield "Residual variance", spread
         elif response.is_dispersed and (self._by_pearson or len(self.fit.ancillary)):
             how = "" if self.design.random else " (Pearson)" if self._by_pearson else " (ML)"
-            facts.append(("Dispersion", fmt.number(results.scale) + how))
-        return facts
+            yield "Dispersion", fmt.number(results.scale) + how
 
-    def sections(self) -> list[Table]:
-        found = super().sections()
+    def sections(self) -> Iterator[Table]:
+        yield from super().sections()
         if self.fit.spread is not None:
             title = "Variance components of the log dispersion"
-            found.append(effects.table(self.model.dispersion_layouts, self.fit.spread, title))
-        return found
+            yield effects.table(self.model.dispersion_layouts, self.fit.spread, title)
 
-    def remarks(self) -> list[str]:
-        results, found = self.results, []
+    def remarks(self) -> Iterator[str]:
+        results = self.results
         if self._has_theta and np.isinf(results.theta):
-            found.append(
+            yield (
                 "Boundary fit: the counts vary no more than Poisson counts do, so theta is "
                 "infinite and this is the Poisson fit."
             )
         if not results.converged and np.isfinite(self.model.response.family.predictor_range).any():
-            found.append(
+            yield (
                 f"With the {self.model.link} link the best fit may put some means on the edge of "
                 "their range, where no usual test or interval holds. Another link avoids that; for "
                 "risk ratios, use family='poisson' with robust=True."
             )
-        return [*found, *super().remarks(), *self._df_remarks()]
+        yield from super().remarks()
+        yield self._df_remark()
 
-    def _df_remarks(self) -> list[str]:
+    def _df_remark(self) -> str:
         corrected, left = self.coefficients.corrected, self.results.df_resid
         if self._by_containment:
-            return [_CONTAINMENT]
+            return _CONTAINMENT
         if self._by_pearson:
             used = (
                 f"The dispersion is estimated, so {'unmarked ' * bool(corrected.any())}p-values "
                 f"and intervals use t and F distributions with {left:,} degrees of freedom."
             )
             none = "No degree of freedom is left to estimate the dispersion, or any error."
-            return [used if left else none]
+            return used if left else none
         df = self.inference.wald_df(np.eye(len(corrected)))[~corrected & ~self.fit.aliased]
         if not np.isfinite(df).any():
-            return []
+            return ""
         low, high = f"{np.nanmin(df):,.1f}", f"{np.nanmax(df):,.1f}"
-        return [
+        return (
             f"{'Unmarked ' * bool(corrected.any())}Wald p-values and intervals use Satterthwaite's "
             f"degrees of freedom: {low if low == high else f'from {low} to {high}'}. Where the "
             "clusters are few, so do the LR and score p-values."
-        ]
+        )
 
     @property
     def methods(self) -> Methods:
         model, random, methods = self.model, self.design.random, super().methods
         kind = "mixed model" if random else "regression model"
-        name = f"a{'n' * (self._family[0] == 'i')} {self._family} {kind} with the {model.link} link"
+        name = with_article(f"{self._family} {kind} with the {model.link} link")
         if model.response.quadratic:
             name = f"a linear {kind}"
         elif (model.family, model.link) == ("binomial", "logit"):
@@ -134,53 +137,46 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             details.append(f"The random effects followed the {model.random} distribution.")
         if dispersion := self.design.predictors.get("dispersion"):
             details.append(f"The log dispersion was modelled as {dispersion.formula}.")
+        linear = self.fit.is_mixed and is_linear(self.fit.mixed.model)
         if self._by_containment:
             details.append(_CONTAINMENT)
-        elif (
-            self.fit.is_mixed
-            and is_linear(self.fit.mixed.model)
-            and not all(self.inference.needs_likelihood)
-        ):
+        elif linear and not all(self.inference.needs_likelihood):
             details.append("Degrees of freedom were Satterthwaite's.")
         return replace(methods, model=name, data=data, details=tuple(details))
 
-    @property
-    def warnings(self) -> tuple[HlikWarning, ...]:
-        fit, found = self.fit, list(super().warnings)
+    def doubts(self) -> Iterator[HlikWarning]:
+        fit = self.fit
+        yield from super().doubts()
         if fit.edge_rows and fit.convergence.converged:
-            text = (
+            yield DataWarning(
                 f"Boundary fit: with the {self.model.link} link the best fit puts the mean of "
                 f"{fmt.count(fit.edge_rows, 'row')} on the edge of its range. The estimates are "
                 "the maximum, but the standard errors take that edge as known and are too small. "
                 f"{self.advice} For risk ratios, family='poisson' with robust=True has no edge."
             )
-            found.append(DataWarning(text))
         if self._counts is not None and not fit.firth:
             events, trials = self._counts
             rarer, noun = events.sum(), "event"
             if trials is not None and trials.sum() < 2 * rarer:
                 rarer, noun = trials.sum() - rarer, "non-event"
             slopes = int(np.sum(~self.labelled.intercepts & ~fit.aliased))
-            found += self.few_events(round(rarer, 2), slopes, noun)
+            yield from self.few_events(round(rarer, 2), slopes, noun)
         if fit.is_exact:
-            text = (
+            yield DataWarning(
                 f"The model fits {self.design.values.name} exactly, so there is no error to "
                 "estimate and no standard error or test. Is the outcome computed from the "
                 "covariates?"
             )
-            found.append(DataWarning(text))
         if fit.convergence.converged and (rows := self._rows_without_dispersion()):
             why = (
                 "their counts vary no more than Poisson counts do"
                 if self.model.family == "negativebinomial"
                 else "the model fits them exactly, so no standard error can be trusted"
             )
-            text = (
+            yield DataWarning(
                 f"Boundary fit: the dispersion of {fmt.count(rows, 'row')} tends to 0, because "
                 f"{why}. The coefficients of the log dispersion are infinite; simplify dispersion=."
             )
-            found.append(DataWarning(text))
-        return tuple(found)
 
     def _rows_without_dispersion(self) -> int:
         """Count the rows whose log dispersion has fallen until the likelihood is flat in it."""

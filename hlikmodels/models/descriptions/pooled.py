@@ -1,7 +1,7 @@
 """The description of fits to several imputed data sets, from those of the fits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -57,7 +57,7 @@ class PooledDescriber(Describer[PooledResults]):
             facts.append(("Rows", f"{min(sizes):,} to {max(sizes):,}"))
         return [*facts, ("Imputations", f"{len(sizes):,}")]
 
-    def sections(self) -> list[Table]:
+    def sections(self) -> Iterator[Table]:
         costs = self.results.missing_information
         cells = {
             "df": costs["df"].map("{:.1f}".format),
@@ -65,24 +65,22 @@ class PooledDescriber(Describer[PooledResults]):
             "fraction missing": costs["fmi"].map("{:.3f}".format),
             "Monte Carlo error": costs["mc_error"].map(lambda x: fmt.number(x, 2)),
         }
-        found = [Table(pd.DataFrame(cells).replace("nan", "NaN"), "Missing information")]
+        yield Table(pd.DataFrame(cells).replace("nan", "NaN"), "Missing information")
         if self.members[0].fit.is_mixed:
             components = self.results.variance_components.rename(columns={"se": "SE"})
-            found.append(Table(components.apply(fmt.column), "Variance components"))
-        return found
+            yield Table(components.apply(fmt.column), "Variance components")
 
-    def remarks(self) -> list[str]:
-        found = [
+    def remarks(self) -> Iterator[str]:
+        yield (
             "Wald's tests follow Rubin's rules (jointly, D1); the LR and score statistics of the "
             "fits are combined by D2. Each p-value comes from an F distribution."
-        ]
+        )
         costs = self.results.missing_information
         if (rough := costs["mc_error"] > 0.1 * np.sqrt(costs["total"])).any():
-            found.append(
+            yield (
                 f"For {listing(flat_names(costs.index[rough]))}, the Monte Carlo error is over a "
                 "tenth of the standard error. More imputations would steady the result."
             )
-        return found
 
     @property
     def methods(self) -> Methods:
@@ -93,25 +91,21 @@ class PooledDescriber(Describer[PooledResults]):
         )
         return replace(methods, details=(*methods.details, pooling))
 
-    @property
-    def warnings(self) -> tuple[HlikWarning, ...]:
+    def doubts(self) -> Iterator[HlikWarning]:
         """Repeat each kind of warning once, with the fits that raised it."""
         raised: dict[type, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
         for k, each in enumerate(self.results.fits, 1):
             for warning in each.warnings:
                 raised[type(warning)][k].append(str(warning))
-        found, m = [], len(self.members)
         for kind, texts in raised.items():
             first, which = min(texts), "every fit"
-            if len(texts) < m:
+            if len(texts) < (m := len(self.members)):
                 which = f"{len(texts)} of {m} fits (no. {listing(map(str, texts))})"
             said = " ".join(texts[first]) + _CONSEQUENCES.get(kind, "")
-            found.append(kind(f"In {which}; fit {first} says: {said}"))
+            yield kind(f"In {which}; fit {first} says: {said}")
         estimates = np.array([each.params for each in self.results.fits])
         if estimates.size and (np.nan_to_num(estimates) == np.nan_to_num(estimates[0])).all():
-            text = (
+            yield DataWarning(
                 "Every fit has the same estimates. If values of this model's variables were "
                 "missing, they were not drawn at random, and standard errors are too small."
             )
-            found.append(DataWarning(text))
-        return tuple(found)

@@ -1,5 +1,6 @@
 """The description of any model that was built from a formula."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -36,7 +37,7 @@ class RegressionDescriber(Describer[R]):
         cost = max(batched, super().refit_cost()) if self.fit.firth else batched
         return 10 * cost if self.design.random else cost
 
-    def data_facts(self) -> list[Fact]:
+    def data_facts(self) -> Iterable[Fact]:
         design, used = self.design, self.labelled.nobs
         dropped = len(design.index) - used
         why = f" for {design.why_dropped}" if dropped else ""
@@ -53,12 +54,12 @@ class RegressionDescriber(Describer[R]):
             excluded = f", after excluding {dropped:,} with {design.why_dropped}"
         if cluster := design.cluster:
             clusters = f", clustered by {cluster.name} ({len(cluster.levels):,} clusters)"
-        details = _design_in_words(design)
+        details = tuple(_design_in_words(design))
         return replace(super().methods, excluded=excluded, clusters=clusters, details=details)
 
-    @property
-    def warnings(self) -> tuple[HlikWarning, ...]:
-        return (*self.design.warnings, *super().warnings)
+    def doubts(self) -> Iterator[HlikWarning]:
+        yield from self.design.warnings
+        yield from super().doubts()
 
     def few_events(self, events: float, slopes: int, noun: str = "event") -> list[HlikWarning]:
         """Warn below 10 events per coefficient; the copies of a row within its cluster are one."""
@@ -123,18 +124,17 @@ def global_tests(labelled: LabelledFit) -> pd.Series:
     return tables.tests(labelled.plain, by="model").iloc[0]
 
 
-def _design_in_words(design: Design) -> tuple[str, ...]:
+def _design_in_words(design: Design) -> Iterator[str]:
     terms = [_covariate(design, term) for term in design.terms if term.factors]
     verb = "covariate was" if len(terms) == 1 else "covariates were"
-    found = [f"The {verb} {listing(terms, len(terms))}." if terms else "There were no covariates."]
+    yield f"The {verb} {listing(terms, len(terms))}." if terms else "There were no covariates."
     if design.offset is not None:
-        found.append("The model had an offset.")
+        yield "The model had an offset."
     if design.random:
         random = [f"{t.name} ({count(len(t.group.levels), 'level')})" for t in design.random]
-        found.append(f"Random effects were included as {listing(random, len(random))}.")
+        yield f"Random effects were included as {listing(random, len(random))}."
     if design.weights is not None:
-        found.append("Observations were weighted.")
-    return tuple(found)
+        yield "Observations were weighted."
 
 
 def _covariate(design: Design, term: Term) -> str:

@@ -1,5 +1,6 @@
 """The description of a parametric survival model."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -28,42 +29,40 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
         self.title = f"{name[0].upper()}{name[1:]} {kind} model"
         self.title += f" with {effects}" * bool(self.design.random)
 
-    def data_facts(self) -> list[Fact]:
+    def data_facts(self) -> Iterator[Fact]:
         response, outcome = self.model.response, self.design.survival
+        yield from super().data_facts()
+        if outcome.upper is None:
+            yield "Events", f"{self.results.n_events:,} ({outcome.coding})"
+        else:
+            yield "Exact values", f"{response.exact.sum():,}"
         counts = [f"{n:,} {kind}" for kind, n in self._censored().items() if n]
-        facts = [("Events", f"{self.results.n_events:,} ({outcome.coding})")]
-        if outcome.upper is not None:
-            facts = [("Exact values", f"{response.exact.sum():,}")]
-        facts.append(("Censored", ", ".join(counts) or "0"))
+        yield "Censored", ", ".join(counts) or "0"
         if response.entry is not None:
             how = ", given the effects" if response.selected is None else ", selecting clusters"
             rows = fmt.count(np.isfinite(response.entry).sum(), "row")
-            facts.append(("Delayed entry", rows + how * self.fit.is_mixed))
-        facts += self.grouping_facts()
+            yield "Delayed entry", rows + how * self.fit.is_mixed
+        yield from self.grouping_facts()
         if response.scale:
-            facts.append(("Scale", f"fixed at {response.scale:g}"))
-        return super().data_facts() + facts
+            yield "Scale", f"fixed at {response.scale:g}"
 
     def sections(self) -> list[Table]:
         table = self.results.scale_table()
         cells = {"estimate": fmt.column(table["estimate"]), "SE": fmt.column(table["se"])}
         scales = [Table(pd.DataFrame(cells, table.index), "Scale")] if len(table) else []
-        return scales + super().sections()
+        return [*scales, *super().sections()]
 
     @property
     def methods(self) -> Methods:
         methods, response = super().methods, self.model.response
-        title = self.title if self.model.dist in ("weibull", "gaussian") else self.title.lower()
         rows, details = fmt.count(self.results.nobs, "observation"), methods.details
         if response.selected is not None:
-            details += (
-                "The likelihood was conditioned on the entry of all the rows of each cluster.",
-            )
+            entry = "The likelihood was conditioned on the entry of all the rows of each cluster."
+            details += (entry,)
         elif response.entry is not None:
             details += ("The likelihood allowed for delayed entry.",)
         data = f"{rows}, {sum(self._censored().values()):,} of them censored"
-        model = f"{'an' if title[0] == 'e' else 'a'} {title}"
-        return replace(methods, model=model, data=data, details=details)
+        return replace(methods, data=data, details=details)
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         left = np.isinf(self.model.response.lower[rows])

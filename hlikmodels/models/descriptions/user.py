@@ -1,5 +1,7 @@
 """The description of a likelihood that the user wrote."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from hlikmodels.models.descriptions.base import Describer
@@ -42,27 +44,26 @@ class UserDescriber(Describer[Results]):
             f"of 1 does NOT mean that there is no effect. {self.advice}"
         )
 
-    def remarks(self) -> list[str]:
-        found, names, testable = super().remarks(), self.labelled.names, self.inference.testable
-        parameters = self.fit.parameters
+    def remarks(self) -> Iterator[str]:
+        yield from super().remarks()
+        names, testable = self.labelled.names, self.inference.testable
         if self.inference.tester.lacked_information:
-            found.append(
+            yield (
                 "A score test is NaN where the observed information is not positive definite under "
                 "the hypothesis, and the rows are too few to estimate it. Use the LR test."
             )
         if not testable.all():
-            found.append(
+            yield (
                 f"0 is not a possible value of {listing(names[~testable])}, so there is no test "
                 f"of it. Test another with tests('{names[~testable][0]} = ...')."
             )
-        if (edge := testable & (parameters.bounds[: len(names)] == 0).any(axis=1)).any():
-            found.append(
+        if (edge := testable & (self.fit.parameters.bounds[: len(names)] == 0).any(axis=1)).any():
+            yield (
                 f"0 is a bound of {listing(names[edge])}, so its LR p-value is conservative: about "
                 "twice too large."
             )
-        if (boundary := parameters.boundary[: len(names)]).any():
-            found.append(
+        if (boundary := self.fit.parameters.boundary[: len(names)]).any():
+            yield (
                 f"The estimate of {listing(names[boundary])} is on a bound, so it has no standard "
                 "error or Wald test. The other standard errors take it as known."
             )
-        return found

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -38,8 +38,7 @@ class Facts:
         return pd.DataFrame({"value": [value for _, value in self.pairs]}, index=labels)
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """One column of a table, ready to lay out."""
 
     header: str
@@ -47,8 +46,7 @@ class Column:
     right: bool = False
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Neighbouring columns under one heading, which may be empty."""
 
     heading: str

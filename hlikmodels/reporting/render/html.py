@@ -17,7 +17,6 @@ _WARNING = "padding:.45em .8em;border-left:4px solid #d98a00;background:rgba(217
 
 
 def render(title: str, blocks: Sequence[Block]) -> str:
-    """Lay out a summary."""
     parts = [_tag("div", _text(title), "font-size:1.2em;font-weight:600")] if title else []
     html = Renderer(_facts, _table, _note, lambda lines: _tag("pre", _text(lines.text), _VERBATIM))
     parts += [_tag("div", block.render(html), "margin:.9em 0;overflow-x:auto") for block in blocks]

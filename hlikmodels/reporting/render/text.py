@@ -16,7 +16,6 @@ _WIDE_CELL = 50
 
 
 def render(title: str, blocks: Sequence[Block]) -> str:
-    """Lay out a summary."""
     text = Renderer(_facts, _table, _note, lambda block: _lines(block.text))
     parts = [lines for block in blocks if (lines := block.render(text))]
     if title:
@@ -82,11 +81,9 @@ def _table(table: Table) -> list[str]:
     # Columns move closer together if that keeps the table in one piece.
     if len(pieces) > 1 and len(tight := panels(table, WIDTH, 1)) == 1:
         pieces, gap = tight, 1
-    for k, (spans, widths) in enumerate(pieces):
-        if k:
-            lines.append("")
-        lines += _panel(spans, widths, gap)
-    return lines
+    for spans, widths in pieces:
+        lines += [*_panel(spans, widths, gap), ""]
+    return lines[:-1]
 
 
 def fact_rows(pairs: Sequence[tuple[str, str]]) -> list[list[tuple[str, str]]]:
