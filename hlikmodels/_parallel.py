@@ -114,11 +114,11 @@ def _run_batch(
     entropy: list[int],
 ) -> Attempts[Value]:
     found: Attempts[Value] = Attempts({}, {})
-    for position, item in enumerate(items, first):
-        generator = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(position,)))
-        try:
-            with counting(None):  # a worker draws no bar of its own
-                found.values[position] = task(item, generator)
-        except Exception as error:
-            found.failures[position] = reason_for(error)
+    with counting(None):  # a worker draws no bar of its own
+        for position, item in enumerate(items, first):
+            rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(position,)))
+            try:
+                found.values[position] = task(item, rng)
+            except Exception as error:
+                found.failures[position] = reason_for(error)
     return found

@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import wrap_non_picklable_objects
 from pytest import approx
 from scipy import stats
 
@@ -343,8 +344,9 @@ def test_what_travels_to_the_workers_holds_no_other_columns(monkeypatch):
     sizes = []
 
     def measured(task, *arguments, **options):
-        sizes.append(len(pickle.dumps(task)))
-        return try_tasks(pickle.loads(pickle.dumps(task)), *arguments, **options)
+        sent = pickle.dumps(wrap_non_picklable_objects(task, keep_wrapper=False))
+        sizes.append(len(sent))
+        return try_tasks(pickle.loads(sent), *arguments, **options)
 
     monkeypatch.setattr(resampling, "try_tasks", measured)
     data = load("mgus2").assign(notes=[f"{k:01000}" for k in range(len(load("mgus2")))])

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit
 
 import hlikmodels as hm
-from hlikmodels.inference.resampling.draws import FittedTerm
+from hlikmodels.inference.resampling import FittedTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 load = cache(hm.datasets.load)

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from hlikmodels._arguments import check_level, choice
-from hlikmodels._parallel import Attempts
-from hlikmodels._typing import Floats
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, SeparationWarning
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Facts, Printable, Summary, Table, notes
@@ -25,29 +22,6 @@ def commonest(reasons: Iterable[str]) -> str:
     """Quote the commonest reasons for failure, with their counts."""
     found = Counter(reasons).most_common(_MOST_REASONS)
     return "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in found)
-
-
-def _stack(found: Attempts[Floats]) -> Floats:
-    """Give each replicate a row, which is NaN if it failed."""
-    if not found.values:
-        raise ValueError(f"Every replicate failed: {commonest(found.failures.values())}.")
-    rows = np.array(list(found.values.values()))
-    table = np.full((len(found), rows.shape[1]), np.nan)
-    table[list(found.values)] = rows
-    return table
-
-
-def _classify(
-    failures: dict[int, str], separated: ArrayLike, incomplete: ArrayLike
-) -> tuple[pd.Series, pd.Series]:
-    """Return the status of each replicate, and the reasons for the failures."""
-    status = np.where(separated, "separated", np.where(incomplete, "incomplete", "ok")).astype(
-        object
-    )
-    for k, reason in failures.items():
-        status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
-    index = pd.RangeIndex(len(status), name="replicate")
-    return pd.Series(status, index, object), pd.Series(failures, dtype=object)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -252,25 +226,3 @@ class BootstrapTest(_Replicates, Saveable, saved_as="bootstrap test"):
         if len(self.failures):
             facts.append(("p with the failures", " to ".join(map(fmt.p_value, self.pvalue_range))))
         return Summary("Bootstrap likelihood-ratio test", [Facts(facts), *notes((), self.warnings)])
-
-
-def bootstrap_results(
-    found: Attempts[Floats], params: pd.Series, p: int, kind: str, source: str
-) -> BootstrapResults:
-    """Label the replicates of `params`, of which the first `p` are coefficients."""
-    values = _stack(found)
-    lost = np.isnan(values[:, :p]) & params.notna().to_numpy()[:p]
-    status, failures = _classify(found.failures, np.isinf(values).any(axis=1), lost.any(axis=1))
-    replicates = pd.DataFrame(values, status.index, params.index)
-    return BootstrapResults(status, failures, params, replicates, kind, source)
-
-
-def test_results(
-    found: Attempts[Floats], null: str, statistic: float, usual: pd.Series
-) -> BootstrapTest:
-    """Label replicates that each hold a statistic, and whether an estimate was infinite."""
-    df, asymptotic = int(usual["df"]), float(usual["lr_p"])
-    statistics, separated = _stack(found).T
-    status, failures = _classify(found.failures, separated == 1, False)
-    replicates = pd.Series(statistics, status.index, name="lr")
-    return BootstrapTest(status, failures, null, float(statistic), df, asymptotic, replicates)

@@ -8,21 +8,17 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._parallel import MOST_TASKS, try_tasks
+from hlikmodels._parallel import MOST_TASKS, Attempts, try_tasks
 from hlikmodels._threads import numerics
+from hlikmodels._typing import Bools, Floats
 from hlikmodels.exceptions import NotConverged, with_warnings
+from hlikmodels.inference import resampling
 from hlikmodels.inference.hypotheses import Hypothesis
-from hlikmodels.inference.resampling import replicates
-from hlikmodels.inference.resampling.draws import Draws
+from hlikmodels.inference.resampling import Draws
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.nested import nested_tests
-from hlikmodels.results.simulation.bootstrap import (
-    BootstrapResults,
-    BootstrapTest,
-    bootstrap_results,
-    test_results,
-)
+from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest, commonest
 from hlikmodels.results.simulation.schemes import Scheme
 from hlikmodels.results.simulation.units import choose_clusters, dependence
 
@@ -71,7 +67,7 @@ def bootstrap(
     kind = choice("kind", kind, (None, *KINDS))
     whole_number("n_boot", n_boot, 2, MOST_TASKS)
     scheme, design = _scheme(labelled), labelled.design and labelled.model.design
-    spec, linked = scheme.spec, dependence(design)
+    spec, n, linked = scheme.spec, len(scheme.kept), dependence(design)
     if kind is None:
         simulable = _has_effects(labelled) and scheme.draws and cluster is None
         grouped = linked or cluster is not None
@@ -83,25 +79,34 @@ def bootstrap(
 
     sample: Callable[[np.random.Generator], Any]
     if kind == "parametric":
-        sample = partial(replicates.simulated, spec, _draws(labelled, scheme, None, conditional))
-        source = "the fit, given its random effects" if conditional else "the fit"
+        draws = _draws(labelled, scheme, None, conditional)
+        given = ", given its random effects" if conditional else ""
+        sample, source = lambda rng: spec.with_outcome(draws(rng)), f"the fit{given}"
     elif kind == "cluster":
         name, codes = choose_clusters(design, scheme.index, scheme.kept, cluster)
-        sample, source = replicates.Clusters(spec, codes), f"{codes.max() + 1:,} levels of {name}"
+        sample = resampling.cluster_draws(spec, codes)
+        source = f"{codes.max() + 1:,} levels of {name}"
     elif linked:
         raise ValueError(f"Single rows cannot be resampled: {linked}. Use kind='cluster'.")
     elif design is None or (counts := labelled.fit.spec.frequencies) is None:
-        sample = partial(replicates.cases, spec, len(scheme.kept))
-        source = f"{len(scheme.kept):,} rows"
+        sample, source = lambda rng: spec.take(rng.integers(n, size=n)), f"{n:,} rows"
     else:
-        sample = partial(replicates.subjects, labelled.fit.spec, counts)
+        sample = partial(resampling.draw_subjects, spec, counts)
         source = f"the {counts.sum():,.0f} subjects that the weights count"
     if not (names := [*flat_names(labelled.names), *scheme.others]):
         raise ValueError("The model has no parameter to bootstrap.")
-    task = partial(replicates.replicate, sample, scheme.refit, scheme.measure)
-    found = numerics(try_tasks)(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
-    params = pd.Series(scheme.measure(labelled.fit), names)
-    return with_warnings(bootstrap_results(found, params, len(labelled.names), kind, source))
+    refit, measure = scheme.refit, scheme.measure
+
+    def replicate(_: int, rng: np.random.Generator) -> Floats:
+        return measure(resampling.converged(refit(sample(rng))))
+
+    found = numerics(try_tasks)(replicate, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap")
+    params = pd.Series(measure(labelled.fit), names)
+    values, p = _stack(found), len(labelled.names)
+    lost = np.isnan(values[:, :p]) & params.notna().to_numpy()[:p]
+    status, failures = _classify(found.failures, np.isinf(values).any(axis=1), lost.any(axis=1))
+    replicates = pd.DataFrame(values, status.index, params.index)
+    return with_warnings(BootstrapResults(status, failures, params, replicates, kind, source))
 
 
 def bootstrap_test(
@@ -129,14 +134,23 @@ def bootstrap_test(
     else:
         raise ValueError("null must be a hypothesis, such as 'sex = 0', or a smaller fit.")
     specs = [scheme.spec for scheme in schemes]
-    ratio = partial(replicates.likelihood_ratio, schemes[0].maximise, hypothesis)
+    ratio = partial(resampling.likelihood_ratio, schemes[0].maximise, hypothesis)
     try:
-        observed = ratio(specs)[0]
+        observed = float(ratio(specs)[0])
     except NotConverged as error:
         raise ValueError(f"The likelihood ratio of the data was not found: {error}.") from None
-    task = partial(replicates.simulated_ratio, ratio, specs, draws)
-    found = try_tasks(task, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
-    return with_warnings(test_results(found, label, observed, reference))
+
+    def replicate(_: int, rng: np.random.Generator) -> Floats:
+        outcome = draws(rng)
+        return ratio([spec.with_outcome(outcome) for spec in specs])
+
+    found = try_tasks(replicate, range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap test")
+    statistics, separated = _stack(found).T
+    status, failures = _classify(found.failures, separated == 1, False)
+    replicates = pd.Series(statistics, status.index, name="lr")
+    df, asymptotic = int(reference["df"]), float(reference["lr_p"])
+    test = BootstrapTest(status, failures, label, observed, df, asymptotic, replicates)
+    return with_warnings(test)
 
 
 def _scheme(labelled: LabelledFit) -> Scheme:
@@ -167,3 +181,24 @@ def _draws(
     if conditional and not _has_effects(labelled):
         raise ValueError("conditional=True holds the random effects, and this model has none.")
     return scheme.draws(null, conditional)
+
+
+def _stack(found: Attempts[Floats]) -> Floats:
+    """Give each replicate a row, which is NaN if it failed."""
+    if not found.values:
+        raise ValueError(f"Every replicate failed: {commonest(found.failures.values())}.")
+    rows = np.array(list(found.values.values()))
+    table = np.full((len(found), rows.shape[1]), np.nan)
+    table[list(found.values)] = rows
+    return table
+
+
+def _classify(
+    failures: dict[int, str], separated: Bools, incomplete: Bools | bool
+) -> tuple[pd.Series, pd.Series]:
+    """Return the status of each replicate, and the reasons for the failures."""
+    status = np.select([separated, incomplete], ["separated", "incomplete"], "ok").astype(object)
+    for k, reason in failures.items():
+        status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
+    index = pd.RangeIndex(len(status), name="replicate")
+    return pd.Series(status, index, object), pd.Series(failures, dtype=object)

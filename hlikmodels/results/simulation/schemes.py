@@ -11,15 +11,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.incomplete.solution import MultivariateSpec
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.user.fit import estimate_user
 from hlikmodels.engine.user.function import UserFunction
+from hlikmodels.inference import resampling
 from hlikmodels.inference.hypotheses import Hypothesis
-from hlikmodels.inference.resampling import replicates
-from hlikmodels.inference.resampling.draws import Draws, multivariate_draws, regression_draws
-from hlikmodels.inference.resampling.replicates import AnySpec
+from hlikmodels.inference.resampling import AnySpec, Draws
 from hlikmodels.results.labelled import LabelledFit
 
 _TOLERANCE = 1e-6  # leaves a replicate within about 1e-4 standard errors of its maximum
@@ -30,48 +30,38 @@ _MOST_COVARYING = 50  # columns whose covariances are kept; beyond it only the v
 class Scheme(Generic[AnySpec]):
     """A fit's `spec`, and the functions that draw samples like it and fit them.
 
-    Attributes
-    ----------
-    index, kept
-        The labels of all the data's rows, if they have any, and the positions of those in `spec`.
-    refit, maximise : callable
-        Fit a spec by the method of the original, and by maximum likelihood.
-    measure, others
-        Reads a fit's estimates; and the names of those after the coefficients.
-    draws, obstacle
-        Given a hypothesis and whether to hold the random effects, returns what draws outcomes. If
-        it is None, the `obstacle` says why.
-    columns : callable
-        Writes an outcome in the user's terms.
+    `refit`, `maximise` and `measure` travel to the workers, so they must not hold the fit.
     """
 
     spec: AnySpec
-    index: pd.Index | None
-    kept: Ints
-    refit: Callable[[AnySpec], Fit]
-    maximise: Callable[[AnySpec], Fit]
-    measure: Callable[[Fit], Floats]
-    others: Sequence[str] = ()
+    index: pd.Index | None  # the labels of all the data's rows, if they have any
+    kept: Ints  # the positions among them of the rows of `spec`
+    refit: Callable[[AnySpec], Fit]  # by the method of the original
+    maximise: Callable[[AnySpec], Fit]  # by maximum likelihood
+    measure: Callable[[Fit], Floats]  # reads a fit's estimates
+    others: Sequence[str] = ()  # the names of those after the coefficients
+    # Takes a hypothesis, and whether to hold the random effects. If None, the `obstacle` says why.
     draws: Callable[[Hypothesis | None, bool], Draws] | None = None
     obstacle: str = ""
-    columns: Callable[[Any], dict[Any, NDArray]] = dict
+    columns: Callable[[Any], dict[Any, NDArray]] = dict  # writes an outcome in the user's terms
 
 
 def regression_scheme(labelled: LabelledFit) -> Scheme[Spec]:
     """Resample a model that was built from a formula."""
     fit, design = labelled.fit, labelled.model.design
     spec = fit.spec.but(sandwich=None)  # a replicate needs no standard errors
-    start = fit.start and replace(fit.start, tolerance=_TOLERANCE)
+    if start := fit.start:
+        start = replace(start, tolerance=_TOLERANCE)
     obstacle, (names, order, logarithms) = _obstacle(labelled), _others(labelled)
     return Scheme(
         spec=spec,
         index=design.index,
         kept=design.kept,
-        refit=partial(replicates.refit_regression, start, fit.aliased),
-        maximise=replicates.by_maximum_likelihood,
-        measure=partial(replicates.estimates, order, logarithms),
+        refit=partial(resampling.refit_regression, start, fit.aliased),
+        maximise=lambda sample: estimate(sample.with_options(method="ML")),
+        measure=partial(resampling.estimates, order, logarithms),
         others=names,
-        draws=None if obstacle else partial(regression_draws, spec, fit),
+        draws=None if obstacle else partial(resampling.regression_draws, spec, fit),
         obstacle=obstacle,
         columns=partial(_columns, labelled),
     )
@@ -129,7 +119,7 @@ def user_scheme(labelled: LabelledFit) -> Scheme[UserFunction]:
         kept=np.arange(function.n),
         refit=estimate_user,
         maximise=estimate_user,
-        measure=partial(replicates.estimates, list(range(len(start))), []),
+        measure=partial(resampling.estimates, list(range(len(start))), []),
         obstacle="a log-likelihood of your own does not say how to draw data. Give hm.study() a "
         "function that does, or for a Likelihood use bootstrap(kind='cases')",
     )
@@ -155,6 +145,12 @@ def multivariate_scheme(
         f"{var}({names[j]})" if j == k else f"{cov}({names[j]}, {names[k]})"
         for j, k in zip(a, b, strict=True)
     ]
+
+    def measure(fit: Fit) -> Floats:
+        rows = fit.incomplete
+        values = np.append(fit.coefficients, (rows.law.scatter * rows.units)[a, b])
+        return np.append(values, 1 / rows.law.df) if rows.free_df else values
+
     return Scheme(
         # Every method seeks the same maximum, and this one is the quickest.
         spec=MultivariateSpec(spec.values, spec.df, "PX-EM"),
@@ -162,8 +158,8 @@ def multivariate_scheme(
         kept=kept,
         refit=refit,
         maximise=refit,
-        measure=partial(replicates.scatter_estimates, (a, b)),
+        measure=measure,
         others=labels + ["1/df"] * (spec.df is None),
-        draws=partial(multivariate_draws, fit),
+        draws=partial(resampling.multivariate_draws, fit),
         columns=lambda values: dict(zip(names, values.T, strict=True)),
     )

@@ -233,10 +233,16 @@ def study(
     if not analyses or not all(map(callable, [generate, *analyses.values()])):
         raise ValueError("generate must be a function, and analyse a function or a dict of them.")
     values = _true_values({} if truth is None else truth)
-    task = _Trial(generate, analyses, frozenset(values.index), alpha, tests)
+    followed = frozenset(values.index)
+
+    def trial(_: int, rng: np.random.Generator) -> list[_Record]:
+        with warnings.catch_warnings(action="ignore", category=HlikWarning):
+            data = generate(rng)
+            return [_record(each, data, followed, alpha, tests) for each in analyses.values()]
+
     # The filters are global: silenced here too, they are restored whatever worker threads do.
     with warnings.catch_warnings(action="ignore", category=HlikWarning):
-        found = try_tasks(task, range(n_sim), n_jobs=n_jobs, rng=rng, label="Study")
+        found = try_tasks(trial, range(n_sim), n_jobs=n_jobs, rng=rng, label="Study")
     return with_warnings(_gather(found, tuple(analyses), values, alpha))
 
 
@@ -250,43 +256,33 @@ def _true_values(truth: Mapping[str, float] | pd.Series) -> pd.Series:
     return pd.Series(values, dtype=float)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """Draws one data set, and makes each analysis of it."""
+def _record(
+    analyse: Callable, data: object, followed: frozenset[str], alpha: float, tests: bool
+) -> _Record:
+    try:
+        result = analyse(data)
+        if not isinstance(result, Analysis):
+            return _Record(_figures(result, followed))
+        figures = _figures(result.study_frame(alpha, tests), followed)
+        return _Record(figures, frozenset(type(each).__name__ for each in result.warnings))
+    except Exception as error:
+        return _Record([], failure=reason_for(error))
 
-    generate: Callable
-    analyses: dict[str, Callable]
-    followed: frozenset[str]  # empty for all parameters
-    alpha: float
-    tests: bool
 
-    def __call__(self, _: int, rng: np.random.Generator) -> list[_Record]:
-        with warnings.catch_warnings(action="ignore", category=HlikWarning):
-            data = self.generate(rng)
-            return [self._record(analyse, data) for analyse in self.analyses.values()]
-
-    def _record(self, analyse: Callable, data: object) -> _Record:
-        try:
-            result = analyse(data)
-            if not isinstance(result, Analysis):
-                return _Record(self._figures(result))
-            figures = self._figures(result.study_frame(self.alpha, self.tests))
-            return _Record(figures, frozenset(type(each).__name__ for each in result.warnings))
-        except Exception as error:
-            return _Record([], failure=reason_for(error))
-
-    def _figures(self, table: object) -> list[dict[str, Any]]:
-        if not isinstance(table, pd.DataFrame) or not (columns := list(filter(_is_figure, table))):
-            raise ValueError(
-                "analyse must return a fit with standard errors, or a frame with a column such as "
-                "estimate or p."
-            )
-        values = np.column_stack([np.asarray(table[name], float) for name in columns]).tolist()
-        return [
-            {"parameter": name} | dict(zip(columns, row, strict=True))
-            for name, row in zip(flat_names(table.index), values, strict=True)
-            if name in self.followed or not self.followed
-        ]
+def _figures(table: object, followed: frozenset[str]) -> list[dict[str, Any]]:
+    """List the figures of the parameters that are `followed`; if none is named, of them all."""
+    if not isinstance(table, pd.DataFrame) or not (columns := list(filter(_is_figure, table))):
+        raise ValueError(
+            "analyse must return a fit with standard errors, or a frame with a column such as "
+            "estimate or p."
+        )
+    if len(columns) < table.shape[1]:  # selecting is slow beside a small fit
+        table = table[columns]
+    return [
+        {"parameter": name} | dict(zip(columns, row, strict=True))
+        for name, row in zip(flat_names(table.index), table.to_numpy(float).tolist(), strict=True)
+        if name in followed or not followed
+    ]
 
 
 def _is_figure(column: object) -> bool:

@@ -1,0 +1,191 @@
+"""Drawing samples like a fit's data, and fitting them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.engine.estimate import estimate
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.incomplete.solution import MultivariateSpec
+from hlikmodels.engine.linalg import split_space
+from hlikmodels.engine.mixed.effects import EffectTerm, stack_predictors
+from hlikmodels.engine.predictor import Predictor
+from hlikmodels.engine.problem import Regression
+from hlikmodels.engine.spec import Spec
+from hlikmodels.engine.start import Start
+from hlikmodels.engine.user.function import UserFunction
+from hlikmodels.exceptions import NotConverged
+from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.latent.base import Sampler
+from hlikmodels.responses.base import Predictors
+
+AnySpec = TypeVar("AnySpec", Spec, MultivariateSpec, UserFunction)
+Draws = Callable[[np.random.Generator], Any]  # of an outcome, as its spec's `with_outcome` takes it
+
+
+@dataclass(frozen=True)
+class FittedTerm:
+    """A random term, with its parameters θ and its predicted standardised effects u."""
+
+    term: EffectTerm
+    theta: Floats
+    u: Floats
+
+    @classmethod
+    def each(cls, fit: Fit | None) -> list[Self]:
+        """List the terms of a fit, which may have none."""
+        if fit is None or not fit.is_mixed:
+            return []
+        parts = zip(fit.mixed.effects.terms, fit.mixed.laplace.mode.by_law, strict=True)
+        return [cls(term, theta, u) for term, (_, theta, u) in parts]
+
+    def __getstate__(self) -> dict[str, object]:  # the sampler cannot be pickled
+        return {"term": self.term, "theta": self.theta, "u": self.u}
+
+    def shifts(self, rng: np.random.Generator | None = None) -> Floats:
+        """Return what new effects add to each row, or without `rng` the predicted ones."""
+        term = self.term
+        effects = term.law.loading(self.theta) @ (self.u if rng is None else self._draw(rng))
+        return np.einsum("ij,ji->i", term.values, effects[:, term.codes])
+
+    @cached_property
+    def _draw(self) -> Sampler:
+        return self.term.law.sampler(self.theta, self.u)
+
+
+def regression_draws(spec: Spec, fit: Fit, null: Hypothesis | None, conditional: bool) -> Draws:
+    """Draw from `fit`, or from the fit under a `null`; if `conditional`, keep its effects."""
+    regression = spec.regression
+    if null is not None:
+        regression = _restricted(regression, null)
+        fit = estimate(spec.but(regression=regression))
+    which = "fit" if null is None else "fit under the hypothesis"
+    if not fit.convergence.converged:
+        raise ValueError(f"The {which} did not converge, so there is nothing to draw from.")
+    if fit.directions:
+        raise ValueError(
+            f"The {which} has an infinite estimate (separation), which every simulated sample "
+            "would repeat. Use firth=True, or simplify the model."
+        )
+    if spec.options.pearson:
+        if not np.isfinite(fit.dispersion) or fit.is_exact:
+            raise ValueError("The model fits exactly, so there is no error to draw.")
+        regression = regression.replacing(dispersion=Predictor.known(np.log(fit.dispersion)))
+    if spec.effects is not None:
+        regression = stack_predictors(regression, spec.effects)[0]
+    terms, spread = FittedTerm.each(fit), FittedTerm.each(fit.spread)
+    fixed, ancillary = regression.predictor(fit.coefficients), fit.ancillary
+
+    def predictors(rng: np.random.Generator | None = None) -> Predictors:
+        """Add new effects to the mean and the log dispersion; without `rng`, the predicted ones."""
+        eta = sum((term.shifts(rng) for term in terms), fixed)
+        *leading, last = regression.values(eta, ancillary)
+        return [*leading, sum((term.shifts(rng) for term in spread), last)]
+
+    fitted = predictors()
+    sample = regression.response.sampler(fitted)
+    return lambda rng: sample(fitted if conditional else predictors(rng), rng)
+
+
+def _restricted(regression: Regression, null: Hypothesis) -> Regression:
+    """Under Lβ = c the model is an ordinary one, with fewer columns and an offset."""
+    X = regression.X
+    L, others = np.hsplit(null.L, [X.shape[1]])
+    if others.any():
+        raise ValueError(
+            "Simulation under a hypothesis needs one about the coefficients of the mean alone. "
+            "For any other, fit the smaller model and use that."
+        )
+    offset = X @ np.linalg.lstsq(L, null.values)[0] + regression.offset
+    return replace(regression, X=X @ split_space(L)[1], offset=offset)
+
+
+def multivariate_draws(fit: Fit, null: Hypothesis | None, conditional: bool) -> Draws:
+    """Draw rows from a multivariate `fit`, or from that under a `null`, with the data's gaps."""
+    rows = fit.incomplete
+    law = rows.law if null is None else fit.likelihood.maximise(null.L, null.values).state
+    if law is None:
+        raise ValueError("The fit under the hypothesis did not converge.")
+    mean, root = rows.centre + rows.scale * law.mean, np.linalg.cholesky(law.scatter * rows.units)
+    missing, df = np.isnan(rows.spec.values), law.df
+
+    def draw(rng: np.random.Generator) -> Floats:
+        errors = rng.standard_normal(missing.shape) @ root.T
+        if df < np.inf:
+            errors /= np.sqrt(rng.chisquare(df, (len(errors), 1)) / df)
+        return np.where(missing, np.nan, mean + errors)
+
+    return draw
+
+
+def draw_subjects(spec: Spec, counts: Floats, rng: np.random.Generator) -> Spec:
+    """Draw with replacement the subjects that each row `counts`."""
+    drawn = rng.multinomial(int(counts.sum()), counts / counts.sum())
+    rows = np.flatnonzero(drawn)
+    return spec.take(rows).reweighted(drawn[rows] / counts[rows])
+
+
+def cluster_draws(spec: AnySpec, codes: Ints) -> Callable[[np.random.Generator], AnySpec]:
+    """Draw whole clusters with replacement; `codes` gives each row's."""
+    order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    ends = np.cumsum(sizes)
+
+    def draw(rng: np.random.Generator) -> AnySpec:
+        drawn = rng.integers(len(sizes), size=len(sizes))
+        copies = np.repeat(np.arange(len(drawn)), sizes[drawn])
+        places = np.arange(len(copies)) + (ends[drawn] - np.cumsum(sizes[drawn]))[copies]
+        return spec.take(order[places], copies)
+
+    return draw
+
+
+def refit_regression(start: Start | None, aliased: Bools, spec: Spec) -> Fit:
+    """Fit a sample, whose coefficients must mean what they do with the data's `aliased` columns."""
+    fit = estimate(spec, start)
+    # A column of zeros only loses its own estimate; other aliasing changes what the rest mean.
+    if (lost := fit.aliased & ~aliased).any():
+        used = [part.X.any(axis=0) for part in spec.parts or [spec.regression]]
+        if (lost & np.concatenate(used)).any():
+            raise ValueError("The sample's columns are collinear, as without a reference level.")
+    return fit
+
+
+def estimates(order: list[int], logarithms: list[int], fit: Fit) -> Floats:
+    """Return some parameters in this `order`, with the `logarithms` undone, then Pearson's φ."""
+    values = fit.parameters.estimates.copy()
+    values[logarithms] = np.exp(values[logarithms])
+    p, infinite = len(fit.aliased), fit.separation != 0
+    values[:p][infinite] = fit.separation[infinite] * np.inf
+    values[:p][fit.aliased] = np.nan
+    return np.append(values[order], fit.dispersion) if fit.residual_df < np.inf else values[order]
+
+
+def likelihood_ratio(
+    maximise: Callable[[AnySpec], Fit], hypothesis: Hypothesis | None, specs: list[AnySpec]
+) -> Floats:
+    """Test the first spec's model against the second's, or else against a `hypothesis`.
+
+    Returns the statistic, and whether an estimate is infinite.
+    """
+    large, *small = (converged(maximise(spec)) for spec in specs)
+    if hypothesis is None:
+        lower = small[0].likelihood.maximum[1]
+    elif hypothesis.L[:, large.aliased].any():
+        raise ValueError("The sample says nothing of a coefficient in the hypothesis.")
+    else:
+        lower = large.likelihood.maximise(hypothesis.L, hypothesis.values).loglike
+    statistic = 2 * (large.likelihood.maximum[1] - lower)
+    if not statistic > -0.01:
+        raise NotConverged("the maximum of one of the two likelihoods was not reached")
+    return np.array([max(statistic, 0), bool(large.directions)])
+
+
+def converged(fit: Fit) -> Fit:
+    """Return a `fit` that converged; any other fails its replicate."""
+    if not fit.convergence.converged:
+        raise NotConverged(fit.convergence.message)
+    return fit

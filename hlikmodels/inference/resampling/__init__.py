@@ -1,1 +1,0 @@
-"""Simulation and the bootstrap: drawing samples, and fitting them."""
