@@ -4,8 +4,9 @@ The curvature at the maximum serves every refit, so no step forms or factors a m
 product with X moves a whole batch. A refit that does not settle quickly is left to the optimiser.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress
 from typing import Generic
 
@@ -14,6 +15,7 @@ import numpy as np
 from hlikmodels._arrays import blocks, row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conjugate_gradients import Columns, solve_columns
+from hlikmodels.engine.likelihood import Refit, State
 from hlikmodels.engine.optimise import P
 from hlikmodels.engine.problem import Regression
 
@@ -27,15 +29,13 @@ _BATCH_ELEMENTS = 1 << 21
 
 @dataclass(frozen=True)
 class BatchedRefit(Generic[P]):
-    """The last point evaluated, with `x` and `value` one more, negligible, step ahead.
+    """The last point evaluated, with `x` and `value` one more, negligible, step ahead."""
 
-    `slope` is the derivative of `value` in the constraint's right side.
-    """
-
+    row: Floats  # of its constraint
     point: P
     x: Floats
     value: float
-    slope: float
+    slope: float  # the derivative of `value` in the constraint's right side
 
 
 def batches(count: int, rows: int) -> Iterator[slice]:
@@ -53,7 +53,8 @@ def refit_batch(
     """Maximise under each ``rows[k] @ x = values[k]`` of the `constraints`; None where that fails.
 
     ``evaluate(xs, near)`` returns a point for each row of `xs`. A refit ends when its squared step
-    is a ten-millionth of its Wald statistic, or the nearer of the two `tolerances`.
+    is a ten-millionth of its Wald statistic, or the nearer of the two `tolerances`. A value of NaN
+    leaves a refit out.
     """
     rows, values = constraints
     pulls = rows @ covariance
@@ -77,11 +78,26 @@ def refit_batch(
         xs[active] += steps
         for i in np.flatnonzero(lengths <= goals[active]).tolist():
             point, k = points[i], active[i]
-            found[k] = BatchedRefit(point, xs[k], point.value + lengths[i] / 2, slopes[i])
+            found[k] = BatchedRefit(rows[k], point, xs[k], point.value + lengths[i] / 2, slopes[i])
         going = (lengths > goals[active]) & (lengths < previous[active] / _SHRINKAGE)
         previous[active] = lengths
         active, points = active[going], list(compress(points, going))
     return found
+
+
+def as_refits(
+    found: Sequence[BatchedRefit[P] | None],
+    scores: Callable[[list[BatchedRefit[P]]], Iterable[float]],
+    state: Callable[[BatchedRefit[P]], State],
+) -> list[Refit[State] | None]:
+    """Wrap a batch. Its `scores` are computed together, when the first is asked for."""
+    settled = {k: each for k, each in enumerate(found) if each}
+    scored = cache(lambda: dict(zip(settled, scores(list(settled.values())), strict=True)))
+
+    def wrap(k: int, each: BatchedRefit[P]) -> Refit[State]:
+        return Refit(each.value, np.array([each.slope]), lambda _: scored()[k], state(each))
+
+    return [None if each is None else wrap(k, each) for k, each in enumerate(found)]
 
 
 def solve_informations(

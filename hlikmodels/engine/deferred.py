@@ -30,7 +30,7 @@ class Deferred(Generic[Value]):
             if not (self.refusal or self.default):
                 raise AttributeError(self.name)
             return None  # type: ignore[return-value]
-        value = record.__dict__.get(self.name)
+        value = record.__dict__[self.name]
         if callable(value):
             value = record.__dict__[self.name] = value()
         if value is not None:
@@ -42,7 +42,7 @@ class Deferred(Generic[Value]):
 
 def holds(record: object, name: str) -> bool:
     """Whether `record` was given this field, which need not have been computed."""
-    return record.__dict__.get(name) is not None
+    return record.__dict__[name] is not None
 
 
 def amended(record: Record, **changes: object) -> Record:

@@ -23,13 +23,12 @@ class Cone:
         return values, vectors, units
 
     def tangents(self, x: Floats, below: float) -> tuple[Floats, Floats]:
-        """Return a plane ``normal @ y >= bound`` for each eigenvalue `below` a share of the top."""
+        """Return ``normal @ y >= bound`` for each eigenvalue `below` a share of the largest."""
         values, vectors, units = self.excess(x)
         vectors = vectors.T[values < below * values[-1]] / units
         weights = (vectors[:, :, None] * vectors[:, None]).reshape(-1, self.positions.size)
-        return weights @ (
-            self.positions.reshape(-1, 1) == np.arange(len(x))
-        ), vectors**2 @ self.floor
+        normals = weights @ (self.positions.reshape(-1, 1) == np.arange(len(x)))
+        return normals, vectors**2 @ self.floor
 
 
 @dataclass(frozen=True)
@@ -179,9 +178,8 @@ class CholeskyCoordinates:
         for factor in self._factors:
             rows, columns = factor.entries
             halves = factor.basis[:, None, rows] * factor.root(y)[None, :, columns]
-            jacobian[np.ix_(factor.slots, factor.slots)] = (halves + halves.swapaxes(0, 1))[
-                rows, columns
-            ]
+            whole = halves + halves.swapaxes(0, 1)
+            jacobian[np.ix_(factor.slots, factor.slots)] = whole[rows, columns]
         return jacobian
 
     def metric(self, information: Floats, gradient: Floats) -> Floats:

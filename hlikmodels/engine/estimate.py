@@ -1,14 +1,25 @@
 """Estimation, as a function of a specification."""
 
+import numpy as np
+
+from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.fixed_fit import fit_fixed
+from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.fit import fit_mixed
-from hlikmodels.engine.mixed.unit_roots import fit_with_limits
+from hlikmodels.engine.mixed.null_space import NullSpaces
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
 from hlikmodels.engine.variants.double_fit import fit_double
 from hlikmodels.engine.variants.recast import fit_extended, fit_recentred
 from hlikmodels.engine.variants.separate_fits import fit_separately
+from hlikmodels.latent.autoregressive import Correlated
+from hlikmodels.latent.unit_root import UnitRoot
+
+MOST_NULL_DIRECTIONS = 2_000
+MOST_NULL_ENTRIES = 50_000_000  # rows or levels, times the directions without a prior
+_NEAR = 1e-3  # from where a search may crawl along the ridge that leads to the limit
 
 
 def estimate(spec: Spec, start: Start | None = None) -> Fit:
@@ -20,13 +31,48 @@ def estimate(spec: Spec, start: Start | None = None) -> Fit:
     by_ml = str(spec.options.method or "ML").upper() == "ML"
     if spec.effects is None and spec.dispersion_effects is None and by_ml:
         return fit_separately(spec) if spec.parts else fit_fixed(spec, start)
-    return fit_with_limits(_fit_mixed(spec, start), _fit_mixed)
+    return _with_unit_roots(_fit_mixed(spec, start))
 
 
 def _fit_mixed(spec: Spec, start: Start | None = None) -> Fit:
     if spec.dispersion_effects is not None:
         return fit_double(spec)
-    is_eql = str(spec.options.method).upper() == "EQL" and spec.options.quadrature is None
-    if is_eql and spec.regression.response.quasi(False) is not None:
+    if spec.options.is_eql and spec.regression.response.quasi(False) is not None:
         return fit_extended(spec)
     return fit_recentred(spec) or fit_mixed(spec, start)
+
+
+def _with_unit_roots(first: Fit) -> Fit:
+    """Refit an autoregression at a correlation of ±1, if the fixed terms absorb that unit root.
+
+    Just short of that limit the intercept and the effects have huge errors, which cancel.
+    """
+    fit = first
+    for k, law in enumerate(first.mixed.effects.laws):
+        if isinstance(law, Correlated) and (term := _limiting_term(fit.mixed, k, law)) is not None:
+            terms, before = fit.mixed.effects.terms, fit.random
+            limit = _fit_mixed(first.spec.but(effects=Effects([*terms[:k], term, *terms[k + 1 :]])))
+            # The restricted likelihood is continuous at the limit.
+            higher = limit.random.likelihoods.restricted > before.likelihoods.restricted - 1e-3
+            if limit.convergence.converged and (higher or before.components[k].boundary[1]):
+                fit = amended(limit, spec=first.spec, before_limit=first)
+    return fit
+
+
+def _limiting_term(fit: MixedSolution, k: int, law: Correlated) -> EffectTerm | None:
+    """Return term k at its limit, if it is near one whose patterns the data cannot see."""
+    term, rho = fit.effects.terms[k], fit.components[k].estimates[1]
+    if not abs(rho) > 1 - _NEAR:
+        return None
+    links = law.links(np.sign(rho))
+    count, size = links.patterns.shape
+    if not 0 < count <= min(MOST_NULL_DIRECTIONS, MOST_NULL_ENTRIES / max(size, len(term.codes))):
+        return None
+    spaces = NullSpaces(fit.regression)
+    flat = [t.law.null[t.codes, -t.law.flat :] for t in fit.effects.terms if t.law.flat]
+    spaces.flat = np.hstack([spaces.flat, *flat])
+    if not spaces.absorbs(term, links.patterns):
+        return None
+    codes = term.values.argmax(axis=1) * law.levels + term.codes
+    limit = UnitRoot(law.name, links, np.sign(rho))
+    return EffectTerm(term.name, limit, codes, term.values.sum(axis=1, keepdims=True))

@@ -1,14 +1,16 @@
-"""The record of a fitted model."""
+"""The record of a fitted model, and how a regression's solution fills it."""
 # ruff: noqa: RUF009 (a `Deferred` is a descriptor, not a shared default)
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.deferred import Deferred, holds
+from hlikmodels.engine.deferred import Deferred, holds, later
 from hlikmodels.engine.incomplete.solution import IncompleteSolution
 from hlikmodels.engine.likelihood import Likelihood
 from hlikmodels.engine.linalg import covariance_root
@@ -155,10 +157,68 @@ class Fit:
             return None
         if not self.has_spec:
             return Start(self.parameters.estimates)
-        to_user = self.working.to_user
-        is_plain = np.array_equal(to_user, np.eye(len(to_user)))
-        start = Start(self.parameters.estimates, None if is_plain else to_user, self.working.x)
+        found = self.working
+        is_plain = np.array_equal(found.to_user, np.eye(len(found.to_user)))
+        start = Start(self.parameters.estimates, None if is_plain else found.to_user, found.x)
         if not self.is_mixed:
             return start
-        plain, metric = self.mixed.fixed_maximum.solution.x, self.mixed.solution.metric
+        plain, metric = found.fixed_maximum.solution.x, found.solution.metric
         return replace(start, plain=plain, ranges=self.mixed.ranges, metric=metric)
+
+
+def record(found: Working, **fields: Any) -> Fit:
+    """Describe `found`, computing nothing dear; `fields` complete the record, or overrule it."""
+    usual: dict[str, Any] = {
+        "coefficients": found.coefficients_at(found.x),
+        "covariance": later(found, "covariance"),
+        "root": partial(found.user_root, False),
+        "aliased": found.coordinates.aliased,
+        "separation": found.separation,
+        "flat": later(found, "flat"),
+        "directions": found.directions,
+        "parameters": partial(parameters_of, found),
+        "ancillary": found.ancillary,
+        "parameter_count": len(found.x),
+        "convergence": found.solution.convergence,
+        "edge_rows": later(found, "edge_rows"),
+    }
+    return Fit(**usual | fields)
+
+
+def mixed_record(
+    found: MixedSolution, likelihoods: Callable[[], Likelihoods] | None = None, **fields: Any
+) -> Fit:
+    """Do as `record`, with random effects; `likelihoods` may overrule the method's own."""
+    random = RandomEstimates(
+        found.model.thetas(found.x),
+        later(found, "components"),
+        later(found, "component_errors"),
+        later(found, "effect_estimates"),
+        later(found, "effect_errors"),
+        likelihoods or later(found, "likelihoods"),
+    )
+    kind = "restricted" if found.is_restricted_gaussian else "marginal"
+    is_known = kind == "marginal" and found.method is found.ml_method
+    usual = {
+        "loglike": found.solution.value if is_known else later(random, f"likelihoods.{kind}"),
+        "loglike_error": later(found, "loglike_error"),
+        "method_name": found.method.name,
+        "approximation": found.method.detail,
+        "is_restricted_gaussian": kind == "restricted",
+    }
+    return record(found, random=random, mixed=found, **usual | fields)
+
+
+def parameters_of(found: Working) -> Parameters:
+    """Collect the coefficients, the further parameters and any variance components."""
+    count, regression = len(found.to_user), found.regression
+    blocks, shift = {"coefficients": slice(0, count)}, count - regression.p
+    for k in regression.estimated_scales:
+        span = regression.parts[k][1]
+        blocks[regression.response.predictors[k]] = slice(span.start + shift, span.stop + shift)
+    estimates = found.user_parameters(found.x)
+    if len(estimates) > (first := found.size + shift):
+        blocks["variances"] = slice(first, len(estimates))
+    root = None if found.further_covariance else partial(found.user_root, True)
+    boundary = np.concatenate([np.zeros(count, bool), ~found.interior])
+    return Parameters(estimates, blocks, found.parameter_covariance, root, boundary)

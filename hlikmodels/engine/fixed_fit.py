@@ -2,29 +2,21 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
-from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.fixed_likelihood import (
-    CensoredLikelihood,
-    ExponentialFamilyLikelihood,
-    FixedLikelihood,
-    penalised_maximum,
-)
+from hlikmodels.engine.fit import Fit, record
+from hlikmodels.engine.fixed_likelihood import fixed_likelihood, penalised_maximum
 from hlikmodels.engine.fixed_maximum import prepare, stop_early
 from hlikmodels.engine.mixed.degeneracy import SCALE_GROWS
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.predictor import Predictor
-from hlikmodels.engine.record import record
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
 from hlikmodels.engine.working import FixedSolution
-from hlikmodels.responses.censored import Censored
-from hlikmodels.responses.glm import GLMResponse
 
 _UNDETERMINED = 1e4  # a variance of the log scale
 _ROUNDING = 1e-26  # of the variance around a common mean
@@ -34,25 +26,22 @@ _ROUNDING = 1e-26  # of the variance around a common mean
 def fit_fixed(spec: Spec, start: Start | None = None) -> Fit:
     """Maximise the likelihood, or with Firth's penalty its penalised form."""
     found, options = _solve(spec, start), spec.options
-    response, convergence = found.regression.response, found.solution.convergence
-    loglike, fields = found.solution.value, dict[str, object]()
+    fields: dict[str, Any] = {"loglike": found.solution.value}
     if options.pearson:
-        found, loglike, fields = _scaled_by_pearson(found)
-    if response.scale_power == 1:  # a scale of the outcome itself, which an exact fit takes to 0
-        convergence = _scale_convergence(found)
+        found, fields = _scaled_by_pearson(found)
+    if found.regression.response.scale_power == 1:  # the outcome's, which an exact fit takes to 0
+        fields["convergence"] = _scale_convergence(found)
+    if start is None:  # only a replicate may never read it, and here it shares the threads' set-up
+        fields["covariance"] = found.covariance
     is_ml = found.solution is found.fixed_maximum.solution and not options.pearson
     return record(
         found,
-        # A replicate seldom reads it. Any other fit does, and here it shares the threads' set-up.
-        covariance=later(found, "covariance") if start else found.covariance,
-        loglike=loglike,
-        convergence=convergence,
         plain_covariance=spec.sandwich and later(found, "plain_covariance"),
         robust=spec.sandwich is not None,
         firth=options.firth,
         spec=spec,
         fixed=found,
-        likelihood=partial(_likelihood, found, loglike, spec.counts),
+        likelihood=partial(fixed_likelihood, found, fields["loglike"], spec.counts),
         ml_fit=None if is_ml else partial(_by_maximum_likelihood, spec),
         **fields,
     )
@@ -68,16 +57,6 @@ def _scale_convergence(found: FixedSolution) -> Convergence:
         return convergence
     message = "the scale was still undetermined, as when the predictors fit exactly"
     return replace(convergence, converged=False, message=message)
-
-
-def _likelihood(found: FixedSolution, loglike: float, counts: Floats | None) -> FixedLikelihood:
-    response = found.regression.response
-    if isinstance(response, Censored):
-        return CensoredLikelihood(found, loglike, counts, response)
-    common = all(each.is_common for each, _ in found.regression.parts[1:])
-    if isinstance(response, GLMResponse) and response.family.name != "negative-binomial" and common:
-        return ExponentialFamilyLikelihood(found, loglike, counts, response.family)
-    return FixedLikelihood(found, loglike, counts)
 
 
 def _solve(spec: Spec, start: Start | None) -> FixedSolution:
@@ -97,7 +76,7 @@ def _solve(spec: Spec, start: Start | None) -> FixedSolution:
     return replace(found, solution=stop_early(regression, options.criterion))
 
 
-def _scaled_by_pearson(found: FixedSolution) -> tuple[FixedSolution, float, dict[str, object]]:
+def _scaled_by_pearson(found: FixedSolution) -> tuple[FixedSolution, dict[str, Any]]:
     """Scale by Pearson's statistic over its degrees of freedom, as R's `glm` does.
 
     The log-likelihood is R's, and NaN for a quasi family.
@@ -110,14 +89,13 @@ def _scaled_by_pearson(found: FixedSolution) -> tuple[FixedSolution, float, dict
     ratio = pearson / df if df > 0 else np.nan  # to the dispersion that the response assumes
     is_exact = bool(ratio < _ROUNDING)
     values = limit.values(limit.predictor(found.x), found.ancillary)
-    fields: dict[str, object] = {
+    return replace(found, dispersion_ratio=np.nan if is_exact else ratio), {
+        "loglike": response.profiled_loglike(limit.response.row_deviances(values).sum()),
         "residual_df": df,
         "dispersion": float(ratio * np.exp(limit.log_scale(found.ancillary)[0])),
         "is_exact": is_exact,
         "parameter_count": len(found.x) + 1,
     }
-    found = replace(found, dispersion_ratio=np.nan if is_exact else ratio)
-    return found, response.profiled_loglike(limit.response.row_deviances(values).sum()), fields
 
 
 def _by_maximum_likelihood(spec: Spec) -> Fit:

@@ -1,6 +1,7 @@
 """The likelihood of a regression without random effects."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -8,38 +9,58 @@ from scipy.linalg import block_diag
 
 from hlikmodels._arrays import row_dots, weighted_gram
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
-from hlikmodels.engine import batched_refits
-from hlikmodels.engine.batched_refits import BatchedRefit
+from hlikmodels._typing import Floats, lazy
+from hlikmodels.engine.batched_refits import (
+    BatchedRefit,
+    as_refits,
+    refit_batch,
+    solve_informations,
+)
 from hlikmodels.engine.fixed_maximum import Maximum, newton_search
 from hlikmodels.engine.likelihood import Refit
-from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, narrow
+from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, inverse_root, narrow
 from hlikmodels.engine.optimise import Search, maximise
-from hlikmodels.engine.problem import FirthPoint, Regression, RegressionPoint
+from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.regression_likelihood import RegressionLikelihood
 from hlikmodels.engine.working import FixedSolution
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.families import Family
+from hlikmodels.responses.glm import GLMResponse
 
 # No tail that carries information changes its curvature by more than this factor per unit of z.
 _GROWTH = 8.0
 _STEP = 1e-3  # in standard errors
 
 
+def fixed_likelihood(
+    fitted: FixedSolution, loglike: float, counts: Floats | None
+) -> "FixedLikelihood":
+    """Choose the class that knows most about the response."""
+    response = fitted.regression.response
+    if fitted.options.pearson and not np.isfinite(loglike):
+        loglike = 0.0  # a quasi-likelihood has only differences
+    if isinstance(response, Censored):
+        return CensoredLikelihood(fitted, loglike, counts, response)
+    common = all(each.is_common for each, _ in fitted.regression.parts[1:])
+    if isinstance(response, GLMResponse) and response.family.name != "negative-binomial" and common:
+        return ExponentialFamilyLikelihood(fitted, loglike, counts, response.family)
+    return FixedLikelihood(fitted, loglike, counts)
+
+
+@dataclass(eq=False, repr=False)
 class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoint]):
-    """With Pearson's dispersion, it falls from `loglike` by half the scaled rise in deviance.
+    """With Pearson's dispersion, it falls from `loglike` by half the scaled rise in deviance."""
 
-    `counts` says how many identical rows each row stands for.
-    """
+    loglike: float
+    counts: Floats | None  # how many identical rows each row stands for
 
-    def __init__(self, fitted: FixedSolution, loglike: float, counts: Floats | None) -> None:
-        super().__init__(fitted)
-        self.counts, self.firth, self._best = counts, fitted.options.firth, fitted.x
-        self._loglike = 0.0 if fitted.options.pearson and not np.isfinite(loglike) else loglike
+    @lazy
+    def _best(self) -> Floats:
+        return self.fitted.x
 
     @cached_property
     def maximum(self) -> tuple[Floats, float]:
-        return self.fitted.user_parameters(self.fitted.x), self._loglike
+        return self.fitted.user_parameters(self.fitted.x), self.loglike
 
     @numerics
     def maximise(
@@ -48,9 +69,9 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         fitted, held = self.fitted, self.fitted.constraint(L, values)
         rows = held.rows
         start = self.regression.released(self._state(near))
-        if self.firth:
+        if firth := fitted.options.firth:
             x = impose(start, rows, held.values, fitted.model_covariance)
-            found = penalised_maximum(self.regression, self.firth, x, self._free(rows))
+            found = penalised_maximum(self.regression, firth, x, self._free(rows))
         else:
             found = self._plain_maximum(held, start)
         solution, domain = found.solution, found.regression.domain
@@ -61,14 +82,13 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         score = partial(self._score, found, rows)
         return self._scaled(Refit(solution.value, slope, score, solution.x, found))
 
-    @numerics
     def _scaled(self, refit: Refit[Floats]) -> Refit[Floats]:
         if not self.fitted.options.pearson:
             return refit
         factor, robust = np.divide(1, self.fitted.dispersion_ratio), self.fitted.sandwich
         return replace(
             refit,
-            loglike=self._loglike + (refit.loglike - self.fitted.solution.value) * factor,
+            loglike=self.loglike + (refit.loglike - self.fitted.solution.value) * factor,
             slope=refit.slope * factor,
             score=refit.score if robust else lambda shared: refit.score(shared) * factor,
         )
@@ -93,42 +113,35 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
 
     @property
     def _suits_batches(self) -> bool:
-        plain = not self.firth and self.regression.domain is None
-        interior = not self.regression.at_boundary(self.fitted.x).any()
-        return plain and interior and self.fitted.solution.convergence.converged
+        plain = not self.fitted.options.firth and self.regression.domain is None
+        return plain and self.fitted.solution.convergence.converged and all(self.fitted.interior)
 
     @numerics
     def _maximise_batch(self, rows: Floats, values: Floats) -> list[Refit[Floats] | None]:
         plain, n = self.fitted.fixed_maximum, self.regression.response.n
-        found = batched_refits.refit_batch(
-            plain.regression.at_each,
-            plain.solution.point,
-            self._plain_covariance,
-            (rows, values),
-            (3e-14 * n, 1e-10 * n),
+        evaluate, tolerances = plain.regression.at_each, (3e-14 * n, 1e-10 * n)
+        found = refit_batch(
+            evaluate, plain.solution.point, self._plain_covariance, (rows, values), tolerances
         )
-        refits = self._as_refits(found, partial(self._batch_scores, found, rows), lambda e: e.x)
+        refits = as_refits(found, self._batch_scores, lambda each: each.x)
         return [refit and self._scaled(refit) for refit in refits]
 
     @numerics
-    def _batch_scores(
-        self, found: list[BatchedRefit[RegressionPoint] | None], rows: Floats
-    ) -> Floats:
-        done, points = [k for k, each in enumerate(found) if each], [e.point for e in found if e]
-        fitted, scores = self.fitted, np.full(len(rows), np.nan)
-        solutions = batched_refits.solve_informations(
+    def _batch_scores(self, found: list[BatchedRefit[RegressionPoint]]) -> list[float]:
+        fitted, scores = self.fitted, []
+        solutions = solve_informations(
             fitted.fixed_maximum.regression,
-            [point.hessian_product for point in points],
-            rows[done],
+            [each.point.hessian_product for each in found],
+            np.array([each.row for each in found]),
             fitted.model_covariance,
             # A variance's error is of second order in the solution's; a sandwich's of first.
             1e-13 if fitted.sandwich else 1e-7,
         )
-        for k, point, along in zip(done, points, solutions, strict=True):
-            variance = along @ rows[k]
+        for each, along in zip(found, solutions, strict=True):
+            variance = along @ each.row
             if fitted.sandwich:
-                variance = np.sum(fitted.influence(point, along[:, None]) ** 2)
-            scores[k] = (along @ point.gradient) ** 2 / variance
+                variance = np.sum(fitted.influence(each.point, along[:, None]) ** 2)
+            scores.append((along @ each.point.gradient) ** 2 / variance)
         return scores
 
     @cached_property
@@ -167,7 +180,7 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
     def basis(self) -> Floats:
         free, p = self.fitted.fixed_maximum.free, self.regression.p
         free = np.eye(self.fitted.size) if free is None else free
-        held = free[p:][self.regression.at_boundary(self.fitted.x)].any(axis=0)
+        held = free[p:][~self.fitted.interior].any(axis=0)
         return ascent_root(self.point().information, free[:, ~held])
 
     def information(self, point: RegressionPoint, directions: Floats) -> Floats:
@@ -190,14 +203,11 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         return scores / np.where(counts > 0, counts, 1)[:, None]
 
 
+@dataclass(eq=False, repr=False)
 class CensoredLikelihood(FixedLikelihood):
     """For censored data, whose coefficients and scale are not orthogonal."""
 
-    def __init__(
-        self, fitted: FixedSolution, loglike: float, counts: Floats | None, response: Censored
-    ) -> None:
-        super().__init__(fitted, loglike, counts)
-        self.response = response
+    response: Censored
 
     def _score_information(self, point: RegressionPoint, free: Floats | None) -> Floats:
         information, p = point.information, self.regression.p
@@ -222,17 +232,18 @@ class CensoredLikelihood(FixedLikelihood):
         return (growth * self._shift_bounds(moves[:, :p]) + stretch) / 2
 
 
+@dataclass(eq=False, repr=False)
 class ExponentialFamilyLikelihood(FixedLikelihood):
     """Skovgaard's sample-space derivatives have a closed form in an exponential family.
 
     φ is the slope of the expected log-likelihood in the true parameters, at the estimate.
     """
 
-    def __init__(
-        self, fitted: FixedSolution, loglike: float, counts: Floats | None, family: Family
-    ) -> None:
-        super().__init__(fitted, loglike, counts)
-        self.response, self.family = fitted.fixed_maximum.regression.response, family
+    family: Family
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.response = self.fitted.fixed_maximum.regression.response
         skovgaard = "Skovgaard's approximation, from expected covariances of scores"
         self.approximation = "" if self.family.is_canonical else skovgaard
 
@@ -290,21 +301,30 @@ class ExponentialFamilyLikelihood(FixedLikelihood):
         return self.basis.T @ jacobian
 
 
+class _FirthPoint(RegressionPoint):
+    """A point penalised by `weight` times half the log-determinant of the information in β."""
+
+    def __init__(self, regression: Regression, weight: float, x: Floats, near: object = None):
+        super().__init__(regression, x)
+        self.weight, p = weight, regression.p
+        try:
+            self.root, logdet = inverse_root(self.expected_information[:p, :p])
+        except np.linalg.LinAlgError:
+            logdet = np.nan
+        self.value += weight * logdet / 2
+
+    @cached_property
+    def gradient(self) -> Floats:
+        X = self.regression.compact
+        slopes = self.derivatives.expected.trace_gradient(X @ self.root)
+        return (self.derivatives.gradient + self.weight * slopes / 2) @ X
+
+
 def penalised_maximum(
     regression: Regression, weight: float, x: Floats, free: Floats | None
 ) -> Maximum:
     """Maximise with Firth's penalty, which has this `weight`."""
-
-    def evaluate(x: Floats, near: object = None) -> RegressionPoint:
-        point = FirthPoint(regression, x)
-        if weight != 1 and np.isfinite(point.value):
-            plain = point.derivatives
-            gradient = plain.gradient @ regression.compact
-            point.value = plain.loglike + weight * (point.value - plain.loglike)
-            point.gradient = gradient + weight * (point.gradient - gradient)
-        return point
-
+    evaluate: Callable[..., RegressionPoint] = partial(_FirthPoint, regression, weight)
     search = Search(newton_search(regression).tolerance, secant=True)
-    return Maximum(
-        maximise(evaluate, evaluate(x), search, free=free), free, np.empty((regression.p, 0))
-    )
+    solution = maximise(evaluate, evaluate(x), search, free=free)
+    return Maximum(solution, free, np.empty((regression.p, 0)))

@@ -114,7 +114,7 @@ def maximise(
     metric: Floats | None = None,
     hopeless: Callable[[Floats], str] | None = None,
 ) -> Solution[P]:
-    """Climb from `point`, within `domain` and along the columns of `free`.
+    """Maximise from `point`, within `domain` and along the columns of `free`.
 
     ``evaluate(x, near)`` may start its own iterations from the point `near`. `metric` stands in
     for the first information. `hopeless` may give a reason to stop at a point.
@@ -143,9 +143,8 @@ def maximise(
             value = point.value + search.has_value * (point.gradient @ step - length / 2)
             return Solution(point, x, value, metric, Convergence(True, iteration, length**0.5))
         message = "the steps did not shrink"
-        spent = iteration + detoured >= MOST_ITERATIONS or (
-            search.effort and search.effort.is_spent
-        )
+        too_many = iteration + detoured >= MOST_ITERATIONS
+        spent = too_many or (search.effort and search.effort.is_spent)
         if spent or (iteration >= search.patience and length > previous / 10):
             break
         crawls = iteration % _DETOUR_EVERY == _DETOUR_EVERY - 1 and length > previous / 10
@@ -180,9 +179,8 @@ def maximise(
         else:
             metric = reached.information
         point, previous, last_step = reached, length, step * (stretch == 1)
-    return Solution(
-        point, point.x, point.value, metric, Convergence(False, iteration, length**0.5, message)
-    )
+    ended = Convergence(False, iteration, length**0.5, message)
+    return Solution(point, point.x, point.value, metric, ended)
 
 
 @dataclass(frozen=True)
@@ -204,7 +202,7 @@ def _detour(
     domain: Domain,
     hopeless: Callable[[Floats], str] | None,
 ) -> tuple[P, int]:
-    """Climb where the information misleads: by secants alone, in any matrices' Cholesky factors."""
+    """Go on where the information misleads: by secants alone, in any matrices' Cholesky factors."""
     coordinates = CholeskyCoordinates(domain, point.x)
     metric = coordinates.metric(point.information, point.gradient)
 

@@ -1,9 +1,9 @@
 """What the likelihoods of regressions share: batches, and refits without random effects."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -13,8 +13,7 @@ from scipy.sparse import issparse
 from hlikmodels._arrays import column_ranges
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine import batched_refits
-from hlikmodels.engine.batched_refits import BatchedRefit
+from hlikmodels.engine.batched_refits import batches
 from hlikmodels.engine.fixed_maximum import Maximum, find_maximum, newton_search
 from hlikmodels.engine.likelihood import Likelihood, Point, Refit, State, failed_refit
 from hlikmodels.engine.linalg import covariance_within, impose, narrow, split_space
@@ -31,13 +30,14 @@ _NUDGE = 1e-7  # of the way from an edge to the middle of the range
 Fitted = TypeVar("Fitted", bound=Working)
 
 
+@dataclass(eq=False, repr=False)
 class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Point]):
     """The likelihood whose maximum is, or is near, that which was `fitted`."""
 
-    _moves: tuple[int, Floats] = -1, np.empty(0)
+    fitted: Fitted
 
-    def __init__(self, fitted: Fitted) -> None:
-        self.fitted, self.regression = fitted, fitted.regression
+    def __post_init__(self) -> None:
+        self.regression, self._moves = self.fitted.regression, (-1, np.empty(0))
 
     def row(self, j: int) -> Floats:
         return np.pad(self.fitted.jacobian[j], (0, len(self.fitted.x) - self.fitted.size))
@@ -68,12 +68,10 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
         if L[:, count:].any() or not (pays and self._suits_batches):
             yield from super().maximise_each(L, values)
             return
-        finite = np.count_nonzero(L[:, :count] @ self.fitted.flat, axis=1) == 0
-        for some in batched_refits.batches(len(L), len(X)):
-            chosen = finite[some]
-            rows = self.fitted.working_rows(L[some][chosen], len(self.fitted.x))
-            refits = iter(self._maximise_batch(rows, values[some][chosen]))
-            yield from (next(refits) if is_finite else None for is_finite in chosen)
+        infinite = (L[:, :count] @ self.fitted.flat).any(axis=1)
+        rows = self.fitted.working_rows(L, len(self.fitted.x))
+        for some in batches(len(L), len(X)):
+            yield from self._maximise_batch(rows[some], np.where(infinite, np.nan, values)[some])
 
     @property
     @abstractmethod
@@ -82,20 +80,6 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
 
     @abstractmethod
     def _maximise_batch(self, rows: Floats, values: Floats) -> list[Refit[State] | None]: ...
-
-    def _as_refits(
-        self,
-        found: Sequence[BatchedRefit | None],
-        scores: Callable[[], Floats],
-        state: Callable[[BatchedRefit], State],
-    ) -> list[Refit[State] | None]:
-        """Wrap a batch. Its `scores` are computed together, when the first is asked for."""
-        scores = cache(scores)
-
-        def wrap(k: int, each: BatchedRefit) -> Refit[State]:
-            return Refit(each.value, np.array([each.slope]), lambda _: scores()[k], state(each))
-
-        return [None if each is None else wrap(k, each) for k, each in enumerate(found)]
 
     def _plain_maximum(self, held: Constraint, start: Floats | None) -> Maximum:
         """Maximise without random effects under a hypothesis, which may change the separation."""
@@ -132,12 +116,12 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
             wald = (x - maximum.x) @ maximum.metric @ (x - maximum.x)
             ample = max(ample, min(1e-8 * wald, 1e-10 * regression.response.n))
         search = replace(search, tolerance=ample)
-        climb = partial(maximise, regression.at, free=free, domain=regression.domain)
-        solution = climb(
+        run = partial(maximise, regression.at, free=free, domain=regression.domain)
+        solution = run(
             regression.at(x), search, metric=maximum.point.information if search.secant else None
         )
         if not solution.convergence.converged:
-            solution = climb(regression.at(_cold_start(self.regression, held).x), search)
+            solution = run(regression.at(_cold_start(self.regression, held).x), search)
         return Maximum(solution, free, whole.flat, whole.directions)
 
     @cached_property

@@ -27,6 +27,10 @@ class Options:
     observed: bool = False  # take errors from the observed information in all the parameters
     pearson: bool = False  # scale the likelihood by Pearson's statistic over its degrees of freedom
 
+    @property
+    def is_eql(self) -> bool:
+        return str(self.method).upper() == "EQL" and self.quadrature is None
+
 
 @dataclass(frozen=True)
 class Sandwich:

@@ -38,11 +38,7 @@ class Start:
         if self.x is not None:
             return self.x.copy()
         p, used = regression.p, regression.p + regression.ancillary_size
-        beta = self.estimates[:p]
-        parts = [
-            beta if self.to_user is None else np.linalg.solve(self.to_user, beta),
-            regression.working_ancillary(self.estimates[p:used]),
-        ]
+        parts = [self.estimates[:p], regression.working_ancillary(self.estimates[p:used])]
         for law, limits in zip(laws, ranges, strict=True):
             jacobian = law.components(limits.start, limits).jacobian  # which is constant
             parts.append(np.linalg.lstsq(jacobian, self.estimates[used : used + len(jacobian)])[0])

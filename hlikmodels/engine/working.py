@@ -1,7 +1,8 @@
 """A regression's estimates in the coordinates in which they were found."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Generic
 
@@ -10,7 +11,7 @@ from scipy.linalg import block_diag
 
 from hlikmodels._arrays import blocks
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.linalg import covariance_root, covariance_within
@@ -44,6 +45,12 @@ class Working(ABC, Generic[P]):
     coordinates: Coordinates
     fixed_maximum: Maximum  # its maximum without random effects
     solution: Solution[P]  # where the fit itself ended
+    _: KW_ONLY
+    # Computes the further parameters' covariance, if a model of their own has estimated them.
+    further_covariance: Callable[[], Floats] | None = None
+    # If time is in another unit than the user's, what the working coefficients exceed the user's
+    # by. It is also the derivative of the user's in log σ.
+    drift: Floats | None = None
 
     @property
     def x(self) -> Floats:
@@ -58,6 +65,11 @@ class Working(ABC, Generic[P]):
     def full_covariance(self) -> Floats:
         """That of all of `x`."""
         return self.working_covariance
+
+    @property
+    def interior(self) -> Bools:
+        """Which of the parameters after β are not on a boundary."""
+        return ~self.regression.at_boundary(self.x)
 
     @property
     def to_user(self) -> Floats:
@@ -85,28 +97,31 @@ class Working(ABC, Generic[P]):
         found = self.fixed_maximum.directions
         return tuple((self.separation != 0) * (self.to_user @ each) for each in found)
 
-    @property
-    def coefficients(self) -> Floats:
-        return self.to_user @ self.x[: self.regression.p]
+    def coefficients_at(self, x: Floats) -> Floats:
+        coefficients = self.to_user @ x[: self.regression.p]
+        return coefficients if self.drift is None else coefficients - self.drift
 
     def user_parameters(self, x: Floats) -> Floats:
         """Express `x` as `Fit.parameters` has it."""
-        return np.concatenate([self.to_user @ x[: self.regression.p], self.further_at(x)])
-
-    def further_at(self, x: Floats) -> Floats:
-        """Express the ancillary part of `x` as `Fit.parameters` has it."""
         ancillary = x[self.regression.p : self.size]
-        return self.regression.user_ancillary(ancillary)[0] if len(ancillary) else ancillary
+        further = self.regression.user_ancillary(ancillary)[0] if len(ancillary) else ancillary
+        return np.concatenate([self.coefficients_at(x), further])
 
     @cached_property
     def jacobian(self) -> Floats:
         """The derivative of the user's coefficients and further parameters in the working ones."""
-        return block_diag(self.to_user, self.regression.user_ancillary(self.ancillary)[1])
+        jacobian = block_diag(self.to_user, self.regression.user_ancillary(self.ancillary)[1])
+        jacobian[: len(self.to_user), : self._mean_jacobian.shape[1]] = self._mean_jacobian
+        return jacobian
 
     @property
     def _mean_jacobian(self) -> Floats:
         """That of the coefficients alone, in as many parameters as they depend on."""
-        return self.to_user
+        return self.to_user if self.drift is None else np.column_stack([self.to_user, self.drift])
+
+    def parameter_covariance(self) -> Floats:
+        """Return that of `user_parameters`."""
+        return self.jacobian @ self.full_covariance @ self.jacobian.T
 
     @property
     def covariance(self) -> Floats:

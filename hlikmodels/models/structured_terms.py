@@ -7,9 +7,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.estimate import MOST_NULL_DIRECTIONS, MOST_NULL_ENTRIES
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.mixed.null_space import NullSpaces
-from hlikmodels.engine.mixed.unit_roots import MOST_NULL_DIRECTIONS, MOST_NULL_ENTRIES
 from hlikmodels.formula import RandomTerm
 from hlikmodels.formula.values import first_few
 from hlikmodels.latent import intrinsic

@@ -6,12 +6,11 @@ import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fit import Fit, mixed_record
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import is_linear
 from hlikmodels.engine.mixed.mode import find_mode
 from hlikmodels.engine.mixed.solution import MixedSolution
-from hlikmodels.engine.record import mixed_record
 from hlikmodels.engine.user.mixed_model import MarginalLaplace
 
 
@@ -35,6 +34,7 @@ def conditional_fit(found: MixedSolution, x: Floats) -> Fit:
         solution=replace(found.solution, x=x),
         laplace=laplace,
         known_covariance=root @ root.T,
+        further_covariance=None,
         drift=None,
     )
     return mixed_record(moved)

@@ -66,12 +66,9 @@ class Expectation:
 
     @cached_property
     def mahalanobis(self) -> MahalanobisDistances:
-        parts = self._mahalanobis or [
-            given.mahalanobis for given in self._sample.conditionals(self.law)
-        ]
-        return MahalanobisDistances(
-            np.concatenate([part.distances for part in parts]), self._sample.observed
-        )
+        sample = self._sample
+        parts = self._mahalanobis or [given.mahalanobis for given in sample.conditionals(self.law)]
+        return MahalanobisDistances(np.concatenate([x.distances for x in parts]), sample.observed)
 
     @cached_property
     def loglike(self) -> float:
@@ -118,7 +115,7 @@ class Path:
     replicates: tuple[MultivariateT, ...] = ()  # the ends of MCEM's independent chains
 
 
-def climb(
+def run_em(
     sample: IncompleteSample,
     law: MultivariateT,
     method: str,
@@ -145,9 +142,8 @@ def climb(
         if free_df:
             if direct or method == "ECM":
                 state = Expectation(sample, law)
-            law = replace(
-                law, df=state.mahalanobis.best_df() if direct else state.expected_df(expanded)
-            )
+            df = state.mahalanobis.best_df() if direct else state.expected_df(expanded)
+            law = replace(law, df=df)
         hurry = iteration > plain_steps and (direct or not free_df)
         leap = mixer.beyond(before, law) if hurry else None
         state = leap or Expectation(sample, law)
@@ -202,10 +198,7 @@ class _Extrapolator:
         # No variance may more than halve.
         leap /= max(-2 * np.linalg.eigvalsh(root.T @ leap[1:] @ root)[0], 1)
         for size in (1, 0.25):
-            further = MultivariateT(
-                law.mean + size * leap[0], law.scatter + size * leap[1:], law.df
-            )
-            trial = Expectation(self.sample, further)
+            trial = Expectation(self.sample, law.moved(size * leap[0], size * leap[1:]))
             if trial.loglike >= state.loglike - 1e-15 * abs(state.loglike):
                 self.leaps += 1
                 return trial
@@ -241,14 +234,12 @@ def slowest_rate(sample: IncompleteSample, law: MultivariateT) -> float:
     root = np.linalg.cholesky(law.scatter)
     noise = np.random.default_rng(0).standard_normal((sample.p + 1, sample.p))
     shift, change = root @ noise[0], root @ (noise[1:] + noise[1:].T) @ root.T
-    size, rate = apart(law, MultivariateT(law.mean + shift, law.scatter + change)), 0.0
+    size, rate = apart(law, law.moved(shift, change)), 0.0
     for _ in range(100):
-        near = MultivariateT(
-            law.mean + shift * nudge / size, law.scatter + change * nudge / size, law.df
-        )
+        near = law.moved(shift * nudge / size, change * nudge / size)
         image = Expectation(sample, near).maximum()
         shift, change = image.mean - origin.mean, image.scatter - origin.scatter
-        size = apart(law, MultivariateT(law.mean + shift, law.scatter + change))
+        size = apart(law, law.moved(shift, change))
         rate, before = min(size / nudge, 0.999), rate
         if abs(rate - before) < 0.003 * (1 - rate):
             break

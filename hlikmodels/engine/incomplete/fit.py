@@ -9,13 +9,8 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.incomplete.em import (
-    TOLERANCE,
-    Expectation,
-    SingularScatterError,
-    check_rank,
-    climb,
-)
+from hlikmodels.engine.incomplete import em
+from hlikmodels.engine.incomplete.em import Expectation, run_em
 from hlikmodels.engine.incomplete.information import Information
 from hlikmodels.engine.incomplete.monte_carlo import monte_carlo_em
 from hlikmodels.engine.incomplete.sample import IncompleteSample, MultivariateT
@@ -47,9 +42,9 @@ def estimate_multivariate(spec: MultivariateSpec) -> Fit:
         rng = np.random.default_rng(spec.rng)
         path = monte_carlo_em(sample, start, rng, free_df=free_df, tolerance=tolerance, most=most)
     else:
-        tolerance = spec.tolerance or TOLERANCE
-        path = climb(sample, start, spec.method, free_df=free_df, tolerance=tolerance, most=most)
-    check_rank(path.end.law, _NEARLY_SINGULAR)
+        tolerance = spec.tolerance or em.TOLERANCE
+        path = run_em(sample, start, spec.method, free_df=free_df, tolerance=tolerance, most=most)
+    em.check_rank(path.end.law, _NEARLY_SINGULAR)
     found = IncompleteSolution(spec, sample, centre, scale, path)
     means, loglike = found.in_user_units(path.end)
     return Fit(
@@ -75,7 +70,7 @@ class IncompleteLikelihood(Likelihood[MultivariateT, MultivariateT]):
     @numerics
     def maximum(self) -> tuple[Floats, float]:
         """The exact maximum, which MCEM only comes near."""
-        exact = climb(self.sample, self.law, "PX-ECME", free_df=self.free_df)
+        exact = run_em(self.sample, self.law, "PX-ECME", free_df=self.free_df)
         if not exact.convergence.converged:
             return self.found.in_user_units(self.found.path.end)[0], np.nan
         return self.found.in_user_units(exact.end)
@@ -98,17 +93,16 @@ class IncompleteLikelihood(Likelihood[MultivariateT, MultivariateT]):
         most = max(_REFIT_STEPS, 3 * found.path.convergence.iterations)
         try:
             start = self._held_start(self._state(near), held)
-            path = climb(self.sample, start, "PX-ECME", free_df=self.free_df, held=held, most=most)
-        except (SingularScatterError, np.linalg.LinAlgError):
+            path = run_em(self.sample, start, "PX-ECME", free_df=self.free_df, held=held, most=most)
+        except (em.SingularScatterError, np.linalg.LinAlgError):
             return failed_refit(len(L))
         if not path.convergence.converged:
             return failed_refit(len(L))
         end = path.end
         gradient = end.law.inverse[0] @ end.first
         slope = np.linalg.lstsq(held[0].T, gradient)[0]
-        return Refit(
-            end.loglike + found.log_jacobian, slope, partial(self._score, end, gradient), end.law
-        )
+        score = partial(self._score, end, gradient)
+        return Refit(end.loglike + found.log_jacobian, slope, score, end.law)
 
     def _held_start(self, law: MultivariateT, held: tuple[Floats, Floats]) -> MultivariateT:
         """Move the mean onto a restriction, and widen the scatter to cover the move.
@@ -116,10 +110,9 @@ class IncompleteLikelihood(Likelihood[MultivariateT, MultivariateT]):
         With complete rows the other means follow by regression. Far away, it costs less to leave
         them where they are.
         """
-        moves = [
-            impose(law.mean, *held, S) - law.mean for S in (law.scatter, np.eye(len(law.mean)))
-        ]
-        starts = [MultivariateT(law.mean + d, law.scatter + np.outer(d, d), law.df) for d in moves]
+        metrics = law.scatter, np.eye(len(law.mean))
+        moves = [impose(law.mean, *held, metric) - law.mean for metric in metrics]
+        starts = [law.moved(move, np.outer(move, move)) for move in moves]
         if moves[0] @ law.inverse[0] @ moves[0] < 1:
             return starts[0]
         return max(starts, key=lambda start: Expectation(self.sample, start).loglike)
@@ -165,10 +158,8 @@ class IncompleteLikelihood(Likelihood[MultivariateT, MultivariateT]):
             lacking = precision[block.columns.T]
             lost = lacking.mT @ given.spread.T @ lacking
             observed = (precision - lost)[:, a, b].repeat(block.counts, axis=0)
-            parts = [
-                weights * pulls,
-                (weights * pulls[:, a] * pulls[:, b] - observed) / (1 + (a == b)),
-            ]
+            in_scatter = (weights * pulls[:, a] * pulls[:, b] - observed) / (1 + (a == b))
+            parts = [weights * pulls, in_scatter]
             if self._free_df:
                 parts.append(given.mahalanobis.scores(point.df))
             found.append(np.column_stack(parts))

@@ -17,7 +17,7 @@ from scipy.linalg import blas, block_diag, lapack, solve_triangular
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.em import Expectation
 from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
-from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, MahalanobisDistances
+from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF
 
 MOST_COLUMNS = 160  # the matrix then takes 1.4 GB
 _ENTRIES_AT_ONCE = 2**21
@@ -60,10 +60,8 @@ class Information:
         with_df = np.zeros(size)
         if law.df < np.inf and not known_weights:
             for _, z, rows in _batches(sample, law):
-                mahalanobis = MahalanobisDistances(
-                    state.mahalanobis.distances[rows], sample.observed[rows]
-                )
-                with_df += self._lose_weights(z, mahalanobis)
+                distances, sizes = state.mahalanobis.distances[rows], sample.observed[rows]
+                with_df += self._lose_weights(z, distances, sizes)
         self._matrix[0] = self._matrix[:, 0] = with_df * self.free_df
         self._matrix[0, 0] = state.mahalanobis.information(law.df) if self.free_df else 1
 
@@ -117,12 +115,12 @@ class Information:
         Entries mix only with those of the same four indices, so each least index is done at once.
         """
         for b, slots in enumerate(self._slots):
-            own, rest = slice(slots[b], slots[-1] + 1), slice(slots[b], None)
-            both = self._matrix[own, rest] + self._matrix[rest, own].T
+            band, rest = slice(slots[b], slots[-1] + 1), slice(slots[b], None)
+            both = self._matrix[band, rest] + self._matrix[rest, band].T
             cube = both.take(self._slots[b:, b:] - slots[b], axis=1)
             c, d = (index[rest] - b for index in self._upper)
-            entries = (cube[d, c] + cube[c, d]) * np.outer(self._twice[rest], self._twice[own] / 4)
-            self._matrix[rest, own], self._matrix[own, rest] = entries, entries.T
+            entries = (cube[d, c] + cube[c, d]) * np.outer(self._twice[rest], self._twice[band] / 4)
+            self._matrix[rest, band], self._matrix[band, rest] = entries, entries.T
 
     def _lose_values(self, batch: list[Conditional], z: Floats, weights: Floats) -> None:
         counts = np.concatenate([given.block.counts for given in batch])
@@ -132,9 +130,9 @@ class Information:
         weighted = (sparse.diags_array(counts / 2) @ by_pattern).T.tocsr()
         upper = np.ravel_multi_index(self._upper, self._slots.shape)
         for b, slots in enumerate(self._slots[1:], 1):
-            own = slice(slots[b], slots[-1] + 1)
-            lacking = weighted.indices[weighted.indptr[own.start] : weighted.indptr[own.start + 1]]
-            self._matrix[own] -= weighted[own][:, lacking].toarray() @ by_pattern[lacking]
+            band = slice(slots[b], slots[-1] + 1)
+            lacking = weighted.indices[slice(*weighted.indptr[band.start : band.start + 2])]
+            self._matrix[band] -= weighted[band][:, lacking].toarray() @ by_pattern[lacking]
             for slot in slots[b:]:
                 entries = slice(*by_row.indptr[slot : slot + 2])
                 rows = z.take(by_row.indices[entries], axis=0)
@@ -154,11 +152,11 @@ class Information:
         layout = np.concatenate(values), np.concatenate(columns), np.cumsum(lengths, dtype=np.int32)
         return sparse.csr_array(layout, shape=(len(lengths) - 1, len(self._matrix)))
 
-    def _lose_weights(self, z: Floats, mahalanobis: MahalanobisDistances) -> Floats:
+    def _lose_weights(self, z: Floats, distances: Floats, sizes: Ints) -> Floats:
         """Subtract what a t's unknown weights cost; return the information shared with the df."""
         df, (a, b) = self.law.df, self._upper
-        roots = np.sqrt((df + mahalanobis.sizes) / 2) / (df + mahalanobis.distances)
-        slopes = (mahalanobis.distances - mahalanobis.sizes) / (df + mahalanobis.distances) ** 2 / 2
+        roots = np.sqrt((df + sizes) / 2) / (df + distances)
+        slopes = (distances - sizes) / (df + distances) ** 2 / 2
         with_df, step = np.zeros(len(a)), _ENTRIES_AT_ONCE // len(a)
         for first in range(0, len(z), step):
             rows = slice(first, first + step)

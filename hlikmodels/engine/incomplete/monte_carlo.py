@@ -8,14 +8,8 @@ import numpy as np
 from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.incomplete.em import (
-    Expectation,
-    Path,
-    Sums,
-    check_rank,
-    exact_sums,
-    slowest_rate,
-)
+from hlikmodels.engine.incomplete import em
+from hlikmodels.engine.incomplete.em import Expectation, Path, Sums
 from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
 from hlikmodels.engine.incomplete.tails import LEAST_DF, MOST_DF, MahalanobisDistances
 from hlikmodels.engine.linalg import inverse_root
@@ -32,7 +26,7 @@ def simulated_sums(given: Conditional, *, draws: int, rng: np.random.Generator) 
     block, residuals, df = given.block, given.residuals, given.law.df
     k, rows = block.cells.shape
     if not k:
-        return exact_sums(given)
+        return em.exact_sums(given)
     weights, first, second = np.zeros(rows), np.zeros((rows, k)), np.zeros((rows, k, k))
     batch = max(_DRAWN_AT_ONCE // (rows * k), 1)
     for done in range(0, draws, batch):
@@ -75,7 +69,7 @@ def monte_carlo_em(
 
     def advance(law: MultivariateT) -> MultivariateT:
         law = Expectation(sample, law, partial(simulated_sums, draws=draws, rng=rng)).maximum()
-        check_rank(law)
+        em.check_rank(law)
         return replace(law, df=Expectation(sample, law).mahalanobis.best_df()) if free_df else law
 
     chains, state = [law] * CHAINS, Expectation(sample, law)
@@ -103,7 +97,7 @@ def monte_carlo_em(
             break
         problem = "the Monte Carlo error was still too large" if quiet else _DRIFTING
         if quiet == 1:
-            rate = slowest_rate(sample, state.law)
+            rate = em.slowest_rate(sample, state.law)
             rate = max(rate, (1 + rate) / 2 * free_df)  # the df and the scale hold each other back
         if quiet and error > tolerance:
             draws = int(np.ceil(draws * min(1.5 * (error / tolerance) ** 2, 8)))
@@ -114,9 +108,8 @@ def monte_carlo_em(
 def _average(laws: list[MultivariateT], free_df: bool) -> MultivariateT:
     mean = np.mean([law.mean for law in laws], axis=0)
     scatter = np.mean([law.scatter for law in laws], axis=0)
-    return MultivariateT(
-        mean, scatter, 1 / np.mean([1 / law.df for law in laws]) if free_df else laws[0].df
-    )
+    df = 1 / np.mean([1 / law.df for law in laws]) if free_df else laws[0].df
+    return MultivariateT(mean, scatter, df)
 
 
 def _standardised(laws: list[MultivariateT], centre: MultivariateT) -> Floats:
@@ -148,9 +141,8 @@ def complete(
         if rng is not None:
             if law.df < np.inf:
                 freedom = law.df + sample.observed[block.rows]
-                weights[block.rows] = rng.chisquare(freedom) / (
-                    law.df + given.mahalanobis.distances
-                )
+                reach = law.df + given.mahalanobis.distances
+                weights[block.rows] = rng.chisquare(freedom) / reach
             z = rng.standard_normal(block.cells.shape) / np.sqrt(weights[block.rows])
             given.residuals.ravel()[block.cells] += np.einsum("iab,bi->ai", given.roots(), z)
         rows[block.rows] = given.residuals + law.mean
@@ -175,9 +167,8 @@ def posterior_draw(
         stride = 2 / (df**2 * np.linalg.norm(Expectation(sample, law).mahalanobis.scores(df)))
     for _ in range(steps):
         if free_df:
-            law = replace(
-                law, df=_draw_df(Expectation(sample, law).mahalanobis, law.df, stride, rng)
-            )
+            distances = Expectation(sample, law).mahalanobis
+            law = replace(law, df=_draw_df(distances, law.df, stride, rng))
         rows, weights = complete(sample, law, rng)
         centre = weights @ rows / weights.sum()
         rows = (rows - centre) * np.sqrt(weights)[:, None]
@@ -187,7 +178,7 @@ def posterior_draw(
         root = np.linalg.cholesky(rows.T @ rows) @ inverse_root(bartlett @ bartlett.T)[0]
         mean = centre + root @ rng.standard_normal(sample.p) / np.sqrt(weights.sum())
         law = MultivariateT(mean, root @ root.T, law.df)
-        check_rank(law)
+        em.check_rank(law)
     return law
 
 
@@ -199,9 +190,7 @@ def _draw_df(
     loglike = mahalanobis.loglike(df)
     for move, allowance in zip(rng.normal(0, stride, 5), rng.exponential(size=5), strict=True):
         trial = 1 / (1 / df + move)
-        if (
-            LEAST_DF <= trial <= MOST_DF
-            and (found := mahalanobis.loglike(trial)) > loglike - allowance
-        ):
+        found = mahalanobis.loglike(trial) if LEAST_DF <= trial <= MOST_DF else -np.inf
+        if found > loglike - allowance:
             df, loglike = trial, found
     return df

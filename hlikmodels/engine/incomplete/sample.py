@@ -28,6 +28,9 @@ class MultivariateT:
         root, log_determinant = inverse_root(self.scatter)
         return root @ root.T, log_determinant
 
+    def moved(self, shift: Floats, change: Floats) -> "MultivariateT":
+        return MultivariateT(self.mean + shift, self.scatter + change, self.df)
+
 
 @dataclass(frozen=True)
 class Block:

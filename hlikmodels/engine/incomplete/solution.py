@@ -8,13 +8,7 @@ import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.incomplete.em import (
-    MOST_ITERATIONS,
-    Expectation,
-    Path,
-    climb,
-    slowest_rate,
-)
+from hlikmodels.engine.incomplete import em
 from hlikmodels.engine.incomplete.information import Information
 from hlikmodels.engine.incomplete.sample import IncompleteSample, MultivariateT
 
@@ -28,10 +22,10 @@ class MultivariateSpec:
     method: str = "EM"  # or "ECM", "ECME", "PX-EM", "MCEM"
     rng: np.random.Generator | int | None = None
     tolerance: float | None = None
-    most: int = MOST_ITERATIONS
+    most: int = em.MOST_ITERATIONS
 
     def take(self, rows: Ints, copies: Ints | None = None) -> Self:
-        return self.with_outcome(self.values[rows])
+        return replace(self, values=self.values[rows])
 
     def with_outcome(self, outcome: Floats) -> Self:
         return replace(self, values=outcome)
@@ -46,7 +40,7 @@ class IncompleteSolution:
     sample: IncompleteSample
     centre: Floats
     scale: Floats
-    path: Path
+    path: em.Path
 
     @property
     def law(self) -> MultivariateT:
@@ -102,18 +96,18 @@ class IncompleteSolution:
     @cached_property
     @numerics
     def slowest_rate(self) -> float:
-        return slowest_rate(self.sample, self.law)
+        return em.slowest_rate(self.sample, self.law)
 
     @numerics
     def little(self) -> tuple[float, int]:
         """Return Little's statistic and its df, from the distances of the patterns' means."""
         sample, law = self.sample, self.law
         if self.algorithm == "MCEM" or law.df < np.inf:
-            law = climb(sample, replace(law, df=np.inf), "EM", free_df=False).end.law
+            law = em.run_em(sample, replace(law, df=np.inf), "EM", free_df=False).end.law
         counts = np.diff(sample.starts, append=sample.n)
         means = IncompleteSample(np.add.reduceat(sample.values, sample.starts) / counts[:, None])
-        statistic = counts[means.order] @ Expectation(means, law).mahalanobis.distances
+        statistic = counts[means.order] @ em.Expectation(means, law).mahalanobis.distances
         return float(statistic), int(means.observed.sum()) - sample.p
 
-    def in_user_units(self, state: Expectation) -> tuple[Floats, float]:
+    def in_user_units(self, state: em.Expectation) -> tuple[Floats, float]:
         return self.centre + self.scale * state.law.mean, state.loglike + self.log_jacobian

@@ -24,8 +24,6 @@ class MahalanobisDistances:
 
     def weights(self, df: float) -> Floats:
         """Return the expected weights."""
-        if df == np.inf:
-            return np.ones(len(self.distances))
         return (df + self.sizes) / (df + self.distances)
 
     def log_weights(self, df: float) -> Floats:

@@ -1,6 +1,7 @@
 """The uncertainty of a mixed model's variances and predicted effects."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _FLAT = 1e-4  # a curvature, where that of the metric is 1
 _WIDE_STEP = 0.7  # averages over the kinks where nodes or modes cross an edge
 
 
+@dataclass(eq=False)
 class Chart:
     """Coordinates z, in about standard errors, around `x`.
 
@@ -28,19 +30,17 @@ class Chart:
     moves among the matrices of its rank, in units that `metric` sets.
     """
 
-    def __init__(
-        self,
-        x: Floats,
-        domain: Domain,
-        metric: Floats,
-        straight: Floats,
-        singular: Sequence[Cone] = (),
-    ) -> None:
-        self.x, self.domain, self.straight = x, domain, straight
-        self.faces = [(cone, *self._face(cone, metric)) for cone in singular]
-        self.size = straight.shape[1] + sum(len(moves) for *_, moves in self.faces)
+    x: Floats
+    domain: Domain
+    metric: Floats
+    straight: Floats
+    singular: Sequence[Cone]
 
-    def _face(self, cone: Cone, metric: Floats) -> tuple[Floats, Floats]:
+    def __post_init__(self) -> None:
+        self.faces = [(cone, *self._face(cone)) for cone in self.singular]
+        self.size = self.straight.shape[1] + sum(len(moves) for *_, moves in self.faces)
+
+    def _face(self, cone: Cone) -> tuple[Floats, Floats]:
         """Write a singular matrix as RR', and list the ways in which R can move."""
         values, vectors, units = cone.excess(self.x)
         values, vectors = values[::-1], units[:, None] * vectors[:, ::-1]
@@ -49,7 +49,7 @@ class Chart:
         for row, column in zip(*np.tril_indices(width, m=rank), strict=True):
             move = np.outer(vectors[:, row], np.eye(rank)[column])
             tangent = self._tangent(cone, root, move)
-            moves.append(move / max(abs(tangent @ metric @ tangent), 1 / values[0]) ** 0.5)
+            moves.append(move / max(abs(tangent @ self.metric @ tangent), 1 / values[0]) ** 0.5)
         return root, np.reshape(moves, (len(moves), width, rank))
 
     def _tangent(self, cone: Cone, root: Floats, move: Floats) -> Floats:
@@ -124,10 +124,8 @@ def _invert(curvature: Floats, p: int) -> Floats:
         return covariance
     slopes = of_beta @ curvature[:p, p:]
     values, vectors = np.linalg.eigh(curvature[p:, p:] - curvature[p:, :p] @ slopes)
-    root = (
-        np.vstack([-slopes @ vectors * (values > _FLAT), vectors])
-        / np.maximum(values, _FLAT) ** 0.5
-    )
+    directions = np.vstack([-slopes @ vectors * (values > _FLAT), vectors])
+    root = directions / np.maximum(values, _FLAT) ** 0.5
     covariance = root @ root.T
     covariance[:p, :p] += of_beta
     return covariance

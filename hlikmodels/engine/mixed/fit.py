@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from hlikmodels._threads import numerics
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fit import Fit, mixed_record
 from hlikmodels.engine.mixed.effects import Effects, stack_predictors
 from hlikmodels.engine.mixed.marginal import MarginalLikelihood
 from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.starts import mixed_model, refuse_absorbed, starting_ranges, with_theta
 from hlikmodels.engine.mixed.structured_start import highest_peak, structured_start
-from hlikmodels.engine.record import mixed_record
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
 
@@ -24,19 +23,20 @@ _NOT_FINITE = (
 
 
 def fit_mixed(spec: Spec, start: Start | None = None) -> Fit:
-    """Whatever the method of the estimates, tests and profiles use maximum likelihood."""
+    """Fit by the method of the options; tests and profiles use maximum likelihood."""
     found = (start and _solve_from(spec, start)) or solve_mixed(spec)
     return mixed_record(
         found,
         spec=spec,
         likelihood=MarginalLikelihood(found, spec.options.quadrature in (None, "auto")),
-        dispersion_likelihood=own_likelihood(found),
+        dispersion_likelihood=dispersion_likelihood(found),
     )
 
 
-def own_likelihood(found: MixedSolution) -> MarginalLikelihood | None:
+def dispersion_likelihood(found: MixedSolution) -> MarginalLikelihood | None:
     """Return the likelihood by which the method finds dispersions, unless it is the marginal."""
-    return None if found.method is found.ml_method else MarginalLikelihood(found, own=True)
+    is_marginal = found.method is found.ml_method
+    return None if is_marginal else MarginalLikelihood(found, for_dispersions=True)
 
 
 @numerics

@@ -1,6 +1,7 @@
 """The likelihood of a regression whose random effects are integrated out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -9,8 +10,12 @@ import numpy as np
 from hlikmodels._arrays import row_dots
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, lazy
-from hlikmodels.engine import batched_refits
-from hlikmodels.engine.batched_refits import BatchedRefit
+from hlikmodels.engine.batched_refits import (
+    BatchedRefit,
+    as_refits,
+    refit_batch,
+    solve_informations,
+)
 from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, narrow
 from hlikmodels.engine.mixed import methods, quadrature
@@ -30,7 +35,7 @@ from hlikmodels.engine.working import Constraint
 _NEAR_ENOUGH = 0.05  # standard errors, where kinks or noise stop a refit; LR is right to 0.003
 _RULE_ERROR = 0.01  # in the log-likelihood of a refit
 _REFIT_EFFORT = 200, 90  # evaluations over all its starts: from the maximum, and from another refit
-_FAR = 10.0  # a fall of the log-likelihood
+_FAR = 10.0  # a drop of the log-likelihood from its maximum
 STEP = 0.02  # standard errors, for a third derivative
 
 # The parameters, and the effects that go with them.
@@ -54,26 +59,25 @@ def _highest_first(starts: list[Attempt]) -> list[Attempt]:
     return sorted(starts, key=lambda start: -np.nan_to_num(start.point.value, nan=-np.inf))
 
 
+@dataclass(eq=False, repr=False)
 class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint]):
-    """The marginal likelihood, or if `own` that by which the fit's method finds its dispersions.
+    """The marginal likelihood, or that by which the fit's method estimates its dispersions."""
 
-    Refits take more nodes of quadrature where they need them, if they `may_add_nodes`.
-    """
+    may_add_nodes: bool = False  # whether refits take more nodes of quadrature if they need them
+    for_dispersions: bool = False
 
     approximation = (
         "Severini's approximation, from the sample covariance of the groups' Laplace scores"
     )
 
-    def __init__(
-        self, fitted: MixedSolution, may_add_nodes: bool = False, own: bool = False
-    ) -> None:
-        super().__init__(fitted)
-        self.model, self.may_add_nodes, self.own = fitted.model, may_add_nodes, own
-        self.method = fitted.method if own else fitted.ml_method
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model = self.fitted.model
+        self.method = self.fitted.method if self.for_dispersions else self.fitted.ml_method
 
     @property
     def _maximum(self) -> Solution[MixedPoint]:
-        return self.fitted.solution if self.own else self.fitted.maximum
+        return self.fitted.solution if self.for_dispersions else self.fitted.maximum
 
     @cached_property
     def maximum(self) -> tuple[Floats, float]:
@@ -101,7 +105,7 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
     @numerics
     def maximise(self, L: Floats, values: Floats, near: Refit[Place] | None = None) -> Refit[Place]:
         held = self.fitted.constraint(L, values)
-        if self.own and held.on_coefficients.any():
+        if self.for_dispersions and held.on_coefficients.any():
             raise ValueError("A restricted likelihood cannot compare values of the coefficients.")
         if self._is_hopeless or not self._maximum.convergence.converged:
             return failed_refit(len(L))
@@ -255,7 +259,7 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
     @property
     def _suits_batches(self) -> bool:
         # Beside a boundary a refit may have to leave it, which takes the optimiser.
-        if self.own or self.model.p < WIDE or self.regression.edges is not None:
+        if self.for_dispersions or self.model.p < WIDE or self.regression.edges is not None:
             return False
         inside = self.fitted.interior.all() and (self._maximum.x > self.model.domain.lower).all()
         return bool(inside and self._maximum.convergence.converged)
@@ -271,23 +275,18 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
             return list(map(partial(self.method.at, self.model), inside, near))
 
         tolerances = REFIT_TOLERANCE, 10 * REFIT_TOLERANCE
-        found = batched_refits.refit_batch(
+        found = refit_batch(
             evaluate, self._maximum.point, self._maximum_covariance, (rows, values), tolerances
         )
-        scores = partial(self._batch_scores, found, rows[:, : self.model.p])
-        return self._as_refits(found, scores, lambda each: (each.x, each.point.v))
+        return as_refits(found, self._batch_scores, lambda each: (each.x, each.point.v))
 
     @numerics
-    def _batch_scores(self, found: list[BatchedRefit[MixedPoint] | None], rows: Floats) -> Floats:
-        done, settled = [k for k, each in enumerate(found) if each], [e for e in found if e]
-        rows, root = rows[done], self._maximum.point.laplace.fixed_root[: self.model.p]
-        hessian_products = [each.point.laplace.hessian_product for each in settled]
-        solutions = batched_refits.solve_informations(
-            self.model.regression, hessian_products, rows, root @ root.T, 1e-7
-        )
-        scores = np.full(len(found), np.nan)
-        scores[done] = np.array([each.slope for each in settled]) ** 2 * row_dots(rows, solutions)
-        return scores
+    def _batch_scores(self, found: list[BatchedRefit[MixedPoint]]) -> Floats:
+        rows = np.array([each.row[: self.model.p] for each in found])
+        root = self._maximum.point.laplace.fixed_root[: self.model.p]
+        products = [each.point.laplace.hessian_product for each in found]
+        solutions = solve_informations(self.model.regression, products, rows, root @ root.T, 1e-7)
+        return np.array([each.slope for each in found]) ** 2 * row_dots(rows, solutions)
 
     @cached_property
     def _profile_directions(self) -> Floats:

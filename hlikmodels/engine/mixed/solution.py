@@ -1,6 +1,5 @@
 """The estimates of a regression with random effects, with the rows that gave them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -36,26 +35,6 @@ class Likelihoods:
     restricted: float
     effective_parameters: float
 
-    @classmethod
-    def at(
-        cls, laplace: Laplace, components: Sequence[Components], marginal: float, units: float
-    ) -> "Likelihoods":
-        """`units` is the log volume of the user's coefficients per unit of the working ones."""
-        mode, laws = laplace.mode, laplace.model.effects.laws
-        regression = laplace.model.regression
-        # Expectation propagation keeps its sites in `mode.derivatives`, and not the response.
-        h = conditional = regression.derivatives(mode.eta, mode.ancillary).loglike
-        restricted = laplace.marginal + laplace.restriction + units
-        if laplace.selection is not None:
-            selection = laplace.selection.model.regression
-            conditional -= selection.derivatives(mode.eta, mode.ancillary).loglike
-            h, restricted = h - laplace.selection.marginal, restricted - laplace.selection.marginal
-        for (law, theta, u), part in zip(mode.by_law, components, strict=True):
-            h += law.reported_density(theta, u, part)
-        effects = sum(laplace.effective_sizes(laplace.restricted_inverse.entries))
-        effective = laplace.fixed_root.shape[1] + effects + sum(law.flat for law in laws)
-        return cls(conditional, float(h), marginal, restricted, effective)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedSolution(Working[MixedPoint]):
@@ -68,9 +47,6 @@ class MixedSolution(Working[MixedPoint]):
     laplace: Laplace
     # That of β, or of all of `x`, where it is not the method's usual one.
     known_covariance: Floats | None = None
-    # If time is in another unit than the user's, what the working coefficients exceed the user's
-    # by. It is also the derivative of the user's in log σ.
-    drift: Floats | None = None
 
     def moved(self, solution: Solution[MixedPoint]) -> "MixedSolution":
         """Return the same model at another `solution`."""
@@ -88,20 +64,6 @@ class MixedSolution(Working[MixedPoint]):
     @property
     def edge_rows(self) -> int:
         return len(self.model.domain.touched(self.x))
-
-    @property
-    def coefficients(self) -> Floats:
-        return super().coefficients - (0 if self.drift is None else self.drift)
-
-    @property
-    def _mean_jacobian(self) -> Floats:
-        return self.to_user if self.drift is None else np.column_stack([self.to_user, self.drift])
-
-    @cached_property
-    def jacobian(self) -> Floats:
-        jacobian, leading = super().jacobian, self._mean_jacobian
-        jacobian[: len(leading), : leading.shape[1]] = leading
-        return jacobian
 
     def user_parameters(self, x: Floats) -> Floats:
         variances = (part.estimates for part in self.components_at(x))
@@ -150,8 +112,7 @@ class MixedSolution(Working[MixedPoint]):
     @cached_property
     def interior(self) -> Bools:
         """Which of the parameters after β are not on a boundary."""
-        ancillary = self.ancillary > self.model.ancillary_floor + 1
-        ancillary &= ~self.regression.at_boundary(self.x)
+        ancillary = super().interior & (self.ancillary > self.model.ancillary_floor + 1)
         return np.concatenate([ancillary, *(~part.boundary for part in self.components)])
 
     @property
@@ -217,6 +178,19 @@ class MixedSolution(Working[MixedPoint]):
         known = self.working_covariance
         return known if len(known) == len(self.x) else block_diag(known, self.dispersion_covariance)
 
+    def parameter_covariance(self) -> Floats:
+        covariance, span = self.full_covariance.copy(), slice(self.model.p, self.size)
+        if self.further_covariance is not None:
+            covariance[span] = covariance[:, span] = 0
+            covariance[span, span] = self.further_covariance()
+        jacobian = block_diag(self.jacobian, *(part.jacobian for part in self.components))
+        covariance, first = jacobian @ covariance @ jacobian.T, len(self.jacobian)
+        # EQL has errors of its own for variances, and a singular matrix has none.
+        found, factors = np.sqrt(covariance.diagonal()), np.ones(len(covariance))
+        wanted = np.concatenate([np.empty(0), *self.component_errors])
+        factors[first:] = np.nan_to_num(wanted) / np.where(found > 0, found, 1)[first:]
+        return covariance * np.outer(factors, factors)
+
     @cached_property
     @numerics
     def component_errors(self) -> list[Floats]:
@@ -278,5 +252,18 @@ class MixedSolution(Working[MixedPoint]):
     def likelihoods_at(self, laplace: Laplace, marginal: float | None = None) -> Likelihoods:
         """Evaluate the likelihoods at a mode; the `marginal` one may be known already."""
         marginal = self.ml_method.evaluate(laplace)[0] if marginal is None else marginal
+        mode, laws = laplace.mode, laplace.model.effects.laws
+        # Expectation propagation keeps its sites in `mode.derivatives`, and not the response.
+        h = conditional = laplace.model.regression.derivatives(mode.eta, mode.ancillary).loglike
+        # The log volume of the user's coefficients per unit of the working ones.
         units = np.linalg.slogdet(self.to_user[~self.coordinates.aliased])[1]
-        return Likelihoods.at(laplace, self.components, marginal, units)
+        restricted = laplace.marginal + laplace.restriction + units
+        if laplace.selection is not None:
+            selection = laplace.selection.model.regression
+            conditional -= selection.derivatives(mode.eta, mode.ancillary).loglike
+            h, restricted = h - laplace.selection.marginal, restricted - laplace.selection.marginal
+        for (law, theta, u), part in zip(mode.by_law, self.components, strict=True):
+            h += law.reported_density(theta, u, part)
+        effects = sum(laplace.effective_sizes(laplace.restricted_inverse.entries))
+        effective = laplace.fixed_root.shape[1] + effects + sum(law.flat for law in laws)
+        return Likelihoods(conditional, float(h), marginal, restricted, effective)

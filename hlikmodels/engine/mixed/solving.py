@@ -117,14 +117,9 @@ def solve(
 
     tolerance = max(tolerance, min(1e-12 * response.n, 1e-6))
     search = Search(tolerance, True, method.maximises, effort=spent, adequate=adequate)
+    domain, hopeless = domain or model.domain, model.degeneracy.reason
     return maximise(
-        evaluate,
-        point,
-        search,
-        free=free,
-        domain=domain or model.domain,
-        metric=metric,
-        hopeless=model.degeneracy.reason,
+        evaluate, point, search, free=free, domain=domain, metric=metric, hopeless=hopeless
     )
 
 
@@ -226,9 +221,8 @@ def em_update(model: MixedModel, point: MixedPoint, free: Floats | None) -> Floa
     only_beta = narrow(free, np.eye(len(x))[p:])
     x += covariance_within(point.information, only_beta) @ point.gradient
     if response.quadratic and model.ancillary_size == 1:
-        x[p] += np.log1p(
-            2 * point.gradient[p] / np.count_nonzero(point.laplace.derivatives.weights)
-        )
+        rows = np.count_nonzero(point.laplace.derivatives.weights)
+        x[p] += np.log1p(2 * point.gradient[p] / rows)
     parts = zip(model.effects.laws, model.thetas(x), model.thetas(point.gradient), strict=True)
     for law, theta, score in parts:
         if law.is_unstructured:

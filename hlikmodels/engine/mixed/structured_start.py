@@ -105,8 +105,8 @@ def highest_peak(
             x = model.domain.project(structured_start(model, x, free, method)[1])
             point = method.at(model, x, None)
             search = Search(1e-3, secant=True, has_value=method.maximises, patience=8)
-            climb = partial(method.at, model)
-            rough = maximise(climb, point, search, free=free, domain=model.domain)
+            evaluate = partial(method.at, model)
+            rough = maximise(evaluate, point, search, free=free, domain=model.domain)
             if rough.value > best.value + 1e-4 or not best.convergence.converged:
                 best = max(best, solve(model, method, rough.point, free, rough.metric), key=_merit)
     return best

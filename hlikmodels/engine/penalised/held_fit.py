@@ -10,7 +10,7 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fit import Fit, mixed_record, record
 from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.mixed.methods import Method
 from hlikmodels.engine.mixed.mode import MixedModel
@@ -18,7 +18,6 @@ from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.record import mixed_record, record
 from hlikmodels.engine.spec import Options
 from hlikmodels.engine.working import FixedSolution
 

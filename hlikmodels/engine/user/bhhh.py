@@ -68,17 +68,13 @@ class BHHHPoint:
 def bhhh_maximum(
     start: BHHHPoint, free: Floats | None = None, metric: Floats | None = None
 ) -> Solution[BHHHPoint]:
-    """Climb by secants along `free`, from the `metric` if one is known."""
-    return maximise(
-        lambda x, near: BHHHPoint(start.function, x, near.scales),
-        start,
-        Search(
-            max(1e-12, 1e-15 * start.function.n), secant=True, patience=_PATIENCE * len(start.x)
-        ),
-        free=free,
-        domain=start.function.domain,
-        metric=metric,
-    )
+    """Maximise by secants along `free`, from the `metric` if one is known."""
+
+    def at(x: Floats, near: BHHHPoint) -> BHHHPoint:
+        return BHHHPoint(start.function, x, near.scales)
+
+    search = Search(max(1e-12, 1e-15 * start.function.n), True, patience=_PATIENCE * len(start.x))
+    return maximise(at, start, search, free=free, domain=start.function.domain, metric=metric)
 
 
 def is_regular(maximum: UserPoint) -> bool:

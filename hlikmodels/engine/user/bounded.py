@@ -47,14 +47,14 @@ def check_identified(
     information: Floats,
     directions: Floats,
     names: Sequence[str],
-    fall: Callable[[Floats, Floats], float],
+    loss: Callable[[Floats, Floats], float],
     tolerance: float,
 ) -> None:
     """Raise if the likelihood has a level ridge.
 
     `information` is along the columns of `directions`, one for each of `names`. A direction with
-    next to none is put to the test: ``fall(move, free)`` is what the likelihood loses when the
-    estimate makes that move and climbs again along `free`.
+    next to none is put to the test: ``loss(move, free)`` is what the likelihood loses when the
+    estimate makes that move and is refitted along `free`.
     """
     if not np.isfinite(information).all() or not len(names):
         return
@@ -64,7 +64,7 @@ def check_identified(
     moves, level = directions @ (vectors / sizes[:, None]), np.zeros(len(names), bool)
     for k in np.flatnonzero(np.abs(values) < _SUSPECT)[:10]:
         others = np.delete(moves, k, axis=1)
-        if any(abs(fall(side * moves[:, k], others)) < tolerance for side in (1, -1)):
+        if any(abs(loss(side * moves[:, k], others)) < tolerance for side in (1, -1)):
             level |= np.abs(vectors[:, k]) > 1e-3
     if level.any():
         raise unidentified(np.array(names)[level])

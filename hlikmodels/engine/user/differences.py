@@ -225,10 +225,10 @@ class NumericalDerivatives:
         cross = np.zeros((len(self.x),) * 2)
         pairs = combinations(range(len(self.colours)), 2)
         if self._is_dense:
-            axes, own = np.diag(self.moves), self.bends * self.moves**2
+            axes, diagonal = np.diag(self.moves), self.bends * self.moves**2
             bend = self._fine_bend if self._has_all_digits() else self._coarse_bend
             for a, b in pairs:
-                cross[a, b] = (bend(axes[a] + axes[b]) - own[a] - own[b]) / 2
+                cross[a, b] = (bend(axes[a] + axes[b]) - diagonal[a] - diagonal[b]) / 2
         else:
             for a, b in pairs:
                 cross[np.ix_(self.colours[a], self.colours[b])] = self._cross(a, b)

@@ -1,6 +1,6 @@
 """The fit of a log-likelihood that the user wrote."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,15 +10,8 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit, Parameters
 from hlikmodels.engine.likelihood import Likelihood, Refit, failed_refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose
+from hlikmodels.engine.user import bounded
 from hlikmodels.engine.user.bhhh import BHHHPoint, bhhh_maximum, is_regular
-from hlikmodels.engine.user.bounded import (
-    check_identified,
-    feasible,
-    free_space,
-    on_bounds,
-    pressed,
-    unidentified,
-)
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint, score_statistic
 from hlikmodels.engine.user.search import CLOSE, ROUGH, UserSearch
@@ -33,7 +26,7 @@ def estimate_user(function: UserFunction) -> Fit:
     direct = search.bhhh_solution()
     rough, close, fine = (direct,) * 3 if direct else search.approach(start)
     scales, convergence = rough.point.scales, fine.convergence
-    boundary = on_bounds(fine.x, scales, domain)
+    boundary = bounded.on_bounds(fine.x, scales, domain)
     nearer = np.where(fine.x - domain.lower < domain.upper - fine.x, domain.lower, domain.upper)
     x = np.where(boundary, nearer, fine.x)
     if boundary.any() and function.is_singular(x):
@@ -44,16 +37,16 @@ def estimate_user(function: UserFunction) -> Fit:
     peak = fine.point if np.array_equal(x, fine.point.x) else search.at(x)
     peak.check_supplied()
     if len(idle := search.named(~(rough.point.numerical.moving | peak.numerical.moving))):
-        raise unidentified(idle[:1])
+        raise bounded.unidentified(idle[:1])
     inside = np.diag(scales)[:, ~boundary]
     run = search.run(rough.point, close, inside)
     # A curved ridge looks like a run, and shows that it is level only on its very crest.
     crest = search.polish(close, run.kept) if run else close
-    check_identified(
+    bounded.check_identified(
         inside.T @ crest.point.information @ inside,
         inside,
         list(search.named(~boundary)),
-        partial(search.fall, peak),
+        partial(search.loss, peak),
         1e-10 + 1e-14 * abs(peak.value),
     )
     regular = search.can_use_bhhh and not run and bool(direct or is_regular(peak))
@@ -74,10 +67,7 @@ def estimate_user(function: UserFunction) -> Fit:
     if convergence.converged and not (steady | (separation != 0)).all():
         message = "it stopped where the information is singular, or the function not smooth"
         convergence = replace(convergence, converged=False, message=message)
-    blocks, bounds = (
-        {"coefficients": slice(0, len(x))},
-        np.column_stack([domain.lower, domain.upper]),
-    )
+    blocks, bounds = {"coefficients": slice(0, len(x))}, np.c_[domain.lower, domain.upper]
     return Fit(
         coefficients=x,
         covariance=covariance,
@@ -93,50 +83,46 @@ def estimate_user(function: UserFunction) -> Fit:
     )
 
 
+@dataclass(eq=False, repr=False)
 class UserLikelihood(Likelihood[Floats, UserPoint]):
-    """A user's likelihood, whose maximum is at the `peak`.
+    """A user's likelihood, whose maximum is at the `peak`."""
 
-    The columns of `informed` span the parameters that are neither on a bound nor infinite. It
-    `is_regular` if cheap steps reach the maximum, and `runs` if some estimates are infinite.
-    """
+    search: UserSearch
+    peak: UserPoint
+    scales: Floats
+    informed: Floats  # columns that span the parameters that are neither on a bound nor infinite
+    is_regular: bool  # whether cheap steps reach the maximum
+    has_infinite: bool
 
-    def __init__(
-        self,
-        search: UserSearch,
-        peak: UserPoint,
-        scales: Floats,
-        informed: Floats,
-        is_regular: bool,
-        runs: bool,
-    ) -> None:
-        self.search, self.function, self.domain = search, search.function, search.domain
-        self.peak, self.scales, self.informed = peak, scales, informed
-        self.is_regular, self.runs, self._best = is_regular, runs, peak.x
-        self.covariance = covariance_within(peak.information, informed)
+    def __post_init__(self) -> None:
+        self.function, self.domain = self.search.function, self.search.domain
+        self._best = self.peak.x
+        self.covariance = covariance_within(self.peak.information, self.informed)
 
     @property
     def maximum(self) -> tuple[Floats, float]:
         return self.peak.x, self.peak.value
 
     def forbids(self, L: Floats, values: Floats) -> bool:
-        x = feasible(self.peak.x, L, values, self.scales, self.domain)
-        return x is None or self.function.is_singular(x)
+        return self._feasible(self.peak.x, L, values) is None
+
+    def _feasible(self, x: Floats, L: Floats, values: Floats) -> Floats | None:
+        found = bounded.feasible(x, L, values, self.scales, self.domain)
+        return None if found is None or self.function.is_singular(found) else found
 
     @numerics
     def maximise(
         self, L: Floats, values: Floats, near: Refit[Floats] | None = None
     ) -> Refit[Floats]:
         guesses = [self.function.start]
-        if not self.runs:
+        if not self.has_infinite:
             last = self._state(near)
             guesses += [last, impose(last, L, values, self.covariance)]
-        starts = [feasible(x, L, values, self.scales, self.domain) for x in guesses]
-        points = [
-            self.search.at(x) for x in starts if x is not None and not self.function.is_singular(x)
-        ]
+        starts = [self._feasible(x, L, values) for x in guesses]
+        points = [self.search.at(x) for x in starts if x is not None]
         if not points:
             return failed_refit(len(L), impossible=True)
-        free = free_space(L, self.scales)
+        free = bounded.free_space(L, self.scales)
         points = sorted((p for p in points if np.isfinite(p.value)), key=lambda p: -p.value)
         if points and self.is_regular and free.size:
             first = BHHHPoint(self.function, points[0].x, self.scales)
@@ -147,17 +133,16 @@ class UserLikelihood(Likelihood[Floats, UserPoint]):
             maximum = self.search.polish(self.search.newton(point, free, CLOSE), free)
             if maximum.convergence.converged:
                 gradient = maximum.point.gradient
-                held = pressed(maximum.x, gradient, self.scales, self.domain)
+                held = bounded.pressed(maximum.x, gradient, self.scales, self.domain)
                 rows = np.vstack([L, held[~held[:, L.any(axis=0)].any(axis=1)]]) * self.scales
                 slope = np.linalg.lstsq(rows.T, gradient * self.scales)[0][: len(L)]
-                return Refit(
-                    maximum.value, slope, partial(self._score, maximum.point, held), maximum.x
-                )
+                score = partial(self._score, maximum.point, held)
+                return Refit(maximum.value, slope, score, maximum.x)
         return failed_refit(len(L))
 
     @numerics
     def _score(self, point: UserPoint, held: Floats, shared: Floats) -> float:
-        free = free_space(np.vstack([shared, held]), self.scales)
+        free = bounded.free_space(np.vstack([shared, held]), self.scales)
         gradient, information = point.gradient @ free, free.T @ point.information @ free
         return score_statistic(gradient, information, lambda: point.numerical.scores @ free)
 
@@ -166,9 +151,9 @@ class UserLikelihood(Likelihood[Floats, UserPoint]):
         direction = self.covariance[j] / np.sqrt(self.covariance[j, j])
         room = np.minimum(self.peak.x - self.domain.lower, self.domain.upper - self.peak.x)
         step = np.nanmin(np.append(room / np.abs(direction) / 4, 0.02))
-        maximum, move = self.peak, step * direction
-        change = (self.function.rows(maximum.x + move) - self.function.rows(maximum.x - move)).sum()
-        return float(3 * (change / 2 - maximum.gradient @ move) / step**3)
+        x, move = self.peak.x, step * direction
+        change = (self.function.rows(x + move) - self.function.rows(x - move)).sum()
+        return float(3 * (change / 2 - self.peak.gradient @ move) / step**3)
 
     def at(self, state: Floats) -> UserPoint:
         point = self.peak if state is self.peak.x else self.search.at(state)

@@ -10,11 +10,12 @@ from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.conditioning import Coordinates
 from hlikmodels.engine.deferred import amended
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fit import Fit, mixed_record, parameters_of
 from hlikmodels.engine.fixed_maximum import Maximum
 from hlikmodels.engine.likelihood import Refit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
+from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.errors import marginal_information
 from hlikmodels.engine.mixed.marginal import STEP, Attempt, MarginalLikelihood, Place
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
@@ -23,29 +24,18 @@ from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.starts import starting_ranges
 from hlikmodels.engine.optimise import Solution
-from hlikmodels.engine.record import mixed_parameters, mixed_record
+from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.engine.spec import Options
-from hlikmodels.engine.user.bounded import (
-    check_identified,
-    feasible,
-    free_space,
-    on_bounds,
-    pressed,
-    unidentified,
-)
+from hlikmodels.engine.user import bounded
 from hlikmodels.engine.user.differences import irregular
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.grouped import GroupedResponse
-from hlikmodels.engine.user.mixed_model import (
-    MarginalLaplace,
-    UserMixedModel,
-    group_scores,
-    stack_slots,
-)
+from hlikmodels.engine.user.mixed_model import MarginalLaplace, UserMixedModel, group_scores
 from hlikmodels.engine.user.point import score_statistic
 from hlikmodels.engine.user.search import UserSearch
 from hlikmodels.engine.working import Constraint
+from hlikmodels.latent.normal import Normal
 
 
 @numerics
@@ -64,7 +54,7 @@ def estimate_user_mixed(
     order, p = np.argsort(dispersion, kind="stable"), len(dispersion)
     names, given = np.array(function.names)[order], function.start[order]
     response = GroupedResponse(function, [e for b in blocks for e in b], codes, order)
-    regression, effects = stack_slots(response, blocks)
+    regression, effects = _stack_slots(response, blocks)
     _check_used(response, given, names)
     ranges, means = starting_ranges(regression.at(given), effects), np.eye(p, p - dispersion.sum())
     model = UserMixedModel(
@@ -87,7 +77,7 @@ def estimate_user_mixed(
     found, convergence = likelihood.with_errors(), solution.convergence
     if message := likelihood.flaw(names, found.working_covariance):
         convergence = replace(convergence, converged=False, message=message)
-    parameters, back = mixed_parameters(found, None), np.argsort(order)
+    parameters, back = parameters_of(found), np.argsort(order)
     boundary, bounds, strides = parameters.boundary, parameters.bounds, parameters.strides
     boundary[:p], strides[:p] = ~likelihood.inside[back], likelihood.scales[back]
     bounds[:p] = np.column_stack([function.domain.lower, function.domain.upper])
@@ -99,6 +89,17 @@ def estimate_user_mixed(
         likelihood=likelihood,
         user=UserSearch(function),
     )
+
+
+def _stack_slots(response: GroupedResponse, blocks: list[list[str]]) -> tuple[Regression, Effects]:
+    """Build the X and Z that copy parameters and effects into the slots of η."""
+    slots = np.repeat(np.eye(response.width), response.levels, axis=0)
+    codes, terms, first = np.tile(np.arange(response.levels), response.width), [], 0
+    for block in blocks:
+        law, values = Normal(response.levels, len(block)), slots[:, first : first + len(block)]
+        terms.append(EffectTerm(" ".join(block), law, codes, values))
+        first += len(block)
+    return Regression(response, slots[:, first:]), Effects(terms)
 
 
 def _solve(
@@ -140,7 +141,7 @@ def _check_used(response: GroupedResponse, start: Floats, names: np.ndarray) -> 
     slots += np.outer(30 * irregular(len(slots)) * response.tune(slots).moves, 0.5)
     idle = ~(moving | response.tune(slots).moving)[response.k :]
     if idle.any():
-        raise unidentified(names[idle][:1])
+        raise bounded.unidentified(names[idle][:1])
 
 
 class UserMixedLikelihood(MarginalLikelihood):
@@ -158,7 +159,7 @@ class UserMixedLikelihood(MarginalLikelihood):
         self.response, self.start, p = response, start, fitted.model.p
         self._slots = fitted.laplace.mode.eta.reshape(response.width, -1)
         self.scales = np.abs(fitted.solution.metric.diagonal()) ** -0.5
-        held = on_bounds(fitted.x, self.scales, self.model.domain)[:p]
+        held = bounded.on_bounds(fitted.x, self.scales, self.model.domain)[:p]
         self.inside = np.r_[~held, fitted.interior]
         self._axes = axes = np.diag(self.scales)[:, self.inside]
         self._information = self.information(self._maximum.point, axes)
@@ -178,9 +179,9 @@ class UserMixedLikelihood(MarginalLikelihood):
             for kind, columns in part.labels
         ]
         labels = list(np.r_[names, components][self.inside])
-        check_identified(self._information, self._axes, labels, self._fall, 1e-7)
+        bounded.check_identified(self._information, self._axes, labels, self._loss, 1e-7)
 
-    def _fall(self, move: Floats, free: Floats) -> float:
+    def _loss(self, move: Floats, free: Floats) -> float:
         maximum, x = self._maximum, self._maximum.x + move
         if not self.model.domain.contains(x):
             return np.nan
@@ -213,7 +214,8 @@ class UserMixedLikelihood(MarginalLikelihood):
         return ""
 
     def _feasible(self, x: Floats, held: Constraint) -> Floats | None:
-        return feasible(x, self._padded(held.rows), held.values, self.scales, self.model.domain)
+        rows = self._padded(held.rows)
+        return bounded.feasible(x, rows, held.values, self.scales, self.model.domain)
 
     def _forbids(self, held: Constraint) -> bool:
         x = self._feasible(self._maximum.x, held)
@@ -225,7 +227,7 @@ class UserMixedLikelihood(MarginalLikelihood):
         """Move the estimates onto the hypothesis within the bounds, and then the user's start."""
         if self._forbids(held):
             return
-        maximum, free = self._maximum, free_space(self._padded(held.rows), self.scales)
+        maximum, free = self._maximum, bounded.free_space(self._padded(held.rows), self.scales)
         ways = [
             (*self._state(near), maximum.metric),
             (maximum.x, None, None),
@@ -243,8 +245,9 @@ class UserMixedLikelihood(MarginalLikelihood):
         self, model: MixedModel, x: Floats, v: Floats | None, shared: Floats
     ) -> float:
         point = MixedPoint(self.method, model, x, v)
-        held = pressed(x, point.gradient, self.scales, model.domain)
-        free = free_space(np.vstack([self.fitted.working_rows(shared, len(x)), held]), self.scales)
+        held = bounded.pressed(x, point.gradient, self.scales, model.domain)
+        rows = np.vstack([self.fitted.working_rows(shared, len(x)), held])
+        free = bounded.free_space(rows, self.scales)
         return score_statistic(
             point.gradient @ free,
             self.information(point, free),

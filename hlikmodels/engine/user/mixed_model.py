@@ -9,11 +9,9 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import ascent_root, log_determinant
-from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.mixed.quadrature import dimensions
-from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.user.grouped import GroupedResponse
 from hlikmodels.latent.normal import Normal
 
@@ -109,14 +107,3 @@ class MarginalLaplace(Laplace):
     def restriction(self) -> float:
         size = self.model.mean_size
         return -log_determinant(self.fixed_information[:size, :size] / (2 * np.pi)) / 2
-
-
-def stack_slots(response: GroupedResponse, blocks: list[list[str]]) -> tuple[Regression, Effects]:
-    """Build the X and Z that copy parameters and effects into the slots of η."""
-    slots = np.repeat(np.eye(response.width), response.levels, axis=0)
-    codes, terms, first = np.tile(np.arange(response.levels), response.width), [], 0
-    for block in blocks:
-        law, values = Normal(response.levels, len(block)), slots[:, first : first + len(block)]
-        terms.append(EffectTerm(" ".join(block), law, codes, values))
-        first += len(block)
-    return Regression(response, slots[:, first:]), Effects(terms)

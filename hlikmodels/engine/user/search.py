@@ -9,9 +9,7 @@ from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.user.bhhh import BHHHPoint, bhhh_maximum, is_regular
-from hlikmodels.engine.user.bounded import (
-    on_bounds,
-)
+from hlikmodels.engine.user.bounded import on_bounds
 from hlikmodels.engine.user.differences import Differences
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint
@@ -129,7 +127,7 @@ class UserSearch:
         return fine if fine.convergence.converged and fine.value > close.value - CLOSE else close
 
     def _leave_saddles(self, solution: Solution[UserPoint]) -> Solution[UserPoint]:
-        """Climb on from a saddle, such as a mixture whose components start alike."""
+        """Go on from a saddle, such as a mixture whose components start alike."""
         for _ in range(5):
             point = solution.point
             if not solution.convergence.converged:
@@ -146,8 +144,8 @@ class UserSearch:
             solution = self.newton(higher, None, ROUGH)
         return solution
 
-    def fall(self, maximum: UserPoint, move: Floats, free: Floats) -> float:
-        """Return what the likelihood loses if the `maximum` makes a `move` and climbs again."""
+    def loss(self, maximum: UserPoint, move: Floats, free: Floats) -> float:
+        """Return what the likelihood loses if the `maximum` makes a `move` and is refitted."""
         x = maximum.x + move
         if not self.domain.contains(x):
             return np.nan

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
-from hlikmodels.engine.fit import Fit, Parameters
+from hlikmodels.engine.fit import Fit, Parameters, mixed_record, parameters_of
 from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import covariance_within, impose
 from hlikmodels.engine.mixed.fit import fit_mixed, solve_mixed
@@ -26,15 +26,8 @@ from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.record import mixed_parameters, mixed_record
 from hlikmodels.engine.spec import Options, Spec
-from hlikmodels.engine.variants.recast import (
-    as_extended,
-    exact_likelihoods,
-    leverages,
-    with_regression,
-    with_response,
-)
+from hlikmodels.engine.variants import recast
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.families import GammaFamily
 from hlikmodels.responses.glm import DispersedDerivatives, GLMResponse
@@ -86,10 +79,10 @@ class _Alternation:
         shifts, change, message = _shifts(spread), np.inf, "the dispersion's effects still moved"
         for rounds in range(1, _MOST_ROUNDS + 1):
             dispersion = replace(self.dispersion, offset=self.dispersion.offset + shifts)
-            model = with_regression(model, model.regression.replacing(dispersion=dispersion))
+            model = recast.with_regression(model, model.regression.replacing(dispersion=dispersion))
             mean = solve(model, method, method.at(model, x, mean.point), free)
             if mean.convergence.converged:
-                gamma = with_response(gamma, _deviances(mean.point.laplace, method))
+                gamma = recast.with_response(gamma, _deviances(mean.point.laplace, method))
                 spread = solve(
                     gamma, self.method, self.method.at(gamma, spread.x, spread.point), held
                 )
@@ -111,7 +104,7 @@ def fit_double(spec: Spec) -> Fit:
     variances fixed.
     """
     given = spec.regression.response
-    found = solve_mixed(as_extended(spec) if str(spec.options.method).upper() == "EQL" else spec)
+    found = solve_mixed(recast.as_extended(spec) if spec.options.is_eql else spec)
     if found.fixed_maximum.directions:
         raise ValueError(
             "Some coefficients are infinite (separation), so the rows concerned say nothing "
@@ -134,6 +127,8 @@ def fit_double(spec: Spec) -> Fit:
     covariance = covariance_within(_information(state), None)
     found = replace(found.moved(state.mean), known_covariance=covariance)
     spread = fit_spread(found)
+    found = replace(found, further_covariance=later(spread, "covariance"))
+    exact = recast.with_response(found.model, given)
     return mixed_record(
         found,
         likelihoods=partial(_likelihoods, found, given, state, spread),
@@ -142,12 +137,12 @@ def fit_double(spec: Spec) -> Fit:
         parameter_count=len(found.x) + first.effects.theta_size,
         spec=spec,
         spread=spread,
-        likelihood=DoubleLikelihood(found, given, alternation, state),
+        likelihood=DoubleLikelihood(found, exact=exact, alternation=alternation, state=state),
     )
 
 
 def _likelihoods(found: MixedSolution, given: Response, state: _State, fit: Fit) -> Likelihoods:
-    exact, spread = exact_likelihoods(found, given), fit.random.likelihoods
+    exact, spread = recast.exact_likelihoods(found, given), fit.random.likelihoods
     integral = state.value - state.mean.value + state.volume
     effective = spread.effective_parameters - len(found.ancillary)
     return replace(
@@ -161,7 +156,7 @@ def _likelihoods(found: MixedSolution, given: Response, state: _State, fit: Fit)
 
 def _parameters(found: MixedSolution, spread: Fit) -> Parameters:
     """Add the variances of the dispersion's effects to the parameters of the mean's model."""
-    mean, last = mixed_parameters(found, later(spread, "covariance")), spread.parameters
+    mean, last = parameters_of(found), spread.parameters
     span, count = last.blocks["variances"], len(mean.estimates)
     estimates = np.append(mean.estimates, last.estimates[span])
     return Parameters(
@@ -178,17 +173,15 @@ def _covariance(mean: Parameters, spread: Parameters) -> Floats:
     return block_diag(mean.covariance, spread.covariance[span, span])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class DoubleLikelihood(MarginalLikelihood):
-    """The likelihood of the `given` response, in which the dispersion's effects follow β."""
+    """The likelihood of the `exact` model, in which the dispersion's effects follow β."""
+
+    exact: MixedModel
+    alternation: _Alternation
+    state: _State
 
     _suits_batches = False
-
-    def __init__(
-        self, fitted: MixedSolution, given: Response, alternation: _Alternation, state: _State
-    ) -> None:
-        super().__init__(fitted)
-        self.alternation, self.state = alternation, state
-        self.exact = with_response(fitted.model, given)
 
     @cached_property
     @numerics
@@ -236,7 +229,7 @@ def _deviances(laplace: Laplace, method: Method) -> GLMResponse:
     log_phi, used = regression.log_scale(mode.ancillary), laplace.derivatives.weights != 0
     assert isinstance(laplace.derivatives, DispersedDerivatives)
     slopes = np.where(used, laplace.derivatives.saturated[1], 0)
-    shapes = -slopes - leverages(laplace, method.name not in ("ML", "PPL")) / 2
+    shapes = -slopes - recast.leverages(laplace, method.name not in ("ML", "PPL")) / 2
     shapes = np.where(used, np.maximum(shapes, 1e-10), 0)
     values = regression.values(mode.moved(mode.step).eta, mode.ancillary)
     halves = regression.response.row_deviances(values) / 2

@@ -1,38 +1,35 @@
 """Mixed fits whose estimates come from another form of the model than their tests do."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fit import Fit, mixed_record
 from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import covariance_within
-from hlikmodels.engine.mixed.fit import fit_mixed, own_likelihood, solve_mixed
+from hlikmodels.engine.mixed.fit import dispersion_likelihood, fit_mixed, solve_mixed
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.marginal import MarginalLikelihood, Place
 from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.problem import Regression, RegressionPoint
-from hlikmodels.engine.record import mixed_record
 from hlikmodels.engine.solvers.choice import choose_solver
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.start import cold_maximum
 from hlikmodels.responses.base import Response
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RecastLikelihood(MarginalLikelihood):
     """Tests and profiles are those of maximum likelihood for the model as it was `given`."""
 
-    def __init__(self, fitted: MixedSolution, given: Spec) -> None:
-        super().__init__(fitted)
-        self.given = given
+    given: Spec
 
     @cached_property
     def ml_fit(self) -> Fit:
@@ -51,15 +48,15 @@ class RecastLikelihood(MarginalLikelihood):
         return self.ml_fit.likelihood.maximise_each(L, values)
 
 
-def _record(spec: Spec, found: MixedSolution, **fields: Any) -> Fit:
-    likelihood = RecastLikelihood(found, spec)
+def _record(spec: Spec, found: MixedSolution, exact: Callable[[], Likelihoods] | None) -> Fit:
+    likelihood = RecastLikelihood(found, given=spec)
     return mixed_record(
         found,
+        exact,
         spec=spec,
         likelihood=likelihood,
-        dispersion_likelihood=own_likelihood(found),
+        dispersion_likelihood=dispersion_likelihood(found),
         ml_fit=later(likelihood, "ml_fit"),
-        **fields,
     )
 
 
@@ -91,16 +88,16 @@ def fit_recentred(spec: Spec) -> Fit | None:
     if not moved:
         return None
     found = solve_mixed(spec.but(regression=regression.with_response(moved[0])))
-    return _record(spec, replace(found, drift=constant * moved[1] * np.exp(-found.ancillary[0])))
+    drift = constant * moved[1] * np.exp(-found.ancillary[0])
+    return _record(spec, replace(found, drift=drift), None)
 
 
 def fit_extended(spec: Spec) -> Fit:
     """Fit by Lee and Nelder's extended quasi-likelihood. Likelihoods are still the exact ones."""
     found, given = solve_mixed(as_extended(spec)), spec.regression.response
-    further = partial(_deviance_covariance, found) if given.is_dispersed else None
-    return _record(
-        spec, found, likelihoods=partial(exact_likelihoods, found, given), further=further
-    )
+    if given.is_dispersed:
+        found = replace(found, further_covariance=partial(_deviance_covariance, found))
+    return _record(spec, found, partial(exact_likelihoods, found, given))
 
 
 def as_extended(spec: Spec) -> Spec:

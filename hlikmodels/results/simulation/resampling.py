@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import MOST_TASKS, Attempts, try_tasks
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Floats
 from hlikmodels.exceptions import NotConverged, with_warnings
 from hlikmodels.inference import resampling
 from hlikmodels.inference.hypotheses import Hypothesis
@@ -194,10 +195,11 @@ def _stack(found: Attempts[Floats]) -> Floats:
 
 
 def _classify(
-    failures: dict[int, str], separated: Bools, incomplete: Bools | bool
+    failures: dict[int, str], separated: ArrayLike, incomplete: ArrayLike
 ) -> tuple[pd.Series, pd.Series]:
     """Return the status of each replicate, and the reasons for the failures."""
-    status = np.select([separated, incomplete], ["separated", "incomplete"], "ok").astype(object)
+    found = np.where(incomplete, "incomplete", "ok")
+    status = np.where(separated, "separated", found).astype(object)
     for k, reason in failures.items():
         status[k] = "unconverged" if reason.startswith("NotConverged") else "failed"
     index = pd.RangeIndex(len(status), name="replicate")

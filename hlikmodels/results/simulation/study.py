@@ -276,11 +276,11 @@ def _figures(table: object, followed: frozenset[str]) -> list[dict[str, Any]]:
             "analyse must return a fit with standard errors, or a frame with a column such as "
             "estimate or p."
         )
-    if len(columns) < table.shape[1]:  # selecting is slow beside a small fit
-        table = table[columns]
+    # Selecting columns is slow beside a small fit.
+    values = (table if len(columns) == table.shape[1] else table[columns]).to_numpy(float)
     return [
         {"parameter": name} | dict(zip(columns, row, strict=True))
-        for name, row in zip(flat_names(table.index), table.to_numpy(float).tolist(), strict=True)
+        for name, row in zip(flat_names(table.index), values.tolist(), strict=True)
         if name in followed or not followed
     ]
 
