@@ -38,6 +38,7 @@ class Censored(Response):
     logged: bool = False  # y is a log time, so that densities need a Jacobian
     # The rows whose chance of entry is left to `selection`, as it says something of their effects.
     selected: Bools | None = None
+    origin: float = 0.0  # taken from each y by `recentred`; densities are still the times'
 
     independent_rows = True
     orthogonal_dispersion = False
@@ -94,7 +95,7 @@ class Censored(Response):
     @cached_property
     def jacobians(self) -> Floats | float:
         """What turns the log density of y into that of the time."""
-        return np.where(self.exact, -self.lower, 0) if self.logged else 0.0
+        return np.where(self.exact, -self.lower - self.origin, 0) if self.logged else 0.0
 
     @cached_property
     def typical(self) -> Floats:
@@ -199,9 +200,8 @@ class Censored(Response):
             return None
         origin = np.exp(log_scale[0]) * at.rows.partial(0, 1).sum() / at.weights.sum()
         entry = None if self.entry is None else self.entry - origin
-        moved = replace(self, lower=self.lower - origin, upper=self.upper - origin, entry=entry)
-        vars(moved)["jacobians"] = self.jacobians  # the likelihood is still that of the same times
-        return moved, origin
+        lower, upper = self.lower - origin, self.upper - origin
+        return replace(self, lower=lower, upper=upper, entry=entry, origin=origin), origin
 
 
 class CensoredDerivatives(RowDerivatives):

@@ -6,6 +6,7 @@ from differences import check_partials
 from pytest import approx
 from scipy import stats
 
+import hlikmodels as hm
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.tails import Logistic, MinimumExtreme, StandardNormal
 
@@ -44,3 +45,13 @@ def test_likelihood_is_the_definition(law, peer):
 def test_derivatives_in_location_and_scale(law, hazard, scales):
     response, eta = every_kind(law, hazard=hazard)
     check_partials(response, [eta, np.linspace(0.2, 0.4, scales)], 1e-5)
+
+
+def test_rows_that_separation_fits_perfectly_leave_a_recentred_likelihood_as_it_is():
+    kidney = hm.datasets.load("kidney")
+    kidney["x"] = 1 * ((kidney.status == 0) & (kidney.index % 2 == 0))
+    formula = "Surv(time, status) ~ sex + (1|id)"
+    rest = hm.SurvReg(formula, kidney[kidney.x == 0], metric="hazard").fit("HL(1,1)")
+    with pytest.warns(hm.SeparationWarning):
+        whole = hm.SurvReg(f"{formula} + x", kidney, metric="hazard").fit("HL(1,1)")
+    assert whole.llf == approx(rest.llf, abs=1e-3)
