@@ -26,3 +26,9 @@ def stirling(x: Floats) -> tuple[Floats, Floats, Floats]:
     )
     error, slope, bend = np.where(x < 50, direct, series)
     return error, slope, bend
+
+
+def stirling_third(x: Floats) -> Floats:
+    """Return that error's third derivative."""
+    r, s = 1 / np.maximum(x, 50), np.minimum(x, 50)
+    return np.where(x < 50, 1 / s**2 + 1 / s**3 - 2 * zeta(3, s), r**6 / 6 - r**4 / 2 - r**8 / 6)

@@ -1,4 +1,4 @@
-"""Maximising a likelihood without random effects, at infinity if that is where the top is."""
+"""Maximising a likelihood without random effects, at infinity if that is where the maximum is."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ _SECANT_FROM = 100_000  # entries of X, from which an information costs more tha
 
 @dataclass(frozen=True)
 class Maximum:
-    """The top of a likelihood: the limit along `directions`, in turn, then a finite `solution`."""
+    """The supremum: the limit along `directions`, in turn, then a finite `solution`."""
 
     solution: Solution[RegressionPoint]
     free: Floats | None  # columns that span the parameters that were estimated; None for all
@@ -45,9 +45,8 @@ class Maximum:
 def newton_search(regression: Regression, patience: int = MOST_ITERATIONS) -> Search:
     """Stop when the next step would move η by about 1e-7; that step is still taken."""
     large = regression.X.size > _SECANT_FROM
-    return Search(
-        1e-15 * regression.response.n * regression.lightness, large, patience=patience + 4 * large
-    )
+    tolerance = 1e-15 * regression.response.n * regression.lightness
+    return Search(tolerance, large, patience=patience + 4 * large)
 
 
 def prepare(
@@ -83,7 +82,7 @@ def find_maximum(
     metric: Floats | None = None,
     escape: Floats | None = None,
 ) -> Maximum:
-    """Climb from `point` along the columns of `free`, and look for separation if steps stall.
+    """Maximise from `point` along the columns of `free`, and look for separation if steps stall.
 
     `escape` is a direction in which the likelihood is already known never to fall.
     """
@@ -106,15 +105,15 @@ def _newton_or_escape(
     point: RegressionPoint, free: Floats | None, metric: Floats | None
 ) -> tuple[Solution[RegressionPoint], Floats | None]:
     regression = point.regression
-    climb = partial(maximise, regression.at, free=free, domain=regression.domain)
-    first = climb(point, newton_search(regression, _PATIENCE), metric=metric)
+    newton = partial(maximise, regression.at, free=free, domain=regression.domain)
+    first = newton(point, newton_search(regression, _PATIENCE), metric=metric)
     if not np.isfinite(first.value):
         return first, None
     if first.convergence.converged and is_firm(first.point, free, 1e6):
         return first, None
     if (escape := _escape(point, first.point, _movable(free, regression.p))) is not None:
         return first, escape
-    rest = climb(first.point, newton_search(regression))
+    rest = newton(first.point, newton_search(regression))
     iterations = first.convergence.iterations + rest.convergence.iterations
     return replace(rest, convergence=replace(rest.convergence, iterations=iterations)), None
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, combinations_with_replacement
-from typing import Any
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array
@@ -37,54 +36,38 @@ class Regression:
     further: Mapping[str, Predictor] = field(default_factory=dict)  # a constant, if left out
     random_depth: int = 1  # the leading predictors that include all that random effects enter
 
+    # What follows from these. A *part* is a predictor, with its slice of the parameters.
+    predictors: dict[str, Predictor] = field(init=False)
+    parts: list[tuple[Predictor, slice]] = field(init=False)
+    means: list[tuple[Predictor, slice]] = field(init=False)  # the parts of β
+    estimated_scales: list[int] = field(init=False)  # numbers the other parts that are not empty
+    p: int = field(init=False)
+    ancillary_size: int = field(init=False)
+    depth: int = field(init=False)
+
     def __post_init__(self) -> None:
-        if unknown := self.further.keys() - self.response.predictors[1:]:
+        names, count = self.response.predictors, self.response.mean_predictors
+        if unknown := self.further.keys() - names[1:]:
             raise ValueError(f"The response has no further predictor named {min(unknown)!r}.")
-
-    @cached_property
-    def predictors(self) -> dict[str, Predictor]:
-        response = self.response
-        found = {response.predictors[0]: Predictor(self.X, self.offset)}
-        for k, name in enumerate(response.predictors[1:], 1):
+        predictors, end = {names[0]: Predictor(self.X, self.offset)}, self.X.shape[1]
+        parts = [(predictors[names[0]], slice(0, end))]
+        for k, name in enumerate(names[1:], 1):
             each = self.further.get(name) or Predictor.common()
-            if k < response.mean_predictors and each.is_common:
-                each = replace(each, X=np.repeat(each.X, response.n, axis=0))
-            found[name] = each
-        return found
-
-    @cached_property
-    def parts(self) -> list[tuple[Predictor, slice]]:
-        """Each predictor, and where its coefficients lie among the parameters."""
-        designs = self.predictors.values()
-        ends = zip(designs, accumulate(each.size for each in designs), strict=True)
-        return [(each, slice(end - each.size, end)) for each, end in ends]
-
-    @cached_property
-    def means(self) -> list[tuple[Predictor, slice]]:
-        return self.parts[: self.response.mean_predictors]
+            if k < count and each.is_common:
+                each = replace(each, X=np.repeat(each.X, self.response.n, axis=0))
+            predictors[name] = each
+            parts.append((each, slice(end, end + each.size)))
+            end += each.size
+        p, depth = parts[count - 1][1].stop, max(count, self.random_depth)
+        estimated = [k for k in range(count, len(parts)) if parts[k][0].size]
+        vars(self).update(predictors=predictors, parts=parts, means=parts[:count])
+        vars(self).update(estimated_scales=estimated, p=p, ancillary_size=end - p, depth=depth)
 
     @cached_property
     def _scales(self) -> list[tuple[Predictor, slice]]:
-        """The other predictors, and where their coefficients lie among the ancillary ones."""
+        """The parts after the `means`, with their slices of the ancillary parameters."""
         p, parts = self.p, self.parts[len(self.means) :]
         return [(each, slice(span.start - p, span.stop - p)) for each, span in parts]
-
-    @cached_property
-    def estimated_scales(self) -> list[int]:
-        """Number the predictors that have ancillary parameters."""
-        return [k for k, (each, _) in enumerate(self.parts) if each.size and k >= len(self.means)]
-
-    @cached_property
-    def p(self) -> int:
-        return self.means[-1][1].stop
-
-    @cached_property
-    def ancillary_size(self) -> int:
-        return self.parts[-1][1].stop - self.p
-
-    @cached_property
-    def depth(self) -> int:
-        return max(self.response.mean_predictors, self.random_depth)
 
     @property
     def quadratic(self) -> bool:
@@ -112,9 +95,8 @@ class Regression:
     def lightness(self) -> float:
         """The mean weight of a row, if below 1; tolerances in the log-likelihood shrink with it."""
         weights = self.response.weights
-        return (
-            1.0 if weights is None or not weights.any() else min(weights[weights > 0].mean(), 1.0)
-        )
+        positive = () if weights is None else weights[weights > 0]
+        return min(float(np.mean(positive)), 1.0) if len(positive) else 1.0
 
     def start(self) -> Floats:
         first, levels = self.response.start(self.X, self.offset)
@@ -136,11 +118,6 @@ class Regression:
         known = map(Predictor.known, self.scales(ancillary))
         return self.with_predictors([*(each for each, _ in self.means), *known])
 
-    def shifted(self, shift: Floats) -> "Regression":
-        """Return the regression whose offsets are greater by a `shift` of η."""
-        pairs = zip(self.parts, shift.reshape(self.depth, -1), strict=False)
-        return self.with_predictors([replace(p, offset=p.offset + by) for (p, _), by in pairs])
-
     def take(self, rows: Ints, copies: Ints | None = None) -> "Regression":
         """Return that of some rows, which may repeat; `copies` numbers their drawn clusters."""
         offset = np.take(self.offset, rows) if np.ndim(self.offset) else self.offset
@@ -149,13 +126,11 @@ class Regression:
         response = whole.take(rows) if copies is None else whole.take_clusters(rows, copies)
         return Regression(response, self.X[rows], offset, further, self.random_depth)
 
-    def with_outcome(self, outcome: Any) -> "Regression":
-        return self.with_response(self.response.with_outcome(outcome))
-
     def with_response(self, response: Response) -> "Regression":
         """Return the same designs for another response with the same predictors."""
         changed = replace(self, response=response)
-        vars(changed)["predictors"] = self.predictors  # whose compact forms take a pass to find
+        # The predictors stay, as their compact forms take a pass to find.
+        vars(changed).update(predictors=self.predictors, parts=self.parts, means=self.means)
         return changed
 
     def scales(self, ancillary: Floats) -> Predictors:
@@ -177,7 +152,7 @@ class Regression:
         """Return the user's coefficients of the scales' logarithms, and their Jacobian."""
         if not (self.response.root_scale and self.ancillary_size):
             return self._user_basis @ ancillary, self._user_basis
-        if self.response.at_boundary(self.scales(ancillary)):
+        if self._is_zero(ancillary):
             return np.full(1, -np.inf), np.zeros((1, 1))
         return self.log_scale(ancillary), np.diag(2 / ancillary)
 
@@ -196,8 +171,12 @@ class Regression:
 
     def at_boundary(self, x: Floats) -> Bools:
         """Mark the ancillary parameters that make a scale 0."""
-        size, response = self.ancillary_size, self.response
-        return np.full(size, response.root_scale and response.at_boundary(self.scales(x[self.p :])))
+        is_zero = self.response.root_scale and self._is_zero(x[self.p :])
+        return np.full(self.ancillary_size, is_zero)
+
+    def _is_zero(self, ancillary: Floats) -> bool:
+        """Whether a `root_scale` is at 0, where the likelihood has no slope in it."""
+        return bool(self.scales(ancillary)[0][0] ** 2 * max(1, self.response.y.mean()) < 1e-7)
 
     def released(self, x: Floats) -> Floats:
         """Move `x` off that boundary, where a search would stay; return `x` itself if it is off."""
@@ -207,7 +186,6 @@ class Regression:
         return np.concatenate([x[: self.p], start[self.p :], x[len(start) :]])
 
     def values(self, eta: Floats, ancillary: Floats) -> Predictors:
-        """Return all the predictors."""
         if len(self.parts) == 1:
             return [eta]
         values, count = list(eta.reshape(self.depth, -1)), len(self.means)
@@ -229,31 +207,23 @@ class Regression:
             return derivatives.gradient @ self.compact
         slopes = derivatives.gradient.reshape(self.depth, -1)
         found = [each.gather(by) for (each, _), by in zip(self.means, slopes, strict=False)]
-        return np.concatenate([*found, self.ancillary_gradient(derivatives)])
-
-    def ancillary_gradient(self, derivatives: Derivatives) -> Floats:
-        return self.by_ancillary(lambda k: derivatives.rows.partial(k))
+        return np.concatenate([*found, self.by_ancillary(derivatives.rows.partial)])
 
     def by_ancillary(self, slopes: Callable[[int], Floats]) -> Floats:
         """Differentiate in the ancillary parameters a sum with these `slopes` in each predictor."""
         found = [self.parts[k][0].gather(slopes(k)) for k in self.estimated_scales]
         return np.concatenate([np.empty(0), *found])
 
-    def _by_row(self, slopes: Callable[[int], Floats]) -> Floats:
-        found = [as_dense(self.parts[k][0].spread(slopes(k))) for k in self.estimated_scales]
+    def ancillary_scores(self, derivatives: Derivatives, *also: int) -> Floats:
+        """Differentiate each row's log-likelihood in them, and `also` in a predictor if given."""
+        slopes = ((k, derivatives.rows.partial(*sorted((k, *also)))) for k in self.estimated_scales)
+        found = [as_dense(self.parts[k][0].spread(each)) for k, each in slopes]
         return found[0] if len(found) == 1 else np.hstack([np.empty((self.response.n, 0)), *found])
-
-    def ancillary_scores(self, derivatives: Derivatives) -> Floats:
-        """Differentiate each row's log-likelihood in the ancillary parameters, shape (n, m)."""
-        return self._by_row(lambda k: derivatives.rows.partial(k))
 
     def ancillary_cross(self, derivatives: Derivatives) -> Floats:
         """Differentiate the gradient in η in them, shape (depth × n, m)."""
-
-        def of(j: int) -> Floats:
-            return self._by_row(lambda k: derivatives.rows.partial(min(j, k), max(j, k)))
-
-        return of(0) if self.depth == 1 else np.vstack([of(j) for j in range(self.depth)])
+        found = [self.ancillary_scores(derivatives, j) for j in range(self.depth)]
+        return found[0] if self.depth == 1 else np.vstack(found)
 
     def ancillary_information(self, derivatives: Derivatives) -> Floats:
         """Return the negative Hessian in them."""
@@ -335,7 +305,8 @@ class Regression:
         points = [RegressionPoint(self, x, eta) for x, eta in zip(xs, etas, strict=True)]
         by_beta = np.array([point.derivatives.gradient for point in points]) @ self.compact
         for point, gradient in zip(points, by_beta, strict=True):
-            point.gradient = np.append(gradient, self.ancillary_gradient(point.derivatives))
+            rest = self.by_ancillary(point.derivatives.rows.partial) if self.ancillary_size else []
+            point.gradient = np.append(gradient, rest)
         return points
 
     def shifts(self, steps: Floats) -> Floats:
@@ -357,10 +328,6 @@ class RegressionPoint:
     @cached_property
     def gradient(self) -> Floats:
         return self.regression.gradient(self.derivatives)
-
-    @cached_property
-    def ancillary_cross(self) -> Floats:
-        return self.regression.ancillary_cross(self.derivatives)
 
     @cached_property
     def information(self) -> Floats:

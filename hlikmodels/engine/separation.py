@@ -32,14 +32,8 @@ class RecessionCone:
             return None
         costs = costs / np.abs(costs).max()
         while True:
-            found = linprog(
-                -costs,
-                -self.constraints,
-                np.zeros(len(self.constraints)),
-                bounds=(-1, 1),
-                method="highs-ds",
-                options=_PRECISE,
-            )
+            limits = -self.constraints, np.zeros(len(self.constraints))
+            found = linprog(-costs, *limits, bounds=(-1, 1), method="highs-ds", options=_PRECISE)
             if not found.success or -found.fun < 1e-7:
                 return None
             direction = self.free @ found.x

@@ -100,18 +100,18 @@ class Autoregression(Correlated, Structured):
         return self.correlation.extend(super().range(variances, sampling))
 
     def score(self, theta: Floats, u: Floats, weights: Floats | float = 1.0) -> Floats:
-        own = (self.logdet_slope(theta) - u[0] @ self._bent(theta, u)) / 2
-        return np.append(super().score(theta, u), own)
+        by_rho = (self.logdet_slope(theta) - u[0] @ self._bent(theta, u)) / 2
+        return np.array([super().score(theta, u)[0], by_rho])
 
     def adjustment_score(
         self, theta: Floats, u: Floats, covariance: Floats, adjoint: Floats
     ) -> Floats:
-        own = -adjoint[0] @ self._bent(theta, u) - self.slopes(theta) @ covariance / 2
-        return np.append(super().adjustment_score(theta, u, covariance, adjoint), own)
+        by_rho = -adjoint[0] @ self._bent(theta, u) - self.slopes(theta) @ covariance / 2
+        return np.array([super().adjustment_score(theta, u, covariance, adjoint)[0], by_rho])
 
     def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
-        own = -np.sqrt(theta[0]) * self.solve(theta, self._bent(theta, u))
-        return np.vstack([super().mode_sensitivity(theta, u), own[None, None]])
+        by_rho = -np.sqrt(theta[0]) * self.solve(theta, self._bent(theta, u))
+        return np.array([super().mode_sensitivity(theta, u)[0], by_rho[None]])
 
     def _bent(self, theta: Floats, u: Floats) -> Floats:
         return self.sparse(self.slopes(theta)) @ u[0]

@@ -163,7 +163,7 @@ class Law(ABC):
         some = blocks(len(rows), G.shape[1], 1 << 20)
         return np.concatenate([row_dots(G[rows[k]], G[columns[k]]) for k in some])
 
-    @property
+    @cached_property
     def basis(self) -> Floats:
         """The user's effects are ``basis @ v``."""
         return np.eye(self.width)

@@ -22,18 +22,13 @@ class Normal(Law):
 
     def __init__(self, levels: int, width: int = 1, basis: Floats | None = None) -> None:
         self.levels, self.width = levels, width
-        self._basis = np.eye(width) if basis is None else basis
+        self.basis = np.eye(width) if basis is None else basis
         self.size = len(self.pairs)
 
     def take(self, levels: Ints) -> Law:
         return Normal(len(levels), self.width, self.basis)
 
-    @property
-    def basis(self) -> Floats:
-        return self._basis
-
     def covariance(self, theta: Floats) -> Floats:
-        """Return Ψ."""
         return theta[self.positions]
 
     def covariance_slopes(self, theta: Floats) -> Floats:

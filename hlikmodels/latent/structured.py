@@ -2,27 +2,24 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import coo_array, csc_array, csr_array, sparray
+from scipy.sparse.linalg import SuperLU, splu
 
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.latent.base import Density, Law, Range, Sampler
 
-if TYPE_CHECKING:
-    from scipy.sparse.linalg import SuperLU
-
 
 class Structured(Law):
-    """θ starts with the variance λ."""
+    """θ starts with the variance λ. Derivatives in any later ρ are 0, for a subclass to fill."""
 
     independent_levels = False
     is_structured = True
 
     def __init__(self, name: str, levels: int) -> None:
-        self.name, self.levels = name, levels
+        self.name, self.levels, self._variance_axis = name, levels, np.eye(self.size)[0]
 
     @abstractmethod
     def precision(self, theta: Floats) -> Floats:
@@ -71,16 +68,18 @@ class Structured(Law):
         return self.square(theta, u[0], u[0])
 
     def score(self, theta: Floats, u: Floats, weights: Floats | float = 1.0) -> Floats:
-        return (self.deviance(theta, u) - self.levels + self.nullity) / (2 * theta[:1])
+        excess = self.deviance(theta, u) - self.levels + self.nullity
+        return self._variance_axis * excess / (2 * theta[0])
 
     def adjustment_score(
         self, theta: Floats, u: Floats, covariance: Floats, adjoint: Floats
     ) -> Floats:
         trace = self.precision(theta) @ covariance
-        return (self.square(theta, adjoint[0], u[0]) + trace / 2) / theta[:1]
+        return self._variance_axis * (self.square(theta, adjoint[0], u[0]) + trace / 2) / theta[0]
 
     def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
-        return (u - u @ self.null @ self.null.T)[None] / np.sqrt(theta[0])
+        pull = (u - u @ self.null @ self.null.T) / np.sqrt(theta[0])
+        return np.multiply.outer(self._variance_axis, pull)
 
     def sampler(self, theta: Floats, u: Floats) -> Sampler:
         factor = symmetric_factor(self.sparse(self.precision(theta)))
@@ -101,9 +100,7 @@ class Known(Structured):
     A singular K has `constraints` that span its null space, on which `inverse` is the identity.
     """
 
-    def __init__(
-        self, inverse: sparray, logdet: float, constraints: Floats, typical: float
-    ) -> None:
+    def __init__(self, inverse: sparray, logdet: float, constraints: Floats, typical: float):
         super().__init__("known", inverse.shape[0])
         entries = coo_array(csr_array(inverse))
         self.pattern = (entries.row.astype(np.intp), entries.col.astype(np.intp))
@@ -117,10 +114,8 @@ class Known(Structured):
         return self._logdet
 
 
-def symmetric_factor(matrix: sparray) -> "SuperLU":
+def symmetric_factor(matrix: sparray) -> SuperLU:
     """Return SuperLU's factors of a positive definite matrix, whose pivots are U's diagonal."""
-    from scipy.sparse.linalg import splu
-
     options = {"SymmetricMode": True}
     try:
         return splu(csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)

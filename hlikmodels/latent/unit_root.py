@@ -83,17 +83,6 @@ class UnitRoot(Map):
     def components(self, theta: Floats, limits: Range) -> Components:
         return correlated_components(theta, limits)
 
-    def score(self, theta: Floats, u: Floats, weights: Floats | float = 1.0) -> Floats:
-        return np.append(super().score(theta, u), 0.0)
-
-    def adjustment_score(
-        self, theta: Floats, u: Floats, covariance: Floats, adjoint: Floats
-    ) -> Floats:
-        return np.append(super().adjustment_score(theta, u, covariance, adjoint), 0.0)
-
-    def mode_sensitivity(self, theta: Floats, u: Floats) -> Floats:
-        return np.vstack([super().mode_sensitivity(theta, u), np.zeros_like(u)[None]])
-
 
 def correlated_components(theta: Floats, limits: Range) -> Components:
     """Report λ and ρ; effects without variance have no correlation."""

@@ -88,7 +88,7 @@ class Derivatives(ABC):
 
     @property
     def definite(self) -> "Derivatives":
-        """The same with a curvature that is never negative, so that Newton's step climbs."""
+        """The same with a curvature that is never negative, so that Newton's step gains."""
         return self.expected
 
     @property
@@ -98,7 +98,6 @@ class Derivatives(ABC):
 
     @property
     def rows(self) -> "RowDerivatives":
-        """Each row's own derivatives."""
         raise ValueError("This needs rows that are independent, and risk sets tie them together.")
 
 
@@ -157,10 +156,15 @@ class RowDerivatives(Derivatives):
 
 
 class Parabolas(RowDerivatives):
-    """Rows of which a solver needs only the `weights`."""
+    """Rows that are quadratic in η, and free of other predictors. Solvers need no `gradient`."""
 
-    def __init__(self, weights: Floats) -> None:
-        self.weights = weights
+    loglike = 0.0
+
+    def __init__(self, weights: Floats, gradient: Floats | None = None) -> None:
+        self.weights, self.gradient = weights, np.empty(0) if gradient is None else gradient
+
+    def partial(self, *order: int) -> Floats:
+        return np.zeros(len(self.weights)) if any(order) else super().partial(*order)
 
 
 class Response(ABC):
@@ -173,6 +177,10 @@ class Response(ABC):
     y: Floats  # the outcome, on the scale of `mean`
     weights: Floats | None = None
     has_likelihood = True  # false for a quasi-likelihood
+    unitless = False  # η is a log rate, log odds or the like, whose size has a meaning of its own
+    # The way, −1 or +1, in which each row's η can go to infinity without loss; 0 if neither, NaN if
+    # both. Several `mean_predictors` have a row each. None if no estimate can be infinite.
+    escapes: Floats | None = None
 
     # The leading predictors have the coefficients β: the restricted likelihood integrates over
     # them, and they may be infinite. The others are *scales*, with *ancillary* coefficients.
@@ -244,9 +252,7 @@ class Response(ABC):
     @property
     def why_no_sample(self) -> str:
         """Why outcomes like these cannot be drawn; empty if they can."""
-        if self.weights is None or (self.weights == 1).all():
-            return ""
-        return WEIGHTED_ROWS
+        return "" if self.weights is None or (self.weights == 1).all() else WEIGHTED_ROWS
 
     def columns(self, outcome: Any) -> dict[str, NDArray]:
         """Write what `sample` drew as the data have it; a lone column has no name."""
@@ -258,8 +264,7 @@ class Response(ABC):
         return not self.is_dispersed
 
     def reweighted(self, factors: Floats) -> Self:
-        """Return the response whose weights are multiplied by `factors`."""
-        return _changed(self, weights=self.weighted(factors))
+        return replace(self, weights=self.weighted(factors))  # type: ignore[type-var]
 
     def take_clusters(self, rows: Ints, copies: Ints) -> Self:
         """Do as `take` for whole clusters; `copies` numbers the drawn cluster of each row."""
@@ -270,8 +275,7 @@ class Response(ABC):
         return take_rows(self, rows)
 
     def with_outcome(self, outcome: Any) -> Self:
-        """Return the response of the same rows with another outcome."""
-        return _changed(self, y=outcome)
+        return replace(self, y=outcome)  # type: ignore[type-var]
 
     def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Sequence[float]]:
         """Return η's coefficients and each other predictor's level, for a finite log-likelihood."""
@@ -281,19 +285,12 @@ class Response(ABC):
         """Return the logarithm of the dispersion or scale that the last predictors give."""
         return scales[0] if scales else np.zeros(1)
 
-    def at_boundary(self, scales: Predictors) -> bool:
-        """Whether the scale is 0, where the likelihood has no slope in its root."""
-        return False
-
     def quasi(self, scoring: bool) -> Self | None:
         """Return the extended quasi-likelihood, if there is one; `scoring` makes W the expected."""
         return None
 
     def recentred(self, at: Derivatives, log_scale: Floats) -> tuple[Self, float] | None:
-        """Move the outcome's origin so that intercept and scale are orthogonal, if it matters.
-
-        Also returns that origin.
-        """
+        """Return the response and origin of y for which intercept and scale are orthogonal."""
         return None
 
     def profiled_loglike(self, deviance: float) -> float:
@@ -308,28 +305,15 @@ class Response(ABC):
         return self.n if self.weights is None else int(np.count_nonzero(self.weights))
 
     @property
-    def unitless(self) -> bool:
-        """Whether η is a log rate, log odds or the like, whose size has a meaning of its own."""
-        return self.shift_invariant
-
-    @property
     def has_residual(self) -> Bools:
         """The rows that a finite η can fit exactly, were the scale to shrink to 0."""
-        return np.ones(self.n, bool)
+        return np.ones(self.n, bool) if self.escapes is None else self.escapes == 0
 
     def higher_weights(self, at: Derivatives, predictors: Predictors) -> tuple[Floats, Floats]:
         """Differentiate once and twice in η the weights `at` these `predictors`."""
         eta, *others = predictors
         above, below = (self.derivatives([eta + h, *others]).rows.d_weights for h in (1e-3, -1e-3))
         return at.rows.d_weights, (above - below) / 2e-3
-
-    @property
-    def escapes(self) -> Floats | None:
-        """The way, −1 or +1, in which each row's η can go to infinity without loss; 0 if neither.
-
-        NaN if both. Several `mean_predictors` have a row each. None if no estimate is infinite.
-        """
-        return None
 
     def violated_constraints(self, direction: Floats, most: int) -> csr_array | None:
         """Say why the likelihood falls in the end as the mean predictors move along `direction`.
@@ -355,10 +339,6 @@ class Response(ABC):
         # The rows that move are fitted perfectly in the limit, and say nothing more about η.
         still = np.abs(direction) <= DIRECTION_TOLERANCE
         return self.reweighted(1.0 * still)
-
-
-def _changed(record: Any, **changes: Any) -> Any:
-    return replace(record, **changes)
 
 
 def take_rows(record: Any, rows: Ints) -> Any:

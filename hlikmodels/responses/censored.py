@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from hlikmodels._arrays import least_squares
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import Derivatives, Predictors, Response, RowDerivatives
-from hlikmodels.responses.censored_terms import LikelihoodPart, Terms
+from hlikmodels.responses.censored_terms import LikelihoodPart, OneBound, TwoBounds
 from hlikmodels.responses.event_draws import CensoringDraws
 from hlikmodels.responses.tails import ErrorLaw
 
@@ -186,7 +186,7 @@ class Censored(Response):
     def has_residual(self) -> Bools:
         return np.isfinite(self.lower) & np.isfinite(self.upper)
 
-    @property
+    @lazy
     def escapes(self) -> Floats:
         entry = -np.inf if self.entry is None else self.entry
         early = (self.lower <= entry) & (self.upper < np.inf)
@@ -215,13 +215,16 @@ class CensoredDerivatives(RowDerivatives):
         log_scale = log_scale[0] if len(log_scale) == 1 else log_scale
         inverse = np.exp(-log_scale)
         self.rate = -1.0 if response.hazard else inverse
-        self._terms: list[Terms] = []
+        self._terms: list[OneBound | TwoBounds] = []
         for part in response.parts:
             here = eta.take(part.rows)
             factor = inverse.take(part.rows) if np.ndim(inverse) else inverse
             levers = [(y if response.hazard else y - here) * factor for y in part.ends]
             z = [lever + here for lever in levers] if response.hazard else levers
-            self._terms.append(part.terms(response.law, z, levers))
+            if part.tail is None:
+                self._terms.append(TwoBounds(response.law, np.array(z), np.array(levers)))
+            else:
+                self._terms.append(OneBound(part.tail(z[0]), levers[0]))
         densities = response.jacobians - log_scale * response.exact
         self.row_loglikes = self._shift(0) + response.weighted(densities)
         self.loglike = float(self.row_loglikes.sum())
@@ -253,9 +256,8 @@ class CensoredDerivatives(RowDerivatives):
         in_eta = len(order) - in_scale
         # A step in τ also shrinks the levers, and in the time metric each factor of `rate`.
         c = 0 if self.response.hazard else in_eta
-        found = self._shift(
-            in_eta, {1: (c, 1), 2: (c * c, 2 * c + 1, 1), 3: (0, 1, 3, 1)}[in_scale]
-        )
+        multiples = {1: (c, 1), 2: (c * c, 2 * c + 1, 1), 3: (0, 1, 3, 1)}
+        found = self._shift(in_eta, multiples[in_scale])
         if order == (1,):
             found += self.response.weighted(self.response.exact)
         found *= (-1) ** in_scale * (-self.rate) ** in_eta

@@ -56,9 +56,6 @@ class TwoBounds:
         return self._value
 
 
-Terms = OneBound | TwoBounds
-
-
 def log_between(law: ErrorLaw, low: Floats, high: Floats) -> Floats:
     """Return log(F(high) − F(low)), from the tail in which the difference keeps its precision."""
     right = low > 0
@@ -78,8 +75,3 @@ class LikelihoodPart:
     ends: list[Floats]
     tail: Callable[[Floats], Jet] | None
     sign: int
-
-    def terms(self, law: ErrorLaw, z: list[Floats], levers: list[Floats]) -> Terms:
-        if self.tail is None:
-            return TwoBounds(law, np.array(z), np.array(levers))
-        return OneBound(self.tail(z[0]), levers[0])

@@ -59,7 +59,7 @@ class RiskSetResponse(Response):
     events: Floats
 
     predictors = ("log hazard ratio",)
-    shift_invariant = True
+    shift_invariant = unitless = True
     splits_ties = True
     # Whether tied events also compete with one another, not only with the survivors.
     ties_compete = True

@@ -6,8 +6,10 @@ of the rows so far holds the newest. Without late entry the risk sets of a strat
 one chain serves all its times.
 """
 
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +35,11 @@ class _Chains:
     bounds: Ints  # where each chain starts
     states: Ints  # where each link's chances are stored
 
+    def walk(self, loop: Callable[..., Any], *arrays: Floats) -> Any:
+        """Run one of the loops of `subset_sums`."""
+        run = kernel(loop, _STEPS_PER_LINK * len(self.rows))
+        return run(*arrays, (self.deaths, self.bounds, self.states))
+
 
 class ExactTies(RiskSetResponse):
     """The chance that these rows fail, given that so many of the risk set do."""
@@ -55,8 +62,7 @@ class ExactTies(RiskSetResponse):
         )
 
     def derivatives(self, predictors: Predictors) -> Derivatives:
-        [eta] = predictors
-        derivatives = _ExactDerivatives(self, eta)
+        derivatives = _ExactDerivatives(self, predictors[0])
         derivatives.draw(np.ones(len(self.chains.rows)))
         return derivatives
 
@@ -72,62 +78,47 @@ class _ExactDerivatives(RiskSetDerivatives):
         self.untied = PartialDerivatives(
             exposure, totals, response.denominators, response.events, log_numerator
         )
-        self.steps = _STEPS_PER_LINK * len(chains.rows)
-        self.layout = (chains.deaths, chains.bounds, chains.states)
         centre = (eta.max() + eta.min()) / 2
         self.chances = np.empty(chains.states[-1])
         risk = np.exp(eta - centre)[chains.rows]
-        log_sums = kernel(subset_sums.add_rows, self.steps)(risk, self.chances, *self.layout)
+        log_sums = chains.walk(subset_sums.add_rows, risk, self.chances)
         self.loglike = self.untied.loglike - log_sums - centre * chains.deaths.sum()
 
     def draw(self, emphasis: Floats) -> None:
         """Find each row's chance of being drawn, summed over the tied sets with this emphasis."""
         self.emphasis, self.flows = emphasis, np.empty_like(self.chances)
-        walk_back = kernel(subset_sums.draw_rows, self.steps)
-        self.included = walk_back(emphasis, self.chances, self.flows, *self.layout)
+        self.included = self.chains.walk(subset_sums.draw_rows, emphasis, self.chances, self.flows)
         self.drawn = expected = np.bincount(self.chains.rows, self.included, len(self.eta))
         self.weights = self.untied.weights + expected
         self.gradient = self.untied.gradient - expected
 
-    def _earlier(self, linked: Floats) -> tuple[Floats, Floats]:
-        return kernel(subset_sums.sum_earlier, self.steps)(
-            linked, self.chances, self.flows, *self.layout
-        )
-
     def information(self, X: Matrix) -> Floats:
         linked = as_dense(X[self.chains.rows])
-        earlier, means = self._earlier(linked)
+        earlier, means = self.chains.walk(subset_sums.sum_earlier, linked, self.chances, self.flows)
         pairs = linked.T @ earlier
         tied = weighted_gram(linked, self.included) + pairs + pairs.T
         return self.untied.information(X) + tied - (means.T * self.emphasis) @ means
 
     def curvature(self, U: Floats) -> Floats:
         linked = U.reshape(len(U), -1)[self.chains.rows]
-        earlier, means = self._earlier(linked)
-        later = kernel(subset_sums.sum_later, self.steps)(
-            linked, means, self.chances, self.flows, *self.layout
-        )
+        earlier, means = self.chains.walk(subset_sums.sum_earlier, linked, self.chances, self.flows)
+        later = self.chains.walk(subset_sums.sum_later, linked, means, self.chances, self.flows)
         tied = linked * self.included[:, None] + earlier + later
         by_row = group_sums(self.chains.rows, tied, len(U))
         return self.untied.curvature(U) + by_row.reshape(U.shape)
 
     def trace_gradient(self, F: Floats) -> Floats:
         linked, tied = F[self.chains.rows], np.zeros(len(self.chains.rows))
-        skew = kernel(subset_sums.skew_rows, self.steps)
         for columns in blocks(F.shape[1], len(self.chances), 1 << 22):
             part = np.ascontiguousarray(linked[:, columns])
-            tied += skew(part, self.chances, self.flows, *self.layout)
+            tied += self.chains.walk(subset_sums.skew_rows, part, self.chances, self.flows)
         return self.untied.trace_gradient(F) + np.bincount(self.chains.rows, tied, len(F))
 
     def third(self, direction: Floats) -> float:
         step = 5e-3 / np.abs(direction).max()
-        above, below = (
-            _ExactDerivatives(self.response, self.eta + h * direction) for h in (step, -step)
-        )
-        return (
-            float(6 * step * direction @ self.gradient - 3 * (above.loglike - below.loglike))
-            / step**3
-        )
+        nearby = (self.eta + h * direction for h in (step, -step))
+        above, below = (_ExactDerivatives(self.response, eta).loglike for eta in nearby)
+        return float(6 * step * direction @ self.gradient - 3 * (above - below)) / step**3
 
     def weighted(self, by_cell: Floats) -> "_ExactDerivatives":
         other = copy(self)
@@ -138,10 +129,8 @@ class _ExactDerivatives(RiskSetDerivatives):
     def _expected_sums(self, X: Floats, fewer: int = 0) -> Floats:
         """Return by cell the expected sum of X over a tied set, or over one with `fewer` events."""
         chains, by_cell = self.chains, np.zeros((self.response.sets.size, X.shape[1]))
-        ends, layout = chains.deaths > 0, (np.maximum(chains.deaths - fewer, 0), *self.layout[1:])
-        _, sums = kernel(subset_sums.sum_earlier, self.steps)(
-            X[chains.rows], self.chances, self.flows, *layout
-        )
+        ends, smaller = chains.deaths > 0, replace(chains, deaths=(chains.deaths - fewer).clip(0))
+        _, sums = smaller.walk(subset_sums.sum_earlier, X[chains.rows], self.chances, self.flows)
         by_cell[chains.cells[ends]] = sums[ends]
         return by_cell
 

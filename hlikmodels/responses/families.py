@@ -7,11 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammaln, logit, xlogy, zeta
+from scipy.special import gammaln, logit, xlogy
 
-from hlikmodels._special import LOG_2PI, stirling
+from hlikmodels._special import LOG_2PI, stirling, stirling_third
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.responses.links import MEAN_LINKS, PROBABILITY_LINKS, Link, compose
+from hlikmodels.responses.links import MEAN_LINKS, PROBABILITY_LINKS, Link, Probability, compose
 from hlikmodels.responses.tails import Jet
 
 
@@ -57,8 +57,17 @@ class Family(ABC):
         """Return y, or if it is a proportion of trials, the successes."""
         return y
 
+    def typical_mean(self, weights: Floats | None) -> float:
+        """Return the mean outcome, or a nearby value where the link does not allow that."""
+        mean = float(np.average(self.y, weights=weights))
+        if self.name == "binomial":
+            return float(np.clip(mean, 1e-7, 1 - 1e-7))
+        signed = self.name == "gaussian" and self.link.name in ("identity", "inverse")
+        if mean > 0 or (signed and (mean < 0 or self.is_canonical)):
+            return mean
+        return float(np.abs(self.y).mean() + 1e-3)
+
     def variance(self, mean: Floats) -> Floats:
-        """Return the variance function."""
         return mean**self.power
 
     def natural(self, mean: Floats) -> Floats:
@@ -81,13 +90,13 @@ class Family(ABC):
         return 0.0
 
     @cached_property
-    def top(self) -> Floats | float:
+    def peak(self) -> Floats | float:
         """For a count, the part of the log-likelihood at μ = y that is not a factorial."""
         return xlogy(self.y, self.y) - self.y
 
     @property
     def escapes(self) -> Floats | None:
-        """The way, −1 or +1, in which each η can go to infinity without loss; 0 if neither."""
+        """As `Response.escapes`."""
         return None
 
     @property
@@ -116,12 +125,6 @@ class Family(ABC):
 def extended_saturated(log_phi: Floats) -> tuple[Floats, float, float]:
     """Return the normal family's c(y, φ), which extended quasi-likelihood uses for all."""
     return -(LOG_2PI + log_phi) / 2, -0.5, 0.0
-
-
-def stirling_third(x: Floats) -> Floats:
-    """Return the third derivative of the error of Stirling's formula for log Γ(x)."""
-    r, s = 1 / np.maximum(x, 50), np.minimum(x, 50)
-    return np.where(x < 50, 1 / s**2 + 1 / s**3 - 2 * zeta(3, s), r**6 / 6 - r**4 / 2 - r**8 / 6)
 
 
 def times_count(count: Floats, values: Floats) -> Floats:
@@ -174,13 +177,13 @@ class Poisson(Family):
         if self.link.name in ("identity", "sqrt"):
             pairs = zip(log_mean, self.link.mean_jet(eta), strict=True)
             value, *rest = (times_count(self.y, a) - b for a, b in pairs)
-            return Kernel((value - self.top, rest[0], rest[1], rest[2]))
+            return Kernel((value - self.peak, rest[0], rest[1], rest[2]))
         bend = -np.exp(log_mean[0])
-        jet = (self.y * log_mean[0] + bend - self.top, self.y + bend, bend, bend)
+        jet = (self.y * log_mean[0] + bend - self.peak, self.y + bend, bend, bend)
         return self.through_log(jet, log_mean)
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:
-        return self.top - gammaln(self.y + 1), 0.0, 0.0
+        return self.peak - gammaln(self.y + 1), 0.0, 0.0
 
     def draw(self, mean: Floats, phi: Floats, weights: Floats, rng: Generator) -> Floats:
         return rng.poisson(mean * weights) / weights
@@ -256,6 +259,7 @@ class InverseGaussian(Family):
 class Binomial(Family):
     """`y` is a proportion of so many `trials`, which are also among the rows' weights."""
 
+    link: Probability
     trials: Floats | None = None
 
     name, links = "binomial", PROBABILITY_LINKS
@@ -266,7 +270,7 @@ class Binomial(Family):
         return y if self.trials is None else np.round(y * self.trials, 9)
 
     @cached_property
-    def top(self) -> Floats | float:
+    def peak(self) -> Floats | float:
         """The log-likelihood of a trial where μ = y."""
         y = self.y
         return 0.0 if ((y == 0) | (y == 1)).all() else xlogy(y, y) + xlogy(1 - y, 1 - y)
@@ -274,11 +278,11 @@ class Binomial(Family):
     def kernel(self, eta: Floats) -> Kernel:
         if self.link.name == "logit":
             return _LogitKernel(self, eta)
-        tails, jet = (self.link.log_mean, self.link.log_complement), np.zeros((4, len(eta)))
+        tails, jet = (self.link.log_mean, self.link.distribution.log_sf), np.zeros((4, len(eta)))
         for tail, (rows, shares) in zip(tails, self._outcomes, strict=True):
             for total, part in zip(jet, tail(eta[rows]), strict=True):
                 total[rows] += shares * part
-        return Kernel((jet[0] - self.top, jet[1], jet[2], jet[3]))
+        return Kernel((jet[0] - self.peak, jet[1], jet[2], jet[3]))
 
     @cached_property
     def _outcomes(self) -> list[tuple[Ints, Floats]]:
@@ -296,15 +300,15 @@ class Binomial(Family):
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
         _, rise, rise_bend, _ = self.link.log_mean(eta)
-        _, fall, fall_bend, _ = self.link.log_complement(eta)
+        _, fall, fall_bend, _ = self.link.distribution.log_sf(eta)
         return -rise * fall, -rise_bend * fall - rise * fall_bend
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:
         if self.trials is None:
-            return np.asarray(self.top), 0.0, 0.0
+            return np.asarray(self.peak), 0.0, 0.0
         m, y = self.trials, self.y
         ways = gammaln(m + 1) - gammaln(m * y + 1) - gammaln(m * (1 - y) + 1)
-        return self.top + ways / np.where(m > 0, m, 1), 0.0, 0.0
+        return self.peak + ways / np.where(m > 0, m, 1), 0.0, 0.0
 
     @property
     def predictor_range(self) -> tuple[float, float]:
@@ -337,7 +341,7 @@ class _LogitKernel(Kernel):
         self.value = family.y * eta
         self.value -= np.log(total, out=total)
         self.value -= np.maximum(eta, 0, out=total)
-        self.value -= family.top
+        self.value -= family.peak
 
     @cached_property
     def slopes(self) -> Floats:

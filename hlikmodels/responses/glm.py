@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import Predictors, Response, RowDerivatives, take_rows
 from hlikmodels.responses.families import Family, Kernel, extended_saturated
-from hlikmodels.responses.glm_start import starting_coefficients, typical_mean
 from hlikmodels.responses.links import compose, level_off
 from hlikmodels.responses.tails import Jet
 
@@ -43,6 +42,7 @@ class GLMResponse(Response):
             n=len(family.y),
             y=family.y,
             predictors=("mean", "dispersion") if dispersed else self.predictors,
+            unitless=family.link.unitless,
             is_dispersed=dispersed,
             scale_power=dispersed / 2,
             has_likelihood=family.has_dispersion or not self.extended,
@@ -57,10 +57,6 @@ class GLMResponse(Response):
         counts = self.family.name == "poisson" and np.isfinite(self.curvature_growth)
         return self.weighted(self.y) if counts else None
 
-    @property
-    def unitless(self) -> bool:
-        return self.family.link.unitless
-
     @lazy
     def edges(self) -> tuple[Floats, Floats] | None:
         finite = self.family.finite_ends
@@ -74,14 +70,12 @@ class GLMResponse(Response):
 
     @lazy
     def common_edges(self) -> tuple[Floats, Floats] | None:
-        if self.edges is None:
-            return None
-        low, high = (np.full(self.n, np.isfinite(ends).any()) for ends in self.edges)
-        return self._edges(low, high)
+        reached = (np.full(self.n, np.isfinite(ends).any()) for ends in self.edges or ())
+        return self.edges and self._edges(*reached)
 
     @cached_property
     def _typical_predictor(self) -> float:
-        return float(self.family.link(np.array([typical_mean(self.family, None)]))[0])
+        return float(self.family.link(np.array([self.family.typical_mean(None)]))[0])
 
     @lazy
     def overshoot(self) -> float:
@@ -99,9 +93,6 @@ class GLMResponse(Response):
             return self.family.kernel(eta)
         inner = self.family.kernel(seen[0])
         return Kernel(compose((inner.value, inner.gradient, -inner.weights, -inner.slopes), seen))
-
-    def within_edges(self, eta: Floats) -> Floats:
-        return eta if self.edges is None else np.clip(eta, *self.edges)
 
     @property
     def _separated(self) -> Bools | bool:
@@ -128,17 +119,32 @@ class GLMResponse(Response):
 
     def _in_range(self, eta: Floats) -> Floats:
         """Rows that weigh nothing must still have a possible mean."""
-        if self.weights is None or np.isinf(self.family.predictor_range).all():
+        if self.weights is None or self.family.predictor_range == (-np.inf, np.inf):
             return eta
         return np.where(self.weights > 0, eta, self._typical_predictor)
 
     def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Sequence[float]]:
-        return starting_coefficients(self.family, self.weights, X, offset), self.starting_scales
+        """Give every row about the same mean, or rate."""
+        family, beta, (low, high) = self.family, np.zeros(X.shape[1]), self.family.predictor_range
+        level = float(family.link(np.array([family.typical_mean(self.weights)]))[0])
+        shift = np.min(offset) if low == 0 else np.max(offset) if high == 0 else np.mean(offset)
+        if family.link.name == "log" and high > 0 and isinstance(offset, np.ndarray):
+            exposures = np.exp(offset - offset.max())
+            shift = offset.max() + np.log(np.average(exposures, weights=self.weights))
+        if len(beta) and X[0, 0] and np.ptp(X[:, 0]) <= 1e-12 * abs(X[0, 0]):
+            beta[0] = (level - shift) / X[0, 0]
+        else:
+            beta = np.linalg.lstsq(X, np.broadcast_to(level - offset, len(X)))[0]
+        if (low, high) != (-np.inf, np.inf):
+            eta = X @ beta + offset
+            if not (low < eta.min() and eta.max() < high):
+                beta = _inside(family, X, offset, abs(level))
+        return beta, self.starting_scales
 
     @cached_property
     def rough_dispersion(self) -> float:
         """Pearson's dispersion around a common mean."""
-        mean = typical_mean(self.family, self.weights)
+        mean = self.family.typical_mean(self.weights)
         squares = self.weighted((self.family.y - mean) ** 2)
         return float(squares.mean() / self.family.variance(np.array([mean]))[0]) or 1.0
 
@@ -216,17 +222,35 @@ class GLMResponse(Response):
     def with_outcome(self, outcome: Floats) -> Self:
         return replace(self, family=replace(self.family, y=outcome))
 
-    @property
+    @lazy
     def escapes(self) -> Floats | None:
         return self.family.escapes
-
-    @property
-    def has_residual(self) -> Bools:
-        return super().has_residual if self.escapes is None else self.escapes == 0
 
     def limit(self, direction: Floats) -> Self:
         prior = self.weighted(np.ones(self.n)) if self.prior_weights is None else self.prior_weights
         return replace(super().limit(direction), prior_weights=prior)
+
+
+def _inside(family: Family, X: Floats, offset: Floats | float, margin: float) -> Floats:
+    """Keep every η as far from the ends of its range as can be, up to `margin`."""
+    from scipy.optimize import linprog
+
+    n, p = X.shape
+    sizes = np.abs(X).max(axis=0) + 1e-300
+    sides = zip((-1, 1), family.predictor_range, strict=True)
+    ends = [(side, end) for side, end in sides if np.isfinite(end)]
+    found = linprog(
+        -np.eye(p + 1)[p],
+        np.vstack([np.column_stack([side * X / sizes, np.ones(n)]) for side, _ in ends]),
+        np.concatenate([np.broadcast_to(side * (end - offset) / margin, n) for side, end in ends]),
+        bounds=[(None, None)] * p + [(None, 1)],
+    )
+    if not found.success or found.x[p] < 1e-8:
+        raise ValueError(
+            f"With link={family.link.name!r}, no coefficients give every row a mean that the "
+            f"{family.name} family allows. Add an intercept, or use another link."
+        )
+    return margin * found.x[:p] / sizes
 
 
 class GLMDerivatives(RowDerivatives):
@@ -260,8 +284,8 @@ class GLMDerivatives(RowDerivatives):
     def deviance(self) -> float:
         return -2 * self.response.weighted(self.kernel.value).sum()
 
-    def _fisher(self) -> tuple[Floats, Floats]:
-        return self.response.family.fisher(self.response.within_edges(self.eta))
+    def _fisher(self, eta: Floats) -> tuple[Floats, Floats]:
+        return self.response.family.fisher(eta)
 
     @property
     def expected(self) -> RowDerivatives:
@@ -269,8 +293,9 @@ class GLMDerivatives(RowDerivatives):
 
     @cached_property
     def _expected(self) -> RowDerivatives:
-        twin = object.__new__(type(self))
-        weights, slopes = map(self._scaled, self._fisher())
+        twin, edges = object.__new__(type(self)), self.response.edges
+        eta = self.eta if edges is None else np.clip(self.eta, *edges)
+        weights, slopes = map(self._scaled, self._fisher(eta))
         vars(twin).update(vars(self), weights=weights, d_weights=slopes, is_expected=True)
         return twin
 

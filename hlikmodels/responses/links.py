@@ -30,11 +30,6 @@ class Link(ABC):
     def log_mean(self, eta: Floats) -> Jet:
         """Expand log μ in η."""
 
-    def log_complement(self, eta: Floats) -> Jet:
-        """Expand log(1 − μ) in η."""
-        mean = self.mean_jet(eta)
-        return compose(tails.Uniform().log_sf(mean[0]), mean)
-
     def mean_jet(self, eta: Floats) -> Jet:
         """Expand μ in η."""
         mean = self.mean(eta)
@@ -86,20 +81,13 @@ class Probability(Link):
     def log_mean(self, eta: Floats) -> Jet:
         return self.distribution.log_cdf(eta)
 
-    def log_complement(self, eta: Floats) -> Jet:
-        return self.distribution.log_sf(eta)
-
 
 def compose(outer: Jet, inner: Jet) -> Jet:
     """Apply the chain rule; `outer` is expanded at the value of `inner`."""
     value, first, second, third = outer
     _, a, b, c = inner
-    return (
-        value,
-        first * a,
-        second * a * a + first * b,
-        (third * a * a + 3 * second * b) * a + first * c,
-    )
+    cubic = (third * a * a + 3 * second * b) * a + first * c
+    return value, first * a, second * a * a + first * b, cubic
 
 
 def level_off(eta: Floats, lower: Floats, upper: Floats, width: float) -> Jet:

@@ -32,8 +32,7 @@ class MarginalTies(RiskSetResponse):
         self.single_events = self.events * np.isin(sets.join, sets.event_cells[self.single])
 
     def derivatives(self, predictors: Predictors) -> Derivatives:
-        [eta] = predictors
-        return _MarginalDerivatives(self, eta)
+        return _MarginalDerivatives(self, predictors[0])
 
 
 class _MarginalDerivatives(RiskSetDerivatives):
@@ -58,9 +57,7 @@ class _MarginalDerivatives(RiskSetDerivatives):
         events[rows] = self.ties.slopes
         log_numerator = response.single_events @ eta - shift @ response.single
         log_numerator += count[response.tied] @ np.log(self.survivors) + self.ties.loglike
-        denominators = Denominators(
-            sets.survivor_cells[used], sets.size, np.maximum(count[used], 1e-300)
-        )
+        denominators = Denominators(sets.survivor_cells[used], sets.size, count[used].clip(1e-300))
         self.partial = PartialDerivatives(exposure, totals, denominators, events, log_numerator)
         self.loglike = self.partial.loglike
         self.gradient, self.weights = self.partial.gradient, self.partial.weights

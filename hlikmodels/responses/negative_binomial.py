@@ -8,12 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import xlogy
 
-from hlikmodels._special import stirling
+from hlikmodels._special import stirling, stirling_third
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.responses.base import Predictors
-from hlikmodels.responses.families import Poisson, stirling_third, times_count
+from hlikmodels.responses.families import Poisson, times_count
 from hlikmodels.responses.glm import GLMDerivatives, GLMResponse
-from hlikmodels.responses.glm_start import typical_mean
 from hlikmodels.responses.links import compose
 
 # α never falls below this, so that its slope keeps some precision where the counts are Poisson.
@@ -42,9 +41,6 @@ class NegativeBinomialResponse(GLMResponse):
 
     predictors = ("mean", "dispersion")
 
-    def at_boundary(self, scales: Predictors) -> bool:
-        return self.root_scale and bool(scales[0][0] ** 2 * max(1, self.y.mean()) < 1e-7)
-
     def log_scale(self, scales: Predictors) -> Floats:
         return np.log(scales[0] ** 2 + 1e-300) if self.root_scale else scales[0]
 
@@ -66,7 +62,7 @@ class NegativeBinomialResponse(GLMResponse):
 
     @lazy
     def starting_scales(self) -> Sequence[float]:
-        mean = typical_mean(self.family, self.weights)
+        mean = self.family.typical_mean(self.weights)
         excess = np.average((self.y - mean) ** 2, weights=self.weights) - mean
         alpha = np.clip(excess / mean**2, min(0.05, 1 / mean), 5)
         return [alpha**0.5 if self.root_scale else np.log(alpha)]
@@ -85,30 +81,27 @@ class _NegativeBinomialDerivatives(GLMDerivatives):
         self.shares = (1 - LEAST_ALPHA / alpha,) * 3
         if response.root_scale:
             self.shares = 2 * scales[0] / alpha, 2 / alpha, 0 * alpha
-        seen, link = response.levelled(eta), family.link
-        self.log_mean = (
-            link.log_mean(eta) if seen is None else compose(link.log_mean(seen[0]), seen)
-        )
+        link, seen = family.link, response.levelled(eta)
+        eta = eta if seen is None else seen[0]
+        self.log_mean = link.log_mean(eta) if seen is None else compose(link.log_mean(eta), seen)
         if response.edges is None:
             mean, by_count = np.exp(self.log_mean[0]), y * self.log_mean[0]
         else:
-            mean = link.mean(eta if seen is None else seen[0])
-            by_count = times_count(y, self.log_mean[0])
+            mean, by_count = link.mean(eta), times_count(y, self.log_mean[0])
         self.mean = mean
         self.p = p = 1 / (1 + alpha * mean)
         self.log_spread = np.log1p(alpha * mean) / alpha
         counts, rows = response.distinct if len(alpha) == 1 else (y, slice(None))
         self.gamma_terms = [term[rows] for term in _rising_factorial(counts, alpha)]
 
-        value = by_count - (1 + alpha * y) * self.log_spread + self.gamma_terms[0] - family.top
+        value = by_count - (1 + alpha * y) * self.log_spread + self.gamma_terms[0] - family.peak
         self.bend = -(1 + alpha * y) * mean * p * p
         jet = (value, (y - mean) * p, self.bend, self.bend * (2 * p - 1))
         self._expand(family.through_log(jet, self.log_mean), response.weights)
         self.loglike += response.constant
 
-    def _fisher(self) -> tuple[Floats, Floats]:
-        response = self.response
-        log_mean, first, second, _ = response.family.link.log_mean(response.within_edges(self.eta))
+    def _fisher(self, eta: Floats) -> tuple[Floats, Floats]:
+        log_mean, first, second, _ = self.response.family.link.log_mean(eta)
         mean = np.exp(log_mean)
         p = 1 / (1 + self.alpha * mean)
         return mean * p * first**2, mean * p * first * (p * first**2 + 2 * second)

@@ -1,8 +1,7 @@
 """Derivatives of a partial likelihood whose denominators are sums over risk sets."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -54,14 +53,6 @@ class Denominators:
             return values, None
         survivors = np.add.reduceat(values * self.fraction, self.starts)
         return np.add.reduceat(values, self.starts) - survivors, survivors
-
-    def by_time(self, values: Floats, sums: Floats) -> Floats:
-        """Add up, for each event time, `values` times its denominators' `sums`, given by cell."""
-        whole, survivors = self.shares(values)
-        totals = whole[:, None] * sums[self.cells]
-        if survivors is not None:
-            totals += survivors[:, None] * sums[self.cells - 1]
-        return totals
 
     def attribute(self, values: Floats) -> Floats:
         """Apply the transpose of `interpolate`."""
@@ -139,21 +130,12 @@ class PartialDerivatives(RiskSetDerivatives):
         diagonal = self.level - lost - np.append(lost[1:], 0)
         return diags_array([lost[1:], diagonal, lost[1:]], offsets=[-1, 0, 1]).tocsr()
 
-    def coupling(self, U: Floats) -> Floats:
-        """Return ``C @ U``."""
-        return self.exposure.spread(self.couple(self.exposure.sums(U)))
-
-    def coupling_of(self, columns: Ints, values: Floats, width: int) -> Callable[[Floats], Floats]:
-        """Return the function that applies ``F.T @ C @ F``; F's row i has `values` at `columns`."""
-        return partial(self._apply_coupling, *self.exposure.through(columns, values, width))
-
-    def _apply_coupling(
-        self, sums: Callable[[Floats], Floats], spread: Callable[[Floats], Floats], U: Floats
-    ) -> Floats:
-        return spread(self.couple(sums(U)))
+    def coupling(self, exposure: Exposure, U: Floats) -> Floats:
+        """Return ``C @ U``; or given the exposure `through` F, ``F.T @ C @ F @ U``."""
+        return exposure.spread(self.couple(exposure.sums(U)))
 
     def curvature(self, U: Floats) -> Floats:
-        return by_row(self.weights, U) * U - self.coupling(U)
+        return by_row(self.weights, U) * U - self.coupling(self.exposure, U)
 
     def information(self, X: Matrix) -> Floats:
         return weighted_gram(X, self.weights) - self.coupled_information(self.exposure.sums(X))
@@ -225,9 +207,11 @@ class PartialDerivatives(RiskSetDerivatives):
 
     def event_means(self, sums: Floats) -> Floats:
         """Average the risk set's mean over each event time's denominators: a row per cell."""
-        denominators, means = self.denominators, np.zeros_like(sums)
-        shares = self.increments / denominators.each(denominators.totals)
-        means[denominators.cells] = denominators.by_time(shares, sums)
+        below, cells, means = self.denominators, self.denominators.cells, np.zeros_like(sums)
+        whole, survivors = below.shares(self.increments / below.each(below.totals))
+        means[cells] = whole[:, None] * sums[cells]
+        if survivors is not None:
+            means[cells] += survivors[:, None] * sums[cells - 1]
         return means
 
     def weighted(self, by_cell: Floats) -> "PartialDerivatives":

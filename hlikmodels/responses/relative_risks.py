@@ -20,8 +20,8 @@ def expose(
 
     Returns the exposure, its total in each cell, and the shift: one number, or one per event time.
     """
-    top = eta.max()
-    risk = np.exp(eta - top)
+    high = eta.max()
+    risk = np.exp(eta - high)
     exposure = Exposure(sets, [replace(layer, weight=layer.weight * risk) for layer in layers])
     totals = exposure.totals()
     # How small a risk set may be, beside the largest, before its sum is rounding error.
@@ -29,34 +29,34 @@ def expose(
     resolution = 1e-8 if subtracts else 1e-20 if len(sets.segments.starts) > 1 else 1e-80
     smallest = totals[sets.event_cells].min(initial=np.inf)
     if smallest > resolution * totals.max() or not np.isfinite(eta).all():
-        return exposure, totals, top
+        return exposure, totals, high
     width = -np.log(resolution) / 2
-    depths, band = np.unique(np.floor((top - eta) / width), return_inverse=True)
+    depths, band = np.unique(np.floor((high - eta) / width), return_inverse=True)
     if len(depths) > _MOST_BANDS:
         tree = _TreeExposure(sets, layers, eta)
         return tree, tree.totals(), tree.shift[sets.event_cells]
-    exposure, shift = _expose_in_bands(sets, layers, eta, band, top - width * depths)
+    exposure, shift = _expose_in_bands(sets, layers, eta, band, high - width * depths)
     return exposure, exposure.totals(), shift
 
 
 def _expose_in_bands(
-    sets: RiskSets, layers: list[Layer], eta: Floats, band: Ints, tops: Floats
+    sets: RiskSets, layers: list[Layer], eta: Floats, band: Ints, highs: Floats
 ) -> tuple[Exposure, Floats]:
     """Sum rows of like magnitude apart, and scale each risk set by its own highest band."""
-    risk = np.exp(eta - tops[band])
+    risk = np.exp(eta - highs[band])
     pieces = []
-    shift = np.full(sets.size, tops[-1])
-    for number, top in enumerate(tops):
+    shift = np.full(sets.size, highs[-1])
+    for number, high in enumerate(highs):
         for layer in layers:
             members = (band == number) & (layer.weight > 0)
             counting = Layer(layer.join, layer.leave, members.astype(float))
             present = Exposure(sets, [counting]).totals() > 0.5
-            shift[present] = np.maximum(shift[present], top)
-            pieces.append((replace(layer, weight=layer.weight * risk * members), present, top))
+            shift[present] = np.maximum(shift[present], high)
+            pieces.append((replace(layer, weight=layer.weight * risk * members), present, high))
     shift[sets.survivor_cells] = shift[sets.event_cells]
     banded = []
-    for layer, present, top in pieces:
-        multiplier = np.exp(np.where(present, top - shift, -np.inf))
+    for layer, present, high in pieces:
+        multiplier = np.exp(np.where(present, high - shift, -np.inf))
         if layer.multiplier is not None:
             multiplier *= layer.multiplier
         banded.append(replace(layer, multiplier=multiplier))
@@ -83,15 +83,15 @@ class _TreeExposure(Exposure):
             ancestors.append(paths + 2 * leaves * number)
             multipliers.append(layer.multiply(np.ones(paths.shape)))
         node, row, above = np.concatenate(nodes), np.concatenate(rows), np.hstack(ancestors)
-        tops = np.full(2 * leaves * len(layers), eta.min())
-        np.maximum.at(tops, node, eta[row])
-        self.shift = tops[above].max(axis=1)
+        highs = np.full(2 * leaves * len(layers), eta.min())
+        np.maximum.at(highs, node, eta[row])
+        self.shift = highs[above].max(axis=1)
         self.shift[sets.survivor_cells] = self.shift[sets.event_cells]
-        risks = np.concatenate(weights) * np.exp(eta[row] - tops[node])
-        self._gather = csr_array((risks, (node, row)), shape=(len(tops), len(eta)))
-        scales = np.hstack(multipliers) * np.exp(tops[above] - self.shift[:, None])
+        risks = np.concatenate(weights) * np.exp(eta[row] - highs[node])
+        self._gather = csr_array((risks, (node, row)), shape=(len(highs), len(eta)))
+        scales = np.hstack(multipliers) * np.exp(highs[above] - self.shift[:, None])
         bounds = np.arange(0, above.size + 1, above.shape[1])
-        self._combine = csr_array((scales.ravel(), above.ravel(), bounds), (sets.size, len(tops)))
+        self._combine = csr_array((scales.ravel(), above.ravel(), bounds), (sets.size, len(highs)))
 
     @lazy
     def layers(self) -> list[Layer]:

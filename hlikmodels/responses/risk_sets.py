@@ -1,9 +1,9 @@
 """Who is at risk when, and sums over those rows in linear time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from operator import iadd
+from functools import cached_property, reduce
+from operator import iadd, matmul
 
 import numpy as np
 from scipy.sparse import coo_array, csc_array, csr_array
@@ -133,11 +133,9 @@ class Exposure:
     """The matrix P of each row's weight in each risk set, applied without being formed."""
 
     def __init__(self, sets: RiskSets, layers: list[Layer]) -> None:
-        self.sets = sets
-        self.layers = layers
+        self.sets, self.layers = sets, layers
 
     def part(self, layers: slice) -> "Exposure":
-        """Return the exposure of some of the layers."""
         return Exposure(self.sets, self.layers[layers])
 
     @cached_property
@@ -147,9 +145,8 @@ class Exposure:
         for cells, weights in (layer.moves for layer in self.layers):
             n, each = cells.shape
             bounds = np.arange(0, cells.size + 1, each)
-            matrices.append(
-                csc_array((weights.ravel(), cells.ravel(), bounds), (self.sets.size, n))
-            )
+            entries = weights.ravel(), cells.ravel(), bounds
+            matrices.append(csc_array(entries, (self.sets.size, n)))
         return matrices
 
     @cached_property
@@ -177,11 +174,11 @@ class Exposure:
 
     def sums(self, U: Matrix) -> Floats:
         """Return ``P @ U``: a row per cell."""
-        return self._sums(self._changes, U)
+        return self._accumulate([as_dense(matrix @ U) for matrix in self._changes])
 
     def spread(self, V: Floats) -> Floats:
         """Return ``P.T @ V``: for each row, a weighted sum over the cells where it is at risk."""
-        return self._spread(self._transposes, V)
+        return reduce(iadd, map(matmul, self._transposes, self._tails(V)))
 
     def matrix(self) -> csr_array:
         """Return P itself, which is affordable only if the strata are small."""
@@ -195,17 +192,14 @@ class Exposure:
             parts.append(csc_array((data, cells, bounds), (self.sets.size, len(leave))))
         return sum(parts[1:], parts[0]).tocsr()
 
-    def through(
-        self, columns: Ints, values: Floats, width: int
-    ) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:
-        """Return `sums` and `spread` for PF in place of P; F's row i has `values` at `columns`."""
-        matrices = [
-            coo_array(
-                (data.ravel(), (cells.ravel(), places.ravel())), shape=(self.sets.size, width)
-            )
+    def through(self, columns: Ints, values: Floats, width: int) -> "Exposure":
+        """Return PF, for `sums` and `spread` only; F's row i has `values` at `columns`."""
+        product, shape = Exposure(self.sets, self.layers), (self.sets.size, width)
+        product._changes = [
+            coo_array((data.ravel(), (cells.ravel(), places.ravel())), shape)
             for cells, places, data in self._entries(columns, values)
         ]
-        return partial(self._sums, matrices), partial(self._spread, [m.T for m in matrices])
+        return product
 
     def sparse_sums(self, columns: Ints, values: Floats, width: int) -> Floats:
         """Return PF as a dense matrix."""
@@ -226,12 +220,6 @@ class Exposure:
         for cells, weights in (layer.moves for layer in self.layers):
             data = weights[:, :, None] * values[:, None]
             yield np.broadcast_arrays(cells[:, :, None], columns[:, None], data)
-
-    def _sums(self, matrices: list[csc_array], U: Floats) -> Floats:
-        return self._accumulate([as_dense(matrix @ U) for matrix in matrices])
-
-    def _spread(self, matrices: list[csr_array], V: Floats) -> Floats:
-        return reduce(iadd, (m @ tails for m, tails in zip(matrices, self._tails(V), strict=True)))
 
     def _accumulate(self, changes: list[Floats]) -> Floats:
         sums = (self.sets.segments.cumsum(change, overwrite=True) for change in changes)

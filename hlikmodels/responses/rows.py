@@ -21,7 +21,7 @@ class RowResponse(Response):
     """A frozen dataclass, each of whose arrays has an entry for each row.
 
     A family gives `log_density`; `mean` and `sample` if it is to predict and simulate;
-    `escapes` if its estimates can be infinite; and `predictors` if it has several.
+    `escapes` if its estimates can be infinite; `unitless` if η is; `predictors` if it has several.
     """
 
     y: Floats
@@ -46,10 +46,6 @@ class RowResponse(Response):
     @lazy
     def orthogonal_dispersion(self) -> bool:
         return len(self.predictors) == self.mean_predictors
-
-    @property
-    def unitless(self) -> bool:
-        return self.escapes is not None
 
     def derivatives(self, predictors: Predictors) -> RowDerivatives:
         if self.escaped is not None:

@@ -4,11 +4,14 @@ import numpy as np
 
 from hlikmodels._typing import Floats, Ints
 
+Layout = tuple[Ints, Ints, Ints]  # the chains' `deaths`, `bounds` and `states`
+
 # The loops write through a ufunc's output, which numba compiles far better than an assignment.
 
 
-def add_rows(risk: Floats, chances: Floats, deaths: Ints, bounds: Ints, states: Ints) -> float:
+def add_rows(risk: Floats, chances: Floats, layout: Layout) -> float:
     """Fill `chances`, and return the sum of the log denominators."""
+    deaths, bounds, states = layout
     total = 0.0
     for chain in range(len(bounds) - 1):
         ratios = np.zeros(states[bounds[chain] + 1] - states[bounds[chain]])
@@ -22,10 +25,9 @@ def add_rows(risk: Floats, chances: Floats, deaths: Ints, bounds: Ints, states: 
     return total
 
 
-def draw_rows(
-    emphasis: Floats, chances: Floats, flows: Floats, deaths: Ints, bounds: Ints, states: Ints
-) -> Floats:
+def draw_rows(emphasis: Floats, chances: Floats, flows: Floats, layout: Layout) -> Floats:
     """Walk back, filling `flows` with the chance that a link is drawn when j are still to draw."""
+    deaths, bounds, states = layout
     included = np.zeros(len(deaths))
     for chain in range(len(bounds) - 1):
         waiting = np.zeros(states[bounds[chain] + 1] - states[bounds[chain]])
@@ -40,10 +42,9 @@ def draw_rows(
     return included
 
 
-def sum_earlier(
-    U: Floats, chances: Floats, flows: Floats, deaths: Ints, bounds: Ints, states: Ints
-) -> tuple[Floats, Floats]:
+def sum_earlier(U: Floats, chances: Floats, flows: Floats, layout: Layout) -> tuple[Floats, Floats]:
     """Return E[drawn · sum of U over earlier drawn links], and each tied set's expected sum."""
+    deaths, bounds, states = layout
     earlier, means = np.zeros(U.shape), np.zeros(U.shape)
     for chain in range(len(bounds) - 1):
         sums = np.zeros((states[bounds[chain] + 1] - states[bounds[chain]] + 1, U.shape[1]))
@@ -55,16 +56,9 @@ def sum_earlier(
     return earlier, means
 
 
-def sum_later(
-    U: Floats,
-    means: Floats,
-    chances: Floats,
-    flows: Floats,
-    deaths: Ints,
-    bounds: Ints,
-    states: Ints,
-) -> Floats:
+def sum_later(U: Floats, means: Floats, chances: Floats, flows: Floats, layout: Layout) -> Floats:
     """Return E[drawn · (sum of U over later drawn links − the set's expected sum)]."""
+    deaths, bounds, states = layout
     later = np.zeros(U.shape)
     for chain in range(len(bounds) - 1):
         carried = np.zeros((states[bounds[chain] + 1] - states[bounds[chain]], U.shape[1]))
@@ -78,14 +72,13 @@ def sum_later(
     return later
 
 
-def skew_rows(
-    U: Floats, chances: Floats, flows: Floats, deaths: Ints, bounds: Ints, states: Ints
-) -> Floats:
+def skew_rows(U: Floats, chances: Floats, flows: Floats, layout: Layout) -> Floats:
     """Differentiate, in each link's η, the variances of the tied sets' sums of U's columns.
 
     That is E[drawn · (squared distance of the sum from its mean − its variance)]. Given that a link
     is drawn with j still to draw, the earlier and the later links are independent.
     """
+    deaths, bounds, states = layout
     width, slopes = U.shape[1], np.zeros(len(U))
     sums, spreads = np.empty((len(chances), width)), np.empty(len(chances))
     for chain in range(len(bounds) - 1):

@@ -76,9 +76,9 @@ class Runs:
         return shifted
 
 
-def ratio(top: Floats | float, bottom: Floats) -> Floats:
-    """`top` / `bottom`, and 0 where the bottom is not positive, as for an empty risk set."""
-    return top / (bottom if bottom.min(initial=1) > 0 else np.where(bottom > 0, bottom, np.inf))
+def ratio(above: Floats | float, below: Floats) -> Floats:
+    """Divide, with 0 where the denominator is not positive, as for an empty risk set."""
+    return above / (below if below.min(initial=1) > 0 else np.where(below > 0, below, np.inf))
 
 
 @dataclass(frozen=True)

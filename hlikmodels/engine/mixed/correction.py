@@ -53,7 +53,10 @@ def _error(method: Method, mode: Joint, adapts: bool) -> tuple[float, Floats]:
             continue
         others = mode.u.copy()
         others[effects] = 0
-        model = replace(model, regression=model.regression.shifted(mode.scaled_Z.predictor(others)))
+        shifts = mode.scaled_Z.predictor(others).reshape(model.regression.depth, -1)
+        pairs = zip(model.regression.predictors.values(), shifts, strict=False)
+        held = [replace(each, offset=each.offset + shift) for each, shift in pairs]
+        model = replace(model, regression=model.regression.with_predictors(held))
         rough = exact = MixedPoint(method, model, mode.x[places], mode.v[effects])
         for finer in ladder if adapts else [m for m in ladder if m.nodes <= _NODES][-1:]:
             coarse, exact = exact, finer.at(model, rough.x, rough)

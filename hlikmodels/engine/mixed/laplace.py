@@ -169,18 +169,18 @@ class Laplace:
         return [u.size - law.nullity - density.precision @ V for (law, _, u), density, V in pairs]
 
     def _ancillary_blocks(self) -> tuple[Floats, Floats, Floats]:
-        """Return the ancillaries' information: with `projection`, their own, and what u takes."""
+        """Return the ancillaries' information: with `projection`, alone, and what u takes."""
         projection, pulled = self.projection, -self.mode.scaled_Z.Zt_times(self.ancillary_cross)
         cross = -projection.dots(self.ancillary_cross) - projection.absorbed.T @ pulled
-        own = self.model.regression.ancillary_information(self.derivatives)
-        return cross, own, pulled.T @ self.mode.factor.solve(pulled)
+        direct = self.model.regression.ancillary_information(self.derivatives)
+        return cross, direct, pulled.T @ self.mode.factor.solve(pulled)
 
     def response_information(self) -> Floats:
         """Return the information on β and the ancillary parameters in the joint Hessian."""
         if not self.model.ancillary_size:
             return self.fixed_information
-        cross, own, absorbed = self._ancillary_blocks()
-        cross, ancillary = cross[: self.model.p], own - absorbed
+        cross, direct, absorbed = self._ancillary_blocks()
+        cross, ancillary = cross[: self.model.p], direct - absorbed
         return np.block([[self.fixed_information, cross], [cross.T, ancillary]])
 
     def information(self, entries: Sequence[Floats]) -> Floats:
@@ -192,8 +192,8 @@ class Laplace:
         model, p, projection = self.model, self.model.p, self.projection
         matrix = projection.information
         if model.ancillary_size:
-            cross, own, absorbed = self._ancillary_blocks()
-            ancillary = 2 * own - absorbed
+            cross, direct, absorbed = self._ancillary_blocks()
+            ancillary = 2 * direct - absorbed
             order = np.r_[:p, len(matrix) : len(matrix) + len(ancillary), p : len(matrix)]
             matrix = np.block([[matrix, cross], [cross.T, ancillary]])[np.ix_(order, order)]
         scale = [1.0] * model.ancillary_size

@@ -208,8 +208,7 @@ def find_mode(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None
             raise np.linalg.LinAlgError("The h-likelihood is not finite.")
         return find_mode(model, x, None)
 
-    lends = near is not None and not cold and near.model is model and _alike(near, joint)
-    return _newton(joint, near.factor if near is not None and lends else None)
+    return _newton(joint, near.factor if near and not cold and _alike(near, joint) else None)
 
 
 def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
@@ -225,7 +224,7 @@ def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
                 borrowed = None
         try:
             length = float(joint.gradient @ joint.step)
-        except np.linalg.LinAlgError:  # h is not concave here, but Fisher's scoring still climbs
+        except np.linalg.LinAlgError:  # h is not concave here, but Fisher's scoring still gains
             joint.step = joint.factor_with(joint.derivatives.definite).solve(joint.gradient)
             joint = _advance(joint, np.inf)
             continue
@@ -247,6 +246,8 @@ def _newton(joint: Joint, borrowed: Factorisation | None) -> Joint:
 
 
 def _alike(one: Joint, other: Joint) -> bool:
+    if one.model is not other.model:
+        return False
     start, slack = one.model.p, 0.3 if one.model.solver.is_dear else 0.02
     same_laws = np.abs(one.x[start:] - other.x[start:]) <= slack * np.abs(one.x[start:])
     return bool(same_laws.all() and np.abs(one.fixed - other.fixed).max() < 5 * slack)

@@ -32,9 +32,7 @@ class NullSpaces:
         found, k = self.regression.at(self.regression.start()).derivatives.expected, self.predictor
         if self.regression.depth == 1 and not k:
             return found
-        alone = Parabolas(np.abs(found.rows.partial(k, k)))
-        alone.gradient = found.rows.partial(k)
-        return alone
+        return Parabolas(np.abs(found.rows.partial(k, k)), found.rows.partial(k))
 
     def _span(self) -> Floats:
         columns = np.hstack([self.X, self.flat])

@@ -14,7 +14,7 @@ from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.tilted import Moments, Sites, TiltedRule
-from hlikmodels.responses.base import RowDerivatives
+from hlikmodels.responses.base import Parabolas, RowDerivatives
 
 _MOST_SWEEPS = 40
 _MEMORY = 2  # earlier sweeps that an extrapolation draws on
@@ -32,24 +32,14 @@ def obstacle(model: MixedModel) -> str:
     return ""
 
 
-class SiteDerivatives(RowDerivatives):
-    """The `sites`, in the place of the response's expansion at the mean of η."""
-
-    def __init__(self, sites: Sites) -> None:
-        self.gradient, self.weights, self.loglike = sites.gradient, sites.weights, 0.0
-
-    def partial(self, *order: int) -> Floats:
-        return np.zeros(len(self.weights)) if any(order) else super().partial(*order)
-
-
-class MatchedDerivatives(SiteDerivatives):
+class MatchedDerivatives(Parabolas):
     """Sites at their fixed point. What they do not hold is averaged over the tilted laws.
 
     Derivatives that the gradient does not depend on are those at the mean of η.
     """
 
     def __init__(self, joint: "SiteJoint", moments: Moments, rule: TiltedRule) -> None:
-        super().__init__(joint.sites)
+        super().__init__(joint.sites.weights, joint.sites.gradient)
         self.rule, self._tilt = rule, (joint.sites, joint.sd, joint.others)
         self.row_loglikes, self.loglike = moments.loglikes, float(moments.loglikes.sum())
         self._scores: dict[int, tuple[Floats, Floats]] = {}
@@ -97,7 +87,9 @@ class SiteJoint(Joint):
 
     def _place(self, u: Floats, eta: Floats, sites: Sites) -> None:
         self.u, self.eta, self.sites = u, eta, sites.around(eta[: len(sites.eta)])
-        self.derivatives = self.model.regression.in_eta(SiteDerivatives(self.sites))
+        self.derivatives = self.model.regression.in_eta(
+            Parabolas(sites.weights, self.sites.gradient)
+        )
         self._weigh_effects()
 
     def settle(self, moments: Moments, rule: TiltedRule) -> "SiteJoint":

@@ -78,7 +78,7 @@ class _Rule:
     """
 
     def __init__(self, mode: Joint, count: int) -> None:
-        self.mode, self.top, self.root = mode, level_heights(mode), mode.factor.level_roots()
+        self.mode, self.heights, self.root = mode, level_heights(mode), mode.factor.level_roots()
         self.codes, width = mode.model.effects.terms[0].codes, dimensions(mode.model)
         self.z, self.log_weights = _grid(count, width)
         self.predictors = mode.model.regression.values(mode.eta, mode.ancillary)
@@ -100,7 +100,7 @@ class _Nodes:
 
     def __init__(self, rule: _Rule, some: slice) -> None:
         mode, self.rule, self.z = rule.mode, rule, rule.z[:, some]
-        (width, count), levels = self.z.shape, len(rule.top)
+        (width, count), levels = self.z.shape, len(rule.heights)
         moves = np.einsum("lab,bk->akl", rule.root, self.z, order="C")
         slots, response = mode.scaled_Z.slots, mode.model.regression.response
         parts = (z * move.take(rule.codes, axis=1) for z, move in zip(slots, moves, strict=True))
@@ -123,7 +123,7 @@ class _Nodes:
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
         self._cells = rule.codes + levels * np.arange(count)[:, None]
         heights = self._sums(self.partial()) + sum(d.logpdf for d in self.densities)
-        self.mass = np.exp(heights.reshape(count, -1) - rule.top + rule.log_weights[some, None])
+        self.mass = np.exp(heights.reshape(count, -1) - rule.heights + rule.log_weights[some, None])
         self.mass[np.isnan(self.mass)] = 0  # the node is outside the response's domain
 
     def partial(self, *order: int) -> Floats:
@@ -139,7 +139,7 @@ class _Nodes:
 
     def _sums(self, values: Floats) -> Floats:
         cells = self._cells[:, : values.shape[1]].ravel()
-        return np.bincount(cells, values.ravel(), self.z.shape[1] * len(self.rule.top))
+        return np.bincount(cells, values.ravel(), self.z.shape[1] * len(self.rule.heights))
 
     def level_sums(self, X: Matrix, values: Floats) -> Floats:
         """Sum the rows of X times `values` within each level, for one node after another."""

@@ -55,12 +55,12 @@ def triangularise(rows: csr_array, width: int) -> Floats:
     places = down + across * heights[of_entry]
     U, carried = np.empty((count, _BLOCK, width + 1)), np.zeros((width, width))
     for k, height in enumerate(heights.tolist()):
-        top, new = np.zeros((span, span), order="F"), np.zeros(max(height, 1) * span)
-        top[:width, :width] = carried
+        upper, new = np.zeros((span, span), order="F"), np.zeros(max(height, 1) * span)
+        upper[:width, :width] = carried
         some = slice(first_entries[k], first_entries[k + 1])
         new[places[some]] = entries.data[some]
-        top = lapack.dtpqrt(0, min(8, span), top, new.reshape(span, -1).T, 1, 1)[0]
-        U[k], carried = _diagonals(top, _BLOCK, width), top[_BLOCK:, _BLOCK:]
+        upper = lapack.dtpqrt(0, min(8, span), upper, new.reshape(span, -1).T, 1, 1)[0]
+        U[k], carried = _diagonals(upper, _BLOCK, width), upper[_BLOCK:, _BLOCK:]
     return U.reshape(-1, width + 1)[:size]
 
 
@@ -83,8 +83,8 @@ def selected_inverse(U: Floats) -> Floats:
         pull = blas.dtrmm(-1.0, root, rows[:count, count : count + width])
         window = np.empty((count + width,) * 2)
         window[:count, count:] = between = pull @ later
-        own = root @ root.T + between @ pull.T
-        window[:count, :count] = (own + own.T) / 2
+        within = root @ root.T + between @ pull.T
+        window[:count, :count] = (within + within.T) / 2
         window[count:, :count], window[count:, count:] = between.T, later
         V[start : start + count] = _diagonals(window, count, U.shape[1] - 1)
         later = window[:width, :width]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -25,6 +26,13 @@ class Submodel:
 
     def pick(self, by_term: Sequence[Item]) -> list[Item]:
         return [by_term[number] for number in self.numbers]
+
+    def merge(self, picked: list[Item], others: list[Item]) -> list[Item]:
+        """Undo `pick`, given the items of the other terms in order."""
+        merged = others.copy()
+        for number, item in sorted(zip(self.numbers, picked, strict=True), key=itemgetter(0)):
+            merged.insert(number, item)
+        return merged
 
 
 @dataclass(frozen=True)
@@ -124,11 +132,3 @@ class Projection:
         F = self.B @ root
         F -= self.scaled_Z.predictor(G)
         return G, F
-
-
-def merge_entries(*parts: tuple[Submodel, list[Floats]]) -> list[Floats]:
-    """Put the entries of each part back in the order of the whole model's terms."""
-    by_number = {
-        k: e for part, entries in parts for k, e in zip(part.numbers, entries, strict=True)
-    }
-    return [by_number[number] for number in sorted(by_number)]

@@ -8,14 +8,7 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import blocks, dense_rank
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.solvers.base import (
-    Factorisation,
-    Hessian,
-    Inverse,
-    Solver,
-    Submodel,
-    merge_entries,
-)
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver, Submodel
 from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.responses.base import Derivatives
 
@@ -103,10 +96,7 @@ class _CrossedFactor(Factorisation):
             scaled = self.values[j] * EV.take(plan.entries[a, j])
             variances -= 2 * self.outer(self.inner.whitened[a], scaled)
         for i, j in product(outer, outer):
-            variances += self.outer(
-                self.values[i], self.values[j] * V[plan.outer[i], plan.outer[j]]
-            )
+            scaled = self.values[j] * V[plan.outer[i], plan.outer[j]]
+            variances += self.outer(self.values[i], scaled)
         outside = plan.border.effects.on_patterns(V)
-        return Inverse(
-            merge_entries((plan.core, inside.entries), (plan.border, outside)), variances
-        )
+        return Inverse(plan.core.merge(inside.entries, outside), variances)

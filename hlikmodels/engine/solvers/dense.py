@@ -11,14 +11,13 @@ from hlikmodels.engine.solvers.base import (
     Projection,
     Solver,
     Submodel,
-    merge_entries,
 )
 from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.partial import PartialDerivatives
 
 
 class DenseSolver(Solver):
-    """For any response and laws. Z itself is dense too."""
+    """For any response and distributions. Z itself is dense too."""
 
     is_dear = True
 
@@ -112,5 +111,5 @@ class _BorderedFactor(Factorisation):
         if self.border is not None:
             roots = self.projection.roots(self.root)
             inverse = inverse.plus(self.core.effects, self.derivatives, *roots)
-            outside = [(self.border, self.border.effects.on_patterns(outer_square(self.root)))]
-        return Inverse(merge_entries((self.core, inverse.entries), *outside), inverse.by_row)
+            outside = self.border.effects.on_patterns(outer_square(self.root))
+        return Inverse(self.core.merge(inverse.entries, outside), inverse.by_row)

@@ -5,7 +5,7 @@ Conjugate gradients solve with it. Lanczos finds those eigenvalues for the log-d
 exact trace of K covers the rest, so that the error is of second order in what Lanczos leaves.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -55,16 +55,15 @@ class IterativeSolver(Solver):
     @cached_property
     def islands(self) -> Ints:
         """Number the sets of effects that share no stratum, over which K is block diagonal."""
-        nested, top = self.nested, self.nested.slots[-1]
-        island = islands_of(self.effects.terms[-1], self.sets)
-        return np.concatenate([nested.down(top, a, island) for a in nested.slots])
+        nested, island = self.nested, islands_of(self.effects.terms[-1], self.sets)
+        return np.concatenate([nested.down(nested.slots[-1], a, island) for a in nested.slots])
 
 
 class _IterativeFactor(Factorisation):
     def __init__(self, plan: IterativeSolver, H: Hessian[PartialDerivatives]) -> None:
         self.plan, self.derivatives, self.sparse = plan, H.derivatives, plan.nested.factor(H)
         self.entries = H.effects.columns, np.column_stack(self.sparse.whitened), H.effects.size
-        self.couple = H.derivatives.coupling_of(*self.entries)
+        self.couple = partial(H.derivatives.coupling, H.derivatives.exposure.through(*self.entries))
 
     @cached_property
     def F(self) -> csr_array:
@@ -81,12 +80,10 @@ class _IterativeFactor(Factorisation):
         """Summaries within each slot's levels, K on the pattern of D, and K's large part."""
         plan, derivatives, F = self.plan, self.derivatives, self.sparse.whitened
         pairs = plan.pairs(derivatives.exposure)
-        within = [
-            pairs[t].summarise(derivatives, f) for t, f in zip(plan.nested.term_of, F, strict=True)
-        ]
+        within = [pairs[t].summarise(derivatives, F[a]) for a, t in enumerate(plan.nested.term_of)]
         exact = self.sparse.sum_by_level(F, [part.own for part in within])
         diagonal = np.concatenate([exact[a, a] for a in plan.nested.slots])
-        # Start near the shift of all effects, which is K's top eigenvector.
+        # Start near the shift of all effects, which is K's leading eigenvector.
         start = self.F.T @ derivatives.weights
         spectrum = lanczos(self.couple, start, diagonal, plan.islands, plan.steps)
         plan.steps = max(plan.steps, spectrum.values.shape[1])

@@ -7,13 +7,13 @@ one effect of each later slot: its ancestor. So a symmetric matrix with H's patt
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, groupby
 from operator import iadd
 
 import numpy as np
 
 from hlikmodels._arrays import by_row, group_sums
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.responses.base import Derivatives
@@ -25,40 +25,31 @@ class NestedSolver(Solver):
     """For terms with independent levels, each nested in the next."""
 
     def __init__(self, effects: Effects) -> None:
-        self.effects = effects
         self.term_of = [t for t, law in enumerate(effects.laws) for _ in range(law.width)]
         self.codes = [effects.terms[t].codes for t in self.term_of]
         self.sizes = [effects.laws[t].levels for t in self.term_of]
         self.slots = range(len(self.sizes))
+        self.term_slots = [[*slots] for _, slots in groupby(self.slots, self.term_of.__getitem__)]
         self.pairs = list(combinations_with_replacement(self.slots, 2))
         self.offsets = np.cumsum([0, *self.sizes])
-        terms = effects.terms
-        self._parents = {
-            (s, t): terms[s].parents_in(terms[t]) for t in range(len(terms)) for s in range(t)
-        }
+        terms = combinations(enumerate(effects.terms), 2)
+        self._parents = {(s, t): fine.parents_in(coarse) for (s, fine), (t, coarse) in terms}
 
     def factor(self, H: Hessian[Derivatives]) -> "NestedFactor":
         return NestedFactor(self, H)
 
-    def parent(self, a: int, b: int) -> Ints | None:
-        """Return the ancestors in slot b of the levels of slot a; None within a term."""
-        return self._parents.get((self.term_of[a], self.term_of[b]))
-
     def down(self, b: int, a: int, values: Floats) -> Floats:
         """Hand `values` from the levels of slot b to their descendants in slot a."""
-        parent = self.parent(a, b)
+        parent = self._parents.get((self.term_of[a], self.term_of[b]))  # None within a term
         return values if parent is None else values[parent]
 
     def up(self, a: int, b: int, values: Floats) -> Floats:
         """Sum `values` from the levels of slot a into their ancestors in slot b."""
-        parent = self.parent(a, b)
+        parent = self._parents.get((self.term_of[a], self.term_of[b]))  # None within a term
         return values if parent is None else group_sums(parent, values, self.sizes[b])
 
     def split(self, U: Floats) -> list[Floats]:
         return [U[self.offsets[a] : self.offsets[a + 1]] for a in self.slots]
-
-    def term_slots(self, term: int) -> list[int]:
-        return [a for a in self.slots if self.term_of[a] == term]
 
 
 class NestedFactor(Factorisation):
@@ -67,8 +58,7 @@ class NestedFactor(Factorisation):
     def __init__(self, plan: NestedSolver, H: Hessian[Derivatives]) -> None:
         self.plan, self.values, self.derivatives = plan, H.scaled_Z.slots, H.derivatives
         matrix = self.sum_by_level([H.derivatives.weigh(z) for z in self.values], self.values)
-        for term, precision in enumerate(H.precisions):
-            slots = plan.term_slots(term)
+        for slots, precision in zip(plan.term_slots, H.precisions, strict=True):
             block = precision.reshape(len(slots), len(slots), -1)
             for a, b in combinations_with_replacement(slots, 2):
                 matrix[a, b] += block[a - slots[0], b - slots[0]]
@@ -159,6 +149,6 @@ class NestedFactor(Factorisation):
                         total += T[i, c] * T[j, d] * plan.down(a, i, values)
             return total
 
-        by_term = [plan.term_slots(term) for term in range(len(plan.effects.terms))]
-        entries = [np.concatenate([covariance(i, j) for i in s for j in s]) for s in by_term]
+        by_term = ([covariance(i, j) for i in slots for j in slots] for slots in plan.term_slots)
+        entries = [*map(np.concatenate, by_term)]
         return Inverse(entries, variances)

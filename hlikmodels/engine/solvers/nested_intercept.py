@@ -8,14 +8,7 @@ import numpy as np
 from hlikmodels._arrays import by_row, group_sums
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.solvers.base import (
-    Factorisation,
-    Hessian,
-    Inverse,
-    Solver,
-    Submodel,
-    merge_entries,
-)
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver, Submodel
 from hlikmodels.responses.base import Derivatives, Parabolas
 
 
@@ -67,6 +60,6 @@ class _NestedInterceptFactor(Factorisation):
 
     def inverse(self) -> Inverse:
         plan, inner = self.plan, self.inner.inverse()
-        own = 1 / self.pivots + (self.z * self.totals / self.pivots) ** 2 * inner.by_row[plan.first]
+        V = 1 / self.pivots + (self.z * self.totals / self.pivots) ** 2 * inner.by_row[plan.first]
         variances = (self.z**2 / self.pivots)[plan.codes] + self.left**2 * inner.by_row
-        return Inverse(merge_entries((plan.twin, [own]), (plan.rest, inner.entries)), variances)
+        return Inverse(plan.twin.merge([V], inner.entries), variances)

@@ -17,7 +17,7 @@ from hlikmodels.responses.partial import PartialDerivatives
 
 
 class SmallStrataSolver(Solver):
-    """For laws with independent levels. Solves are iterative, and only log det H is dense."""
+    """For independent levels. Solves are iterative, and only log det H is dense."""
 
     def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
         return _SmallStrataFactor(H)
@@ -32,15 +32,14 @@ class _SmallStrataFactor(Factorisation):
         laws = zip(self.effects.laws, H.precisions, strict=True)
         prior = block_diag([csr_array((precision, law.pattern)) for law, precision in laws])
         self.uncoupled = csr_array(F.T @ scale_rows(H.derivatives.weights, F) + prior)
-        self.couple = H.derivatives.coupling_of(*entries)
+        self.exposure = H.derivatives.exposure.through(*entries)
 
     def solve(self, R: Floats) -> Floats:
         diagonal, columns = self.uncoupled.diagonal()[:, None], R.reshape(len(R), -1)
-        found = solve_fully(self._times, columns, lambda Y: Y / diagonal)
-        return found.reshape(R.shape)
+        return solve_fully(self._times, columns, lambda Y: Y / diagonal).reshape(R.shape)
 
     def _times(self, U: Floats) -> Floats:
-        return self.uncoupled @ U - self.couple(U)
+        return self.uncoupled @ U - self.derivatives.coupling(self.exposure, U)
 
     @cached_property
     def P(self) -> csr_array:

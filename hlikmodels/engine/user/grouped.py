@@ -16,12 +16,7 @@ from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.user.differences import Differences, NumericalDerivatives, crowded, stencil
 from hlikmodels.engine.user.function import UserFunction
-from hlikmodels.responses.base import (
-    Derivatives,
-    Predictors,
-    Response,
-    RowDerivatives,
-)
+from hlikmodels.responses.base import Derivatives, Predictors, Response, RowDerivatives
 from hlikmodels.responses.blocks import absolute_blocks
 
 _FINE = 2.0**-9  # of a step, for a first derivative from two values
@@ -41,9 +36,8 @@ class GroupedResponse(Response):
         self.width = self.k + len(order)
         self.n = self.width * self.levels
         free = np.full(self.k, np.inf)
-        self.domain = Domain(
-            np.r_[-free, function.domain.lower[order]], np.r_[free, function.domain.upper[order]]
-        )
+        lower, upper = function.domain.lower[order], function.domain.upper[order]
+        self.domain = Domain(np.r_[-free, lower], np.r_[free, upper])
         start = np.r_[np.zeros(self.k), function.start[order]]
         self._around = np.zeros((self.k, self.levels))
         self._tuner = Differences(self._shifted, start, self.domain)
@@ -187,12 +181,8 @@ class GroupedDerivatives(RowDerivatives):
     def _slopes(self, function: Callable[[Floats], Floats]) -> Floats:
         """Differentiate a second derivative in each slot."""
         centre = function(self.slots)
-        return np.array(
-            [
-                self._along(function, self.slots, _COARSE * axis, centre)[0] / (_COARSE * move)
-                for axis, move in zip(self._axes, self._moves, strict=True)
-            ]
-        )
+        steps = zip(_COARSE * self._axes, _COARSE * self._moves, strict=True)
+        return np.array([self._along(function, self.slots, a, centre)[0] / h for a, h in steps])
 
     @cached_property
     def block_slopes(self) -> Floats:
