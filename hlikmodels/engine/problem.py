@@ -305,8 +305,9 @@ class Regression:
         points = [RegressionPoint(self, x, eta) for x, eta in zip(xs, etas, strict=True)]
         by_beta = np.array([point.derivatives.gradient for point in points]) @ self.compact
         for point, gradient in zip(points, by_beta, strict=True):
-            rest = self.by_ancillary(point.derivatives.rows.partial) if self.ancillary_size else []
-            point.gradient = np.append(gradient, rest)
+            point.gradient = gradient
+            if self.ancillary_size:
+                point.gradient = np.r_[gradient, self.by_ancillary(point.derivatives.rows.partial)]
         return points
 
     def shifts(self, steps: Floats) -> Floats:

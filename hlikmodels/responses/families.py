@@ -11,7 +11,7 @@ from scipy.special import gammaln, logit, xlogy
 
 from hlikmodels._special import LOG_2PI, stirling, stirling_third
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.responses.links import MEAN_LINKS, PROBABILITY_LINKS, Link, Probability, compose
+from hlikmodels.responses.links import MEAN_LINKS, PROBABILITY_LINKS, Link, compose
 from hlikmodels.responses.tails import Jet
 
 
@@ -259,7 +259,6 @@ class InverseGaussian(Family):
 class Binomial(Family):
     """`y` is a proportion of so many `trials`, which are also among the rows' weights."""
 
-    link: Probability
     trials: Floats | None = None
 
     name, links = "binomial", PROBABILITY_LINKS
@@ -278,7 +277,7 @@ class Binomial(Family):
     def kernel(self, eta: Floats) -> Kernel:
         if self.link.name == "logit":
             return _LogitKernel(self, eta)
-        tails, jet = (self.link.log_mean, self.link.distribution.log_sf), np.zeros((4, len(eta)))
+        tails, jet = (self.link.log_mean, self.link.log_complement), np.zeros((4, len(eta)))
         for tail, (rows, shares) in zip(tails, self._outcomes, strict=True):
             for total, part in zip(jet, tail(eta[rows]), strict=True):
                 total[rows] += shares * part
@@ -300,7 +299,7 @@ class Binomial(Family):
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
         _, rise, rise_bend, _ = self.link.log_mean(eta)
-        _, fall, fall_bend, _ = self.link.distribution.log_sf(eta)
+        _, fall, fall_bend, _ = self.link.log_complement(eta)
         return -rise * fall, -rise_bend * fall - rise * fall_bend
 
     def saturated(self, log_phi: Floats) -> tuple[Floats, float, float]:

@@ -30,6 +30,10 @@ class Link(ABC):
     def log_mean(self, eta: Floats) -> Jet:
         """Expand log μ in η."""
 
+    def log_complement(self, eta: Floats) -> Jet:
+        """Expand log(1 − μ) in η."""
+        raise ValueError(f"The {self.name} link is not one for probabilities.")
+
     def mean_jet(self, eta: Floats) -> Jet:
         """Expand μ in η."""
         mean = self.mean(eta)
@@ -80,6 +84,9 @@ class Probability(Link):
 
     def log_mean(self, eta: Floats) -> Jet:
         return self.distribution.log_cdf(eta)
+
+    def log_complement(self, eta: Floats) -> Jet:
+        return self.distribution.log_sf(eta)
 
 
 def compose(outer: Jet, inner: Jet) -> Jet:

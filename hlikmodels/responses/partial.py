@@ -54,6 +54,14 @@ class Denominators:
         survivors = np.add.reduceat(values * self.fraction, self.starts)
         return np.add.reduceat(values, self.starts) - survivors, survivors
 
+    def by_time(self, values: Floats, sums: Floats) -> Floats:
+        """Add up, for each event time, `values` times its denominators' `sums`, given by cell."""
+        whole, survivors = self.shares(values)
+        totals = whole[:, None] * sums[self.cells]
+        if survivors is not None:
+            totals += survivors[:, None] * sums[self.cells - 1]
+        return totals
+
     def attribute(self, values: Floats) -> Floats:
         """Apply the transpose of `interpolate`."""
         by_cell = np.zeros(self.size)
@@ -207,11 +215,9 @@ class PartialDerivatives(RiskSetDerivatives):
 
     def event_means(self, sums: Floats) -> Floats:
         """Average the risk set's mean over each event time's denominators: a row per cell."""
-        below, cells, means = self.denominators, self.denominators.cells, np.zeros_like(sums)
-        whole, survivors = below.shares(self.increments / below.each(below.totals))
-        means[cells] = whole[:, None] * sums[cells]
-        if survivors is not None:
-            means[cells] += survivors[:, None] * sums[cells - 1]
+        denominators, means = self.denominators, np.zeros_like(sums)
+        shares = self.increments / denominators.each(denominators.totals)
+        means[denominators.cells] = denominators.by_time(shares, sums)
         return means
 
     def weighted(self, by_cell: Floats) -> "PartialDerivatives":

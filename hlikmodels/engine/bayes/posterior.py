@@ -10,13 +10,12 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.linalg import ascent_root, inverse_root, narrow
 from hlikmodels.engine.mixed import methods, quadrature
-from hlikmodels.engine.mixed.effects import ScaledZ
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, maximise
-from hlikmodels.engine.solvers.base import Projection
+from hlikmodels.engine.solvers.projection import Projection
 
 _DIFFERENCE = 0.1  # long enough that the tolerance of each node does not look like curvature
 _ROUGHNESS = 0.03  # an error of the log posterior that is small beside that of the lattice
@@ -25,9 +24,9 @@ _TOLERANCE = 1e-3  # the last step is still taken, which leaves an error of abou
 
 @dataclass(frozen=True)
 class PosteriorNode:
-    """The log posterior density at `z`, and the normal law of the working β given z.
+    """The log posterior density at `z`, and the normal distribution of the working β given z.
 
-    `x` holds that law's mean, then the other parameters; ``root @ root.T`` is its covariance.
+    `x` holds its mean, then the other parameters; ``root @ root.T`` is its covariance.
     """
 
     z: Floats
@@ -63,9 +62,7 @@ class Posterior:
 
     def _exact(self, x: Floats) -> tuple[float, Floats, Floats]:
         """Integrate a quadratic h, which one factor and its gradient at zero effects describe."""
-        model, X = self.model, self.model.regression.X
-        laws = zip(model.effects.laws, model.thetas(x), strict=True)
-        scaled_Z = ScaledZ(model.effects, [law.loading(theta) for law, theta in laws])
+        model, X, scaled_Z = self.model, self.model.regression.X, self.model.scaled_Z(x)
         joint = Joint(model, x, scaled_Z, self._fixed, np.zeros(model.effects.size))
         projection = Projection(joint.factor, scaled_Z, joint.derivatives, X)
         root, logdet = inverse_root(projection.information)
@@ -82,7 +79,7 @@ class Posterior:
     def method(self) -> methods.Method:
         """The fit's own, or a coarser quadrature that agrees with it even at larger variances."""
         model, fine = self.model, self.fit.ml_method
-        if "quadrature" not in fine.detail or quadrature.dimensions(model) == 1:
+        if not fine.nodes or quadrature.dimensions(model) == 1:
             return fine
         zs = [self.prior.start + rise * self.prior.variances for rise in (0, 1)]
         xs = [np.append(self.fit.x[: model.p], self.prior.working(z)) for z in zs]
@@ -97,9 +94,8 @@ class Posterior:
     def _laplace(self, x: Floats) -> tuple[float, Floats, Floats]:
         """Centre β where the marginal likelihood is highest."""
         model, method, axes = self.model, self.method, np.eye(len(x))
-        free = (
-            axes[:, : model.p] if self.fit.free is None else narrow(self.fit.free, axes[model.p :])
-        )
+        free = self.fit.free
+        free = axes[:, : model.p] if free is None else narrow(free, axes[model.p :])
         start = method.at(model, x, self.fit.solution.point)
         solution = solve(model, method, start, free, None, self.tolerance)
         if not solution.convergence.distance**2 <= self.tolerance:
@@ -109,11 +105,9 @@ class Posterior:
             value += solution.convergence.distance**2 / 2
         if method is methods.CLOSED_FORM and model.regression.response.shift_invariant:
             # That form holds the baseline hazard at its maximum. Like β, it must be integrated out.
-            alone = (
-                laplace.mode.scaled_Z.Zt_times(laplace.derivatives.weights)
-                + laplace.mode.densities[0].precision
-            )
-            value -= (laplace.mode.factor.logdet - np.log(alone).sum()) / 2
+            mode = laplace.mode
+            alone = mode.scaled_Z.Zt_times(mode.derivatives.weights) + mode.densities[0].precision
+            value -= (mode.factor.logdet - np.log(alone).sum()) / 2
         # Under selection by entry, a huge variance fits about as well as any, and leaves the
         # intercept so loose that its flat prior would give that plateau most of the weight.
         unselected = Laplace(laplace.mode) if laplace.selection else laplace
@@ -121,7 +115,6 @@ class Posterior:
 
     @cached_property
     def start(self) -> PosteriorNode:
-        """The best of the prior's starts."""
         return max(map(self.at, self.prior.starts), key=lambda node: node.value)
 
     @cached_property

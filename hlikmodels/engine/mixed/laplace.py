@@ -9,9 +9,9 @@ from hlikmodels._arrays import blocks, side_by_side
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root, inverse_root
-from hlikmodels.engine.mixed.cross_products import CrossProjection
 from hlikmodels.engine.mixed.mode import Joint
-from hlikmodels.engine.solvers.base import Inverse, Projection
+from hlikmodels.engine.solvers.base import Inverse
+from hlikmodels.engine.solvers.projection import CrossProjection, Projection
 from hlikmodels.responses.blocks import trace_slope
 
 
@@ -147,6 +147,10 @@ class Laplace:
             ancillary = slice(self.model.p, self.model.theta_start)
             gradient[ancillary] += self.ancillary_adjustment(inverse)
         return float(trace_by_effect @ self.mode.step), gradient
+
+    def profiled_gradient(self, entries: Sequence[Floats] | None = None) -> Floats:
+        """Differentiate h in x, with the mode re-solved."""
+        return self.direct_gradient() + self.through_mode(self.mode.step, entries)
 
     def through_mode(
         self, adjoint: Floats, entries: Sequence[Floats] | None = None, by_row: Floats | float = 0.0

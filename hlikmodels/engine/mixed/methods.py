@@ -90,11 +90,6 @@ def _adjusted(laplace: Laplace, inverse: Inverse) -> tuple[float, Floats]:
     return correction, laplace.direct_gradient() + gradient
 
 
-def _conditional(laplace: Laplace, entries: Sequence[Floats] | None = None) -> Floats:
-    """Differentiate h, with the mode re-solved."""
-    return laplace.direct_gradient() + laplace.through_mode(laplace.mode.step, entries)
-
-
 def marginal(laplace: Laplace) -> Equations:
     """Differentiate p_v."""
     correction, gradient = _adjusted(laplace, laplace.inverse)
@@ -104,7 +99,7 @@ def marginal(laplace: Laplace) -> Equations:
 def _propagated(laplace: Laplace) -> Equations:
     """Differentiate the likelihood of expectation propagation, which is stationary in its sites."""
     entries = laplace.inverse.entries
-    return laplace.marginal, _conditional(laplace, entries), entries
+    return laplace.marginal, laplace.profiled_gradient(entries), entries
 
 
 def restricted(laplace: Laplace) -> Equations:
@@ -118,7 +113,7 @@ def _hierarchical(mean_order: int, dispersion_order: int, laplace: Laplace) -> E
     model = laplace.model
     value, gradient, entries = restricted(laplace)
     if not is_linear(model):
-        for_beta = marginal(laplace)[1] if mean_order else _conditional(laplace)
+        for_beta = marginal(laplace)[1] if mean_order else laplace.profiled_gradient()
         gradient[: model.mean_size] = for_beta[: model.mean_size]
     if dispersion_order == 2:
         value += second_order_term(laplace.mode)
@@ -130,7 +125,7 @@ def _penalised(laplace: Laplace) -> Equations:
     """β maximises h, and the rest maximise p_v with that β re-solved."""
     p = laplace.model.p
     value, gradient, entries = marginal(laplace)
-    for_beta = _conditional(laplace)[:p]
+    for_beta = laplace.profiled_gradient()[:p]
     root = laplace.fixed_root
     response = root @ ((gradient[:p] - for_beta) @ root[:p])  # β's part of the joint adjoint
     gradient += laplace.through_mode(-laplace.projection.absorbed @ response)
@@ -144,7 +139,7 @@ def _penalised(laplace: Laplace) -> Equations:
 def _leverage(laplace: Laplace) -> Equations:
     """β maximises h, and the rest solve Lee and Nelder's fixed point."""
     model, mode, inverse = laplace.model, laplace.mode, laplace.joint_inverse
-    gradient = _conditional(laplace)
+    gradient = laplace.profiled_gradient()
     if model.ancillary_size:
         gradient[model.p : model.theta_start] += laplace.ancillary_adjustment(inverse)
     exact = model.effects.split(mode.u + mode.step)
@@ -159,7 +154,7 @@ def _closed_form(laplace: Laplace) -> Equations:
     counts = model.regression.response.event_counts
     events = np.bincount(model.effects.terms[0].codes, counts, law.levels)
     adjustment, slope = law.exact_adjustment(theta, events)
-    gradient = _conditional(laplace)
+    gradient = laplace.profiled_gradient()
     gradient[model.theta_start :] += slope
     return laplace.height + adjustment, gradient, [1 / (events + 1 / theta)]
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Cone, Domain
-from hlikmodels.engine.mixed.cross_products import CrossProducts
 from hlikmodels.engine.mixed.degeneracy import Degeneracy
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ, joined
 from hlikmodels.engine.mixed.tilted import Sites, TiltedRule
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
+from hlikmodels.engine.solvers.projection import CrossProducts
 from hlikmodels.latent.base import Range
 from hlikmodels.responses.base import Derivatives, Response
 

@@ -5,13 +5,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.sparse import block_diag, coo_array, csr_array, dia_array, diags_array, vstack
 
-from hlikmodels._arrays import row_dots
+from hlikmodels._arrays import by_row, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.engine.solvers import band_algebra
-from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver, Submodel
 from hlikmodels.engine.solvers.constrained import PIN
-from hlikmodels.responses.base import Derivatives
+from hlikmodels.responses.base import Derivatives, Parabolas
 
 _STIFF = 1e7  # a condition number from which Cholesky's factor loses too many digits
 
@@ -103,3 +103,59 @@ class _BandedFactor(Factorisation):
         pairs = zip(plan.pairs, covariances, strict=True)
         parts = [self.outer((1 + (a != b)) * each * self.z[a], self.z[b]) for (a, b), each in pairs]
         return Inverse(entries, np.sum(parts, axis=0))
+
+
+def find_nested_intercept(effects: Effects) -> int | None:
+    """Among intercepts, number one that is nested in all the others, as (1|region) is in a map."""
+    terms = effects.terms
+    if len(terms) > 1 and all(term.law.width == 1 and (term.values == 1).all() for term in terms):
+        for k, term in enumerate(terms):
+            if term.law.independent_levels and all(term.parents_in(t) is not None for t in terms):
+                return k
+    return None
+
+
+class NestedInterceptSolver(Solver):
+    """Eliminates such a `twin`, and leaves the `rest` to `solver`.
+
+    That only lowers the weights of the rows, where the twin would double the width of a band.
+    """
+
+    def __init__(self, twin: Submodel, rest: Submodel, solver: Solver) -> None:
+        self.twin, self.rest, self.solver = twin, rest, solver
+        [term] = twin.effects.terms
+        self.codes, self.first = term.codes, np.zeros(term.law.levels, np.intp)
+        self.first[term.codes] = np.arange(len(term.codes))  # a row of each level
+
+    def factor(self, H: Hessian[Derivatives]) -> Factorisation:
+        return _NestedInterceptFactor(self, H)
+
+
+class _NestedInterceptFactor(Factorisation):
+    def __init__(self, plan: NestedInterceptSolver, H: Hessian[Derivatives]) -> None:
+        twin, rest = H.of(plan.twin), H.of(plan.rest)
+        self.plan, self.scaled_Z, self.weights = plan, rest.scaled_Z, H.derivatives.weights
+        [precision], [[[self.z]]] = twin.precisions, twin.scaled_Z.loadings
+        self.totals = np.bincount(plan.codes, self.weights, len(precision))
+        self.pivots = precision + self.z**2 * self.totals
+        if not (self.pivots > 0).all():
+            raise np.linalg.LinAlgError("The curvature is not positive definite.")
+        self.left = (precision / self.pivots)[plan.codes]
+        reweighted = Parabolas(self.weights * self.left)
+        self.inner = plan.solver.factor(Hessian(rest.scaled_Z, reweighted, rest.precisions))
+        self.logdet = self.inner.logdet + float(np.log(self.pivots).sum())
+
+    def solve(self, R: Floats) -> Floats:
+        plan, solution, weights = self.plan, np.empty_like(R), self.z * self.weights
+        alone = R[plan.twin.positions] / by_row(self.pivots, R)
+        pulled = self.scaled_Z.Zt_times(by_row(weights, R) * alone[plan.codes])
+        solution[plan.rest.positions] = rest = self.inner.solve(R[plan.rest.positions] - pulled)
+        pushed = group_sums(plan.codes, self.scaled_Z.predictor(rest), len(alone), weights)
+        solution[plan.twin.positions] = alone - pushed / by_row(self.pivots, R)
+        return solution
+
+    def inverse(self) -> Inverse:
+        plan, inner = self.plan, self.inner.inverse()
+        V = 1 / self.pivots + (self.z * self.totals / self.pivots) ** 2 * inner.by_row[plan.first]
+        variances = (self.z**2 / self.pivots)[plan.codes] + self.left**2 * inner.by_row
+        return Inverse(plan.twin.merge([V], inner.entries), variances)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from hlikmodels._typing import Floats, Matrix
+from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.responses.base import Derivatives
 
@@ -102,33 +102,3 @@ class Solver(ABC):
     @abstractmethod
     def factor(self, H: Hessian[Any]) -> Factorisation:
         """Factor H; raise `numpy.linalg.LinAlgError` unless it is positive definite."""
-
-
-class Projection:
-    """Columns B, with what the random effects can explain of them taken out."""
-
-    absorbed: Floats  # H⁻¹(ZΛ)'WB
-    information: Floats  # the Schur complement of H in the joint information
-
-    def __init__(
-        self, factor: Factorisation, scaled_Z: ScaledZ, derivatives: Derivatives, B: Matrix
-    ) -> None:
-        self.scaled_Z, self.B = scaled_Z, B
-        gram, cross = derivatives.blocks_of_information(B, scaled_Z.effects.Zt)
-        self._absorb(factor, gram, scaled_Z.standardise(cross))
-
-    def _absorb(self, factor: Factorisation, gram: Floats, pulled: Floats) -> None:
-        self.absorbed = factor.solve(pulled)
-        information = gram - pulled.T @ self.absorbed
-        self.information = (information + information.T) / 2
-
-    def dots(self, Y: Floats) -> Floats:
-        """Return ``B.T @ Y``."""
-        return self.B.T @ Y
-
-    def roots(self, root: Floats) -> tuple[Floats, Floats]:
-        """Return what ``root @ root.T``, a variance of B's coefficients, adds to u's and η's."""
-        G = self.absorbed @ root
-        F = self.B @ root
-        F -= self.scaled_Z.predictor(G)
-        return G, F

@@ -3,14 +3,17 @@
 import numpy as np
 
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.solvers.banded import BandedSolver
+from hlikmodels.engine.solvers.banded import (
+    BandedSolver,
+    NestedInterceptSolver,
+    find_nested_intercept,
+)
 from hlikmodels.engine.solvers.base import Solver, Submodel
 from hlikmodels.engine.solvers.constrained import ConstrainedSolver
 from hlikmodels.engine.solvers.crossed import CrossedSolver
 from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver, RiskSetSolver
 from hlikmodels.engine.solvers.iterative import IterativeSolver, islands_of
 from hlikmodels.engine.solvers.nested import NestedSolver
-from hlikmodels.engine.solvers.nested_intercept import NestedInterceptSolver, find_nested_intercept
 from hlikmodels.engine.solvers.small_strata import SmallStrataSolver
 from hlikmodels.responses.base import Response
 from hlikmodels.responses.risk_sets import RiskSets

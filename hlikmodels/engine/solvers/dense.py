@@ -4,14 +4,8 @@ import numpy as np
 
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.solvers.base import (
-    Factorisation,
-    Hessian,
-    Inverse,
-    Projection,
-    Solver,
-    Submodel,
-)
+from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver, Submodel
+from hlikmodels.engine.solvers.projection import Projection
 from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.partial import PartialDerivatives
 
