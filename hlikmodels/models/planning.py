@@ -82,7 +82,7 @@ def plan_cox(
     _check(0, math.inf, "lower", follow_up=follow_up, accrual=accrual, dropout_rate=dropout_rate)
     if (n or 0) % 1 or covariates % 1:
         raise ValueError("n and covariates must be whole numbers.")
-    if hazard_ratio == 1:
+    if hazard_ratio in (1, None):
         raise ValueError("hazard_ratio must differ from 1: it is the effect to detect.")
     if sd is not None and allocation is not None:
         raise ValueError("Give allocation for two arms or sd for a continuous covariate, not both.")

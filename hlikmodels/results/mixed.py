@@ -7,6 +7,7 @@ import pandas as pd
 from hlikmodels.results import variances
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects import series, views
+from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.kept import kept
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class MixedResults(Results):
 
         An estimate on the boundary, such as a variance of 0, has no standard error.
         """
-        return variances.variance_components(self._labelled)
+        return variances.variance_components(self._with_terms)
 
     def test_variances(self) -> pd.DataFrame:
         """Test each variance and correlation against 0 by a likelihood ratio.
@@ -31,7 +32,7 @@ class MixedResults(Results):
         and χ²(df), where df counts the covariances that vanish with it. The likelihood is the
         restricted one, or for ML and PPL the marginal one. The columns are ``df, lr, lr_p``.
         """
-        return variances.test_variances(self._labelled)
+        return variances.test_variances(self._with_terms)
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return profile-likelihood intervals for the variances and correlations.
@@ -39,7 +40,7 @@ class MixedResults(Results):
         The columns are ``estimate, lower, upper``, and the coverage is 1 − alpha. A limit is NaN if
         its refits do not converge.
         """
-        return variances.variance_intervals(self._labelled, alpha)
+        return variances.variance_intervals(self._with_terms, alpha)
 
     @property
     def likelihoods(self) -> pd.Series:
@@ -67,7 +68,7 @@ class MixedResults(Results):
             A row per effect, with columns ``group, term, level, estimate, se, lower, upper``.
             ``estimate`` and ``se`` take the variances as known.
         """
-        return views.effect_table(self._labelled, alpha)
+        return views.effect_table(self._with_terms, alpha)
 
     def plot_random_effects(
         self,
@@ -174,3 +175,12 @@ class MixedResults(Results):
         intervals have coverage 1 − alpha, and allow for the error of coefficients and effects.
         """
         return views.relative_risks(self._predictions, alpha)
+
+    @property
+    def _with_terms(self) -> LabelledFit:
+        if not self._labelled.component_names:
+            raise ValueError(
+                "The mean has no random term. For those of the dispersion, use "
+                "dispersion_components and dispersion_effects()."
+            )
+        return self._labelled
