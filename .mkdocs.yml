@@ -37,6 +37,7 @@ plugins:
         python:
           options:
             docstring_style: numpy
+            extensions: ["docs/hooks.py:Borrowed"]
             docstring_section_style: list
             heading_level: 3
             inherited_members: true

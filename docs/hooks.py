@@ -1,5 +1,21 @@
 """Hooks of the manual's build."""
 
+from typing import Any
+
+import griffe
+
+
+class Borrowed(griffe.Extension):
+    """Document ``name = borrowed(Other.method)`` as the method that it is."""
+
+    def on_attribute(self, *, attr: Any, **_: object) -> None:
+        if str(attr.value).startswith("borrowed("):
+            method = attr.modules_collection[attr.value.arguments[0].canonical_path]
+            parts = {name: getattr(method, name) for name in ("parameters", "returns", "docstring")}
+            attr.parent.set_member(
+                attr.name, griffe.Function(attr.name, lineno=attr.lineno, **parts)
+            )
+
 
 def on_page_content(html: str, **_: object) -> str:
     """Unescape bars: GitHub needs `(1\\|g)` in a table, and MkDocs would print the backslash."""

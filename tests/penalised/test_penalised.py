@@ -160,6 +160,9 @@ def test_predictions_are_those_of_the_ordinary_results():
     pd.testing.assert_series_equal(fit.predict(new, "risk"), plain.predict(new, "risk"))
     expected = plain.survival_function(new, [30, 90]).drop(columns=["se", "lower", "upper"])
     pd.testing.assert_frame_equal(fit.survival_function(new, [30, 90]), expected)
+    for option in ({"alpha": 0.1}, {"conf_type": "plain"}):
+        with pytest.raises(ValueError, match="no standard errors, intervals"):
+            fit.survival_function(new, **option)
     with pytest.raises(ValueError, match="no standard errors"):
         fit.predict(se=True)
 

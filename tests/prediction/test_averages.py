@@ -11,8 +11,8 @@ from pytest import approx
 from scipy.linalg import expm
 
 import hlikmodels as hm
-from hlikmodels.inference.quantities.cox import Survival
-from hlikmodels.results.prediction.requests import requests_of
+from hlikmodels.inference.quantities.cox import Points, survival
+from hlikmodels.results.prediction.requests import CurveOptions, requests_of
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3, 60))
 
@@ -69,7 +69,9 @@ def test_survival_curves_share_the_error_of_their_baseline():
         baseline = own * jumps @ (events["time"].to_numpy()[:, None] <= times)
         return np.exp(-np.exp(beta[0] * new[["x"]].to_numpy()) * baseline).ravel()
 
-    found = linearised(fit, lambda requests: requests.survival(new, times, True, None, True))
+    found = linearised(
+        fit, lambda requests: requests.survival(CurveOptions(new, times, extend=True))
+    )
     check(found, *dense_errors(data, fit, 1 * (data["cause"].to_numpy() > 0), curves))
 
 
@@ -95,8 +97,8 @@ def test_state_probabilities_share_the_errors_of_every_cause(states):
 
     def ask(requests):
         if states == [0]:
-            return requests.survival(new, times, True, None, True)
-        return requests.incidence(new, times, True, "log-log", True, None)
+            return requests.survival(CurveOptions(new, times, extend=True))
+        return requests.incidence(CurveOptions(new, times, extend=True), None)
 
     check(linearised(fit, ask), *dense_errors(data, fit, data["cause"].to_numpy(), curves))
 
@@ -111,7 +113,7 @@ def test_parametric_curves_share_the_error_of_their_scale():
 
     x = np.append(fit.params, np.log(fit.scale))
     root = slopes(curves, x) @ np.linalg.cholesky(fit.cov_params(full=True))
-    found = linearised(fit, lambda requests: requests.survival(data[:5], times, True, None, False))
+    found = linearised(fit, lambda requests: requests.survival(CurveOptions(data[:5], times)))
     check(found, curves(x), root)
 
 
@@ -151,14 +153,14 @@ def test_rows_share_their_effects_seen_or_not(term, covariance):
     links = np.hstack([K[48:, :48], X[48:]])
     weights = np.linalg.solve(kriging, links.T).T
     values, vectors = np.linalg.eigh(K[48:, 48:] - weights @ links.T)
-    found = linearised(fit, lambda requests: requests.predict(new, "link", True))
+    found = linearised(fit, lambda requests: requests.predict(new, "link", True, None))
     check(found, weights[:, :48] @ data["y"], vectors * np.sqrt(values.clip(0)))
 
 
 def test_a_new_cluster_cancels_from_a_hazard_ratio_within_it():
     fit = hm.CoxPH("Surv(time, cause > 0) ~ x + (1|g)", follow_up(100).assign(g=np.arange(100) % 5))
     fit, new = fit.fit(), pd.DataFrame({"x": [1, 0], "g": 99})
-    found = linearised(fit, lambda requests: requests.predict(new, "linear", True))
+    found = linearised(fit, lambda requests: requests.predict(new, "linear", True, None))
     assert found.combine([[1, -1]]).se == approx(fit.bse.to_numpy())
 
 
@@ -170,7 +172,7 @@ def test_a_standardised_curve_is_summed_in_blocks_of_rows():
 
     def total(rows):
         points = rows.repeat(len(times)), np.tile(times, len(rows))
-        curves = Survival(*points, True, None, False).evaluate(eta)
+        curves = survival(Points(*points, True)).evaluate(eta)
         return curves.combine(np.tile(np.eye(len(times)) / len(data), len(rows)))
 
     tracemalloc.start()
@@ -178,15 +180,17 @@ def test_a_standardised_curve_is_summed_in_blocks_of_rows():
     errors, peak = found.se, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 * len(data) * len(times)  # rows × event times would take 2 GB
-    survival = fit.survival_function(data, times[-1])["survival"].mean()
-    assert found.value[-1] == approx(survival)
-    assert errors[-1] == approx(np.sqrt(survival * (1 - survival) / len(data)), rel=0.5)
+    mean = fit.survival_function(data, times[-1])["survival"].mean()
+    assert found.value[-1] == approx(mean)
+    assert errors[-1] == approx(np.sqrt(mean * (1 - mean) / len(data)), rel=0.5)
 
 
 def test_separate_evaluations_are_not_compared():
     data = follow_up()
     fit = hm.GLM("time ~ x", data).fit()
-    first, second = (linearised(fit, lambda r: r.predict(data, "link", True)) for _ in range(2))
+    first, second = (
+        linearised(fit, lambda r: r.predict(data, "link", True, None)) for _ in range(2)
+    )
     assert (first - first).se == approx(0)
     with pytest.raises(ValueError, match="separate evaluations"):
         first - second

@@ -1,8 +1,9 @@
 """Cumulative hazards, expected events and survival under a Cox model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,8 +11,7 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import compress, dense_rank, row_dots
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.inference.mixtures import ProbabilityScale
-from hlikmodels.inference.quantities.base import Logged, OverPoints
+from hlikmodels.inference.quantities.base import EXP, Quantity, Transform
 from hlikmodels.inference.quantities.linearised import Linearised
 from hlikmodels.inference.quantities.predictor import (
     Cases,
@@ -23,6 +23,9 @@ from hlikmodels.inference.survival.hazard import Baseline, BaselineErrors, Hazar
 from hlikmodels.responses.cox import Breslow
 
 _PERIODS = 24
+# Of the logarithm of a cumulative hazard.
+_SURVIVAL = Transform(lambda x: np.exp(-np.exp(x)), lambda x: -np.exp(x - np.exp(x)))
+_FAILURE = Transform(lambda x: -np.expm1(-np.exp(x)), lambda x: np.exp(x - np.exp(x)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -141,53 +144,36 @@ def log_cumulative_hazard(
     return found
 
 
-@dataclass(frozen=True)
-class ExpectedEvents(Logged[CoxPredictionModel]):
+def expected_events(stop: Floats, start: Floats | None, as_fitted: bool) -> Quantity:
     """Each row's cumulative hazard over its follow-up.
 
     A row `as_fitted` takes only its share of a tied set's hazard, as in its residual.
     """
+    whole = partial(log_cumulative_hazard, rows=None, stop=stop, start=start)
+    if not as_fitted:
+        return Quantity(whole, EXP)
 
-    stop: Floats
-    start: Floats | None
-    as_fitted: bool
-
-    follows_variances = True
-
-    def linearise(self, eta: CoxPredictor) -> Linearised:
-        if not self.as_fitted:
-            return log_cumulative_hazard(eta, None, self.stop, self.start)
+    def share(eta: CoxPredictor) -> Linearised:
         logs = np.log(eta.model.hazard.expected)
         if not eta.errors:
             return Linearised(logs)
-        whole = log_cumulative_hazard(eta, None, self.stop, self.start)
-        return whole.chain(logs, np.where(logs > -np.inf, np.exp(whole.value - logs), 0))
+        found = whole(eta)
+        return found.chain(logs, np.where(logs > -np.inf, np.exp(found.value - logs), 0))
 
-    def beside(self, eta: CoxPredictor, values: Floats) -> dict[str, Floats]:
-        """The count itself, unrounded by the logarithm, adds up with a martingale residual."""
-        return {"estimate": eta.model.hazard.expected.copy()} if self.as_fitted else {}
+    # The count itself, unrounded by the logarithm, adds up with a martingale residual.
+    return Quantity(
+        share, EXP, beside=lambda eta, _: {"estimate": eta.model.hazard.expected.copy()}
+    )
 
 
-@dataclass(frozen=True)
-class CoxCurve(OverPoints[CoxPredictionModel]):
-    """A curve over time, which is unknown at the points that are not `followed` up.
+class Points(NamedTuple):
+    """Point i of some curves is at the time ``at[i]`` of ``rows[i]``; unknown unless `followed`."""
 
-    Its limits are found on the `scale`. If the rows' frailties are included, even at 0, it has no t
-    distribution of its own.
-    """
-
+    rows: Ints
+    at: Floats
     followed: Bools
-    scale: ProbabilityScale | None = field()
-    frailties: bool
 
-    def contrasts(self, eta: CoxPredictor) -> Floats | None:
-        return None if self.frailties else eta.cases.contrasts
-
-
-class CumulativeHazard(CoxCurve, Logged[CoxPredictionModel]):
-    """The cumulative hazard at the time `at`, linearised in its logarithm."""
-
-    def linearise(self, eta: CoxPredictor) -> Linearised:
+    def log_hazards(self, eta: CoxPredictor) -> Linearised:
         found = log_cumulative_hazard(eta, self.rows, self.at)
         value = np.where(self.followed, found.value, np.nan)
         if not eta.model.fit.directions:
@@ -197,24 +183,16 @@ class CumulativeHazard(CoxCurve, Logged[CoxPredictionModel]):
         return found.chain(value, np.where(limiting, np.nan, 1))
 
 
-class Survival(CumulativeHazard):
-    """The probability of surviving the time `at`."""
-
-    def transform(self, values: Floats) -> Floats:
-        return np.exp(-np.exp(values))
-
-    def slopes(self, values: Floats) -> Floats:
-        return -np.exp(values - np.exp(values))
-
-    def beside(self, eta: CoxPredictor, values: Floats) -> dict[str, Floats]:
-        return {"cumulative_hazard": np.exp(values)}
+def cumulative_hazard(points: Points) -> Quantity:
+    return Quantity(points.log_hazards, EXP, points.rows)
 
 
-class Failure(CumulativeHazard):
-    """Its complement, which is the cumulative incidence under a subdistribution hazard."""
+def survival(points: Points) -> Quantity:
+    return Quantity(
+        points.log_hazards, _SURVIVAL, points.rows, lambda _, x: {"cumulative_hazard": np.exp(x)}
+    )
 
-    def transform(self, values: Floats) -> Floats:
-        return -np.expm1(-np.exp(values))
 
-    def slopes(self, values: Floats) -> Floats:
-        return np.exp(values - np.exp(values))
+def failure(points: Points) -> Quantity:
+    """One minus survival, which is the cumulative incidence under a subdistribution hazard."""
+    return Quantity(points.log_hazards, _FAILURE, points.rows)

@@ -11,61 +11,46 @@ from scipy.special import exprel
 from hlikmodels._arrays import blocks, sparse_rows
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.quantities.cox import CoxCurve, CoxPredictor, log_cumulative_hazard
+from hlikmodels.inference.quantities.base import Quantity, Transform
+from hlikmodels.inference.quantities.cox import CoxPredictor, Points, log_cumulative_hazard
 from hlikmodels.inference.quantities.linearised import Linearised, Places
 
 
-@dataclass(frozen=True)
-class _OverCauses(CoxCurve):
-    """A curve of `rows` that the cases hold once for each of `count` causes."""
+def event_free(copies: Ints, points: Points) -> Quantity:
+    """The probability of no failure, where row i is the case ``copies[k, i]`` for cause k."""
+    rows = copies[:, points.rows]
 
-    count: int
-
-    def copies(self, size: int) -> Ints:
-        """Return each point's row for each cause, shape (causes, points), among `size` cases."""
-        return self.rows + size // self.count * np.arange(self.count)[:, None]
-
-    def by_point(self, by_row: Floats) -> Floats:
-        return by_row[self.copies(len(by_row))].max(axis=0)
-
-
-class EventFree(_OverCauses):
-    """The probability of no failure by the time `at`, linearised in the total hazard."""
-
-    def linearise(self, eta: CoxPredictor) -> Linearised:
-        logs = [log_cumulative_hazard(eta, rows, self.at) for rows in self.copies(len(eta.cases.X))]
+    def total_hazard(eta: CoxPredictor) -> Linearised:
+        logs = [log_cumulative_hazard(eta, each, points.at) for each in rows]
         hazards = [np.exp(each.value) for each in logs]
         total = np.sum(hazards, axis=0)
-        total[~self.followed | np.isinf(total)] = np.nan
+        total[~points.followed | np.isinf(total)] = np.nan
         return Linearised.function(total, logs, hazards)
 
-    def transform(self, values: Floats) -> Floats:
-        return np.exp(-values)
-
-    def slopes(self, values: Floats) -> Floats:
-        return -np.exp(-values)
+    return Quantity(total_hazard, Transform(lambda x: np.exp(-x), lambda x: -np.exp(-x)), rows)
 
 
-@dataclass(frozen=True)
-class Incidence(_OverCauses):
-    """The probability of having failed from the cause ``causes[i]`` by the time ``at[i]``."""
+def incidence(copies: Ints, causes: Ints, points: Points) -> Quantity:
+    """The probability of having failed, where each row has a curve for each of `causes` in turn."""
+    row, k = np.divmod(points.rows, len(causes))
+    rows = copies[:, row]
 
-    causes: Ints
-
-    def linearise(self, eta: CoxPredictor) -> Linearised:
-        curves, size = _Curves(self, eta), len(self.rows)
-        value, slopes = np.empty(size), np.empty((size, self.count))
-        for points, curve in curves.through(np.arange(size), "Curves"):
-            value[points] = curve[0].values
+    def linearise(eta: CoxPredictor) -> Linearised:
+        curves = _Curves(eta, rows, points.at, causes[k])
+        value, slopes = np.empty(len(row)), np.empty(rows.T.shape)
+        for some, curve in curves.through(np.arange(len(row)), "Curves"):
+            value[some] = curve[0].values
             if eta.errors:
-                slopes[points] = np.transpose([part.times(part.jumps) for part in curve])
-        known = self.followed & (self.at < curves.horizon[curves.copies].min(axis=0))
+                slopes[some] = np.transpose([part.times(part.jumps) for part in curve])
+        known = points.followed & (points.at < curves.horizon[rows].min(axis=0))
         value = np.where(known, np.minimum(value, 1), np.nan)
         if not eta.errors:
             return Linearised(value)
-        by_predictor = eta.finite.combine(sparse_rows(curves.copies.T, slopes, len(eta.cases.X)))
+        by_predictor = eta.finite.combine(sparse_rows(rows.T, slopes, copies.size))
         found = by_predictor + Linearised.of(value, baseline=curves)
         return found.chain(value, np.where(known, 1, np.nan))
+
+    return Quantity(linearise, rows=rows)
 
 
 @dataclass(frozen=True)
@@ -117,12 +102,11 @@ class _Curves:
     It is also the source of the errors that the points have through the baseline hazard.
     """
 
-    def __init__(self, quantity: Incidence, eta: CoxPredictor) -> None:
-        self.quantity, self.model, self.baseline = quantity, eta.model, eta.model.baseline
+    def __init__(self, eta: CoxPredictor, rows: Ints, at: Floats, causes: Ints) -> None:
+        self.rows, self.at, self.causes, self._points = rows, at, causes, np.arange(len(at))
+        self.model, self.baseline = eta.model, eta.model.baseline
         self.run, self.horizon = eta.model.place(eta.cases)
         self.risks = np.exp(eta.finite.value - self.baseline.origins[self.run])
-        self.copies = quantity.copies(len(self.run))
-        self._points = np.arange(len(quantity.rows))
         self.jumps = self._differences(self.baseline.hazards)
 
     def _differences(self, cumulative: Floats) -> Floats:
@@ -130,7 +114,7 @@ class _Curves:
 
     def through(self, points: Ints, label: str = "Errors") -> Iterator[tuple[Ints, _Curve]]:
         """Yield the positions among `points` of each row and cause, with its curve at them."""
-        keys = self.quantity.rows[points] * self.quantity.count + self.quantity.causes[points]
+        keys = self.rows[0, points] * len(self.rows) + self.causes[points]
         order = np.argsort(keys, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
         for some in progress(groups, label):
@@ -141,8 +125,8 @@ class _Curves:
 
         Survival falls by exp(−total), so the probabilities stay in [0, 1] and add up to 1.
         """
-        at, k = self.quantity.at[points], self.quantity.causes[points[0]]
-        copies, times = self.copies[:, points[0]], self.baseline.times
+        at, k = self.at[points], self.causes[points[0]]
+        copies, times = self.rows[:, points[0]], self.baseline.times
         steps, risks = [self._steps(run, at.max()) for run in self.run[copies]], self.risks[copies]
         hazards = [self.jumps[span] * risk for span, risk in zip(steps, risks, strict=True)]
         merged = np.concatenate([times[span] for span in steps])

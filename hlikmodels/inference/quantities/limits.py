@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Generic
 
 import numpy as np
 from scipy.special import stdtrit
@@ -11,29 +9,25 @@ from scipy.special import stdtrit
 from hlikmodels._typing import Floats
 from hlikmodels.inference.mixtures import Mixture
 from hlikmodels.inference.pooled import PooledInference
-from hlikmodels.inference.quantities.base import Model, Quantity
-from hlikmodels.inference.quantities.predictor import LinearPredictor
+from hlikmodels.inference.quantities.base import Predictor, Quantity
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.rubin import Rubin
 
 # "estimate", then with errors "se", "lower" and "upper", then what goes beside the quantity.
 Columns = dict[str, Floats]
+Ends = tuple[Floats, Floats] | Floats
 
 
-class Evaluation(Generic[Model]):
+class Evaluation:
     """A `quantity` by the delta method, at one fit whose variances are taken as known."""
 
-    def __init__(self, quantity: Quantity[Model], eta: LinearPredictor[Model]) -> None:
+    def __init__(self, quantity: Quantity, eta: Predictor) -> None:
         self.quantity, self.eta, found = quantity, eta, quantity.linearise(eta)
         self.values, self.errors = found.value, found.se if eta.errors else np.zeros(1)
-        self.estimate = quantity.transform(found.value)
-        self.beside = quantity.beside(eta, found.value)
+        self.estimate, self.se = _transformed(quantity, self.values, self.errors, eta.errors)
+        self.beside = quantity.beside(eta, found.value) if quantity.beside else {}
 
-    @cached_property
-    def se(self) -> Floats:
-        return _transformed_errors(self.quantity, self.values, self.errors)
-
-    @cached_property
+    @property
     def normal(self) -> tuple[Floats, Floats]:
         """The estimate and its error on the scale where that is normal."""
         if self.quantity.scale is None:
@@ -51,15 +45,25 @@ class Evaluation(Generic[Model]):
 
     def few_clusters(self, inference: Inference) -> tuple[Floats, Floats] | None:
         """Return the factor of each row's variance and its df; None if all have the fit's own."""
-        fit = inference.fit
-        L = self.quantity.contrasts(self.eta) if fit.robust or fit.is_mixed else None
-        return None if L is None else inference.few_clusters(L)
+        fit, cases = inference.fit, self.eta.cases
+        if cases.terms or not (self.quantity.follows_t and (fit.robust or fit.is_mixed)):
+            return None
+        return inference.few_clusters(cases.contrasts)
+
+    def by_point(self, by_row: Floats) -> Floats:
+        """Give each point the value of its row, or the largest of its rows."""
+        rows = self.quantity.rows
+        return by_row if rows is None else by_row[np.atleast_2d(rows)].max(axis=0)
 
 
-def _transformed_errors(quantity: Quantity[Any], values: Floats, errors: Floats) -> Floats:
-    if (slopes := quantity.slopes(values)) is None:
-        return errors
-    return np.where(np.isinf(errors), np.inf, errors * np.abs(slopes))
+def _transformed(
+    quantity: Quantity, values: Floats, errors: Floats, has_errors: bool
+) -> tuple[Floats, Floats]:
+    if (by := quantity.transform) is None:
+        return values, errors
+    if has_errors:
+        errors = np.where(np.isinf(errors), np.inf, errors * np.abs(by.slope(values)))
+    return by.function(values), errors
 
 
 def _critical(alpha: float, df: Floats | float) -> Floats:
@@ -67,43 +71,40 @@ def _critical(alpha: float, df: Floats | float) -> Floats:
     return -stdtrit(distinct, alpha / 2)[places]
 
 
-def _symmetric(centre: Floats, reach: Floats) -> tuple[Floats, Floats]:
+def _symmetric(centre: Floats, reach: Floats) -> Ends:
     if (unbounded := np.isinf(reach)).any():
         centre = np.where(unbounded, 0, centre)
     return centre - reach, centre + reach
 
 
-def _with_limits(
-    quantity: Quantity[Any], estimate: Floats, se: Floats, lower: Floats, upper: Floats
-) -> Columns:
-    """Bring limits back from the scale where the error is normal."""
+def _with_limits(quantity: Quantity, estimate: Floats, se: Floats, ends: Ends) -> Columns:
+    """Bring the `ends` of intervals back from the scale where the error is normal."""
+    lower, upper = ends
     if quantity.scale is not None:
-        ends = quantity.scale.probabilities(np.column_stack([lower, upper]))
-        lower, upper = np.where(se == 0, estimate, ends.T)
-    elif (ends := quantity.ends(lower)) is not lower:
-        other = quantity.ends(upper)
-        lower, upper = np.minimum(ends, other), np.maximum(ends, other)
+        limits = quantity.scale.probabilities(np.column_stack([lower, upper]))
+        lower, upper = np.where(se == 0, estimate, limits.T)
+    elif by := quantity.transform:
+        one, other = (by.function(np.clip(end, *by.domain)) for end in ends)
+        lower, upper = np.minimum(one, other), np.maximum(one, other)
     return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 
-def plugged_in(found: Evaluation[Any], inference: Inference, alpha: float) -> Columns:
+def plugged_in(found: Evaluation, inference: Inference, alpha: float) -> Columns:
     """Return limits that allow for poorly fixed variances, or else for few clusters."""
-    quantity = found.quantity
     if not found.eta.errors:
         return {"estimate": found.estimate} | found.beside
     (centre, errors), mixture = found.normal, found.mixture(inference)
     if mixture is None and (few := found.few_clusters(inference)):
-        critical = quantity.by_point(np.sqrt(few[0]) * _critical(alpha, few[1]))
+        critical = found.by_point(np.sqrt(few[0]) * _critical(alpha, few[1]))
     else:
         critical = _critical(alpha, inference.fit.residual_df)
-    lower, upper = _symmetric(centre, critical * errors)
+    ends = _symmetric(centre, critical * errors)
     if mixture is not None:
-        mixed = mixture.limits_around(centre, alpha)
-        lower, upper = np.where(np.isinf(errors), (lower, upper), mixed)
-    return _with_limits(quantity, found.estimate, found.se, lower, upper) | found.beside
+        ends = np.where(np.isinf(errors), ends, mixture.limits_around(centre, alpha))
+    return _with_limits(found.quantity, found.estimate, found.se, ends) | found.beside
 
 
-def posterior(parts: Iterable[tuple[float, Evaluation[Any]]], alpha: float) -> Columns:
+def posterior(parts: Iterable[tuple[float, Evaluation]], alpha: float) -> Columns:
     """Return the posterior mean, standard deviation and equal-tailed limits, from weighted fits."""
     normal, reported, beside = [], [], dict[str, Floats]()
     for weight, found in parts:
@@ -111,17 +112,18 @@ def posterior(parts: Iterable[tuple[float, Evaluation[Any]]], alpha: float) -> C
         if errors or quantity.averages_link:
             normal.append((weight, *found.normal))
         if not quantity.averages_link:
-            reported.append((weight, found.estimate, found.se if errors else found.errors))
+            reported.append((weight, found.estimate, found.se))
         beside = {name: beside.get(name, 0) + weight * x for name, x in found.beside.items()}
     moments = Mixture.of(reported or normal)
-    estimate = moments.mean if reported else quantity.transform(moments.mean)
+    estimate, se = moments.mean, moments.sd
+    if not reported:
+        estimate, se = _transformed(quantity, estimate, se, errors)
     if not errors:
         return {"estimate": estimate} | beside
-    se = moments.sd if reported else _transformed_errors(quantity, moments.mean, moments.sd)
-    return _with_limits(quantity, estimate, se, *Mixture.of(normal).interval(alpha).T) | beside
+    return _with_limits(quantity, estimate, se, Mixture.of(normal).interval(alpha).T) | beside
 
 
-def pooled(each: Sequence[Evaluation[Any]], inference: PooledInference, alpha: float) -> Columns:
+def pooled(each: Sequence[Evaluation], inference: PooledInference, alpha: float) -> Columns:
     """Return the mean of the imputations' estimates, with errors and limits by Rubin's rules.
 
     For the limits, each imputation's error is first widened as its own limits would be.
@@ -141,23 +143,22 @@ def pooled(each: Sequence[Evaluation[Any]], inference: PooledInference, alpha: f
     else:  # a curve may still be 0 or 1 in some imputations, which its scale puts at infinity
         rubin = Rubin(estimates, np.where(variances > 0, factors * variances, variances))
         centre, error = quantity.scale.transform(estimate, np.sqrt(rubin.total))
-    df = np.nan_to_num(
-        rubin.df(inference.complete_df_from(dfs.mean(axis=0))), nan=np.inf, posinf=np.inf
-    )
+    df = rubin.df(inference.complete_df_from(dfs.mean(axis=0)))
+    reach = _critical(alpha, np.where(np.isnan(df), np.inf, df)) * error
     se = np.sqrt(Rubin(estimates, variances).total)
-    table = _with_limits(quantity, estimate, se, *_symmetric(centre, _critical(alpha, df) * error))
+    table = _with_limits(quantity, estimate, se, _symmetric(centre, reach))
     table["lower"] = np.where(se == 0, estimate, np.minimum(table["lower"], estimate))
     table["upper"] = np.where(se == 0, estimate, np.maximum(table["upper"], estimate))
     return table | beside
 
 
-def _widening(found: Evaluation[Any], inference: Inference) -> tuple[Floats, Floats]:
+def _widening(found: Evaluation, inference: Inference) -> tuple[Floats, Floats]:
     """Return the factor by which a fit's own limits multiply each variance, and their df."""
-    (centre, errors), by_point = found.normal, found.quantity.by_point
+    centre, errors = found.normal
     factors, df = np.ones(len(centre)), np.full(len(centre), inference.fit.residual_df)
     if (mixture := found.mixture(inference)) is not None:
         factors = (mixture.error_of(centre) / errors) ** 2
         return np.where(np.isfinite(factors), factors, 1), df
     if few := found.few_clusters(inference):
-        return by_point(few[0]), -by_point(-few[1])
+        return found.by_point(few[0]), -found.by_point(-few[1])
     return factors, df

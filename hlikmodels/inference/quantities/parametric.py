@@ -1,76 +1,64 @@
 """Times, survival and hazards of a location-scale model."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from hlikmodels._typing import Floats
-from hlikmodels.inference.quantities.base import AnyPredictor, OverPoints
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.inference.quantities.base import EXP, Predictor, Quantity, Transform
 from hlikmodels.inference.quantities.linearised import Linearised
-from hlikmodels.inference.quantities.predictor import PredictionModel
 from hlikmodels.responses.censored import Censored
 
-
-@dataclass(frozen=True)
-class _LocationScale(OverPoints[PredictionModel]):
-    response: Censored
-
-    def _predictors(self, eta: AnyPredictor) -> tuple[Linearised, Linearised]:
-        """Return η and log σ at each point."""
-        location = eta.relative.take(self.rows)
-        if self.response.scale:
-            return location, Linearised(np.full(len(self.rows), np.log(self.response.scale)))
-        return location, eta.parameters.take(eta.cases.X.shape[1] + eta.cases.strata[self.rows])
+_Both = tuple[Linearised, Linearised]
 
 
-def _of_both(
-    value: Floats, predictors: tuple[Linearised, Linearised], *slopes: Floats | float
-) -> Linearised:
+def _predictors(response: Censored, rows: Ints, eta: Predictor) -> _Both:
+    """Return η and log σ at each point."""
+    location = eta.relative.take(rows)
+    if response.scale:
+        return location, Linearised(np.full(len(rows), np.log(response.scale)))
+    return location, eta.parameters.take(eta.cases.X.shape[1] + eta.cases.strata[rows])
+
+
+def _of_both(value: Floats, predictors: _Both, *slopes: Floats | float) -> Linearised:
     """Return a function of η and log σ, which has no error where separation makes η infinite."""
     known = np.where(np.isfinite(predictors[0].value), 1, np.nan)
     return Linearised.function(value, predictors, [known * each for each in slopes])
 
 
-class Time(_LocationScale):
-    """The time whose standardised error is `at`: a quantile, if `at` is one of the error's."""
+def time(response: Censored, rows: Ints, z: Floats) -> Quantity:
+    """The time whose standardised error is `z`: a quantile, if `z` is one of the error's."""
 
-    def linearise(self, eta: AnyPredictor) -> Linearised:
-        location, log_scale = predictors = self._predictors(eta)
+    def linearise(eta: Predictor) -> Linearised:
+        location, log_scale = predictors = _predictors(response, rows, eta)
         scale = np.exp(log_scale.value)
-        if self.response.hazard:
-            y = scale * (self.at - location.value)
+        if response.hazard:
+            y = scale * (z - location.value)
             return _of_both(y, predictors, -scale, y)
-        return _of_both(location.value + scale * self.at, predictors, 1.0, scale * self.at)
+        return _of_both(location.value + scale * z, predictors, 1.0, scale * z)
 
-    def transform(self, values: Floats) -> Floats:
-        return np.exp(values) if self.response.logged else values
-
-    def slopes(self, values: Floats) -> Floats | None:
-        return np.exp(values) if self.response.logged else None
+    return Quantity(linearise, EXP if response.logged else None, rows)
 
 
-class ParametricSurvival(_LocationScale):
+def survival(response: Censored, rows: Ints, at: Floats) -> Quantity:
     """The probability of surviving the time `at`, linearised in the standardised error."""
 
-    def linearise(self, eta: AnyPredictor) -> Linearised:
-        response = self.response
-        location, log_scale = predictors = self._predictors(eta)
-        started = (self.at > 0) | (not response.logged)
-        y = np.log(np.where(started, self.at, 1)) if response.logged else self.at
+    def linearise(eta: Predictor) -> Linearised:
+        location, log_scale = predictors = _predictors(response, rows, eta)
+        started = (at > 0) | (not response.logged)
+        y = np.log(np.where(started, at, 1)) if response.logged else at
         scale = np.exp(log_scale.value)
         z = response.standardise(y, location.value, scale)
         slopes = (1.0, -y / scale) if response.hazard else (-1 / scale, -z)
         return _of_both(np.where(started | np.isnan(z), z, -np.inf), predictors, *slopes)
 
-    def transform(self, values: Floats) -> Floats:
-        return np.exp(self.response.law.log_sf(values)[0])
-
-    def slopes(self, values: Floats) -> Floats:
-        log_survival, slopes, *_ = self.response.law.log_sf(values)
+    def slope(z: Floats) -> Floats:
+        log_survival, slopes, *_ = response.law.log_sf(z)
         return slopes * np.exp(log_survival)
 
-    def beside(self, eta: AnyPredictor, values: Floats) -> dict[str, Floats]:
-        log_survival, slopes, *_ = self.response.law.log_sf(values)
-        scale = np.exp(self._predictors(eta)[1].value)
-        hazard = -slopes / scale / (self.at if self.response.logged else 1)
+    def hazards(eta: Predictor, z: Floats) -> dict[str, Floats]:
+        log_survival, slopes, *_ = response.law.log_sf(z)
+        scale = np.exp(_predictors(response, rows, eta)[1].value)
+        hazard = -slopes / scale / (at if response.logged else 1)
         return {"hazard": hazard, "cumulative_hazard": 0.0 - log_survival}
+
+    transform = Transform(lambda z: np.exp(response.law.log_sf(z)[0]), slope)
+    return Quantity(linearise, transform, rows, hazards)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,24 +12,23 @@ from hlikmodels._arrays import compress
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import combination, unbounded_parts
-from hlikmodels.inference.quantities.effect_errors import (
-    NewEffects,
-    effect_loadings,
-    standardise,
-    variance_given_beta,
-)
+from hlikmodels.inference.quantities import effect_errors
+from hlikmodels.inference.quantities.effect_errors import NewEffects
 from hlikmodels.inference.quantities.linearised import Independent, Linearised, Places
 from hlikmodels.latent.base import Law
 
 
-class TermValues(Protocol):
-    """The levels and covariates of some rows in one random term."""
+class TermLayout(Protocol):
+    """Finds the effects of some rows in a random `term`, which holds their levels and values."""
 
-    def reach(self, shape: tuple[int, ...], theta: Floats) -> csr_array:
+    def reach(self, term: Any, shape: tuple[int, ...], theta: Floats) -> csr_array:
         """Return Z, where the rows are predicted by ``Z @ effects.ravel()`` for that `shape`."""
 
-    def new_effects(self, law: Law, theta: Floats) -> NewEffects | None:
+    def new_effects(self, term: Any, law: Law, theta: Floats) -> NewEffects | None:
         """Return what their true effects have besides, if some level or time is unseen."""
+
+
+Terms = Sequence[tuple[TermLayout, Any]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Cases:
     X: Floats
     offset: Floats | None
     strata: Ints
-    terms: tuple[TermValues, ...] = ()
+    terms: Terms = ()
     reference: Floats | None = None
     fitted: bool = False
 
@@ -82,11 +81,12 @@ class PredictionModel:
     @cached_property
     def effect_loadings(self) -> Floats:
         """The loadings of the effects, which make up for part of the error of the parameters."""
-        return effect_loadings(self.fit.mixed.laplace, self.fit.mixed.working_root(self.scaled))
+        mixed = self.fit.mixed
+        return effect_errors.effect_loadings(mixed.laplace, mixed.working_root(self.scaled))
 
     def effect_variances(self, Z: csr_array) -> Floats:
         """Return the variance of the error of each row of Zu that the loadings do not carry."""
-        return variance_given_beta(self.fit.mixed.laplace, Z)
+        return effect_errors.variance_given_beta(self.fit.mixed.laplace, Z)
 
     def at(self, cases: Cases, errors: bool = False) -> "LinearPredictor[Self]":
         return LinearPredictor(self, cases, errors)
@@ -150,10 +150,11 @@ class LinearPredictor(Generic[Model_co]):
         return Linearised.of(eta, predictor=PredictorErrors(self.model, cases, reference))
 
 
-def predicted_effects(fit: Fit, terms: Sequence[TermValues]) -> Floats:
+def predicted_effects(fit: Fit, terms: Terms) -> Floats:
     """Return what the random `terms` add to each row; 0 for an unseen level."""
     parts = zip(terms, fit.random.effect_estimates, fit.random.thetas, strict=True)
-    return reduce(np.add, (term.reach(u.shape, theta) @ u.ravel() for term, u, theta in parts))
+    each = (layout.reach(term, u.shape, theta) @ u.ravel() for (layout, term), u, theta in parts)
+    return reduce(np.add, each)
 
 
 def independent_noise(variances: Floats, name: str) -> Linearised:
@@ -177,10 +178,11 @@ class PredictorErrors:
     @cached_property
     def _effects(self) -> tuple[csr_array, list[NewEffects]]:
         laplace, seen, new = self._model.fit.mixed.laplace, [], []
-        for term, (law, theta, u) in zip(self._cases.terms, laplace.mode.by_law, strict=True):
-            seen.append(term.reach(u.shape, theta))
-            new.append(None if self._cases.fitted else term.new_effects(law, theta))
-        return standardise(laplace, seen), [each for each in new if each]
+        cases = self._cases
+        for (layout, term), (law, theta, u) in zip(cases.terms, laplace.mode.by_law, strict=True):
+            seen.append(layout.reach(term, u.shape, theta))
+            new.append(None if cases.fitted else layout.new_effects(term, law, theta))
+        return effect_errors.standardise(laplace, seen), [each for each in new if each]
 
     def loadings(self, places: Places) -> Floats:
         # A row that is picked is most often picked many times, as for each time of its curve.

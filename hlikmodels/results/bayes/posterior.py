@@ -31,6 +31,7 @@ from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.nodes import Nodes
 from hlikmodels.results.competing import CompetingResults
+from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
@@ -61,10 +62,9 @@ SavedConditional = tuple[float, LabelledFit, Floats, Floats]
 class PosteriorResults(Saveable):
     """A Bayesian fit, with a flat prior on the coefficients. It cannot be changed.
 
-    ``predict``, ``cumulative_incidence``, ``forecast``, ``relative_risks`` and the plots of curves,
-    components, forecasts, intervals and random effects take the arguments of `plug_in`'s. They give
-    posterior means, with the standard deviation as ``se`` and quantiles as limits. An HGLM's mean
-    is the posterior mean of the linear predictor, put through the inverse link.
+    Predictions, curves, forecasts and plots take the arguments of `plug_in`'s. They give posterior
+    means, with the standard deviation as ``se`` and quantiles as limits. An HGLM's mean is the
+    posterior mean of the linear predictor, put through the inverse link.
 
     Attributes
     ----------
@@ -157,6 +157,7 @@ class PosteriorResults(Saveable):
         return self.predict()
 
     predict = borrowed(Results.predict)
+    survival_function = borrowed(CoxResults.survival_function)
     cumulative_incidence = borrowed(CompetingResults.cumulative_incidence)
     forecast = borrowed(MixedResults.forecast)
     relative_risks = borrowed(MixedResults.relative_risks)
@@ -166,20 +167,6 @@ class PosteriorResults(Saveable):
     plot_forecast = borrowed(MixedResults.plot_forecast)
     plot_intervals = borrowed(MixedResults.plot_intervals)
     plot_random_effects = borrowed(MixedResults.plot_random_effects)
-
-    def survival_function(
-        self,
-        newdata: Any = None,
-        times: Any = None,
-        *,
-        alpha: float = 0.05,
-        extend: bool = False,
-        random: bool = True,
-    ) -> pd.DataFrame:
-        """As `plug_in`'s, but averaged over the variances. A parametric curve cannot `extend`."""
-        return self._predictions.survival_function(
-            newdata, times, alpha=alpha, extend=extend, random=random
-        )
 
     def compare_intervals(
         self, alpha: float = 0.05, *, effects: bool = False, **options: Any

@@ -75,20 +75,6 @@ class Layout:
         return 1 / law.density(theta, np.zeros((1, law.levels))).precision[0]
 
 
-@dataclass(frozen=True)
-class TermRows:
-    """Some rows' values in a random `term`, with the `layout` that finds their effects."""
-
-    layout: Layout
-    term: RandomTerm
-
-    def reach(self, shape: tuple[int, ...], theta: Floats) -> csr_array:
-        return self.layout.reach(self.term, shape, theta)
-
-    def new_effects(self, law: Law, theta: Floats) -> NewEffects | None:
-        return self.layout.new_effects(self.term, law, theta)
-
-
 def own_labels(grouping: Grouping) -> pd.Index:
     """Return each row's level, whether or not the fit has seen it."""
     return grouping.levels.take(grouping.codes) if grouping.labels is None else grouping.labels

@@ -44,8 +44,9 @@ def forecast(
             raise ValueError(f"{name} has {len(values)} values for {steps} steps.")
         if name != layout.group:
             future[name] = list(values) if np.ndim(values) else values
-    interval = interval or ("prediction" if labelled.model.response.quadratic else "confidence")
-    table = predictions.predict(future, interval=interval, alpha=alpha, insist=False)
+    if interval is None and predictions.requests.design.has_rows:  # which the errors need
+        interval = "prediction" if labelled.model.response.quadratic else "confidence"
+    table = predictions.predict(future, interval=interval, alpha=alpha)
     return (table.to_frame("estimate") if table.ndim == 1 else table).set_axis(times)
 
 

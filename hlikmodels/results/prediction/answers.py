@@ -1,8 +1,8 @@
 """The calls that predict, written once for one fit, a posterior, imputations and a penalty."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -13,9 +13,9 @@ from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.quantities import limits
 from hlikmodels.inference.quantities.limits import Columns
 from hlikmodels.reporting.curve_plots import check_count, plot_curves
-from hlikmodels.results.curve_frames import MOST_ROWS, LongFrame
+from hlikmodels.results.curve_frames import MOST_ROWS
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.prediction.requests import Request, Requests, requests_of
+from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, requests_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,24 +29,22 @@ WHY_NO_TESTS = (
 )
 
 Ask = Callable[[Requests], Request[Any]]
+Conditionals = Callable[[int], Iterable[tuple[float, LabelledFit]]]
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
+Method = Callable[Concatenate[Any, Arguments], Answer]
 
 
-def borrowed(
-    method: Callable[Concatenate[Any, Arguments], Answer],
-) -> Callable[Concatenate[Any, Arguments], Answer]:
+def borrowed(method: Method[Arguments, Answer]) -> Method[Arguments, Answer]:
     """Let other results have a `method`, with its signature and help, over their own state."""
     return method
 
 
 class Predictions:
-    """The predictions of one fit. The arguments are those of the documented calls."""
+    """The predictions of one fit, which has `errors` unless it is penalised."""
 
-    _has_errors = True
-
-    def __init__(self, labelled: LabelledFit) -> None:
-        self.labelled = labelled
+    def __init__(self, labelled: LabelledFit, errors: bool = True) -> None:
+        self.labelled, self._errors = labelled, errors
 
     @cached_property
     def requests(self) -> Requests:
@@ -61,98 +59,59 @@ class Predictions:
         alpha: float = 0.05,
         random: bool = True,
         reference: str | None = None,
-        *,
-        insist: bool = True,
     ) -> Any:
-        """Unless the caller is to `insist` on errors, a fit without its rows may leave them out."""
         kinds = self.requests.kinds
         wanted = choice("kind", kinds[0] if kind is None else kind, kinds)
         interval = choice("interval", interval, (None, "confidence", "prediction"))
-
-        if (se or interval) and not self._has_errors:
+        if (se or interval) and not self._errors:
             raise ValueError(WHY_NO_TESTS)
+        if reference is not None and "risk" not in kinds:
+            raise ValueError("reference= is for the hazard ratios of CoxPH and CompetingRisks.")
 
         def ask(requests: Requests) -> Request[Any]:
-            if reference is not None:
-                request = requests.relative(newdata, wanted, random, reference)
-            elif interval != "prediction":
-                request = requests.predict(newdata, wanted, random)
-            return (
-                requests.new_observation(newdata, random) if interval == "prediction" else request
-            )
+            if interval == "prediction":
+                return requests.new_observation(newdata, random)
+            return requests.predict(newdata, wanted, random, reference)
 
-        return self._answer(ask, alpha, errors=bool(se or interval) if insist else None)
+        return self._answer(ask, alpha, errors=bool(se or interval))
 
     def survival_function(
-        self,
-        newdata: Any = None,
-        times: Any = None,
-        *,
-        alpha: float = 0.05,
-        conf_type: str | None = None,
-        extend: bool = False,
-        random: bool = True,
+        self, newdata: Any, times: Any, alpha: float = 0.05, **options: Any
     ) -> pd.DataFrame:
-        return self._answer(lambda r: r.survival(newdata, times, random, conf_type, extend), alpha)
+        return self._curves(lambda r: r.survival(CurveOptions(newdata, times, **options)), alpha)
 
     def cumulative_incidence(
-        self,
-        newdata: Any = None,
-        times: Any = None,
-        *,
-        cause: Any = None,
-        alpha: float = 0.05,
-        conf_type: str = "log-log",
-        extend: bool = False,
-        random: bool = True,
+        self, newdata: Any, times: Any = None, cause: Any = None, alpha: float = 0.05, **given: Any
     ) -> pd.DataFrame:
-        arguments = newdata, times, random, conf_type, extend, cause
-        return self._answer(lambda requests: requests.incidence(*arguments), alpha)
+        asked = CurveOptions(newdata, times, conf_type=given.pop("conf_type", "log-log"), **given)
+        return self._curves(lambda requests: requests.incidence(asked, cause), alpha)
 
-    def quantiles(
-        self,
-        newdata: Any = None,
-        q: Any = (0.25, 0.5, 0.75),
-        *,
-        alpha: float = 0.05,
-        random: bool = True,
-    ) -> pd.DataFrame:
-        return self._answer(lambda requests: requests.quantiles(newdata, q, random), alpha)
+    def quantiles(self, newdata: Any, q: Any, alpha: float = 0.05, random: bool = True) -> Any:
+        return self._curves(lambda requests: requests.quantiles(newdata, q, random), alpha)
 
-    def baseline_hazard(self, times: Any = None, *, centred: bool = True) -> pd.DataFrame:
+    def baseline_hazard(self, times: Any, centred: bool) -> pd.DataFrame:
         return self._answer(lambda r: r.baseline_hazard(times, centred), 0.05, errors=False)
 
     def plot_survival(
         self,
         newdata: Any,
-        labels: Sequence[str] | None,
+        labels: Any,
         alpha: float,
         random: bool,
         at_risk: bool = False,
         **options: Any,
     ) -> "Axes":
-        newdata, grid = self.requests.to_draw(newdata, random)
-
-        def ask(requests: Requests) -> Request[LongFrame]:
-            return requests.survival(newdata, grid, random, None, False)
-
+        newdata, times = self.requests.to_draw(newdata, random)
+        ask = methodcaller("survival", CurveOptions(newdata, times, random))
         if at_risk:
             counts = partial(self.requests.numbers_at_risk, ask(self.requests))
             options |= {"at_risk": counts, "at_risk_by": ["stratum"]}
         return self._plot(ask, labels, alpha, ylabel=self.requests.survival_label, **options)
 
     def plot_incidence(
-        self,
-        newdata: Any,
-        cause: Any,
-        labels: Sequence[str] | None,
-        alpha: float,
-        random: bool,
-        **options: Any,
+        self, newdata: Any, cause: Any, labels: Any, alpha: float, random: bool, **options: Any
     ) -> "Axes":
-        def ask(requests: Requests) -> Request[LongFrame]:
-            return requests.incidence(newdata, None, random, "log-log", False, cause)
-
+        ask = methodcaller("incidence", CurveOptions(newdata, None, random, "log-log"), cause)
         return self._plot(ask, labels, alpha, ylabel="Cumulative incidence", **options)
 
     def _plot(self, ask: Ask, labels: Sequence[str] | None, alpha: float, **options: Any) -> "Axes":
@@ -166,7 +125,7 @@ class Predictions:
         names = rows[first] if labels is None else pd.DataFrame({"curve": map(str, labels)})
         if names.duplicated().any():
             raise ValueError("Two curves have the same name. Give distinct labels=.")
-        frame, by = self._answer(ask, alpha), list(names)
+        frame, by = self._curves(ask, alpha), list(names)
         if labels is not None:
             frame["curve"] = names["curve"].array[np.cumsum(first) - 1][layout.curve]
         if (frame := frame.dropna(subset=layout.name)).empty:
@@ -176,37 +135,30 @@ class Predictions:
             by = by or ["cause"]
         return plot_curves(frame, layout.name, by=by, **options)
 
-    def _answer(self, ask: Ask, alpha: float, errors: bool | None = None) -> Any:
-        """Label what is asked for: with `errors`, without, or by default with any there are."""
+    def _curves(self, ask: Ask, alpha: float) -> pd.DataFrame:
+        """Give curves their errors, unless those need rows that the fit was saved without."""
+        try:
+            return self._answer(ask, alpha, self._errors)
+        except ValueError:
+            if self.requests.design.has_rows:
+                raise
+        return self._answer(ask, alpha, errors=False)
+
+    def _answer(self, ask: Ask, alpha: float, errors: bool) -> Any:
         check_level(alpha)
         request = ask(self.requests)
         with np.errstate(all="ignore"):
-            if errors is None and self._has_errors and not self.requests.design.has_rows:
-                with suppress(ValueError):  # which says that these errors need the rows
-                    return request.frame.label(self._columns(request, ask, alpha, True))
-                errors = False
-            wanted = self._has_errors if errors is None else errors
-            return request.frame.label(self._columns(request, ask, alpha, wanted))
+            return request.frame.label(self._columns(request, ask, alpha, errors))
 
     def _columns(self, request: Request[Any], ask: Ask, alpha: float, errors: bool) -> Columns:
         found = request.evaluate(self.requests.model, errors)
         return limits.plugged_in(found, self.labelled.inference, alpha)
 
 
-class PenalisedPredictions(Predictions):
-    """Estimates alone."""
-
-    _has_errors = False
-
-
 class PosteriorPredictions(Predictions):
     """A mixture over weighted `conditionals`: fits at given variances, for so many outputs."""
 
-    def __init__(
-        self,
-        labelled: LabelledFit,
-        conditionals: Callable[[int], Iterable[tuple[float, LabelledFit]]],
-    ) -> None:
+    def __init__(self, labelled: LabelledFit, conditionals: Conditionals) -> None:
         super().__init__(labelled)
         self._conditionals = conditionals
 

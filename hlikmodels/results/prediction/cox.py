@@ -1,6 +1,6 @@
 """What can be asked of a Cox model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
@@ -10,25 +10,22 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._arrays import blocks, dense_rank, group_sums
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.nonparametric.curves import SCALES, Curves
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
-from hlikmodels.inference.quantities.base import Link, Risk
-from hlikmodels.inference.quantities.cox import (
-    CoxPredictionModel,
-    CumulativeHazard,
-    ExpectedEvents,
-    Survival,
-)
+from hlikmodels.inference.quantities import cox
+from hlikmodels.inference.quantities.base import LINK, RISK, Quantity
+from hlikmodels.inference.quantities.cox import CoxPredictionModel, Points
 from hlikmodels.inference.quantities.predictor import Cases
 from hlikmodels.inference.survival.hazard import Baseline, Hazard
 from hlikmodels.responses.timeline import Runs, Timeline
 from hlikmodels.results.curve_frames import LongFrame, long_frame, numbers, row_labels
-from hlikmodels.results.prediction.requests import Request, Requests, RowFrame
+from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, RowFrame
 
 # The rows whose curves are wanted, a label for each row given, and the positions of the former.
 CurveRows = tuple[Cases, pd.DataFrame, Ints]
+Curve = Callable[[Points], Quantity]
 
 
 class CoxRequests(Requests):
@@ -58,11 +55,8 @@ class CoxRequests(Requests):
         kept = np.isin(times, baseline.times)  # a time of censoring would tell of one row
         kept[runs.last] = True
         steps = {f"baseline {name}": values for name, values in asdict(baseline).items()}
-        return steps | {
-            "reference": self._centre,
-            "times": times[kept],
-            "strata": runs.numbers[kept],
-        }
+        timeline = {"times": times[kept], "strata": runs.numbers[kept]}
+        return steps | {"reference": self._centre} | timeline
 
     @cached_property
     def _centre(self) -> Floats:
@@ -70,10 +64,8 @@ class CoxRequests(Requests):
         if self.labelled.summaries is not None:
             return self.labelled.summaries["reference"]
         X, weights = self.design.X, self.design.weights
-        if (
-            weights is None or self.design.survival.start is not None
-        ):  # R weighs only the plain case
-            weights = np.ones(len(X))
+        if weights is None or self.design.survival.start is not None:
+            weights = np.ones(len(X))  # R weighs only the plain case
         coded = np.ones(X.shape[1], bool)
         for rows in blocks(len(X), X.shape[1]):
             if coded.any():
@@ -92,22 +84,13 @@ class CoxRequests(Requests):
         """Return the reference row of each of so many rows, or one for all."""
         return self._centre
 
-    def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
-        if kind != "expected":
-            return self.relative(newdata, kind, random, "sample")
-        if newdata is None:
-            rows, outcome = self.labelled.rows(random=random), self.design.survival
-        else:
-            rows, read = self.design.replay_with_outcome(newdata, random=random)
-            outcome = replace(self.design, outcome=read).survival
-        as_fitted = newdata is None and len(rows.random) == len(self.design.random)
-        quantity = ExpectedEvents(outcome.stop, outcome.start, as_fitted)
-        return self._by_row(quantity, rows, kind, self._reference(len(rows.kept)))
-
-    def relative(self, newdata: Any, kind: str, random: bool, reference: str) -> Request[RowFrame]:
-        reference = choice("reference", reference, ("sample", "strata", "zero"))
+    def predict(self, newdata: Any, kind: str, random: bool, reference: Any) -> Request[RowFrame]:
         if kind == "expected":
-            raise ValueError("Expected events are not ratios, so they have no reference=.")
+            if reference is not None:
+                raise ValueError("Expected events are not ratios, so they have no reference=.")
+            return self._expected(newdata, random)
+        reference = "sample" if reference is None else reference
+        reference = choice("reference", reference, ("sample", "strata", "zero"))
         rows = self.labelled.rows(newdata, random=random, strata=reference == "strata")
         centres = None if reference == "zero" else self._reference(len(rows.kept))
         if reference == "strata" and self.design.strata is not None:
@@ -115,24 +98,28 @@ class CoxRequests(Requests):
             totals = group_sums(sample.strata, sample.X, len(self.design.strata.levels), weights)
             means = totals / np.bincount(sample.strata, weights)[:, None]
             centres = means[self.cases(rows).strata]
-        return self._by_row(Risk() if kind == "risk" else Link(), rows, kind, centres)
+        frame = RowFrame(self.labelled, rows, kind)
+        return Request(RISK if kind == "risk" else LINK, self.cases(rows, centres), frame)
+
+    def _expected(self, newdata: Any, random: bool) -> Request[RowFrame]:
+        if newdata is None:
+            rows, outcome = self.labelled.rows(random=random), self.design.survival
+        else:
+            rows, read = self.design.replay_with_outcome(newdata, random=random)
+            outcome = replace(self.design, outcome=read).survival
+        as_fitted = newdata is None and len(rows.random) == len(self.design.random)
+        quantity = cox.expected_events(outcome.stop, outcome.start, as_fitted)
+        cases = self.cases(rows, self._reference(len(rows.kept)))
+        return Request(quantity, cases, RowFrame(self.labelled, rows, "expected"))
 
     def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
         cases, labels = self._reference_rows()
-        cases = replace(cases, X=cases.X * centred)
-        frame = self._frame(
-            labels, np.arange(len(labels)), cases.strata, times, "cumulative_hazard"
-        )
-        quantity = CumulativeHazard(*self._options(frame, cases.strata, False, None, False))
-        return Request(quantity, cases, frame)
+        rows = replace(cases, X=cases.X * centred), labels, np.arange(len(labels))
+        asked = CurveOptions(None, times)
+        return self._curves("cumulative_hazard", cox.cumulative_hazard, rows, asked)
 
-    def survival(
-        self, newdata: Any, times: Any, random: bool, conf_type: str | None, extend: bool
-    ) -> Request[LongFrame]:
-        cases, labels, kept = self._curve_rows(newdata, random)
-        frame = self._frame(labels, kept, cases.strata, times, "survival")
-        options = self._options(frame, cases.strata, random, conf_type, extend)
-        return Request(Survival(*options), cases, frame)
+    def survival(self, asked: CurveOptions) -> Request[LongFrame]:
+        return self._curves("survival", cox.survival, self._curve_rows(asked), asked)
 
     def numbers_at_risk(self, request: Request[LongFrame], ticks: Floats) -> pd.DataFrame:
         """Count the fit's rows that are at risk at the `ticks`, in each stratum of the curves."""
@@ -145,43 +132,44 @@ class CoxRequests(Requests):
         return long_frame(labels, np.arange(len(drawn)).repeat(len(ticks)), columns)
 
     def _reference_rows(self) -> tuple[Cases, pd.DataFrame]:
-        """Return the reference row in each stratum of the design, with its labels."""
-        strata = self.design.strata
-        labels = pd.DataFrame({"stratum": strata.levels}) if strata else pd.DataFrame(index=[0])
-        X = np.tile(self._centre, (len(labels), 1))
+        """Return the reference row for each cause in each stratum, with its labels."""
+        causes, strata = self.labelled.causes, self.labelled.model.design.strata
+        labels = pd.DataFrame(index=[0]) if causes is None else pd.DataFrame({"cause": causes})
+        if strata is not None:
+            labels = labels.merge(pd.DataFrame({"stratum": strata.levels}), "cross")
+        X = np.broadcast_to(self._reference(len(labels)), (len(labels), len(self._centre)))
         return Cases(X, None, np.arange(len(X)), reference=X), labels
 
-    def _curve_rows(self, newdata: Any, random: bool) -> CurveRows:
+    def _curve_rows(self, asked: CurveOptions) -> CurveRows:
         strata = self.labelled.model.design.strata
-        if newdata is None:
+        if asked.newdata is None:
             cases, labels = self._reference_rows()
             kept = self.labelled.unstack(np.arange(len(labels)))[0]
             return cases, labels.iloc[kept].drop(columns="cause", errors="ignore"), kept
-        rows = self.labelled.rows(newdata, random=random)
+        rows = self.labelled.rows(asked.newdata, random=asked.random)
         cases, labels = self.cases(rows, self._reference(len(rows.kept))), row_labels(rows)
         kept = self.labelled.unstack(rows.kept)[0]
         if strata is not None:
             labels["stratum"] = pd.Series(strata.levels[cases.strata[: len(kept)]], kept)
         return cases, labels, kept
 
-    def _frame(
-        self, labels: pd.DataFrame, kept: Ints, strata: Ints, times: Any, name: str
-    ) -> LongFrame:
-        """Lay out curves at the `times`, or by default at those of each one's stratum."""
-        if times is not None:
-            return LongFrame.common(labels, kept, numbers(times, "times"), name)
-        grid, runs = self._timeline
-        first, last = runs.first[strata[: len(kept)]], runs.last[strata[: len(kept)]]
-        return LongFrame.ragged(labels, kept, grid, first, last + 1 - first, name)
-
-    def _options(
-        self, frame: LongFrame, strata: Ints, random: bool, conf_type: str | None, extend: bool
-    ) -> tuple[Ints, Floats, Bools, ProbabilityScale, bool]:
-        """Return the fields of a `CoxCurve`."""
-        if conf_type is None:  # a frailty's error is too large for R's scale of log S
+    def _curves(
+        self, name: str, curve: Curve, rows: CurveRows, asked: CurveOptions, each: int = 1
+    ) -> Request[LongFrame]:
+        """Ask for `each` curves a row, at the times asked for or else at those of its stratum."""
+        (cases, labels, kept), (times, runs) = rows, self._timeline
+        strata = cases.strata.repeat(each)[: len(kept)]
+        first, last = runs.first[strata], runs.last[strata]
+        if asked.times is None:
+            frame = LongFrame.ragged(labels, kept, times, first, last + 1 - first, name)
+        else:
+            frame = LongFrame.common(labels, kept, numbers(asked.times, "times"), name)
+        if (conf_type := asked.conf_type) is None:
             plain = not self.fit.is_mixed or self.labelled.inference.choice == "wald"
-            conf_type = "log" if plain else "log-log"
-        scale = ProbabilityScale(choice("conf_type", conf_type, SCALES), frame.name == "incidence")
-        times, runs = self._timeline
-        followed = extend | (frame.at <= times[runs.last][strata][frame.rows])
-        return frame.rows, frame.at, followed, scale, random and self.fit.is_mixed
+            conf_type = "log" if plain else "log-log"  # a frailty's error is too large for log S
+        scale = ProbabilityScale(choice("conf_type", conf_type, SCALES), name == "incidence")
+        followed = asked.extend | (frame.at <= times[last][frame.rows])
+        quantity = curve(Points(frame.rows, frame.at, followed))
+        # A curve that includes frailties, even at 0, has no t distribution of its own.
+        frailties = asked.random and self.fit.is_mixed
+        return Request(replace(quantity, scale=scale, follows_t=not frailties), cases, frame)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Floats
-from hlikmodels.inference.quantities.base import Link
-from hlikmodels.inference.quantities.parametric import ParametricSurvival, Time
+from hlikmodels.inference.quantities import parametric
+from hlikmodels.inference.quantities.base import LINK
 from hlikmodels.responses.censored import Censored
 from hlikmodels.results.curve_frames import LongFrame, numbers, row_labels
-from hlikmodels.results.prediction.requests import Request, Requests, RowFrame
+from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, RowFrame
 
 _CURVE_POINTS, _PLOT_POINTS = 101, 1001
 
@@ -32,12 +32,12 @@ class ParametricRequests(Requests):
         span = [0, np.exp(y.max())] if self._response.logged else [y.min(), y.max()]
         return {"time span": np.array(span)}
 
-    def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
-        rows = self.labelled.rows(newdata, random=random, strata=kind == "median")
-        if kind == "linear":
-            return self._by_row(Link(), rows, kind)
-        z, size = self._response.law.quantile(np.array([0.5])) * (kind == "median"), len(rows.kept)
-        return self._by_row(Time(np.arange(size), z.repeat(size), self._response), rows, kind)
+    def predict(self, newdata: Any, kind: str, random: bool, reference: Any) -> Request[RowFrame]:
+        rows, quantity = self.labelled.rows(newdata, random=random, strata=kind == "median"), LINK
+        if kind != "linear":
+            z = self._response.law.quantile(np.array([0.5])) * (kind == "median")
+            quantity = parametric.time(self._response, np.arange(len(rows.kept)), z)
+        return Request(quantity, self.cases(rows), RowFrame(self.labelled, rows, kind))
 
     def quantiles(self, newdata: Any, q: Any, random: bool) -> Request[LongFrame]:
         q, rows = numbers(q, "q"), self.labelled.rows(newdata, random=random)
@@ -45,20 +45,18 @@ class ParametricRequests(Requests):
             raise ValueError("q must lie strictly between 0 and 1.")
         frame = LongFrame.common(row_labels(rows), rows.kept, q, "time", axis="quantile")
         z = self._response.law.quantile(frame.at)
-        return Request(Time(frame.rows, z, self._response), self.cases(rows), frame)
+        return Request(parametric.time(self._response, frame.rows, z), self.cases(rows), frame)
 
-    def survival(
-        self, newdata: Any, times: Any, random: bool, conf_type: str | None, extend: bool
-    ) -> Request[LongFrame]:
-        if extend or conf_type is not None:
+    def survival(self, asked: CurveOptions) -> Request[LongFrame]:
+        if asked.extend or asked.conf_type is not None:
             raise ValueError(
                 "extend= and conf_type= are for Cox models. A parametric curve has no end, and its "
                 "limits are symmetric in the standardised error."
             )
-        times = self._grid(_CURVE_POINTS) if times is None else numbers(times, "times")
-        rows = self.labelled.rows(newdata, random=random)
+        times = self._grid(_CURVE_POINTS) if asked.times is None else numbers(asked.times, "times")
+        rows = self.labelled.rows(asked.newdata, random=asked.random)
         frame = LongFrame.common(row_labels(rows), rows.kept, times, "survival")
-        quantity = ParametricSurvival(frame.rows, frame.at, self._response)
+        quantity = parametric.survival(self._response, frame.rows, frame.at)
         return Request(quantity, self.cases(rows), frame)
 
     def to_draw(self, newdata: Any, random: bool) -> tuple[Any, Floats | None]:

@@ -1,7 +1,7 @@
 """Turning a call of `predict` into a quantity at some rows, for any response."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -10,16 +10,11 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.formula import Design, Rows
-from hlikmodels.inference.quantities.base import JointMean, Link, Mean, NewObservation, Quantity
+from hlikmodels.inference.quantities import base, predictor
+from hlikmodels.inference.quantities.base import LINK, Quantity, Transform
 from hlikmodels.inference.quantities.limits import Columns, Evaluation
-from hlikmodels.inference.quantities.predictor import (
-    Cases,
-    FurtherRows,
-    PredictionModel,
-    predicted_effects,
-)
+from hlikmodels.inference.quantities.predictor import Cases, FurtherRows, PredictionModel
 from hlikmodels.results.curve_frames import LongFrame
-from hlikmodels.results.effects.layout import TermRows
 from hlikmodels.results.labelled import LabelledFit
 
 
@@ -29,7 +24,7 @@ class RowFrame:
 
     labelled: LabelledFit
     rows: Rows
-    name: str | None
+    name: str | None = None
 
     @property
     def points(self) -> tuple[np.ndarray, ...]:
@@ -52,12 +47,23 @@ Labels = TypeVar("Labels", RowFrame, LongFrame)
 class Request(Generic[Labels]):
     """A quantity, the rows at which it is wanted, and how to label it."""
 
-    quantity: Quantity[Any]
+    quantity: Quantity
     cases: Cases
     frame: Labels
 
-    def evaluate(self, model: PredictionModel, errors: bool) -> Evaluation[Any]:
+    def evaluate(self, model: PredictionModel, errors: bool) -> Evaluation:
         return Evaluation(self.quantity, model.at(self.cases, errors))
+
+
+@dataclass(frozen=True)
+class CurveOptions:
+    """The arguments of the documented calls that give curves."""
+
+    newdata: Any
+    times: Any = None
+    random: bool = True
+    conf_type: str | None = None
+    extend: bool = False
 
 
 class Requests:
@@ -92,18 +98,17 @@ class Requests:
                 f"The stratum {strata.labels[strata.codes < 0][0]!r} of {strata.name} was not in "
                 f"the fit, so it has no {self.by_stratum}."
             )
-        terms = (
-            tuple(map(TermRows, self.labelled.model.layouts, rows.random)) if rows.random else ()
-        )
+        terms = tuple(zip(self.labelled.model.layouts, rows.random, strict=False))
         codes = codes if strata is None else strata.codes
         return Cases(rows.X, rows.offset, codes, terms, reference, fitted=rows is self.design)
 
-    def predict(self, newdata: Any, kind: str, random: bool) -> Request[RowFrame]:
-        """Ask for one of the `kinds` of prediction."""
+    def predict(self, newdata: Any, kind: str, random: bool, reference: Any) -> Request[RowFrame]:
+        """Ask for one of the `kinds` of prediction; only a ratio has a `reference`."""
         rows = self.labelled.rows(newdata, random=random)
-        return self._by_row(self._mean(newdata, rows) if kind == "response" else Link(), rows)
+        quantity = self._mean(newdata, rows) if kind == "response" else LINK
+        return Request(quantity, self.cases(rows), RowFrame(self.labelled, rows))
 
-    def _mean(self, newdata: Any, rows: Rows) -> Quantity[PredictionModel]:
+    def _mean(self, newdata: Any, rows: Rows) -> Quantity:
         """The response's mean, which is a function of η alone if it has no other slope."""
         response = self.labelled.model.response
         further = [self._further(name, newdata, rows) for name in response.predictors[1:]]
@@ -111,13 +116,11 @@ class Requests:
         scales = [each.values(self.fit) for each in further]
         slopes = response.mean([eta.relative.value, *scales])[1]
         if any(np.any(np.abs(slope) > 0) for slope in slopes[1:]):
-            return JointMean(response.mean, further)
-
-        def mean(values: Floats) -> tuple[Floats, Floats]:
-            found, slopes = response.mean([values, *scales])
-            return found, slopes[0]
-
-        return Mean(mean)
+            return base.joint_mean(response, further)
+        mean = Transform(
+            lambda x: response.mean([x, *scales])[0], lambda x: response.mean([x, *scales])[1][0]
+        )
+        return replace(LINK, transform=mean)
 
     def _further(self, name: str, newdata: Any, rows: Rows) -> FurtherRows:
         """Return the design of a further predictor, in the user's columns, at the `rows`."""
@@ -132,14 +135,10 @@ class Requests:
         given = design if newdata is None else design.replay(newdata)
         known = np.zeros(len(given.kept)) + (0 if given.offset is None else given.offset)
         if self.fit.spread is not None:
-            terms = tuple(map(TermRows, model.dispersion_layouts, given.random))
-            known += predicted_effects(self.fit.spread, terms)
+            terms = tuple(zip(model.dispersion_layouts, given.random, strict=True))
+            known += predictor.predicted_effects(self.fit.spread, terms)
         both = self.labelled.by_row(given, np.column_stack([given.X, known])).to_numpy()[rows.kept]
         return FurtherRows(name, both[:, :-1], both[:, -1])
-
-    def relative(self, newdata: Any, kind: str, random: bool, reference: str) -> Request[RowFrame]:
-        """Ask for a ratio, or its logarithm, against a `reference` row."""
-        raise ValueError("reference= is for the hazard ratios of CoxPH and CompetingRisks.")
 
     def new_observation(self, newdata: Any, random: bool) -> Request[RowFrame]:
         """Ask for a prediction interval."""
@@ -148,14 +147,10 @@ class Requests:
             f"{self.labelled.model.likelihood}. interval='confidence' gives limits for the mean."
         )
 
-    def survival(
-        self, newdata: Any, times: Any, random: bool, conf_type: str | None, extend: bool
-    ) -> Request[LongFrame]:
+    def survival(self, asked: CurveOptions) -> Request[LongFrame]:
         raise ValueError("Survival curves need a model of event times, such as CoxPH.")
 
-    def incidence(
-        self, newdata: Any, times: Any, random: bool, conf_type: str, extend: bool, cause: Any
-    ) -> Request[LongFrame]:
+    def incidence(self, asked: CurveOptions, cause: Any) -> Request[LongFrame]:
         raise ValueError("Cumulative incidence needs a model of CompetingRisks.")
 
     def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
@@ -171,15 +166,6 @@ class Requests:
         """Return the rows and the times for a plot of survival."""
         return newdata, None
 
-    def _by_row(
-        self,
-        quantity: Quantity[Any],
-        rows: Rows,
-        name: str | None = None,
-        reference: Floats | None = None,
-    ) -> Request[RowFrame]:
-        return Request(quantity, self.cases(rows, reference), RowFrame(self.labelled, rows, name))
-
 
 def requests_of(labelled: LabelledFit) -> Requests:
     """Return the requests that the model of a fit names."""
@@ -193,13 +179,11 @@ class GLMRequests(Requests):
 
     usual_residuals = "deviance"
 
-    def _mean(self, newdata: Any, rows: Rows) -> Mean:
+    def _mean(self, newdata: Any, rows: Rows) -> Quantity:
         family = self.labelled.model.response.family
-
-        def mean(eta: Floats) -> tuple[Floats, Floats]:
-            return family.link.mean(eta), family.link.mean_jet(eta)[1]
-
-        return Mean(mean, family.predictor_range, bounded=self.fit.is_mixed)
+        link, domain = family.link, family.predictor_range
+        mean = (lambda eta: link.mean(np.clip(eta, *domain))) if self.fit.is_mixed else link.mean
+        return replace(LINK, transform=Transform(mean, lambda eta: link.mean_jet(eta)[1], domain))
 
     def new_observation(self, newdata: Any, random: bool) -> Request[RowFrame]:
         if not self.labelled.model.response.quadratic:
@@ -210,4 +194,5 @@ class GLMRequests(Requests):
                 "For a new group, give it a level that the fit has not seen."
             )
         rows = self.labelled.rows(newdata, random=random)
-        return self._by_row(NewObservation(self._further("dispersion", newdata, rows)), rows)
+        quantity = base.new_observation(self._further("dispersion", newdata, rows))
+        return Request(quantity, self.cases(rows), RowFrame(self.labelled, rows))

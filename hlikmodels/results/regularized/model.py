@@ -18,11 +18,9 @@ from hlikmodels.reporting import plots
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.base import Results
-from hlikmodels.results.competing import CompetingResults
-from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.effects.views import label_effects
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.prediction.answers import WHY_NO_TESTS, PenalisedPredictions, borrowed
+from hlikmodels.results.prediction.answers import WHY_NO_TESTS, Predictions, borrowed
 from hlikmodels.saving.fits import saved_penalised
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
@@ -37,6 +35,12 @@ def path_table(trace: Trace, problem: Standardised, names: pd.Index) -> pd.DataF
     """Return the coefficients along a path, with a row for each alpha."""
     index = pd.Index(trace.alphas, name="alpha")
     return pd.DataFrame(path.coefficients(problem, trace.estimates), index, names.copy())
+
+
+def _without_limits(options: dict[str, Any]) -> dict[str, Any]:
+    if options.keys() & {"alpha", "conf_type"}:
+        raise ValueError(WHY_NO_TESTS)
+    return options
 
 
 def _doubts(trace: Trace, convergence: Convergence) -> Iterator[ConvergenceWarning]:
@@ -80,8 +84,7 @@ class PenaltyPath(Saveable, saved_as="penalty path"):
 class RegularizedResults(Saveable):
     """A penalised fit. It cannot be changed, and can be pickled.
 
-    ``predict``, ``baseline_hazard``, ``survival_function`` and ``cumulative_incidence`` are those
-    of ``model.fit()``, but give no standard errors or limits.
+    It predicts as ``model.fit()`` does, but gives no standard errors or limits.
 
     Attributes
     ----------
@@ -160,9 +163,18 @@ class RegularizedResults(Saveable):
         return label_effects(self._labelled, estimate=np.concatenate(estimates))
 
     predict = borrowed(Results.predict)
-    baseline_hazard = borrowed(CoxResults.baseline_hazard)
-    survival_function = borrowed(CoxResults.survival_function)
-    cumulative_incidence = borrowed(CompetingResults.cumulative_incidence)
+
+    def baseline_hazard(self, times: Any = None, *, centred: bool = True) -> pd.DataFrame:
+        """As `CoxResults.baseline_hazard`."""
+        return self._predictions.baseline_hazard(times, centred)
+
+    def survival_function(self, newdata: Any = None, times: Any = None, **options: Any) -> Any:
+        """As that of ``model.fit()``, but without limits, so without `alpha` and `conf_type`."""
+        return self._predictions.survival_function(newdata, times, **_without_limits(options))
+
+    def cumulative_incidence(self, newdata: Any = None, times: Any = None, **options: Any) -> Any:
+        """As `CompetingResults.cumulative_incidence`, but without limits or their options."""
+        return self._predictions.cumulative_incidence(newdata, times, **_without_limits(options))
 
     @property
     def converged(self) -> bool:
@@ -238,8 +250,8 @@ class RegularizedResults(Saveable):
         return f"{self.model.describe(self._held, self._labelled).title}, {self.penalty} penalty"
 
     @cached_property
-    def _predictions(self) -> PenalisedPredictions:
-        return PenalisedPredictions(self._labelled)
+    def _predictions(self) -> Predictions:
+        return Predictions(self._labelled, errors=False)
 
     def _member(self, name: str) -> Any:
         """Return a member that the results of only some models have."""
