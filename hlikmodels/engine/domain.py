@@ -1,6 +1,7 @@
 """The convex set in which parameters must stay, and the best step inside it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,12 +16,18 @@ class Cone:
     positions: Ints
     floor: Floats
 
+    @cached_property
+    def least(self) -> Floats:
+        return np.diag(self.floor)
+
+    @cached_property
+    def _units(self) -> Floats:
+        return np.sqrt(self.floor / self.floor.max())
+
     def excess(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         """Eigen-decompose the matrix less its floor, in units in which the floors are equal."""
-        units = np.sqrt(self.floor / self.floor.max())
-        matrix = (x[self.positions] - np.diag(self.floor)) / np.outer(units, units)
-        values, vectors = np.linalg.eigh(matrix)
-        return values, vectors, units
+        units = self._units
+        return *np.linalg.eigh((x[self.positions] - self.least) / (units[:, None] * units)), units
 
     def tangents(self, x: Floats, below: float) -> tuple[Floats, Floats]:
         """Return ``normal @ y >= bound`` for each eigenvalue `below` a share of the largest."""
@@ -51,7 +58,7 @@ class Domain:
             values, vectors, units = cone.excess(x)
             if values[0] < 0:
                 root = units[:, None] * vectors * np.sqrt(np.maximum(values, 0))
-                x[cone.positions] = root @ root.T + np.diag(cone.floor)
+                x[cone.positions] = root @ root.T + cone.least
         return x
 
     def advance(self, x: Floats, step: Floats) -> Floats:
@@ -130,20 +137,19 @@ def _shortest(planes: Floats, gaps: Floats) -> Floats:
 class _Factor:
     """A cone's matrix is its floor plus ``basis @ L @ L.T @ basis.T``; L takes its `slots`."""
 
-    positions: np.ndarray
-    floor: Floats
+    cone: Cone
     basis: Floats
 
     @property
-    def entries(self) -> tuple[np.ndarray, ...]:
-        return np.tril_indices(len(self.floor))
+    def entries(self) -> tuple[Ints, ...]:
+        return np.tril_indices(len(self.basis))
 
     @property
-    def slots(self) -> np.ndarray:
-        return self.positions[self.entries]
+    def slots(self) -> Ints:
+        return self.cone.positions[self.entries]
 
     def root(self, y: Floats) -> Floats:
-        return self.basis @ np.tril(y[self.positions])
+        return self.basis @ np.tril(y[self.cone.positions])
 
 
 class CholeskyCoordinates:
@@ -159,7 +165,7 @@ class CholeskyCoordinates:
         lower, upper = domain.lower.copy(), domain.upper.copy()
         for cone in domain.cones:
             values, vectors, units = cone.excess(x)
-            factor = _Factor(cone.positions, cone.floor, units[:, None] * vectors[:, ::-1])
+            factor = _Factor(cone, units[:, None] * vectors[:, ::-1])
             self.start[factor.slots] = np.diag(np.sqrt(values[::-1].clip(0)))[factor.entries]
             lower[factor.slots], upper[factor.slots] = -np.inf, np.inf
             self._factors.append(factor)
@@ -169,7 +175,7 @@ class CholeskyCoordinates:
         x = y.copy()
         for factor in self._factors:
             root = factor.root(y)
-            x[factor.positions] = root @ root.T + np.diag(factor.floor)
+            x[factor.cone.positions] = root @ root.T + factor.cone.least
         return x
 
     def jacobian(self, y: Floats) -> Floats:
@@ -187,7 +193,7 @@ class CholeskyCoordinates:
         jacobian = self.jacobian(self.start)
         metric = jacobian.T @ information @ jacobian
         for factor in self._factors:
-            doubled = gradient[factor.positions] * (1 + np.eye(len(factor.floor)))
+            doubled = gradient[factor.cone.positions] * (1 + np.eye(len(factor.basis)))
             pressure = np.abs((factor.basis.T @ doubled @ factor.basis).diagonal())
             metric[factor.slots, factor.slots] += pressure[factor.entries[0]]
         return metric

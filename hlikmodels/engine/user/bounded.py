@@ -22,12 +22,12 @@ def free_space(L: Floats, scales: Floats) -> Floats:
 
 def feasible(x: Floats, L: Floats, values: Floats, scales: Floats, domain: Domain) -> Floats | None:
     """Return the point of `domain` nearest to `x` with ``L @ x = values``, if there is one."""
-    x = impose(x, L, values, np.diag(scales**2))
-    for row, value in zip(L, values, strict=True):
-        if np.count_nonzero(row) == 1:  # exactly, as it may be a bound
-            x[row != 0] = value / row.sum()
-    free, inside = free_space(L, scales), domain.project(x)
-    if free.shape[1] and (L @ (inside - x)).any():
+    is_single = np.count_nonzero(L, axis=1) == 1
+    x = x.copy() if is_single.all() else impose(x, L, values, np.diag(scales**2))
+    for row, value in zip(L[is_single], values[is_single], strict=True):
+        x[row != 0] = value / row.sum()  # exactly, as it may be a bound
+    inside = domain.project(x)
+    if (L @ (inside - x)).any() and (free := free_space(L, scales)).shape[1]:
         inside = domain.project(x + free @ domain.best_step(x, free, np.zeros(free.shape[1])))
     return inside if (np.abs(L @ inside - values) <= 1e-10 * np.abs(L) @ np.abs(x)).all() else None
 
