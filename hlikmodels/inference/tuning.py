@@ -1,6 +1,5 @@
-"""Choosing the strength of a penalty: by cross-validation, or by BIC."""
+"""A path of penalised fits, and the choice along it: by cross-validation, or by BIC."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,11 +8,14 @@ import numpy as np
 from scipy.special import betaln
 
 from hlikmodels._parallel import try_tasks
+from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.penalised import path
+from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, PenalisedSample, Standardised
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
+
+Shrinker = FixedShrinker | MixedShrinker
 
 _FOLD_TOLERANCE = 1e-10
 
@@ -57,6 +59,10 @@ class Trace:
     def alphas(self) -> Floats:
         return np.array([each.alpha for each in self.estimates])
 
+    def coefficients(self, problem: Standardised) -> Floats:
+        """Return the user's coefficients, with a row for each alpha."""
+        return problem.coefficients(np.array([each.beta for each in self.estimates]))
+
     @property
     def best(self) -> PenalisedEstimate:
         assert self.tuning is not None
@@ -74,6 +80,19 @@ class Trace:
         assert self.failed is not None
         alpha, reason = self.failed.alpha, self.failed.convergence.message
         return f"The path ends above alpha = {alpha:.3g}, where {reason}."
+
+
+def follow(shrinker: Shrinker, alphas: Floats, most: float = np.inf) -> Trace:
+    """Solve at each alpha, up to the first that fails or uses over `most` degrees of freedom."""
+    estimates: list[PenalisedEstimate] = []
+    for alpha in progress(alphas, "Path"):
+        estimate = shrinker.solve(float(alpha))
+        if not estimate.convergence.converged:
+            return Trace(estimates, estimate)
+        estimates.append(estimate)
+        if estimate.df > most:
+            break
+    return Trace(estimates)
 
 
 def information_criterion(
@@ -102,11 +121,7 @@ def deal_folds(units: Ints, balance: Floats, count: int, rng: Any) -> Ints:
 
 
 def cross_validate(
-    sample: PenalisedSample,
-    prepare: Callable[[PenalisedSample], Standardised],
-    alphas: Floats,
-    folds: Ints,
-    n_jobs: int | None,
+    sample: PenalisedSample, alphas: Floats, folds: Ints, n_jobs: int | None
 ) -> Tuning:
     """Return the held-out deviance at each alpha: per event for risk sets, else per row."""
     response, sizes, name = sample.regression.response, sample.weights, "deviance per row"
@@ -114,7 +129,7 @@ def cross_validate(
         sizes = response.events.reshape(sample.copies, -1).sum(axis=0)
         name = "partial-likelihood deviance per event"
     sizes = np.bincount(folds, sizes)
-    task = partial(_fold_losses, sample, prepare, alphas, folds)
+    task = partial(_fold_losses, sample, alphas, folds)
     found = try_tasks(task, range(len(sizes)), n_jobs=n_jobs, label="Cross-validation")
     failures, losses = tuple(found.failures.values()), np.array(list(found.values.values()))
     if len(losses) < max(2, len(failures)):
@@ -130,28 +145,18 @@ def cross_validate(
 
 
 @numerics
-def _fold_losses(
-    sample: PenalisedSample,
-    prepare: Callable[[PenalisedSample], Standardised],
-    alphas: Floats,
-    folds: Ints,
-    fold: int,
-    rng: object,
-) -> Floats:
-    training = sample.part(folds != fold)
-    problem = prepare(training)
+def _fold_losses(sample: PenalisedSample, alphas: Floats, folds: Ints, fold: int, _: Any) -> Floats:
+    problem = Standardised(sample.part(folds != fold))
     shrinker = FixedShrinker(problem, _FOLD_TOLERANCE)
-    estimates = path.follow(shrinker, alphas) if shrinker.null.convergence.converged else []
-    estimates = [each for each in estimates if each.convergence.converged]
-    if not estimates:
+    if not (shrinker.null.convergence.converged and (trace := follow(shrinker, alphas)).estimates):
         raise ValueError("Without one fold, the unpenalised part has no finite estimate.")
     # A risk set needs the training rows too: the fold's share is what it adds to their likelihood.
     apart = sample.regression.response.independent_rows
     scored = (sample.part(folds == fold) if apart else sample).regression
-    coefficients = path.coefficients(problem, estimates)
+    coefficients = trace.coefficients(problem)
     used = np.flatnonzero(coefficients.any(axis=0))
     X, losses = scored.X[:, used], np.full(len(alphas), np.nan)
-    for k, (beta, estimate) in enumerate(zip(coefficients[:, used], estimates, strict=True)):
+    for k, (beta, estimate) in enumerate(zip(coefficients[:, used], trace.estimates, strict=True)):
         derivatives = scored.derivatives(X @ beta + scored.offset, estimate.rest)
         losses[k] = derivatives.deviance + (0 if apart else 2 * estimate.loglike)
     return np.where(np.isfinite(losses), losses, np.nan)

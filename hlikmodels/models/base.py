@@ -13,26 +13,17 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import Effects
-from hlikmodels.engine.penalised.penalty import PenalisedSample, Penalty
+from hlikmodels.engine.penalised.penalty import PenalisedSample
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.exceptions import HlikWarning, warn, with_warnings
 from hlikmodels.formula import Design, Rows, Term, build_design
+from hlikmodels.models import penalised
 from hlikmodels.models.bayes import checked_sampling, is_bayesian, posterior
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.from_formula import FromFormula
-from hlikmodels.models.penalised_arguments import (
-    Alphas,
-    Folds,
-    PenaltyWeights,
-    checked_flag,
-    checked_folds,
-    checked_number,
-    checked_penalty_name,
-    checked_weights,
-)
-from hlikmodels.models.penalised_search import PenaltySearch
+from hlikmodels.models.penalised import Alphas, Folds, PenaltySearch, PenaltyWeights
 from hlikmodels.models.random_terms import build_effects, is_sparse
 from hlikmodels.responses.base import Response
 from hlikmodels.results.base import Results
@@ -164,7 +155,7 @@ class Model(FromFormula, Described, Generic[R]):
         sampling = checked_sampling(method, inference, precision_prior, chains, draws)
         if is_bayesian(method):
             spec = self._posterior_spec(quadrature, firth)
-            return with_warnings(posterior(spec, self.label, method, *sampling, rng))
+            return with_warnings(posterior(spec, self.label, method, sampling, rng))
         results, warnings = self._fitted(self.spec(method, quadrature, firth), inference)
         warn(*warnings)
         return results
@@ -216,10 +207,6 @@ class Model(FromFormula, Described, Generic[R]):
         n_jobs : int, optional
             Workers for the folds; -1 for all cores.
 
-        Returns
-        -------
-        RegularizedResults
-
         Examples
         --------
         >>> import hlikmodels as hm
@@ -228,9 +215,9 @@ class Model(FromFormula, Described, Generic[R]):
         ['karno']
         """
         rule = choice("rule", rule, ("min", "1se"))
-        search = self._search(L1_wt, standardize, penalty_weights, method)
+        search = self._search(L1_wt, standardize, penalty_weights, method, scad=False)
         if alpha is None and not self.design.random:
-            assigned = checked_folds(folds, self.design, rng)
+            assigned = penalised.checked_folds(folds, self.design, rng)
             return search.cross_validate(alphas, assigned, rule, n_jobs)
         if folds is not None or rule != "min":
             raise ValueError(
@@ -250,17 +237,11 @@ class Model(FromFormula, Described, Generic[R]):
     ) -> pd.DataFrame:
         """Return the coefficients of `fit_regularized` along falling values of alpha.
 
-        Parameters
-        ----------
-        L1_wt, standardize, penalty_weights, alphas, method
-            As for `fit_regularized`.
-
-        Returns
-        -------
-        DataFrame
-            A row for each alpha, and a column for each coefficient.
+        The table has a row for each alpha, and a column for each coefficient. The parameters are
+        those of `fit_regularized`.
         """
-        return self._search(L1_wt, standardize, penalty_weights, method).coefficient_path(alphas)
+        search = self._search(L1_wt, standardize, penalty_weights, method, scad=False)
+        return search.coefficient_path(alphas)
 
     def select_variables(
         self,
@@ -287,10 +268,6 @@ class Model(FromFormula, Described, Generic[R]):
         standardize, penalty_weights, alphas, method
             As for `fit_regularized`.
 
-        Returns
-        -------
-        RegularizedResults
-
         Examples
         --------
         >>> import hlikmodels as hm
@@ -298,8 +275,8 @@ class Model(FromFormula, Described, Generic[R]):
         >>> hm.CoxPH(formula, hm.datasets.load("kidney")).select_variables().selected
         ['sex']
         """
-        name = checked_penalty_name(penalty)
-        search = self._search(1.0, standardize, penalty_weights, method, name == "scad")
+        name = penalised.checked_penalty_name(penalty)
+        search = self._search(1.0, standardize, penalty_weights, method, scad=name == "scad")
         if name == "adaptive lasso":
             search = search.adapted()
         return search.by_bic_unless(alpha, alphas)
@@ -433,22 +410,15 @@ class Model(FromFormula, Described, Generic[R]):
         return self.spec(None, quadrature, firth).with_options(method=None)
 
     def _search(
-        self,
-        l1: float,
-        standardize: bool,
-        given: PenaltyWeights,
-        method: str | None,
-        scad: bool = False,
+        self, l1: float, standardize: bool, given: PenaltyWeights, method: str | None, scad: bool
     ) -> PenaltySearch:
         self._require_rows()
         spec, (names, terms) = self._penalised_spec(method), self._coefficient_labels
-        intercepts = intercepts_of(terms, len(names))
-        weights = checked_weights(given, names, terms, intercepts)
-        if not weights.any():
-            raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
-        penalty = Penalty(weights, checked_number("L1_wt", l1, 1), scad)
-        sample = PenalisedSample(spec.regression, self._row_counts, intercepts, self.sample_size)
-        return PenaltySearch(spec, self.label, names, sample, penalty, checked_flag(standardize))
+        penalty = penalised.checked_penalty(l1, given, names, terms, scad)
+        if not isinstance(standardize, bool | np.bool_):
+            raise ValueError(f"standardize={standardize!r} must be True or False.")
+        rows = spec.regression, self._row_counts, intercepts_of(terms, len(names)), self.sample_size
+        return PenaltySearch(spec, self.label, names, PenalisedSample(*rows, penalty, standardize))
 
     @property
     def _row_counts(self) -> Floats:

@@ -14,8 +14,11 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Spec
+from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.gibbs import gibbs_results
 from hlikmodels.results.bayes.posterior import posterior_results
+
+Sampling = tuple[tuple[float, float] | None, int, int]  # the gamma prior, the chains and the draws
 
 MOST_DRAWS = 1_000_000
 MOST_PARAMETERS = 30  # after β
@@ -28,8 +31,8 @@ def is_bayesian(method: object) -> bool:
 
 def checked_sampling(
     method: str | None, inference: str, prior: Any, chains: int | None, draws: int | None
-) -> tuple[tuple[float, float] | None, int, int]:
-    """Return the gamma prior, the chains and the draws, if `method` takes those that are given."""
+) -> Sampling:
+    """Fill in the defaults, if `method` takes the arguments that are given."""
     if (chains, draws) != (None, None) and str(method).lower() != "gibbs":
         raise ValueError(f"chains= and draws= go with method='Gibbs'; {method!r} draws nothing.")
     if prior is not None and not is_bayesian(method):
@@ -49,13 +52,7 @@ def checked_sampling(
 
 
 def posterior(
-    spec: Spec,
-    label: Callable[[Fit], Any],
-    method: str | None,
-    gamma: tuple[float, float] | None,
-    chains: int,
-    draws: int,
-    rng: Any,
+    spec: Spec, label: Callable[[Fit], Results], method: str | None, sampling: Sampling, rng: Any
 ) -> Any:
     """Average the fit of `spec` over the posterior of its variances."""
     _refuse_model(spec, method)
@@ -70,6 +67,7 @@ def posterior(
         raise ValueError(
             f"method={method!r} takes up to {MOST_PARAMETERS} variance parameters, not {count}."
         )
+    gamma, chains, draws = sampling
     whole = (fit.before_limit or fit).mixed
     found = Posterior(whole, Hyperprior(whole, gamma))
     if str(method).lower() == "average":

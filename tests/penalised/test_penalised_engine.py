@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from hlikmodels.engine.optimise import Convergence
-from hlikmodels.engine.penalised.cholesky import Cholesky
+from hlikmodels.engine.penalised.curvature import Cholesky
 from hlikmodels.engine.penalised.forecast import Trail
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate
 

@@ -27,7 +27,7 @@ CONSTANTS = {
     "Cause-specific hazards": ["formula.stacking.MOST_ENTRIES"],
     "Unknown causes": ["models.causes.MOST_IMPUTED_STRATA", "models.competing.MOST_IMPUTATIONS"],
     "Penalised fits": [
-        "models.penalised_arguments.MOST_ALPHAS",
+        "models.penalised.MOST_ALPHAS",
         "engine.penalised.mixed_shrinkage.MOST_SELECTED",
     ],
     "`Likelihood`": ["models.likelihood.MOST_PARAMETERS"],

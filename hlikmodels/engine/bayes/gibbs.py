@@ -23,10 +23,12 @@ _WALK = 0.15  # the share of proposals that start from the current point
 _PILOT = 100  # proposals per round and dimension, from which they learn the posterior's moments
 WARM_UP = 50
 
+Tick = Callable[[int], None]
+
 
 @dataclass(frozen=True)
 class Proposal:
-    """A mixture of t laws, with a centre and a square root of a scale matrix for each."""
+    """A mixture of t distributions, with a centre and a square root of a scale matrix for each."""
 
     shares: Floats
     centres: Floats
@@ -64,36 +66,28 @@ def learn_proposal(posterior: Posterior, rng: np.random.Generator) -> Proposal:
     )
 
 
-@dataclass(frozen=True)
-class Chain:
-    """What every chain shares."""
-
-    posterior: Posterior
-    proposal: Proposal
-
-    @numerics
-    def run(
-        self, count: int, rng: np.random.Generator, tick: Callable[[int], None]
-    ) -> tuple[list[PosteriorNode], Floats]:
-        """Take `count` steps from a dispersed start; return them, and the draws of β."""
-        posterior, proposal = self.posterior, self.proposal
-        zs = proposal.draw(rng, count + 1)
-        densities = proposal.log_density(zs)
-        node = posterior.at(2 * zs[-1] - proposal.centres[-1])
-        density = proposal.log_density(node.z[None])[0]
-        stride, nodes = 2.4 * proposal.roots[-1] / np.sqrt(zs.shape[1]), []
-        for z, new_density in zip(zs[:count], densities, strict=False):
-            correction = density - new_density
-            if rng.random() < _WALK:
-                z = node.z + stride @ rng.standard_normal(len(z))
-                correction, new_density = 0.0, proposal.log_density(z[None])[0]
-            trial = posterior.at(z)
-            if trial.value - node.value + correction > -rng.exponential():
-                node, density = trial, new_density
-            nodes.append(node)
-            tick(1)
-        p = posterior.model.p
-        return nodes, np.array([each.x[:p] + each.root @ rng.standard_normal(p) for each in nodes])
+@numerics
+def _chain(
+    posterior: Posterior, proposal: Proposal, count: int, rng: np.random.Generator, tick: Tick
+) -> tuple[list[PosteriorNode], Floats]:
+    """Take `count` steps from a dispersed start; return them, and the draws of β."""
+    zs = proposal.draw(rng, count + 1)
+    densities = proposal.log_density(zs)
+    node = posterior.at(2 * zs[-1] - proposal.centres[-1])
+    density = proposal.log_density(node.z[None])[0]
+    stride, nodes = 2.4 * proposal.roots[-1] / np.sqrt(zs.shape[1]), []
+    for z, new_density in zip(zs[:count], densities, strict=False):
+        correction = density - new_density
+        if rng.random() < _WALK:
+            z = node.z + stride @ rng.standard_normal(len(z))
+            correction, new_density = 0.0, proposal.log_density(z[None])[0]
+        trial = posterior.at(z)
+        if trial.value - node.value + correction > -rng.exponential():
+            node, density = trial, new_density
+        nodes.append(node)
+        tick(1)
+    p = posterior.model.p
+    return nodes, np.array([each.x[:p] + each.root @ rng.standard_normal(p) for each in nodes])
 
 
 def sample(
@@ -103,10 +97,10 @@ def sample(
 
     The last two are indexed by (chain, draw).
     """
-    chain, nodes, betas = Chain(posterior, learn_proposal(posterior, rng)), [], []
+    proposal, nodes, betas = learn_proposal(posterior, rng), [], []
     with counting("Gibbs", chains * (WARM_UP + draws)) as tick:
         for generator in rng.spawn(chains):
-            steps, beta = chain.run(WARM_UP + draws, generator, tick)
+            steps, beta = _chain(posterior, proposal, WARM_UP + draws, generator, tick)
             nodes += steps[WARM_UP:]
             betas.append(beta[WARM_UP:] @ posterior.fit.to_user.T)
     moved = np.append(True, [a is not b for a, b in pairwise(nodes)])

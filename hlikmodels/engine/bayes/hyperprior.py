@@ -1,14 +1,14 @@
 """Priors for the parameters after β, in coordinates z that have no bounds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.solution import MixedSolution
-from hlikmodels.engine.problem import Regression
 from hlikmodels.latent.autoregressive import Correlated
 from hlikmodels.latent.base import Law
 
@@ -16,8 +16,7 @@ T_DF = 3
 ANCILLARY_SD = 5.0  # of the prior for the log of a scale that is not a dispersion
 
 
-@dataclass(frozen=True)
-class Coordinate:
+class Coordinate(NamedTuple):
     """A "var" is exp(z); a "rho" or a partial correlation, "cov", is a logistic function of z.
 
     `scale` is a variance's in the default prior, the least ρ, the shape of a partial correlation's
@@ -33,39 +32,32 @@ class Hyperprior:
     """Gamma priors on the precisions, or by default half-t priors on the standard deviations.
 
     Correlations are uniform. The default prior is on the effects of orthogonal columns, so that
-    the origin of a random slope does not matter.
+    the origin of a random slope does not matter. `gamma` is the shape and the rate.
 
-    Parameters
-    ----------
-    fit : MixedSolution
-    gamma : tuple of float, optional
-        The shape and the rate.
+    `for_intervals` lets the default's scales grow with the estimates, so that a large variance is
+    not pulled down, and intervals keep their frequentist coverage.
     """
 
-    def __init__(self, fit: MixedSolution, gamma: tuple[float, float] | None) -> None:
-        self.model, self.gamma = fit.model, gamma
-        regression = fit.model.regression
+    def __init__(
+        self, fit: MixedSolution, gamma: tuple[float, float] | None, for_intervals: bool = False
+    ) -> None:
+        self.model, self.gamma, regression = fit.model, gamma, fit.model.regression
         # A negative binomial's common α is the square of its parameter.
         self.squared = regression.response.root_scale
-        self.dispersed, self.log_unit = _has_one_dispersion(regression), 0.0
-        if self.dispersed:
-            self.log_unit = float(np.mean(regression.predictors["dispersion"].offset))
-        plain = fit.fixed_maximum.solution.x[fit.model.p : fit.model.theta_start]
-        ancillary = zip(fit.ancillary + self.log_unit, plain + self.log_unit, strict=True)
-        self.coordinates = [
-            Coordinate("var", z, np.exp(centre))
-            if self.dispersed
-            else Coordinate("ancillary", z, centre)
-            for z, centre in ancillary
-        ]
+        # Whether the response's only parameter is the logarithm of a common dispersion.
+        single = regression.response.is_dispersed and regression.ancillary_size == 1
+        self.dispersed, self.log_unit = False, 0.0
+        if single and np.allclose((dispersion := regression.predictors["dispersion"]).X, 1):
+            self.dispersed, self.log_unit = True, float(np.mean(dispersion.offset))
+        centres = fit.fixed_maximum.solution.x[fit.model.p : fit.model.theta_start] + self.log_unit
+        kind, scales = ("var", np.exp(centres)) if self.dispersed else ("ancillary", centres)
+        coordinates = list(map(Coordinate, repeat(kind), fit.ancillary + self.log_unit, scales))
         if self.squared:
-            self.coordinates = [Coordinate("var", np.log(max(fit.ancillary[0] ** 2, 0.01)), 1.0)]
+            coordinates = [Coordinate("var", np.log(max(fit.ancillary[0] ** 2, 0.01)), 1.0)]
         errors = np.abs(fit.solution.metric.diagonal()) ** -0.5
         for k, error in enumerate(fit.model.thetas(errors)):
-            self.coordinates += self._of_term(fit, k, error)
-        self.kinds = np.array([each.kind for each in self.coordinates])
-        self.scales = np.array([each.scale for each in self.coordinates])
-        self.start = np.array([each.start for each in self.coordinates])
+            coordinates += self._of_term(fit, k, error[0], for_intervals)
+        self.kinds, self.start, self.scales = map(np.array, zip(*coordinates, strict=True))
         self.variances = self.kinds == "var"
         self.correlations = np.isin(self.kinds, ("rho", "cov"))
         # A variance whose estimate is near 0 starts where the prior gives it weight.
@@ -85,19 +77,18 @@ class Hyperprior:
             for size in Correlated.ridges(estimates[j - 1 : j + 1], moved[j])[1:]:
                 yield np.r_[self.start[: j - 1], np.log(size), self.start[j:]]
 
-    def _of_term(self, fit: MixedSolution, k: int, errors: Floats) -> Iterator[Coordinate]:
-        law, limits = fit.effects.laws[k], fit.ranges[k]
-        estimates, scales = self._estimates(fit, k), self._scales(fit, k)
+    def _of_term(self, fit: MixedSolution, k: int, se: float, grow: bool) -> Iterator[Coordinate]:
+        law, estimates, scales = fit.effects.laws[k], self._estimates(fit, k), self._scales(fit, k)
+        scales = scales + estimates[: len(scales)] if grow else scales
         for j, (kind, columns) in enumerate(fit.components[k].labels):
             if kind == "var":
                 scale = scales[columns[0]]
-                small = min(errors[0], scale) if law.width == 1 else scale / 100
+                small = min(se, scale) if law.width == 1 else scale / 100
                 yield Coordinate(kind, np.log(max(estimates[j], small)), scale)
             elif kind == "rho":
-                least = limits.lower[j]
-                share = ((estimates[j] if fit.components[k].estimates[0] else 0.5) - least) / (
-                    1 - least
-                )
+                least = fit.ranges[k].lower[j]
+                rho = estimates[j] if fit.components[k].estimates[0] else 0.5
+                share = (rho - least) / (1 - least)
                 margin = 0.02 if min(share, 1 - share) < 1e-4 else 0
                 yield Coordinate(kind, logit(np.clip(share, margin, 1 - margin)), least)
             elif law.is_unstructured:  # these shapes make the whole correlation matrix uniform
@@ -180,27 +171,6 @@ class Hyperprior:
         effects = self.model.effects
         for law, span in zip(effects.laws, effects.theta_spans, strict=True):
             yield law, values[self.model.ancillary_size :][span]
-
-
-class IntervalPrior(Hyperprior):
-    """The default prior, adapted so that its intervals keep their frequentist coverage.
-
-    Each scale grows with the estimate, so that a large variance is not pulled down.
-    """
-
-    def __init__(self, fit: MixedSolution) -> None:
-        super().__init__(fit, None)
-
-    def _scales(self, fit: MixedSolution, k: int) -> Floats:
-        scales = super()._scales(fit, k)
-        return scales + self._estimates(fit, k)[: len(scales)]
-
-
-def _has_one_dispersion(regression: Regression) -> bool:
-    """Whether the response's only parameter is the logarithm of a common dispersion."""
-    if not (regression.response.is_dispersed and regression.ancillary_size == 1):
-        return False
-    return np.allclose(regression.predictors["dispersion"].X, 1)
 
 
 def _is_matrix(law: Law) -> bool:

@@ -13,7 +13,7 @@ from hlikmodels._progress import counting, progress
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.bayes.averaging import Average
-from hlikmodels.engine.bayes.hyperprior import IntervalPrior
+from hlikmodels.engine.bayes.hyperprior import Hyperprior
 from hlikmodels.engine.bayes.posterior import Posterior, PosteriorNode
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.solution import MixedSolution
@@ -50,7 +50,7 @@ def poorly_fixed(fit: MixedSolution) -> list[Bools]:
 @counting("Averaging")
 def variance_nodes(fit: MixedSolution) -> Average:
     """Weigh values of the parameters after β; there are none if every evaluation fails."""
-    posterior = Posterior(fit, IntervalPrior(fit), _TOLERANCE)
+    posterior = Posterior(fit, Hyperprior(fit, None, for_intervals=True), _TOLERANCE)
     centre = posterior.start
     if not np.isfinite(centre.value):
         return Average([], np.empty(0))
@@ -141,7 +141,7 @@ class _Slice:
         return self.nodes[self._middle]
 
     def quantiles(self, levels: Floats) -> tuple[Floats, Floats]:
-        """Return moves from the `median` to quantiles of a broader law, and its log density."""
+        """Return moves from the `median` to quantiles of a broader density, and its logarithm."""
         grid = np.linspace(self.positions[0], self.positions[-1], 500)
         logs = _BROADER * np.interp(grid, self.positions, self.log_densities)
         found = np.interp(levels, np.cumsum(softmax(logs)), grid)
@@ -152,7 +152,7 @@ class _Slice:
 def _sample(
     posterior: Posterior, centre: PosteriorNode, slices: list[_Slice]
 ) -> tuple[list[PosteriorNode], Floats]:
-    """Weigh a Latin hypercube from the product of the slices' laws."""
+    """Weigh a Latin hypercube from the product of the slices' distributions."""
     from scipy.stats import qmc
 
     count = 32 if len(slices) == 2 else 64

@@ -2,19 +2,67 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.linalg import block_diag, lapack, lu_factor, lu_solve
+from scipy.linalg import blas, block_diag, lapack, lu_factor, lu_solve
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.linalg import ascent_root
-from hlikmodels.engine.penalised.cholesky import Cholesky, damped_block
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.responses.base import Derivatives
 
 Solve = Callable[[Floats], Floats]
+
+_DAMPING = 1e-12  # gives a singular face a long, finite step; exact gradients undo its bias
+
+
+def damped_block(matrix: Floats, members: Ints, ridge: Floats) -> Floats:
+    """Return ``matrix + diag(ridge)`` on some rows and columns, with a trace more of ridge."""
+    block = matrix.take(members, axis=0).take(members, axis=1)
+    damping = _DAMPING * np.abs(matrix.diagonal()[members]).max(initial=0)
+    np.fill_diagonal(block, block.diagonal() + damping + ridge[members])
+    return block
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    """The `lower` factor of a matrix plus a `ridge`, on some `members`; −1 is one that has gone."""
+
+    members: Ints = field(default_factory=lambda: np.empty(0, np.intp))
+    ridge: Floats = field(default_factory=lambda: np.empty(0))
+    lower: Floats = field(default_factory=lambda: np.empty((0, 0)))
+
+    def moved(self, matrix: Floats, face: Bools, ridge: Floats, sizes: Floats) -> "Cholesky | None":
+        """Return the factor on another `face`, or None if the matrix is not definite there.
+
+        Everything before the first member that leaves is kept. So the rest are put in order of
+        their `sizes`, with those likeliest to leave at the end.
+        """
+        stays = (self.members >= 0) & face[self.members] & (ridge[self.members] == self.ridge)
+        k = len(stays) if stays.all() else int(stays.argmin())
+        head, tail = self.members[:k], k + np.flatnonzero(stays[k:])
+        joins = face.copy()
+        joins[self.members[stays]] = False
+        rest = np.concatenate([self.members[tail], np.flatnonzero(joins)])
+        order = np.argsort(-sizes[rest], kind="stable")
+        lower = np.empty((k + len(rest),) * 2, order="F")
+        block = damped_block(matrix, rest[order], ridge)
+        if k:
+            lower[:k, :k] = corner = np.asfortranarray(self.lower[:k, :k])
+            joined = blas.dtrsm(1.0, corner, matrix[joins][:, head].T, lower=True)
+            lower[k:, :k] = border = np.vstack([self.lower[tail, :k], joined.T])[order]
+            block -= border @ border.T
+        lower[k:, k:], failed = lapack.dpotrf(block.T, lower=True, clean=False, overwrite_a=True)
+        members = np.concatenate([head, rest[order]])
+        return None if failed else Cholesky(members, ridge[members], lower)
+
+    def solve(self, force: Floats) -> Floats:
+        """Solve among the members, with 0 for the others."""
+        step = np.zeros(len(force))
+        half = blas.dtrsv(self.lower, force[self.members], lower=True)
+        step[self.members] = blas.dtrsv(self.lower, half, lower=True, trans=True)
+        return step
 
 
 class Curvature(ABC):
@@ -26,10 +74,8 @@ class Curvature(ABC):
     def __init__(self, point: RegressionPoint, columns: Ints) -> None:
         self.observed = point.derivatives.weights.min() >= 0
         self.derivatives = point.derivatives if self.observed else point.derivatives.expected
-        self._regression, self.X, self.columns = point.regression, point.regression.X, columns
+        self.X, self.columns = point.regression.X, columns
         self.ancillary_size = len(point.x) - len(columns)
-        # If set, it stands in for the ancillary block, with no cross terms.
-        self.ancillary_root: Floats | None = None
         self._last: tuple[bytes, Solve] | None = None
 
     @abstractmethod
@@ -41,7 +87,7 @@ class Curvature(ABC):
         """Prepare to solve with ``H + diag(ridge)`` on a `face`."""
 
     def regathered(self, X: Floats, columns: Ints) -> "Curvature | None":
-        """Move to other columns; None where measuring afresh costs no more."""
+        """Move to other columns; None where it is better to measure afresh."""
         return None
 
     def solve(self, face: Bools, ridge: Floats, force: Floats) -> Floats:
@@ -53,25 +99,6 @@ class Curvature(ABC):
             self._last = key, self.factor(face, ridge)
         return self._last[1](force)
 
-    @cached_property
-    def _ancillary_blocks(self) -> tuple[Floats, Floats]:
-        regression, at = self._regression, self.derivatives
-        return regression.ancillary_cross(at), regression.ancillary_information(at)
-
-    def _curve(self, shift: Floats, ancillary: Floats) -> Floats:
-        """Apply H to changes of η and of the ancillary parameters; each may be a matrix."""
-        curved = self.derivatives.curvature(shift)
-        if not self.ancillary_size:
-            return self.X.T @ curved
-        if self.ancillary_root is not None:
-            return np.concatenate(
-                [self.X.T @ curved, self.ancillary_root @ (ancillary.T @ self.ancillary_root).T]
-            )
-        cross, information = self._ancillary_blocks
-        return np.concatenate(
-            [self.X.T @ (curved - cross @ ancillary), information @ ancillary - cross.T @ shift]
-        )
-
 
 class Gram(Curvature):
     """H as a matrix, for no more columns than rows."""
@@ -80,24 +107,21 @@ class Gram(Curvature):
         super().__init__(point, columns)
         self.matrix = point.information if self.observed else point.expected_information
         self._sizes, self._cholesky = np.abs(point.x), Cholesky()
-        if (
-            self.ancillary_size
-            and lapack.dpotrf(self.matrix * (1 + 1e-8 * np.eye(len(point.x))))[1]
-        ):
+        size = len(point.x)
+        if self.ancillary_size and lapack.dpotrf(self.matrix * (1 + 1e-8 * np.eye(size)))[1]:
             # The likelihood is not concave here, but it is in the coefficients alone.
             p = len(columns)
-            self.ancillary_root = np.linalg.inv(ascent_root(self.matrix[p:, p:])).T
-            self.matrix = block_diag(
-                self.matrix[:p, :p], self.ancillary_root @ self.ancillary_root.T
-            )
+            root = np.linalg.inv(ascent_root(self.matrix[p:, p:])).T
+            self.matrix = block_diag(self.matrix[:p, :p], root @ root.T)
 
-    def regathered(self, X: Floats, columns: Ints) -> "Gram":
+    def regathered(self, X: Floats, columns: Ints) -> "Gram | None":
         """Compute only the entries that are new."""
+        if self.ancillary_size:  # more columns may then turn a concave model into a saddle
+            return None
         if X is self.X:
             return self
         source = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
         new = np.flatnonzero(self.columns[source] != columns)
-        source = np.append(source, len(self.columns) + np.arange(self.ancillary_size))
         kept = np.delete(np.arange(len(source)), new)
         target = np.full(len(self.matrix) + 1, -1)  # the extra entry keeps −1 at −1
         target[source[kept]] = kept
@@ -106,7 +130,7 @@ class Gram(Curvature):
         self.matrix = self.matrix.take(source, axis=0).take(source, axis=1)
         self._sizes = self._sizes[source]
         if len(new):
-            block = self._curve(X[:, new], np.zeros((self.ancillary_size, len(new))))
+            block = X.T @ self.derivatives.curvature(X[:, new])
             self.matrix[:, new], self.matrix[new], self._sizes[new] = block, block.T, 0.0
         return self
 
@@ -154,10 +178,17 @@ class Wide(Curvature):
     def __init__(self, point: RegressionPoint, columns: Ints, kernel: KernelMatrix) -> None:
         super().__init__(point, columns)
         self.kernel = kernel
+        if self.ancillary_size:
+            self._cross = point.regression.ancillary_cross(self.derivatives)
+            self._ancillary = point.regression.ancillary_information(self.derivatives)
 
     def times(self, step: Floats) -> Floats:
-        p = len(self.columns)
-        return self._curve(self.X @ step[:p], step[p:])
+        shift, rest = self.X @ step[: len(self.columns)], step[len(self.columns) :]
+        curved = self.derivatives.curvature(shift)
+        if not self.ancillary_size:
+            return self.X.T @ curved
+        in_rest = self._ancillary @ rest - self._cross.T @ shift
+        return np.concatenate([self.X.T @ (curved - self._cross @ rest), in_rest])
 
     def factor(self, face: Bools, ridge: Floats) -> Solve:
         p = len(self.columns)

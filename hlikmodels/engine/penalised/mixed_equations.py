@@ -1,7 +1,7 @@
 """Penalised h-likelihood: a mixed model's own equations, with a penalty on β."""
 
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,11 +12,7 @@ from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
-from hlikmodels.engine.penalised.penalty import (
-    MOST_TANGENTS,
-    Penalty,
-    log_unit,
-)
+from hlikmodels.engine.penalised.penalty import MOST_TANGENTS, Penalty, log_unit
 from hlikmodels.engine.solvers.base import Inverse
 
 _RIGID = 1e12  # a coefficient at 0 has infinite curvature: this multiple of its information
@@ -60,13 +56,13 @@ class WidenedLaplace(Laplace):
         return self._narrow.inverse
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PenalisedMethod(Method):
     """A method with a penalty on coefficients of these `signs`."""
 
-    penalty: Penalty = field(kw_only=True)
-    signs: Floats = field(kw_only=True)
-    floor: float = field(kw_only=True)  # of the dispersion that divides the penalty
+    penalty: Penalty
+    signs: Floats
+    floor: float  # of the dispersion that divides the penalty
 
     def at(self, model: MixedModel, x: Floats, near: MixedPoint | None) -> "PenalisedPoint":
         return PenalisedPoint(self, model, x, near)

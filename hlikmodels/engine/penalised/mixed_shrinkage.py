@@ -11,29 +11,20 @@ import numpy as np
 from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.fit import Fit, mixed_record
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed import methods, solving
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.methods import MixedPoint
+from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.penalised.forecast import Trail
-from hlikmodels.engine.penalised.held_fit import held_mixed_fit
-from hlikmodels.engine.penalised.mixed_equations import (
-    PenalisedMethod,
-    WidenedLaplace,
-    dispersion,
-)
-from hlikmodels.engine.penalised.penalty import (
-    SCREEN,
-    PenalisedEstimate,
-    Standardised,
-    entrants,
-)
-from hlikmodels.engine.penalised.shrinkage import RUNAWAY, FixedShrinker
+from hlikmodels.engine.penalised.mixed_equations import PenalisedMethod, WidenedLaplace, dispersion
+from hlikmodels.engine.penalised.penalty import SCREEN, PenalisedEstimate, Standardised, entrants
+from hlikmodels.engine.penalised.shrinkage import RUNAWAY, FixedShrinker, fit_fields, held
 from hlikmodels.engine.solvers.choice import choose_solver
 from hlikmodels.engine.spec import Options
 
@@ -101,7 +92,14 @@ class MixedShrinker:
             raise ValueError(
                 f"There is no fit at alpha = {estimate.alpha:g}: the effects have no mode."
             )
-        return held_mixed_fit(self.problem, estimate, self.model, self.method, self.ml_method)
+        method, rest = self.method, estimate.rest
+        fixed = held(self.problem, estimate, rest[: self.model.ancillary_size])
+        model = replace(self.model, regression=fixed[0])
+        # A mode is only as precise as the distance from its start warrants.
+        point = method.at(model, rest, method.at(model, rest, None))
+        solution = Solution(point, point.x, point.value, point.information, estimate.convergence)
+        found = MixedSolution(*fixed, solution, model, method, self.ml_method, None, point.laplace)
+        return mixed_record(found, **fit_fields(self.problem, estimate))
 
     def _solve(
         self, estimate: PenalisedEstimate, threshold: Floats, signs: Floats
@@ -140,20 +138,12 @@ class MixedShrinker:
         signs = signs[columns] * (penalty.threshold > 0)
         lower, upper = model.domain.lower.copy(), model.domain.upper.copy()
         lower[:p][signs > 0] = upper[:p][signs < 0] = 0.0
-        by_ml = self.method.is_ml and self.method.maximises
-        maximises = by_ml and not model.regression.response.is_dispersed
-        method = PenalisedMethod(
-            self.method.name,
-            self.method.equations,
-            maximises,
-            self.method.detail,
-            locate=self.method.locate,
-            penalty=penalty,
-            signs=signs,
-            floor=self._floor,
-        )
+        own, dispersed = self.method, model.regression.response.is_dispersed
+        maximises = own.is_ml and own.maximises and not dispersed
+        plain = Method(own.name, own.equations, maximises, own.detail, locate=own.locate)
+        method = PenalisedMethod(**vars(plain), penalty=penalty, signs=signs, floor=self._floor)
         x = np.append(start.beta[columns], start.rest)
-        if model.regression.response.is_dispersed and model.ancillary_size == 1:
+        if dispersed and model.ancillary_size == 1:
             lower[p] = self._cold[0] - _DEEPEST_FALL
             if x[p] < lower[p] + _DEEPEST_FALL / 2:  # too flat there for the dispersion to return
                 x[p:] = self._cold

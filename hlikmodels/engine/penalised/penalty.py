@@ -84,16 +84,18 @@ def log_unit(regression: Regression) -> float:
 
 @dataclass(frozen=True)
 class PenalisedSample:
-    """A regression with the weight of each row of the data, and its intercepts.
+    """A regression and its penalty, with the weight of each row of the data, and its intercepts.
 
     A response may stack several copies of those rows, each with columns of its own. `size` is the
-    n of BIC.
+    n of BIC. The penalty applies to the user's columns, unless it is to `standardize` them.
     """
 
     regression: Regression
     weights: Floats
     intercepts: Bools
     size: int
+    penalty: Penalty
+    standardize: bool
 
     @property
     def copies(self) -> int:
@@ -107,18 +109,12 @@ class PenalisedSample:
 class Standardised:
     """A penalised problem in columns of variance 1, centred where that changes nothing else.
 
-    Attributes
-    ----------
-    regression : Regression
-        Its X is stored by column. One that is constant, or has an infinite weight, is zero.
-    penalty : Penalty
-        At alpha = 1. With `standardize` it applies to these columns, else to the user's.
-    usable, free : ndarray of bool
-        The columns that are not zero, and those of them that have no penalty.
+    The `regression` stores X by column. One that is constant, or has an infinite weight, is zero;
+    the others are `usable`, and `free` if they have no penalty. `penalty` is that at alpha = 1.
     """
 
-    def __init__(self, sample: PenalisedSample, penalty: Penalty, standardize: bool) -> None:
-        given, self.intercepts = sample.regression, sample.intercepts
+    def __init__(self, sample: PenalisedSample) -> None:
+        given, penalty, self.intercepts = sample.regression, sample.penalty, sample.intercepts
         shares = sample.weights / sample.weights.sum()
         columns = np.array(given.X.T, order="C")
         by_copy = columns.reshape(given.p, sample.copies, len(shares))
@@ -139,7 +135,7 @@ class Standardised:
         self.penalty = replace(
             penalty,
             weights=np.where(self.usable, penalty.weights, 1.0),
-            units=1.0 if standardize else 1 / self.scale,
+            units=1.0 if sample.standardize else 1 / self.scale,
             size=sample.weights.sum() / np.exp(log_unit(given)),
         )
         self.free = self.penalty.weights == 0
@@ -170,24 +166,14 @@ class Standardised:
 
 @dataclass(frozen=True)
 class PenalisedEstimate:
-    """The solution at one `alpha`, in working coordinates.
-
-    Attributes
-    ----------
-    rest : ndarray
-        The response's ancillary parameters, then those of any latent laws.
-    scores : ndarray
-        The gradient in `beta` that the penalty balances.
-    loglike, df : float
-        The log-likelihood, marginal if there are random effects, and the effective size of `beta`.
-    """
+    """The solution at one `alpha`, in working coordinates."""
 
     alpha: float
     beta: Floats
-    rest: Floats
-    scores: Floats
-    loglike: float
-    df: float
+    rest: Floats  # the response's ancillary parameters, then the variances
+    scores: Floats  # the gradient in `beta` that the penalty balances
+    loglike: float  # marginal, if there are random effects
+    df: float  # the effective size of `beta`
     convergence: Convergence
 
     @property

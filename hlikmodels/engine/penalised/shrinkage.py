@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence
+from hlikmodels.engine.conditioning import Coordinates
+from hlikmodels.engine.fit import Fit, record
+from hlikmodels.engine.fixed_maximum import Maximum
+from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence, Solution
 from hlikmodels.engine.penalised.active_set import local_maximum
 from hlikmodels.engine.penalised.curvature import Curvature, Gram, KernelMatrix, Wide
 from hlikmodels.engine.penalised.forecast import Trail
-from hlikmodels.engine.penalised.held_fit import held_fit
 from hlikmodels.engine.penalised.penalty import (
     MOST_TANGENTS,
     SCREEN,
@@ -21,7 +23,9 @@ from hlikmodels.engine.penalised.penalty import (
     entrants,
 )
 from hlikmodels.engine.predictor import Predictor
-from hlikmodels.engine.problem import RegressionPoint
+from hlikmodels.engine.problem import Regression, RegressionPoint
+from hlikmodels.engine.spec import Options
+from hlikmodels.engine.working import FixedSolution
 
 _WIDE = 1.2  # columns a row, beyond which it is quicker to solve among the rows
 RUNAWAY = "the likelihood kept rising, as it does when an estimate is infinite"
@@ -67,8 +71,14 @@ class FixedShrinker:
         return estimate
 
     def fit(self, estimate: PenalisedEstimate) -> Fit:
-        """Return a solution in the form of an ordinary fit."""
-        return held_fit(self.problem, estimate)
+        """Return a solution in the form of an ordinary fit, so that a model's results predict."""
+        regression, coordinates, maximum = held(self.problem, estimate, estimate.rest)
+        found = FixedSolution(regression, coordinates, maximum, maximum.solution, Options())
+        fields, response = fit_fields(self.problem, estimate), regression.response
+        if response.is_dispersed and not len(estimate.rest):
+            deviance = found.point.derivatives.deviance
+            fields["loglike"] = response.profiled_loglike(deviance + 1e-300)
+        return record(found, fixed=found, **fields)
 
     def _solve(self, penalty: Penalty, inside: Bools, x: Floats) -> PenalisedEstimate:
         """Start from `x` and the columns `inside`; with an alpha of 0, no others may join."""
@@ -88,11 +98,9 @@ class FixedShrinker:
             inside[missed] = True
         if not alpha:
             self._calibrate(point)
-        beta, rest = x[: whole.p], x[whole.p :]
+        beta, rest, loglike = x[: whole.p], x[whole.p :], _loglike(point, reached)
         df = int(np.count_nonzero(beta))
-        return PenalisedEstimate(
-            alpha, beta, rest, scores, _loglike(point, reached), df, convergence
-        )
+        return PenalisedEstimate(alpha, beta, rest, scores, loglike, df, convergence)
 
     def _gather(self, columns: Ints, penalty: Penalty) -> None:
         """Change the working set, and keep the curvature until replacing it would have paid."""
@@ -100,12 +108,10 @@ class FixedShrinker:
         if not np.array_equal(columns, known):
             self.columns, self.regression = columns, self.problem.on(columns)
         worn = self.waste > 1 + min(len(columns), 500) / 30 or 2 * len(known) <= len(columns)
-        # With ancillary parameters, more columns may turn a concave model into a saddle.
-        curvature = self.curvature
-        if curvature is None or worn or curvature.ancillary_size or self._is_wide(penalty):
+        if self.curvature is None or worn or self._is_wide(penalty):
             self.curvature = None
         else:
-            self.curvature = curvature.regathered(self.regression.X, columns)
+            self.curvature = self.curvature.regathered(self.regression.X, columns)
 
     def _is_wide(self, penalty: Penalty) -> bool:
         n, p = self.regression.X.shape
@@ -185,3 +191,27 @@ def _loglike(point: RegressionPoint, reached: Floats) -> float:
     dispersion = point.derivatives.deviance / regression.response.used_rows
     fitted = regression.replacing(dispersion=Predictor.known(np.log(dispersion + 1e-300)))
     return fitted.at(reached).value
+
+
+def held(
+    problem: Standardised, estimate: PenalisedEstimate, ancillary: Floats
+) -> tuple[Regression, Coordinates, Maximum]:
+    """Return a solution with no free coefficient: those of the `estimate` are in its offset."""
+    whole = problem.regression
+    regression = replace(whole, X=whole.X[:, :0], offset=whole.predictor(estimate.beta))
+    point, metric = regression.at(ancillary), np.eye(len(ancillary))
+    solution = Solution(point, ancillary, estimate.loglike, metric, estimate.convergence)
+    coordinates = Coordinates(np.empty((whole.p, 0)), np.zeros(whole.p, bool))
+    return regression, coordinates, Maximum(solution, None, np.empty((0, 0)))
+
+
+def fit_fields(problem: Standardised, estimate: PenalisedEstimate) -> dict[str, Any]:
+    """Return what a `Fit` takes from the `estimate`, whose coefficients have no variance."""
+    p = problem.regression.p
+    return {
+        "coefficients": problem.coefficients(estimate.beta),
+        "covariance": np.broadcast_to(0.0, (p, p)),
+        "loglike": estimate.loglike,
+        "convergence": estimate.convergence,
+        "parameter_count": round(estimate.df) + len(estimate.rest),
+    }

@@ -10,7 +10,6 @@ import pandas as pd
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.optimise import Convergence
-from hlikmodels.engine.penalised import path
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
 from hlikmodels.inference.tuning import Trace, Tuning
@@ -34,7 +33,7 @@ _INFERENCE = {"bse", "tvalues", "pvalues", "conf_int", "cov_params", "tests", "t
 def path_table(trace: Trace, problem: Standardised, names: pd.Index) -> pd.DataFrame:
     """Return the coefficients along a path, with a row for each alpha."""
     index = pd.Index(trace.alphas, name="alpha")
-    return pd.DataFrame(path.coefficients(problem, trace.estimates), index, names.copy())
+    return pd.DataFrame(trace.coefficients(problem), index, names.copy())
 
 
 def _without_limits(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,276 @@
+"""Penalised fits of a model, from the user's arguments to the results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from hlikmodels._arguments import choice
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.conditioning import condition
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.penalised.mixed_shrinkage import MixedShrinker
+from hlikmodels.engine.penalised.penalty import (
+    FEW_COLUMNS,
+    PenalisedEstimate,
+    PenalisedSample,
+    Penalty,
+    Standardised,
+)
+from hlikmodels.engine.penalised.shrinkage import FixedShrinker
+from hlikmodels.engine.spec import Spec
+from hlikmodels.exceptions import ConvergenceWarning, warn, with_warnings
+from hlikmodels.formula import Design, Term
+from hlikmodels.inference import tuning
+from hlikmodels.inference.tuning import Shrinker, Trace, follow
+from hlikmodels.reporting.formatting import flat_names, listing
+from hlikmodels.results.base import Results
+from hlikmodels.results.labelled import intercepts_of
+from hlikmodels.results.regularized.model import RegularizedResults, path_table, regularized_results
+
+Alphas = int | ArrayLike | None
+Folds = int | ArrayLike | None
+PenaltyWeights = Mapping[Any, float] | ArrayLike | None
+
+MOST_ALPHAS = 10_000
+_ALPHAS = 100
+_FOLDS = 10
+_LEAST_L1 = 1e-3  # no ridge penalty gives zeros, so its path starts where this mixture's would
+_APPROACH = 12  # values of alpha on the way down to one that is given
+
+
+class _NoEstimate(ValueError):
+    """The columns without a penalty have no unique, finite estimate."""
+
+
+@dataclass(frozen=True)
+class PenaltySearch:
+    """A model with a penalty on its coefficients, which have these `names`."""
+
+    spec: Spec
+    label: Callable[[Fit], Results]
+    names: pd.Index
+    sample: PenalisedSample
+    screened: int | None = None  # for the adaptive lasso, the columns that its pilot fit had
+
+    @cached_property
+    def problem(self) -> Standardised:
+        return Standardised(self.sample)
+
+    @property
+    def _candidates(self) -> int:
+        return int(np.count_nonzero(self.problem.usable & ~self.problem.free))
+
+    @numerics
+    def by_bic_unless(self, alpha: float | None, alphas: Alphas) -> RegularizedResults:
+        """Fit at `alpha`, or if that is None where BIC is least."""
+        if alpha is None:
+            shrinker, trace = self._select(alphas)
+            return self._results(shrinker, trace, trace.best)
+        if alphas is not None:
+            raise ValueError("Give either alpha, or the alphas to choose it from, not both.")
+        alpha = _number("alpha", alpha)
+        if not alpha:
+            shrinker = self._unpenalised()
+            return self._results(shrinker, Trace([shrinker.null]), shrinker.null)
+        shrinker = self._shrinker()
+        # SCAD may have several solutions: take the same steps as the search for alpha would.
+        steps = self._grid(shrinker, None if self.problem.penalty.scad else _APPROACH)
+        if self.problem.penalty.scad or self._candidates > FEW_COLUMNS:
+            follow(shrinker, steps[steps > alpha])
+        estimate = shrinker.solve(alpha)
+        return self._results(shrinker, Trace([estimate]), estimate)
+
+    @numerics
+    def cross_validate(
+        self, alphas: Alphas, folds: Ints, rule: str, n_jobs: int | None
+    ) -> RegularizedResults:
+        shrinker = self._shrinker()
+        trace = self._trace(shrinker, alphas)
+        found = tuning.cross_validate(self.sample, trace.alphas, folds, n_jobs)
+        chosen = trace.estimates[found.best if rule == "min" else found.cautious]
+        return self._results(shrinker, replace(trace, tuning=found), chosen)
+
+    @numerics
+    def coefficient_path(self, alphas: Alphas) -> pd.DataFrame:
+        trace = self._trace(self._shrinker(), alphas)
+        if trace.failed is not None:
+            warn(ConvergenceWarning(trace.early_end))
+        return path_table(trace, self.problem, self.names)
+
+    @numerics
+    def adapted(self) -> "PenaltySearch":
+        """Divide each penalty by the size of an unpenalised estimate, or failing that a lasso's."""
+        pilot = None
+        if self._candidates < self.sample.size / 2:
+            with suppress(_NoEstimate):
+                pilot = self._unpenalised().null
+        if pilot is None:
+            pilot = self._select(None)[1].best
+        given = self.sample.penalty.weights
+        weights = given / np.abs(self.problem.penalty.units * pilot.beta)
+        return replace(self._weighted(np.where(given > 0, weights, 0.0)), screened=self._candidates)
+
+    def _weighted(self, weights: Floats) -> "PenaltySearch":
+        penalty = replace(self.sample.penalty, weights=weights)
+        return replace(self, sample=replace(self.sample, penalty=penalty))
+
+    def _unpenalised(self) -> Shrinker:
+        excluded = np.isinf(self.sample.penalty.weights)
+        return self._weighted(np.where(excluded, np.inf, 0.0))._shrinker()
+
+    def _shrinker(self) -> Shrinker:
+        problem, effects, options = self.problem, self.spec.effects, self.spec.options
+        free = problem.on(np.flatnonzero(problem.free))
+        names = np.array(flat_names(self.names[problem.free]))
+        if free.p > len(free.X):
+            raise _NoEstimate(
+                f"{free.p:,} columns for {len(free.X):,} rows need a penalty above 0."
+            )
+        if free.p > self.sample.intercepts.sum() and (aliased := condition(free)[1].aliased).any():
+            raise _NoEstimate(
+                f"Without a penalty there is no estimate for {listing(names[aliased])}: constant "
+                "where it matters, or a combination of other unpenalised columns."
+            )
+        shrinker = MixedShrinker(problem, effects, options) if effects else FixedShrinker(problem)
+        if not shrinker.null.convergence.converged:
+            raise _NoEstimate(
+                f"The unpenalised part of the model ({listing(names) or 'no coefficient'}) has "
+                f"no estimate: {shrinker.null.convergence.message}. Use fit() on it to see why."
+            )
+        return shrinker
+
+    def _grid(self, shrinker: Shrinker, alphas: Alphas) -> Floats:
+        """Return the `alphas` in falling order, or so many from the least that selects nothing."""
+        alphas = _ALPHAS if alphas is None else alphas
+        if not isinstance(alphas, Integral):
+            values = [_number("each of alphas", x) for x in np.ravel(alphas)[: MOST_ALPHAS + 1]]
+            if not 0 < len(values) <= MOST_ALPHAS or not all(values):
+                raise ValueError(
+                    f"alphas must hold from 1 to {MOST_ALPHAS:,} numbers, all above 0."
+                )
+            return np.unique(values)[::-1]
+        if not 2 <= int(alphas) <= MOST_ALPHAS:
+            raise ValueError(f"alphas={alphas} must be from 2 to {MOST_ALPHAS:,}.")
+        penalty, scores = self.problem.penalty, np.abs(shrinker.null.scores)
+        limits = penalty.size * penalty.units * penalty.weights
+        top = np.max(scores[limits > 0] / limits[limits > 0], initial=0) or 1.0
+        bottom = top * (1e-2 if self._candidates >= len(self.sample.weights) else 1e-4)
+        return np.geomspace(top / max(penalty.l1, _LEAST_L1), bottom / max(penalty.l1, 0.1), alphas)
+
+    def _trace(self, shrinker: Shrinker, alphas: Alphas, most: float = np.inf) -> Trace:
+        trace = follow(shrinker, self._grid(shrinker, alphas), most)
+        if trace.failed and not trace.estimates:
+            alpha, reason = trace.failed.alpha, trace.failed.convergence.message
+            raise ValueError(f"There is no fit at alpha = {alpha:g}: {reason}.")
+        return trace
+
+    def _select(self, alphas: Alphas) -> tuple[Shrinker, Trace]:
+        shrinker, size = self._shrinker(), self.sample.size
+        # Near saturation the likelihood rises faster than any criterion charges for.
+        trace = self._trace(shrinker, alphas, shrinker.null.df + size / 2)
+        candidates = self.screened or self._candidates
+        found = tuning.information_criterion(trace.estimates, size, candidates)
+        return shrinker, replace(trace, tuning=found)
+
+    def _results(
+        self, shrinker: Shrinker, trace: Trace, at: PenalisedEstimate
+    ) -> RegularizedResults:
+        held, penalty = self.label(shrinker.fit(at)), self.sample.penalty
+        name = {0.0: "ridge", 1.0: "lasso"}.get(penalty.l1, "elastic net")
+        name = "SCAD" if penalty.scad else name if self.screened is None else "adaptive lasso"
+        standardize = self.sample.standardize
+        return with_warnings(
+            regularized_results(held, shrinker.problem, name, standardize, trace, at)
+        )
+
+
+def _number(name: str, value: Any, most: float = np.inf) -> float:
+    """Return `value` if it is a finite number from 0 to `most`."""
+    if isinstance(value, Real) and 0 <= float(value) <= most and np.isfinite(float(value)):
+        return float(value)
+    limits = f"from 0 to {most}" if np.isfinite(most) else "of 0 or more"
+    message = f"{name} must be a finite number {limits}, not {value!r:.40}."
+    if np.ndim(value):
+        message += " For a path use alphas=, and for unequal penalties penalty_weights=."
+    raise ValueError(message)
+
+
+def checked_folds(folds: Folds, design: Design, rng: Any) -> Ints:
+    """Number the fold of each row of the fit."""
+    units = np.arange(len(design.kept)) if design.cluster is None else design.cluster.codes
+    most = int(units.max()) + 1
+    if folds is None or isinstance(folds, Integral):
+        count = min(_FOLDS, most) if folds is None else int(folds)
+        if not 2 <= count <= most:
+            noun = "rows" if design.cluster is None else "clusters"
+            raise ValueError(f"folds={count} must be from 2 to the number of {noun}, {most:,}.")
+        assert design.outcome is not None
+        return tuning.deal_folds(units, design.outcome.events, count, rng)
+    if isinstance(folds, pd.Series) and not folds.index.equals(design.index):
+        raise ValueError("folds must have the index of the data.")
+    if np.shape(folds) != (len(design.index),):
+        raise ValueError(
+            f"folds must be an integer, or label each of the {len(design.index):,} rows."
+        )
+    codes = pd.factorize(np.asarray(folds)[design.kept])[0]
+    if codes.min() < 0 or not codes.any():
+        raise ValueError("folds must have at least two labels, and none missing.")
+    if design.cluster is not None and len(np.unique(codes * most + units)) > most:
+        raise ValueError(f"folds must keep together the rows of each {design.cluster.name}.")
+    return codes
+
+
+def checked_penalty_name(penalty: str) -> str:
+    """Return the usual spelling of a penalty for selection."""
+    name = str(penalty).lower().replace("_", " ").replace("-", " ")
+    name = "adaptive lasso" if name in ("adaptive", "alasso") else name
+    return choice("penalty", name, ("lasso", "adaptive lasso", "scad"))
+
+
+def checked_penalty(
+    l1: float, given: PenaltyWeights, names: pd.Index, terms: Sequence[Term], scad: bool
+) -> Penalty:
+    """Return the penalty on the coefficients with these `names`, from the weights `given`."""
+    intercepts = intercepts_of(terms, len(names))
+    usual = np.where(intercepts, 0.0, 1.0)
+    if isinstance(given, Mapping | pd.Series):
+        given = _by_name(dict(given.items()), list(usual), names, terms)
+    weights = np.asarray(usual if given is None else given)
+    if weights.shape != usual.shape or weights.dtype.kind not in "biuf" or not (weights >= 0).all():
+        raise ValueError(
+            f"penalty_weights must give numbers of 0 or more, by name or for each of the "
+            f"{len(usual):,} coefficients."
+        )
+    if weights[intercepts].any():
+        raise ValueError("An intercept has no penalty, so its entry in penalty_weights must be 0.")
+    if not weights.any():
+        raise ValueError("No coefficient has a penalty, so there is none to shrink; use fit().")
+    return Penalty(weights.astype(float), _number("L1_wt", l1, 1), scad)
+
+
+def _by_name(
+    given: Mapping[Any, float], weights: list[float], names: pd.Index, terms: Sequence[Term]
+) -> list[float]:
+    """Put into `weights` those that are given for coefficients or for terms."""
+    columns: dict[Any, list[int]] = {}
+    for j, (label, flat) in enumerate(zip(names, flat_names(names), strict=True)):
+        for key in {label, flat, label[-1] if isinstance(label, tuple) else label}:
+            columns.setdefault(key, []).append(j)
+    columns = {term.name: list(term.columns) for term in terms} | columns
+    for key, value in given.items():
+        if key not in columns:
+            raise ValueError(
+                f"penalty_weights names {key!r}, which is no coefficient or term. They are "
+                f"{listing(flat_names(names))}."
+            )
+        for j in columns[key]:
+            weights[j] = value
+    return weights
