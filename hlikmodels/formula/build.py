@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._arrays import dense_rank
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.exceptions import DataWarning, warn
-from hlikmodels.formula.design import Design, Recipe
+from hlikmodels.formula.design import Design, Reader, Recipe
 from hlikmodels.formula.outcome import ValuesReader
 from hlikmodels.formula.predictors import Predictors
 from hlikmodels.formula.rows import Survival, Values
@@ -41,41 +41,27 @@ def _weights(scope: Scope, weights: Any) -> Floats:
     else:
         name, values = "weights", numbers(scope.frame.read_beside(weights, "weights"))
     scope.drop(name, np.isnan(values))
-    kept = _complete_rows(scope)
-    used = values[kept]
+    _refuse_no_rows(scope)
+    used = values[scope.kept]
     for fault, bad in (("negative", used < 0), ("infinite", np.isinf(used))):
         if bad.any():
-            raise ValueError(f"The {name} are {fault} in {scope.frame.rows(kept[bad])}.")
+            raise ValueError(f"The {name} are {fault} in {scope.frame.rows(scope.kept[bad])}.")
     if not used.any():
         raise ValueError(f"The {name} are all zero.")
-    scope.leave_out("zero weight", values == 0)
+    scope.leave_out("zero weight", used == 0)
     return values
 
 
-def _leave_out_unobserved(scope: Scope, outcome: Survival, kept: Ints, entry: Node) -> bool:
-    """Drop the rows that are censored as they enter, and tell whether there are any."""
-    censored = outcome.status == 0
-    empty = kept[censored & (outcome.stop == scope.numbers(entry)[kept])]
-    scope.leave_out("no time at risk", np.isin(np.arange(scope.size), empty))
-    return len(empty) > 0
-
-
-def _complete_rows(scope: Scope) -> Ints:
-    kept = np.flatnonzero(scope.complete)
-    if not len(kept):
+def _refuse_no_rows(scope: Scope) -> None:
+    if not len(scope.kept):
         worst = sorted(scope.gaps.items(), key=lambda gap: -gap[1])[:5]
         reasons = [f"{name} is missing in {count:,}" for name, count in worst]
         counts = ", ".join([*reasons, *(f"{n:,} have {what}" for what, n in scope.idle.items())])
         raise ValueError(f"No complete row is left of the {scope.size:,} in the data: {counts}.")
-    return kept
 
 
 def _read_rows(
-    scope: Scope,
-    reader: SurvivalReader | ValuesReader | None,
-    parts: list[Predictors],
-    weights: Any,
-    entry: str | None,
+    scope: Scope, reader: Reader | None, parts: list[Predictors], weights: Any, entry: str | None
 ) -> tuple[Survival | Values | None, Floats | None]:
     """Drop from `scope` the rows that cannot be used; return the outcome, and all the weights."""
     entered = None if entry is None else Node("name", entry, f"entry={entry!r}", 7, 7 + len(entry))
@@ -85,13 +71,16 @@ def _read_rows(
         if part:
             part.require(scope)
     given = None if weights is None else _weights(scope, weights)
-    kept = _complete_rows(scope)
-    response = reader.read(scope, kept) if reader else None
-    if isinstance(reader, SurvivalReader) and isinstance(response, Survival):
-        if entered and _leave_out_unobserved(scope, response, _complete_rows(scope), entered):
-            response = reader.read(scope, _complete_rows(scope))
-        _complete_rows(scope)
-    return response, given
+    _refuse_no_rows(scope)
+    outcome = reader.read(scope) if reader else None
+    if reader and entered and isinstance(outcome, Survival):
+        unobserved = (outcome.status == 0) & (outcome.stop == scope.numbers(entered)[scope.kept])
+        if unobserved.any():
+            scope.leave_out("no time at risk", unobserved)
+            _refuse_no_rows(scope)
+            outcome = reader.read(scope)
+    _refuse_no_rows(scope)
+    return outcome, given
 
 
 def _fitting_scope(data: Any, context: Mapping[str, Any] | None) -> Scope:
@@ -103,8 +92,7 @@ def _fitting_scope(data: Any, context: Mapping[str, Any] | None) -> Scope:
 
 def _raise_warnings(scope: Scope) -> tuple[DataWarning, ...]:
     warnings = tuple(DataWarning(note) for note in scope.notes)
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)
     return warnings
 
 
@@ -117,14 +105,11 @@ def build_design(
     weights: Any = None,
     context: Mapping[str, Any] | None = None,
     reference: str = "first",
-    timefix: bool = True,
-    censored: Any = None,
-    missing_cause: bool = False,
-    unknown: Any = None,
     entry: str | None = None,
     allow: Collection[str] = (),
     predictors: Mapping[str, str | None] | None = None,
     grouped: bool = False,
+    **survival: Any,
 ) -> Design:
     """Turn a formula and data into the arrays of a model, dropping incomplete rows.
 
@@ -146,14 +131,6 @@ def build_design(
     reference : {"first", "last"}
         The reference level of the factors for which the formula names none. "last" is SAS's rule,
         under which the text of factors, strata and groups sorts by code point.
-    timefix : bool
-        Whether times that differ by rounding alone become ties.
-    censored : optional
-        For competing risks, the value that means censored.
-    missing_cause : bool
-        If True, a row whose cause is missing is kept, with status -1.
-    unknown : optional
-        The label of an unknown cause, which is then no stray word among numbers.
     entry : str, optional
         A column of entry times outside ``Surv()``. A row that is censored as it enters is dropped.
     allow : collection of {"strata", "cluster", "random", "offset"}
@@ -163,62 +140,49 @@ def build_design(
         rows. They may hold random terms and offsets. Those that are None are left out.
     grouped : bool
         If True, the ordinary variables make `Design.groups`, for curves by group, and no columns.
+    **survival
+        The options of a `SurvivalReader`.
     """
-    if censored is not None and (outcome != "competing" or not np.isscalar(censored)):
-        raise ValueError("censored= is one value of the cause, in a model of competing risks.")
     left, right = parse(formula) if outcome else (None, _one_sided(formula))
     scope = _fitting_scope(data, context)
     scope.memory.sas = reference == "last"
-    reader: SurvivalReader | ValuesReader | None = None
+    reader: Reader | None = None
     if left and outcome == "values":
         reader = ValuesReader(left.bare)
     elif left and outcome:
-        reader = SurvivalReader(
-            scope, left.bare, outcome, timefix, censored, missing_cause, unknown
-        )
+        reader = SurvivalReader(scope, left.bare, outcome, **survival)
     elif outcome:
         example = "y" if outcome == "values" else "Surv(time, status)"
         raise right.error(f"The formula needs an outcome before the ~, as in '{example} ~ x'.")
 
     main = Predictors(scope, left, right, allow)
     texts = {name: text for name, text in (predictors or {}).items() if text is not None}
-    others = {
-        name: Predictors(scope, left, _one_sided(text), ("random", "offset"))
-        for name, text in texts.items()
-    }
+    special = ("random", "offset")
+    others = {name: Predictors(scope, left, _one_sided(x), special) for name, x in texts.items()}
     scope.recall(formula, *texts.values())
     saved, given = scope.memory.saved, None
     response = reader.recall(saved["outcome"]) if reader and saved else None
     if scope.size:
         response, given = _read_rows(scope, reader, [main, *others.values()], weights, entry)
-    kept = np.flatnonzero(scope.complete)
-    fields = main.learn(scope, kept, intercept=intercept and not grouped, grouped=grouped)
-    more = {
-        name: part.learn(scope, kept, intercept=True, grouped=False)
-        for name, part in others.items()
-    }
+    fields = main.learn(scope, intercept=intercept and not grouped, grouped=grouped)
+    more = {name: part.learn(scope, intercept=True, grouped=False) for name, part in others.items()}
     held = main.coding.unchanged(fields["X"])
     shared: dict[str, Any] = {
         "index": scope.frame.index,
-        "kept": kept,
-        "weights": None if given is None else given[kept],
+        "kept": scope.kept,
+        "weights": None if given is None else given[scope.kept],
         "missing": scope.gaps,
         "idle": scope.idle,
         "source": scope.source(held, weights if isinstance(weights, str) else given),
     }
-
-    def design(text: str, recipe: Recipe, **fields: Any) -> Design:
-        return Design(formula=text, recipe=recipe, **fields, **shared)
-
-    further = {
-        name: design(texts[name], Recipe(scope.memory, part, None), outcome=None, **more[name])
-        for name, part in others.items()
-    }
-    recipe = Recipe(scope.memory, main, reader)
-    result = design(formula, recipe, outcome=response, predictors=further, **fields)
+    for name, part in others.items():
+        more[name] |= {"formula": texts[name], "recipe": Recipe(scope.memory, part, None)}
+    further = {name: Design(**each, **shared) for name, each in more.items()}
+    fields |= {"formula": formula, "recipe": Recipe(scope.memory, main, reader)}
+    result = Design(**fields, **shared, outcome=response, predictors=further)
     if isinstance(reader, SurvivalReader) and scope.size:
         _check_look_ahead(scope, reader, main.covariates, result)
-    return replace(result, warnings=_raise_warnings(scope))
+    return replace(result, warnings=_raise_warnings(scope)) if scope.notes else result
 
 
 def build_columns(
@@ -231,10 +195,11 @@ def build_columns(
     for node, *others in Predictors(scope, None, right, ()).fixed.products:
         if others:
             raise node.error("List the variables with +. For a product write I(a * b).")
-        value = scope.require(node) if scope.size else None
-        if isinstance(value, Factor) and value.kind == "factor":
-            raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
-        columns[node.text] = scope.finite_numbers(node, np.arange(scope.size))
+        if scope.size:
+            scope.absent(node)  # for its note: every row is kept
+            if isinstance(value := scope.variable(node), Factor) and value.kind == "factor":
+                raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
+        columns[node.text] = scope.finite_numbers(node)
     if not columns:
         raise right.error("Name at least one column, as in '~ a + b'.")
     _raise_warnings(scope)
@@ -250,7 +215,7 @@ def _check_look_ahead(
     """
     end = reader.times[-1]
     for node in covariates:
-        uses_end = end.kind == "name" and any(name.value == end.value for name in node.names())
+        uses_end = end.kind == "name" and any(name.value == end.value for name in node.names)
         if uses_end and not _is_settled(scope, reader, node, design):
             scope.note(
                 f"{node.text} depends on the outcome {end.text}, so it looks into the future. For"

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from hlikmodels._typing import Floats
 from hlikmodels.exceptions import DataWarning
 from hlikmodels.formula.outcome import ValuesReader
@@ -16,6 +14,8 @@ from hlikmodels.formula.scope import Memory, Scope
 from hlikmodels.formula.source import Source
 from hlikmodels.formula.survival import SurvivalReader
 
+Reader = SurvivalReader | ValuesReader
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -23,7 +23,7 @@ class Recipe:
 
     memory: Memory
     predictors: Predictors
-    outcome: SurvivalReader | ValuesReader | None
+    outcome: Reader | None
 
     @property
     def reader(self) -> SurvivalReader:
@@ -37,13 +37,13 @@ class Design(Rows):
     """Everything that a model needs from its formula and data."""
 
     formula: str
-    outcome: Survival | Values | None
     names: tuple[str, ...]
     terms: tuple[Term, ...]
     weights: Floats | None
     cluster: Grouping | None
     recipe: Recipe = field(repr=False)
     source: Source = field(repr=False)
+    outcome: Survival | Values | None = None
     conditions: tuple[str | None, ...] = ()  # for each indicator column, such as "sex = 2"
     groups: Grouping | None = None  # from `grouped=True`, if there is a variable to group by
     missing: dict[str, int] = field(default_factory=dict)  # incomplete rows, by variable
@@ -59,23 +59,18 @@ class Design(Rows):
 
         With `random` or `strata` False, those terms are left out and their columns are not needed.
         """
-        return self._replay(data, random=random, strata=strata, outcome=False)[0]
+        return self.replay_with_outcome(data, random=random, strata=strata, outcome=False)[0]
 
     def replay_with_outcome(
-        self, data: Any, *, random: bool = True, strata: bool = True
+        self, data: Any, *, outcome: bool = True, **parts: bool
     ) -> tuple[Rows, Survival | Values | None]:
-        """Build the predictors and the outcome, coded as in the fit, for rows that have both."""
-        return self._replay(data, random=random, strata=strata, outcome=True)
-
-    def _replay(
-        self, data: Any, outcome: bool, **parts: bool
-    ) -> tuple[Rows, Survival | Values | None]:
+        """Build the predictors and the `outcome`, coded as in the fit, for rows that have both."""
         scope, predictors = Scope(data, memory=self.recipe.memory), self.recipe.predictors
         reader = self.recipe.outcome if outcome else None
         if reader:
             reader.require(scope)
         predictors.require(scope, **parts)
-        response = reader.read(scope, np.flatnonzero(scope.complete)) if reader else None
+        response = reader.read(scope) if reader else None
         return predictors.replay(scope, **parts), response
 
     @property

@@ -1,4 +1,4 @@
-"""Random terms: lme4's bars, and the structured laws such as ``ar1(visit|id)``."""
+"""Random terms: lme4's bars, and structured terms such as ``ar1(visit|id)``."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.formula.call import invoke
-from hlikmodels.formula.grouping import Partition
+from hlikmodels.formula.grouping import Partition, partition
 from hlikmodels.formula.matrix import Coding
 from hlikmodels.formula.relations import Relations, read_relations
 from hlikmodels.formula.rows import Grouping, RandomTerm
@@ -171,8 +171,8 @@ def _check_count(terms: int, node: Node) -> None:
         raise node.error(f"There are more than the limit of {MOST_RANDOM_TERMS} random terms.")
 
 
-def _one_series(kept: Ints) -> Grouping:
-    return Grouping("series", np.zeros(len(kept), np.intp), pd.Index([1]))
+def _one_series(scope: Scope) -> Grouping:
+    return Grouping("series", np.zeros(len(scope.kept), np.intp), pd.Index([1]))
 
 
 @dataclass(frozen=True)
@@ -185,16 +185,11 @@ class RandomCoding:
     within: Partition | None
 
     @classmethod
-    def learn(
-        cls, scope: Scope, plan: RandomPlan, kept: Ints
-    ) -> tuple["RandomCoding", list[RandomTerm]]:
-        slopes, values = Coding.learn(scope, plan.slopes, kept, intercept=True)
-        groups, group = None, _one_series(kept)
-        if plan.group:
-            groups, group = Partition.learn(scope, plan.group, kept)
-        visits, within = None, None
-        if plan.within:
-            visits, within = Partition.learn(scope, (plan.within,), kept)
+    def learn(cls, scope: Scope, plan: RandomPlan) -> tuple["RandomCoding", list[RandomTerm]]:
+        slopes, values = Coding.learn(scope, plan.slopes, intercept=True)
+        groups, group = partition(scope, plan.group)
+        visits, within = partition(scope, (plan.within,) if plan.within else ())
+        group = group or _one_series(scope)
         if len((varying := within or group).levels) < 2:
             raise (plan.within or plan.group[0]).error(
                 f"{varying.name} has only one level, {first_few(varying.levels)}, in the rows that"
@@ -203,10 +198,10 @@ class RandomCoding:
         coding = cls(plan, slopes, groups, visits)
         return coding, coding._terms(group, values, within)
 
-    def replay(self, scope: Scope, kept: Ints) -> list[RandomTerm]:
-        group = self.group.replay(scope, kept) if self.group else _one_series(kept)
-        within = self.within.replay(scope, kept) if self.within else None
-        return self._terms(group, self.slopes.replay(scope, kept), within)
+    def replay(self, scope: Scope) -> list[RandomTerm]:
+        group = self.group.replay(scope) if self.group else _one_series(scope)
+        within = self.within.replay(scope) if self.within else None
+        return self._terms(group, self.slopes.replay(scope), within)
 
     def _terms(self, group: Grouping, values: Floats, within: Grouping | None) -> list[RandomTerm]:
         plan, names = self.plan, tuple(self.slopes.names)

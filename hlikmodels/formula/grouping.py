@@ -14,12 +14,12 @@ from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.values import Factor, as_factor, first_few, is_plain, label, match
 
 
-def kept_factor(scope: Scope, node: Node, kept: Ints) -> Factor:
+def kept_factor(scope: Scope, node: Node) -> Factor:
     """Evaluate a variable as a factor with just the levels of the kept rows."""
     with located(node):
-        factor = as_factor(scope.variable(node)).take(kept)
+        factor = as_factor(scope.variable(node)).take(scope.kept)
     if factor.levels.dtype.kind == "f":
-        scope.finite_numbers(node, kept)
+        scope.finite_numbers(node)
     if scope.fitting:
         for doubt in doubts(node.text, factor.levels):
             scope.note(doubt)
@@ -51,9 +51,9 @@ def _group_codes(node: Node, factor: Factor, levels: pd.Index) -> Ints:
     return positions[factor.codes]
 
 
-def _identifiers(scope: Scope, node: Node, kept: Ints) -> Factor:
+def _identifiers(scope: Scope, node: Node) -> Factor:
     value = scope.variable(node)
-    factor = kept_factor(scope, node, kept)
+    factor = kept_factor(scope, node)
     if is_plain(value) and value.dtype.kind == "f" and len(factor.levels):
         largest = np.abs(factor.levels[[0, -1]].to_numpy(float)).max()
         if largest >= 2 / np.finfo(value.dtype).eps:
@@ -78,27 +78,6 @@ class Partition:
     pairs: tuple[pd.Index, ...]  # the combinations that occur, as each further variable joins
     levels: pd.Index
 
-    @classmethod
-    def learn(
-        cls, scope: Scope, nodes: tuple[Node, ...], kept: Ints, *, named: bool = False
-    ) -> tuple["Partition", Grouping]:
-        name = (", " if named else ":").join(node.text for node in nodes)
-        if saved := scope.saved("strata" if named else "groups", name):
-            # One row for each combination gives the same partition as all the rows did.
-            rows = saved["combinations"] or [np.arange(len(saved["levels"][0]))]
-            factors = list(map(Factor, rows, saved["levels"]))
-        elif not scope.size:  # the labels of clusters are not saved
-            factors = [Factor(kept, pd.RangeIndex(0)) for _ in nodes]
-        else:
-            factors = [_identifiers(scope, node, kept) for node in nodes]
-            if named and scope.memory.sas:
-                factors = [factor.by_code_point() for factor in factors]
-        codes, pairs, levels = _combine(nodes, factors, named)
-        partition = cls(name, nodes, named, tuple(each.levels for each in factors), pairs, levels)
-        if saved:
-            codes = partition.replay(scope, kept, strict=True).codes if scope.size else kept
-        return partition, Grouping(name, codes, levels)
-
     def plain_form(self) -> dict[str, Any]:
         """Return each variable's levels and, if there are several, its code in each combination."""
         codes, inner = np.arange(len(self.levels)), []
@@ -107,9 +86,9 @@ class Partition:
             inner.append(last)
         return {"levels": self.components, "combinations": [codes, *inner[::-1]] if inner else None}
 
-    def replay(self, scope: Scope, kept: Ints, *, strict: bool = False) -> Grouping:
+    def replay(self, scope: Scope, *, strict: bool = False) -> Grouping:
         """Group new rows; those of an unseen group get code -1, or raise if `strict`."""
-        factors = [_identifiers(scope, node, kept) for node in self.nodes]
+        factors = [_identifiers(scope, node) for node in self.nodes]
         codes, *others = (
             (known_codes if strict else _group_codes)(node, factor, levels)
             for node, factor, levels in zip(self.nodes, factors, self.components, strict=True)
@@ -122,6 +101,30 @@ class Partition:
             unseen = first_few(labels[codes < 0].unique())
             raise self.nodes[0].error(f"The fit has no rows with {unseen}, as the new data have.")
         return Grouping(self.name, codes, self.levels, labels)
+
+
+def partition(
+    scope: Scope, nodes: tuple[Node, ...], *, named: bool = False
+) -> tuple[Partition, Grouping] | tuple[None, None]:
+    """Group the kept rows of a fit by some variables, if there are any."""
+    if not nodes:
+        return None, None
+    name = (", " if named else ":").join(node.text for node in nodes)
+    if saved := scope.saved("strata" if named else "groups", name):
+        # One row for each combination gives the same partition as all the rows did.
+        rows = saved["combinations"] or [np.arange(len(saved["levels"][0]))]
+        factors = list(map(Factor, rows, saved["levels"]))
+    elif not scope.size:  # the labels of clusters are not saved
+        factors = [Factor(scope.kept, pd.RangeIndex(0)) for _ in nodes]
+    else:
+        factors = [_identifiers(scope, node) for node in nodes]
+        if named and scope.memory.sas:
+            factors = [factor.by_code_point() for factor in factors]
+    codes, pairs, levels = _combine(nodes, factors, named)
+    found = Partition(name, nodes, named, tuple(each.levels for each in factors), pairs, levels)
+    if saved:
+        codes = found.replay(scope, strict=True).codes if scope.size else scope.kept
+    return found, Grouping(name, codes, levels)
 
 
 def _combine(

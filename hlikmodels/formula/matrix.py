@@ -13,7 +13,7 @@ import pandas as pd
 from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import check_size
-from hlikmodels.formula.grouping import Partition, kept_factor, known_codes
+from hlikmodels.formula.grouping import Partition, kept_factor, known_codes, partition
 from hlikmodels.formula.rows import Term
 from hlikmodels.formula.scope import Scope, located
 from hlikmodels.formula.spelling import refuse_numbers_as_text
@@ -73,10 +73,10 @@ class VariablePart:
     indicates: Ints | None = None  # the level that each column indicates, or else
     contrasts: Floats | None = None  # (columns, levels)
 
-    def block(self, data: Any, rows: slice, kept: slice | Ints) -> Any:
+    def block(self, data: Any, rows: slice, source: slice | Ints) -> Any:
         if self.indicates is not None:
             return data[rows] == self.indicates[:, None]
-        return data[:, kept] if self.contrasts is None else self.contrasts[:, data[rows]]
+        return data[:, source] if self.contrasts is None else self.contrasts[:, data[rows]]
 
     def mark(self, zeros: Floats, codes: Ints) -> None:
         """Set the one indicator of each row, and leave the others unwritten."""
@@ -86,7 +86,7 @@ class VariablePart:
         zeros[rows, column[rows]] = 1
 
 
-def _numeric(scope: Scope, node: Node, kept: Ints) -> Any:
+def _numeric(scope: Scope, node: Node) -> Any:
     """Return the columns of a variable, for all rows, without a copy where that is possible."""
     value = scope.variable(node)
     if isinstance(value, Basis):
@@ -95,51 +95,49 @@ def _numeric(scope: Scope, node: Node, kept: Ints) -> Any:
         values = value.to_numpy()[None]
     else:
         values = scope.numbers(node)[None]
-    scope.finite(node, values, kept)
+    scope.finite(node, values)
     return values
 
 
-def _learn_variable(scope: Scope, node: Node, kept: Ints) -> tuple[Variable, Any]:
+def _learn_variable(scope: Scope, node: Node) -> tuple[Variable, Any]:
     """Describe a variable, with its data: codes of the kept rows, or numbers of all rows."""
     default = "SAS" if scope.memory.sas else "Treatment"
-    if role(node) == "strata":
-        strata, grouping = Partition.learn(scope, node.args, kept, named=True)
+    strata, grouping = partition(scope, node.args if role(node) == "strata" else (), named=True)
+    if grouping is not None:
         return Variable(node, None, grouping.levels, default, strata), grouping.codes
     if saved := scope.saved("variables", node.text):
         variable = Variable(node, **saved)
-        if not scope.size:
-            return variable, None
-        return variable, _replay_variable(scope, variable, kept)
+        return variable, _replay_variable(scope, variable) if scope.size else None
     value = scope.variable(node)
     if not isinstance(value, Factor):
         width = len(value.values) if isinstance(value, Basis) else None
-        return Variable(node, width), _numeric(scope, node, kept)
+        return Variable(node, width), _numeric(scope, node)
     if value.kind == "logical":
-        return Variable(node, None, value.levels, "logical"), value.codes[kept]
+        return Variable(node, None, value.levels, "logical"), value.codes[scope.kept]
     if value.kind == "text":
         with located(node):
             refuse_numbers_as_text(value)
-    factor = kept_factor(scope, node, kept)
+    factor = kept_factor(scope, node)
     if scope.memory.sas:
         factor = factor.by_code_point()
     if len(factor.levels) == 1:
+        blank = f" If blank is a level, write I({node.text} != '')." if factor.blanks else ""
         raise node.error(
-            f"{node.text} has only the level {first_few(factor.levels)} in the {len(kept):,} rows"
-            " that are used, so it has no effect to estimate. Remove it from the formula."
-            + f" If blank is a level, write I({node.text} != '')."
-            * bool(factor.blanks)
+            f"{node.text} has only the level {first_few(factor.levels)} in the {len(scope.kept):,}"
+            " rows that are used, so it has no effect to estimate. Remove it from the"
+            f" formula.{blank}"
         )
     return Variable(node, None, factor.levels, factor.contrast or default), factor.codes
 
 
-def _replay_variable(scope: Scope, variable: Variable, kept: Ints) -> Any:
+def _replay_variable(scope: Scope, variable: Variable) -> Any:
     """Return the data of a variable for new rows, coded as in the fit."""
     node = variable.node
     if variable.strata is not None:
-        return variable.strata.replay(scope, kept, strict=True).codes
+        return variable.strata.replay(scope, strict=True).codes
     if variable.levels is not None:
-        return known_codes(node, kept_factor(scope, node, kept), variable.levels)
-    values = _numeric(scope, node, kept)
+        return known_codes(node, kept_factor(scope, node), variable.levels)
+    values = _numeric(scope, node)
     if len(values) != variable.size(True):
         raise node.error(f"{node.text} has another number of columns than it had in the fit.")
     return values
@@ -236,14 +234,10 @@ class Coding:
     ) -> None:
         self.variables = variables
         self.intercept = intercept and terms.intercept
-        self.names: list[str] = []
-        self.conditions: list[str | None] = []
-        self.terms: list[Term] = []
+        self.names = ["Intercept"] * self.intercept
+        self.conditions: list[str | None] = [None] * self.intercept
+        self.terms = [Term("Intercept", range(1), frozenset(), {})] * self.intercept
         self.placed: list[_Placed] = []  # every term but the intercept
-        if self.intercept:
-            self.names.append("Intercept")
-            self.conditions.append(None)
-            self.terms.append(Term("Intercept", range(1), frozenset(), {}))
         keys = [[node.key for node in nodes] for nodes in terms.products]
         categorical = {key for key, each in variables.items() if each.levels is not None}
         decisions = _full_rank(keys, categorical, terms.intercept or not intercept)
@@ -301,25 +295,24 @@ class Coding:
         self.placed.append(_Placed(columns, parts))
 
     @classmethod
-    def learn(
-        cls, scope: Scope, terms: Terms, kept: Ints, *, intercept: bool
-    ) -> tuple["Coding", Floats]:
+    def learn(cls, scope: Scope, terms: Terms, *, intercept: bool) -> tuple["Coding", Floats]:
         """Fix the columns and build them. `intercept=False` codes as if there were one."""
         variables, data = {}, {}
         for nodes in terms.products:
             for node in nodes:
                 if (key := node.key) not in data and (len(nodes) > 1 or role(node) == "fixed"):
-                    variables[key], data[key] = _learn_variable(scope, node, kept)
-        coding = cls(variables, terms, len(kept), intercept)
-        return coding, coding._fill(scope, data, kept)
+                    variables[key], data[key] = _learn_variable(scope, node)
+        coding = cls(variables, terms, len(scope.kept), intercept)
+        return coding, coding._fill(scope, data)
 
-    def replay(self, scope: Scope, kept: Ints) -> Floats:
-        check_size("The model matrix", len(kept), len(self.names))
-        data = {key: _replay_variable(scope, each, kept) for key, each in self.variables.items()}
-        return self._fill(scope, data, kept)
+    def replay(self, scope: Scope) -> Floats:
+        check_size("The model matrix", len(scope.kept), len(self.names))
+        data = {key: _replay_variable(scope, each) for key, each in self.variables.items()}
+        return self._fill(scope, data)
 
-    def _fill(self, scope: Scope, data: dict[str, Any], kept: Ints) -> Floats:
+    def _fill(self, scope: Scope, data: dict[str, Any]) -> Floats:
         """Write the matrix tile by tile, so that it is the only full-size array."""
+        kept = scope.kept
         matrix = np.zeros((len(kept), len(self.names)))
         if not len(kept):
             return matrix

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Ints
 from hlikmodels.formula.grouping import kept_factor, known_codes
 from hlikmodels.formula.rows import Values
 from hlikmodels.formula.scope import Scope, located
@@ -39,28 +38,28 @@ class ValuesReader:
         scope.require(self.node)
         scope.in_outcome = False
 
-    def _learn_levels(self, scope: Scope, value: Factor, kept: Ints) -> None:
+    def _learn_levels(self, scope: Scope, value: Factor) -> None:
         if value.kind == "text":
             if not np.isnan(parse_levels(value)).any():
                 return
             with located(self.node):
                 refuse_numbers_as_text(value)
         logical = value.kind == "logical"
-        self.levels = value.levels if logical else kept_factor(scope, self.node, kept).levels
+        self.levels = value.levels if logical else kept_factor(scope, self.node).levels
 
-    def read(self, scope: Scope, kept: Ints) -> Values:
+    def read(self, scope: Scope) -> Values:
         node, value = self.node, scope.variable(self.node)
         if isinstance(value, Basis):
             if len(value.values) != 2 or not (node.calls("cbind") or node.kind == "name"):
                 raise node.error("The outcome must be one column, or cbind(successes, failures).")
-            scope.finite(node, value.values, kept)
-            counts, self.has_trials = value.values[:, kept], True
+            scope.finite(node, value.values)
+            counts, self.has_trials = value.values[:, scope.kept], True
             for arg, count in zip(node.args or (node, node), counts, strict=True):
-                scope.refuse(arg, count < 0, kept, f"The count {arg.text} is negative in <rows>.")
+                scope.refuse(arg, count < 0, f"The count {arg.text} is negative in <rows>.")
             return Values(node.text, counts[0].copy(), counts.sum(axis=0))
         if isinstance(value, Factor) and scope.fitting and self.levels is None:
-            self._learn_levels(scope, value, kept)
+            self._learn_levels(scope, value)
         if self.levels is not None:
-            codes = known_codes(node, kept_factor(scope, node, kept), self.levels)
+            codes = known_codes(node, kept_factor(scope, node), self.levels)
             return Values(node.text, codes.astype(float), levels=tuple(self.levels.tolist()))
-        return Values(node.text, scope.finite_numbers(node, kept))
+        return Values(node.text, scope.finite_numbers(node))

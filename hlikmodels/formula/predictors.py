@@ -3,14 +3,12 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import numpy as np
-
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.formula.call import check_size
 from hlikmodels.formula.effects import RandomCoding, distinct_terms, plan_random
-from hlikmodels.formula.grouping import Partition
+from hlikmodels.formula.grouping import partition
 from hlikmodels.formula.matrix import Coding
-from hlikmodels.formula.rows import Grouping, Rows
+from hlikmodels.formula.rows import Rows
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Expander, Terms, role
@@ -62,10 +60,8 @@ class Predictors:
         self, scope: Scope, left: Node | None, right: Node, allow: Collection[str]
     ) -> None:
         _check_brackets(right)
-        outcome = {composed(node.value) for node in left.names()} if left else set()
-        expander = Expander(
-            (name for name in scope.frame.labels if name not in outcome), scope.note
-        )
+        outcome = {composed(node.value) for node in left.names} if left else set()
+        expander = Expander([x for x in scope.frame.labels if x not in outcome], scope.note)
         terms = expander.expand(right)
         special: dict[str, dict[str, Node]] = {kind: {} for kind in _PLURAL}
         fixed = []
@@ -109,46 +105,40 @@ class Predictors:
         for node in nodes:
             scope.require(node)
 
-    def _offset(self, scope: Scope, kept: Ints) -> Floats | None:
-        offsets = [scope.finite_numbers(node, kept) for node in self.offsets]
+    def _offset(self, scope: Scope) -> Floats | None:
+        offsets = [scope.finite_numbers(node) for node in self.offsets]
         return sum(offsets[1:], offsets[0]) if offsets else None
 
-    def learn(self, scope: Scope, kept: Ints, *, intercept: bool, grouped: bool) -> dict[str, Any]:
+    def learn(self, scope: Scope, *, intercept: bool, grouped: bool) -> dict[str, Any]:
         """Code the kept rows, and return the fields of their `Design`."""
         terms = Terms((), True) if grouped else self.fixed
-        self.coding, X = Coding.learn(scope, terms, kept, intercept=intercept)
-        self.strata, strata = _partition(scope, self.strata_nodes, kept, named=True)
+        self.coding, X = Coding.learn(scope, terms, intercept=intercept)
+        self.strata, strata = partition(scope, self.strata_nodes, named=True)
         grouping = self.covariates if grouped else ()
-        self.groups, groups = _partition(scope, grouping, kept, named=True)
-        random = [RandomCoding.learn(scope, plan, kept) for plan in self.plans]
+        self.groups, groups = partition(scope, grouping, named=True)
+        random = [RandomCoding.learn(scope, plan) for plan in self.plans]
         self.random = [coding for coding, _ in random]
         return {
             "X": X,
-            "offset": self._offset(scope, kept),
+            "offset": self._offset(scope),
             "strata": strata,
             "random": distinct_terms(term for _, terms in random for term in terms),
             "names": tuple(self.coding.names),
             "terms": tuple(self.coding.terms),
             "conditions": tuple(self.coding.conditions),
             "recoded": self.coding.recoded,
-            "cluster": _partition(scope, self.cluster_nodes, kept, named=False)[1],
+            "cluster": partition(scope, self.cluster_nodes)[1],
             "groups": groups,
         }
 
-    def replay(self, scope: Scope, *, random: bool, strata: bool) -> Rows:
+    def replay(self, scope: Scope, *, random: bool = True, strata: bool = True) -> Rows:
         """Code the rows of new data that `scope` holds to be complete."""
-        kept, codings = np.flatnonzero(scope.complete), self.random if random else []
+        codings = self.random if random else []
         return Rows(
             scope.frame.index,
-            kept,
-            self.coding.replay(scope, kept),
-            self._offset(scope, kept),
-            self.strata.replay(scope, kept, strict=True) if self.strata and strata else None,
-            distinct_terms(term for coding in codings for term in coding.replay(scope, kept)),
+            scope.kept,
+            self.coding.replay(scope),
+            self._offset(scope),
+            self.strata.replay(scope, strict=True) if self.strata and strata else None,
+            distinct_terms(term for coding in codings for term in coding.replay(scope)),
         )
-
-
-def _partition(
-    scope: Scope, nodes: tuple[Node, ...], kept: Ints, *, named: bool
-) -> tuple[Partition | None, Grouping | None]:
-    return Partition.learn(scope, nodes, kept, named=named) if nodes else (None, None)

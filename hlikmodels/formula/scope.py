@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -107,9 +108,7 @@ class Scope:
         """Copy all that was read, but for the columns that the model matrix has `held`."""
         frame, dropped = self.frame, np.flatnonzero(~self.complete)
         names = filter(frame.used.__contains__, frame.labels) if self.size else frame.labels
-        columns = {
-            name: kept_column(frame.used.get(name), held.get(name), dropped) for name in names
-        }
+        columns = {x: kept_column(frame.used.get(x), held.get(x), dropped) for x in names}
         outside = self.taken, self.matrices, tuple(self.memory.functions)
         return Source(frame.index, dropped, columns, *outside, weights, frame.mentions)
 
@@ -133,11 +132,11 @@ class Scope:
             elif node.kind == "name" and composed(node.value) not in self.frame.labels:
                 known = node.value in _CONSTANTS or node.value in self.context
                 if known and node.value not in self.matrices:
-                    self._name(node)
+                    self.evaluate(node)
 
     def convert(self, node: Node, change: Callable[[Any], Any]) -> None:
         """Change how the columns in an expression are read, before anything uses them."""
-        for name in node.names():
+        for name in node.names:
             value = change(self.evaluate(name))
             if name.value in self._columns:
                 self._columns[name.value] = value
@@ -153,7 +152,7 @@ class Scope:
         """Evaluate an expression that must have a value for each row."""
         key = node.key
         if key not in self._variables:
-            self._named = frozenset(node.labels())
+            self._named = node.labels
             value = self.evaluate(node)
             if isinstance(value, Factor):
                 value = replace(value, name=node.text)
@@ -164,45 +163,54 @@ class Scope:
             self._variables[key] = value
         return self._variables[key]
 
-    def require(self, node: Node) -> Any:
-        """Evaluate a variable, and drop the rows in which it is missing."""
-        value = self.variable(node)
-        absent = missing(value)
-        if self.drop(node.text, absent) and node.kind != "name" and self.fitting:
-            for name in node.names():
+    def absent(self, node: Node) -> Bools:
+        """Mark the rows in which a variable is missing; note those in which its columns are not."""
+        undefined = absent = missing(self.variable(node))
+        if node.kind != "name" and self.fitting and absent.any():
+            for name in node.names:
                 if name.value in self._columns or self.memory.outside.get(name.value) is np.nan:
-                    absent = absent & ~missing(self._name(name))
-            if absent.any():
-                rows = self.frame.rows(np.flatnonzero(absent))
+                    undefined = undefined & ~missing(self.evaluate(name))
+            if undefined.any():
+                rows = self.frame.rows(np.flatnonzero(undefined))
                 self.note(f"{node.text} is undefined in {rows}, dropped as if missing.")
-        return value
+        return absent
 
-    def drop(self, name: str, absent: Bools) -> bool:
+    @cached_property
+    def kept(self) -> Ints:
+        """The positions of the rows that are complete so far."""
+        return self.complete.nonzero()[0]
+
+    def require(self, node: Node) -> None:
+        """Evaluate a variable, and drop the rows in which it is missing."""
+        self.drop(node.text, self.absent(node))
+
+    def drop(self, name: str, absent: Bools) -> None:
         if count := int(np.count_nonzero(absent)):
             self.gaps[name] = count
             self.complete &= ~absent
-        return count > 0
+            vars(self).pop("kept", None)
 
     def leave_out(self, reason: str, idle: Bools) -> None:
-        """Drop the rows that are complete, but hold no information."""
-        if count := int(np.count_nonzero(idle & self.complete)):
-            self.idle[reason] = count
-            self.complete &= ~idle
+        """Drop those of the kept rows that are `idle`: complete, but with no information."""
+        if len(rows := self.kept[idle]):
+            self.idle[reason] = self.idle.get(reason, 0) + len(rows)
+            self.complete[rows] = False
+            del self.kept
 
-    def refuse(self, node: Node, bad: Any, kept: Ints, message: str) -> None:
+    def refuse(self, node: Node, bad: Any, message: str) -> None:
         """Raise if any of the kept rows is `bad`, naming some in place of ``<rows>``."""
         if bad.any():
-            raise node.error(message.replace("<rows>", self.frame.rows(kept[bad])))
+            raise node.error(message.replace("<rows>", self.frame.rows(self.kept[bad])))
 
-    def finite(self, node: Node, values: Any, kept: Ints) -> None:
+    def finite(self, node: Node, values: Any) -> None:
         """Raise if a kept row of `values`, which has all rows, is infinite or too large."""
         if values.dtype.kind != "f" or not values.size:
             return
         if float(max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None))) > _LARGEST:
-            sizes = np.abs(np.atleast_2d(values)[:, kept], dtype=float)
+            sizes = np.abs(np.atleast_2d(values)[:, self.kept], dtype=float)
             for limit, word in ((np.inf, "infinite"), (_LARGEST, f"beyond {_LARGEST:g}")):
                 message = f"{node.text} is {word} in <rows>. Correct the values, or drop the rows."
-                self.refuse(node, (sizes >= limit).any(axis=0), kept, message)
+                self.refuse(node, (sizes >= limit).any(axis=0), message)
 
     def numbers(self, node: Node) -> Any:
         if is_plain(value := self.variable(node)):
@@ -210,17 +218,19 @@ class Scope:
         with located(node):
             return numbers(value)
 
-    def finite_numbers(self, node: Node, kept: Ints) -> Floats:
-        """Return a variable's numbers in the `kept` rows, which must be finite."""
+    def finite_numbers(self, node: Node) -> Floats:
+        """Return a variable's numbers in the kept rows, which must be finite."""
         if not self.size and self.fitting:
             return np.empty(0)
-        self.finite(node, values := self.numbers(node), kept)
-        return values[kept]
+        self.finite(node, values := self.numbers(node))
+        return values[self.kept]
 
     def evaluate(self, node: Node) -> Any:
         node = node.bare
         if node.kind == "literal":
             return node.value
+        if node.kind == "name" and node.value in self._columns:
+            return self._columns[node.value]
         with located(node):
             if node.kind == "name":
                 return self._name(node)
@@ -248,14 +258,12 @@ class Scope:
 
     def _name(self, node: Node) -> Any:
         name, memory = node.value, self.memory
-        if name in self._columns:
-            return self._columns[name]
         if name in memory.outside:
             return memory.outside[name]
         if composed(name) in self.frame.labels:
             column = self.frame.read(name)
-            was_dates = memory.dates.setdefault(name, is_dates(column))
-            if was_dates != is_dates(column) and not missing(column).all():
+            was_dates = memory.dates.setdefault(name, dated := is_dates(column))
+            if was_dates != dated and not missing(column).all():
                 held = "dates: convert it with pd.to_datetime" if was_dates else "no dates"
                 raise node.error(f"In the data of the fit, column {name!r} held {held}.")
         elif name in self.context:

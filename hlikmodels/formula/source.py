@@ -27,34 +27,24 @@ def kept_column(column: pd.Series | None, held: Floats | None, dropped: Ints) ->
     if not is_plain(column):
         return column.array.copy()
     values = column.to_numpy()
-    rounded = values.dtype.kind != "f" and max(-int(values.min()), values.max()) > LARGEST_EXACT
-    return values.copy() if held is None or rounded else _InMatrix(held, values[dropped])
+    is_float = values.dtype.kind == "f"
+    if held is not None and (is_float or max(-int(values.min()), values.max()) <= LARGEST_EXACT):
+        return _InMatrix(held, values[dropped])
+    return values.copy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """Copies of what a formula read, which later changes to the user's data do not reach.
-
-    Attributes
-    ----------
-    context, matrices : dict
-        The values that came from ``context=``, and the matrices of structured terms.
-    functions : tuple of str
-        The names of the functions that came from there.
-    weights : str, ndarray or None
-        A column's name, or a weight for each row.
-    mentions : dict
-        Each phrase by which a warning names rows, and one that only counts them.
-    """
+    """Copies of what a formula read, which later changes to the user's data do not reach."""
 
     index: pd.Index
     dropped: Ints
     columns: Mapping[str, Any]
-    context: Mapping[str, Any]
-    matrices: Mapping[str, Relations]
-    functions: tuple[str, ...]
-    weights: str | Floats | None
-    mentions: dict[str, str]
+    context: Mapping[str, Any]  # the values that came from ``context=``
+    matrices: Mapping[str, Relations]  # of structured terms
+    functions: tuple[str, ...]  # the names of those that came from ``context=``
+    weights: str | Floats | None  # a column's name, or a weight for each row
+    mentions: dict[str, str]  # each phrase by which a warning names rows, and one that counts them
 
     def without_rows(self) -> "Source":
         """Keep the names of the columns, and the values that belong to no row."""

@@ -24,8 +24,8 @@ class StackedDesign(Design):
     def X(self) -> Floats:
         return self.stacking.diagonal(self.stacking.design.X)
 
-    def _replay(self, data: Any, outcome: bool, **parts: bool) -> tuple[Rows, Survival | None]:
-        rows, read = super()._replay(data, outcome, **parts)
+    def replay_with_outcome(self, data: Any, **parts: bool) -> tuple[Rows, Survival | None]:
+        rows, read = super().replay_with_outcome(data, **parts)
         return self.stacking.rows(rows), self.stacking.outcome(read) if read else None
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import InitVar, dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -40,6 +40,7 @@ _FORMS = {  # the arguments of each type, by their number
     "interval": {3: "time, time2, status"},
     "interval2": {2: "lower, upper"},
 }
+_BOUNDED = ("left", "interval", "interval2")
 _CENSORED = {"0", "censor", "censored", "censoring", "cens", "alive", "none", "noevent"}
 _EVENT = re.compile(r"2|dead|died|death|deceased|event|fail(ed|ure)?|relapsed?|yes|y|true")
 _FLAG_NAME = re.compile(
@@ -89,24 +90,24 @@ class SeveralCauses(FormulaError):
     values: int | None = None  # how many distinct ones the status has, if that is known
 
 
+@dataclass(eq=False)
 class SurvivalReader:
     """Read ``Surv()`` for a model whose `kind` is "survival", "censored" or "competing"."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        node: Node,
-        kind: str,
-        timefix: bool,
-        censored: Any,
-        missing_cause: bool = False,
-        unknown: Any = None,
-    ) -> None:
+    scope: InitVar[Scope]
+    node: Node
+    kind: str
+    timefix: bool = True  # whether times that differ by rounding alone become ties
+    censored: Any = None  # for competing risks, the value that means censored
+    missing_cause: bool = False  # whether a row without a cause is kept, with a status of -1
+    unknown: Any = None  # the label of an unknown cause, which is then no stray word among numbers
+
+    def __post_init__(self, scope: Scope) -> None:
+        node, kind = self.node, self.kind
+        if self.censored is not None and (kind != "competing" or not np.isscalar(self.censored)):
+            raise ValueError("censored= is one value of the cause, in a model of competing risks.")
         if not node.calls("Surv"):
             raise node.error(f"The outcome must be Surv(time, status), not {node.text}.")
-        self.node, self.kind, self.timefix, self.censored = node, kind, timefix, censored
-        self.missing_cause = missing_cause  # whether such rows are kept, with a status of -1
-        self.unknown = unknown  # a label of the cause that may stand among numbers
         args, chosen = _arguments(node)
         self.type = "counting" if len(args) == 3 else "right"
         if chosen is not None:
@@ -116,7 +117,7 @@ class SurvivalReader:
         if len(args) not in _FORMS[self.type]:
             form = _FORMS[self.type][max(_FORMS[self.type])]
             raise node.error(f"With this type, write Surv({form}, type={self.type!r}).")
-        if self.type in ("left", "interval", "interval2") and kind != "censored":
+        if self.type in _BOUNDED and kind != "censored":
             raise node.error(
                 f"This model does not support type={self.type!r}. SurvReg fits left-censored and"
                 " interval-censored times."
@@ -138,7 +139,7 @@ class SurvivalReader:
         self.event, self.states, self.absent = saved["event"], saved["states"], saved["absent"]
         if self.states is not None and self.kind != "competing":
             raise SeveralCauses("The saved fit has several causes.")
-        none, bounded = np.empty(0), self.type in ("left", "interval", "interval2")
+        none, bounded = np.empty(0), self.type in _BOUNDED
         start = none if len(self.times) == 2 and not bounded else None
         causes = (1,) if self.states is None else tuple(self.states[1:])
         upper = none if bounded else None
@@ -175,8 +176,8 @@ class SurvivalReader:
     def _keeping_blank(self, column: Any) -> Any:
         return column.keeping_blank((self.censored,)) if isinstance(column, Factor) else column
 
-    def read(self, scope: Scope, kept: Ints) -> Survival:
-        """Read the `kept` rows, and drop from `scope` those that are never at risk."""
+    def read(self, scope: Scope) -> Survival:
+        """Read the kept rows, and drop from `scope` those that are never at risk."""
         dated = [is_dates(scope.variable(node)) for node in self.times]
         if any(dated) and dated != [True, True]:
             node = self.times[dated.index(True)]
@@ -184,9 +185,9 @@ class SurvivalReader:
                 f"{node.text} holds dates. Write a duration, as in Surv(end - entry, ...)."
             )
         if self.type in ("interval", "interval2"):
-            return self._interval(scope, kept, *map(scope.numbers, self.times))
-        times = [scope.finite_numbers(node, kept) for node in self.times]
-        status, coding, causes = self._status(scope, kept)
+            return self._interval(scope, *map(scope.numbers, self.times))
+        times = [scope.finite_numbers(node) for node in self.times]
+        status, coding, causes = self._status(scope)
         stop = times[-1]
         if self.type == "left":
             lower = np.where(status == 1, stop, -np.inf)
@@ -195,12 +196,12 @@ class SurvivalReader:
             return Survival(lower, np.ones_like(status), coding, upper=stop)
         if scope.fitting and not status.any():
             raise self.node.error(
-                f"There are no events: none of the {len(kept):,} rows that are used has {coding}."
+                f"There are no events: none of the {len(stop):,} rows that are used has {coding}."
             )
         timefix = self.timefix and not any(dated)  # dates hold no rounding
         if len(times) == 1:
             if self.kind != "censored" and self.times[0].kind != "call" and np.any(stop < 0):
-                rows = scope.frame.rows(kept[stop < 0])
+                rows = scope.frame.rows(scope.kept[stop < 0])
                 scope.note(f"The time {self.times[0].text} is negative in {rows}.")
             stop = merge_near_ties(stop) if timefix else stop
             return Survival(stop, status, coding, causes=causes)
@@ -215,38 +216,38 @@ class SurvivalReader:
         bad = (stop < start) | (empty & (status != 0))
         if bad.any() and np.all(times[1][bad] > times[0][bad]):
             message += " They differ by no more than rounding; timefix=False keeps them apart."
-        scope.refuse(self.node, bad, kept, message)
+        scope.refuse(self.node, bad, message)
         if empty.any():
-            scope.leave_out("no time at risk", np.isin(np.arange(scope.size), kept[empty]))
+            scope.leave_out("no time at risk", empty)
             start, stop, status = start[~empty], stop[~empty], status[~empty]
         return Survival(stop, status, coding, start, causes=causes)
 
-    def _interval(self, scope: Scope, kept: Ints, first: Floats, second: Floats) -> Survival:
-        lower, upper = first[kept], second[kept]
+    def _interval(self, scope: Scope, first: Floats, second: Floats) -> Survival:
+        lower, upper = first[scope.kept], second[scope.kept]
         if self.status:
-            scope.finite(self.times[0], first, kept)
-            code = scope.numbers(self.status)[kept]
+            scope.finite(self.times[0], first)
+            code = scope.numbers(self.status)[scope.kept]
             message = (
                 f"{self.status.text} must be 0 (right-censored), 1 (exact), 2 (left-censored) or"
                 " 3 (interval), and is not in <rows>."
             )
-            scope.refuse(self.status, ~np.isin(code, range(4)), kept, message)
+            scope.refuse(self.status, ~np.isin(code, range(4)), message)
             upper = np.select([code == 0, code == 3], [np.inf, upper], lower)
             lower[code == 2] = -np.inf
         lower[np.isnan(lower)], upper[np.isnan(upper)] = -np.inf, np.inf
         low, high = (node.text for node in self.times)
-        scope.refuse(self.node, upper < lower, kept, f"{high} is less than {low} in <rows>.")
+        scope.refuse(self.node, upper < lower, f"{high} is less than {low} in <rows>.")
         if scope.fitting and (np.isinf(upper).all() or np.isinf(lower).all()):
             raise self.node.error("There are no events: every row is censored on the same side.")
         coding = f"{self.status.text} > 0" if self.status else f"{high} is finite"
         return Survival(lower, np.isfinite(upper).astype(np.intp), coding, upper=upper)
 
-    def _status(self, scope: Scope, kept: Ints) -> tuple[Ints, str, tuple[Any, ...]]:
-        node = self.status
+    def _status(self, scope: Scope) -> tuple[Ints, str, tuple[Any, ...]]:
+        node, kept = self.status, scope.kept
         if node is None:
             return np.ones(len(kept), np.intp), "every row", (1,)
         if self.kind == "competing":
-            return self._causes(scope, node, kept)
+            return self._causes(scope, node)
         value = scope.variable(node)
         if isinstance(value, Factor) and np.isnan(value.spread(parse_levels(value))[kept]).any():
             raise self._miscoded(node, value.take(kept).levels)
@@ -278,8 +279,8 @@ class SurvivalReader:
         several.values = len(found)
         return several
 
-    def _causes(self, scope: Scope, node: Node, kept: Ints) -> tuple[Ints, str, tuple[Any, ...]]:
-        factor = kept_factor(scope, node, kept)
+    def _causes(self, scope: Scope, node: Node) -> tuple[Ints, str, tuple[Any, ...]]:
+        factor = kept_factor(scope, node)
         if self.states is None:
             with located(node):
                 whole = as_factor(scope.variable(node))
@@ -291,7 +292,7 @@ class SurvivalReader:
             censored = factor.levels.tolist()[position] if position >= 0 else censored
             self.states = pd.Index([censored, *causes], dtype=object)
         coded = factor.codes >= 0
-        status = np.full(len(kept), -1)
+        status = np.full(len(coded), -1)
         status[coded] = known_codes(node, replace(factor, codes=factor.codes[coded]), self.states)
         return status, f"{node.text} != {first_few(self.states[:1])}", tuple(self.states[1:])
 

@@ -97,14 +97,16 @@ class Node:
         for arg in self.args:
             yield from arg.walk()
 
-    def names(self) -> Iterator["Node"]:
-        """Yield each name inside, functions' aside."""
-        return (node for node in self.walk() if node.kind == "name")
+    @cached_property
+    def names(self) -> tuple["Node", ...]:
+        """Each name inside, functions' aside."""
+        return tuple(node for node in self.walk() if node.kind == "name")
 
-    def labels(self) -> Iterator[str]:
-        """Yield each piece of quoted text inside."""
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        """Each piece of quoted text inside."""
         literals = (node.value for node in self.walk() if node.kind == "literal")
-        return (value for value in literals if isinstance(value, str))
+        return frozenset(value for value in literals if isinstance(value, str))
 
     def error(self, message: str) -> FormulaError:
         return _point(self.source, self.start, self.end, message)

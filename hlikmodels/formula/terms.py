@@ -54,9 +54,8 @@ class Expander:
     `others` are the columns that ``.`` stands for. `variables` gathers all that were met.
     """
 
-    def __init__(self, others: Iterable[str], note: Callable[[str], None]) -> None:
-        self.others = list(others)
-        self.note = note
+    def __init__(self, others: list[str], note: Callable[[str], None]) -> None:
+        self.others, self.note = others, note
         self.variables: dict[str, Node] = {}
         self.spent = {"terms": 0, "products of terms": 0}
         self.intercept = True
