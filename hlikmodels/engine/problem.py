@@ -122,8 +122,7 @@ class Regression:
         """Return that of some rows, which may repeat; `copies` numbers their drawn clusters."""
         offset = np.take(self.offset, rows) if np.ndim(self.offset) else self.offset
         further = {name: each.take(rows) for name, each in self.further.items()}
-        whole = self.response
-        response = whole.take(rows) if copies is None else whole.take_clusters(rows, copies)
+        response = self.response.take(rows, copies)
         return Regression(response, self.X[rows], offset, further, self.random_depth)
 
     def with_response(self, response: Response) -> "Regression":

@@ -107,7 +107,7 @@ class Spec:
         rest = self.but(effects=effects, dispersion_effects=spread, counts=counts, sandwich=None)
         if not self.parts:
             return rest.but(regression=self.regression.take(every, copies))
-        joint = whole.take(every) if copies is None else whole.take_clusters(every, copies)
+        joint = whole.take(every, copies)
         return rest._stacking(joint, Predictor(self.parts[0].X, self.parts[0].offset).take(rows))
 
     def reweighted(self, factors: Floats) -> "Spec":

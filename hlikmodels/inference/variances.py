@@ -23,7 +23,7 @@ from hlikmodels.inference.crossing import Statistic
 from hlikmodels.inference.hypotheses import Reference
 from hlikmodels.inference.profile import Profile
 from hlikmodels.latent.autoregressive import Correlated
-from hlikmodels.latent.pivoted import Pivoted
+from hlikmodels.latent.normal import Pivoted
 
 _TOLERANCE = 1e-6
 _NEARLY_PERFECT = 1 - 1e-6

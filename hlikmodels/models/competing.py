@@ -33,8 +33,7 @@ from hlikmodels.models.causes import (
 from hlikmodels.models.cox import FRAILTIES, CoxPH
 from hlikmodels.models.descriptions.cox import CauseSpecificDescriber, FineGrayDescriber
 from hlikmodels.models.random_terms import build_effects
-from hlikmodels.responses.censoring import Censoring
-from hlikmodels.responses.cox import FollowUp
+from hlikmodels.responses.follow_up import Censoring, FollowUp
 from hlikmodels.results.competing import (
     CompetingFrailtyResults,
     CompetingResults,

@@ -11,8 +11,9 @@ from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
 from hlikmodels.models.descriptions.cox import CoxDescriber
 from hlikmodels.models.random_terms import is_sparse
-from hlikmodels.responses.cox import Breslow, Efron, FollowUp, RiskSetResponse
+from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.marginal_ties import MarginalTies
 from hlikmodels.results.cox import CoxResults, FrailtyResults
 from hlikmodels.results.follow_up import follow_up_of

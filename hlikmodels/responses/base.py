@@ -266,12 +266,8 @@ class Response(ABC):
     def reweighted(self, factors: Floats) -> Self:
         return replace(self, weights=self.weighted(factors))  # type: ignore[type-var]
 
-    def take_clusters(self, rows: Ints, copies: Ints) -> Self:
-        """Do as `take` for whole clusters; `copies` numbers the drawn cluster of each row."""
-        return self.take(rows)
-
-    def take(self, rows: Ints) -> Self:
-        """Return the response of some rows, which may repeat."""
+    def take(self, rows: Ints, copies: Ints | None = None) -> Self:
+        """Return that of some rows, which may repeat; `copies` numbers their drawn clusters."""
         return take_rows(self, rows)
 
     def with_outcome(self, outcome: Any) -> Self:

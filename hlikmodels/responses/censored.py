@@ -14,6 +14,7 @@ from hlikmodels._typing import Bools, Floats, Ints, lazy
 from hlikmodels.responses.base import Derivatives, Predictors, Response, RowDerivatives
 from hlikmodels.responses.censored_terms import LikelihoodPart, OneBound, TwoBounds
 from hlikmodels.responses.event_draws import CensoringDraws
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.tails import ErrorLaw
 
 _ROWS_FOR_START = 20_000
@@ -137,11 +138,10 @@ class Censored(Response):
         return beta, [] if self.scale else [np.log(scale)]
 
     def sampler(self, fitted: Predictors) -> Callable[..., tuple[Floats, Floats]]:
-        if np.isinf(self.lower).any():
-            return partial(self._draw, CensoringDraws(-self.upper, self.exact, None, self.strata))
+        stop = -self.upper if np.isinf(self.lower).any() else self.lower  # censored from the right
         # Risk sets need a finite stand-in for "from the start".
         start = None if self.entry is None else np.maximum(self.entry, self.lower.min() - 1)
-        return partial(self._draw, CensoringDraws(self.lower, self.exact, start, self.strata))
+        return partial(self._draw, CensoringDraws(FollowUp(stop, self.exact, start, self.strata)))
 
     def _draw(
         self, censoring: CensoringDraws, predictors: Predictors, rng: np.random.Generator

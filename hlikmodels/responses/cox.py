@@ -1,6 +1,7 @@
 """Cox's partial likelihood, with Breslow's or Efron's treatment of ties."""
 
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import dense_rank
-from hlikmodels._typing import Bools, Floats, Ints, lazy
+from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.responses.base import (
     DIRECTION_TOLERANCE,
     WEIGHTED_ROWS,
@@ -18,32 +19,11 @@ from hlikmodels.responses.base import (
     take_rows,
     worst_first,
 )
-from hlikmodels.responses.censoring import Censoring
 from hlikmodels.responses.event_draws import HazardDraws
-from hlikmodels.responses.partial import Denominators, PartialDerivatives
+from hlikmodels.responses.follow_up import FollowUp
+from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
-from hlikmodels.responses.risk_sets import CensoringWeights, RiskSets
-
-
-@dataclass(frozen=True)
-class FollowUp:
-    """Rows at risk over (start, stop], some of which end in an event.
-
-    With several `causes`, each array holds the data's rows once for each.
-    """
-
-    stop: Floats
-    event: Bools
-    start: Floats | None = None
-    strata: Ints | None = None
-    weights: Floats | None = None
-    censoring_weights: CensoringWeights | None = None
-    causes: int = 1
-
-    def with_censoring(self, competing: Bools, right_continuous: bool) -> Self:
-        """Keep the `competing` rows at risk, by the censoring curve of these rows."""
-        curve = Censoring(self.stop, ~(self.event | competing), self.strata, self.weights)
-        return replace(self, censoring_weights=curve.censoring_weights(competing, right_continuous))
+from hlikmodels.responses.risk_sets import RiskSets
 
 
 def levels_within(strata: Ints, moves: Floats) -> Ints:
@@ -65,42 +45,35 @@ class RiskSetResponse(Response):
     ties_compete = True
 
     def __init__(self, follow_up: FollowUp) -> None:
-        self.follow_up = follow_up
-        self.n, self.causes = len(follow_up.stop), follow_up.causes
-        weights = follow_up.weights
-        self.events = follow_up.event * (1.0 if weights is None else weights)
-        self.sets = RiskSets(
-            follow_up.stop,
-            self.events > 0,
-            follow_up.start,
-            follow_up.strata,
-            split_ties=self.splits_ties,
-        )
-        self.layers = self.sets.layers(weights, follow_up.censoring_weights)
+        self.follow_up, self.sets = follow_up, RiskSets(follow_up, self.splits_ties)
+        self.n, self.causes, self.events = len(follow_up.stop), follow_up.causes, follow_up.events
         self.is_censoring_weighted = follow_up.censoring_weights is not None
+
+    @abstractmethod
+    def derivatives(self, predictors: Predictors) -> RiskSetDerivatives: ...
+
+    def with_hazard(self) -> "Efron":
+        """Return the nearest likelihood that estimates a baseline hazard, as R and SAS choose."""
+        return Breslow(self.follow_up)
 
     @lazy
     def baseline_strata(self) -> Ints:
         return np.zeros(self.n, np.intp) if self.follow_up.strata is None else self.follow_up.strata
 
-    def take(self, rows: Ints) -> Self:
-        return self._of(replace(take_rows(self.follow_up, rows), causes=1), rows)
-
-    def take_clusters(self, rows: Ints, copies: Ints) -> Self:
-        if (strata := self.follow_up.strata) is None:
-            return self.take(rows)
-        # A stratum that lies within a cluster belongs to it, so each copy brings its own.
-        sizes, codes = np.bincount(strata), strata[rows]
-        pairs = dense_rank(copies * len(sizes) + codes)[1]
-        within = np.bincount(pairs)[pairs] == sizes[codes]
-        codes = dense_rank(np.where(within, len(sizes) + pairs, codes))[1]
-        return self._of(replace(take_rows(self.follow_up, rows), strata=codes, causes=1), rows)
+    def take(self, rows: Ints, copies: Ints | None = None) -> Self:
+        taken = take_rows(self.follow_up, rows)
+        if copies is not None and (strata := self.follow_up.strata) is not None:
+            # A stratum that lies within a cluster belongs to it, so each copy brings its own.
+            sizes, codes = np.bincount(strata), strata[rows]
+            pairs = dense_rank(copies * len(sizes) + codes)[1]
+            within = np.bincount(pairs)[pairs] == sizes[codes]
+            codes = np.where(within, len(sizes) + pairs, codes)
+            taken = replace(taken, strata=dense_rank(codes)[1])
+        return self._of(replace(taken, causes=1), rows)
 
     def reweighted(self, factors: Floats) -> Self:
-        weights = self.follow_up.weights
-        return self._of(
-            replace(self.follow_up, weights=factors * (1 if weights is None else weights))
-        )
+        weights = 1 if self.follow_up.weights is None else self.follow_up.weights
+        return self._of(replace(self.follow_up, weights=factors * weights))
 
     def with_outcome(self, outcome: tuple[Floats, Ints]) -> Self:
         stop, cause = outcome
@@ -109,20 +82,18 @@ class RiskSetResponse(Response):
 
     def _of(self, follow_up: FollowUp, rows: Ints | slice = slice(None)) -> Self:
         """Return the likelihood of other data, which stem from these `rows`."""
-        weights = follow_up.weights
-        if not (follow_up.event if weights is None else follow_up.event * weights).any():
+        if not follow_up.events.any():
             raise ValueError("The sample has no events.")
         if (old := self.follow_up.censoring_weights) is not None:
             follow_up = follow_up.with_censoring(old.weight[rows] > 0, old.right_continuous)
         return type(self)(follow_up)
 
     def sampler(self, fitted: Predictors) -> HazardDraws:
-        data = self.follow_up
-        return HazardDraws(data.stop, data.event, data.start, data.strata, fitted[0], self.causes)
+        return HazardDraws(self.follow_up, fitted[0])
 
     @property
     def why_no_sample(self) -> str:
-        if self.follow_up.censoring_weights is not None:
+        if self.is_censoring_weighted:
             return (
                 "Fine and Gray's model describes one cause and says nothing of the others. Use "
                 "cause-specific hazards, or bootstrap(kind='cases') or kind='cluster'"
@@ -147,7 +118,7 @@ class RiskSetResponse(Response):
         order = np.argsort(direction)
         rank = np.empty(self.n, np.intp)
         rank[order] = np.arange(self.n)
-        highest = np.max([sets.largest(layer, rank) for layer in self.layers], axis=0)
+        highest = np.max([sets.largest(layer, rank) for layer in sets.layers], axis=0)
         if not self.ties_compete:
             highest[sets.event_cells] = highest[sets.survivor_cells]
         events = np.flatnonzero(sets.event & (highest[sets.join] >= 0))
@@ -176,11 +147,15 @@ class Efron(RiskSetResponse):
         repeats = sets.deaths if self.splits_ties else None
         self.denominators = Denominators(sets.event_cells, sets.size, count, repeats)
 
-    def derivatives(self, predictors: Predictors) -> Derivatives:
+    def with_hazard(self) -> "Efron":
+        return self
+
+    def derivatives(self, predictors: Predictors) -> PartialDerivatives:
         [eta] = predictors
-        exposure, totals, shift = expose(self.sets, self.layers, eta)
-        log_numerator = self.events @ eta - np.sum(self.denominators.totals * shift)
-        return PartialDerivatives(exposure, totals, self.denominators, self.events, log_numerator)
+        exposure, totals, shift = expose(self.sets, eta)
+        found = PartialDerivatives(exposure, totals, self.denominators, self.events)
+        found.loglike += float(self.events @ eta - np.sum(self.denominators.totals * shift))
+        return found
 
 
 class Breslow(Efron):

@@ -1,11 +1,14 @@
 """Drawing event times, and the censoring that hides some of them."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from hlikmodels._arrays import Segments, dense_rank
-from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.responses.base import Predictors
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.responses.base import Predictors, take_rows
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.partial import Denominators
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import RiskSets
@@ -19,27 +22,20 @@ def _pairs(strata: Ints, values: Floats) -> NDArray[np.complex128]:
 
 
 class _Clock:
-    """When rows at risk over (start, stop] have their event, by its estimated hazard.
+    """When the rows of some `data` have their event, by its estimated hazard.
 
     With `eta`, that is Efron's estimate for η = 0, and the hazard of a lone event is spread over
     the time since the one before, so that ties arise only where the data have them. Without, it is
     Kaplan and Meier's.
     """
 
-    def __init__(
-        self,
-        stop: Floats,
-        event: Bools,
-        start: Floats | None,
-        strata: Ints | None,
-        eta: Floats | None = None,
-    ) -> None:
-        self.strata = np.zeros(len(stop), np.intp) if strata is None else strata
-        risks = np.zeros(len(stop)) if eta is None else eta
+    def __init__(self, data: FollowUp, eta: Floats | None = None) -> None:
+        self.strata = np.zeros(len(data.stop), np.intp) if data.strata is None else data.strata
+        risks = np.zeros(len(data.stop)) if eta is None else eta
         sizes = np.bincount(self.strata)
         self.centre = np.bincount(self.strata, risks)[self.strata] / sizes[self.strata]
-        sets = RiskSets(stop, event, start, strata, split_ties=eta is not None)
-        _, at_risk, shift = expose(sets, sets.layers(None), risks - self.centre)
+        sets = RiskSets(data, split_ties=eta is not None)
+        _, at_risk, shift = expose(sets, risks - self.centre)
         ties = None if eta is None else sets.deaths
         below = Denominators(sets.event_cells, sets.size, 1.0 * sets.deaths, ties)
         whole, survivors = below.shares(below.count / below.interpolate(at_risk))
@@ -49,7 +45,7 @@ class _Clock:
         if eta is None:
             jumps, widths = -np.log1p(-np.minimum(jumps, _CERTAIN)), np.zeros(len(times))
         else:
-            origin = min(0, times.min()) if start is None else start.min()
+            origin = min(0, times.min()) if data.start is None else data.start.min()
             before = np.where(np.diff(runs, prepend=-1) == 0, np.roll(times, 1), origin)
             widths = (times - before) * (sets.deaths[order] == 1)
         totals = Segments(np.bincount(dense_rank(runs)[1])).cumsum(jumps)
@@ -77,11 +73,11 @@ class _Clock:
 class CensoringDraws:
     """A censored row keeps its time. Another draws one no earlier than its event, or none."""
 
-    def __init__(self, stop: Floats, event: Bools, start: Floats | None, strata: Ints | None):
-        self.known, self.clock = np.where(event, np.inf, stop), None
-        if event.any() and not event.all():
-            self.clock = _Clock(stop, ~event, start, strata)
-            self.spent = self.clock.spent(np.nextafter(stop, -np.inf))
+    def __init__(self, data: FollowUp) -> None:
+        self.known, self.clock = np.where(data.event, np.inf, data.stop), None
+        if data.event.any() and not data.event.all():
+            self.clock = _Clock(replace(data, event=~data.event))
+            self.spent = self.clock.spent(np.nextafter(data.stop, -np.inf))
 
     def __call__(self, rng: np.random.Generator) -> Floats:
         if self.clock is None:
@@ -90,27 +86,15 @@ class CensoringDraws:
 
 
 class HazardDraws:
-    """Draws times and causes (0 for censored) from proportional hazards.
+    """Draws times and causes (0 for censored) from proportional hazards; weights must be 1."""
 
-    The arrays, and the `fitted` linear predictor, hold a copy of the rows for each of the `causes`.
-    """
-
-    def __init__(
-        self,
-        stop: Floats,
-        event: Bools,
-        start: Floats | None,
-        strata: Ints | None,
-        fitted: Floats,
-        causes: int,
-    ) -> None:
-        self.clock, n = _Clock(stop, event, start, strata, fitted), len(stop) // causes
-        self.spent = 0.0 if start is None else self.clock.spent(start)
-        stop, strata = stop[:n], self.clock.strata[:n]
-        failed = np.asarray(event.reshape(causes, n).any(axis=0))
-        self.censoring = CensoringDraws(stop, failed, None if start is None else start[:n], strata)
+    def __init__(self, data: FollowUp, fitted: Floats) -> None:
+        self.clock, rows = _Clock(data, fitted), np.arange(len(data.stop) // data.causes)
+        self.spent = 0.0 if data.start is None else self.clock.spent(data.start)
+        failed, strata = data.event.reshape(data.causes, -1).any(axis=0), self.clock.strata[rows]
+        self.censoring = CensoringDraws(replace(take_rows(data, rows), event=failed))
         ends = np.full(strata.max() + 1, -np.inf)
-        np.maximum.at(ends, strata, stop)
+        np.maximum.at(ends, strata, data.stop[rows])
         self.ends = ends[strata]  # beyond which nothing is known of the hazard
 
     def __call__(self, predictors: Predictors, rng: np.random.Generator) -> tuple[Floats, Ints]:

@@ -17,8 +17,9 @@ from hlikmodels._arrays import as_dense, blocks, group_sums, weighted_gram
 from hlikmodels._kernel import kernel
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses import subset_sums
-from hlikmodels.responses.base import Derivatives, Predictors
-from hlikmodels.responses.cox import FollowUp, RiskSetResponse
+from hlikmodels.responses.base import Predictors
+from hlikmodels.responses.cox import RiskSetResponse
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import RiskSets
@@ -61,7 +62,7 @@ class ExactTies(RiskSetResponse):
             "baseline. Use ties='marginal', or bootstrap(kind='cases') or kind='cluster'"
         )
 
-    def derivatives(self, predictors: Predictors) -> Derivatives:
+    def derivatives(self, predictors: Predictors) -> RiskSetDerivatives:
         derivatives = _ExactDerivatives(self, predictors[0])
         derivatives.draw(np.ones(len(self.chains.rows)))
         return derivatives
@@ -73,11 +74,9 @@ class _ExactDerivatives(RiskSetDerivatives):
     def __init__(self, response: ExactTies, eta: Floats) -> None:
         self.response, self.eta, self.chains = response, eta, response.chains
         chains = self.chains
-        exposure, totals, shift = expose(response.sets, response.layers, eta)
-        log_numerator = response.events @ eta - np.sum(response.single * shift)
-        self.untied = PartialDerivatives(
-            exposure, totals, response.denominators, response.events, log_numerator
-        )
+        exposure, totals, shift = expose(response.sets, eta)
+        self.untied = PartialDerivatives(exposure, totals, response.denominators, response.events)
+        self.untied.loglike += response.events @ eta - np.sum(response.single * shift)
         centre = (eta.max() + eta.min()) / 2
         self.chances = np.empty(chains.states[-1])
         risk = np.exp(eta - centre)[chains.rows]
@@ -153,8 +152,7 @@ class _ExactDerivatives(RiskSetDerivatives):
 def _link(sets: RiskSets) -> _Chains:
     tied = np.flatnonzero(sets.deaths > 1)
     cells, deaths = sets.event_cells[tied], sets.deaths[tied]
-    leave = sets.last_cells if sets.leave is None else sets.leave
-    first, last = np.searchsorted(cells, sets.join), np.searchsorted(cells, leave)
+    first, last = np.searchsorted(cells, [sets.join, sets.leaving(sets.layers[0])])
     # A chain ends where a row leaves the risk set, which the end of a stratum is a case of.
     ends = np.zeros(len(cells) + 1, bool)
     ends[last[last > first]] = True

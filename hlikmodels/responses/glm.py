@@ -213,7 +213,7 @@ class GLMResponse(Response):
         log_phi = np.log(deviance / counts.sum() / precisions)
         return float(np.sum(counts * (self.family.saturated(log_phi)[0] - 0.5)))
 
-    def take(self, rows: Ints) -> Self:
+    def take(self, rows: Ints, copies: Ints | None = None) -> Self:
         return replace(super().take(rows), family=take_rows(self.family, rows))
 
     def quasi(self, scoring: bool) -> Self:

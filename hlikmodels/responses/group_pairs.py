@@ -14,10 +14,10 @@ from hlikmodels.responses.risk_sets import Exposure
 class WithinGroups:
     """Summaries of S = FF', where F has a column per group, for `PartialDerivatives.contract`.
 
-    `own` is CF at each row's own group.
+    `coupled` is CF at each row's group.
     """
 
-    own: Floats
+    coupled: Floats
     squares: Floats
     jumps: Floats
 
@@ -60,17 +60,17 @@ class GroupPairs:
         running = [self.runs.cumsum(change) for change in changes]
         G = [1.0 if layer.multiplier is None else layer.multiplier for layer in layers]
 
-        own, squares, jumps = np.zeros(len(ordered)), np.zeros(sets.size), np.zeros(sets.size)
+        coupled, squares, jumps = np.zeros(len(ordered)), np.zeros(sets.size), np.zeros(sets.size)
         for a, b in np.ndindex(len(layers), len(layers)):
             G_product = G[a] * G[b]
             # Two rows share the cells from the later of their moves onwards.
             shared = sets.segments.tail_sum(derivatives.level * G_product)[self.cells]
             late = changes[b] * shared
-            own += weights[a] * (running[b] * shared + self.runs.tail_sum(late) - late)
+            coupled += weights[a] * (running[b] * shared + self.runs.tail_sum(late) - late)
             growth = changes[a] * running[b] + changes[b] * (running[a] - changes[a])
             squares += G_product * sets.segments.cumsum(np.bincount(self.cells, growth, sets.size))
             if derivatives.overlap is not None:
                 step = np.bincount(self.same_cell, changes[b])[self.same_cell]
-                own -= weights[a] * step * (derivatives.overlap * G_product)[self.cells]
+                coupled -= weights[a] * step * (derivatives.overlap * G_product)[self.cells]
                 jumps += G_product * np.bincount(self.cells, changes[a] * step, sets.size)
-        return WithinGroups(np.bincount(self.rows, own, len(values)), squares, jumps)
+        return WithinGroups(np.bincount(self.rows, coupled, len(values)), squares, jumps)

@@ -7,7 +7,8 @@ import numpy as np
 from hlikmodels._arrays import as_dense, by_row, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.responses.base import Derivatives, Predictors
-from hlikmodels.responses.cox import FollowUp, RiskSetResponse
+from hlikmodels.responses.cox import Efron, RiskSetResponse
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import Exposure
@@ -24,14 +25,17 @@ class MarginalTies(RiskSetResponse):
         sets = self.sets
         self.single = sets.deaths == 1
         # A tied set that leaves no survivor comes first for certain.
-        survivors = Exposure(sets, self.layers).totals()[sets.survivor_cells]
+        survivors = Exposure(sets, sets.layers).totals()[sets.survivor_cells]
         self.tied = ~self.single & (survivors > 0.5)
         in_tie = np.isin(sets.join, sets.event_cells[self.tied])
         self.tied_rows = np.flatnonzero(in_tie & sets.event)
         self.tie_of = np.searchsorted(sets.event_cells[self.tied], sets.join[self.tied_rows])
         self.single_events = self.events * np.isin(sets.join, sets.event_cells[self.single])
 
-    def derivatives(self, predictors: Predictors) -> Derivatives:
+    def with_hazard(self) -> Efron:
+        return Efron(self.follow_up)
+
+    def derivatives(self, predictors: Predictors) -> RiskSetDerivatives:
         return _MarginalDerivatives(self, predictors[0])
 
 
@@ -41,7 +45,7 @@ class _MarginalDerivatives(RiskSetDerivatives):
     def __init__(self, response: MarginalTies, eta: Floats) -> None:
         self.response, self.eta = response, eta
         sets, rows, tie_of = response.sets, response.tied_rows, response.tie_of
-        exposure, totals, shift = expose(sets, response.layers, eta)
+        exposure, totals, shift = expose(sets, eta)
         shift = np.broadcast_to(shift, len(sets.deaths))
         self.cells = sets.survivor_cells[response.tied]
         totals[self.cells] = np.maximum(totals[self.cells], 1e-100)
@@ -58,8 +62,8 @@ class _MarginalDerivatives(RiskSetDerivatives):
         log_numerator = response.single_events @ eta - shift @ response.single
         log_numerator += count[response.tied] @ np.log(self.survivors) + self.ties.loglike
         denominators = Denominators(sets.survivor_cells[used], sets.size, count[used].clip(1e-300))
-        self.partial = PartialDerivatives(exposure, totals, denominators, events, log_numerator)
-        self.loglike = self.partial.loglike
+        self.partial = PartialDerivatives(exposure, totals, denominators, events)
+        self.loglike = float(log_numerator + self.partial.loglike)
         self.gradient, self.weights = self.partial.gradient, self.partial.weights
 
     def _centred(self, U: Floats) -> Floats:

@@ -100,17 +100,12 @@ class PartialDerivatives(RiskSetDerivatives):
     """
 
     def __init__(
-        self,
-        exposure: Exposure,
-        totals: Floats,
-        denominators: Denominators,
-        events: Floats,
-        log_numerator: float,
+        self, exposure: Exposure, totals: Floats, denominators: Denominators, events: Floats
     ) -> None:
         self.exposure, self.denominators, self.events = exposure, denominators, events
         self.totals, self.sizes = totals, denominators.interpolate(totals)
         self.increments = denominators.count / self.sizes  # of the hazard, in the exposure's scale
-        self.loglike = float(log_numerator - denominators.count @ np.log(self.sizes))
+        self.loglike = -float(denominators.count @ np.log(self.sizes))  # add the numerators to it
         self.weights = exposure.expected(denominators.attribute(self.increments))
         self.gradient = events - self.weights
 
@@ -225,7 +220,7 @@ class PartialDerivatives(RiskSetDerivatives):
         count = plain.totals * by_cell[plain.cells]
         denominators = Denominators(plain.cells, plain.size, count, plain.repeats)
         events = self.events * by_cell[self.exposure.sets.join]
-        return PartialDerivatives(self.exposure, self.totals, denominators, events, 0.0)
+        return PartialDerivatives(self.exposure, self.totals, denominators, events)
 
     def schoenfeld_residuals(self, X: Floats, events: Ints) -> Floats:
         residuals = X[events]

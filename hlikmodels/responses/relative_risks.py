@@ -13,14 +13,12 @@ from hlikmodels.responses.risk_sets import Exposure, Layer, RiskSets
 _MOST_BANDS = 6
 
 
-def expose(
-    sets: RiskSets, layers: list[Layer], eta: Floats
-) -> tuple[Exposure, Floats, Floats | float]:
+def expose(sets: RiskSets, eta: Floats) -> tuple[Exposure, Floats, Floats | float]:
     """Weigh the rows by exp(η − shift), safely for any spread of η.
 
     Returns the exposure, its total in each cell, and the shift: one number, or one per event time.
     """
-    high = eta.max()
+    high, layers = eta.max(), sets.layers
     risk = np.exp(eta - high)
     exposure = Exposure(sets, [replace(layer, weight=layer.weight * risk) for layer in layers])
     totals = exposure.totals()
@@ -33,21 +31,19 @@ def expose(
     width = -np.log(resolution) / 2
     depths, band = np.unique(np.floor((high - eta) / width), return_inverse=True)
     if len(depths) > _MOST_BANDS:
-        tree = _TreeExposure(sets, layers, eta)
+        tree = _TreeExposure(sets, eta)
         return tree, tree.totals(), tree.shift[sets.event_cells]
-    exposure, shift = _expose_in_bands(sets, layers, eta, band, high - width * depths)
+    exposure, shift = _in_bands(sets, eta, band, high - width * depths)
     return exposure, exposure.totals(), shift
 
 
-def _expose_in_bands(
-    sets: RiskSets, layers: list[Layer], eta: Floats, band: Ints, highs: Floats
-) -> tuple[Exposure, Floats]:
+def _in_bands(sets: RiskSets, eta: Floats, band: Ints, highs: Floats) -> tuple[Exposure, Floats]:
     """Sum rows of like magnitude apart, and scale each risk set by its own highest band."""
     risk = np.exp(eta - highs[band])
     pieces = []
     shift = np.full(sets.size, highs[-1])
     for number, high in enumerate(highs):
-        for layer in layers:
+        for layer in sets.layers:
             members = (band == number) & (layer.weight > 0)
             counting = Layer(layer.join, layer.leave, members.astype(float))
             present = Exposure(sets, [counting]).totals() > 0.5
@@ -69,13 +65,13 @@ class _TreeExposure(Exposure):
     It costs a logarithmic factor, and serves the profiles of estimates that are nearly infinite.
     """
 
-    def __init__(self, sets: RiskSets, layers: list[Layer], eta: Floats) -> None:
-        self.sets, self._layer_count = sets, len(layers)
+    def __init__(self, sets: RiskSets, eta: Floats) -> None:
+        self.sets, layers = sets, sets.layers
         leaves = 1 << sets.size.bit_length()
         paths = (leaves + np.arange(sets.size))[:, None] >> np.arange(leaves.bit_length())
         nodes, rows, weights, ancestors, multipliers = [], [], [], [], []
         for number, layer in enumerate(layers):
-            leave = sets.last_cells if layer.leave is None else layer.leave
+            leave = sets.leaving(layer)
             node, row = _cover(layer.join + leaves, np.where(layer.weight > 0, leave + leaves, 0))
             nodes.append(node + 2 * leaves * number)
             rows.append(row)
@@ -98,7 +94,7 @@ class _TreeExposure(Exposure):
         raise np.linalg.LinAlgError("The relative risks differ too widely for this computation.")
 
     def part(self, layers: slice) -> Exposure:
-        kept, part = np.zeros(self._layer_count), copy(self)
+        kept, part = np.zeros(len(self.sets.layers)), copy(self)
         kept[layers] = 1
         part._gather = scale_rows(kept.repeat(self._gather.shape[0] // len(kept)), self._gather)
         return part

@@ -9,20 +9,8 @@ import numpy as np
 from scipy.sparse import coo_array, csc_array, csr_array
 
 from hlikmodels._arrays import Segments, as_dense, by_row, dense_rank
-from hlikmodels._typing import Bools, Floats, Ints, Matrix
-
-
-@dataclass(frozen=True)
-class CensoringWeights:
-    """Rows that stay in later risk sets with a fading weight, as in the Fine-Gray model.
-
-    At the time of event row e, later than its own, row i has ``weight[i] * G[e]``. G is the
-    chance of staying uncensored just before that time, or if `right_continuous` at it.
-    """
-
-    weight: Floats
-    G: Floats
-    right_continuous: bool = False
+from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels.responses.follow_up import FollowUp
 
 
 class RiskSets:
@@ -34,16 +22,9 @@ class RiskSets:
     survivors, then its whole risk set.
     """
 
-    def __init__(
-        self,
-        stop: Floats,
-        event: Bools,
-        start: Floats | None = None,
-        strata: Ints | None = None,
-        *,
-        split_ties: bool = False,
-    ) -> None:
-        n = len(stop)
+    def __init__(self, follow_up: FollowUp, split_ties: bool) -> None:
+        stop, start, strata = follow_up.stop, follow_up.start, follow_up.strata
+        n, event = len(stop), follow_up.events > 0
         times, rank = dense_rank(stop if start is None else np.concatenate([stop, start]))
         slot = len(times) - 1 - rank
         if strata is None:
@@ -72,28 +53,29 @@ class RiskSets:
         self.deaths = deaths[busy]
         self.times = slot_time[busy]
         self.event_strata = slot_stratum[busy]
+        self.layers = self._layers(follow_up)
 
-    @property
-    def last_cells(self) -> Ints:
-        """The spare cell that closes each row's stratum."""
+    def leaving(self, layer: "Layer") -> Ints:
+        """Return the cell at which each row leaves: at last, the spare one that ends a stratum."""
+        if layer.leave is not None:
+            return layer.leave
         return (self.segments.starts + self.segments.lengths - 1)[self.segments.runs[self.join]]
 
-    def layers(
-        self, weights: Floats | None, censoring_weights: CensoringWeights | None = None
-    ) -> list["Layer"]:
+    def _layers(self, follow_up: FollowUp) -> list["Layer"]:
         """Describe the rows' weights in each risk set, before their relative risks."""
-        own = Layer(self.join, self.leave, np.ones(len(self.join)) if weights is None else weights)
-        if censoring_weights is None:
-            return [own]
+        weights = np.ones(len(self.join)) if follow_up.weights is None else follow_up.weights
+        followed = Layer(self.join, self.leave, weights)
+        if (fading := follow_up.censoring_weights) is None:
+            return [followed]
         G = np.zeros(self.size)
-        G[self.join[self.event]] = censoring_weights.G[self.event]
+        G[self.join[self.event]] = fading.G[self.event]
         G[self.survivor_cells] = G[self.event_cells]
         latest = self.segments.starts[self.segments.runs[self.join]] + 1
-        return [own, Layer(latest, self.join, own.weight * censoring_weights.weight, G)]
+        return [followed, Layer(latest, self.join, weights * fading.weight, G)]
 
     def largest(self, layer: "Layer", values: Ints) -> Ints:
         """Return the largest of the non-negative `values` at risk in each cell, or -1."""
-        leave = self.last_cells if layer.leave is None else layer.leave
+        leave = self.leaving(layer)
         rows = np.flatnonzero((leave > layer.join) & (layer.weight > 0))
         low, high = layer.join[rows], leave[rows]
         # Two stretches whose length is a power of two cover each row's span.
@@ -184,7 +166,7 @@ class Exposure:
         """Return P itself, which is affordable only if the strata are small."""
         parts = []
         for layer in self.layers:
-            leave = self.sets.last_cells if layer.leave is None else layer.leave
+            leave = self.sets.leaving(layer)
             bounds = np.append(0, np.cumsum(leave - layer.join))
             rows = np.repeat(np.arange(len(leave)), np.diff(bounds))
             cells = (layer.join - bounds[:-1])[rows] + np.arange(len(rows))

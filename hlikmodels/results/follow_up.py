@@ -7,8 +7,7 @@ import pandas as pd
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.responses.cox import FollowUp
-from hlikmodels.responses.risk_sets import CensoringWeights
+from hlikmodels.responses.follow_up import CensoringWeights, FollowUp
 
 
 def codes_of(grouping: Grouping | None) -> Ints | None:

@@ -13,9 +13,8 @@ from simulated import survival_data
 
 from hlikmodels import _kernel
 from hlikmodels.models.cox import TIES
-from hlikmodels.responses.cox import FollowUp
+from hlikmodels.responses.follow_up import CensoringWeights, FollowUp
 from hlikmodels.responses.group_pairs import GroupPairs
-from hlikmodels.responses.risk_sets import CensoringWeights
 
 DATA = survival_data(24, unit=120, strata=2, seed=3)
 RNG = np.random.default_rng(1)
@@ -119,7 +118,7 @@ def test_sums_within_groups_equal_dense_columns(ties, name):
     groups, values = np.arange(24) % 4, np.linspace(-1, 2, 24)
     F = np.eye(4)[groups] * values[:, None]
     within = GroupPairs(derivatives.exposure, groups).summarise(derivatives, values)
-    found = derivatives.contract(values**2, values * within.own, within.squares, within.jumps)
+    found = derivatives.contract(values**2, values * within.coupled, within.squares, within.jumps)
     assert_allclose(found, derivatives.trace_gradient(F), atol=1e-11)
 
 

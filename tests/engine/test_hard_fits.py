@@ -228,7 +228,7 @@ def test_the_parts_of_an_exposure_add_up_however_wide_the_risks():
     data = clustered(0, 30, 3).assign(time=np.arange(30) + 1, cause=lambda d: d.g)
     model = hm.CompetingRisks("Surv(time, cause) ~ x", data, hazard="subdistribution")
     response = model.fit()._labelled.fit.working.regression.response
-    exposure, totals, _ = expose(response.sets, response.layers, -40.0 * np.arange(30))
+    exposure, totals, _ = expose(response.sets, -40.0 * np.arange(30))
     first, second = (exposure.part(slice(k, None, 2)).totals() for k in (0, 1))
     assert first + second == approx(totals)
     assert second.max() > 0

@@ -81,7 +81,7 @@ class _IterativeFactor(Factorisation):
         plan, derivatives, F = self.plan, self.derivatives, self.sparse.whitened
         pairs = plan.pairs(derivatives.exposure)
         within = [pairs[t].summarise(derivatives, F[a]) for a, t in enumerate(plan.nested.term_of)]
-        exact = self.sparse.sum_by_level(F, [part.own for part in within])
+        exact = self.sparse.sum_by_level(F, [part.coupled for part in within])
         diagonal = np.concatenate([exact[a, a] for a in plan.nested.slots])
         # Start near the shift of all effects, which is K's leading eigenvector.
         start = self.F.T @ derivatives.weights
@@ -107,7 +107,7 @@ class _IterativeFactor(Factorisation):
         inverse = self.sparse.transform(middle)
         slopes = derivatives.contract(
             inverse.by_row,
-            np.sum([f * part.own for f, part in zip(F, within, strict=True)], axis=0),
+            np.sum([f * part.coupled for f, part in zip(F, within, strict=True)], axis=0),
             np.sum([part.squares for part in within], axis=0),
             np.sum([part.jumps for part in within], axis=0),
         )

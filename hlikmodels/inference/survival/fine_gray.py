@@ -8,7 +8,7 @@ from hlikmodels._arrays import group_sums
 from hlikmodels._typing import Floats
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.engine.spec import Sandwich
-from hlikmodels.responses.censoring import Censoring
+from hlikmodels.responses.follow_up import Censoring
 from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.timeline import ratio
 

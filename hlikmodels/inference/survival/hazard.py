@@ -10,8 +10,7 @@ from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.inference.quantities.linearised import Independent
 from hlikmodels.responses.base import Response
-from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse, levels_within
-from hlikmodels.responses.marginal_ties import MarginalTies
+from hlikmodels.responses.cox import RiskSetResponse, levels_within
 from hlikmodels.responses.partial import PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.timeline import Runs
@@ -26,25 +25,18 @@ class Hazard:
 
     def __init__(self, response: Response, eta: Floats) -> None:
         assert isinstance(response, RiskSetResponse)
-        self.likelihood = response
-        if not isinstance(response, Efron):
-            nearest = Efron if isinstance(response, MarginalTies) else Breslow
-            response = nearest(response.follow_up)
-        self.response, self.eta = response, eta
-        self.sets, self.follow_up = response.sets, response.follow_up
-        self.exposure, totals, self.shift = expose(self.sets, response.layers, eta)
-        self.derivatives = PartialDerivatives(
-            self.exposure, totals, response.denominators, response.events, 0.0
-        )
+        self.likelihood, self.response, self.eta = response, response.with_hazard(), eta
+        self.sets, self.follow_up = self.response.sets, response.follow_up
+        self.exposure, totals, self.shift = expose(self.sets, eta)
+        below = self.response.denominators
+        self.derivatives = PartialDerivatives(self.exposure, totals, below, response.events)
 
     @cached_property
     def own(self) -> RiskSetDerivatives:
         """The fitted likelihood's derivatives, even where `derivatives` is borrowed."""
         if self.likelihood is self.response:
             return self.derivatives
-        own = self.likelihood.derivatives([self.eta])
-        assert isinstance(own, RiskSetDerivatives)
-        return own
+        return self.likelihood.derivatives([self.eta])
 
     def unweighted(self, values: Floats) -> Floats:
         """Divide each row's values by its case weight; NaN for a row of weight 0."""

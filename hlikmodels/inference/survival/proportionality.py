@@ -19,7 +19,7 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.hypotheses import Reference
 from hlikmodels.inference.survival.hazard import Hazard
-from hlikmodels.responses.cox import FollowUp
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.timeline import Timeline, ratio
 
 Transform = str | Callable[[Floats], Floats]
