@@ -41,7 +41,7 @@ from hlikmodels.results.competing import (
 )
 from hlikmodels.results.follow_up import codes_of, follow_up_of
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.prediction.competing import CauseRequests, FineGrayRequests
+from hlikmodels.results.prediction.cox import CauseRequests, FineGrayRequests
 
 IMPUTATIONS, MOST_IMPUTATIONS = 20, 10_000
 

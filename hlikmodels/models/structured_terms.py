@@ -16,9 +16,9 @@ from hlikmodels.latent import intrinsic
 from hlikmodels.latent.autoregressive import AR1, CAR, Correlation, ShortAR1
 from hlikmodels.latent.base import Law
 from hlikmodels.models.matrices import known_law, read_matrix
-from hlikmodels.results.effects.layout import Layout
-from hlikmodels.results.effects.structured_layouts import (
+from hlikmodels.results.effects.layout import (
     AutoregressionLayout,
+    Layout,
     MatrixLayout,
     SeriesLayout,
 )

@@ -281,7 +281,7 @@ class CoxResults(Results):
 
     @cached_property
     def _diagnostics(self) -> CoxDiagnostics:
-        rows, hazard = self._labelled.rows(), self._predictions.requests.hazard  # type: ignore
+        rows, hazard = self._labelled.rows(), self._predictions.requests.model.hazard  # type: ignore
         return CoxDiagnostics(self._labelled.inference, hazard, rows.X, codes_of(rows.strata))
 
     @cached_property

@@ -81,10 +81,6 @@ class LongFrame:
         grid = times[np.arange(len(rows)) + (first + counts - np.cumsum(counts))[rows]]
         return cls(labels, kept[rows], grid, np.ones(len(rows), bool), rows, name)
 
-    @property
-    def size(self) -> int:
-        return len(self.rows)
-
     @cached_property
     def at(self) -> Floats:
         """Where each point lies along the axis."""
@@ -92,7 +88,7 @@ class LongFrame:
 
     @property
     def points(self) -> tuple[np.ndarray, ...]:
-        return self.curve, self.grid, self.known
+        return self.curve[self.known], self.at
 
     def label(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
         """Spread the points' `columns`, of which the first is the estimate, over the lines."""

@@ -6,7 +6,7 @@ import pandas as pd
 
 from hlikmodels.results import variances
 from hlikmodels.results.base import Results
-from hlikmodels.results.effects import series, views
+from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.kept import kept
 
@@ -95,7 +95,7 @@ class MixedResults(Results):
 
         The bands have coverage 1 − alpha. `ax` may hold matplotlib axes, one for each such term.
         """
-        return series.plot_components(self._labelled, self.random_effects(alpha), ax)
+        return views.plot_components(self._labelled, self.random_effects(alpha), ax)
 
     def forecast(
         self,
@@ -123,7 +123,7 @@ class MixedResults(Results):
         DataFrame
             Columns ``estimate, se, lower, upper``, indexed by time.
         """
-        return series.forecast(self._predictions, steps, covariates, interval, alpha)
+        return views.forecast(self._predictions, steps, covariates, interval, alpha)
 
     def plot_forecast(
         self,
@@ -136,7 +136,7 @@ class MixedResults(Results):
     ) -> "Axes":
         """Draw the outcome and its `forecast`, which takes the same arguments but `ax`."""
         forecast = self.forecast(steps, covariates, interval=interval, alpha=alpha)
-        return series.plot_forecast(self._labelled, forecast, alpha, ax)
+        return views.plot_forecast(self._labelled, forecast, alpha, ax)
 
     def compare_intervals(
         self, alpha: float = 0.05, *, effects: bool = False, **options: Any

@@ -16,10 +16,8 @@ _KINDS = ("deviance", "pearson", "response", "working", "dfbeta", "dfbetas")
 
 def residuals(requests: Requests, kind: str | None) -> Any:
     """Label the residuals that `Results.residuals` documents."""
-    kind, labelled = (
-        choice("kind", requests.usual_residuals if kind is None else kind, _KINDS),
-        requests.labelled,
-    )
+    labelled = requests.labelled
+    kind = choice("kind", requests.usual_residuals if kind is None else kind, _KINDS)
     if not kind.startswith("dfbeta"):
         return labelled.by_row(requests.design, row_residuals(requests, kind), kind)
     changes, errors = _deletions(labelled.fit)

@@ -49,9 +49,14 @@ class Quantity:
         return found.chain(by.function(found.value), by.slope(found.value)) if by else found
 
 
+def of_predictor(transform: Transform | None, averages_link: bool = True) -> Quantity:
+    """A function of the linear predictor alone, such as a mean."""
+    relative = attrgetter("relative")
+    return Quantity(relative, transform, follows_variances=False, averages_link=averages_link)
+
+
 EXP = Transform(np.exp, np.exp)
-LINK = Quantity(attrgetter("relative"), follows_variances=False, averages_link=True)
-RISK = Quantity(attrgetter("relative"), EXP, follows_variances=False)
+LINK, RISK = of_predictor(None), of_predictor(EXP, averages_link=False)
 
 
 def joint_mean(response: Response, further: Sequence[FurtherRows]) -> Quantity:

@@ -142,7 +142,7 @@ class Linearised:
 
     def chain(self, value: Floats, slopes: Floats | float | None = None) -> "Linearised":
         """Return a function of each estimate, given its `value` and its `slopes` (by default 1)."""
-        if slopes is None:
+        if slopes is None or not self.parts:
             return Linearised(value, self.parts)
         factors = np.broadcast_to(slopes, len(value))
         return Linearised(value, {name: part.scaled(factors) for name, part in self.parts.items()})

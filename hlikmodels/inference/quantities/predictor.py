@@ -6,16 +6,39 @@ from functools import cached_property, reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array, hstack
+from scipy.sparse.linalg import spsolve_triangular
 
-from hlikmodels._arrays import compress
+from hlikmodels._arrays import blocks, compress, sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.inference.hypotheses import combination, unbounded_parts
-from hlikmodels.inference.quantities import effect_errors
-from hlikmodels.inference.quantities.effect_errors import NewEffects
 from hlikmodels.inference.quantities.linearised import Independent, Linearised, Places
 from hlikmodels.latent.base import Law
+
+_MOST_WORK = 2e9  # solves, times the effects
+
+
+@dataclass(frozen=True)
+class NewEffects:
+    """The part of some rows' effects, ``Z @ e``, of which the data say nothing."""
+
+    Z: csr_array  # rows with the same unseen level or time have the same columns
+    variances: Floats  # of each entry of e
+    # For dependent entries, a lower triangular R that makes R @ e independent, and its variances.
+    recursion: tuple[csr_array, Floats] | None = None
+
+    def variances_of(self, Z: csr_array) -> Floats:
+        """Return the variance of each row of ``Z @ e``."""
+        found = Z.power(2) @ self.variances
+        if self.recursion is not None:
+            R, innovations = self.recursion
+            several = np.flatnonzero((np.diff(Z.indptr) > 1) & np.isfinite(found))
+            for some in blocks(len(several), Z.shape[1], 1 << 21):
+                slopes = spsolve_triangular(R.T, Z[several[some]].toarray().T, lower=False)
+                found[several[some]] = innovations @ slopes**2
+        return found
 
 
 class TermLayout(Protocol):
@@ -53,17 +76,14 @@ class Cases:
 
 @dataclass(frozen=True)
 class FurtherRows:
-    """The same rows in the further predictor of this `name`, such as a log dispersion."""
+    """The same rows in a further predictor, such as a log dispersion."""
 
-    name: str
+    block: slice  # of the parameters
     X: Floats
     offset: Floats
 
     def values(self, fit: Fit) -> Floats:
-        return self.X @ fit.parameters.estimates[self.block(fit)] + self.offset
-
-    def block(self, fit: Fit) -> slice:
-        return fit.parameters.blocks.get(self.name, slice(0))
+        return self.X @ fit.parameters.estimates[self.block] + self.offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,12 +101,15 @@ class PredictionModel:
     @cached_property
     def effect_loadings(self) -> Floats:
         """The loadings of the effects, which make up for part of the error of the parameters."""
-        mixed = self.fit.mixed
-        return effect_errors.effect_loadings(mixed.laplace, mixed.working_root(self.scaled))
+        return effect_loadings(self.fit.mixed.laplace, self.fit.mixed.working_root(self.scaled))
 
     def effect_variances(self, Z: csr_array) -> Floats:
-        """Return the variance of the error of each row of Zu that the loadings do not carry."""
-        return effect_errors.variance_given_beta(self.fit.mixed.laplace, Z)
+        """Return what the loadings leave of the variance of each row of Zu: that of ZH⁻¹Z'."""
+        first = Z.tocoo()
+        second = Z[first.row].tocoo()  # which pairs the effects that share a row
+        covariances = _inverse_at(self.fit.mixed.laplace, first.col[second.row], second.col)
+        products = first.data[second.row] * second.data * covariances
+        return np.bincount(first.row[second.row], products, Z.shape[0]).astype(float)
 
     def at(self, cases: Cases, errors: bool = False) -> "LinearPredictor[Self]":
         return LinearPredictor(self, cases, errors)
@@ -135,9 +158,8 @@ class LinearPredictor(Generic[Model_co]):
 
     def further(self, rows: FurtherRows) -> Linearised:
         """Return a further predictor."""
-        fit = self.model.fit
-        places = np.arange(len(self.parameters.value))[rows.block(fit)]
-        return self.parameters.take(places).combine(rows.X).chain(rows.values(fit))
+        places = np.arange(len(self.parameters.value))[rows.block]
+        return self.parameters.take(places).combine(rows.X).chain(rows.values(self.model.fit))
 
     def _linearised(self, eta: Floats, reference: Floats | None) -> Linearised:
         cases, fit = self.cases, self.model.fit
@@ -168,9 +190,9 @@ class PredictorErrors:
 
     def __init__(self, model: PredictionModel, cases: Cases, reference: Floats | None) -> None:
         self._model, self._cases, self._X = model, cases, compress(cases.X)
-        self._root = model.root[: cases.X.shape[1]]
         self.width = (model.effect_loadings if cases.terms else model.root).shape[1]
-        self._root = np.pad(self._root, [(0, 0), (0, self.width - self._root.shape[1])])
+        root = model.root[: cases.X.shape[1]]
+        self._root = np.pad(root, [(0, 0), (0, self.width - root.shape[1])])
         self._shifts = None
         if reference is not None:
             self._shifts = np.broadcast_to(reference @ self._root, (len(cases.X), self.width))
@@ -182,7 +204,7 @@ class PredictorErrors:
         for (layout, term), (law, theta, u) in zip(cases.terms, laplace.mode.by_law, strict=True):
             seen.append(layout.reach(term, u.shape, theta))
             new.append(None if cases.fitted else layout.new_effects(term, law, theta))
-        return effect_errors.standardise(laplace, seen), [each for each in new if each]
+        return _standardise(laplace, seen), [each for each in new if each]
 
     def loadings(self, places: Places) -> Floats:
         # A row that is picked is most often picked many times, as for each time of its curve.
@@ -215,3 +237,54 @@ class PredictorErrors:
         Z, new = self._effects
         unseen = sum(each.variances_of(weights @ each.Z) for each in new)
         return self._model.effect_variances(weights @ Z) + unseen
+
+
+def _standardise(laplace: Laplace, by_term: Sequence[csr_array]) -> csr_array:
+    """Join each term's Z, which multiplies the user's effects, into one that multiplies u."""
+    parts = []
+    for Z, law, loading in zip(
+        by_term, laplace.model.effects.laws, laplace.mode.scaled_Z.loadings, strict=True
+    ):
+        column, level = np.divmod(np.arange(law.width * law.levels), law.levels)
+        places = level[:, None] + law.levels * np.arange(law.width)
+        parts.append(Z @ sparse_rows(places, (law.basis @ loading)[column], len(places)))
+    return csr_array(hstack(parts, "csr"))
+
+
+def effect_loadings(laplace: Laplace, root: Floats) -> Floats:
+    """Return how the predicted effects move with the columns of `root`: β, then any scales."""
+    p, mode = laplace.model.p, laplace.mode
+    loadings = -laplace.projection.absorbed[:, :p] @ root[:p]
+    if len(root) > p:
+        loadings += mode.factor.solve(mode.scaled_Z.Zt_times(laplace.ancillary_cross)) @ root[p:]
+    return loadings
+
+
+def _inverse_at(laplace: Laplace, a: Ints, b: Ints) -> Floats:
+    """Read H⁻¹ where the fit has it, and else solve for the commoner effect of each pair."""
+    size, known = laplace.model.effects.size, _known_inverse(laplace)
+    found = known[a, b] if len(a) else np.empty(0)
+    missing = np.flatnonzero(found == 0)
+    a, b = a[missing], b[missing]
+    rank = np.bincount(a, minlength=size) + np.arange(size) / size
+    a, b = np.where(rank[a] < rank[b], [a, b], [b, a])
+    needed, column = np.unique(b, return_inverse=True)
+    if len(needed) * size > _MOST_WORK:
+        raise ValueError(
+            f"Intervals for new rows that involve {len(needed):,} effects would take too long. "
+            "Pass fewer rows at a time, or no new data for the rows of the fit."
+        )
+    for some in blocks(len(needed), size, 1 << 21):
+        units = 1.0 * (np.arange(size)[:, None] == needed[some])
+        here = (column >= some.start) & (column < some.stop)
+        found[missing[here]] = laplace.mode.factor.solve(units)[a[here], column[here] - some.start]
+    return found
+
+
+def _known_inverse(laplace: Laplace) -> csr_array:
+    """Lay out the diagonal of H⁻¹, and its block for each independent level."""
+    parts = []
+    for law, entries in zip(laplace.model.effects.laws, laplace.inverse.entries, strict=True):
+        values = entries * (law.independent_levels | np.equal(*law.pattern))
+        parts.append(csr_array((values, law.pattern), shape=(law.width * law.levels,) * 2))
+    return csr_array(block_diag(parts, "csr"))

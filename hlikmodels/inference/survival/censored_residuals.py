@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import ascent_root, covariance_root
-from hlikmodels.inference.quantities.effect_errors import effect_loadings
+from hlikmodels.inference.quantities.predictor import effect_loadings
 from hlikmodels.responses.base import Predictors
 from hlikmodels.responses.censored import Censored
 from hlikmodels.responses.censored_terms import log_between

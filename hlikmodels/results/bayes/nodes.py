@@ -25,42 +25,24 @@ from hlikmodels.saving.saveable import Saveable
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Nodes(Saveable, saved_as="posterior nodes"):
-    """The arrays have a row for each node.
-
-    Attributes
-    ----------
-    means, roots : ndarray
-        The mean of the coefficients given the node, and a square root of their covariance.
-    names, ancillary : tuple of str, int
-        The parameters after the coefficients, of which so many come before the variances.
-    coordinates, values, correlated : ndarray
-        Those parameters without bounds; as reported; and with correlations for covariances.
-    smoothed : ndarray
-        A smooth sample like `correlated`, if some of them depend on several axes of a lattice.
-    gamma, kinds, scales
-        Those of the `Hyperprior`.
-    on_lattice, effective, complete
-        Whether the nodes are a lattice, and the members of `Average`.
-    linear : bool
-        Whether the coefficients are integrated out exactly.
-    """
+    """The arrays have a row for each node."""
 
     weights: Floats
-    means: Floats
-    roots: Floats
-    names: tuple[str, ...]
-    ancillary: int
-    coordinates: Floats
-    values: Deferred[Floats] = Deferred()
-    correlated: Deferred[Floats] = Deferred()
-    smoothed: Deferred[Floats] = Deferred()
-    gamma: tuple[float, float] | None
+    means: Floats  # of the coefficients, given the node
+    roots: Floats  # of their covariance
+    names: tuple[str, ...]  # of the parameters after the coefficients
+    ancillary: int  # how many of those come before the variances
+    coordinates: Floats  # those parameters without bounds
+    values: Deferred[Floats] = Deferred()  # as they are reported
+    correlated: Deferred[Floats] = Deferred()  # with correlations for covariances
+    smoothed: Deferred[Floats] = Deferred()  # a smooth sample, if one needs several lattice axes
+    gamma: tuple[float, float] | None  # this and the next two are the `Hyperprior`'s
     kinds: np.ndarray
     scales: Floats
     on_lattice: bool
-    effective: float
+    effective: float  # this and the next are the `Average`'s
     complete: bool
-    linear: bool
+    linear: bool  # whether the coefficients are integrated out exactly
 
     @classmethod
     def of(cls, labelled: LabelledFit, posterior: Posterior, found: Average, drawn: bool) -> Self:
@@ -74,9 +56,8 @@ class Nodes(Saveable, saved_as="posterior nodes"):
         elif count != 1:
             names = [f"log scale[{j}]" for j in range(count)]
         else:
-            names = [
-                "1/theta" if prior.squared else "dispersion" if prior.dispersed else "log scale"
-            ]
+            name = "1/theta" if prior.squared else "dispersion" if prior.dispersed else "log scale"
+            names = [name]
         on_lattice = not (drawn or np.isfinite(found.effective))
         entangled = on_lattice and (len(basis) > 1 or "cov" in prior.kinds)
         return cls(
@@ -120,9 +101,8 @@ class Nodes(Saveable, saved_as="posterior nodes"):
     def moments(self, correlations: bool = False) -> pd.DataFrame:
         """Return the ``estimate`` and ``se`` of each parameter after the coefficients."""
         names = [re.sub(r"^cov\(", "corr(", x) if correlations else x for x in self.names]
-        mixture = Mixture(
-            self.weights, self.correlated if correlations else self.values, np.zeros(1)
-        )
+        values = self.correlated if correlations else self.values
+        mixture = Mixture(self.weights, values, np.zeros(1))
         return pd.DataFrame({"estimate": mixture.mean, "se": mixture.sd}, names)
 
     def quantiles(self, levels: Floats) -> Floats:

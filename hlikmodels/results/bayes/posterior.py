@@ -233,9 +233,8 @@ class PosteriorResults(Saveable):
         if not self.converged:  # what follows a colon differs between fits, which are to be counted
             raise NotConverged(self._doubt.partition(":")[0])
         table = pd.DataFrame({"estimate": self.params, "se": self.bse}).join(self.conf_int(alpha))
-        variances = self.variance_components.join(
-            self.variance_intervals(alpha)[["lower", "upper"]]
-        )
+        limits = self.variance_intervals(alpha)[["lower", "upper"]]
+        variances = self.variance_components.join(limits)
         return pd.concat([table.set_axis(flat_names(table.index)), variances])
 
     def __repr__(self) -> str:
@@ -254,10 +253,8 @@ class PosteriorResults(Saveable):
     def _saved(self, data: bool) -> Tagged:
         members: dict[str, Any] = {"plug_in": self.plug_in, "nodes": self._nodes}
         if not data:
-            stored = self._stored or [
-                (w, x, *effect_moments(x.fit)) for w, x in self._conditionals()
-            ]
-            members["conditionals"] = [saved_conditional(*each) for each in stored]
+            found = ((w, each, *effect_moments(each.fit)) for w, each in self._conditionals())
+            members["conditionals"] = [saved_conditional(*each) for each in self._stored or found]
             members["description"] = without_labels(self._description, self.model)
         return Tagged("posterior", **members)
 

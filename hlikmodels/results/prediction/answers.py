@@ -163,7 +163,7 @@ class PosteriorPredictions(Predictions):
         self._conditionals = conditionals
 
     def _columns(self, request: Request[Any], ask: Ask, alpha: float, errors: bool) -> Columns:
-        size = request.frame.size
+        size = len(request.frame.points[0])
         if size > MOST_POINTS and size > len(request.cases.X):
             raise ValueError(
                 f"These curves have {size:,} points; the limit for a posterior is "

@@ -1,8 +1,8 @@
-"""What can be asked of a Cox model."""
+"""What can be asked of a Cox model, and of those of competing risks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,21 @@ import pandas as pd
 from hlikmodels._arguments import choice
 from hlikmodels._arrays import blocks, dense_rank, group_sums
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.formula.values import first_few, match
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.nonparametric.curves import SCALES, Curves
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.quantities import cox
 from hlikmodels.inference.quantities.base import LINK, RISK, Quantity
 from hlikmodels.inference.quantities.cox import CoxPredictionModel, Points
+from hlikmodels.inference.quantities.incidence import event_free, incidence
 from hlikmodels.inference.quantities.predictor import Cases
-from hlikmodels.inference.survival.hazard import Baseline, Hazard
+from hlikmodels.inference.survival.hazard import Baseline
 from hlikmodels.responses.timeline import Runs, Timeline
 from hlikmodels.results.curve_frames import LongFrame, long_frame, numbers, row_labels
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, RowFrame
+
+MOST_STEPS = 1_000_000_000  # rows to predict × event times
 
 # The rows whose curves are wanted, a label for each row given, and the positions of the former.
 CurveRows = tuple[Cases, pd.DataFrame, Ints]
@@ -44,11 +48,6 @@ class CoxRequests(Requests):
 
     def _sample(self) -> Cases:
         return self.cases(self.labelled.rows())
-
-    @property
-    def hazard(self) -> Hazard:
-        """The risk sets at the estimates."""
-        return self.model.hazard
 
     def summaries(self) -> Mapping[str, np.ndarray]:
         baseline, (times, runs) = self.model.baseline, self._timeline
@@ -134,11 +133,13 @@ class CoxRequests(Requests):
     def _reference_rows(self) -> tuple[Cases, pd.DataFrame]:
         """Return the reference row for each cause in each stratum, with its labels."""
         causes, strata = self.labelled.causes, self.labelled.model.design.strata
-        labels = pd.DataFrame(index=[0]) if causes is None else pd.DataFrame({"cause": causes})
+        size = 1 if strata is None else len(strata.levels)
+        columns = {} if causes is None else {"cause": causes.repeat(size)}
+        places = np.arange(size if causes is None else size * len(causes))
         if strata is not None:
-            labels = labels.merge(pd.DataFrame({"stratum": strata.levels}), "cross")
-        X = np.broadcast_to(self._reference(len(labels)), (len(labels), len(self._centre)))
-        return Cases(X, None, np.arange(len(X)), reference=X), labels
+            columns["stratum"] = strata.levels[places % size]
+        X = np.broadcast_to(self._reference(len(places)), (len(places), len(self._centre)))
+        return Cases(X, None, places, reference=X), pd.DataFrame(columns, places)
 
     def _curve_rows(self, asked: CurveOptions) -> CurveRows:
         strata = self.labelled.model.design.strata
@@ -173,3 +174,72 @@ class CoxRequests(Requests):
         # A curve that includes frailties, even at 0, has no t distribution of its own.
         frailties = asked.random and self.fit.is_mixed
         return Request(replace(quantity, scale=scale, follows_t=not frailties), cases, frame)
+
+
+def cause_positions(causes: Sequence[Any], cause: Any) -> Ints:
+    """Find `cause` among those that are modelled; None stands for all."""
+    known = pd.Index(causes, dtype=object)
+    if cause is None:
+        return np.arange(len(known))
+    if np.ndim(cause) or (found := match([cause], known))[0] < 0:
+        raise ValueError(f"The model has no cause {cause!r}; it has {first_few(known, 12)}.")
+    return found
+
+
+class FineGrayRequests(CoxRequests):
+    """Those of a subdistribution hazard."""
+
+    def _expected(self, newdata: Any, random: bool) -> Request[RowFrame]:
+        raise ValueError(
+            "A subdistribution hazard goes on after a competing failure, so it gives no "
+            "expected count over a row's follow-up. Use cumulative_incidence()."
+        )
+
+    def incidence(self, asked: CurveOptions, cause: Any) -> Request[LongFrame]:
+        causes = self.labelled.model.causes
+        cause_positions(causes, cause)
+        cases, labels, kept = self._curve_rows(asked)
+        rows = cases, labels.assign(cause=causes[0]), kept
+        return self._curves("incidence", cox.failure, rows, asked)
+
+
+class CauseRequests(CoxRequests):
+    """Those of a Cox model that holds a copy of each row for each cause."""
+
+    survival_label = "Event-free survival"
+
+    def survival(self, asked: CurveOptions) -> Request[LongFrame]:
+        rows, copies = self._all_causes(asked)
+        return self._curves("survival", partial(event_free, copies), rows, asked)
+
+    def incidence(self, asked: CurveOptions, cause: Any) -> Request[LongFrame]:
+        causes = self.labelled.model.causes
+        wanted = cause_positions(causes, cause)
+        (cases, labels, kept), copies = self._all_causes(asked)
+        runs = len(self.model.baseline.strata) / len(copies)
+        if len(labels) * len(self.model.baseline.times) / runs > MOST_STEPS:
+            raise ValueError(
+                f"The curves of {len(labels):,} rows are past the limit of {MOST_STEPS:,} rows × "
+                "event times. Ask for fewer rows."
+            )
+        each = len(wanted)  # curves for each row
+        labels = labels.iloc[np.arange(len(labels)).repeat(each)]
+        labels = labels.assign(cause=pd.Index(causes)[np.resize(wanted, len(labels))])
+        rows = cases, labels, (each * kept[:, None] + np.arange(each)).ravel()
+        return self._curves("incidence", partial(incidence, copies, wanted), rows, asked, each)
+
+    def _all_causes(self, asked: CurveOptions) -> tuple[CurveRows, Ints]:
+        """Return the rows, and where the cases hold each one's copy for each cause."""
+        if len(self.labelled.model.causes) < len(self.labelled.model.outcome.causes):
+            raise ValueError(
+                "Probabilities depend on the hazards of all causes. Fit them, by leaving out "
+                "cause=, or use hazard='subdistribution'."
+            )
+        rows = self._curve_rows(asked)
+        return rows, self.labelled.unstack(np.arange(len(rows[0].X)))
+
+    def _reference(self, size: int) -> Floats:
+        """Turn the mean over all copies into each cause's own mean row."""
+        count = len(self.labelled.model.causes)
+        own = np.eye(count).repeat(len(self._centre) // count, axis=1)
+        return (count * self._centre * own).repeat(size // count, axis=0)

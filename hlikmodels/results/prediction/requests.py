@@ -1,7 +1,7 @@
 """Turning a call of `predict` into a quantity at some rows, for any response."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -29,10 +29,6 @@ class RowFrame:
     @property
     def points(self) -> tuple[np.ndarray, ...]:
         return (self.rows.kept,)
-
-    @property
-    def size(self) -> int:
-        return len(self.rows.kept)
 
     def label(self, columns: Columns) -> Any:
         if len(columns) == 1:
@@ -120,25 +116,24 @@ class Requests:
         mean = Transform(
             lambda x: response.mean([x, *scales])[0], lambda x: response.mean([x, *scales])[1][0]
         )
-        return replace(LINK, transform=mean)
+        return base.of_predictor(mean)
 
     def _further(self, name: str, newdata: Any, rows: Rows) -> FurtherRows:
         """Return the design of a further predictor, in the user's columns, at the `rows`."""
-        size, model = len(rows.kept), self.labelled.model
+        size, fit, model = len(rows.kept), self.fit, self.labelled.model
+        block = fit.parameters.blocks.get(name, slice(0))
         if (design := self.design.predictors.get(name)) is None:
-            if name in self.fit.parameters.blocks:
-                return FurtherRows(name, np.ones((size, 1)), np.zeros(size))
-            known = (
-                np.log(self.fit.dispersion) if name == "dispersion" else model.further[name].offset
-            )
-            return FurtherRows(name, np.empty((size, 0)), np.full(size, known))
+            if name in fit.parameters.blocks:
+                return FurtherRows(block, np.ones((size, 1)), np.zeros(size))
+            held = np.log(fit.dispersion) if name == "dispersion" else model.further[name].offset
+            return FurtherRows(block, np.empty((size, 0)), np.full(size, held))
         given = design if newdata is None else design.replay(newdata)
         known = np.zeros(len(given.kept)) + (0 if given.offset is None else given.offset)
-        if self.fit.spread is not None:
+        if fit.spread is not None:
             terms = tuple(zip(model.dispersion_layouts, given.random, strict=True))
-            known += predictor.predicted_effects(self.fit.spread, terms)
+            known += predictor.predicted_effects(fit.spread, terms)
         both = self.labelled.by_row(given, np.column_stack([given.X, known])).to_numpy()[rows.kept]
-        return FurtherRows(name, both[:, :-1], both[:, -1])
+        return FurtherRows(block, both[:, :-1], both[:, -1])
 
     def new_observation(self, newdata: Any, random: bool) -> Request[RowFrame]:
         """Ask for a prediction interval."""
@@ -182,8 +177,8 @@ class GLMRequests(Requests):
     def _mean(self, newdata: Any, rows: Rows) -> Quantity:
         family = self.labelled.model.response.family
         link, domain = family.link, family.predictor_range
-        mean = (lambda eta: link.mean(np.clip(eta, *domain))) if self.fit.is_mixed else link.mean
-        return replace(LINK, transform=Transform(mean, lambda eta: link.mean_jet(eta)[1], domain))
+        mean = (lambda eta: link.mean(eta.clip(*domain))) if self.fit.is_mixed else link.mean
+        return base.of_predictor(Transform(mean, lambda eta: link.mean_jet(eta)[1], domain))
 
     def new_observation(self, newdata: Any, random: bool) -> Request[RowFrame]:
         if not self.labelled.model.response.quadratic:
