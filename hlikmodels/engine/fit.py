@@ -220,5 +220,4 @@ def parameters_of(found: Working) -> Parameters:
     if len(estimates) > (first := found.size + shift):
         blocks["variances"] = slice(first, len(estimates))
     root = None if found.further_covariance else partial(found.user_root, True)
-    boundary = np.concatenate([np.zeros(count, bool), ~found.interior])
-    return Parameters(estimates, blocks, found.parameter_covariance, root, boundary)
+    return Parameters(estimates, blocks, found.parameter_covariance, root, later(found, "boundary"))

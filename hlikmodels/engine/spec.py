@@ -73,7 +73,6 @@ class Spec:
         return amended(self, **whole | changes)
 
     def with_options(self, **changes: object) -> "Spec":
-        """Change some of the `options`."""
         return self.but(options=replace(self.options, **changes))  # type: ignore[arg-type]
 
     @property

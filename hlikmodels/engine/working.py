@@ -72,6 +72,11 @@ class Working(ABC, Generic[P]):
         return ~self.regression.at_boundary(self.x)
 
     @property
+    def boundary(self) -> Bools:
+        """Which of the `user_parameters` are on one."""
+        return np.concatenate([np.zeros(len(self.to_user), bool), ~self.interior])
+
+    @property
     def to_user(self) -> Floats:
         return self.coordinates.to_user
 

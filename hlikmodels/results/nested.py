@@ -9,7 +9,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import in_span, split_space
-from hlikmodels.engine.mixed.comparison import comparable_maxima
+from hlikmodels.engine.mixed.fit import comparable_maxima
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Design, RandomTerm
 from hlikmodels.inference.hypotheses import tail

@@ -11,7 +11,6 @@ from hlikmodels.engine.fit import Fit, Parameters
 from hlikmodels.engine.likelihood import Likelihood, Refit, failed_refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose
 from hlikmodels.engine.user import bounded
-from hlikmodels.engine.user.bhhh import BHHHPoint, bhhh_maximum, is_regular
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.engine.user.point import UserPoint, score_statistic
 from hlikmodels.engine.user.search import CLOSE, ROUGH, UserSearch
@@ -49,7 +48,7 @@ def estimate_user(function: UserFunction) -> Fit:
         partial(search.loss, peak),
         1e-10 + 1e-14 * abs(peak.value),
     )
-    regular = search.can_use_bhhh and not run and bool(direct or is_regular(peak))
+    regular = search.can_use_bhhh and not run and bool(direct or peak.is_regular())
     separation, flat = np.zeros(len(x)), None
     if run:
         inside, separation = run.kept, np.sign(run.stretch)
@@ -125,8 +124,7 @@ class UserLikelihood(Likelihood[Floats, UserPoint]):
         free = bounded.free_space(L, self.scales)
         points = sorted((p for p in points if np.isfinite(p.value)), key=lambda p: -p.value)
         if points and self.is_regular and free.size:
-            first = BHHHPoint(self.function, points[0].x, self.scales)
-            bhhh = bhhh_maximum(first, free, self.peak.information)
+            bhhh = self.search.bhhh(points[0].x, self.scales, free, self.peak.information)
             if bhhh.convergence.converged:
                 points.insert(0, self.search.at(bhhh.x))
         for point in points:

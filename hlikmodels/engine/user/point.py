@@ -1,4 +1,4 @@
-"""A user's log-likelihood at one point, with its derivatives."""
+"""A user's log-likelihood at one point, with exact derivatives or cheap ones."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,9 +7,12 @@ import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import Domain
-from hlikmodels.engine.linalg import ascent_root, covariance_within
+from hlikmodels.engine.linalg import ascent_root, covariance_within, inverse_root
+from hlikmodels.engine.user import differences
 from hlikmodels.engine.user.differences import Differences, NumericalDerivatives, crowded, stencil
 from hlikmodels.engine.user.function import UserFunction
+
+_REACH = 0.3  # standard errors, over which a regular maximum looks like its parabola
 
 
 class UserPoint:
@@ -73,6 +76,24 @@ class UserPoint:
         one_sided = crowded(self.x, move, self.function.domain)
         return stencil(lambda t: gradient(self.x + t * move), self.gradient, one_sided)[0]
 
+    def is_regular(self) -> bool:
+        """Whether the likelihood falls on both sides of this maximum as its information says.
+
+        It does not on a bound, a saddle, a ridge or a run to infinity, each of which some direction
+        in general position meets.
+        """
+        try:
+            root = inverse_root(self.information)[0]
+        except np.linalg.LinAlgError:
+            return False
+        direction = differences.irregular(len(root))
+        move = _REACH * root @ direction / np.linalg.norm(direction)
+        for x in (self.x + move, self.x - move):
+            fall = self.value - self.function.rows(x).sum()
+            if not (self.function.domain.contains(x) and 0.4 < fall / _REACH**2 < 0.6):
+                return False
+        return True
+
     def check_supplied(self) -> None:
         """Raise if a supplied derivative is not that of the log-likelihood."""
         function = self.function
@@ -93,6 +114,54 @@ class UserPoint:
                 f"{what} is not the derivative of loglike in {names}: it gives "
                 f"{supplied[place]:.6g} where differences give {numerical[place]:.6g}."
             )
+
+
+class BHHHPoint:
+    """Forward differences at `x`, with the rows' squared scores in place of the information.
+
+    It takes p + 1 calls, and is trusted only to lead to a start for exact derivatives. `scales`
+    holds about a standard error for each parameter.
+    """
+
+    def __init__(self, function: UserFunction, x: Floats, scales: Floats) -> None:
+        self.function, self.x, self._scales = function, x, scales
+        self.rows = function.rows(x)
+        self.value = float(self.rows.sum())
+
+    @cached_property
+    def _differences(self) -> tuple[Floats, Floats]:
+        """Each parameter's step, and the change of each row over it."""
+        function, x, domain = self.function, self.x, self.function.domain
+        # This step balances the rows' rounding against their curvature.
+        steps = 2e-8 * (function.n + self.rows @ self.rows) ** 0.25 * self._scales
+        steps = x + differences.inwards(x, steps, domain.lower, domain.upper) - x  # as rounded
+        changes = np.empty((len(x), function.n))
+        for change, move in zip(changes, np.diag(steps), strict=True):
+            np.subtract(function.rows(x + move), self.rows, out=change)
+        return steps, changes
+
+    @cached_property
+    def gradient(self) -> Floats:
+        steps, changes = self._differences
+        return changes.sum(axis=1) / steps
+
+    @cached_property
+    def information(self) -> Floats:
+        """Far away the scores overstate it, so they are scaled to the bend of one step."""
+        steps, changes = self._differences
+        squares = changes @ changes.T / np.outer(steps, steps)
+        root = ascent_root(squares)
+        pull = self.gradient @ root
+        move = root @ pull / np.linalg.norm(pull)
+        if not self.function.domain.contains(self.x + move):
+            return squares
+        rise = (self.function.rows(self.x + move) - self.rows).sum()
+        bend = 2 * (self.gradient @ move - rise)
+        return squares * bend if 0 < bend < 0.5 else squares
+
+    @property
+    def scales(self) -> Floats:
+        return self.information.diagonal() ** -0.5
 
 
 def score_statistic(gradient: Floats, information: Floats, scores: Callable[[], Floats]) -> float:

@@ -8,16 +8,16 @@ import numpy as np
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.optimise import Search, Solution, maximise
-from hlikmodels.engine.user.bhhh import BHHHPoint, bhhh_maximum, is_regular
 from hlikmodels.engine.user.bounded import on_bounds
 from hlikmodels.engine.user.differences import Differences
 from hlikmodels.engine.user.function import UserFunction
-from hlikmodels.engine.user.point import UserPoint
+from hlikmodels.engine.user.point import BHHHPoint, UserPoint
 
 # Squared distances from the maximum, in standard errors.
 ROUGH, CLOSE, _FINE = 1e-4, 1e-6, 1e-11
 _TOLERANCES = (1.0, 1e-2, ROUGH, CLOSE)
 _ROWS_FOR_BHHH = 5  # for each parameter, so that the rows' scores estimate the information
+_PATIENCE = 15  # BHHH steps for each parameter, which cost about as much as seven of Newton's
 _COLLAPSE = 0.05  # of the information between two stages; it never happens near a finite maximum
 
 
@@ -76,18 +76,30 @@ class UserSearch:
         function = self.function
         return not self.differences.is_sparse and function.n >= _ROWS_FOR_BHHH * len(function.start)
 
+    def bhhh(
+        self, x: Floats, scales: Floats, free: Floats | None = None, metric: Floats | None = None
+    ) -> Solution[BHHHPoint]:
+        """Take cheap secant steps from `x` along `free`, from the `metric` if one is known."""
+
+        def at(x: Floats, near: BHHHPoint) -> BHHHPoint:
+            return BHHHPoint(self.function, x, near.scales)
+
+        start = BHHHPoint(self.function, x, scales)
+        search = Search(max(1e-12, 1e-15 * self.function.n), True, patience=_PATIENCE * len(x))
+        return maximise(at, start, search, free=free, domain=self.domain, metric=metric)
+
     def bhhh_solution(self) -> Solution[UserPoint] | None:
         """Return the maximum, if it is a regular one that cheap steps can find."""
-        function, differences, x = self.function, self.differences, self.function.start
+        differences, x = self.differences, self.function.start
         if not self.can_use_bhhh:
             return None
-        bhhh = bhhh_maximum(BHHHPoint(function, x, np.where(x == 0, 1, np.abs(x))))
+        bhhh = self.bhhh(x, np.where(x == 0, 1, np.abs(x)))
         if not bhhh.convergence.converged:
             return None
         before = differences.steps, differences.collinear
         differences.expect(bhhh.point.scales, bhhh.point.rows)
         point = self.at(bhhh.x)
-        if is_regular(point):
+        if point.is_regular():
             maximum = maximise(self.at, point, self._finish, domain=self.domain)
             if maximum.convergence.converged and maximum.value < point.value + CLOSE:
                 steps = bhhh.convergence.iterations + maximum.convergence.iterations

@@ -6,6 +6,7 @@ model of its deviances, corrected for leverage, then estimates b and their varia
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -40,6 +41,8 @@ _MOST_ROUNDS = 500
 class _State:
     """The two fits, and how their alternation ended."""
 
+    dispersion: Predictor  # the log dispersion without its effects
+    gamma_method: Method
     mean: Solution[MixedPoint]
     spread: Solution[MixedPoint]
     convergence: Convergence
@@ -55,25 +58,16 @@ class _State:
         """What Laplace's method adds to the h-likelihood when it integrates b out."""
         return self.spread.point.laplace.marginal - self.spread.point.laplace.height
 
-
-@dataclass(frozen=True)
-class _Alternation:
-    """The log `dispersion` without its effects, and the `method` of its gamma model."""
-
-    dispersion: Predictor
-    method: Method
-
     def solve(
         self,
         model: MixedModel,
         method: Method,
         x: Floats,
-        near: _State,
         free: Floats | None = None,
         holds_law: bool = True,
-    ) -> _State:
+    ) -> Self:
         """Solve for the mean and the dispersion in turn. A refit holds the law of b."""
-        mean, spread = near.mean, near.spread
+        mean, spread = self.mean, self.spread
         gamma = spread.point.laplace.model
         held = np.eye(len(spread.x))[:, : gamma.p] if holds_law else None
         shifts, change, message = _shifts(spread), np.inf, "the dispersion's effects still moved"
@@ -83,17 +77,18 @@ class _Alternation:
             mean = solve(model, method, method.at(model, x, mean.point), free)
             if mean.convergence.converged:
                 gamma = recast.with_response(gamma, _deviances(mean.point.laplace, method))
-                spread = solve(
-                    gamma, self.method, self.method.at(gamma, spread.x, spread.point), held
-                )
+                start = self.gamma_method.at(gamma, spread.x, spread.point)
+                spread = solve(gamma, self.gamma_method, start, held)
             if failed := [s.convergence for s in (mean, spread) if not s.convergence.converged]:
                 message = failed[0].message
                 break
             x, previous, shifts = mean.x, shifts, _shifts(spread)
             change = float(np.abs(shifts - previous).max())
             if change < 1e-5:
-                return _State(mean, spread, Convergence(True, rounds, change))
-        return _State(mean, spread, Convergence(False, rounds, change, message))
+                ended = Convergence(True, rounds, change)
+                return replace(self, mean=mean, spread=spread, convergence=ended)
+        ended = Convergence(False, rounds, change, message)
+        return replace(self, mean=mean, spread=spread, convergence=ended)
 
 
 @numerics
@@ -119,9 +114,9 @@ def fit_double(spec: Spec) -> Fit:
         return fit_mixed(Spec(gamma, spec.dispersion_effects, Options("HL(1,1)")))
 
     first = fit_spread(found).mixed
-    alternation = _Alternation(dispersion, first.method)
-    state = _State(found.solution, first.solution, found.solution.convergence)
-    state = alternation.solve(found.model, found.method, found.x, state, holds_law=False)
+    ended = found.solution.convergence
+    state = _State(dispersion, first.method, found.solution, first.solution, ended)
+    state = state.solve(found.model, found.method, found.x, holds_law=False)
     if not np.isfinite([state.mean.value, state.spread.value]).all():
         raise ValueError("The random effects of the dispersion have no mode for these data.")
     covariance = covariance_within(_information(state), None)
@@ -137,7 +132,7 @@ def fit_double(spec: Spec) -> Fit:
         parameter_count=len(found.x) + first.effects.theta_size,
         spec=spec,
         spread=spread,
-        likelihood=DoubleLikelihood(found, exact=exact, alternation=alternation, state=state),
+        likelihood=DoubleLikelihood(found, exact=exact, state=state),
     )
 
 
@@ -178,7 +173,6 @@ class DoubleLikelihood(MarginalLikelihood):
     """The likelihood of the `exact` model, in which the dispersion's effects follow β."""
 
     exact: MixedModel
-    alternation: _Alternation
     state: _State
 
     _suits_batches = False
@@ -186,7 +180,7 @@ class DoubleLikelihood(MarginalLikelihood):
     @cached_property
     @numerics
     def _joint_maximum(self) -> _State:
-        return self.alternation.solve(self.exact, self.method, self.fitted.x, self.state)
+        return self.state.solve(self.exact, self.method, self.fitted.x)
 
     @cached_property
     def maximum(self) -> tuple[Floats, float]:
@@ -207,7 +201,7 @@ class DoubleLikelihood(MarginalLikelihood):
         state = (near and near.state) or self._joint_maximum
         x = state.mean.x.copy()
         x[:p] = impose(x[:p], rows[:, :p], values, self.fitted.working_covariance)
-        state = self.alternation.solve(self.exact, self.method, x, state, self._free(rows))
+        state = state.solve(self.exact, self.method, x, self._free(rows))
         if not state.convergence.converged:
             return failed_refit(len(L))
         gradient = state.mean.point.gradient[:p]

@@ -126,7 +126,6 @@ def with_regression(model: MixedModel, regression: Regression) -> MixedModel:
 
 
 def with_response(model: MixedModel, response: Response) -> MixedModel:
-    """Give the model another response."""
     return with_regression(model, model.regression.with_response(response))
 
 
