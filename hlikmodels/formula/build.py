@@ -1,6 +1,6 @@
 """Build a `Design` from a formula and a data frame."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats
 from hlikmodels.exceptions import DataWarning, warn
-from hlikmodels.formula.design import Design, Reader, Recipe
+from hlikmodels.formula.design import Design, Reader
 from hlikmodels.formula.outcome import ValuesReader
 from hlikmodels.formula.predictors import Predictors
 from hlikmodels.formula.rows import Survival, Values
@@ -175,13 +175,11 @@ def build_design(
         "idle": scope.idle,
         "source": scope.source(held, weights if isinstance(weights, str) else given),
     }
-    for name, part in others.items():
-        more[name] |= {"formula": texts[name], "recipe": Recipe(scope.memory, part, None)}
-    further = {name: Design(**each, **shared) for name, each in more.items()}
-    fields |= {"formula": formula, "recipe": Recipe(scope.memory, main, reader)}
-    result = Design(**fields, **shared, outcome=response, predictors=further)
-    if isinstance(reader, SurvivalReader) and scope.size:
-        _check_look_ahead(scope, reader, main.covariates, result)
+    further = {name: Design(formula=texts[name], **more[name], **shared) for name in texts}
+    fields |= {"formula": formula, "left": reader, "outcome": response, "predictors": further}
+    result = Design(**fields, **shared)
+    if outcome not in (None, "values") and scope.size:
+        _check_look_ahead(scope, result)
     return replace(result, warnings=_raise_warnings(scope)) if scope.notes else result
 
 
@@ -206,17 +204,15 @@ def build_columns(
     return pd.DataFrame(columns, index=scope.frame.index, copy=True), scope.source({})
 
 
-def _check_look_ahead(
-    scope: Scope, reader: SurvivalReader, covariates: Sequence[Node], design: Design
-) -> None:
+def _check_look_ahead(scope: Scope, design: Design) -> None:
     """Note each function of the stop time that changes while a row is at risk.
 
     None does if rows are split at every event, or wherever a step function of time changes.
     """
-    end = reader.times[-1]
-    for node in covariates:
+    end = design.reader.times[-1]
+    for node in design.right.covariates:
         uses_end = end.kind == "name" and any(name.value == end.value for name in node.names)
-        if uses_end and not _is_settled(scope, reader, node, design):
+        if uses_end and not _is_settled(scope, node, design):
             scope.note(
                 f"{node.text} depends on the outcome {end.text}, so it looks into the future. For"
                 " an effect that changes with time, split follow-up at every event, or use the"
@@ -224,12 +220,12 @@ def _check_look_ahead(
             )
 
 
-def _is_settled(scope: Scope, reader: SurvivalReader, node: Node, design: Design) -> bool:
+def _is_settled(scope: Scope, node: Node, design: Design) -> bool:
     """Whether `node` has its final value when each row first enters the likelihood."""
-    end, outcome = reader.times[-1], design.survival
+    end, outcome = design.reader.times[-1], design.survival
     if outcome.start is None:
         return False
-    if reader.kind == "censored":  # a parametric hazard counts at every moment
+    if design.reader.kind == "censored":  # a parametric hazard counts at every moment
         first = outcome.start + 1e-6 * (outcome.stop - outcome.start)
     else:
         first = _first_event_at_risk(design, outcome.start)

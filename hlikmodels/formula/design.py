@@ -10,26 +10,11 @@ from hlikmodels.exceptions import DataWarning
 from hlikmodels.formula.outcome import ValuesReader
 from hlikmodels.formula.predictors import Predictors
 from hlikmodels.formula.rows import Grouping, Rows, Survival, Term, Values
-from hlikmodels.formula.scope import Memory, Scope
+from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.source import Source
 from hlikmodels.formula.survival import SurvivalReader
 
 Reader = SurvivalReader | ValuesReader
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to treat new data as the data of the fit were treated."""
-
-    memory: Memory
-    predictors: Predictors
-    outcome: Reader | None
-
-    @property
-    def reader(self) -> SurvivalReader:
-        """How ``Surv()`` was written and coded, for a model that asked for it."""
-        assert isinstance(self.outcome, SurvivalReader)
-        return self.outcome
 
 
 @dataclass(frozen=True)
@@ -41,8 +26,9 @@ class Design(Rows):
     terms: tuple[Term, ...]
     weights: Floats | None
     cluster: Grouping | None
-    recipe: Recipe = field(repr=False)
+    right: Predictors = field(repr=False)  # each side can treat new data as it did those of the fit
     source: Source = field(repr=False)
+    left: Reader | None = field(default=None, repr=False)
     outcome: Survival | Values | None = None
     conditions: tuple[str | None, ...] = ()  # for each indicator column, such as "sex = 2"
     groups: Grouping | None = None  # from `grouped=True`, if there is a variable to group by
@@ -65,13 +51,12 @@ class Design(Rows):
         self, data: Any, *, outcome: bool = True, **parts: bool
     ) -> tuple[Rows, Survival | Values | None]:
         """Build the predictors and the `outcome`, coded as in the fit, for rows that have both."""
-        scope, predictors = Scope(data, memory=self.recipe.memory), self.recipe.predictors
-        reader = self.recipe.outcome if outcome else None
+        scope, reader = Scope(data, memory=self.right.memory), self.left if outcome else None
         if reader:
             reader.require(scope)
-        predictors.require(scope, **parts)
+        self.right.require(scope, **parts)
         response = reader.read(scope) if reader else None
-        return predictors.replay(scope, **parts), response
+        return self.right.replay(scope, **parts), response
 
     @property
     def has_rows(self) -> bool:
@@ -92,6 +77,12 @@ class Design(Rows):
     def frailty(self) -> str | None:
         """The distribution that a call of ``frailty()`` in the formula asks for."""
         return next((term.frailty for term in self.random if term.frailty), None)
+
+    @property
+    def reader(self) -> SurvivalReader:
+        """How ``Surv()`` was written and coded, for a model that asked for it."""
+        assert isinstance(self.left, SurvivalReader)
+        return self.left
 
     @property
     def survival(self) -> Survival:

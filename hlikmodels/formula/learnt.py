@@ -16,7 +16,7 @@ def plain_form(design: Design, *, with_rows: bool) -> dict[str, Any]:
 
     Unless the rows are kept too, it adds what else only they could tell.
     """
-    memory, reader = design.recipe.memory, design.recipe.outcome
+    memory, reader = design.right.memory, design.left
     if not design.has_rows:
         return dict(memory.saved or {})
     form: dict[str, Any] = {key: {} for key in ("variables", "strata", "groups", "calls")}
@@ -26,7 +26,7 @@ def plain_form(design: Design, *, with_rows: bool) -> dict[str, Any]:
         form["outcome"]["coding"] = design.outcome.coding
     functions, visits = {}, {}
     for part in (design, *design.predictors.values()):
-        predictors = part.recipe.predictors
+        predictors = part.right
         partitions = [predictors.strata, predictors.groups]
         partitions += [each for term in predictors.random for each in (term.group, term.within)]
         for coding in (predictors.coding, *(term.slopes for term in predictors.random)):
@@ -57,6 +57,6 @@ def at_levels(design: Design, term: RandomTerm) -> RandomTerm:
         codes = np.arange(count).repeat(width)
         values = np.tile(np.eye(width) * width**0.5, (count, 1))
         return replace(term, group=replace(term.group, codes=codes), values=values)
-    series, times = (design.recipe.memory.saved or {})["visits"][term.name]
+    series, times = (design.right.memory.saved or {})["visits"][term.name]
     group, within = replace(term.group, codes=series), replace(term.within, codes=times)
     return replace(term, group=group, within=within, values=np.ones((len(times), 1)))

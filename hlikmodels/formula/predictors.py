@@ -77,7 +77,7 @@ class Predictors:
         if len(special["cluster"]) > 1:
             message = "There can be one cluster() term. To combine columns write cluster(a, b)."
             raise list(special["cluster"].values())[1].error(message)
-        self.fixed = Terms(tuple(fixed), terms.intercept)
+        self.fixed, self.memory = Terms(tuple(fixed), terms.intercept), scope.memory
         self.offsets = _arguments(special["offset"].values())
         self.strata_nodes = _distinct(_arguments(special["strata"].values()))
         self.cluster_nodes = _arguments(special["cluster"].values())
@@ -113,22 +113,23 @@ class Predictors:
         """Code the kept rows, and return the fields of their `Design`."""
         terms = Terms((), True) if grouped else self.fixed
         self.coding, X = Coding.learn(scope, terms, intercept=intercept)
-        self.strata, strata = partition(scope, self.strata_nodes, named=True)
-        grouping = self.covariates if grouped else ()
-        self.groups, groups = partition(scope, grouping, named=True)
+        strata = partition(scope, self.strata_nodes, named=True)
+        groups = partition(scope, self.covariates if grouped else (), named=True)
+        self.strata, self.groups = strata[0], groups[0]
         random = [RandomCoding.learn(scope, plan) for plan in self.plans]
         self.random = [coding for coding, _ in random]
         return {
+            "right": self,
             "X": X,
             "offset": self._offset(scope),
-            "strata": strata,
+            "strata": strata[1],
             "random": distinct_terms(term for _, terms in random for term in terms),
             "names": tuple(self.coding.names),
             "terms": tuple(self.coding.terms),
             "conditions": tuple(self.coding.conditions),
             "recoded": self.coding.recoded,
             "cluster": partition(scope, self.cluster_nodes)[1],
-            "groups": groups,
+            "groups": groups[1],
         }
 
     def replay(self, scope: Scope, *, random: bool = True, strata: bool = True) -> Rows:

@@ -1,4 +1,4 @@
-"""The user's matrices of neighbours and of kinship, in whichever form they come."""
+"""The user's matrices of neighbours and of kinship, read from any form and checked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array, issparse
 
+from hlikmodels._typing import Bools, Ints
+from hlikmodels.formula.rows import RandomTerm
 from hlikmodels.formula.values import first_few, match
+
+ROUNDING = 1e-8  # of the largest entry or eigenvalue
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +67,41 @@ def _from_lists(term: str, neighbours: Mapping[Any, Any]) -> tuple[coo_array, pd
     named = pd.Index([other for others in neighbours.values() for other in others])
     columns = match(named, labels)
     if (columns < 0).any():
-        raise fault(
-            term, f"names the neighbour {first_few(named[columns < 0].unique())} but lacks its list"
-        )
+        absent = first_few(named[columns < 0].unique())
+        raise fault(term, f"names the neighbour {absent} but lacks its list")
     rows = np.arange(len(labels)).repeat([len(others) for others in neighbours.values()])
     return coo_array((np.ones(len(rows)), (rows, columns)), shape=(len(labels),) * 2), labels
+
+
+def matched_matrix(term: RandomTerm) -> tuple[csr_array, pd.Index, Ints]:
+    """Return a term's symmetric matrix, the labels of its rows, and each data row's place in it."""
+    matrix, labels, levels = term.argument.matrix, term.argument.labels, term.group.levels
+    if labels is None:
+        if matrix.shape[0] != len(levels):
+            raise fault(
+                term.name,
+                f"has {matrix.shape[0]:,} rows, but {term.group.name} has {len(levels):,} levels "
+                "in the rows used. Pass a DataFrame whose rows and columns are labelled by level",
+            )
+        labels = levels
+    places = match(levels, labels)
+    if (places < 0).any():
+        absent = first_few(levels[places < 0])
+        raise fault(term.name, f"lacks the level {absent} of {term.group.name}")
+
+    def refuse(entries: coo_array, wrong: Bools, what: str) -> None:
+        if wrong.any():
+            row, column = (first_few(labels[side[wrong][:1]]) for side in entries.coords)
+            raise fault(term.name, f"{what} in row {row}, column {column}")
+
+    entries, excess = matrix.tocoo(), (matrix - matrix.T).tocoo()
+    refuse(entries, ~np.isfinite(entries.data), "has a missing or infinite entry")
+    lopsided = np.abs(excess.data) > ROUNDING * np.abs(entries.data).max(initial=0)
+    refuse(excess, lopsided, "is not symmetric: it is asymmetric")
+    if not entries.nnz:
+        raise fault(term.name, "is zero everywhere")
+    if term.law != "known":
+        refuse(entries, entries.data < 0, "has a negative weight")
+        itself = "makes a region its own neighbour: its diagonal is not zero"
+        refuse(entries, entries.row == entries.col, itself)
+    return csr_array((matrix + matrix.T) / 2), labels, places[term.group.codes]

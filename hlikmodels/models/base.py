@@ -1,7 +1,7 @@
 """What the formula models share: from a design to a specification, and from its fit to results."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,6 @@ from hlikmodels.formula import Design, Rows, Term, build_design
 from hlikmodels.models import penalised
 from hlikmodels.models.bayes import checked_sampling, is_bayesian, posterior
 from hlikmodels.models.descriptions.described import Described
-from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.models.penalised import Alphas, Folds, PenaltySearch, PenaltyWeights
 from hlikmodels.models.random_terms import build_effects, is_sparse
 from hlikmodels.responses.base import Response
@@ -45,43 +44,38 @@ def offset_of(rows: Rows) -> Floats | float:
     return 0.0 if rows.offset is None else rows.offset
 
 
+class FromFormula:
+    """A class whose constructor takes a formula and data."""
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
+        """Build the model as the constructor does, for those who know statsmodels."""
+        build: Callable[..., Self] = cls
+        return build(formula, data, **options)
+
+
 class Model(FromFormula, Described, Generic[R]):
     """A response, a design and random effects. A subclass needs only `make_response`.
 
-    Parameters
-    ----------
-    formula : str
-        With any random terms, ``offset()`` and ``cluster()``.
-    data, weights, robust, context
-        As for `GLM`.
-
-    Attributes
-    ----------
-    further : mapping of str to Predictor
-        The designs of the response's other predictors; one that is left out is a constant.
-    likelihood : str
-        Describes the response; fits with the same description have comparable likelihoods.
-    options : dict
-        The constructor's keyword arguments, with defaults resolved; not `weights` or `context`.
-    result_classes : tuple
-        The results without random effects, and with them.
-    units : ndarray of int or None
-        Each row's independent unit, for a sandwich covariance.
+    The formula may hold random terms, ``offset()`` and ``cluster()``. The other parameters are
+    those of `GLM`.
     """
 
     design: Design
     response: Response
-    further: Mapping[str, Predictor] = {}
-    likelihood: str
-    options: dict[str, Any]
+    likelihood: str  # fits with the same description have comparable likelihoods
+    options: dict[str, Any]  # the constructor's, with defaults resolved; not weights or context
+    further: Mapping[str, Predictor] = {}  # the response's other predictors, unless constant
+    outcome_kind = "values"  # these two say what `build_design` accepts on each side
+    special_terms: tuple[str, ...] = ("random", "offset", "cluster")
     convention = "r"
-    result_classes: tuple[type[Any], type[Any]] = Results, MixedResults
+    result_classes: tuple[type[Any], type[Any]] = Results, MixedResults  # without and with effects
     requests: type[Requests] = Requests
     resampling = staticmethod(regression_scheme)
     effects: Effects | None = None
     dispersion_effects: Effects | None = None
     layouts: Sequence[Layout] = ()
-    units: Ints | None = None
+    units: Ints | None = None  # each row's independent unit, for a sandwich covariance
     imputed: Ints | None = None  # the outcome, if it was drawn in place of missing values
 
     def __init__(
@@ -93,10 +87,7 @@ class Model(FromFormula, Described, Generic[R]):
         robust: bool | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        allow = ("random", "offset", "cluster")
-        self.design = build_design(
-            formula, data, outcome="values", weights=weights, context=context, allow=allow
-        )
+        self._read(formula, data, self.convention, weights=weights, context=context)
         self.options = {"robust": robust}
         self.response = self.make_response(self.design)
         self.likelihood = f"{type(self.response).__name__} model"
@@ -320,6 +311,13 @@ class Model(FromFormula, Described, Generic[R]):
     @property
     def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
         return pd.Index(self.design.names), self.design.terms
+
+    def _read(self, formula: str, data: Any, convention: str, **options: Any) -> Design:
+        self.convention = choice("convention", convention, ("r", "sas"))
+        reference = "last" if self.convention == "sas" else "first"
+        options |= {"outcome": self.outcome_kind, "allow": self.special_terms}
+        self.design = build_design(formula, data, reference=reference, **options)
+        return self.design
 
     def _require_rows(self) -> None:
         if not self.design.has_rows:

@@ -14,7 +14,6 @@ from hlikmodels.engine.bayes.posterior import Posterior
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Spec
-from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.gibbs import gibbs_results
 from hlikmodels.results.bayes.posterior import posterior_results
 
@@ -52,7 +51,7 @@ def checked_sampling(
 
 
 def posterior(
-    spec: Spec, label: Callable[[Fit], Results], method: str | None, sampling: Sampling, rng: Any
+    spec: Spec, label: Callable[[Fit], Any], method: str | None, sampling: Sampling, rng: Any
 ) -> Any:
     """Average the fit of `spec` over the posterior of its variances."""
     _refuse_model(spec, method)

@@ -48,7 +48,7 @@ def refuse_multi_state(design: Design) -> None:
 
 def mark_unknown(design: Design, unknown: Any) -> Design:
     """Give the failures of unknown cause a status of −1, and take them out of the causes."""
-    outcome, reader = design.survival, design.recipe.reader
+    outcome, reader = design.survival, design.reader
     status, causes = outcome.status, outcome.causes
     if (status < 0).any() and (unknown is None or not pd.isna(unknown)):
         rows = design.index[design.kept[status < 0]]
@@ -78,7 +78,7 @@ def choose_causes(design: Design, cause: Any, unknown: Any, only_one: bool) -> t
         if match([1], found)[0] < 0:
             raise ValueError(f"Choose the cause to model from {first_few(found)}, with cause=.")
         cause = 1
-    absent = design.recipe.reader.absent
+    absent = design.reader.absent
     wanted = [cause] if cause is not None else [*found, *(x for x in absent if x != unknown)]
     events = np.bincount(outcome.status + 1, weights, len(found) + 2)[2:]
     codes = match(pd.Index(wanted, dtype=object), found)

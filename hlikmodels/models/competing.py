@@ -16,7 +16,7 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.exceptions import with_warnings
-from hlikmodels.formula import Survival, Term, build_design
+from hlikmodels.formula import Survival, Term
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
@@ -39,6 +39,7 @@ from hlikmodels.results.competing import (
     CompetingResults,
     ImputedCauseResults,
 )
+from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.follow_up import codes_of, follow_up_of
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.cox import CauseRequests, FineGrayRequests
@@ -95,6 +96,7 @@ class CompetingRisks(CoxPH):
     {(1, 'age'): 0.013, (2, 'age'): 0.062}
     """
 
+    outcome_kind = "competing"
     result_classes = CompetingResults, CompetingFrailtyResults
 
     def __init__(
@@ -119,27 +121,14 @@ class CompetingRisks(CoxPH):
         self.hazard = choice("hazard", hazard, ("cause-specific", "subdistribution"))
         self.describer = FineGrayDescriber if self._is_fine_gray else CauseSpecificDescriber
         self.requests = FineGrayRequests if self._is_fine_gray else CauseRequests
-        self.convention = choice("convention", convention, ("r", "sas"))
         for name, value in (("cause", cause), ("unknown", unknown)):
             if np.ndim(value):
                 raise ValueError(f"{name}= is one value of the cause, not {value!r:.60}.")
         if auxiliary is not None and unknown is None:
             raise ValueError("auxiliary= helps to impute unknown causes, so it needs unknown=.")
-        self.design = build_design(
-            formula,
-            data,
-            outcome="competing",
-            intercept=False,
-            weights=weights,
-            context=context,
-            reference="last" if self.convention == "sas" else "first",
-            timefix=timefix,
-            censored=censored,
-            missing_cause=True,
-            unknown=unknown,
-            allow=("strata", "cluster", "random", "offset"),
-            predictors={"auxiliary": auxiliary},
-        )
+        options = {"weights": weights, "context": context, "predictors": {"auxiliary": auxiliary}}
+        coding = {"censored": censored, "unknown": unknown, "missing_cause": True}
+        self._read(formula, data, convention, intercept=False, timefix=timefix, **options, **coding)
         self.frailty = choice("frailty", frailty or self.design.frailty or "lognormal", FRAILTIES)
         self.design = mark_unknown(self.design, unknown)
         self.n_unknown = int(np.count_nonzero(self.outcome.status < 0))
@@ -166,7 +155,7 @@ class CompetingRisks(CoxPH):
         inference: str = "auto",
         firth: bool = False,
         quadrature: int | str | None = None,
-        precision_prior: Any = None,
+        precision_prior: tuple[float, float] | None = None,
         imputations: int | None = None,
         rng: Any = 0,
         n_jobs: int | None = None,
@@ -195,18 +184,13 @@ class CompetingRisks(CoxPH):
         if not self.n_unknown:
             if imputations is not None:
                 raise ValueError("No failure has an unknown cause, so there is none to impute.")
-            return super().fit(
-                method,
-                inference=inference,
-                firth=firth,
-                quadrature=quadrature,
-                precision_prior=precision_prior,
-            )
+            options: dict[str, Any] = {"quadrature": quadrature, "precision_prior": precision_prior}
+            return super().fit(method, inference=inference, firth=firth, **options)
         if precision_prior is not None or is_bayesian(method):
             raise ValueError("Imputed causes cannot go with precision_prior= or method='average'.")
         share = 100 * self.n_unknown // int(np.count_nonzero(self.outcome.status))
 
-        def refit(status: Ints, _: object) -> Any:
+        def refit(status: Ints, _: object) -> CoxResults:
             model = self.completed(status)
             return model.label(estimate(model.spec(method, quadrature, firth)), inference)
 
@@ -251,9 +235,8 @@ class CompetingRisks(CoxPH):
     def _check_frailty(self, frailty: str | None, frailty_cov: str | None) -> str:
         self._refuse_without_random_terms(frailty=frailty, frailty_cov=frailty_cov)
         usual = "shared" if self.frailty == "gamma" or len(self.causes) == 1 else "unstructured"
-        kind = choice(
-            "frailty_cov", frailty_cov or usual, ("unstructured", "independent", "shared")
-        )
+        kinds = ("unstructured", "independent", "shared")
+        kind = choice("frailty_cov", frailty_cov or usual, kinds)
         if kind != "shared" and usual == "shared":
             why = "a gamma frailty is shared" if len(self.causes) > 1 else "one cause is modelled"
             raise ValueError(f"frailty_cov={kind!r} gives each cause its own frailty, but {why}.")
@@ -320,11 +303,10 @@ class CompetingRisks(CoxPH):
         return self.stacking.names, self.stacking.terms
 
     def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
-        labelled, stacking = super()._labelled(fit, inference), self.stacking
+        labelled = replace(super()._labelled(fit, inference), design=self.stacked)
         if self._is_fine_gray:
-            return replace(labelled, design=self.stacked)
-        chosen = Inference(fit, np.zeros(len(stacking.names), bool), inference)
-        names, causes = stacking.names, pd.Index(self.causes, name="cause")
-        return LabelledFit(
-            self, chosen, names, tuple(stacking.terms), labelled.nobs, self.stacked, causes
-        )
+            return labelled
+        names, terms = self._coefficient_labels
+        chosen = Inference(fit, np.zeros(len(names), bool), inference)
+        causes = pd.Index(self.causes, name="cause")
+        return replace(labelled, inference=chosen, names=names, terms=tuple(terms), causes=causes)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from hlikmodels._arguments import choice
-from hlikmodels.formula import build_design
 from hlikmodels.models.base import Model
 from hlikmodels.models.descriptions.cox import CoxDescriber
 from hlikmodels.models.random_terms import is_sparse
@@ -70,6 +69,7 @@ class CoxPH(Model[CoxResults]):
     """
 
     response: RiskSetResponse
+    outcome_kind, special_terms = "survival", ("strata", "cluster", "random", "offset")
     result_classes: tuple[type[Any], type[Any]] = CoxResults, FrailtyResults
     requests = CoxRequests
     describer = CoxDescriber
@@ -87,22 +87,11 @@ class CoxPH(Model[CoxResults]):
         timefix: bool = True,
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        self.convention = choice("convention", convention, ("r", "sas"))
-        sas = self.convention == "sas"
-        self.design = design = build_design(
-            formula,
-            data,
-            outcome="survival",
-            intercept=False,
-            weights=weights,
-            context=context,
-            reference="last" if sas else "first",
-            timefix=timefix,
-            allow=("strata", "cluster", "random", "offset"),
-        )
+        options = {"weights": weights, "context": context, "timefix": timefix}
+        design = self._read(formula, data, convention, intercept=False, **options)
         self.frailty = choice("frailty", frailty or design.frailty or "lognormal", FRAILTIES)
         self._refuse_without_random_terms(frailty=frailty)
-        ties = self.tie_method(ties or ("breslow" if sas else "efron"))
+        ties = self.tie_method(ties or ("breslow" if self.convention == "sas" else "efron"))
         self._set_response(ties, follow_up_of(design))
         self.options = self._cox_options(robust, timefix)
         self._set_effects(FRAILTIES[self.frailty])

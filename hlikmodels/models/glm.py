@@ -59,6 +59,8 @@ class GLM(GeneralisedLinear[GLMResults]):
     {'Intercept': -1.0871, 'smoke': 0.7041}
     """
 
+    special_terms = ("cluster", "offset")
+
     def __init__(
         self,
         formula: str,
@@ -72,8 +74,8 @@ class GLM(GeneralisedLinear[GLMResults]):
         convention: str = "r",
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        options = {"weights": weights, "context": context, "allow": ("cluster", "offset")}
-        self._set_up(formula, data, family, link, dispersion, convention, **options)
+        self._choose(family, link, dispersion)
+        self._read(formula, data, convention, weights=weights, context=context)
         self.options["robust"] = robust
         self.units = self._sandwich_units(robust)
         self._by_pearson = self.response.is_dispersed and dispersion is None

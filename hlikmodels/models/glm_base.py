@@ -10,7 +10,7 @@ from hlikmodels._arguments import choice
 from hlikmodels._typing import Floats
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Spec
-from hlikmodels.formula import Design, build_design
+from hlikmodels.formula import Design
 from hlikmodels.models.base import Model, R, offset_of
 from hlikmodels.models.descriptions.glm import GLMDescriber
 from hlikmodels.models.glm_outcome import bind_outcome
@@ -35,12 +35,6 @@ FAMILIES: dict[str, type[families.Family]] = {
 FIRTH_LINKS = {"binomial": ("logit", "probit", "cloglog", "cauchit"), "poisson": ("log",)}
 
 
-def family_name(family: Any) -> str:
-    """Return a key of `FAMILIES`, whatever the case and punctuation of `family`."""
-    letters = re.sub(r"[\s._-]|\(\)$", "", family).lower() if isinstance(family, str) else None
-    return letters if letters in FAMILIES else choice("family", family, FAMILIES)
-
-
 class GeneralisedLinear(Model[R]):
     """A `family` and a `link`, bound to the outcome of a formula."""
 
@@ -63,39 +57,24 @@ class GeneralisedLinear(Model[R]):
     def _row_counts(self) -> Floats:
         return self.response.weighted(np.ones(self.response.n))  # a binomial row has its trials
 
-    def _set_up(
-        self,
-        formula: str,
-        data: Any,
-        family: str,
-        link: str | None,
-        dispersion: str | None,
-        convention: str,
-        **options: Any,
-    ) -> None:
-        self.convention = choice("convention", convention, ("r", "sas"))
+    def _choose(self, family: str, link: str | None, dispersion: str | None) -> None:
+        """Settle the family and the link."""
         if not isinstance(dispersion, str | None):
             raise ValueError(f"dispersion={dispersion!r} must be a formula, such as '~ sex'.")
-        self.family = family_name(family)
+        spelt = re.sub(r"[\s._-]|\(\)$", "", family).lower() if isinstance(family, str) else None
+        self.family = spelt if spelt in FAMILIES else choice("family", family, FAMILIES)
         if dispersion is not None and self.family in ("binomial", "poisson"):
             self.family = f"quasi{self.family}"
         kind = FAMILIES[self.family]
         self.link = choice("link", kind.default_link if link is None else link, kind.links)
         self.likelihood = f"{self.family} model with the {self.link} link"
-        self.options = {
-            "family": self.family,
-            "link": self.link,
-            "dispersion": dispersion,
-            "convention": self.convention,
-        }
-        design = build_design(
-            formula,
-            data,
-            outcome="values",
-            reference="last" if self.convention == "sas" else "first",
-            predictors={"dispersion": dispersion},
-            **options,
-        )
+        self.options = {"family": self.family, "link": self.link, "dispersion": dispersion}
+
+    def _read(self, formula: str, data: Any, convention: str, **options: Any) -> Design:
+        """Build the designs, and bind the family to their outcome."""
+        kind, further = FAMILIES[self.family], {"dispersion": self.options["dispersion"]}
+        design = super()._read(formula, data, convention, predictors=further, **options)
+        self.options["convention"] = self.convention
         self.design, bound, weights = bind_outcome(design, self.family, kind, kind.links[self.link])
         given = design.predictors.get("dispersion")
         if given is not None:
@@ -107,6 +86,7 @@ class GeneralisedLinear(Model[R]):
             self.response = GLMResponse(bound, weights, extended=self.family.startswith("quasi"))
         if given is not None:
             self._check_dispersion(given)
+        return self.design
 
     def _check_dispersion(self, given: Design) -> None:
         rows, count = self.response.used_rows, len(self.design.names) + len(given.names)

@@ -18,13 +18,8 @@ def bind_outcome(
 ) -> tuple[Design, Family, Floats | None]:
     """Check the outcome against the family called `name`, and bind them together.
 
-    Returns
-    -------
-    design : Design
-        In it, proportions with weights have become successes with trials.
-    family : Family
-    weights : ndarray or None
-        The rows' weights times their trials.
+    In the design that is returned, proportions with weights have become successes with trials.
+    The weights that follow the family are the rows' times their trials.
     """
     _check_form(design, name, kind)
     outcome = design.values

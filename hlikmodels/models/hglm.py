@@ -56,6 +56,7 @@ class HGLM(GeneralisedLinear[HGLMResults]):
     {'Intercept': 17.0, 'Days': 17.0}
     """
 
+    special_terms = ("random", "offset")
     dispersion_layouts: list[Layout]
 
     def __init__(
@@ -73,9 +74,9 @@ class HGLM(GeneralisedLinear[HGLMResults]):
     ) -> None:
         spelt = random.replace("_", "-").replace(" ", "-") if isinstance(random, str) else random
         self.random = choice("random", spelt, ("normal", *CONJUGATE_LAWS))
-        options = {"weights": weights, "context": context, "allow": ("random", "offset")}
-        self._set_up(formula, data, family, link, dispersion, convention, **options)
-        self.options["random"], design = self.random, self.design
+        self._choose(family, link, dispersion)
+        design = self._read(formula, data, convention, weights=weights, context=context)
+        self.options["random"] = self.random
         if not design.random and dispersion is None:
             raise ValueError(f"{formula!r} has no random term, such as (1|id); use hm.GLM.")
         self._refuse_without_random_terms(random=None if self.random == "normal" else random)

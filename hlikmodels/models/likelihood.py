@@ -21,6 +21,7 @@ from hlikmodels.formula import Term
 from hlikmodels.formula.columns import read_column
 from hlikmodels.formula.values import as_factor
 from hlikmodels.inference.bounded import BoundedInference
+from hlikmodels.models.bayes import is_bayesian
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.descriptions.user import UserDescriber
 from hlikmodels.results.effects.layout import Layout
@@ -62,6 +63,7 @@ class Likelihood(Described):
     """
 
     describer = UserDescriber
+    resampling = staticmethod(user_scheme)
 
     @numerics
     def __init__(
@@ -81,12 +83,10 @@ class Likelihood(Described):
             if derivative is not None:
                 _check_arguments(name, derivative, start)
         self.function.check_start()
-        self.options = _common_options(start, bounds, self.convention)
+        self.options = _options(start, bounds, convention=self.convention)
 
     def __repr__(self) -> str:
         return f"Likelihood({', '.join(self.function.places)})"
-
-    resampling = staticmethod(user_scheme)
 
     @property
     def sample_size(self) -> int:
@@ -94,17 +94,9 @@ class Likelihood(Described):
         return self.function.n
 
     def fit(self, *, inference: str = "auto") -> LikelihoodResults:
-        """Maximise the likelihood.
+        """Maximise the likelihood; `inference` is as for `GLM.fit`.
 
-        Parameters
-        ----------
-        inference : {"auto", "wald", "likelihood"}
-            As for `GLM.fit`.
-
-        Raises
-        ------
-        ValueError
-            If a parameter is not identified, or a supplied derivative is wrong.
+        A parameter that is not identified, or a wrong derivative, raises a ``ValueError``.
         """
         return with_warnings(self.label(estimate_user(self.function), inference))
 
@@ -136,6 +128,7 @@ class HLikelihood(Described):
     """
 
     describer = UserDescriber
+    resampling = staticmethod(no_scheme)
 
     @numerics
     def __init__(
@@ -181,18 +174,13 @@ class HLikelihood(Described):
         self._codes = factor.codes
         self.layouts = [Layout(label, factor.levels, tuple(block)) for block in self._blocks]
         function.check_start(len(groups), **{name: np.zeros(len(groups)) for name in names})
-        self.options = _common_options(start, bounds, self.convention) | {
-            "groups": deepcopy(groups),
-            "effects": names,
-            "covariance": covariance,
-            "dispersion": None if dispersion is None else list(listed),
-        }
+        chosen = {"covariance": covariance, "dispersion": None if dispersion is None else [*listed]}
+        given = {"convention": self.convention, "groups": groups, "effects": names}
+        self.options = _options(start, bounds, **given, **chosen)
 
     def __repr__(self) -> str:
         effects = ", ".join(name for block in self._blocks for name in block)
         return f"HLikelihood({', '.join(self.function.places)}; effects {effects})"
-
-    resampling = staticmethod(no_scheme)
 
     @property
     def sample_size(self) -> int:
@@ -218,7 +206,7 @@ class HLikelihood(Described):
         quadrature : int or "auto", optional
             The nodes of adaptive quadrature for each effect.
         """
-        if str(method).lower() in ("average", "gibbs"):
+        if is_bayesian(method):
             raise ValueError("An HLikelihood has no priors, so its variances cannot be averaged.")
         if method is None and quadrature is None:
             quadrature = "auto"
@@ -242,10 +230,8 @@ def _labelled(model: Likelihood | HLikelihood, fit: Fit, inference: str) -> Labe
     return LabelledFit(model, chosen, pd.Index(function.names), terms, function.n)
 
 
-def _common_options(
-    start: Mapping[str, Any], bounds: Bounds | None, convention: str
-) -> dict[str, Any]:
-    return deepcopy({"start": dict(start), "bounds": dict(bounds or {}), "convention": convention})
+def _options(start: Mapping[str, Any], bounds: Bounds | None, **others: Any) -> dict[str, Any]:
+    return deepcopy({"start": dict(start), "bounds": dict(bounds or {}), **others})
 
 
 def _parameters(

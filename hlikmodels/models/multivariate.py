@@ -1,6 +1,7 @@
 """The joint distribution of several columns with missing values."""
 
 import copy
+from collections.abc import Mapping
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -19,11 +20,10 @@ from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Term, build_columns
 from hlikmodels.formula.columns import Frame, composed
 from hlikmodels.inference.reported import Inference
+from hlikmodels.models.base import FromFormula
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.descriptions.multivariate import MultivariateDescriber
-from hlikmodels.models.from_formula import FromFormula
-from hlikmodels.reporting import formatting as fmt
-from hlikmodels.reporting.formatting import listing
+from hlikmodels.reporting.formatting import count, listing
 from hlikmodels.reporting.plots import plot_patterns
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.multivariate import MultivariateResults
@@ -74,7 +74,7 @@ class MultivariateNormal(FromFormula, Described):
         dist: str = "normal",
         df: float | None = None,
         convention: str = "r",
-        context: dict[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> None:
         self.convention = choice("convention", convention, ("r", "sas"))
         self.formula, self.dist, self.df = formula, choice("dist", dist, ("normal", "t")), df
@@ -124,10 +124,6 @@ class MultivariateNormal(FromFormula, Described):
             twentieth of the standard errors that complete data would give.
         maxiter : int
             The most iterations.
-
-        Returns
-        -------
-        MultivariateResults
         """
         method = choice("method", method, ("EM", "ECM", "ECME", "PX-EM", "MCEM"))
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
@@ -144,7 +140,7 @@ class MultivariateNormal(FromFormula, Described):
             if together:
                 ties = ", or too many values are tied for a t" if self.dist == "t" else ""
                 cause = (
-                    f"In the {fmt.count(together, 'row')} with all of them, one is a linear "
+                    f"In the {count(together, 'row')} with all of them, one is a linear "
                     f"function of the rest{ties}. Leave one out."
                 )
             raise ValueError(

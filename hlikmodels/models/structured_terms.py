@@ -1,4 +1,4 @@
-"""From the series, maps and kinships of a formula to latent laws."""
+"""From the series, maps and kinships of a formula to distributions of effects."""
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,12 @@ from hlikmodels.engine.estimate import MOST_NULL_DIRECTIONS, MOST_NULL_ENTRIES
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.engine.mixed.null_space import NullSpaces
 from hlikmodels.formula import RandomTerm
+from hlikmodels.formula.relations import ROUNDING, fault, matched_matrix
 from hlikmodels.formula.values import first_few
 from hlikmodels.latent import intrinsic
 from hlikmodels.latent.autoregressive import AR1, CAR, Correlation, ShortAR1
 from hlikmodels.latent.base import Law
-from hlikmodels.models.matrices import known_law, read_matrix
+from hlikmodels.latent.structured import Known
 from hlikmodels.results.effects.layout import (
     AutoregressionLayout,
     Layout,
@@ -26,6 +27,7 @@ from hlikmodels.results.effects.time_axis import TimeAxis
 
 MOST_TIMES = 2_000_000
 MOST_TIMES_PER_OBSERVED = 1_000
+MOST_RELATED = 5_000
 _MOST_VISITS = 20  # for which a Cox model's ar1 is a covariance matrix among the visits
 _DENSE_IS_QUICKER = 400  # effects
 
@@ -107,11 +109,11 @@ def _autoregression(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, L
 
 
 def _by_matrix(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout]:
-    matrix, labels, codes = read_matrix(term)
+    matrix, labels, codes = matched_matrix(term)
     law: Law
     note = ""
     if term.law == "known":
-        law = known_law(term, matrix, labels)
+        law = _known(term, matrix, labels)
     elif term.law == "car":
         scores = spaces.residuals(codes, len(labels))
         law = CAR(matrix, Correlation(0.7 if scores @ (matrix @ scores) >= 0 else -0.5))
@@ -119,6 +121,39 @@ def _by_matrix(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout
         law, note = _intrinsic_map(term, matrix, labels, codes, spaces)
     layout = MatrixLayout(term.group.name, labels, (term.name,), note=note)
     return EffectTerm(term.name, law, codes, term.values), layout
+
+
+def _known(term: RandomTerm, K: csr_array, labels: pd.Index) -> Known:
+    """Invert a covariance matrix family by family, those of one size together."""
+    family = connected_components(K, directed=False)[1]
+    sizes, order = np.bincount(family)[family], np.argsort(family, kind="stable")
+    if sizes.max() > MOST_RELATED:
+        raise fault(
+            term.name,
+            f"relates {sizes.max():,} levels to one another; the limit is {MOST_RELATED:,}",
+        )
+    parts, nulls, logdet, typical = [], [np.empty((0, len(labels)))], 0.0, K.diagonal().mean()
+    for size in np.unique(sizes):
+        members = order[sizes[order] == size].reshape(-1, size)
+        rows, columns = members.repeat(size, axis=1).ravel(), np.tile(members, size).ravel()
+        values, vectors = np.linalg.eigh(K[rows, columns].reshape(-1, size, size))
+        noise = ROUNDING * np.abs(values).max(axis=1, keepdims=True)
+        if (indefinite := (values < -noise).any(axis=1)).any():
+            block = indefinite.argmax()
+            raise fault(
+                term.name,
+                f"is indefinite, where a covariance is positive definite or semi-definite: it has "
+                f"the eigenvalue {values[block, 0]:.3g} among {first_few(labels[members[block]])}",
+            )
+        blocks, which = np.nonzero(values <= noise)
+        nulls.append(np.zeros((len(blocks), len(labels))))
+        np.put_along_axis(nulls[-1], members[blocks], vectors[blocks, :, which], axis=1)
+        logdet -= np.log(values[values > noise]).sum()
+        values[blocks, which] = typical
+        parts.append((rows, columns, (vectors / values[:, None] @ vectors.mT).ravel()))
+    rows, columns, entries = map(np.concatenate, zip(*parts, strict=True))
+    inverse = csr_array((entries, (rows, columns)), shape=K.shape)
+    return Known(inverse, logdet, np.vstack(nulls).T, float(typical))
 
 
 def _intrinsic_map(

@@ -10,8 +10,8 @@ from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Design, build_design
 from hlikmodels.formula.survival import SeveralCauses
 from hlikmodels.inference.nonparametric.curves import SCALES
+from hlikmodels.models.base import FromFormula
 from hlikmodels.models.causes import doubt_censoring
-from hlikmodels.models.from_formula import FromFormula
 from hlikmodels.results.survfit.estimator import CurveEstimator
 from hlikmodels.results.survfit.model import SurvFitResults
 

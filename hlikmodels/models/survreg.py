@@ -11,7 +11,7 @@ from hlikmodels._arguments import choice
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.spec import Options, Spec
-from hlikmodels.formula import Grouping, build_design
+from hlikmodels.formula import Grouping
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model
 from hlikmodels.models.descriptions.survreg import SurvRegDescriber
@@ -54,8 +54,6 @@ class SurvReg(Model[SurvRegResults]):
         Such as ``"Surv(time, status) ~ sex + (1|id)"``. ``Surv(start, stop, status)`` gives delayed
         entry, and ``type="left"``, ``"interval"`` or ``"interval2"`` other censoring, as in R.
         ``strata()`` gives each stratum its own scale; ``offset()`` and ``cluster()`` work too.
-    data : DataFrame
-        Rows with a missing value are dropped.
     dist : str
         "weibull", "exponential", "lognormal" or "loglogistic" for the log of the time; "gaussian",
         "logistic" or "extreme" for the outcome itself.
@@ -78,8 +76,8 @@ class SurvReg(Model[SurvRegResults]):
     convention : {"r", "sas"}
         With "sas", as in PROC LIFEREG, the last level of a factor is its reference, and `llf`,
         `aic` and `bic` are those of the log time.
-    context : dict, optional
-        Values and functions from outside the data that the formula may use.
+    data, context
+        As for `CoxPH`.
 
     Notes
     -----
@@ -96,6 +94,7 @@ class SurvReg(Model[SurvRegResults]):
     """
 
     response: Censored
+    outcome_kind, special_terms = "censored", ("strata", "cluster", "random", "offset")
     result_classes = SurvRegResults, MixedSurvRegResults
     requests = ParametricRequests
     describer = SurvRegDescriber
@@ -115,7 +114,6 @@ class SurvReg(Model[SurvRegResults]):
         convention: str = "r",
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        self.convention = choice("convention", convention, ("r", "sas"))
         self.dist = choice("dist", str(dist).replace("-", ""), DISTRIBUTIONS)
         self.family = DISTRIBUTIONS[self.dist]
         self.frailty = choice("frailty", str(frailty or "lognormal").replace("-", ""), FRAILTIES)
@@ -123,18 +121,9 @@ class SurvReg(Model[SurvRegResults]):
         self.metric = choice("metric", metric or usual, ("time", "hazard"))
         if entry is not None and (not isinstance(entry, str) or "`" in entry):
             raise ValueError("entry= must be the name of a column.")
-        self.design = design = build_design(
-            formula,
-            data,
-            outcome="censored",
-            weights=weights,
-            context=context,
-            reference="last" if self.convention == "sas" else "first",
-            timefix=False,
-            entry=entry,
-            allow=("strata", "cluster", "random", "offset"),
-            predictors={"entry": None if entry is None else f"~ 0 + I(1 * `{entry}`)"},
-        )
+        further = {"entry": None if entry is None else f"~ 0 + I(1 * `{entry}`)"}
+        times = {"timefix": False, "entry": entry, "predictors": further}
+        design = self._read(formula, data, convention, weights=weights, context=context, **times)
         self._check_options(frailty, scale)
         self.options = {
             "dist": self.dist,
@@ -182,10 +171,8 @@ class SurvReg(Model[SurvRegResults]):
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
         response, terms = self.response, self.effects and self.effects.terms
-        bounded = (
-            response.weighted(1.0 * np.isfinite(y)) for y in (response.lower, response.upper)
-        )
-        exact = terms and (response.selected is not None or is_sparse(terms, *bounded))
+        ends = (response.weighted(1.0 * np.isfinite(y)) for y in (response.lower, response.upper))
+        exact = terms and (response.selected is not None or is_sparse(terms, *ends))
         return None, "auto" if exact else None
 
     def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
@@ -252,9 +239,8 @@ class SurvReg(Model[SurvRegResults]):
                 )
             # Only the first piece of split follow-up says that its subject entered.
             entering = np.isclose(outcome.start, start, rtol=TIME_TOLERANCE, atol=0)
-            self._refuse(
-                (outcome.start < start) & ~entering, f"The entry {name} is after the start"
-            )
+            early = (outcome.start < start) & ~entering
+            self._refuse(early, f"The entry {name} is after the start")
             return entering
         upper = outcome.stop if outcome.upper is None else outcome.upper
         late = (start >= upper) | ((start > outcome.stop) & np.isfinite(outcome.stop))
@@ -264,7 +250,7 @@ class SurvReg(Model[SurvRegResults]):
 
     def _bounds(self) -> tuple[Floats, Floats, Floats | None]:
         """Return the ends of each row's interval, and its entry, on the scale of the errors."""
-        outcome, times = self.design.survival, self.design.recipe.reader.times
+        outcome, times = self.design.survival, self.design.reader.times
         lower, upper, entry = outcome.stop, outcome.upper, outcome.start
         if upper is None:
             upper = np.where(outcome.status > 0, lower, np.inf)
@@ -272,8 +258,8 @@ class SurvReg(Model[SurvRegResults]):
             lower = np.where(upper - lower < TIME_TOLERANCE * 1e-3 * np.abs(upper), upper, lower)
         if not self.family.logged:
             return lower, upper, entry
-        law = f"dist={self.dist!r} takes the log of the time"
-        advice = f"{law}. Correct or drop these rows, or use dist='gaussian'"
+        why = f"dist={self.dist!r} takes the log of the time"
+        advice = f"{why}. Correct or drop these rows, or use dist='gaussian'"
         negative = (lower < 0) & np.isfinite(lower)
         if negative.any() and outcome.upper is not None:
             self._refuse(negative, f"The time {times[0].text} is negative", advice)

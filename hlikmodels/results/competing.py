@@ -123,7 +123,7 @@ class CompetingResults(CoxResults):
         if groups is not None:
             names = [f"{by}={label(x).removeprefix(f'{by}=')}" for x in groups.levels]
             groups = replace(groups, levels=pd.Index(names))
-        formula = f"{design.recipe.reader.node.text} ~ {by or 1}"
+        formula = f"{design.reader.node.text} ~ {by or 1}"
         plain = replace(design, formula=formula, groups=groups, strata=None, warnings=())
         return SurvFitResults(self.model, CurveEstimator(plain, self.model.convention))
 

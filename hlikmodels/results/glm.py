@@ -107,31 +107,15 @@ class GLMResults(Results):
     def odds_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return the odds ratio for one unit of each column of a model with the logit link.
 
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``OR, lower, upper, p``; the last holds `pvalues`. The intercept's row has the
-            odds where every column is 0.
+        The columns are ``OR, lower, upper, p``; the last holds `pvalues`. The intercept's row has
+        the odds where every column is 0. `alpha` and `method` are as for `conf_int`.
         """
         return self._ratios("OR", alpha, method)
 
     def rate_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
         """Return the ratio of rates, risks or means for one unit of each column, under a log link.
 
-        Parameters
-        ----------
-        alpha, method
-            As for `conf_int`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``RR, lower, upper, p``; the last holds `pvalues`.
+        The parameters and the table are those of `odds_ratios`, with ``RR`` in place of ``OR``.
         """
         return self._ratios("RR", alpha, method)
 
@@ -139,11 +123,8 @@ class GLMResults(Results):
     def influence(self) -> pd.DataFrame:
         """Return each row's leverage, standardised deviance residual and Cook's distance.
 
-        Returns
-        -------
-        DataFrame
-            Columns ``leverage, standardized, cooks_distance``, as R's ``hatvalues``, ``rstandard``
-            and ``cooks.distance``.
+        The columns ``leverage, standardized, cooks_distance`` are R's ``hatvalues``, ``rstandard``
+        and ``cooks.distance``.
         """
         fit, requests = self._labelled.fit, self._predictions.requests
         leverage, p = leverages(fit), fit.working.regression.p
@@ -212,13 +193,7 @@ class HGLMResults(GLMResults, MixedResults):
 
     @kept
     def dispersion_effects(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the `random_effects` of a double HGLM's log dispersion.
-
-        Parameters
-        ----------
-        alpha : float
-            0.05 gives 95% prediction intervals.
-        """
+        """Return the `random_effects` of a double HGLM's log dispersion, with the same `alpha`."""
         self._labelled.rows()  # which limits at another level need
         return self._spread.random_effects(alpha)
 

@@ -24,7 +24,7 @@ class TypeThree:
 
     def __init__(self, design: Design, aliased: Bools, has_baseline: bool) -> None:
         self.design, self.aliased, self.has_baseline = design, aliased, has_baseline
-        coding = design.recipe.predictors.coding
+        coding = design.right.coding
         self.factors = {key for key, each in coding.variables.items() if each.levels is not None}
         self.layouts: list[Layout] = [{}] * coding.intercept
         for term in coding.placed:

@@ -59,7 +59,7 @@ CONSTANTS = {
         "models.structured_terms.MOST_NULL_DIRECTIONS",
         "models.structured_terms.MOST_NULL_ENTRIES",
     ],
-    "Levels that `known()`": ["models.matrices.MOST_RELATED"],
+    "Levels that `known()`": ["models.structured_terms.MOST_RELATED"],
     '`"average"`': ["models.bayes.MOST_PARAMETERS", "models.bayes.MOST_DRAWS"],
     "Rows of a frame": ["results.curve_frames.MOST_ROWS"],
     "Curves of cause-specific": ["results.prediction.cox.MOST_STEPS"],

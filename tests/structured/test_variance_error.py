@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from scipy.stats import loggamma, norm
 
 import hlikmodels as hm
-from hlikmodels.engine.bayes.conditional import conditional_fit
+from hlikmodels.engine.bayes.posterior import conditional_fit
 from hlikmodels.inference import mixtures
 from hlikmodels.inference.quantities import variance_error
 

@@ -59,11 +59,8 @@ def learn_proposal(posterior: Posterior, rng: np.random.Generator) -> Proposal:
     weights = softmax([posterior.at(z).value for z in zs] - first.log_density(zs))
     centre, spread = weighted_moments(zs, weights)
     root = np.linalg.cholesky(0.8 * spread + 0.1 * roots[0] @ roots[0].T)
-    return Proposal(
-        np.append(0.3 * first.shares, 0.7),
-        np.vstack([first.centres, centre]),
-        np.vstack([first.roots, root[None]]),
-    )
+    shares = np.append(0.3 * first.shares, 0.7)
+    return Proposal(shares, np.vstack([centres, centre]), np.vstack([first.roots, root[None]]))
 
 
 @numerics

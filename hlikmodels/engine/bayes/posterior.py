@@ -1,21 +1,25 @@
-"""The posterior of the parameters after β, with β and the effects integrated out."""
+"""The posterior of the parameters after β, and the fit of β and the effects given them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.hyperprior import Hyperprior
+from hlikmodels.engine.fit import Fit, mixed_record
 from hlikmodels.engine.linalg import ascent_root, inverse_root, narrow
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.mode import Joint
+from hlikmodels.engine.mixed.methods import is_linear
+from hlikmodels.engine.mixed.mode import Joint, find_mode
 from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import solve
 from hlikmodels.engine.optimise import Search, maximise
 from hlikmodels.engine.solvers.projection import Projection
+from hlikmodels.engine.user.mixed_model import MarginalLaplace
 
 _DIFFERENCE = 0.1  # long enough that the tolerance of each node does not look like curvature
 _ROUGHNESS = 0.03  # an error of the log posterior that is small beside that of the lattice
@@ -204,3 +208,29 @@ class Peak:
     def root(self) -> Floats:
         """A square root of the covariance."""
         return ascent_root(self.information)
+
+
+@numerics
+def conditional_fit(found: MixedSolution, x: Floats) -> Fit:
+    """Return the model that was `found` at parameters `x`, of which only β has an error."""
+    model = found.model
+    locate, near = found.ml_method.locate, found.solution.point
+    mode = locate(model, x, near.v, near.laplace.mode)
+    if locate is find_mode and not is_linear(model):
+        mode = mode.moved(mode.step)
+    laplace = Laplace(mode)
+    if model.regression.response.selection is not None:
+        found.ml_method.evaluate(laplace)  # which takes the chance of entry into account
+    if isinstance(found.laplace, MarginalLaplace):
+        root = found.laplace.fixed_root[: model.mean_size]
+        laplace = MarginalLaplace(laplace, root @ root.T)
+    root = np.pad(laplace.fixed_root[: model.p], ((0, len(x) - model.p), (0, 0)))
+    moved = replace(
+        found,
+        solution=replace(found.solution, x=x),
+        laplace=laplace,
+        known_covariance=root @ root.T,
+        further_covariance=None,
+        drift=None,
+    )
+    return mixed_record(moved)

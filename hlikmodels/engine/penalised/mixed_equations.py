@@ -1,6 +1,5 @@
 """Penalised h-likelihood: a mixed model's own equations, with a penalty on β."""
 
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +12,6 @@ from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.penalised.penalty import MOST_TANGENTS, Penalty, log_unit
-from hlikmodels.engine.solvers.base import Inverse
 
 _RIGID = 1e12  # a coefficient at 0 has infinite curvature: this multiple of its information
 
@@ -37,23 +35,6 @@ class _PenalisedLaplace(Laplace):
         # Where SCAD is flat, nothing else keeps duplicate columns from making it singular.
         touching = np.clip(touching, 1e-10 * own * (self.penalty.threshold > 0), _RIGID * own)
         return information + np.diag(touching + self.penalty.ridge)
-
-
-class WidenedLaplace(Laplace):
-    """The `narrow` expansion in a `model` with more columns, whose coefficients in `x` are 0.
-
-    The linear predictor is the same, and so are the mode and its factor.
-    """
-
-    def __init__(self, narrow: Laplace, model: MixedModel, x: Floats) -> None:
-        mode = copy(narrow.mode)
-        mode.model, mode.x = model, x
-        super().__init__(mode)
-        self._narrow = narrow
-
-    @cached_property
-    def inverse(self) -> Inverse:
-        return self._narrow.inverse
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ While their signs are fixed the penalty is smooth, so the coefficients are param
 as the variances are, and the usual optimiser applies.
 """
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,7 @@ from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.starts import refuse_absorbed, starting_ranges
 from hlikmodels.engine.optimise import Convergence, Solution
 from hlikmodels.engine.penalised.forecast import Trail
-from hlikmodels.engine.penalised.mixed_equations import PenalisedMethod, WidenedLaplace, dispersion
+from hlikmodels.engine.penalised.mixed_equations import PenalisedMethod, dispersion
 from hlikmodels.engine.penalised.penalty import SCREEN, PenalisedEstimate, Standardised, entrants
 from hlikmodels.engine.penalised.shrinkage import RUNAWAY, FixedShrinker, fit_fields, held
 from hlikmodels.engine.solvers.choice import choose_solver
@@ -62,9 +63,8 @@ class MixedShrinker:
         if plain.convergence.converged:
             start = np.append(plain.beta[columns], self._cold)
             if self.method.is_ml:  # this settles the nodes of an automatic quadrature
-                self.method, solution = solving.solve_method(
-                    self._on(columns), self.method, start, None, nodes
-                )
+                part = self._on(columns)
+                self.method, solution = solving.solve_method(part, self.method, start, None, nodes)
                 self.ml_method, start = self.method, solution.x
             first = replace(plain, rest=start[len(columns) :])
             self.null = self._solve(first, np.full(whole.p, np.inf), np.zeros(whole.p))
@@ -179,7 +179,10 @@ class MixedShrinker:
             return replace(start, convergence=convergence)
         found = self.problem.widen(solution.x, columns)
         evaluated = self.problem.widen(point.x, columns)
-        laplace = WidenedLaplace(point.laplace, self.model, evaluated)
+        # Coefficients of 0 change neither the linear predictor, nor the mode and its factor.
+        mode = copy(point.laplace.mode)
+        mode.model, mode.x = self.model, evaluated
+        laplace = Laplace(mode)
         loglike, gradient, _ = self.ml_method.equations(laplace)
         loglike += gradient @ (found - evaluated)
         beta, rest = np.split(found, [self.model.p])
@@ -208,7 +211,7 @@ class MixedShrinker:
     def _scores(self, laplace: Laplace, ml_gradient: Floats) -> Floats:
         """Return the method's equations for β."""
         if self.method.name in ("HL(0,1)", "EQL"):
-            return laplace.direct_gradient() + laplace.through_mode(laplace.mode.step)
+            return laplace.profiled_gradient()
         if not self.method.is_ml and self.ml_method is methods.CLOSED_FORM:
             return methods.marginal(laplace)[1]
         return ml_gradient

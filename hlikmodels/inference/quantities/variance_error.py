@@ -7,7 +7,7 @@ import numpy as np
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.bayes.conditional import conditional_fit
+from hlikmodels.engine.bayes.posterior import conditional_fit
 from hlikmodels.engine.bayes.variance_error import poorly_fixed, variance_nodes
 from hlikmodels.engine.fit import Fit
 from hlikmodels.exceptions import ConvergenceWarning, warn

@@ -98,7 +98,7 @@ class _CausesDescriber(CoxDescriber):
         return f"{count(self.results.nobs, 'observation')}, with {unknown} of unknown cause"
 
     def _outcome_facts(self) -> Iterable[Fact]:
-        outcome, reader = self.design.survival, self.model.design.recipe.reader
+        outcome, reader = self.design.survival, self.model.design.reader
         counts = np.bincount(outcome.status, minlength=len(outcome.causes) + 1)
         events = zip(outcome.causes, counts[1:], strict=True)
         yield "Events", ", ".join(f"{n:,} of cause {cause}" for cause, n in events)

@@ -12,8 +12,7 @@ from hlikmodels._arguments import check_level
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats
 from hlikmodels.engine.bayes.averaging import LEAST_EFFECTIVE, Average
-from hlikmodels.engine.bayes.conditional import conditional_fit
-from hlikmodels.engine.bayes.posterior import Posterior
+from hlikmodels.engine.bayes.posterior import Posterior, conditional_fit
 from hlikmodels.exceptions import (
     CollinearityWarning,
     ConvergenceWarning,

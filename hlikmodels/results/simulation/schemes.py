@@ -84,7 +84,7 @@ def _obstacle(labelled: LabelledFit) -> str:
 def _columns(labelled: LabelledFit, outcome: Any) -> dict[Any, NDArray]:
     columns = labelled.fit.spec.response.columns(outcome)
     if labelled.causes is not None:
-        censored = labelled.model.design.recipe.reader.states[0]
+        censored = labelled.model.design.reader.states[0]
         columns["cause"] = pd.Index([censored, *labelled.causes]).to_numpy()[columns.pop("status")]
     return columns
 
