@@ -83,13 +83,6 @@ def _read_rows(
     return outcome, given
 
 
-def _fitting_scope(data: Any, context: Mapping[str, Any] | None) -> Scope:
-    scope = Scope(data, context)
-    if not scope.size and scope.memory.saved is None:
-        raise ValueError("The data have no rows.")
-    return scope
-
-
 def _raise_warnings(scope: Scope) -> tuple[DataWarning, ...]:
     warnings = tuple(DataWarning(note) for note in scope.notes)
     warn(*warnings)
@@ -144,7 +137,7 @@ def build_design(
         The options of a `SurvivalReader`.
     """
     left, right = parse(formula) if outcome else (None, _one_sided(formula))
-    scope = _fitting_scope(data, context)
+    scope = Scope(data, context)
     scope.memory.sas = reference == "last"
     reader: Reader | None = None
     if left and outcome == "values":
@@ -188,7 +181,7 @@ def build_columns(
 ) -> tuple[pd.DataFrame, Source]:
     """Evaluate ``~ a + b + c`` as float columns with the data's index, keeping missing values."""
     right = _one_sided(formula)
-    scope = _fitting_scope(data, context)
+    scope = Scope(data, context)
     columns = {}
     for node, *others in Predictors(scope, None, right, ()).fixed.products:
         if others:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.bases import observed
 from hlikmodels.formula.call import Call
 from hlikmodels.formula.operators import elementwise
@@ -73,9 +73,11 @@ def _relabel(factor: Factor, labels: Any) -> Factor:
     return replace(factor, codes=codes, levels=levels, alphabetical=False)
 
 
-def _refuse_unseen(levels: pd.Index) -> None:
-    if len(levels):
-        raise ValueError(f"The fit has not seen the level {first_few(levels)}.")
+def _seen(found: pd.Index, levels: pd.Index) -> Ints:
+    """Return the positions of the levels that were `found` among those of the fit."""
+    if (positions := match(found, levels)).min(initial=0) < 0:
+        raise ValueError(f"The fit has not seen the level {first_few(found[positions < 0])}.")
+    return positions
 
 
 def factor(
@@ -91,7 +93,7 @@ def factor(
             if not wanted.is_unique:
                 raise ValueError("A level is listed twice.")
         positions = match(result.levels, wanted)
-        _refuse_unseen(result.levels[(positions < 0) & (match(result.levels, seen) < 0)])
+        _seen(result.levels[positions < 0], seen)
         codes = np.append(positions, -1)[result.codes]
         result = replace(result, codes=codes, levels=wanted, alphabetical=False)
     if labels is not None:
@@ -237,8 +239,7 @@ def dummy(call: Call, f: Any, levelstokeep: Any = None) -> Any:
     """lme4's numeric indicators of some levels; by default, of all but the first."""
     f = as_factor(f).take(slice(None))
     levels = call.learn(lambda: f.levels)
-    positions = match(f.levels, levels)
-    _refuse_unseen(f.levels[positions < 0])
+    positions = _seen(f.levels, levels)
     wanted = tuple(levels[1:]) if levelstokeep is None else constants(levelstokeep, "The levels")
     kept = match(pd.Index(wanted, dtype=object), levels)
     if not len(kept) or kept.min() < 0:
@@ -256,6 +257,4 @@ def as_numeric(call: Call, x: Any) -> Any:
     if levels is None:
         return elementwise(np.positive, x)
     x = as_factor(x).take(slice(None))
-    positions = match(x.levels, levels)
-    _refuse_unseen(x.levels[positions < 0])
-    return x.spread(positions + 1)
+    return x.spread(_seen(x.levels, levels) + 1)

@@ -1,6 +1,5 @@
 """The only functions that a formula can call, besides those that the user passes in `context`."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -286,9 +285,8 @@ def advice(name: str) -> str:
     for names, text in _ADVICE.items():
         if name in names.split():
             return text
-    prefix, bare = (
-        ("np.", name.partition(".")[2]) if re.match(r"(np|numpy)\.", name) else ("", name)
-    )
+    prefix = "np." if name.startswith(("np.", "numpy.")) else ""
+    bare = name.partition(".")[2] if prefix else name
     known = [*FUNCTIONS, *SPECIALS, "Surv"]
     like = nearest(bare, (each.removeprefix(prefix) for each in known if each.startswith(prefix)))
     if like or f"np.{bare}" in FUNCTIONS:

@@ -88,6 +88,8 @@ class Scope:
             self.memory.dates = {name: name in data.learnt["dates"] for name in data.table}
         self.frame = Frame(data, new=memory is not None)
         self.size = len(self.frame.index)
+        if self.fitting and not self.size and self.memory.saved is None:
+            raise ValueError("The data have no rows.")
         self.context = context or {}
         self.taken: dict[str, Any] = {}  # copies of the values that came from `context`
         self.matrices: dict[str, Relations] = {}

@@ -1,1 +1,1 @@
-"""The public model classes: each chooses a response and latent laws."""
+"""The public model classes: each chooses a response and the distributions of its effects."""

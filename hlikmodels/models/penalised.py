@@ -185,11 +185,10 @@ class PenaltySearch:
     ) -> RegularizedResults:
         held, penalty = self.label(shrinker.fit(at)), self.sample.penalty
         name = {0.0: "ridge", 1.0: "lasso"}.get(penalty.l1, "elastic net")
-        name = "SCAD" if penalty.scad else name if self.screened is None else "adaptive lasso"
-        standardize = self.sample.standardize
-        return with_warnings(
-            regularized_results(held, shrinker.problem, name, standardize, trace, at)
-        )
+        if penalty.scad or self.screened is not None:
+            name = "SCAD" if penalty.scad else "adaptive lasso"
+        fit = regularized_results(held, shrinker.problem, name, self.sample.standardize, trace, at)
+        return with_warnings(fit)
 
 
 def _number(name: str, value: Any, most: float = np.inf) -> float:

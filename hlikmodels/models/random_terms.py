@@ -1,4 +1,4 @@
-"""From the random terms of a formula to latent laws."""
+"""From the random terms of a formula to distributions of effects."""
 
 from collections.abc import Sequence
 

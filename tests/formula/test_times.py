@@ -122,3 +122,9 @@ def test_rows_without_information_are_dropped(model, change):
 def test_a_row_that_is_censored_as_it_enters_is_dropped():
     data = {"t": np.float32([0.1, 0.3]), "e": np.float32([0.1, 0.1]), "s": [0, 1]}
     assert build_design("Surv(t, s) ~ 1", data, outcome="censored", entry="e").kept.tolist() == [1]
+
+
+def test_rows_without_time_at_risk_are_counted_whichever_time_says_so():
+    data = {"a": [1, 0, 0], "t": [1, 2, 3], "e": [0, 2, 0], "s": [0, 0, 1]}
+    design = build_design("Surv(a, t, s) ~ 1", data, outcome="censored", entry="e")
+    assert (design.kept.tolist(), design.idle) == ([2], {"no time at risk": 2})
