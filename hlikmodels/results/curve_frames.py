@@ -34,9 +34,9 @@ def check_size(curves: int, rows: float) -> None:
         )
 
 
-def long_frame(labels: pd.DataFrame, curve: Ints, columns: dict[str, Any]) -> pd.DataFrame:
+def long_frame(labels: pd.DataFrame, curve: Ints, columns: Any, copy: bool = True) -> pd.DataFrame:
     """Put before the `columns` the `labels` of each row's `curve`."""
-    return pd.DataFrame({key: x.array[curve] for key, x in labels.items()} | columns)
+    return pd.DataFrame({key: x.array[curve] for key, x in labels.items()} | columns, copy=copy)
 
 
 def row_labels(rows: Rows) -> pd.DataFrame:
@@ -96,4 +96,4 @@ class LongFrame:
         for line, column in zip(values, columns.values(), strict=True):
             line[self.known] = column
         named = dict(zip([self.name, *list(columns)[1:]], values, strict=True))
-        return long_frame(self.labels, self.curve, {self.axis: self.grid} | named)
+        return long_frame(self.labels, self.curve, {self.axis: self.grid} | named, copy=False)

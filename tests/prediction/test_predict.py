@@ -221,3 +221,17 @@ def test_limits_that_mix_a_poorly_fixed_variance_need_no_rows(tmp_path):
     )
     pd.testing.assert_frame_equal(found, expected)
     assert not np.allclose(found["upper"], plain["upper"], rtol=1e-3)
+
+
+def test_a_forecast_without_the_rows_has_estimates_alone(tmp_path):
+    data = pd.DataFrame({"t": range(30), "y": np.random.default_rng(0).normal(size=30).cumsum()})
+    fit = hm.HGLM("y ~ rw1(t)", data).fit()
+    fit.save(tmp_path / "fit", data=False)
+    loaded = hm.load(tmp_path / "fit")
+    pd.testing.assert_frame_equal(loaded.forecast(2), fit.forecast(2)[["estimate"]])
+    for call in (
+        lambda: loaded.forecast(2, interval="confidence"),
+        lambda: loaded.plot_forecast(2),
+    ):
+        with pytest.raises(ValueError, match="needs the fitted rows"):
+            call()
