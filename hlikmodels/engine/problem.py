@@ -12,7 +12,7 @@ from hlikmodels._arrays import as_dense, weighted_gram
 from hlikmodels._typing import Bools, Floats, Ints, Matrix
 from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.edges import Edges
-from hlikmodels.engine.linalg import inverse_root, split_space
+from hlikmodels.engine.linalg import split_space
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.responses.base import Derivatives, Predictors, Response
 from hlikmodels.responses.blocks import BlockDerivatives
@@ -362,22 +362,3 @@ class RegressionPoint:
         if len(self.x) > p:
             residuals += self.regression.ancillary_scores(self.derivatives) @ along[p:]
         return residuals
-
-
-class FirthPoint(RegressionPoint):
-    """The same, penalised by half the log-determinant of the information in β."""
-
-    def __init__(self, regression: Regression, x: Floats) -> None:
-        super().__init__(regression, x)
-        p = regression.p
-        try:
-            self.root, logdet = inverse_root(self.expected_information[:p, :p])
-        except np.linalg.LinAlgError:
-            logdet = np.nan
-        self.value += logdet / 2
-
-    @cached_property
-    def gradient(self) -> Floats:
-        X = self.regression.compact
-        slopes = self.derivatives.expected.trace_gradient(X @ self.root)
-        return (self.derivatives.gradient + slopes / 2) @ X

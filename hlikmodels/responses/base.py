@@ -252,6 +252,9 @@ class Response(ABC):
     @property
     def why_no_sample(self) -> str:
         """Why outcomes like these cannot be drawn; empty if they can."""
+        kind = type(self)
+        if kind.sample is Response.sample and kind.sampler is Response.sampler:
+            return "its response has no method sample(). Use bootstrap(kind='cases') or 'cluster'"
         return "" if self.weights is None or (self.weights == 1).all() else WEIGHTED_ROWS
 
     def columns(self, outcome: Any) -> dict[str, NDArray]:

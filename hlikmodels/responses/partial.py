@@ -141,7 +141,12 @@ class PartialDerivatives(RiskSetDerivatives):
         return by_row(self.weights, U) * U - self.coupling(self.exposure, U)
 
     def information(self, X: Matrix) -> Floats:
-        return weighted_gram(X, self.weights) - self.coupled_information(self.exposure.sums(X))
+        n, p = X.shape
+        # For a few short columns, forming a sparse matrix takes longer than all the rest.
+        is_small = 0 < p <= 4 and n <= 1000 and isinstance(X, np.ndarray)
+        exposure = self.exposure
+        sums = np.array([exposure.totals(x) for x in X.T]).T if is_small else exposure.sums(X)
+        return weighted_gram(X, self.weights) - self.coupled_information(sums)
 
     def coupled_information(self, sums: Floats) -> Floats:
         """Return ``X.T @ C @ X`` from ``P @ X``."""

@@ -99,8 +99,8 @@ class _TreeExposure(Exposure):
         part._gather = scale_rows(kept.repeat(self._gather.shape[0] // len(kept)), self._gather)
         return part
 
-    def totals(self) -> Floats:
-        return self.sums(np.ones(self._gather.shape[1]))
+    def totals(self, values: Floats | None = None) -> Floats:
+        return self.sums(np.ones(self._gather.shape[1]) if values is None else values)
 
     def sums(self, U: Matrix) -> Floats:
         return as_dense(self._combine @ (self._gather @ U))

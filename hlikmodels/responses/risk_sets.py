@@ -135,13 +135,14 @@ class Exposure:
     def _transposes(self) -> list[csr_array]:
         return [matrix.T for matrix in self._changes]
 
-    def totals(self) -> Floats:
-        """Return the total weight in each cell."""
+    def totals(self, values: Floats | None = None) -> Floats:
+        """Return the total weight in each cell, or `sums` of a vector without sparse matrices."""
         changes = []
         for layer in self.layers:
-            changes.append(np.bincount(layer.join, layer.weight, self.sets.size))
+            weight = layer.weight if values is None else layer.weight * values
+            changes.append(np.bincount(layer.join, weight, self.sets.size))
             if layer.leave is not None:
-                changes[-1] -= np.bincount(layer.leave, layer.weight, self.sets.size)
+                changes[-1] -= np.bincount(layer.leave, weight, self.sets.size)
         return self._accumulate(changes)
 
     def expected(self, hazard: Floats) -> Floats:

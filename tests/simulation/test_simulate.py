@@ -10,6 +10,8 @@ from scipy.special import expit
 
 import hlikmodels as hm
 from hlikmodels.inference.resampling import FittedTerm
+from hlikmodels.models.base import Model
+from hlikmodels.responses.rows import RowResponse
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
 load = cache(hm.datasets.load)
@@ -218,3 +220,27 @@ def test_a_model_without_a_distribution_says_why(model, reason):
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match=r"n_sim|limit|has none"):
         hm.CoxPH(COX, load("lung")).fit().simulate(**options)
+
+
+class Exponential(RowResponse):
+    def log_density(self, predictors):
+        z = self.y * np.exp(-predictors[0])
+        return {(): -predictors[0] - z, (0,): z - 1, (0, 0): -z, (0, 0, 0): z}
+
+
+class ExponentialModel(Model):
+    def make_response(self, design):
+        return Exponential(design.values.values)
+
+
+def test_a_response_that_cannot_draw_is_refused_before_any_replicate():
+    data = pd.DataFrame({"y": np.random.default_rng(0).exponential(size=40), "x": [0, 1] * 20})
+    fit = ExponentialModel("y ~ x", data).fit()
+    for call, arguments in (
+        (fit.simulate, [2]),
+        (fit.bootstrap, ["parametric", 2]),
+        (fit.bootstrap_test, ["x = 0", 2]),
+    ):
+        with pytest.raises(ValueError, match=r"^This model cannot be simulated: .* sample"):
+            call(*arguments)
+    assert fit.bootstrap(n_boot=2, rng=1).counts["ok"] == 2
