@@ -275,7 +275,9 @@ def test_members_are_listed_and_say_when_they_have_no_meaning():
     assert {"fittedvalues", "survival_function", "variance_components"} <= set(dir(fit))
     assert_allclose(fit.fittedvalues, fit.model.design.X @ fit.params)
     for call in (fit.random_effects, fit.survival_function, lambda: fit.variance_components):
-        with pytest.raises(ValueError, match=r"needs? a model (with random effects|of event times)"):
+        with pytest.raises(
+            ValueError, match=r"needs? a model (with random effects|of event times)"
+        ):
             call()
     with pytest.raises(ValueError, match="no scale"):
         fit.scale  # noqa: B018
