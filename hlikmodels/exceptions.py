@@ -5,6 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+_PACKAGE = str(Path(__file__).parent)
+
 
 class HlikWarning(UserWarning):
     """Base class of every warning of this package."""
@@ -48,9 +50,8 @@ class NotConverged(ValueError):
 
 def warn(*raised: HlikWarning) -> None:
     """Raise warnings at the line of the user's code that led to them."""
-    package = str(Path(__file__).parent)
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     for warning in raised:
         warnings.warn(warning, stacklevel=level)

@@ -153,6 +153,11 @@ def test_random_terms_in_the_dispersion_alone():
     weighted = hm.GLM("y ~ x", data, weights=1 / fit.fitted_dispersion).fit()
     assert fit.params.tolist() == approx(weighted.params.tolist(), abs=1e-5)
     assert "Variance components of the log dispersion" in str(fit.summary())
+    for call in (fit.random_effects, fit.test_variances, fit.variance_intervals):
+        with pytest.raises(ValueError, match="dispersion_components"):
+            call()
+    other = hm.HGLM("y ~ x", data[1:], dispersion="~ (1|g)").fit()
+    assert "Missing information" in str(hm.pool([fit, other]).summary())
 
 
 def test_a_dispersion_that_vanishes_is_a_warning():

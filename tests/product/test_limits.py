@@ -94,10 +94,3 @@ def test_a_row_states_its_constants(quantity):
 
 def test_no_row_has_gone():
     assert len(ROWS) == len(CONSTANTS)
-
-
-@pytest.mark.parametrize("name", ["random_effects", "test_variances", "variance_intervals"])
-def test_random_terms_of_the_dispersion_alone_are_pointed_to(name):
-    fit = hm.HGLM("Reaction ~ Days", hm.datasets.load("sleepstudy"), dispersion="~ (1|Subject)")
-    with pytest.raises(ValueError, match="dispersion_components"):
-        getattr(fit.fit(), name)()

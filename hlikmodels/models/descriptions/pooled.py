@@ -66,7 +66,7 @@ class PooledDescriber(Describer[PooledResults]):
             "Monte Carlo error": costs["mc_error"].map(lambda x: fmt.number(x, 2)),
         }
         yield Table(pd.DataFrame(cells).replace("nan", "NaN"), "Missing information")
-        if self.members[0].fit.is_mixed:
+        if self.labelled.component_names:
             components = self.results.variance_components.rename(columns={"se": "SE"})
             yield Table(components.apply(fmt.column), "Variance components")
 
