@@ -93,8 +93,21 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
             score=refit.score if robust else lambda shared: refit.score(shared) * factor,
         )
 
+    @property
+    def _models_dispersion(self) -> bool:
+        """Whether a dispersion has a formula. Without one, SAS's score tests are followed."""
+        regression = self.regression
+        given = "dispersion" in regression.further and bool(regression.ancillary_size)
+        return given and regression.response.is_dispersed and self.fitted.sandwich is None
+
     def _score_information(self, point: RegressionPoint, free: Floats | None) -> Floats:
-        return point.expected_information
+        if not self._models_dispersion:
+            return point.expected_information
+        # In expectation the mean and the dispersion are orthogonal, and the deviance cancels.
+        p, rows = self.regression.p, point.derivatives.rows
+        design = self.regression.predictors["dispersion"]
+        own = design.gram(-(rows.partial(1) + rows.partial(1, 1)), design)
+        return block_diag(point.expected_information[:p, :p], own)
 
     @numerics
     def _score(self, found: Maximum, rows: Floats, shared: Floats) -> float:
@@ -128,6 +141,9 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
 
     @numerics
     def _batch_scores(self, found: list[BatchedRefit[RegressionPoint]]) -> list[float]:
+        if self._models_dispersion:
+            roots = ((x.point, ascent_root(self._score_information(x.point, None))) for x in found)
+            return [float(np.sum((point.gradient @ root) ** 2)) for point, root in roots]
         fitted, scores = self.fitted, []
         solutions = solve_informations(
             fitted.fixed_maximum.regression,

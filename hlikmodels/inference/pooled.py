@@ -121,7 +121,7 @@ class PooledSmallSample(SmallSample):
         super().__init__(inference.fit)
         members = [each.plain if inference.choice == "wald" else each for each in inference.members]
         self.inference, self.members = inference, [each.small_sample for each in members]
-        self.description = self.members[0].description
+        self.units, self.description = self.members[0].units, self.members[0].description
 
     def _pool(self, L: Floats, found: Sequence[Correction | None]) -> Correction | None:
         if not any(found):

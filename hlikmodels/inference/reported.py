@@ -35,6 +35,7 @@ from hlikmodels.inference.profile import hauck_donner, quick_intervals
 from hlikmodels.inference.quantities.variance_error import VarianceError
 from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.inference.small_sample.base import SmallSample
+from hlikmodels.inference.small_sample.dispersion import FewRows, models_only_dispersion
 from hlikmodels.inference.small_sample.further import FurtherCorrections
 from hlikmodels.inference.small_sample.mixed import FewLevels
 from hlikmodels.inference.small_sample.sandwich import Sandwich
@@ -177,6 +178,8 @@ class Inference:
         if fit.robust:
             kind, flagged = Sandwich if corrects else SmallSample, self.wald_misleads
             return SeparateSandwiches(fit, flagged, kind) if fit.parts else kind(fit, flagged)
+        if corrects and models_only_dispersion(fit):
+            return FewRows(fit)
         if corrects and fit.is_mixed:
             return FewLevels(fit, self.flagged | (self.choice == "likelihood"))
         return SmallSample(fit)
@@ -360,6 +363,8 @@ class _WholeInference(Inference):
 
     @cached_property
     def small_sample(self) -> SmallSample:
+        if self.corrects and models_only_dispersion(self.fit):
+            return FewRows(self.fit)
         return FurtherCorrections(self.fit, self.coefficients.small_sample, self.corrects)
 
     def wald_df(self, L: Floats) -> Floats:

@@ -31,7 +31,7 @@ def table(fit: Coefficients, pvalues: Floats) -> list[Block]:
         "df": [f"{df:,.1f}" for df in fit.df[rows]],
         "p": [fmt.p_value(p) for p in pvalues[rows]],
     }
-    return [Table(pd.DataFrame(cells, fit.names[rows]), f"Few clusters ({CORRECTED})")]
+    return [Table(pd.DataFrame(cells, fit.names[rows]), f"Few {fit.few} ({CORRECTED})")]
 
 
 def notes(fit: Coefficients, pvalues: Floats, others_marked: bool) -> Iterator[str]:
@@ -48,7 +48,7 @@ def notes(fit: Coefficients, pvalues: Floats, others_marked: bool) -> Iterator[s
         yield note
     if fit.corrected.any() or others_marked:
         yield (
-            f"{CORRECTED} Few clusters lie behind this row, so the usual test would reject too "
+            f"{CORRECTED} Few {fit.few} lie behind this row, so the usual test would reject too "
             f"often. Its p-values and interval use {fit.correction}. SE and the statistics are "
             "the plain ones; fit(inference='wald') gives their p-values."
         )
@@ -68,7 +68,7 @@ def beside_plain_figures(fit: Coefficients, pvalues: Floats) -> Iterator[str]:
         yield f"The table has Wald's p-values. Report the {whose}: {listed}."
     if (corrected := fit.corrected & ~fit.refitted).any():
         yield (
-            f"The table's tests assume many clusters. With {fit.correction}, the p-values to "
+            f"The table's tests assume many {fit.few}. With {fit.correction}, the p-values to "
             f"report are {verdicts(fit, pvalues, corrected)}."
         )
 
@@ -86,7 +86,7 @@ def sentences(fit: Coefficients, level: str) -> Iterator[str]:
     yield f"We report {text}."
     if (corrected := fit.corrected).any():
         which = "" if all(corrected | fit.aliased) else f" for {listing(fit.brief[corrected])}"
-        yield f"Because the clusters were few, tests and intervals{which} used {fit.correction}."
+        yield f"Because the {fit.few} were few, tests and intervals{which} used {fit.correction}."
 
 
 def verdicts(fit: Coefficients, pvalues: Floats, rows: Bools) -> str:

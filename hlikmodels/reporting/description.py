@@ -38,6 +38,7 @@ class Coefficients:
     has_errors: bool
     robust: bool
     firth: bool
+    few: str = "clusters"  # what the corrected rows have few of
 
     @property
     @np.errstate(all="ignore")

@@ -50,8 +50,8 @@ def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
     tested = lr.where(lr > -_PRECISION).clip(lower=0)
     pvalues = tail(tested, df.where(df > 0), denominator)
     for k, (small, large) in enumerate(pairwise(ordered), 1):
-        is_mixed = not users and large.fit.is_mixed
-        if is_mixed and len(L := _restrictions(small, large)) == df.iloc[k] > 0:
+        may_correct = not users and large.inference.small_sample.description
+        if may_correct and len(L := _restrictions(small, large)) == df.iloc[k] > 0:
             pvalues[k] = large.inference.small_sample.reference(L).lr_tail(tested.iloc[k])
     return table.assign(df=df, lr=lr.to_numpy(), lr_p=pvalues)
 

@@ -91,6 +91,8 @@ class _Named:
             raise ValueError("Higher-order inference needs a likelihood; a quasi family has none.")
         if response and response.is_censoring_weighted:
             raise ValueError("Higher-order inference needs a likelihood; this one is weighted.")
+        if fit.is_mixed and not fit.random.thetas:  # REML for a dispersion alone
+            fit = estimate(fit.spec.with_options(method="ML"))
         if not (fit.ml_fit.likelihood.row(j) @ fit.ml_fit.likelihood.basis).any():
             raise ValueError(
                 f"The estimate of {name} is on a bound, where higher-order expansions fail. "
@@ -107,7 +109,7 @@ def _with_variance(labelled: LabelledFit, name: Any) -> LabelledFit:
     if not (is_named and is_pearson and labelled.model.response.quadratic):
         return labelled
     restricted = estimate(fit.ml_fit.spec.with_options(method="REML"))
-    return replace(labelled, inference=Inference(restricted, labelled.intercepts))
+    return replace(labelled, inference=Inference(restricted, labelled.intercepts, "wald"))
 
 
 def _at_maximum(labelled: LabelledFit, name: Any) -> _Named:

@@ -99,8 +99,8 @@ class _SavedCorrections(SmallSample):
 
     def _refuse(self) -> NoReturn:
         raise ValueError(
-            "This fit's tests allow for few clusters. For a combination of coefficients that needs "
-            "the rows, and the fit was saved without its data."
+            "This fit's tests allow for a small sample. For a combination of coefficients that "
+            "needs the rows, and the fit was saved without its data."
         )
 
 

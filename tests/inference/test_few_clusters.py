@@ -255,15 +255,24 @@ def test_pooling_carries_the_corrections():
     assert "Few clusters" in pooled.summary().as_text()
 
 
-def test_incidence_pooled_over_unknown_causes_keeps_the_wider_limits():
-    data = trial().assign(cause=lambda d: d.cause.mask(d.index == 7, 9))
+def test_incidence_pooled_over_unknown_causes_has_rubins_limits_on_the_corrected_variances():
+    data = trial().assign(cause=lambda d: d.cause.mask((d.index % 7 == 0) & (d.cause > 0), 9))
     model = hm.CompetingRisks("Surv(time, cause) ~ arm + cluster(g)", data, unknown=9)
-    pooled = model.fit(imputations=2)
-    found, one = (each.cumulative_incidence({"arm": [1]}, 0.5) for each in (pooled, pooled.fits[0]))
-    widths = [(each["upper"] - each["lower"]).to_numpy() for each in (found, one)]
-    # Barnard and Rubin's degrees of freedom are below those of complete data, which are few.
-    assert (widths[1] < widths[0]).all() and (widths[0] < 1.25 * widths[1]).all()
-    assert (widths[0] > 4.5 * found["se"]).all()
+    pooled = model.fit(imputations=3)
+    found, *each = (
+        fit.cumulative_incidence({"arm": [1]}, 0.5).iloc[0] for fit in (pooled, *pooled.fits)
+    )
+    risks, errors = np.transpose([(one["incidence"], one["se"]) for one in each])
+    # An incidence depends on both causes, so it takes their larger factor and their fewer df.
+    few = np.array([fit._labelled.inference.few_clusters(np.eye(2)) for fit in pooled.fits])
+    variances, dfs = errors**2 * few[:, 0].max(axis=1), few[:, 1].min(axis=1)
+    risk, complete, between = risks.mean(), dfs.mean(), 4 / 3 * risks.var(ddof=1)
+    share = between / (total := variances.mean() + between)
+    df = 1 / (share**2 / 2 + (complete + 3) / (complete * (complete + 1) * (1 - share)))
+    hazard = -np.log1p(-risk)
+    reach = stats.t.isf(0.025, df) * np.sqrt(total) / (hazard * (1 - risk))
+    limits = -np.expm1(-hazard * np.exp([-reach, reach]))
+    assert share > 0.01 and list(found[["lower", "upper"]]) == approx(limits, rel=1e-6)
 
 
 def test_the_summary_and_the_report_name_the_correction():

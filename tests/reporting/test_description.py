@@ -57,7 +57,7 @@ def test_the_summary_tests_a_dispersion_effect_as_two_variances_are_compared():
     rng = np.random.default_rng(3)
     arm = np.repeat([0, 1], 40)
     data = pd.DataFrame({"arm": arm, "y": rng.normal(size=80) * (1 + arm)})
-    fit = hm.GLM("y ~ arm", data, dispersion="~ arm").fit()
+    fit = hm.GLM("y ~ arm", data, dispersion="~ arm").fit(inference="wald")
     [table] = [x for x in fit.summary(0.1).blocks if getattr(x, "title", "") == "Log dispersion"]
     row, variances = table.cells.loc["arm"], data.groupby("arm")["y"].var(ddof=0).to_numpy()
     # Each log variance has the error sqrt(2/n), and the null's variance is their mean.

@@ -19,6 +19,8 @@ from hlikmodels.inference.satterthwaite import Satterthwaite
 from hlikmodels.inference.small_sample.robust_score import ScoreProfile
 
 _TOLERATED_SIZE = 0.065  # of a 5% test; it is reached at about 35 clusters of equal size
+# Once levels or rows are few, this parts the contrasts that rest on them from the others.
+NOTICEABLE_SIZE = 0.055
 
 
 def is_liberal(
@@ -61,6 +63,7 @@ class SmallSample:
     The `flagged` coefficients are those whose reported test comes from refits.
     """
 
+    units = "clusters"  # what there are few of
     description = ""  # what is corrected and how, for a sentence
 
     def __init__(self, fit: Fit, flagged: Bools | None = None) -> None:

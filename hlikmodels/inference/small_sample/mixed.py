@@ -26,12 +26,15 @@ from hlikmodels.inference.hypotheses import (
     unbounded_parts,
 )
 from hlikmodels.inference.satterthwaite import Satterthwaite
-from hlikmodels.inference.small_sample.base import Correction, SmallSample, is_liberal
+from hlikmodels.inference.small_sample.base import (
+    NOTICEABLE_SIZE,
+    Correction,
+    SmallSample,
+    is_liberal,
+)
 from hlikmodels.inference.small_sample.levels import LevelCounts
 
 _TOLERANCE = 1e-8  # a squared distance in standard errors
-# Once the levels are few, this parts the contrasts between clusters from those within them.
-_NOTICEABLE_SIZE = 0.055
 _TOO_FEW_FOR_ZERO = 2  # spare clusters, with which a variance is estimated as 0 far too often
 
 
@@ -150,7 +153,7 @@ class FewLevels(SmallSample):
             borrowed = self._levels.borrowing(principal_contrasts(fit, L))[0].mean()
             covariance = L @ self._covariance @ L.T * borrowed
         inflation = Correction(covariance, df).inflation(plain)
-        liberal = is_liberal(len(L), inflation, df, tolerated=_NOTICEABLE_SIZE)
+        liberal = is_liberal(len(L), inflation, df, tolerated=NOTICEABLE_SIZE)
         if fit.is_restricted_gaussian and self.noise:  # whose usual test is Satterthwaite's
             # What is borrowed both biases the variance and adds to it, so it counts twice.
             liberal = is_liberal(len(L), inflation * borrowed, df, joint_df(fit, L, self.noise.df))
@@ -165,7 +168,7 @@ class FewLevels(SmallSample):
         inflation = self._by_count(df)
         if self._covariance is not None:
             inflation = quadratic_forms(L, self._covariance) / plain * self._levels.borrowing(L)[0]
-        liberal = is_liberal(1, inflation, df, tolerated=_NOTICEABLE_SIZE)
+        liberal = is_liberal(1, inflation, df, tolerated=NOTICEABLE_SIZE)
         return inflation, np.where(liberal & (plain > 0), df, np.nan)
 
     @cached_property
@@ -201,7 +204,7 @@ class FewLevels(SmallSample):
                 ratios *= self._levels.borrowing(rows)[0]
             # Harmonic means are exact where all the directions have the same clusters behind them.
             df, size = 1 / np.mean(1 / each), 1 / np.mean(1 / (each * ratios))
-        liberal = is_liberal(len(L), max(size / df, 1), df, tolerated=_NOTICEABLE_SIZE)
+        liberal = is_liberal(len(L), max(size / df, 1), df, tolerated=NOTICEABLE_SIZE)
         if np.isfinite(df + size) and (follows_wald or liberal):
             return Reference(len(L), df, max(size, df))
         return plain

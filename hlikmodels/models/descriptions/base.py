@@ -95,6 +95,7 @@ class Describer(Generic[R]):
             corrected_errors=inference.corrected_errors()[0],
             df=inference.denominator_df,
             correction=inference.small_sample.description,
+            few=inference.small_sample.units,
             f_tests=self.f_tests,
             inference=inference.choice,
             converged=fit.convergence.converged,

@@ -1,0 +1,125 @@
+"""Tests in a regression whose dispersion has a model, and few rows to estimate it from.
+
+The coefficients' covariance is Kenward and Roger's, with Satterthwaite's degrees of freedom. That
+of the dispersion's effects inverts the restricted information. Both allow for the bias of maximum
+likelihood, which the leverages give to first order. All the information is the expected one, so
+that whether a test is corrected depends on the design and the weights, and not on the residuals.
+"""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from hlikmodels._arrays import quadratic_forms, row_dots, weighted_gram
+from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.linalg import ascent_root, covariance_within
+from hlikmodels.inference.hypotheses import Reference, joint_df
+from hlikmodels.inference.small_sample.base import (
+    NOTICEABLE_SIZE,
+    Correction,
+    SmallSample,
+    is_liberal,
+)
+
+
+def models_only_dispersion(fit: Fit) -> bool:
+    """Whether a fit has a formula for its dispersion, no random effects, and regular estimates."""
+    if not (fit.has_spec and fit.has_likelihood and "dispersion" in fit.spec.regression.further):
+        return False
+    if fit.robust or not fit.spec.regression.response.is_dispersed:
+        return False
+    if (fit.is_mixed and fit.random.thetas) or fit.spread or not len(fit.ancillary):
+        return False
+    return not (fit.directions or fit.edge_rows or fit.parameters.boundary.any())
+
+
+class FewRows(SmallSample):
+    """The corrections of such a `fit`, whose coefficients may include the dispersion's."""
+
+    units = "rows"
+    description = (
+        "variances that allow for the estimation of the dispersion, with t and F distributions"
+    )
+
+    @numerics
+    def __init__(self, fit: Fit) -> None:
+        super().__init__(fit)
+        working, regression = fit.working, fit.working.regression
+        derivatives, X = regression.at(working.x).derivatives, regression.compact
+        weights, design = derivatives.expected.weights, regression.predictors["dispersion"].X
+        self._Z = Z = np.broadcast_to(design, (len(weights), design.shape[1]))
+        root = ascent_root(weighted_gram(X, weights))  # in whose coordinates the information is I
+
+        def information(shares: Floats) -> Floats:
+            return root.T @ weighted_gram(X, weights * shares) @ root
+
+        leverages = weights * np.sum((X @ root) ** 2, axis=1)
+        # A row's information on log φ, as the deviance cancels from the sum: ½ for a Gaussian.
+        self._informations = -(derivatives.rows.partial(1) + derivatives.rows.partial(1, 1))
+        self._slopes = slopes = np.array([information(column) for column in Z.T])
+        # What the coefficients take of that information, less what their weights give back.
+        taken = weighted_gram(Z, leverages)
+        shared = np.tensordot(slopes, slopes, ((1, 2), (1, 2)))
+        plain = weighted_gram(Z, self._informations)
+        self._noise = noise = covariance_within(plain - taken + shared / 2, None)
+        self._usual = covariance_within(plain, None)
+        # The weights' noise adds this to the variance, and takes as much from its estimate.
+        added = information(row_dots(Z @ noise, Z))
+        added -= np.tensordot(np.tensordot(noise, slopes, 1), slopes, ((0, 2), (0, 1)))
+        bias = noise @ (leverages @ Z) / 2  # by which maximum likelihood falls short
+        of_mean, shortfall = np.eye(len(added)) + 2 * added, information(np.maximum(Z @ bias, 0))
+
+        size, self._p = len(fit.coefficients), len(added)
+        self._to_user = (working.jacobian @ block_diag(root, np.eye(len(noise))))[:size]
+        self._plain = self._for_user(np.eye(self._p), self._usual)
+        # LR and score tests of the mean refit by maximum likelihood, whatever the method.
+        self._of_refits = self._for_user(of_mean + shortfall, self._usual)
+        self._covariance = self._for_user(of_mean, noise)
+        if fit.method_name == "ML":
+            biased = noise + np.outer(bias, bias)
+            self._of_refits = self._for_user(of_mean + shortfall, biased)
+            # The mean follows the rows that gain weight, which then seem still less dispersed.
+            amplified = biased + noise @ (taken - shared) @ noise
+            self._covariance = self._for_user(of_mean + shortfall, amplified)
+
+    def _for_user(self, of_mean: Floats, of_dispersion: Floats) -> Floats:
+        return self._to_user @ block_diag(of_mean, of_dispersion) @ self._to_user.T
+
+    def _df(self, L: Floats) -> Floats:
+        """Return Satterthwaite's df; for a dispersion's effect, the rows that are behind it."""
+        mean, dispersion = np.hsplit(L @ self._to_user, [self._p])
+        slopes = np.column_stack([quadratic_forms(mean, slope) for slope in self._slopes])
+        spread = quadratic_forms(slopes, self._noise) / 2
+        if dispersion.any():
+            spread += self._informations**2 @ (self._Z @ self._usual @ dispersion.T) ** 4
+        return quadratic_forms(L, self._plain) ** 2 / spread
+
+    def _correction(self, L: Floats, covariance: Floats) -> tuple[Correction, float]:
+        found = Correction(L @ covariance @ L.T, joint_df(self.fit, L, self._df))
+        return found, found.inflation(L @ self._plain @ L.T)
+
+    @numerics
+    def wald(self, L: Floats) -> Correction | None:
+        found, inflation = self._correction(L, self._covariance)
+        usual = found.df if self._has_own_df(L) else np.inf
+        return found if is_liberal(len(L), inflation, found.df, usual, NOTICEABLE_SIZE) else None
+
+    def _has_own_df(self, L: Floats) -> bool:
+        """Whether the usual test of L is Satterthwaite's already."""
+        return self.fit.is_restricted_gaussian and not L[:, len(self.fit.working.to_user) :].any()
+
+    @numerics
+    def predictions(self, L: Floats) -> tuple[Floats, Floats] | None:
+        if not any(self.wald_each(np.eye(L.shape[1])[~self.fit.aliased])):
+            return None
+        inflation = quadratic_forms(L, self._covariance) / quadratic_forms(L, self.fit.covariance)
+        return inflation, self._df(L)
+
+    @numerics
+    def reference(self, L: Floats) -> Reference:
+        if len(L):
+            found, inflation = self._correction(L, self._of_refits)
+            if is_liberal(len(L), inflation, found.df, tolerated=NOTICEABLE_SIZE):
+                return Reference(len(L), found.df, found.df * inflation)
+        return super().reference(L)
