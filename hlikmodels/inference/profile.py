@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hlikmodels._progress import progress
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.likelihood import Likelihood, Refit
@@ -142,6 +143,7 @@ def quick_intervals(fit: Fit, columns: Ints, critical: Floats) -> Floats:
     return ends.reshape(-1, 2)
 
 
+@numerics
 def hauck_donner(fit: Fit, exempt: Bools, bounds: Floats | float) -> Bools:
     """Flag coefficients for which a larger effect would give a smaller Wald statistic.
 
@@ -151,10 +153,9 @@ def hauck_donner(fit: Fit, exempt: Bools, bounds: Floats | float) -> Bools:
     """
     flagged = fit.separation != 0
     errors = np.sqrt(fit.covariance.diagonal())
-    with np.errstate(all="ignore"):
-        z, ratios = fit.coefficients / errors, errors / np.sqrt(fit.plain_covariance.diagonal())
-        bounds = bounds * ratios
-        possible = (errors > 0) & (bounds > _NOTICEABLE_SLOPE) & (np.abs(z) > 1 / bounds)
+    z, ratios = fit.coefficients / errors, errors / np.sqrt(fit.plain_covariance.diagonal())
+    bounds = bounds * ratios
+    possible = (errors > 0) & (bounds > _NOTICEABLE_SLOPE) & (np.abs(z) > 1 / bounds)
     for j in np.flatnonzero(possible & ~flagged & ~exempt).tolist():
         slope = fit.likelihood.se_derivative(j) * ratios[j]
         flagged[j] = z[j] * slope > 1 and abs(slope) > _NOTICEABLE_SLOPE
