@@ -77,12 +77,8 @@ class AdjustedProfile(Profile):
 
     @numerics
     def curve(self, values: Floats) -> Floats:
-        return np.array(
-            [
-                2 * (self.max_loglike - self._height(value))
-                for value in progress(values, "Profiling")
-            ]
-        )
+        heights = [self._height(value) for value in progress(values, "Profiling")]
+        return 2 * (self.max_loglike - np.array(heights))
 
 
 class ModifiedRoot:
@@ -105,8 +101,8 @@ class ModifiedRoot:
         """Return r, and the refit that gave it."""
         profile = self.profile
         refit = self.likelihood.maximise(profile.L, np.array([value]))
-        lr_statistic = np.maximum(profile.max_loglike - refit.loglike, 0)
-        return np.sign(profile.estimate - value) * np.sqrt(2 * lr_statistic), refit
+        fall = np.maximum(profile.max_loglike - refit.loglike, 0)
+        return np.sign(profile.estimate - value) * np.sqrt(2 * fall), refit
 
     def _correction(self, r: float, refit: Refit) -> float:
         """Return log(q / r) / r."""

@@ -128,7 +128,7 @@ def principal_contrasts(fit: Fit, L: Floats) -> Floats:
 
 
 def joint_df(fit: Fit, L: Floats, single_df: Callable[[Floats], Floats]) -> float:
-    """Combine the df of independent contrasts into an F law's denominator (Fai and Cornelius)."""
+    """Combine the df of independent contrasts into the denominator of an F (Fai and Cornelius)."""
     if len(L) < 2 or not np.isfinite(fit.covariance).all():
         return float(single_df(L)[0]) if len(L) else np.nan
     df = single_df(principal_contrasts(fit, L))

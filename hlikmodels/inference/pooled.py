@@ -195,9 +195,7 @@ class PooledProfile(Profile):
         return False
 
     def lr_statistic(self, value: float) -> Statistic:
-        statistics, slopes, flat = np.transpose(
-            [member.lr_statistic(value) for member in self.members]
-        )
+        statistics, slopes, flat = np.transpose([one.lr_statistic(value) for one in self.members])
         if np.isnan(statistics).any() or np.isinf(statistics).all():
             return Statistic(np.max(statistics), np.nan)
         statistics = np.maximum(statistics, 1e-14)

@@ -38,14 +38,13 @@ from hlikmodels.inference.small_sample.base import SmallSample
 from hlikmodels.inference.small_sample.dispersion import FewRows, models_only_dispersion
 from hlikmodels.inference.small_sample.further import FurtherCorrections
 from hlikmodels.inference.small_sample.mixed import FewLevels
-from hlikmodels.inference.small_sample.sandwich import Sandwich
-from hlikmodels.inference.small_sample.separate import SeparateSandwiches
+from hlikmodels.inference.small_sample.sandwich import Sandwich, SeparateSandwiches
 
 TESTS = ("wald", "lr", "score")
 
 
 class Inference:
-    """The tests and intervals of a fit: plain, corrected for few clusters, or from refits.
+    """The tests and intervals of a fit: plain, corrected for a small sample, or from refits.
 
     `choice` is the user's ``inference=``. The `exempt` coefficients, such as intercepts, are not
     examined for the Hauck-Donner effect. `plain_df` gives the df of rows of L under "wald", where a
@@ -168,7 +167,7 @@ class Inference:
 
     @property
     def corrects(self) -> bool:
-        """Whether tests are to allow for few clusters."""
+        """Whether tests are to allow for few clusters or rows."""
         converged = self.fit.convergence.converged
         return self.choice != "wald" and converged and bool(np.isfinite(self.fit.covariance).all())
 
@@ -251,12 +250,12 @@ class Inference:
 
     def pvalues_among(self, wanted: Bools) -> Floats:
         """Return `pvalues`, but refit only for those that are `wanted`."""
-        values, zero = self.wald_pvalues, partial(Hypothesis.zero, self.fit)
+        values, nothing = self.wald_pvalues, Hypothesis.zero(self.fit, [])
         columns = np.flatnonzero(self.needs_likelihood & wanted).tolist()
-        self.tester.prepare([zero([j]) for j in columns])
-        for j in columns:
-            found = self.tester.test(zero([j]))
-            lr, score = self.small_sample.refit_pvalues(zero([j]), zero([]), found)
+        tested = [Hypothesis.zero(self.fit, [j]) for j in columns]
+        self.tester.prepare(tested)
+        for j, each in zip(columns, tested, strict=True):
+            lr, score = self.small_sample.refit_pvalues(each, nothing, self.tester.test(each))
             values[j] = score if self.fit.robust else lr
         return values
 

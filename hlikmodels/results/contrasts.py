@@ -66,10 +66,8 @@ def _by_position(hypothesis: Any, names: list[str], widths: set[int], known: str
     given = pd.Series([x for _, x in hypothesis.items()], fmt.flat_names(hypothesis.keys()))
     if len(unknown := given.index.difference(names)):
         raise ValueError(f"The hypothesis names {fmt.listing(map(repr, unknown))}, but {known}")
-    if given.index.has_duplicates:
-        raise ValueError(
-            f"The hypothesis names {given.index[given.index.duplicated()][0]!r} twice."
-        )
+    if len(repeated := given.index[given.index.duplicated()]):
+        raise ValueError(f"The hypothesis names {repeated[0]!r} twice.")
     return pd.to_numeric(given, errors="coerce").reindex(names, fill_value=0).to_numpy(float)
 
 
@@ -98,13 +96,9 @@ class Contrasts(Printable, Saveable, saved_as="contrasts"):
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return everything as one frame of numbers."""
-        columns = {
-            "estimate": self.effect,
-            "se": self.sd,
-            "statistic": self.tvalue,
-            "p": self.pvalue,
-        }
-        return pd.concat([pd.DataFrame(columns), self.conf_int(alpha)], axis=1)
+        columns = [self.effect, self.sd, self.tvalue, self.pvalue]
+        tests = pd.concat(columns, axis=1, keys=["estimate", "se", "statistic", "p"])
+        return pd.concat([tests, self.conf_int(alpha)], axis=1)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return a printable table."""

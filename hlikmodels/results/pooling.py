@@ -17,9 +17,12 @@ from hlikmodels.inference.rubin import Rubin
 from hlikmodels.reporting.description import Describes
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
+from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.effects.views import effect_errors
+from hlikmodels.results.glm import GLMResults
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.answers import PooledPredictions, borrowed
+from hlikmodels.results.survreg import SurvRegResults
 from hlikmodels.results.tables import predictor_table
 from hlikmodels.saving.fits import saved_pool
 from hlikmodels.saving.kept import kept
@@ -125,15 +128,12 @@ class PooledResults(Results):
         if not all(labels[0].equals(other) for other in labels):
             raise ValueError("The fits have different groups, so their effects cannot be pooled.")
         rubin = _rubin(tables)
-        estimate, se = rubin.estimates.mean(axis=0), np.sqrt(rubin.total)
+        mean, se = rubin.estimates.mean(axis=0), np.sqrt(rubin.total)
         # The limits allow for the error of the variances too.
-        wider = Rubin(
-            rubin.estimates, np.array([effect_errors(fit._labelled) for fit in self.fits]) ** 2
-        )
+        errors = np.array([effect_errors(fit._labelled) for fit in self.fits])
+        wider = Rubin(rubin.estimates, errors**2)
         reach = np.where(se > 0, -stdtrit(wider.df(np.inf), alpha / 2) * np.sqrt(wider.total), se)
-        return labels[0].assign(
-            estimate=estimate, se=se, lower=estimate - reach, upper=estimate + reach
-        )
+        return labels[0].assign(estimate=mean, se=se, lower=mean - reach, upper=mean + reach)
 
     plot_random_effects = borrowed(MixedResults.plot_random_effects)
 
@@ -142,21 +142,10 @@ class PooledResults(Results):
         """The coefficients of the log dispersion, with the columns of the fits' own table."""
         return predictor_table(self._labelled, "dispersion")
 
-    def hazard_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return ``HR, lower, upper, p``, as the fits' own ``hazard_ratios`` do."""
-        return self._ratios("HR", alpha, method)
-
-    def time_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return ``TR, lower, upper, p``, as the fits' own ``time_ratios`` do."""
-        return self._ratios("TR", alpha, method)
-
-    def odds_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return ``OR, lower, upper, p``, as the fits' own ``odds_ratios`` do."""
-        return self._ratios("OR", alpha, method)
-
-    def rate_ratios(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
-        """Return ``RR, lower, upper, p``, as the fits' own ``rate_ratios`` do."""
-        return self._ratios("RR", alpha, method)
+    hazard_ratios = borrowed(CoxResults.hazard_ratios)
+    time_ratios = borrowed(SurvRegResults.time_ratios)
+    odds_ratios = borrowed(GLMResults.odds_ratios)
+    rate_ratios = borrowed(GLMResults.rate_ratios)
 
     @property
     def scale(self) -> float:

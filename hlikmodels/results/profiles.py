@@ -41,6 +41,8 @@ class _Named:
     """The parameter that a user names, and the inference that knows it."""
 
     def __init__(self, labelled: LabelledFit, name: Any) -> None:
+        if not labelled.fit.convergence.converged:
+            raise ValueError("The fit did not converge, so it has no maximum to profile from.")
         self.labelled = labelled = _with_variance(labelled, name)
         self.parameter = labelled.parameter(name)
         self.name, self.j = self.parameter.name, self.parameter.j
@@ -112,21 +114,12 @@ def _with_variance(labelled: LabelledFit, name: Any) -> LabelledFit:
     return replace(labelled, inference=Inference(restricted, labelled.intercepts, "wald"))
 
 
-def _at_maximum(labelled: LabelledFit, name: Any) -> _Named:
-    if not labelled.fit.convergence.converged:
-        raise ValueError("The fit did not converge, so it has no maximum to profile from.")
-    return _Named(labelled, name)
-
-
 def _summary(
     result: "ProfileLikelihood | RStar", title: str, alpha: float, *more: tuple[str, str]
 ) -> Summary:
     lower, upper = result.conf_int(alpha)
-    facts = [
-        ("Estimate", fmt.number(result.estimate)),
-        (f"{100 * (1 - alpha):g}% CI", fmt.interval(lower, upper, 4)),
-    ]
-    blocks: list[Block] = [Facts([*facts, *more])]
+    limits = f"{100 * (1 - alpha):g}% CI", fmt.interval(lower, upper, 4)
+    blocks: list[Block] = [Facts([("Estimate", fmt.number(result.estimate)), limits, *more])]
     if result.approximation:
         blocks.append(Note(f"Sample-space derivatives are by {result.approximation}."))
     return Summary(f"{title} of {result.name}", blocks)
@@ -205,9 +198,8 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         grid = self._grid(np.r_[self._source.interval(alpha), wald_limits])
         falls = {"profile": self._source.curve(grid), "wald": ((grid - centre) / se) ** 2}
         level = f"{100 * (1 - alpha):g}%"
-        ax = plots.plot_profile(
-            pd.DataFrame(falls, named.parameter.of(grid)) / -2, self.name, critical / 2, level, ax
-        )
+        curves = pd.DataFrame(falls, named.parameter.of(grid)) / -2
+        ax = plots.plot_profile(curves, self.name, critical / 2, level, ax)
         if self.fit.fit.robust:
             ax.set_ylabel("Robust score statistic / -2")
         if legend := ax.get_legend():
@@ -294,7 +286,7 @@ def profile(
 ) -> ProfileLikelihood:
     """Return the profile of a parameter, perhaps adjusted."""
     adjust = choice("adjust", adjust, _ADJUSTMENTS)
-    found = ProfileLikelihood(labelled, _at_maximum(labelled, name).name, adjust)
+    found = ProfileLikelihood(labelled, _Named(labelled, name).name, adjust)
     if adjust and np.isnan(found.estimate):
         raise ValueError(
             f"The {adjust} profile of {found.name} has no maximum: it rises until the refits "
@@ -305,7 +297,7 @@ def profile(
 
 def rstar(labelled: LabelledFit, name: Any = None, value: float | None = None) -> RStar:
     """Return the r* test of a parameter."""
-    named = _at_maximum(labelled, name)
+    named = _Named(labelled, name)
     fit, j, parameter = named.regular_fit(), named.j, named.parameter
     if value is None:
         value = 0.0 if named.inference.testable[j] and not parameter.is_exponential else np.nan
@@ -322,7 +314,7 @@ def pstar(
 ) -> pd.Series:
     """Return the p* density of a coefficient's estimator."""
     labelled.position(name)  # which refuses other parameters
-    named = _at_maximum(labelled, name)
+    named = _Named(labelled, name)
     fit, grid = named.regular_fit(), np.atleast_1d(np.asarray(values, float))
     if grid.ndim != 1 or np.isnan(grid).any():
         raise ValueError("values must be a list of numbers.")

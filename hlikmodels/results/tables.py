@@ -33,11 +33,8 @@ class _Predictor:
             self.inference, names = self.inference.whole, labelled.parameter_names[self.span]
             self.names, self.terms = pd.Index(names if len(names) > 1 else ["Intercept"]), ()
             if formula := labelled.model.design.predictors.get(name):
-                self.design, self.names, self.terms = (
-                    formula,
-                    pd.Index(formula.names),
-                    formula.terms,
-                )
+                self.names, self.terms = pd.Index(formula.names), formula.terms
+                self.design = formula
         self.marked = np.zeros(len(self.inference.exempt), bool)
         self.marked[self.span] = True
 
@@ -107,9 +104,8 @@ def tests(
         return labelled.test_table([part.zero(j for t in terms for j in t.columns)], ["model"])
     labels = [term.name for term in terms]
     if type == 3:
-        return labelled.test_table(
-            list(map((part if predictor else labelled).type_three, terms)), labels
-        )
+        owner = part if predictor else labelled
+        return labelled.test_table([owner.type_three(term) for term in terms], labels)
     above = ([t for t in terms if t.factors > term.factors] for term in terms)
     given = [part.zero(j for t in each for j in t.columns) for each in above]
     return labelled.test_table([part.zero(term.columns) for term in terms], labels, given)

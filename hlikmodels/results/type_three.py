@@ -1,6 +1,6 @@
 """SAS's Type III hypotheses, which do not depend on how the factors are coded."""
 
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -99,15 +99,13 @@ class TypeThree:
 
 def _component(layout: Layout, varying: frozenset[str], factors: set[str]) -> Floats:
     """Take differences over the factors that are `varying`, and means over the others."""
-    parts = {
-        key: matrix
-        if key not in factors
-        else np.diff(matrix, axis=0)
-        if key in varying
-        else matrix.mean(axis=0)[None]
-        for key, matrix in layout.items()
-    }
-    block = reduce(lambda fast, slow: np.kron(slow, fast), parts.values(), np.ones((1, 1)))
+    parts = dict(layout)
+    for key in layout.keys() & factors:
+        levels = layout[key]
+        parts[key] = np.diff(levels, axis=0) if key in varying else levels.mean(axis=0)[None]
+    block: Floats = np.ones((1, 1))
+    for slower in parts.values():
+        block = np.kron(slower, block)
     # Terms may list the same variables in other orders, and their rows must match.
     keys = list(parts)[::-1]
     cube = block.reshape(*(len(parts[key]) for key in keys), -1)

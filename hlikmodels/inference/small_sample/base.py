@@ -1,4 +1,4 @@
-"""What every kind of correction for few clusters offers."""
+"""What every kind of correction for few clusters or rows offers."""
 
 from dataclasses import dataclass
 

@@ -59,10 +59,8 @@ class FurtherCorrections(SmallSample):
             return self.coefficients.wald(L[:, : self.p])
         factors, df = np.ones(L.shape[1]), np.inf
         if len(part := self._coefficient_part(L)) and (found := self.coefficients.wald(part)):
-            factors[: self.p], df = (
-                found.inflation(part @ self.coefficients.fit.covariance @ part.T),
-                found.df,
-            )
+            plain = part @ self.coefficients.fit.covariance @ part.T
+            factors[: self.p], df = found.inflation(plain), found.df
         if clusters := self._clusters(L):
             size, spare = clusters
             factors[self.p :], df = size / (spare or np.nan), min(df, spare)
@@ -72,20 +70,19 @@ class FurtherCorrections(SmallSample):
         return Correction(scaled @ self.fit.covariance @ scaled.T, df)
 
     def reference(self, L: Floats) -> Reference:
-        found = [
-            Reference(len(L), each[1]) if (each := self._clusters(L)) else super().reference(L)
-        ]
-        if len(part := self._coefficient_part(L)):
-            found.append(replace(self.coefficients.reference(part), df=len(L)))
-        return min(found, key=lambda one: one.denominator)
+        own = Reference(len(L), each[1]) if (each := self._clusters(L)) else super().reference(L)
+        if not len(part := self._coefficient_part(L)):
+            return own
+        other = replace(self.coefficients.reference(part), df=len(L))
+        return min(own, other, key=lambda one: one.denominator)
 
     def refit_pvalues(
         self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
     ) -> tuple[float, float]:
         lr, score = super().refit_pvalues(hypothesis, given, found)
-        return design_effect_pvalue(
-            self, hypothesis, given, found.lr
-        ) if self.corrects else lr, score
+        if self.corrects:
+            lr = design_effect_pvalue(self, hypothesis, given, found.lr)
+        return lr, score
 
     def profile(self, j: int) -> Profile:
         if j >= variance_span(self.fit).start:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlikmodels._arrays import as_dense, blocks, group_sums, row_dots, scale_rows, weighted_gram
+from hlikmodels._arrays import as_dense, blocks, group_sums, row_dots, weighted_gram
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import ascent_root, split_space
@@ -65,9 +65,8 @@ class Leverages:
         self.strata: Ints | None = None
         if (strata := point.regression.response.baseline_strata) is not None:
             self._centre(strata, weights)
-        self.root = ascent_root(
-            self.information, None if free is None else split_space(free[:p].T)[0]
-        )
+        within = None if free is None else split_space(free[:p].T)[0]
+        self.root = ascent_root(self.information, within)
         self.weights = weights / np.where(self.counts > 0, self.counts, 1)[self.cluster]
 
     def _centre(self, strata: Ints, weights: Floats) -> None:
@@ -84,9 +83,8 @@ class Leverages:
         columns = np.cumsum(shared) - 1 if shared.sum() <= _MOST_BASELINES else np.zeros(size, int)
         self.baseline = np.maximum(columns, 0)[strata]
         pooled = np.bincount(self.baseline, weights * shared[strata])
-        self.baseline_loadings = (
-            shared[strata] / np.sqrt(np.where(pooled > 0, pooled, 1))[self.baseline]
-        )
+        roots = np.sqrt(np.where(pooled > 0, pooled, 1))
+        self.baseline_loadings = shared[strata] / roots[self.baseline]
 
     def whiten(self, L: Floats) -> Floats:
         """Return a column for each of the user's contrasts, in the working model's coordinates."""
@@ -134,9 +132,6 @@ class Leverages:
     def _width(self) -> int:
         return self.root.shape[1] + (0 if self.strata is None else int(self.baseline.max()) + 1)
 
-    def _padded(self, A: Floats) -> Floats:
-        return np.vstack([A, np.zeros((self._width - len(A), A.shape[1]))])
-
     def _whitened_rows(self, rows: Ints) -> Floats:
         moves = self._shifts(self.root, rows)
         if self.strata is not None:
@@ -159,9 +154,8 @@ class Leverages:
                 clusters = alike[some]
                 present = places < sizes[clusters, None]
                 rows = np.zeros((*present.shape, self._width))
-                rows[present] = self._whitened_rows(
-                    order[(starts[clusters, None] + places)[present]]
-                )
+                members = order[(starts[clusters, None] + places)[present]]
+                rows[present] = self._whitened_rows(members)
                 batches.append(_Batch(clusters, *_orthogonal_rows(rows)))
         return batches
 
@@ -171,7 +165,7 @@ class Leverages:
         For one contrast that gives Bell and McCaffrey's degrees of freedom, and for several those
         of Pustejovsky and Tipton's approximate Hotelling test.
         """
-        A, q = self._padded(A), A.shape[1]
+        A, q = np.pad(A, ((0, self._width - len(A)), (0, 0))), A.shape[1]
         parts = [batch.roots @ A for batch in self._batches]
         lost = unseen = noise = 0.0
         traces = np.zeros(self.size)
@@ -250,9 +244,7 @@ class Leverages:
         if self.strata is not None:
             residuals = self.point.derivatives.gradient * self.baseline_loadings
             np.add.at(scores, (self.cluster, k + self.baseline), residuals)
-            scores[:, k:] = scale_rows(
-                np.where(self.counts > 0, self.counts, 1) ** -0.5, scores[:, k:]
-            )
+            scores[:, k:] /= np.sqrt(np.where(self.counts > 0, self.counts, 1))[:, None]
         for batch in self._batches:
             along = np.einsum("grk,gk->gr", batch.roots, scores[batch.clusters])
             along *= np.where(batch.values > 1e-12, (batch.gains - 1) / batch.values, 0)

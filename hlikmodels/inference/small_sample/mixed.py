@@ -12,7 +12,8 @@ import numpy as np
 
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.engine.mixed import methods
 from hlikmodels.engine.mixed.laplace import Laplace
@@ -58,10 +59,8 @@ def _restricted(equations: Callable[[Laplace], Equations], laplace: Laplace) -> 
 
 def _given_variances(fit: MixedSolution, point: MixedPoint) -> Floats:
     """Return the user's covariance of β, were the variances known to be those of `point`."""
-    laplace = point.laplace
-    return (
-        fit.to_user @ covariance_within(laplace.fixed_information, fit.model.free) @ fit.to_user.T
-    )
+    covariance = covariance_within(point.laplace.fixed_information, fit.model.free)
+    return fit.to_user @ covariance @ fit.to_user.T
 
 
 class FewLevels(SmallSample):
@@ -71,9 +70,10 @@ class FewLevels(SmallSample):
         "restricted estimates of the variances, with Satterthwaite's degrees of freedom for t and F"
     )
 
-    @property
-    def mixed(self) -> MixedSolution:
-        return self.fit.mixed
+    def __init__(self, fit: Fit, flagged: Bools) -> None:
+        super().__init__(fit, flagged)
+        self.mixed = fit.mixed
+        self._least_levels = min((law.levels for law in self.mixed.effects.laws), default=0)
 
     @cached_property
     @numerics
@@ -116,10 +116,6 @@ class FewLevels(SmallSample):
     @cached_property
     def _levels(self) -> LevelCounts:
         return LevelCounts(self._restricted_fit[0] if self._restricted_fit else self.mixed)
-
-    @property
-    def _least_levels(self) -> int:
-        return min(law.levels for law in self.mixed.effects.laws)
 
     @property
     def _doubts_zero(self) -> bool:

@@ -39,10 +39,8 @@ class RobustScore:
         root = ascent_root(self._point.expected_information, self._free)
         basis, self.units = np.linalg.qr((fixed.working_rows(L, len(fixed.x)) @ root).T)
         self._scores = fixed.influence(self._point, root @ basis)
-        self.score, self.variance = (
-            self._point.gradient @ root @ basis,
-            self._scores.T @ self._scores,
-        )
+        self.score = self._point.gradient @ root @ basis
+        self.variance = self._scores.T @ self._scores
 
     @cached_property
     @numerics
@@ -101,10 +99,8 @@ class ScoreProfile(Profile):
     def __init__(self, fit: Fit, j: int, reference: Reference, flagged: bool) -> None:
         super().__init__(fit, j, reference)
         self.flagged, self.design_effect = flagged, np.inf
-        if (
-            j >= fit.parameters.blocks["coefficients"].stop
-        ):  # a scale has no events to be bounded by
-            return
+        if j >= fit.parameters.blocks["coefficients"].stop:
+            return  # a scale has no events to be bounded by
         if not self.separation:
             plain = fit.plain_covariance[j, j] / fit.fixed.dispersion_ratio
             self.design_effect = fit.covariance[j, j] / plain if plain > 0 else np.inf

@@ -57,8 +57,7 @@ class FineGraySandwich(Sandwich):
         slopes *= ratio(1.0, self.censoring.at_risk)[:, None]
         influence = slopes.take(line.exit, axis=0)
         influence *= self.censoring.censored[:, None]
-        influence -= line.runs.accumulate(slopes * self.censoring.hazard[:, None]).take(
-            line.exit, axis=0
-        )
+        compensator = line.runs.accumulate(slopes * self.censoring.hazard[:, None])
+        influence -= compensator.take(line.exit, axis=0)
         influence *= self.censoring.weights[:, None]
         return influence

@@ -11,7 +11,7 @@ def adjusted_df(fit: Fit, columns: list[int]) -> float:
     """Return the effective degrees of freedom of some coefficients.
 
     It is the trace of their block of V H* V over their block of V, where V inverts the joint
-    Hessian and H* is that Hessian without the laws.
+    Hessian and H* is that Hessian without the effects' density.
     """
     laplace = fit.mixed.laplace
     root = (fit.mixed.to_user @ laplace.fixed_root[: fit.mixed.model.p])[columns]
@@ -22,26 +22,20 @@ def adjusted_df(fit: Fit, columns: list[int]) -> float:
 
 def joint_wald(fit: Fit) -> tuple[float, float]:
     """Return Wald's statistics for the coefficients and effects together, and for the effects."""
-    mode, derivatives, X = (
-        fit.mixed.laplace.mode,
-        fit.mixed.laplace.derivatives,
-        fit.mixed.regression.X,
-    )
+    mixed = fit.mixed
+    mode, derivatives, X = mixed.laplace.mode, mixed.laplace.derivatives, mixed.regression.X
     effects = mode.scaled_Z.predictor(mode.u)
-    eta, curved = X @ fit.mixed.x[: X.shape[1]] + effects, derivatives.curvature(effects)
+    eta, curved = X @ mixed.x[: X.shape[1]] + effects, derivatives.curvature(effects)
     penalty, pulled = _penalty(fit, mode.u[:, None]).item(), curved @ X
-    explained = (
-        pulled @ covariance_within(derivatives.information(X), fit.mixed.model.free) @ pulled
-    )
+    explained = pulled @ covariance_within(derivatives.information(X), mixed.model.free) @ pulled
     return eta @ derivatives.curvature(eta) + penalty, effects @ curved + penalty - explained
 
 
 def _penalty(fit: Fit, U: Floats) -> Floats:
-    """Return ``U.T @ Q @ U``, where Q is the laws' precision."""
+    """Return ``U.T @ Q @ U``, where Q is the effects' precision."""
     total, effects = np.zeros((U.shape[1], U.shape[1])), fit.mixed.effects
-    for law, span, density in zip(
-        effects.laws, effects.spans, fit.mixed.laplace.mode.densities, strict=True
-    ):
+    densities = fit.mixed.laplace.mode.densities
+    for law, span, density in zip(effects.laws, effects.spans, densities, strict=True):
         rows, columns = law.pattern
         total += (U[span][rows].T * density.precision) @ U[span][columns]
     return total

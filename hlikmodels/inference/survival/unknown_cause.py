@@ -55,9 +55,8 @@ class CauseOdds:
             return fit.regression.predictor(fit.x + root @ rng.standard_normal(len(root)))
         mode, with_beta = self.fit.mixed.laplace.mode, self.fit.mixed.laplace.fixed_roots[1]
         # A force with covariance H displaces the standardised effects with covariance H⁻¹.
-        force = mode.scaled_Z.Zt_times(
-            np.sqrt(mode.derivatives.weights) * rng.standard_normal(len(mode.eta))
-        )
+        noise = np.sqrt(mode.derivatives.weights) * rng.standard_normal(len(mode.eta))
+        force = mode.scaled_Z.Zt_times(noise)
         force += rng.standard_normal(len(force))
         eta = mode.eta + with_beta @ rng.standard_normal(with_beta.shape[1])
         return eta + mode.scaled_Z.predictor(mode.factor.solve(force))
@@ -78,10 +77,8 @@ def impute_causes(
     weights = np.ones(len(failed)) if weights is None else weights[failed]
     weights = weights * (np.count_nonzero(weights) / weights.sum())
     if effects is not None:
-        terms = effects.terms
-        effects = Effects(
-            [replace(t, codes=t.codes[failed], values=t.values[failed]) for t in terms]
-        )
+        terms = [replace(t, codes=t.codes[failed], values=t.values[failed]) for t in effects.terms]
+        effects = Effects(terms)
     # The commonest cause comes last, as the contrast in every link of the chain.
     known, counts = np.unique(cause[cause > 0], return_counts=True)
     order = known[np.argsort(counts, kind="stable")]
