@@ -1,4 +1,4 @@
-"""Tests and profile intervals for the parameters of latent laws.
+"""Tests and profile intervals for the parameters of the random effects' distributions.
 
 They compare refits by the fit's own method: on the restricted likelihood, or for ML and PPL on the
 marginal one.
@@ -6,7 +6,6 @@ marginal one.
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
@@ -27,14 +26,6 @@ from hlikmodels.latent.normal import Pivoted
 
 _TOLERANCE = 1e-6
 _NEARLY_PERFECT = 1 - 1e-6
-
-
-class VarianceTest(NamedTuple):
-    """A likelihood-ratio test."""
-
-    df: int
-    statistic: float
-    pvalue: float
 
 
 class ComponentProfile(Profile):
@@ -73,10 +64,8 @@ class ComponentProfile(Profile):
             [position] = np.flatnonzero(part.jacobian[component])
             self.position, self.unit = first + position, part.jacobian[component, position]
         domain = self.model.domain
-        self.bounds = (
-            self.unit * domain.lower[self.position],
-            self.unit * domain.upper[self.position],
-        )
+        lower, upper = domain.lower[self.position], domain.upper[self.position]
+        self.bounds = self.unit * lower, self.unit * upper
         if kind == "cov":
             self.bounds = -_NEARLY_PERFECT, _NEARLY_PERFECT
         self._usual = self.unit * fit.ranges[term].start[0] if self.is_variance else 0.25
@@ -133,8 +122,8 @@ class ComponentProfile(Profile):
         )
         return [np.r_[x[:j], size, x[j + 1 :]] for size in sizes]
 
-    def test(self) -> VarianceTest:
-        """Test that the component is 0.
+    def test(self) -> tuple[int, float, float]:
+        """Return the df, the likelihood ratio and the p-value of the test that the component is 0.
 
         On a boundary the statistic has an even mixture of χ²(df − 1) and χ²(df).
         """
@@ -142,12 +131,11 @@ class ComponentProfile(Profile):
         pvalue = float(chdtrc(df, statistic))
         if self.is_variance or not self.bounds[0] < 0 < self.bounds[1]:
             pvalue = (pvalue + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
-        return VarianceTest(df, statistic, float(pvalue))
+        return df, statistic, float(pvalue)
 
     def interval(self, alpha: float) -> tuple[float, float]:
         lower, upper = self.bounds if np.isnan(self.estimate) else super().interval(alpha)
         # The range that is searched stops just short of the true one.
         least, most = (0.0, self.bounds[1]) if self.is_variance else np.round(self.bounds, 5)
-        return least if lower == self.bounds[0] else lower, most if upper == self.bounds[
-            1
-        ] else upper
+        at_least, at_most = lower == self.bounds[0], upper == self.bounds[1]
+        return least if at_least else lower, most if at_most else upper

@@ -22,7 +22,6 @@ from hlikmodels.results.ratio_tables import forest_table, ratio_table
 from hlikmodels.results.residuals import residuals
 from hlikmodels.results.simulation import resampling
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
-from hlikmodels.results.variances import variance_components
 from hlikmodels.saving.archive import FilePath
 from hlikmodels.saving.fits import saved_results
 from hlikmodels.saving.saveable import save
@@ -535,7 +534,7 @@ class Results:
         labelled = self._labelled
         table = pd.DataFrame(np.column_stack(columns), flat_names(labelled.names), names)
         if labelled.fit.is_mixed and labelled.component_names:
-            return pd.concat([table, variance_components(labelled)])
+            return pd.concat([table, labelled.variance_components])
         return table
 
     def save(self, path: FilePath, data: bool = True) -> None:

@@ -20,7 +20,6 @@ from hlikmodels.results.pooling import PooledResults
 from hlikmodels.results.prediction.answers import borrowed
 from hlikmodels.results.survfit.estimator import CurveEstimator
 from hlikmodels.results.survfit.model import SurvFitResults
-from hlikmodels.results.variances import component_profiles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -186,10 +185,9 @@ class CompetingFrailtyResults(CompetingResults, MixedResults):
                 "Only frailty_cov='unstructured' with two or more causes estimates a correlation."
             )
         rows = {}
-        for name, profile in component_profiles(self._labelled):
+        for name, profile in self._labelled.component_profiles().items():
             if not profile.is_variance:
-                test = profile.test()
-                rows[name] = profile.estimate, *profile.interval(alpha), test.statistic, test.pvalue
+                rows[name] = profile.estimate, *profile.interval(alpha), *profile.test()[1:]
         columns = ["estimate", "lower", "upper", "lr", "lr_p"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 

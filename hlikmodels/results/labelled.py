@@ -13,6 +13,7 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows, Term
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.variances import ComponentProfile
 from hlikmodels.reporting.description import Description
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.parameters import Parameter, ParameterNames, pearson_advice
@@ -21,9 +22,8 @@ from hlikmodels.results.type_three import TypeThree
 
 def intercepts_of(terms: Sequence[Term], count: int) -> Bools:
     """Mark the intercepts among `count` coefficients."""
-    return np.isin(
-        np.arange(count), [j for term in terms if not term.factors for j in term.columns]
-    )
+    columns = [j for term in terms if not term.factors for j in term.columns]
+    return np.isin(np.arange(count), columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,19 @@ class LabelledFit:
     def component_names(self) -> list[str]:
         return [self.named.entries[each.j].name for each in self.named.variances]
 
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        columns = {
+            "estimate": np.concatenate([part.estimates for part in self.fit.random.components]),
+            "se": np.concatenate(self.fit.random.component_errors),
+        }
+        return pd.DataFrame(columns, self.component_names)
+
+    def component_profiles(self) -> dict[str, ComponentProfile]:
+        """Name the profile of each variance and correlation."""
+        fit = self.inference.whole.fit
+        return {each.name: ComponentProfile(fit, each.j) for each in self.named.variances}
+
     def position(self, name: Any) -> int:
         """Find a coefficient; None stands for the only one that is not an intercept."""
         names, others = flat_names(self.names), np.flatnonzero(~self.intercepts)
@@ -169,9 +182,8 @@ class LabelledFit:
             if not (random and design.random):
                 raise
             design.replay(newdata, random=False, strata=strata)  # any other fault comes first
-            raise ValueError(
-                f"{error}\nPass random=False to leave the random effects out."
-            ) from None
+            advice = "Pass random=False to leave the random effects out."
+            raise ValueError(f"{error}\n{advice}") from None
 
     def unstack(self, values: np.ndarray) -> np.ndarray:
         """Give the causes, whose rows follow one another, an axis of their own."""

@@ -1,10 +1,11 @@
 """The documented members that a fit with random effects adds."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from hlikmodels.results import variances
+from hlikmodels._arguments import check_level
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
@@ -23,7 +24,7 @@ class MixedResults(Results):
 
         An estimate on the boundary, such as a variance of 0, has no standard error.
         """
-        return variances.variance_components(self._with_terms)
+        return self._with_terms.variance_components
 
     def test_variances(self) -> pd.DataFrame:
         """Test each variance and correlation against 0 by a likelihood ratio.
@@ -32,7 +33,8 @@ class MixedResults(Results):
         and χ²(df), where df counts the covariances that vanish with it. The likelihood is the
         restricted one, or for ML and PPL the marginal one. The columns are ``df, lr, lr_p``.
         """
-        return variances.test_variances(self._with_terms)
+        rows = {name: each.test() for name, each in self._with_terms.component_profiles().items()}
+        return pd.DataFrame(rows.values(), list(rows), ["df", "lr", "lr_p"])
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return profile-likelihood intervals for the variances and correlations.
@@ -40,17 +42,26 @@ class MixedResults(Results):
         The columns are ``estimate, lower, upper``, and the coverage is 1 − alpha. A limit is NaN if
         its refits do not converge.
         """
-        return variances.variance_intervals(self._with_terms, alpha)
+        check_level(alpha)
+        profiles = self._with_terms.component_profiles()
+        rows = [(each.estimate, *each.interval(alpha)) for each in profiles.values()]
+        return pd.DataFrame(rows, list(profiles), ["estimate", "lower", "upper"])
 
     @property
     def likelihoods(self) -> pd.Series:
         """The log-likelihoods ``conditional``, ``h``, ``marginal`` and ``restricted``."""
-        return variances.likelihoods(self._labelled)
+        return pd.Series(asdict(self._labelled.fit.random.likelihoods)).drop("effective_parameters")
 
     @property
     def information_criteria(self) -> pd.Series:
         """The conditional, marginal and restricted AIC: ``cAIC``, ``mAIC`` and ``rAIC``."""
-        return variances.information_criteria(self._labelled)
+        fit, found = self._labelled.fit, self._labelled.fit.random.likelihoods
+        criteria = {
+            "cAIC": found.effective_parameters - found.conditional,
+            "mAIC": fit.parameter_count - found.marginal - fit.loglike_error,
+            "rAIC": fit.parameter_count - (~fit.aliased).sum() - found.restricted,
+        }
+        return 2 * pd.Series(criteria)
 
     @kept
     def random_effects(self, alpha: float = 0.05) -> pd.DataFrame:
