@@ -128,7 +128,8 @@ def dense_rank(values: Floats) -> tuple[Floats, Ints]:
     """Return the sorted distinct values, and the position of each value among them."""
     if len(values) and (high := values.max()) - (low := values.min()) <= 4 * len(values):
         steps = (values - low).astype(np.intp, copy=False)
-        if np.array_equal(steps + low, values):  # whole numbers need no sort
+        # Whole numbers need no sort.
+        if values.dtype == np.intp or np.array_equal(steps + low, values):
             present = np.zeros(int(high - low) + 2, dtype=bool)
             present[steps] = True
             return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[steps]

@@ -182,7 +182,7 @@ def build_columns(
     """Evaluate ``~ a + b + c`` as float columns with the data's index, keeping missing values."""
     right = _one_sided(formula)
     scope = Scope(data, context)
-    columns = {}
+    columns, held = {}, {}
     for node, *others in Predictors(scope, None, right, ()).fixed.products:
         if others:
             raise node.error("List the variables with +. For a product write I(a * b).")
@@ -191,10 +191,12 @@ def build_columns(
             if isinstance(value := scope.variable(node), Factor) and value.kind == "factor":
                 raise node.error(f"{node.text} is a factor, but this model takes only numbers.")
         columns[node.text] = scope.finite_numbers(node)
+        if node.kind == "name":
+            held[node.value] = columns[node.text]
     if not columns:
         raise right.error("Name at least one column, as in '~ a + b'.")
     _raise_warnings(scope)
-    return pd.DataFrame(columns, index=scope.frame.index, copy=True), scope.source({})
+    return pd.DataFrame(columns, index=scope.frame.index, copy=True), scope.source(held)
 
 
 def _check_look_ahead(scope: Scope, design: Design) -> None:
