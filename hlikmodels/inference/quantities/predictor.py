@@ -10,6 +10,7 @@ from scipy.sparse import block_diag, csr_array, hstack
 from scipy.sparse.linalg import spsolve_triangular
 
 from hlikmodels._arrays import blocks, compress, sparse_rows
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.laplace import Laplace
@@ -222,6 +223,7 @@ class PredictorErrors:
             found += self._effects[0][rows] @ self._model.effect_loadings
         return found
 
+    @numerics
     def variances(self, places: Places) -> Floats | float:
         if not self._cases.terms:
             return 0.0
@@ -231,6 +233,7 @@ class PredictorErrors:
         Z, new = self._effects
         return (self._model.effect_variances(Z) + sum(e.variances_of(e.Z) for e in new))[places]
 
+    @numerics
     def variances_of_sums(self, weights: csr_array) -> Floats:
         if not self._cases.terms:
             return np.zeros(weights.shape[0])
