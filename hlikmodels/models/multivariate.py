@@ -4,13 +4,13 @@ import copy
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Axes, Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.incomplete.em import MOST_ITERATIONS, SingularScatterError
 from hlikmodels.engine.incomplete.fit import estimate_multivariate
@@ -28,9 +28,6 @@ from hlikmodels.reporting.plots import plot_patterns
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.multivariate import MultivariateResults
 from hlikmodels.results.simulation.schemes import Scheme, multivariate_scheme
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_COLUMNS = 1000
 
@@ -173,7 +170,7 @@ class MultivariateNormal(FromFormula, Described):
         table = pd.DataFrame(missing[order[starts]], rows, self.names.copy())
         return table.iloc[np.argsort(-rows, kind="stable")]
 
-    def plot_patterns(self, most: int = 30, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_patterns(self, most: int = 30, *, ax: Axes | None = None) -> Axes:
         """Draw the `most` common patterns of missing values, on `ax` if it is given."""
         most = whole_number("most", most)
         table = self.patterns()

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Axes, Floats
 from hlikmodels.formula.times import as_times
 from hlikmodels.reporting.plots import OUTSIDE, axes_for, legend, name_axes
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
     from matplotlib.text import Annotation
 
@@ -33,8 +32,8 @@ def plot_curves(
     at_risk_by: Sequence[str] | None = None,
     times: Sequence[float] | None = None,
     ylabel: str | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the column `y` of a long frame against ``time``, with any ``lower`` and ``upper``.
 
     The columns `by` tell curves apart by colour, and `dashed_by` by dashes. `at_risk` takes times
@@ -91,7 +90,7 @@ def _split(frame: pd.DataFrame, by: Sequence[str]) -> list[tuple[str, pd.DataFra
 
 
 def _draw(
-    ax: "Axes", curve: pd.DataFrame, y: str, origin: float, band: bool, style: dict[str, Any]
+    ax: Axes, curve: pd.DataFrame, y: str, origin: float, band: bool, style: dict[str, Any]
 ) -> "Line2D":
     curve = curve.sort_values("time")
     steps = _thinned(curve, y)
@@ -125,7 +124,7 @@ def _thinned(curve: pd.DataFrame, y: str) -> pd.DataFrame:
 
 
 def _follow_axis(
-    ax: "Axes", count: Callable[[Floats], list[tuple[str, pd.DataFrame]]], colours: list[Any] | None
+    ax: Axes, count: Callable[[Floats], list[tuple[str, pd.DataFrame]]], colours: list[Any] | None
 ) -> None:
     """Keep the numbers at risk under the ticks that are in view, whenever the limits change."""
     texts: list[Annotation] = []
@@ -144,7 +143,7 @@ def _follow_axis(
 
 
 def _draw_table(
-    ax: "Axes", rows: list[tuple[str, pd.DataFrame]], colours: list[Any]
+    ax: Axes, rows: list[tuple[str, pd.DataFrame]], colours: list[Any]
 ) -> Iterator["Annotation"]:
     """Hang the numbers at risk below the name of the time axis, so that they follow the layout."""
     size = 0.9 * float(ax.xaxis.label.get_fontsize())

@@ -4,16 +4,13 @@ Labels are never read as mathtext, since they hold the user's names.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Axes, Bools, Floats, Ints
 from hlikmodels.reporting import formatting as fmt
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_FOREST_ROWS = 200
 _MOST_NAMED_LEVELS = 40
@@ -26,7 +23,7 @@ OUTSIDE: dict[str, Any] = {"textcoords": "offset points", "annotation_clip": Fal
 _GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}
 
 
-def plot_forest(table: pd.DataFrame, ratio: str | None, level: str, ax: "Axes | None") -> "Axes":
+def plot_forest(table: pd.DataFrame, ratio: str | None, level: str, ax: Axes | None) -> Axes:
     """Draw the rows ``estimate, lower, upper``, as any `ratio`; an infinite end is an arrow."""
     if table.empty:
         raise ValueError("There is no coefficient to draw.")
@@ -65,8 +62,8 @@ def plot_forest(table: pd.DataFrame, ratio: str | None, level: str, ax: "Axes | 
 
 
 def plot_profile(
-    curves: pd.DataFrame, name: str, cutoff: float, level: str, ax: "Axes | None"
-) -> "Axes":
+    curves: pd.DataFrame, name: str, cutoff: float, level: str, ax: Axes | None
+) -> Axes:
     """Draw the columns ``profile`` and ``wald``, falls in log-likelihood, against the index."""
     ax = axes_for(ax)
     lines = ax.plot(curves.index, curves["profile"], color="C0")
@@ -80,7 +77,7 @@ def plot_profile(
     return ax
 
 
-def plot_effects(effects: pd.DataFrame, label: str, ax: "Axes | None") -> "Axes":
+def plot_effects(effects: pd.DataFrame, label: str, ax: Axes | None) -> Axes:
     """Draw predicted effects in order of size, with their intervals."""
     effects = effects.sort_values("estimate")
     named = len(effects) <= _MOST_NAMED_LEVELS
@@ -105,8 +102,8 @@ def plot_trend(
     estimate: float,
     name: str,
     p: float,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw residuals at the transformed `times` x; `curve` holds x, a smooth and its limits."""
     from matplotlib.ticker import MaxNLocator
 
@@ -127,7 +124,7 @@ def plot_trend(
     return ax
 
 
-def plot_components(tables: dict[str, pd.DataFrame], axes: Any) -> "list[Axes]":
+def plot_components(tables: dict[str, pd.DataFrame], axes: Any) -> list[Axes]:
     """Draw each term's effects in time, one above another."""
     if axes is None:
         import matplotlib.pyplot as plt
@@ -144,9 +141,7 @@ def plot_components(tables: dict[str, pd.DataFrame], axes: Any) -> "list[Axes]":
     return axes
 
 
-def plot_forecast(
-    observed: pd.Series, forecast: pd.DataFrame, level: str, ax: "Axes | None"
-) -> "Axes":
+def plot_forecast(observed: pd.Series, forecast: pd.DataFrame, level: str, ax: Axes | None) -> Axes:
     """Draw a series and what is to follow it."""
     ax = axes_for(ax)
     lines = ax.plot(_drawable(observed.index), observed, ".", color="0.4", markersize=3)
@@ -156,7 +151,7 @@ def plot_forecast(
     return ax
 
 
-def plot_intervals(table: pd.DataFrame, level: str, ax: "Axes | None") -> "Axes":
+def plot_intervals(table: pd.DataFrame, level: str, ax: Axes | None) -> Axes:
     """Draw both intervals of each row, shifted and scaled so that the plug-in one is (−1, 1)."""
     if not 0 < len(table) <= MOST_FOREST_ROWS:
         raise ValueError(
@@ -178,8 +173,8 @@ def plot_intervals(table: pd.DataFrame, level: str, ax: "Axes | None") -> "Axes"
 
 
 def plot_path(
-    path: pd.DataFrame, ylabel: str, alpha: float, marks: dict[str, float], ax: "Axes | None"
-) -> "Axes":
+    path: pd.DataFrame, ylabel: str, alpha: float, marks: dict[str, float], ax: Axes | None
+) -> Axes:
     """Draw each column against the index, and name those that are largest at `alpha`."""
     ax = axes_for(ax)
     path = path.loc[:, path.any().to_numpy()]
@@ -193,9 +188,7 @@ def plot_path(
     return _finish_path(ax, ylabel, marks)
 
 
-def plot_tuning(
-    table: pd.DataFrame, ylabel: str, marks: dict[str, float], ax: "Axes | None"
-) -> "Axes":
+def plot_tuning(table: pd.DataFrame, ylabel: str, marks: dict[str, float], ax: Axes | None) -> Axes:
     """Draw the column ``criterion`` against the index, with a band of any ``se``."""
     ax = axes_for(ax)
     values = table["criterion"]
@@ -206,8 +199,8 @@ def plot_tuning(
 
 
 def plot_patterns(
-    missing: Bools, counts: Ints, names: list[str], most: int, ax: "Axes | None"
-) -> "Axes":
+    missing: Bools, counts: Ints, names: list[str], most: int, ax: Axes | None
+) -> Axes:
     """Draw a line of tiles for each of the first `most` patterns."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
@@ -229,7 +222,7 @@ def plot_patterns(
     return ax
 
 
-def axes_for(ax: "Axes | None", height: float = 4.2, width: float = 6.8) -> "Axes":
+def axes_for(ax: Axes | None, height: float = 4.2, width: float = 6.8) -> Axes:
     """Return `ax`, or the axes of a new figure of this size in inches."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -239,12 +232,12 @@ def axes_for(ax: "Axes | None", height: float = 4.2, width: float = 6.8) -> "Axe
     return ax
 
 
-def name_axes(ax: "Axes", x: str, y: str) -> None:
+def name_axes(ax: Axes, x: str, y: str) -> None:
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
 
 
-def legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
     """Add a legend that shows `labels` as they are, dollars and leading underscores included.
 
     It keeps the entries of any earlier plot on the same axes.
@@ -257,11 +250,11 @@ def legend(ax: "Axes", handles: Sequence[Any], labels: Sequence[str], **options:
         text.set(text=content, parse_math=False)
 
 
-def _legend_above(ax: "Axes", handles: Sequence[Any], labels: Sequence[str]) -> None:
+def _legend_above(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     legend(ax, handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(labels))
 
 
-def _band(table: pd.DataFrame, ax: "Axes") -> Any:
+def _band(table: pd.DataFrame, ax: Axes) -> Any:
     """Draw ``estimate`` between ``lower`` and ``upper`` against the index; return the line."""
     times = _drawable(table.index)
     ax.fill_between(times, table["lower"], table["upper"], color="C0", alpha=0.25, linewidth=0)
@@ -274,7 +267,7 @@ def _drawable(times: pd.Index) -> pd.Index:
     return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
 
 
-def _finish_path(ax: "Axes", ylabel: str, marks: dict[str, float]) -> "Axes":
+def _finish_path(ax: Axes, ylabel: str, marks: dict[str, float]) -> Axes:
     ax.set_xscale("log")
     ax.xaxis.set_inverted(True)
     for (text, alpha), side in zip(marks.items(), ("left", "right"), strict=False):
@@ -288,7 +281,7 @@ def _sample(count: int) -> Ints:
     return np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
 
 
-def _log_axis(ax: "Axes", ends: Floats) -> None:
+def _log_axis(ax: Axes, ends: Floats) -> None:
     """Tick round ratios, 1 among them, between the logarithms `ends`."""
     from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 

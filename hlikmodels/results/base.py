@@ -1,12 +1,13 @@
 """The documented members that the results of every model have."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level, choice
+from hlikmodels._typing import Axes
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.exceptions import HlikWarning, NotConverged
 from hlikmodels.reporting import plots, report, summary
@@ -26,9 +27,6 @@ from hlikmodels.saving.archive import FilePath
 from hlikmodels.saving.fits import saved_results
 from hlikmodels.saving.saveable import save
 from hlikmodels.saving.values import Tagged
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Results:
@@ -400,8 +398,8 @@ class Results:
         *,
         alpha: float = 0.05,
         method: str | None = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw the coefficients with their intervals, as ratios where the model has them.
 
         Parameters
@@ -417,8 +415,8 @@ class Results:
         return plots.plot_forest(table, self._describer.ratio, f"{level(alpha)} CI", ax)
 
     def plot_profile(
-        self, name: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, name: Any = None, *, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Axes:
         """Draw a parameter's profile log-likelihood over the parabola that Wald's test assumes.
 
         They part where Wald's test misleads. Under separation the profile never turns down, and

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
+from hlikmodels._typing import Axes
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label
 from hlikmodels.inference.hypotheses import Hypothesis
@@ -20,9 +21,6 @@ from hlikmodels.results.pooling import PooledResults
 from hlikmodels.results.prediction.answers import borrowed
 from hlikmodels.results.survfit.estimator import CurveEstimator
 from hlikmodels.results.survfit.model import SurvFitResults
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class CompetingResults(CoxResults):
@@ -79,8 +77,8 @@ class CompetingResults(CoxResults):
         band: bool = True,
         alpha: float = 0.05,
         random: bool = True,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw the curves of `cumulative_incidence`, and return the matplotlib axes.
 
         Parameters

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._arrays import dense_rank
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Axes, Floats
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.exceptions import HlikWarning, warn
 from hlikmodels.formula import Term
@@ -20,10 +20,6 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.follow_up import codes_of, concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.saving.kept import kept
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 _KINDS = ("martingale", "deviance", "score", "schoenfeld", "scaled_schoenfeld", "dfbeta", "dfbetas")
 _QUICK_WITH_EXACT_TIES = 1_000_000  # rows × frailties
@@ -114,8 +110,8 @@ class CoxResults(Results):
         times: Sequence[float] | None = None,
         alpha: float = 0.05,
         random: bool = True,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw the curves of `survival_function`, and return the matplotlib axes.
 
         Parameters
@@ -196,8 +192,8 @@ class CoxResults(Results):
         transform: Transform = "km",
         df: int = 4,
         alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw a coefficient's scaled Schoenfeld residuals, whose trend estimates β(t).
 
         Parameters

@@ -1,18 +1,16 @@
 """The documented members that a fit with random effects adds."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from hlikmodels._arguments import check_level
+from hlikmodels._typing import Axes
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.kept import kept
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class MixedResults(Results):
@@ -87,8 +85,8 @@ class MixedResults(Results):
         term: str | None = None,
         *,
         alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw one set of predicted effects in order of size, with prediction intervals.
 
         Parameters
@@ -101,7 +99,7 @@ class MixedResults(Results):
         """
         return views.plot_effects(self.random_effects(alpha), group, term, ax)
 
-    def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> "list[Axes]":
+    def plot_components(self, alpha: float = 0.05, *, ax: Any = None) -> list[Axes]:
         """Draw each trend, season and single autoregression, with pointwise intervals.
 
         The bands have coverage 1 − alpha. `ax` may hold matplotlib axes, one for each such term.
@@ -143,8 +141,8 @@ class MixedResults(Results):
         *,
         interval: str | None = None,
         alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw the outcome and its `forecast`, which takes the same arguments but `ax`."""
         forecast = self.forecast(steps, covariates, interval=interval, alpha=alpha)
         return views.plot_forecast(self._labelled, forecast, alpha, ax)
@@ -174,8 +172,8 @@ class MixedResults(Results):
         return views.compare_intervals(plug_in, averaged, alpha, effects)
 
     def plot_intervals(
-        self, alpha: float = 0.05, *, ax: "Axes | None" = None, **options: Any
-    ) -> "Axes":
+        self, alpha: float = 0.05, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
         """Draw the table of `compare_intervals`, which takes the same arguments but `ax`."""
         return views.plot_intervals(self.compare_intervals(alpha, **options), alpha, ax)
 

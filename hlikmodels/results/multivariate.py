@@ -1,13 +1,13 @@
 """Results of a multivariate normal or t fitted to incomplete rows."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Axes, Floats
 from hlikmodels.engine.incomplete.solution import IncompleteSolution
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.inference import imputation
@@ -15,9 +15,6 @@ from hlikmodels.reporting.document import Summary
 from hlikmodels.results.base import Results
 from hlikmodels.results.contrasts import JointTest
 from hlikmodels.saving.kept import kept
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _IMPUTATIONS = 20
 
@@ -146,7 +143,7 @@ class MultivariateResults(Results):
         """Return the patterns: True where missing, indexed by their number of ``rows``."""
         return self.model.patterns()
 
-    def plot_patterns(self, most: int = 30, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_patterns(self, most: int = 30, *, ax: Axes | None = None) -> Axes:
         """Draw the `most` common patterns of missing values, on `ax` if it is given."""
         return self.model.plot_patterns(most, ax=ax)
 

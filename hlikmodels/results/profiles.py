@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from scipy.special import chdtri, ndtr
 from hlikmodels._arguments import check_level, choice
 from hlikmodels._progress import progress
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats, lazy
+from hlikmodels._typing import Axes, Floats, lazy
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.higher_order import AdjustedProfile, ModifiedRoot
@@ -25,9 +25,6 @@ from hlikmodels.reporting import plots
 from hlikmodels.reporting.document import Block, Facts, Note, Printable, Summary
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.saveable import Saveable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _PLOT_POINTS = 41
 _ADJUSTMENTS = {
@@ -179,7 +176,7 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         falls = self._source.curve(self._named.parameter.entries(grid))
         return pd.Series(falls / -2, pd.Index(grid, name=self.name), name="loglike")
 
-    def plot(self, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
         """Draw the curve over the parabola that Wald's test assumes.
 
         Parameters

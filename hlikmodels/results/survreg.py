@@ -1,13 +1,14 @@
 """Results of parametric survival models."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._threads import numerics
+from hlikmodels._typing import Axes
 from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.survival import censored_residuals
 from hlikmodels.results.base import Results
@@ -15,9 +16,6 @@ from hlikmodels.results.follow_up import concordance_of
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.sas_figures import logged_loglike
 from hlikmodels.saving.kept import kept
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _KINDS = (*censored_residuals.KINDS, "dfbeta", "dfbetas")
 
@@ -114,8 +112,8 @@ class SurvRegResults(Results):
         band: bool = True,
         alpha: float = 0.05,
         random: bool = True,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw the curves of `survival_function`, and return the matplotlib axes.
 
         Parameters

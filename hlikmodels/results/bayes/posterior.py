@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
 from hlikmodels._progress import progress
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Axes, Floats
 from hlikmodels.engine.bayes.averaging import LEAST_EFFECTIVE, Average
 from hlikmodels.engine.bayes.posterior import Posterior, conditional_fit
 from hlikmodels.exceptions import (
@@ -40,9 +40,6 @@ from hlikmodels.results.survreg import SurvRegResults
 from hlikmodels.saving.fits import saved_conditional, without_labels
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_CONDITIONALS = 150  # fits at given variances, over which effects and predictions are mixed
 _NO_TESTS = "a posterior has credible intervals, from conf_int(), in place of tests and p-values"
@@ -193,8 +190,8 @@ class PosteriorResults(Saveable):
         return self._ratios("RR", alpha)
 
     def plot_forest(
-        self, names: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, names: Any = None, *, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Axes:
         """Draw the coefficients with their credible intervals, as `Results.plot_forest` does."""
         table = forest_table(self._labelled, self.params, self.conf_int(alpha), names)
         return plots.plot_forest(table, self._description.ratio, f"{100 * (1 - alpha):g}% CrI", ax)

@@ -1,12 +1,12 @@
 """The predicted effects, forecasts, relative risks, and the cost of plugging in the variances."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level, whole_number
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Axes, Floats, Ints
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Grouping
 from hlikmodels.inference.hypotheses import wald_limits
@@ -14,9 +14,6 @@ from hlikmodels.reporting import plots
 from hlikmodels.results.effects.layout import MOST_STEPS_AHEAD, TimeLayout, own_labels
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.answers import Predictions
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def label_effects(labelled: LabelledFit, **columns: Floats) -> pd.DataFrame:
@@ -53,8 +50,8 @@ def effect_errors(labelled: LabelledFit) -> Floats:
 
 
 def plot_effects(
-    effects: pd.DataFrame, group: str | None, term: str | None, ax: "Axes | None"
-) -> "Axes":
+    effects: pd.DataFrame, group: str | None, term: str | None, ax: Axes | None
+) -> Axes:
     """Draw the `effects` of one group and term."""
     for column, wanted in (("group", group), ("term", term)):
         known = list(effects[column].unique())
@@ -84,7 +81,7 @@ def compare_intervals(plug_in: Any, averaged: Any, alpha: float, effects: bool) 
     return table.assign(width_ratio=width / (table["plug_in_upper"] - table["plug_in_lower"]))
 
 
-def plot_intervals(table: pd.DataFrame, alpha: float, ax: "Axes | None") -> "Axes":
+def plot_intervals(table: pd.DataFrame, alpha: float, ax: Axes | None) -> Axes:
     """Draw the `table` of that comparison."""
     return plots.plot_intervals(table.dropna(), f"{100 * (1 - alpha):g}%", ax)
 
@@ -99,7 +96,7 @@ def relative_risks(predictions: Predictions, alpha: float) -> pd.DataFrame:
     return table.drop(columns="se")
 
 
-def plot_components(labelled: LabelledFit, effects: pd.DataFrame, ax: Any) -> "list[Axes]":
+def plot_components(labelled: LabelledFit, effects: pd.DataFrame, ax: Any) -> list[Axes]:
     """Draw the `effects` of each series over time."""
     tables = {}
     for layout in _series(labelled).values():
@@ -133,8 +130,8 @@ def forecast(
 
 
 def plot_forecast(
-    labelled: LabelledFit, table: pd.DataFrame, alpha: float, ax: "Axes | None"
-) -> "Axes":
+    labelled: LabelledFit, table: pd.DataFrame, alpha: float, ax: Axes | None
+) -> Axes:
     """Draw the outcome, and the `table` of its forecast."""
     labelled.rows()  # which a fit that was saved without them refuses
     (k, layout), model = next(iter(_series(labelled).items())), labelled.model

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level, choice
+from hlikmodels._typing import Axes
 from hlikmodels.inference.pooled import PooledInference
 from hlikmodels.inference.quantities import limits
 from hlikmodels.inference.quantities.limits import Columns
@@ -16,9 +17,6 @@ from hlikmodels.reporting.curve_plots import check_count, plot_curves
 from hlikmodels.results.curve_frames import MOST_ROWS
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, requests_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 LEAST_CONDITIONALS = 25  # fits at given variances, over which a posterior's predictions are mixed
 MOST_POINTS = MOST_ROWS // LEAST_CONDITIONALS
@@ -100,7 +98,7 @@ class Predictions:
         random: bool,
         at_risk: bool = False,
         **options: Any,
-    ) -> "Axes":
+    ) -> Axes:
         newdata, times = self.requests.to_draw(newdata, random)
         ask = methodcaller("survival", CurveOptions(newdata, times, random))
         if at_risk:
@@ -110,11 +108,11 @@ class Predictions:
 
     def plot_incidence(
         self, newdata: Any, cause: Any, labels: Any, alpha: float, random: bool, **options: Any
-    ) -> "Axes":
+    ) -> Axes:
         ask = methodcaller("incidence", CurveOptions(newdata, None, random, "log-log"), cause)
         return self._plot(ask, labels, alpha, ylabel="Cumulative incidence", **options)
 
-    def _plot(self, ask: Ask, labels: Sequence[str] | None, alpha: float, **options: Any) -> "Axes":
+    def _plot(self, ask: Ask, labels: Sequence[str] | None, alpha: float, **options: Any) -> Axes:
         """Draw curves, with rows and strata told apart by colour and causes by dashes."""
         layout = ask(self.requests).frame
         rows = layout.labels.drop(columns="cause", errors="ignore")

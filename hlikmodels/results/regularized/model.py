@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Axes, Bools, Floats
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
 from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
@@ -23,9 +23,6 @@ from hlikmodels.results.prediction.answers import WHY_NO_TESTS, Predictions, bor
 from hlikmodels.saving.fits import saved_penalised
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _INFERENCE = {"bse", "tvalues", "pvalues", "conf_int", "cov_params", "tests", "t_test", "wald_test"}
 
@@ -207,7 +204,7 @@ class RegularizedResults(Saveable):
             raise ValueError("alpha was chosen by BIC, which has no standard error; see alpha_min.")
         return float(self._search.path.index[self._tuning.cautious])
 
-    def plot_path(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_path(self, ax: Axes | None = None) -> Axes:
         """Draw the coefficients against alpha, on the matplotlib axes `ax`, and return those."""
         shown = self._search.path.set_axis(flat_names(self._labelled.names), axis=1)
         label = "Coefficient"
@@ -216,7 +213,7 @@ class RegularizedResults(Saveable):
         shown = shown.loc[:, ~self._labelled.intercepts]
         return plots.plot_path(shown, label, self.alpha, self._marks, ax)
 
-    def plot_tuning(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_tuning(self, ax: Axes | None = None) -> Axes:
         """Draw the cross-validated deviance, or BIC, against alpha, as `plot_path` does."""
         found = self._tuning
         label = f"Held-out {found.name}" if found.folds else found.name

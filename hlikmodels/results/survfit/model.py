@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
+from hlikmodels._typing import Axes
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.inference.nonparametric.curves import confidence_limits
 from hlikmodels.inference.nonparametric.steps import Steps
@@ -19,9 +20,6 @@ from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord, Lo
 from hlikmodels.saving.fits import saved_curves
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,8 +260,8 @@ class SurvFitResults(Saveable):
         at_risk: bool = True,
         times: Sequence[float] | None = None,
         alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw the curves, and return the matplotlib axes.
 
         Parameters
