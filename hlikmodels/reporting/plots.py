@@ -62,7 +62,7 @@ def plot_forest(table: pd.DataFrame, ratio: str | None, level: str, ax: Axes | N
 
 
 def plot_profile(
-    curves: pd.DataFrame, name: str, cutoff: float, level: str, ax: Axes | None
+    curves: pd.DataFrame, name: str, title: str, cutoff: float, level: str, ax: Axes | None
 ) -> Axes:
     """Draw the columns ``profile`` and ``wald``, falls in log-likelihood, against the index."""
     ax = axes_for(ax)
@@ -72,8 +72,7 @@ def plot_profile(
     ax.set_ylim(-3 * cutoff, 0.25 * cutoff)
     ax.margins(x=0)
     name_axes(ax, f"Coefficient of {name}", "Log-likelihood, from its maximum")
-    names = ["Profile likelihood", "Wald's parabola", f"Limit of the {level} interval"]
-    _legend_above(ax, lines, names)
+    _legend_above(ax, lines, [title, "Wald's parabola", f"Limit of the {level} interval"])
     return ax
 
 

@@ -194,13 +194,10 @@ class ProfileLikelihood(Printable, Saveable, saved_as="profile"):
         wald_limits = centre + np.sqrt(chdtri(1, alpha)) * se * np.array([-1, 1])
         grid = self._grid(np.r_[self._source.interval(alpha), wald_limits])
         falls = {"profile": self._source.curve(grid), "wald": ((grid - centre) / se) ** 2}
-        level = f"{100 * (1 - alpha):g}%"
         curves = pd.DataFrame(falls, named.parameter.of(grid)) / -2
-        ax = plots.plot_profile(curves, self.name, critical / 2, level, ax)
+        ax = plots.plot_profile(curves, self.name, self._title, critical / 2, fmt.level(alpha), ax)
         if self.fit.fit.robust:
             ax.set_ylabel("Robust score statistic / -2")
-        if legend := ax.get_legend():
-            legend.get_texts()[0].set_text(self._title)
         return ax
 
     def _grid(self, limits: Floats) -> Floats:

@@ -105,3 +105,11 @@ def test_curves_drawn_over_others_keep_their_legend(ax):
         "sex=2",
         "Weibull",
     ]
+
+
+def test_profiles_on_the_same_axes_keep_their_own_names(ax):
+    fit = hm.GLM("status ~ sex + age", load("lung"), family="poisson").fit()
+    fit.profile("sex").plot(ax=ax)
+    fit.profile("sex", adjust="cox-reid").plot(ax=ax)
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names[::3] == ["Profile likelihood", "Cox-Reid profile"]
