@@ -179,7 +179,3 @@ def scale(call: Call, x: Any, center: Any = True, scale: Any = True) -> Any:
     shift, spread = call.learn(lambda: np.array([moments(column) for column in columns]).T)
     scaled = (columns - shift[:, None]) / spread[:, None]
     return Basis(scaled) if isinstance(x, Basis) else scaled[0]
-
-
-def center(call: Call, x: Any) -> Any:
-    return scale(call, x, scale=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -190,7 +189,7 @@ def unbox(series: pd.Series) -> pd.Series:
     if kind in ("mixed", "mixed-integer"):  # a spreadsheet's empty cells may be blank text
         present &= ~series.map(is_blank).astype(bool)
         kind = pd.api.types.infer_dtype(series[present])
-    if kind == "decimal" and all(_is_whole(each) for each in series[present]):
+    if kind == "decimal" and all(abs(x) < 2**63 and x == int(x) for x in series[present]):
         kind = "integer"
     match kind:
         case "boolean":
@@ -205,10 +204,6 @@ def unbox(series: pd.Series) -> pd.Series:
         case "timedelta" | "timedelta64":
             return pd.to_timedelta(series.where(present, None))
     return series
-
-
-def _is_whole(number: Decimal) -> bool:
-    return abs(number) < 2**63 and number == int(number)
 
 
 def _categorical(series: pd.Series, name: str) -> Factor:

@@ -98,12 +98,6 @@ def _without_usual_hom(node: Node, scope: Scope) -> Node:
     return replace(node, args=node.args[:-1], keywords=node.keywords[:-1])
 
 
-def _covariance(node: Node, expander: Expander) -> list[RandomPlan]:
-    if node.keywords != (None,) or not node.args[0].bare.joins("|"):
-        raise node.error(f"Write this term as {node.value}(x|g).")
-    return _bar(node.args[0].bare, expander, "diag" if node.value == "diag" else None)
-
-
 def _frailty_arguments(x: Node, distribution: Any = None, *, sparse: Any = None) -> Any:
     return x, distribution  # nothing here is approximated, so `sparse` has no effect
 
@@ -150,13 +144,16 @@ def plan_random(nodes: list[Node], expander: Expander, scope: Scope) -> list[Ran
     """Expand the random terms of a formula into a plan for each grouping."""
     plans: list[RandomPlan] = []
     for node in (_without_usual_hom(node, scope) for node in nodes):
-        if node.calls(*COVARIANCES):
-            plans += _covariance(node, expander)
+        if node.kind != "call":
+            plans += _bar(node, expander)
+        elif node.calls(*COVARIANCES):
+            if node.keywords != (None,) or not node.args[0].bare.joins("|"):
+                raise node.error(f"Write this term as {node.value}(x|g).")
+            plans += _bar(node.args[0].bare, expander, "diag" if node.value == "diag" else None)
         elif node.calls(*FRAILTIES):
             plans.append(_frailty(node, scope))
         else:
-            is_bar = node.kind != "call"
-            plans += _bar(node, expander) if is_bar else [_structured(node, expander, scope)]
+            plans.append(_structured(node, expander, scope))
         _check_count(len(plans), node)
     return plans
 

@@ -86,7 +86,7 @@ def factor(
     result = replace(as_factor(x), kind="factor")
     if levels is not None or labels is not None:
         listed = () if levels is None else constants(levels, "levels")
-        result = result.keeping_blank(listed).take(slice(None))
+        result = result.keeping_blank(listed).take()
         wanted = seen = call.learn(lambda: result.levels)
         if levels is not None:
             wanted = pd.Index([label(level) for level in listed], dtype=object)
@@ -113,7 +113,7 @@ def _referenced(call: Call, x: Factor, ref: Any, position: int | None = None) ->
         return x
     position = match([ref], x.levels)[0] if position is None else position
     if not 0 <= position < len(x.levels) or not np.any(x.codes == position):
-        present = x.take(slice(None)).levels
+        present = x.take().levels
         raise ValueError(
             f"The reference {first_few([ref])} is not among the levels {first_few(present, 12)}."
             " Write it in quotes, as it is spelt in the data."
@@ -231,13 +231,9 @@ def respelt(x: Any, change: Callable[[str], str]) -> Factor:
     return replace(levels, codes=np.append(levels.codes, -1)[x.codes], blank=x.blank)
 
 
-def as_character(x: Any) -> Factor:
-    return replace(respelt(x, str), kind="factor")
-
-
 def dummy(call: Call, f: Any, levelstokeep: Any = None) -> Any:
     """lme4's numeric indicators of some levels; by default, of all but the first."""
-    f = as_factor(f).take(slice(None))
+    f = as_factor(f).take()
     levels = call.learn(lambda: f.levels)
     positions = _seen(f.levels, levels)
     wanted = tuple(levels[1:]) if levelstokeep is None else constants(levelstokeep, "The levels")
@@ -256,5 +252,5 @@ def as_numeric(call: Call, x: Any) -> Any:
     levels = call.learn(lambda: x.levels.copy(deep=True) if counted else None)
     if levels is None:
         return elementwise(np.positive, x)
-    x = as_factor(x).take(slice(None))
+    x = as_factor(x).take()
     return x.spread(_seen(x.levels, levels) + 1)

@@ -76,10 +76,6 @@ def _quantile(call: Call, x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: A
     return found[0] if len(found) == 1 else found
 
 
-def _range(call: Call, x: Any, *, na_rm: Any = True) -> Any:
-    return _quantile(call, x, (0, 1))
-
-
 def _variance(x: Any) -> float:
     return np.sum((x - x.mean()) ** 2) / np.float64(len(x) - 1)
 
@@ -130,14 +126,6 @@ def _is_na(x: Any) -> Any:
     if isinstance(x, tuple):
         raise ValueError("The argument must be a column.")
     return logical(missing(x))
-
-
-def _as_integer(call: Call, x: Any) -> Any:
-    return elementwise(np.trunc, factors.as_numeric(call, x))
-
-
-def _as_logical(x: Any) -> Any:
-    return elementwise(np.not_equal, x, 0.0)
 
 
 def _rep(call: Call, x: Any, times: Any = 1, length_out: Any = None, each: Any = 1) -> Any:
@@ -229,13 +217,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sd": _summary(lambda x: np.sqrt(_variance(x))),
     "np.std": _summary(np.std),
     "quantile": _quantile,
-    "range": _range,
+    "range": lambda call, x, *, na_rm=True: _quantile(call, x, (0, 1)),
     "as.numeric": factors.as_numeric,
     "unclass": factors.as_numeric,
     "as.double": factors.as_numeric,
-    "as.integer": _as_integer,
-    "as.logical": _as_logical,
-    "as.character": factors.as_character,
+    "as.integer": lambda call, x: elementwise(np.trunc, factors.as_numeric(call, x)),
+    "as.logical": lambda x: elementwise(np.not_equal, x, 0.0),
+    "as.character": lambda x: replace(factors.respelt(x, str), kind="factor"),
     "as.Date": times.as_date,
     "difftime": times.difftime,
     "tolower": _respelling(str.lower),
@@ -258,7 +246,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "bs": bases.bs,
     "poly": bases.poly,
     "scale": bases.scale,
-    "center": bases.center,
+    "center": lambda call, x: bases.scale(call, x, scale=False),
 }
 
 _ADVICE = {

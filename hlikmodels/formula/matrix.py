@@ -47,10 +47,6 @@ class Variable:
             node = node.args[0]
         return node
 
-    @property
-    def has_options(self) -> bool:
-        return self.node.calls(*_RECODING) and len(self.node.args) > 1
-
     def plain_form(self) -> dict[str, Any]:
         if self.levels is None:
             return {"width": self.width}
@@ -262,14 +258,12 @@ class Coding:
     @property
     def recoded(self) -> dict[str, str]:
         """The column behind each factor that is written with options."""
-        variables = self.variables.values()
-        return {each.node.text: each.subject.text for each in variables if each.has_options}
+        calls = (each for each in self.variables.values() if each.node.calls(*_RECODING))
+        return {each.node.text: each.subject.text for each in calls if len(each.node.args) > 1}
 
     def unchanged(self, X: Floats) -> dict[str, Floats]:
         """Return the columns of the model matrix that are columns of the data as they stand."""
-        alone = [
-            (self.variables[t.parts[0].key], t.columns) for t in self.placed if not t.parts[1:]
-        ]
+        alone = [(self.variables[part.key], at) for at, (part, *rest) in self.placed if not rest]
         return {
             variable.node.value: X[:, columns.start]
             for variable, columns in alone

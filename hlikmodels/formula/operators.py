@@ -90,7 +90,7 @@ def sequence(start: Any, stop: Any, step: Any = None) -> tuple[float, ...]:
 
 def _doubt_missing(x: Factor, wanted: tuple[Any, ...], setting: Setting) -> None:
     """Question the labels that may stand for a missing value, and the blanks that may not."""
-    present = x.take(slice(None)).levels
+    present = x.take().levels
     marks = marks_of_no_value(present)
     if marks := [mark for mark in marks if mark not in (*wanted, *setting.named)]:
         doubt = (
@@ -142,7 +142,7 @@ def _compare(symbol: str, left: Any, right: Any, setting: Setting) -> Any:
             raise ValueError(f"{right!r} is not a level of {left.name}.")
         return logical(compare(left.codes, position), missing(left))
     if equality and all(isinstance(x, Factor) and x.kind != "logical" for x in (left, right)):
-        refuse_twins(left, right.take(slice(None)).levels, setting.named)
+        refuse_twins(left, right.take().levels, setting.named)
         codes = np.append(match(right.levels, left.levels), -1)[right.codes]
         return logical(compare(left.codes, codes), missing(left) | missing(right))
     return elementwise(compare, left, at_precision_of(left, right))

@@ -329,6 +329,5 @@ class Scope:
             result = call_outside(call, function, values, self.frame.index)
             is_column = isinstance(result, pd.Series | Factor | Basis)
             return result if is_column else self._from_context(result, name)
-        if "call" not in signature(function).parameters:
-            return invoke(function, node, values)
-        return invoke(function, node, values, call)
+        first = [call] if "call" in signature(function).parameters else []
+        return invoke(function, node, values, *first)

@@ -47,7 +47,7 @@ def refuse_twins(x: Factor, wanted: Iterable[Any], named: Collection[Any] = ()) 
         return
     wanted = list(wanted)
     exempt = set(map(label, [*wanted, *named]))
-    others = [level for level in x.take(slice(None)).levels if label(level) not in exempt]
+    others = [level for level in x.take().levels if label(level) not in exempt]
     for twin, level in respellings(others, wanted):
         raise ValueError(
             f"{x.name} holds {twin!r}, which differs from {level!r} only by case or blanks. If they"

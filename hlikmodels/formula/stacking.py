@@ -115,7 +115,7 @@ class Stacking:
         if rows.strata is None:
             return None
         strata = self._grouping(rows.strata)
-        codes = np.where(strata.codes < 0, -1, cause * len(strata.levels) + strata.codes)
+        codes = cause * len(strata.levels) + strata.codes
         levels = pd.MultiIndex.from_product([self.causes, strata.levels]).to_flat_index()
         return replace(strata, codes=codes, levels=levels)
 

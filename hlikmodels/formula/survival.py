@@ -304,7 +304,7 @@ class SurvivalReader:
             others = value.select(np.flatnonzero(~named | ~np.isnan(parse_levels(value))))
             if np.isnan(parse_levels(others)).any():
                 refuse_numbers_as_text(others)
-        marks = marks_of_no_value(value.take(slice(None)).levels)
+        marks = marks_of_no_value(value.take().levels)
         if marks := [mark for mark in marks if mark not in (*words, self.unknown)]:
             raise ValueError(
                 f"{node.text} holds {first_few(marks)}, which would be a cause. If it stands for a"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from formulaic.parser import DefaultOperatorResolver
@@ -18,6 +18,7 @@ LAWS = ("ar1", "rw1", "rw2", "season", "car", "icar", "known")
 COVARIANCES = ("us", "diag")
 FRAILTIES = ("frailty", "frailty.gamma", "frailty.gaussian")
 SPECIALS = ("strata", "cluster", "offset", *LAWS, *COVARIANCES, *FRAILTIES)
+_OPERATORS = {x.symbol: x.to_terms for x in DefaultOperatorResolver().operators if x.arity == 2}
 
 
 def role(node: Node) -> str:
@@ -35,12 +36,6 @@ class Terms:
 
     products: tuple[tuple[Node, ...], ...]
     intercept: bool
-
-
-@cache
-def _operators() -> dict[str, Callable[..., Any]]:
-    binary = [operator for operator in DefaultOperatorResolver().operators if operator.arity == 2]
-    return {operator.symbol: operator.to_terms for operator in binary}
 
 
 @lru_cache(maxsize=1024)
@@ -135,7 +130,7 @@ class Expander:
         self.spend(node, len(left) * len(right), "products of terms")
         if symbol == "%in%":  # unlike formulaic's `in`, R's does not add the outer terms
             symbol, right = ":", [Term(factor for term in right for factor in term.factors)]
-        terms = _operators()[symbol](left, right)
+        terms = _OPERATORS[symbol](left, right)
         if max(len(term.factors) for term in terms) > MOST_INTERACTING:
             raise node.error(
                 f"An interaction has more than the limit of {MOST_INTERACTING} variables."

@@ -73,14 +73,12 @@ def as_times(values: Any, name: str) -> Floats:
 def _parse(texts: list[str], format: Any) -> pd.DatetimeIndex:
     if not isinstance(format, str | None):
         raise ValueError("The format must be text, such as '%d/%m/%Y'.")
-    spelt = format and format.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+    spelt = format.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S") if format else "ISO8601"
     # As in R, whatever follows the date, such as a time of day, is ignored.
     patterns = pd.Index([text.strip() for text in texts], dtype=object)
-    dates = pd.to_datetime(patterns, format=spelt or "ISO8601", errors="coerce")
+    dates = pd.to_datetime(patterns, format=spelt, errors="coerce")
     shortened = patterns.map(lambda text: text.partition(" ")[0])
-    dates = dates.where(
-        dates.notna(), pd.to_datetime(shortened, format=spelt or "ISO8601", errors="coerce")
-    )
+    dates = dates.where(dates.notna(), pd.to_datetime(shortened, format=spelt, errors="coerce"))
     if dates.hasnans:
         form = repr(format) if format else "year-month-day. Give a format, as in '%d/%m/%Y'"
         raise ValueError(
@@ -96,13 +94,12 @@ def as_date(x: Any, format: Any = None, origin: Any = "1970-01-01") -> Any:
     if is_dates(x):
         return x.dt.tz_localize(None).dt.normalize()
     if isinstance(x, Factor) or "%" in str(format):
-        x = as_factor(x).take(slice(None))
+        x = as_factor(x).take()
         dates = _parse([label(level) for level in x.levels], format)
         return pd.Series(dates.array.take(x.codes, allow_fill=True))
     origin = origin if format is None else format  # for a number, R's second argument
-    count = elementwise(np.floor, x) + (
-        days(origin) if isinstance(origin, str) else numbers(origin)
-    )
+    count = elementwise(np.floor, x)
+    count = count + (days(origin) if isinstance(origin, str) else numbers(origin))
     return pd.Series(pd.to_datetime(count, unit="D")) if np.ndim(count) else float(count)
 
 

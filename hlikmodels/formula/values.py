@@ -15,6 +15,7 @@ import pandas as pd
 from hlikmodels._typing import Bools, Floats, Ints
 
 _TRUTH = pd.Index([False, True])
+_TRUTH_AS_NUMBERS = {"True": "1", "TRUE": "1", "False": "0", "FALSE": "0"}
 # As in R's usual locales, punctuation sorts before digits and letters, in this order.
 _PUNCTUATION = {ord(mark): at for at, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$", 1)}
 
@@ -39,8 +40,8 @@ class Factor:
         recode[positions] = np.arange(len(positions))
         return replace(self, codes=recode[self.codes], levels=self.levels.take(positions))
 
-    def take(self, rows: Ints | slice) -> "Factor":
-        """Keep these rows, and the levels that occur in them."""
+    def take(self, rows: Ints | slice = slice(None)) -> "Factor":
+        """Keep these rows, by default all, and the levels that occur in them."""
         codes = self.codes[rows]
         used = np.bincount(codes + 1, minlength=1)[1:].nonzero()[0]
         return replace(self, codes=codes, blank=None).select(used)
@@ -105,10 +106,7 @@ def match(wanted: Any, levels: pd.Index) -> Ints:
     wanted = pd.Index(wanted)
     if wanted.dtype == levels.dtype and levels.dtype != object and levels.is_unique:
         return levels.get_indexer(wanted)
-    if "b" in (wanted.dtype.kind, levels.dtype.kind):
-        same = {"True": "1", "TRUE": "1", "False": "0", "FALSE": "0"}
-    else:
-        same = {}
+    same = _TRUTH_AS_NUMBERS if "b" in (wanted.dtype.kind, levels.dtype.kind) else {}
     known = {same.get(text, text): at for at, text in enumerate(map(label, levels))}
     return np.array([known.get(same.get(text, text), -1) for text in map(label, wanted)], int)
 
@@ -215,9 +213,7 @@ def as_factor(value: Any) -> Factor:
         exact = plain.astype(float)
         is_whole = np.all((exact == exact.round()) & (abs(exact) < 2.0**62))
         if not is_whole and plain.dtype.kind == "f":  # as in R, 0.1 + 0.2 and 0.3 are one level
-            printed = [
-                float(f"{level:.15g}" if plain.itemsize == 8 else str(level)) for level in plain
-            ]
+            printed = [float(f"{x:.15g}" if plain.itemsize == 8 else str(x)) for x in plain]
             plain, merged = np.unique(printed, return_inverse=True)
             codes = np.append(merged, -1)[codes]
         levels = pd.Index(plain.astype(np.int64) if is_whole else plain)
