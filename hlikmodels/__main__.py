@@ -38,9 +38,8 @@ def choose_model(formula: str, data: pd.DataFrame, family: str | None, censored:
             raise ValueError("--censored is for competing risks, which have no --family.")
         return hm.CompetingRisks(formula, data, censored=censored)
     if left and not left.bare.calls("Surv"):
-        design = build_design(
-            formula, data, outcome="values", allow=("random", "offset", "cluster")
-        )
+        special = ("random", "offset", "cluster")
+        design = build_design(formula, data, outcome="values", allow=special)
         outcome = design.values
         binary = outcome.trials is not None or np.isin(outcome.values, (0, 1)).all()
         kind = hm.HGLM if design.random else hm.GLM

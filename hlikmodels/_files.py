@@ -38,9 +38,8 @@ def _under_its_header(
     data = read(path, **options)
     header = read(path, header=None, nrows=1, dtype=str, **options).to_numpy(object).ravel()
     repeated = pd.Index(header).duplicated() & pd.notna(header)
-    return data.rename(
-        columns=dict(zip(data.columns[: len(header)][repeated], header[repeated], strict=True))
-    )
+    renamed = data.columns[: len(header)][repeated]
+    return data.rename(columns=dict(zip(renamed, header[repeated], strict=True)))
 
 
 def _text(

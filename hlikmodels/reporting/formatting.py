@@ -16,11 +16,9 @@ def number(x: float, digits: int = 4) -> str:
     """Write `x` to `digits` significant digits, never rounding away part of a whole number."""
     if math.isnan(x):
         return "NaN"
-    if math.isinf(x):
-        return "inf" if x > 0 else "-inf"
     if x == 0:
         return "0"
-    if not _SMALL <= abs(x) < _LARGE:
+    if not _SMALL <= abs(x) < _LARGE:  # which spells an infinity too
         return f"{x:.{digits - 1}e}"
     return f"{x:.{_decimals(x, digits)}f}"
 

@@ -118,8 +118,7 @@ def plot_trend(
         ticks = np.interp(places, x[order], times[order])
         ax.set_xticks(places, [fmt.number(t, 2).removesuffix(".0") for t in ticks])
     name_axes(ax, "Time", f"Coefficient of {name}")
-    names = ["Smooth", f"Constant effect (test: p = {fmt.p_value(p)})"]
-    _legend_above(ax, lines, names)
+    _legend_above(ax, lines, ["Smooth", f"Constant effect (test: p = {fmt.p_value(p)})"])
     return ax
 
 
@@ -216,8 +215,7 @@ def plot_patterns(
     ax.spines[:].set_visible(False)
     rest = f"\n({counts[most:].sum():,} more in rarer patterns)" if len(counts) > most else ""
     name_axes(ax, "Column (values missing)", "Rows" + rest)
-    patches = [Patch(color=colour) for colour in _TILES.values()]
-    _legend_above(ax, patches, list(_TILES))
+    _legend_above(ax, [Patch(color=colour) for colour in _TILES.values()], list(_TILES))
     return ax
 
 

@@ -65,19 +65,18 @@ def coefficients(
     tests: Mapping[str, Floats],
     p: tuple[str, Floats] | None,
     *,
-    digits: int = 4,
     stars: bool = True,
 ) -> list[str]:
-    """Print estimates and errors with common decimals, then statistics, p-values and stars."""
+    """Print estimates and errors with common decimals, then tests and stars, to R's 4 digits."""
     values = np.concatenate(list(estimates.values()))
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    decimals = max(1, digits - 1 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 1
-    texts = np.reshape(numbers(np.round(values, decimals), digits), (len(estimates), -1))
+    decimals = max(1, 3 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 1
+    texts = np.reshape(numbers(np.round(values, decimals), 4), (len(estimates), -1))
     columns = {name: list(column) for name, column in zip(estimates, texts, strict=True)}
-    columns |= {name: numbers(np.round(x, digits - 1), digits) for name, x in tests.items()}
+    columns |= {name: numbers(np.round(x, 3), 4) for name, x in tests.items()}
     if p is None:
         return matrix(rows, columns)
-    columns[p[0]] = p_values(p[1], digits - 1)
+    columns[p[0]] = p_values(p[1])
     marks = [next((mark for level, mark in _STARS if x < level), "") for x in p[1]]
     lines = matrix(rows, columns)
     if not stars or not any(marks):

@@ -115,9 +115,8 @@ def _test_cells(
 ) -> dict[tuple[str, str], list[str]]:
     """Head each statistic by the distribution that gives its p-value."""
     cells = {}
-    for name, label in labels.items():
-        if name not in _shown(fit, tests):
-            continue
+    for name in _shown(fit, tests):
+        label = labels[name]
         if name in fit.f_tests:
             cells[label, "F"] = [_statistic(x) for x in tests[name] / tests["df"].clip(lower=1)]
         else:

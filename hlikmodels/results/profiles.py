@@ -114,8 +114,7 @@ def _with_variance(labelled: LabelledFit, name: Any) -> LabelledFit:
 def _summary(
     result: "ProfileLikelihood | RStar", title: str, alpha: float, *more: tuple[str, str]
 ) -> Summary:
-    lower, upper = result.conf_int(alpha)
-    limits = f"{100 * (1 - alpha):g}% CI", fmt.interval(lower, upper, 4)
+    limits = f"{fmt.level(alpha)} CI", fmt.interval(*result.conf_int(alpha))
     blocks: list[Block] = [Facts([("Estimate", fmt.number(result.estimate)), limits, *more])]
     if result.approximation:
         blocks.append(Note(f"Sample-space derivatives are by {result.approximation}."))
@@ -275,9 +274,7 @@ class RStar(Printable, Saveable, saved_as="r-star"):
         return _summary(self, "Modified likelihood root r*", alpha, *tested)
 
 
-def profile(
-    labelled: LabelledFit, name: Any = None, adjust: str | None = None
-) -> ProfileLikelihood:
+def profile(labelled: LabelledFit, name: Any, adjust: str | None) -> ProfileLikelihood:
     """Return the profile of a parameter, perhaps adjusted."""
     adjust = choice("adjust", adjust, _ADJUSTMENTS)
     found = ProfileLikelihood(labelled, _Named(labelled, name).name, adjust)
@@ -289,7 +286,7 @@ def profile(
     return found
 
 
-def rstar(labelled: LabelledFit, name: Any = None, value: float | None = None) -> RStar:
+def rstar(labelled: LabelledFit, name: Any, value: float | None) -> RStar:
     """Return the r* test of a parameter."""
     named = _Named(labelled, name)
     fit, j, parameter = named.regular_fit(), named.j, named.parameter

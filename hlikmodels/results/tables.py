@@ -111,10 +111,8 @@ def tests(
     return labelled.test_table([part.zero(term.columns) for term in terms], labels, given)
 
 
-def predictor_table(
-    labelled: LabelledFit, predictor: str, alpha: float = 0.05, refits: bool = True
-) -> pd.DataFrame:
-    """Label a predictor's estimates, reported limits and p, and if `refits` the three tests.
+def predictor_table(labelled: LabelledFit, predictor: str, refits: bool = True) -> pd.DataFrame:
+    """Label a predictor's estimates, reported 95% limits and p, and if `refits` the three tests.
 
     It leaves out the columns that need a refit, if none can be made.
     """
@@ -125,7 +123,7 @@ def predictor_table(
     columns = {"estimate": inference.estimates[span], "se": inference.errors[span]}
     table = pd.DataFrame(columns, part.names)
     if can_refit or not inference.needs_likelihood[span].any():
-        table = table.join(conf_int(labelled, alpha, None, predictor))
+        table = table.join(conf_int(labelled, 0.05, None, predictor))
         table["p"] = inference.pvalues_among(part.marked)[span]
     if can_refit and refits:
         table = table.join(tests(labelled, predictor=predictor).drop(columns="df"))

@@ -68,7 +68,6 @@ class Requests:
     kinds: tuple[str, ...] = ("response", "link", "linear")
     survival_label = "Survival"
     usual_residuals = "pearson"
-    by_stratum = "scale"
 
     def __init__(self, labelled: LabelledFit, design: Design) -> None:
         self.labelled, self.fit, self.design = labelled, labelled.fit, design
@@ -88,14 +87,8 @@ class Requests:
 
     def cases(self, rows: Rows, reference: Floats | None = None) -> Cases:
         """Describe the `rows` by arrays."""
-        strata, codes = rows.strata, np.zeros(len(rows.kept), np.intp)
-        if strata is not None and strata.labels is not None and (strata.codes < 0).any():
-            raise ValueError(
-                f"The stratum {strata.labels[strata.codes < 0][0]!r} of {strata.name} was not in "
-                f"the fit, so it has no {self.by_stratum}."
-            )
+        codes = np.zeros(len(rows.kept), np.intp) if rows.strata is None else rows.strata.codes
         terms = tuple(zip(self.labelled.model.layouts, rows.random, strict=False))
-        codes = codes if strata is None else strata.codes
         return Cases(rows.X, rows.offset, codes, terms, reference, fitted=rows is self.design)
 
     def predict(self, newdata: Any, kind: str, random: bool, reference: Any) -> Request[RowFrame]:

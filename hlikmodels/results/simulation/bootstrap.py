@@ -162,11 +162,8 @@ class BootstrapResults(_Replicates, Saveable, saved_as="bootstrap"):
 
     def summary(self, alpha: float = 0.05, method: str = "percentile") -> Summary:
         """Return a printable table, with the intervals of `conf_int`."""
-        facts = [
-            ("Drawn from", self.source),
-            self._tally(),
-            ("Intervals", f"{100 * (1 - alpha):g}%, {method}"),
-        ]
+        intervals = f"{fmt.level(alpha)}, {method}"
+        facts = [("Drawn from", self.source), self._tally(), ("Intervals", intervals)]
         cells = self.summary_frame(alpha, method).apply(fmt.column).rename(columns={"se": "SE"})
         blocks = [Facts(facts), Table(cells), *notes((), self.warnings)]
         return Summary(f"{self.kind.capitalize()} bootstrap", blocks)

@@ -92,15 +92,13 @@ def _columns(labelled: LabelledFit, outcome: Any) -> dict[Any, NDArray]:
 def _others(labelled: LabelledFit) -> tuple[list[str], list[int], list[int]]:
     """Label the estimates after the coefficients, and give the arguments of `estimates`."""
     fit, design, p = labelled.fit, labelled.model.design, len(labelled.names)
-    names, logarithms = list(labelled.parameter_names), list[int]()
+    names, logarithms, strata = list(labelled.parameter_names), list[int](), design.strata
     for name in {"scale", "dispersion"}.intersection(fit.parameters.blocks):
         span, formula = fit.parameters.blocks[name], design.predictors.get(name)
         if formula and (formula.names != ("Intercept",) or formula.offset is not None):
             names[span] = [f"log {name}: {column}" for column in formula.names]
         else:
-            names[span] = (
-                [f"{name}, {k}" for k in design.strata.levels] if design.strata else [name]
-            )
+            names[span] = [f"{name}, {k}" for k in strata.levels] if strata else [name]
             logarithms += range(span.start, span.stop)
     variances = [each.j for each in labelled.named.variances]
     order = variances + [j for j in range(p, len(names)) if j not in variances]

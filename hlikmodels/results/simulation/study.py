@@ -132,8 +132,7 @@ class StudyResults(Printable, Saveable, saved_as="study"):
             cells["SD"], cells["SE"] = map(fmt.column, (found["empirical_se"], found["model_se"]))
             cells["coverage"] = _with_error(found, "coverage")
             cells = cells if found["infinite"].any() else cells.drop(columns="infinite")
-            title = f"Estimates and {100 * (1 - self.alpha):g}% intervals"
-            blocks.append(self._table(cells, title))
+            blocks.append(self._table(cells, f"Estimates and {fmt.level(self.alpha)} intervals"))
         if len(found := self.tests):
             cells = found[["measure"]].assign(n=fmt.column(found["n"]))
             cells["rate"] = _with_error(found, "rate")
