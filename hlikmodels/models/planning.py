@@ -4,7 +4,8 @@ import math
 from numbers import Real
 from typing import Any
 
-from hlikmodels.inference.survival import power as schoenfeld
+from scipy.special import exprel, ndtr, ndtri
+
 from hlikmodels.results.plan import CoxPlan
 
 
@@ -102,10 +103,12 @@ def plan_cox(
         if follow_up is None or follow_up + accrual == 0:
             raise ValueError("Give follow_up, the time from the last entry to the study's close.")
         rate = event_rate or math.log(2) / (median_survival or math.nan)
-        event_probability = sum(
-            share * schoenfeld.event_chance(hazard, dropout_rate, accrual, follow_up)
-            for share, hazard in [(1 - treated, rate), (treated, rate * hazard_ratio)]
-        )
+        event_probability = 0.0
+        for share, hazard in [(1 - treated, rate), (treated, rate * hazard_ratio)]:
+            # Entry is uniform over the accrual, and the hazards of event and dropout are constant.
+            leaving = hazard + dropout_rate
+            remaining = math.exp(-leaving * follow_up) * exprel(-leaving * accrual)
+            event_probability += share * (hazard / leaving * (1 - remaining))
         median = f"median {math.log(2) / rate:.4g}"
         assumptions += [
             ("Event rate" if sd else "Event rate in controls", f"{rate:.4g} ({median})"),
@@ -121,7 +124,8 @@ def plan_cox(
 
     spread = (sd or math.sqrt(treated * (1 - treated))) * math.sqrt(1 - r_squared)
     effect = math.log(hazard_ratio) * spread
-    needed = schoenfeld.events_times_squared_effect(power, alpha)
+    # By Schoenfeld's formula the test's statistic is normal, with mean √events × effect.
+    needed = float(ndtri(power) - ndtri(alpha / 2)) ** 2  # events × effect²
     required_events = math.ceil(needed / effect**2)
     required_n = math.ceil(round(required_events / event_probability, 9))
     n = int(n or required_n)
@@ -132,7 +136,7 @@ def plan_cox(
         event_probability=float(event_probability),
         expected_events=events,
         events_per_variable=events / covariates,
-        power=schoenfeld.power(events, effect, alpha),
+        power=float(ndtr(math.sqrt(events) * abs(effect) + ndtri(alpha / 2))),
         target_power=power,
         required_events=required_events,
         required_n=required_n,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.formula.columns import Frame, read_column
 from hlikmodels.formula.spelling import refuse_twins
 from hlikmodels.formula.survival import censoring_labels, names_censoring
@@ -92,7 +92,8 @@ def split_follow_up(
     entry = np.zeros(len(stop)) if start is None else _times(frame[start], start)
     states = replace(as_factor(source.read(status)), name=status).keeping_blank((censored,))
     code = _censoring_code(states, censored)
-    event = (states.codes >= 0) & (states.codes != match([code], states.levels)[0])
+    given = states.codes >= 0
+    event = given & (states.codes != match([code], states.levels)[0])
     if len(empty := np.flatnonzero((stop < entry) | ((stop == entry) & event))):
         raise ValueError(f"{time} is not later than {start or 0} in {source.rows(empty)}.")
 
@@ -111,12 +112,19 @@ def split_follow_up(
     number, cut_short = first[row] + step, step < pieces[row] - 1
     bounds = np.r_[cuts, np.nan]
 
+    # The pieces that are cut short are censored in the column's own spelling and dtype.
+    column = frame[status]
+    if len(examples := np.flatnonzero(given & ~event)):
+        code = column.iloc[examples[0]]
+    elif isinstance(column.dtype, pd.CategoricalDtype) and code not in column.cat.categories:
+        column = column.cat.set_categories([code, *column.cat.categories])
+
     result = frame.iloc[row].copy()
     if start is None:
         result.insert(frame.columns.get_loc(time), "start", 0.0)
     result[start or "start"] = np.where(step > 0, bounds[number - 1], entry[row])
     result[time] = np.where(cut_short, bounds[number], stop[row])
-    result[status] = _censor(frame[status], states, code, row, cut_short)
+    result[status] = column.iloc[row].mask(cut_short & given[row], code).array
     result[period] = number + 1
     return result
 
@@ -156,13 +164,3 @@ def _censoring_code(status: Factor, censored: Any) -> Any:
     if isinstance(censored, str) or np.isnan(codes).any():
         raise ValueError(f"censored={censored!r} is not among the values of {name}.")
     return label(censored) if is_text else bool(censored) if levels.dtype == bool else censored
-
-
-def _censor(column: pd.Series, status: Factor, code: Any, row: Ints, cut_short: Bools) -> Any:
-    """Censor the pieces that are cut short, in the column's own spelling and dtype."""
-    (at,) = match([code], status.levels)
-    if len(censored := np.flatnonzero((status.codes == at) & (at >= 0))):
-        code = column.iloc[censored[0]]
-    elif isinstance(column.dtype, pd.CategoricalDtype) and code not in column.cat.categories:
-        column = column.cat.set_categories([code, *column.cat.categories])
-    return column.iloc[row].mask(cut_short & (status.codes[row] >= 0), code).array
