@@ -16,7 +16,7 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.exceptions import with_warnings
-from hlikmodels.formula import Survival, Term
+from hlikmodels.formula import Term
 from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.reported import Inference
@@ -40,7 +40,7 @@ from hlikmodels.results.competing import (
     ImputedCauseResults,
 )
 from hlikmodels.results.cox import CoxResults
-from hlikmodels.results.follow_up import codes_of, follow_up_of
+from hlikmodels.results.follow_up import follow_up_of
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.prediction.cox import CauseRequests, FineGrayRequests
 
@@ -119,6 +119,7 @@ class CompetingRisks(CoxPH):
         context: Mapping[str, Any] | None = None,
     ) -> None:
         self.hazard = choice("hazard", hazard, ("cause-specific", "subdistribution"))
+        self._is_fine_gray = self.hazard == "subdistribution"
         self.describer = FineGrayDescriber if self._is_fine_gray else CauseSpecificDescriber
         self.requests = FineGrayRequests if self._is_fine_gray else CauseRequests
         for name, value in (("cause", cause), ("unknown", unknown)):
@@ -131,10 +132,18 @@ class CompetingRisks(CoxPH):
         self._read(formula, data, convention, intercept=False, timefix=timefix, **options, **coding)
         self.frailty = choice("frailty", frailty or self.design.frailty or "lognormal", FRAILTIES)
         self.design = mark_unknown(self.design, unknown)
-        self.n_unknown = int(np.count_nonzero(self.outcome.status < 0))
+        outcome = self.design.survival  # whose status is −1 for a failure of unknown cause
+        self.n_unknown = int(np.count_nonzero(outcome.status < 0))
         self.causes = choose_causes(self.design, cause, unknown, self._is_fine_gray)
         self.frailty_cov = self._check_frailty(frailty, frailty_cov)
-        self._check_follow_up(censored)
+        if self._is_fine_gray and outcome.start is not None:
+            raise ValueError(
+                "The subdistribution needs follow-up from time 0 and covariates that do not "
+                "change: write Surv(time, cause). Cause-specific hazards allow a start time."
+            )
+        refuse_multi_state(self.design)
+        if censored is None:
+            self.design = doubt_censoring(self.design)
         breslow = self.convention == "sas" or self._is_fine_gray
         self.ties = self.tie_method(ties or ("breslow" if breslow else "efron"))
         self.options = {
@@ -188,7 +197,7 @@ class CompetingRisks(CoxPH):
             return super().fit(method, inference=inference, firth=firth, **options)
         if precision_prior is not None or is_bayesian(method):
             raise ValueError("Imputed causes cannot go with precision_prior= or method='average'.")
-        share = 100 * self.n_unknown // int(np.count_nonzero(self.outcome.status))
+        share = 100 * self.n_unknown // int(np.count_nonzero(self.design.survival.status))
 
         def refit(status: Ints, _: object) -> CoxResults:
             model = self.completed(status)
@@ -204,18 +213,13 @@ class CompetingRisks(CoxPH):
         """Return the model of data whose unknown causes have been drawn, giving this `status`."""
         other = copy(self)
         other.imputed = status
-        other.design = replace(self.design, outcome=replace(self.outcome, status=status))
+        other.design = replace(self.design, outcome=replace(self.design.survival, status=status))
         other._build()
         return other
 
     @property
-    def outcome(self) -> Survival:
-        """The times and causes; a status of −1 is a failure of unknown cause."""
-        return self.design.survival
-
-    @property
     def regression(self) -> Regression:
-        if (self.outcome.status < 0).any():
+        if (self.design.survival.status < 0).any():
             raise ValueError("Some causes are unknown, and only fit() can impute them.")
         return Regression(self.response, self.stacked.X, offset_of(self.stacked))
 
@@ -228,10 +232,6 @@ class CompetingRisks(CoxPH):
             )
         return ties
 
-    @property
-    def _is_fine_gray(self) -> bool:
-        return self.hazard == "subdistribution"
-
     def _check_frailty(self, frailty: str | None, frailty_cov: str | None) -> str:
         self._refuse_without_random_terms(frailty=frailty, frailty_cov=frailty_cov)
         usual = "shared" if self.frailty == "gamma" or len(self.causes) == 1 else "unstructured"
@@ -242,37 +242,25 @@ class CompetingRisks(CoxPH):
             raise ValueError(f"frailty_cov={kind!r} gives each cause its own frailty, but {why}.")
         return kind
 
-    def _check_follow_up(self, censored: Any) -> None:
-        if self._is_fine_gray and self.outcome.start is not None:
-            raise ValueError(
-                "The subdistribution needs follow-up from time 0 and covariates that do not "
-                "change: write Surv(time, cause). Cause-specific hazards allow a start time."
-            )
-        refuse_multi_state(self.design)
-        if censored is None:
-            self.design = doubt_censoring(self.design)
-
     def _build(self) -> None:
         """Make the response, the effects and the sandwich's units from the design."""
-        design, outcome, robust = self.design, self.outcome, self.options["robust"]
-        self.stacking, late = Stacking(design, self.causes, self.frailty_cov), None
-        self.units = self._sandwich_units(robust, self._has_sampling_weights)
+        design, outcome, robust = self.design, self.design.survival, self.options["robust"]
+        self.stacking = Stacking(design, self.causes, self.frailty_cov)
+        self.units = self._cox_units(robust)
         if self._is_fine_gray:
             self.stacked = replace(design, outcome=self.stacking.outcome(outcome))
             self._counted = self.units is None and robust is None and not design.random
             self.units = np.arange(len(design.kept)) if self._counted else self.units
         else:
             self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)
-        rows = self.stacked
+        follow_up = follow_up_of(self.stacked, len(self.causes))
         if self._is_fine_gray and design.has_rows:
-            strata = codes_of(design.strata)
-            self.censoring = Censoring(outcome.stop, outcome.status == 0, strata, design.weights)
-            competing = (outcome.status != 0) & (rows.survival.status == 0)
-            late = self.censoring.censoring_weights(competing, self.convention == "sas")
-        self._set_response(self.ties, replace(follow_up_of(rows, late), causes=len(self.causes)))
-        if rows.random and design.has_rows and outcome.status.min() >= 0:
+            self.censoring = Censoring(follow_up, (outcome.status != 0) & ~follow_up.event)
+            follow_up = self.censoring.weighted(right_continuous=self.convention == "sas")
+        self._set_response(self.ties, follow_up)
+        if design.random and design.has_rows and outcome.status.min() >= 0:
             law = FRAILTIES[self.frailty]
-            self.effects, self.layouts = build_effects(rows.random, law, self.regression)
+            self.effects, self.layouts = build_effects(self.stacked.random, law, self.regression)
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         super()._set_response(ties, follow_up)
@@ -283,18 +271,13 @@ class CompetingRisks(CoxPH):
         design, units = self.design, self.units
         if self._is_fine_gray and units is not None:
             counts = self.censoring.weights if self._counted else None
-            sandwich = FineGraySandwich(units, counts, censoring=self.censoring)
-            return super()._assemble(options).but(sandwich=sandwich)
+            widened = FineGraySandwich(units, counts, censoring=self.censoring)
+            return super()._assemble(options).but(sandwich=widened)
         if self._is_fine_gray or design.random:
             return super()._assemble(options)
-        return Spec.stacked(
-            self.response,
-            design.X,
-            offset_of(design),
-            options=options,
-            sandwich=None if units is None else Sandwich(units),
-            counts=self.stacked.weights,
-        )
+        sandwich = None if units is None else Sandwich(units)
+        rest = {"options": options, "sandwich": sandwich, "counts": self.stacked.weights}
+        return Spec.stacked(self.response, design.X, offset_of(design), **rest)
 
     @property
     def _coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from hlikmodels._arguments import choice
+from hlikmodels._typing import Ints
 from hlikmodels.models.base import Model
 from hlikmodels.models.descriptions.cox import CoxDescriber
 from hlikmodels.models.random_terms import is_sparse
@@ -95,7 +96,7 @@ class CoxPH(Model[CoxResults]):
         self._set_response(ties, follow_up_of(design))
         self.options = self._cox_options(robust, timefix)
         self._set_effects(FRAILTIES[self.frailty])
-        self.units = self._sandwich_units(robust, self._has_sampling_weights)
+        self.units = self._cox_units(robust)
 
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""
@@ -138,8 +139,7 @@ class CoxPH(Model[CoxResults]):
         other._set_response(ties, self.response.follow_up)
         return other
 
-    @property
-    def _has_sampling_weights(self) -> bool:
-        """Whether the weights are fractional, for which R uses a sandwich."""
-        design = self.design
-        return design.has_fractional_weights and self.convention == "r" and not design.random
+    def _cox_units(self, robust: bool | None) -> Ints | None:
+        """R uses a sandwich by default if the weights are fractional."""
+        sampled = self.design.has_fractional_weights and self.convention == "r"
+        return self._sandwich_units(robust, sampled and not self.design.random)

@@ -170,9 +170,9 @@ def _at_times(fit: CurveDescription, frame: pd.DataFrame, alpha: float) -> Table
     # Each cause has a run of rows, which holds every curve at every time.
     curve = np.arange(len(frame)) // (len(frame) // (curves * len(fit.causes))) % curves
     frame = frame[curve < MOST_LISTED].dropna(subset=name)
-    limits = zip(frame["lower"], frame["upper"], strict=True)
+    times, limits = frame["time"], zip(frame["lower"], frame["upper"], strict=True)
     cells = {
-        "Time": list(map(_time, frame["time"])),
+        "Time": [np.format_float_positional(t, 6, fractional=False, trim="-") for t in times],
         "At risk": _counts(frame["at_risk"].to_numpy()),
         "Events": _counts(frame["events"].to_numpy()),
         heading: [f"{x:.4f}" for x in frame[name]],
@@ -203,7 +203,3 @@ def _index(frame: pd.DataFrame, keys: list[str]) -> pd.Index:
 def _counts(values: Floats) -> list[str]:
     decimals = 1 if np.any(values % 1) else 0
     return [f"{x:,.{decimals}f}" for x in values]
-
-
-def _time(time: float) -> str:
-    return np.format_float_positional(time, 6, fractional=False, trim="-")

@@ -38,8 +38,7 @@ class _Clock:
         _, at_risk, shift = expose(sets, risks - self.centre)
         ties = None if eta is None else sets.deaths
         below = Denominators(sets.event_cells, sets.size, 1.0 * sets.deaths, ties)
-        whole, survivors = below.shares(below.count / below.interpolate(at_risk))
-        jumps = (whole if survivors is None else whole + survivors) * np.exp(-shift)
+        jumps = below.added(below.count / below.interpolate(at_risk)) * np.exp(-shift)
         order = np.lexsort((sets.times, sets.event_strata))
         runs, times, jumps = sets.event_strata[order], sets.times[order], jumps[order]
         if eta is None:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -44,26 +43,24 @@ class FollowUp:
         """Each row's `event`, times its weight."""
         return self.event * (1.0 if self.weights is None else self.weights)
 
-    def with_censoring(self, competing: Bools, right_continuous: bool) -> Self:
-        """Keep the `competing` rows at risk, by the censoring curve of these rows."""
-        curve = Censoring(self.stop, ~(self.event | competing), self.strata, self.weights)
-        return replace(self, censoring_weights=curve.censoring_weights(competing, right_continuous))
-
 
 class Censoring:
-    """The Kaplan-Meier estimate G of staying uncensored, within each stratum."""
+    """The Kaplan-Meier estimate G of staying uncensored, within each stratum.
 
-    def __init__(
-        self, stop: Floats, censored: Bools, strata: Ints | None, weights: Floats | None
-    ) -> None:
-        self.line = line = Timeline.of(dense_rank(stop), None, strata)
-        self.weights = np.ones(len(stop)) if weights is None else weights
-        self.censored, self.at_risk = censored, line.at_risk(self.weights)
-        self.hazard = ratio(line.total(censored * self.weights), self.at_risk)
+    A row that has neither an event nor a `competing` failure is censored.
+    """
 
-    def censoring_weights(self, competing: Bools, right_continuous: bool) -> CensoringWeights:
-        """Keep the `competing` rows at risk with weight G(t)/G(Tᵢ), or G just before each."""
+    def __init__(self, data: FollowUp, competing: Bools) -> None:
+        self.data, self.competing, self.censored = data, competing, ~(data.event | competing)
+        self.line = line = Timeline.of(dense_rank(data.stop), None, data.strata)
+        self.weights = np.ones(len(data.stop)) if data.weights is None else data.weights
+        self.at_risk = line.at_risk(self.weights)
+        self.hazard = ratio(line.total(self.censored * self.weights), self.at_risk)
+
+    def weighted(self, right_continuous: bool) -> FollowUp:
+        """Keep the competing rows at risk with weight G(t)/G(Tᵢ), or G just before each."""
         runs = self.line.runs
         curve = runs.accumulate(np.maximum(1 - self.hazard, 0), np.multiply)
         G = (curve if right_continuous else runs.previous(curve, 1.0))[self.line.exit]
-        return CensoringWeights(ratio(1.0 * competing, G), G, right_continuous)
+        fading = CensoringWeights(ratio(1.0 * self.competing, G), G, right_continuous)
+        return replace(self.data, censoring_weights=fading)

@@ -1,6 +1,6 @@
 """The part of a Cox model's curvature that couples rows of the same group, in O(n log n)."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,7 @@ from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import Exposure
 
 
-@dataclass(frozen=True)
-class WithinGroups:
+class WithinGroups(NamedTuple):
     """Summaries of S = FF', where F has a column per group, for `PartialDerivatives.contract`.
 
     `coupled` is CF at each row's group.

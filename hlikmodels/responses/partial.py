@@ -47,16 +47,20 @@ class Denominators:
             return whole
         return self.each(whole) + self.fraction * self.each(by_cell[self.cells - 1] - whole)
 
-    def shares(self, values: Floats) -> tuple[Floats, Floats | None]:
+    def added(self, values: Floats) -> Floats:
+        """Add up the values of each event time's denominators."""
+        return values if self.repeats is None else np.add.reduceat(values, self.starts)
+
+    def _shares(self, values: Floats) -> tuple[Floats, Floats | None]:
         """Sum over each time's denominators the parts due to its two cells."""
         if self.repeats is None:
             return values, None
         survivors = np.add.reduceat(values * self.fraction, self.starts)
-        return np.add.reduceat(values, self.starts) - survivors, survivors
+        return self.added(values) - survivors, survivors
 
     def by_time(self, values: Floats, sums: Floats) -> Floats:
         """Add up, for each event time, `values` times its denominators' `sums`, given by cell."""
-        whole, survivors = self.shares(values)
+        whole, survivors = self._shares(values)
         totals = whole[:, None] * sums[self.cells]
         if survivors is not None:
             totals += survivors[:, None] * sums[self.cells - 1]
@@ -65,7 +69,7 @@ class Denominators:
     def attribute(self, values: Floats) -> Floats:
         """Apply the transpose of `interpolate`."""
         by_cell = np.zeros(self.size)
-        by_cell[self.cells], survivors = self.shares(values)
+        by_cell[self.cells], survivors = self._shares(values)
         if survivors is not None:
             by_cell[self.cells - 1] += survivors
         return by_cell
@@ -75,8 +79,7 @@ class Denominators:
         if self.repeats is None:
             return None
         by_cell = np.zeros(self.size)
-        mixed = values * self.fraction * (1 - self.fraction)
-        by_cell[self.cells] = np.add.reduceat(mixed, self.starts)
+        by_cell[self.cells] = self.added(values * self.fraction * (1 - self.fraction))
         return by_cell
 
 

@@ -68,6 +68,10 @@ class Runs:
         sums[self.last] = 0
         return sums
 
+    def differences(self, values: Floats) -> Floats:
+        """Undo `accumulate`: each value less the one before it in its run."""
+        return values - self.previous(values)
+
     def previous(self, values: Floats, initial: float = 0.0) -> Floats:
         """The value one place earlier, with `initial` at the start of each run."""
         shifted = np.empty_like(values)

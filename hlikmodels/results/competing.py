@@ -63,9 +63,8 @@ class CompetingResults(CoxResults):
             incidence, se, lower, upper``. An incomplete row gives NaN. A Fine-Gray model's standard
             error takes the censoring weights of the baseline hazard as known.
         """
-        options: dict[str, Any] = {"conf_type": conf_type, "extend": extend, "random": random}
         return self._predictions.cumulative_incidence(
-            newdata, times, cause=cause, alpha=alpha, **options
+            newdata, times, cause, alpha, conf_type=conf_type, extend=extend, random=random
         )
 
     def plot_incidence(

@@ -14,7 +14,7 @@ from hlikmodels.engine.estimate import estimate
 from hlikmodels.exceptions import HlikWarning, warn
 from hlikmodels.formula import Term
 from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
-from hlikmodels.inference.survival.proportionality import Transform
+from hlikmodels.inference.survival.proportionality import Transform, trend_tests
 from hlikmodels.reporting.plots import plot_trend
 from hlikmodels.results.base import Results
 from hlikmodels.results.follow_up import codes_of, concordance_of
@@ -178,11 +178,11 @@ class CoxResults(Results):
         DataFrame
             A row per term, then "GLOBAL", with columns ``statistic, df, p``.
         """
-        found, labelled = self._diagnostics, self._labelled
+        hazard, labelled = self._diagnostics.hazard, self._labelled
         groups = column_groups(by, labelled.terms, labelled.names)
         if labelled.fit.aliased.all():
             raise ValueError("The model has no coefficient whose constancy could be tested.")
-        statistic, df, p = found.trend_tests(transform, list(groups.values()))
+        statistic, df, p = trend_tests(labelled.inference, hazard, transform, [*groups.values()])
         return pd.DataFrame({"statistic": statistic, "df": df, "p": p}, [*groups, "GLOBAL"])
 
     def plot_schoenfeld(
@@ -213,7 +213,7 @@ class CoxResults(Results):
         if not np.isfinite(constant := labelled.inference.estimates[j]):
             raise ValueError(f"{labelled.names[j]} has no finite estimate, so it has no trend.")
         x, values, curve = found.trend(j, transform, df, alpha)
-        p = found.trend_tests(transform, [[j]])[2][0]
+        p = trend_tests(labelled.inference, found.hazard, transform, [[j]])[2][0]
         return plot_trend(found.event_times, x, values, curve, constant, labelled.names[j], p, ax)
 
     @kept

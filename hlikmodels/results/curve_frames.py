@@ -71,16 +71,6 @@ class LongFrame:
         known = np.isin(np.arange(count), kept).repeat(size)
         return cls(labels, curve, np.tile(grid, count), known, rows, name, axis)
 
-    @classmethod
-    def ragged(
-        cls, labels: pd.DataFrame, kept: Ints, times: Floats, first: Ints, counts: Ints, name: str
-    ) -> Self:
-        """Give each curve that is `kept` so many of the `times`, from its `first`."""
-        check_size(len(labels), counts.sum())
-        rows = np.arange(len(kept)).repeat(counts)
-        grid = times[np.arange(len(rows)) + (first + counts - np.cumsum(counts))[rows]]
-        return cls(labels, kept[rows], grid, np.ones(len(rows), bool), rows, name)
-
     @cached_property
     def at(self) -> Floats:
         """Where each point lies along the axis."""

@@ -7,7 +7,7 @@ import pandas as pd
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.inference.survival.concordance import concordance
-from hlikmodels.responses.follow_up import CensoringWeights, FollowUp
+from hlikmodels.responses.follow_up import FollowUp
 
 
 def codes_of(grouping: Grouping | None) -> Ints | None:
@@ -15,12 +15,10 @@ def codes_of(grouping: Grouping | None) -> Ints | None:
     return None if grouping is None else grouping.codes
 
 
-def follow_up_of(design: Design, censoring_weights: CensoringWeights | None = None) -> FollowUp:
+def follow_up_of(design: Design, causes: int = 1) -> FollowUp:
     """Describe who is at risk when."""
     ends, strata = design.survival, codes_of(design.strata)
-    return FollowUp(
-        ends.stop, ends.status > 0, ends.start, strata, design.weights, censoring_weights
-    )
+    return FollowUp(ends.stop, ends.status > 0, ends.start, strata, design.weights, causes=causes)
 
 
 def concordance_of(design: Design, score: Floats, stop: Floats, status: Ints) -> pd.Series:

@@ -9,7 +9,7 @@ from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.jackknife import ErrorTerm, Jackknife
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample, tie_factor
-from hlikmodels.inference.nonparametric.steps import Steps, Tally, at_risk_at
+from hlikmodels.inference.nonparametric.steps import Steps, Tally
 from hlikmodels.responses.timeline import ratio
 
 SCALES = ("log", "log-log", "plain")
@@ -27,8 +27,8 @@ class Curves(RiskTable):
         self,
         sample: SurvivalSample,
         group: Ints,
-        variance: str,
-        product_limit: bool,
+        variance: str = "greenwood",
+        product_limit: bool = True,
         continued: Bools | None = None,
     ) -> None:
         super().__init__(sample, group)
@@ -108,14 +108,10 @@ class Curves(RiskTable):
         """Put an estimate beside its counts. It is known for ever once survival has reached 0."""
         counts, last = (self.at_risk, self.events_of(cause), self.censored), self.runs.last
         known_until = np.where(self._event_free[last] > 0, self.line.time[last], np.inf)
-        return Steps(*self._flows, *counts, value, se, initial, known_until)
-
-    def at_risk_at(self, times: Floats) -> Floats:
-        """The weight of the rows with start < time ≤ stop in each group (groups × times)."""
-        return at_risk_at(*self._flows, times)
+        return Steps(*self.flows, *counts, value, se, initial, known_until)
 
     @cached_property
-    def _flows(self) -> tuple[Tally, Tally | None]:
+    def flows(self) -> tuple[Tally, Tally | None]:
         """Who leaves the risk set, and who enters it."""
         line, start, weights = self.line, self.sample.start, self.sample.weights
         if start is None:
@@ -124,10 +120,6 @@ class Curves(RiskTable):
         # Those who enter at the origin count as at risk there, as they do without start times.
         start = np.where(start == start.min(), np.nextafter(start.min(), -np.inf), start)
         return exits, Tally(line.block[line.exit], start, weights)
-
-    def last_event(self) -> Floats:
-        """Each group's last time of an event; NaN if it has none."""
-        return np.fmax.reduceat(np.where(self.events > 0, self.line.time, np.nan), self.runs.first)
 
     def first_dead_end(self) -> float | None:
         """The first time at which delayed entry lets a curve fall to 0 before its last row."""

@@ -65,48 +65,28 @@ class Gray:
 
         # An event moves the score at once, if it is of this cause, and later through the risk sets.
         noise_own = ratio(before * step, n) * tie_factor(events, size * before)
-        variance = _score_variance(
-            runs,
-            shares=ratio(uncensored, size),
-            reach=emphasis * uncensored,
-            hazard=ratio(step, spared + step),
-            carried=1 - ratio(spared, survival),
-            noise_own=noise_own,
-            noise_other=spared**2 * noise_other,
-        )
-        return RankTest.of(observed, expected, variance)
+        noise_other = spared**2 * noise_other
+        shares, reach = ratio(uncensored, size), emphasis * uncensored
+        hazard, carried = ratio(step, spared + step), 1 - ratio(spared, survival)
+
+        # With x_k(t) = (e_k − shares(t)) reach_k(t) and L_k(t) the sum of hazard × x_k after t, the
+        # scores' covariance is the sum over k and t of noise_own (x + carried L)² + noise_other L².
+        # Gathered by pairs of times, which takes times × groups² steps, that is H + H' for
+        # H = Σ_k Σ_{t ≤ u} w_k(t, u) (e_k − shares(t)) (e_k − shares(u))', where w is same(t) if
+        # t = u, and otherwise first(t) second(u).
+        earlier_noise = runs.earlier(noise_own * carried**2 + noise_other)
+        same = (noise_own + hazard**2 * earlier_noise) * reach**2 / 2
+        first = (noise_own * carried + hazard * earlier_noise) * reach
+        second = hazard * reach
+        touching = 2 * same + first * runs.later(second) + second * runs.earlier(first)
+        paired = _later_products(runs, first, second, shares)
+        half = shares.T @ (same.sum(axis=1, keepdims=True) * shares + paired - touching)
+        return RankTest.of(observed, expected, np.diag(touching.sum(axis=0)) + half + half.T)
 
     def _tally(self, rows: Bools | bool) -> Floats:
         size = self.n_groups * len(self.line.time)
         counts = np.bincount(self.place, self.sample.weights * rows, size)
         return counts.reshape(self.n_groups, -1).T
-
-
-def _score_variance(
-    runs: Runs,
-    *,
-    shares: Floats,
-    reach: Floats,
-    hazard: Floats,
-    carried: Floats,
-    noise_own: Floats,
-    noise_other: Floats,
-) -> Floats:
-    """The covariance of the groups' scores, in times × groups² steps.
-
-    With x_k(t) = (e_k − shares(t)) reach_k(t) and L_k(t) the sum of hazard × x_k after t, it is the
-    sum over k and t of noise_own (x + carried L)² + noise_other L². Gathered by pairs of times,
-    that is H + H' for H = Σ_k Σ_{t ≤ u} w_k(t, u) (e_k − shares(t)) (e_k − shares(u))', where w is
-    same(t) if t = u, and otherwise first(t) second(u).
-    """
-    earlier_noise = runs.earlier(noise_own * carried**2 + noise_other)
-    same = (noise_own + hazard**2 * earlier_noise) * reach**2 / 2
-    first = (noise_own * carried + hazard * earlier_noise) * reach
-    second = hazard * reach
-    touching = 2 * same + first * runs.later(second) + second * runs.earlier(first)
-    paired = same.sum(axis=1, keepdims=True) * shares + _later_products(runs, first, second, shares)
-    half = shares.T @ (paired - touching)
-    return np.diag(touching.sum(axis=0)) + half + half.T
 
 
 def _later_products(runs: Runs, first: Floats, second: Floats, values: Floats) -> Floats:

@@ -65,7 +65,7 @@ class Jackknife:
         after = [self.owners.accumulate(jump[self.order]) for jump in jumps]
         variance = np.zeros(len(exposure))
         for j, k in combinations_with_replacement(range(len(after)), 2):
-            product = after[j] * after[k]
-            change = np.bincount(self.cells, product - self.owners.previous(product), len(variance))
+            steps = self.owners.differences(after[j] * after[k])
+            change = np.bincount(self.cells, steps, len(variance))
             variance += (1 + (j != k)) * loadings[j] * loadings[k] * runs.accumulate(change)
         return np.maximum(variance, 0)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._arrays import dense_rank
-from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.responses.timeline import Timeline, ratio
 
 
@@ -27,10 +27,6 @@ class SurvivalSample:
     @cached_property
     def has_whole_weights(self) -> bool:
         return np.array_equal(self.weights, np.round(self.weights))
-
-    def subset(self, rows: Bools) -> "SurvivalSample":
-        optional = (None if x is None else x[rows] for x in (self.start, self.cluster))
-        return SurvivalSample(self.stop[rows], self.status[rows], self.weights[rows], *optional)
 
 
 class RiskTable:

@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 
 from hlikmodels._arrays import compress, dense_rank, row_dots
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.inference.quantities.base import EXP, Quantity, Transform
 from hlikmodels.inference.quantities.linearised import Linearised
 from hlikmodels.inference.quantities.predictor import (
@@ -69,7 +68,29 @@ class CoxPredictionModel(PredictionModel):
 
     @cached_property
     def _shared(self) -> Floats:
-        return _risk_set_loadings(self.fit.mixed.laplace, self.hazard)
+        """A few columns of a root of H⁻¹, the covariance of the effects given β.
+
+        A cumulative hazard depends on the effects through the row's own, and through their means
+        over the risk sets. Those means change slowly, so H⁻¹ is needed only on the span of their
+        averages over a few periods. With no more event times than periods, nothing is lost.
+        """
+        laplace, hazard = self.fit.mixed.laplace, self.hazard
+        sets, derivatives = hazard.sets, hazard.derivatives
+        period = (np.cumsum(sets.deaths) - sets.deaths) * _PERIODS // sets.deaths.sum()
+        runs = dense_rank(sets.event_strata)[1]
+        if len(period) <= _PERIODS:
+            period = np.arange(len(period))
+        elif runs[-1] < _PERIODS:  # no period then straddles two strata
+            period = dense_rank(period + runs)[1]
+        period = derivatives.denominators.each(period)
+        means = np.empty((laplace.model.effects.size, period[-1] + 1))
+        for k in range(means.shape[1]):
+            jumps = derivatives.denominators.attribute(derivatives.increments * (period == k))
+            means[:, k] = laplace.mode.scaled_Z.Zt_times(derivatives.exposure.expected(jumps))
+        solved = laplace.mode.factor.solve(means)
+        values, vectors = np.linalg.eigh(means.T @ solved)
+        kept = values > 1e-10 * values[-1]
+        return solved @ (vectors[:, kept] / np.sqrt(values[kept]))
 
     @cached_property
     def effect_loadings(self) -> Floats:
@@ -92,31 +113,6 @@ class CoxPredictionModel(PredictionModel):
     def _positions(self, cases: Cases) -> Floats:
         directions = self.fit.directions
         return cases.X @ np.reshape(directions, (len(directions), cases.X.shape[1])).T
-
-
-def _risk_set_loadings(laplace: Laplace, hazard: Hazard) -> Floats:
-    """Return a few columns of a root of H⁻¹, the covariance of the effects given β.
-
-    A cumulative hazard depends on the effects through the row's own, and through their means over
-    the risk sets. Those means change slowly, so H⁻¹ is needed only on the span of their averages
-    over a few periods. With no more event times than periods, nothing is lost.
-    """
-    sets, derivatives = hazard.sets, hazard.derivatives
-    period = (np.cumsum(sets.deaths) - sets.deaths) * _PERIODS // sets.deaths.sum()
-    runs = dense_rank(sets.event_strata)[1]
-    if len(period) <= _PERIODS:
-        period = np.arange(len(period))
-    elif runs[-1] < _PERIODS:  # no period then straddles two strata
-        period = dense_rank(period + runs)[1]
-    period = derivatives.denominators.each(period)
-    means = np.empty((laplace.model.effects.size, period[-1] + 1))
-    for k in range(means.shape[1]):
-        jumps = derivatives.denominators.attribute(derivatives.increments * (period == k))
-        means[:, k] = laplace.mode.scaled_Z.Zt_times(derivatives.exposure.expected(jumps))
-    solved = laplace.mode.factor.solve(means)
-    values, vectors = np.linalg.eigh(means.T @ solved)
-    kept = values > 1e-10 * values[-1]
-    return solved @ (vectors[:, kept] / np.sqrt(values[kept]))
 
 
 CoxPredictor = LinearPredictor[CoxPredictionModel]
@@ -173,7 +169,7 @@ class Points(NamedTuple):
     at: Floats
     followed: Bools
 
-    def log_hazards(self, eta: CoxPredictor) -> Linearised:
+    def _log_hazards(self, eta: CoxPredictor) -> Linearised:
         found = log_cumulative_hazard(eta, self.rows, self.at)
         value = np.where(self.followed, found.value, np.nan)
         if not eta.model.fit.directions:
@@ -182,17 +178,14 @@ class Points(NamedTuple):
         limiting = np.isinf(value) & (self.at >= eta.model.baseline.times.min())
         return found.chain(value, np.where(limiting, np.nan, 1))
 
+    def cumulative_hazard(self) -> Quantity:
+        return Quantity(self._log_hazards, EXP, self.rows)
 
-def cumulative_hazard(points: Points) -> Quantity:
-    return Quantity(points.log_hazards, EXP, points.rows)
+    def survival(self) -> Quantity:
+        return Quantity(
+            self._log_hazards, _SURVIVAL, self.rows, lambda _, x: {"cumulative_hazard": np.exp(x)}
+        )
 
-
-def survival(points: Points) -> Quantity:
-    return Quantity(
-        points.log_hazards, _SURVIVAL, points.rows, lambda _, x: {"cumulative_hazard": np.exp(x)}
-    )
-
-
-def failure(points: Points) -> Quantity:
-    """One minus survival, which is the cumulative incidence under a subdistribution hazard."""
-    return Quantity(points.log_hazards, _FAILURE, points.rows)
+    def failure(self) -> Quantity:
+        """One minus survival, which is the cumulative incidence under a subdistribution hazard."""
+        return Quantity(self._log_hazards, _FAILURE, self.rows)

@@ -107,10 +107,7 @@ class _Curves:
         self.model, self.baseline = eta.model, eta.model.baseline
         self.run, self.horizon = eta.model.place(eta.cases)
         self.risks = np.exp(eta.finite.value - self.baseline.origins[self.run])
-        self.jumps = self._differences(self.baseline.hazards)
-
-    def _differences(self, cumulative: Floats) -> Floats:
-        return cumulative - self.baseline.runs.previous(cumulative)
+        self.jumps = self.baseline.runs.differences(self.baseline.hazards)
 
     def through(self, points: Ints, label: str = "Errors") -> Iterator[tuple[Ints, _Curve]]:
         """Yield the positions among `points` of each row and cause, with its curve at them."""
@@ -154,9 +151,9 @@ class _Curves:
 
     @cached_property
     def _jump_errors(self) -> tuple[Floats, Floats]:
-        errors = self.model.baseline_errors
-        loadings = np.ascontiguousarray(self._differences(errors.root[1:]).T)
-        return loadings, self._differences(errors.remainders[1:])
+        errors, runs = self.model.baseline_errors, self.baseline.runs
+        loadings = np.ascontiguousarray(runs.differences(errors.root[1:]).T)
+        return loadings, runs.differences(errors.remainders[1:])
 
     @property
     def width(self) -> int:

@@ -108,19 +108,12 @@ class _Slots:
         sweep = kernel(_sweep, 4 * len(self.slot) * np.log2(self.size + 1))
         due = np.searchsorted(point_keys, query_keys)
         inserted = self.slot[points], self.stratum[points], weights[points]
-        return sweep(*inserted, self.slot[queries], self.stratum[queries], due, self.bounds)
+        return sweep(inserted, (self.slot[queries], self.stratum[queries], due), self.bounds)
 
 
-def _sweep(
-    slots: Ints,
-    strata: Ints,
-    weights: Floats,
-    query_slots: Ints,
-    query_strata: Ints,
-    due: Ints,
-    bounds: Ints,
-) -> Floats:
+def _sweep(points: tuple[Ints, Ints, Floats], queries: tuple[Ints, ...], bounds: Ints) -> Floats:
     """Add points to a Fenwick tree per stratum, answering query q after ``due[q]`` of them."""
+    (slots, strata, weights), (query_slots, query_strata, due) = points, queries
     tree, equal, total = np.zeros(bounds[-1]), np.zeros(bounds[-1]), np.zeros(len(bounds))
     sums = np.empty((len(due), 3))
     added = 0

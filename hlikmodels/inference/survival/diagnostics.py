@@ -1,25 +1,19 @@
 """How well a Cox model fits: its residuals, and trends of its coefficients in time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
+from scipy.special import xlogy
 
 from hlikmodels._arrays import compress, dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.reported import Inference
-from hlikmodels.inference.survival.hazard import Hazard, levels
-from hlikmodels.inference.survival.proportionality import (
-    Transform,
-    robust_trend_pvalues,
-    spline_smooth,
-    transformed,
-    trend_tests,
-)
+from hlikmodels.inference.survival.hazard import Hazard
+from hlikmodels.inference.survival.proportionality import Transform, spline_smooth, transformed
+from hlikmodels.responses.cox import levels_within
 
 
 @dataclass(frozen=True)
@@ -37,10 +31,10 @@ class CoxDiagnostics:
     @property
     def ranking(self) -> Floats:
         """The linear predictor, or under separation something finite in the same order."""
-        eta, directions = self.hazard.eta, self.inference.fit.directions
-        if not directions:
-            return eta
-        return eta + levels(self.X, directions, np.zeros(len(eta), int)) * (np.ptp(eta) + 1)
+        eta, levels = self.hazard.eta, np.zeros(len(self.X), int)
+        for direction in self.inference.fit.directions:
+            levels = levels_within(levels, self.X[:, : len(direction)] @ direction)
+        return eta + levels * (np.ptp(eta) + 1)
 
     @cached_property
     def events(self) -> Ints:
@@ -102,21 +96,6 @@ class CoxDiagnostics:
         values = hazard.own.schoenfeld_residuals(compress(self.X) @ mixing, self.events)
         values += np.where(np.isfinite(estimates), estimates, np.nan)
         return values
-
-    def trend_tests(
-        self, transform: Transform, groups: Sequence[Sequence[int]]
-    ) -> tuple[Floats, Ints, Floats]:
-        """Return the statistic, df and p-value of a trend in each group of columns, then in all."""
-        fit, working = self.inference.fit, self.inference.fit.working
-        columns = np.zeros(working.to_user.T.shape)  # the user's, in working coordinates
-        columns[:, ~fit.aliased] = np.linalg.inv(working.to_user[~fit.aliased])
-        subspaces = [columns[:, [j for j in group if not fit.aliased[j]]] for group in groups]
-        subspaces.append(np.eye(working.regression.p))
-        X, informed = working.regression.compact, working.fixed_maximum.informed
-        statistic, df = trend_tests(self.hazard, X, transform, subspaces, informed)
-        if fit.robust and self.inference.choice != "wald":
-            return statistic, df, robust_trend_pvalues(fit, self.hazard, transform, subspaces, df)
-        return statistic, df, chdtrc(df, statistic)
 
     def trend(self, j: int, transform: Transform, df: int, alpha: float) -> tuple[Floats, ...]:
         """Return the transformed times, the residuals, and a grid with their smooth and limits."""

@@ -27,9 +27,9 @@ class Hazard:
         assert isinstance(response, RiskSetResponse)
         self.likelihood, self.response, self.eta = response, response.with_hazard(), eta
         self.sets, self.follow_up = self.response.sets, response.follow_up
-        self.exposure, totals, self.shift = expose(self.sets, eta)
+        exposure, totals, self.shift = expose(self.sets, eta)
         below = self.response.denominators
-        self.derivatives = PartialDerivatives(self.exposure, totals, below, response.events)
+        self.derivatives = PartialDerivatives(exposure, totals, below, response.events)
 
     @cached_property
     def own(self) -> RiskSetDerivatives:
@@ -127,29 +127,25 @@ class Steps:
 
     def baseline(self, strata: Ints, positions: Floats) -> Baseline:
         """Estimate the hazard, given the `strata` and `positions` of the fit's rows."""
-        sets = self._sets
+        sets, derivatives = self._sets, self._derivatives
         row_of = np.zeros(sets.size, np.intp)
         row_of[sets.join[sets.event]] = np.flatnonzero(sets.event)
         examples = row_of[sets.event_cells[self._runs.first]]
-        hazards = self._accumulate(self._by_time(self._derivatives.increments))
+        hazards = self._accumulate(derivatives.denominators.added(derivatives.increments))
         steps = self._run, sets.times[self._order], hazards
         return Baseline(*steps, self._origins, strata[examples], positions[examples])
 
     def errors(self, columns: Matrix, root: Floats) -> "BaselineErrors":
         """Return Tsiatis's errors, where the fit's rows have the loadings ``columns @ root``."""
-        derivatives = self._derivatives
+        derivatives, below = self._derivatives, self._derivatives.denominators
         squares = derivatives.increments / derivatives.sizes
-        means = derivatives.denominators.by_time(squares, derivatives.exposure.sums(columns))
-        sums = -self._accumulate(means @ root), self._accumulate(self._by_time(squares), 2)
+        means = below.by_time(squares, derivatives.exposure.sums(columns))
+        sums = -self._accumulate(means @ root), self._accumulate(below.added(squares), 2)
         loadings, variances = (np.concatenate([np.zeros_like(x[:1]), x]) for x in sums)
         return BaselineErrors(loadings, variances, np.append(-1, self._run))
 
     def _accumulate(self, by_time: Floats, power: int = 1) -> Floats:
         return self._runs.accumulate((by_time[self._order].T * self._scale**power).T)
-
-    def _by_time(self, by_denominator: Floats) -> Floats:
-        whole, survivors = self._derivatives.denominators.shares(by_denominator)
-        return whole if survivors is None else whole + survivors
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,13 +161,5 @@ class BaselineErrors(Independent):
         rows, steps = entries.row.astype(np.intp), entries.col
         runs = Runs(rows * len(self.run) + self.run[steps])
         # What the hazard gains between two entries enters the sum through all the later ones.
-        gained = self.remainders[steps] - runs.previous(self.remainders[steps])
-        terms = gained * runs.remaining(entries.data) ** 2
+        terms = runs.differences(self.remainders[steps]) * runs.remaining(entries.data) ** 2
         return np.bincount(rows, terms, weights.shape[0]).astype(float)
-
-
-def levels(X: Floats, directions: tuple[Floats, ...], keys: Ints) -> Ints:
-    """Rank the rows by their `keys`, then by how far they lie along each direction in turn."""
-    for direction in directions:
-        keys = levels_within(keys, X[:, : len(direction)] @ direction)
-    return keys

@@ -4,23 +4,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.special import chdtrc
 
-from hlikmodels._arrays import (
-    as_dense,
-    column_squares,
-    dense_rank,
-    group_sums,
-    row_dots,
-    weighted_gram,
-)
+from hlikmodels._arrays import as_dense, column_squares, group_sums, row_dots, weighted_gram
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.hypotheses import Reference
+from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample
+from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.hazard import Hazard
 from hlikmodels.responses.follow_up import FollowUp
-from hlikmodels.responses.timeline import Timeline, ratio
 
 Transform = str | Callable[[Floats], Floats]
 _NO_INFORMATION = 1e-11  # beside what a column of that size could have
@@ -36,14 +31,14 @@ def transformed(transform: Transform, follow_up: FollowUp, times: Floats) -> Flo
     elif transform == "log":
         values = np.log(np.where(times > 0, times, np.nan))
     elif transform in ("km", "rank"):
-        line = Timeline.of(dense_rank(follow_up.stop), follow_up.start, None)
         ones = np.ones(len(follow_up.stop))
+        sample = SurvivalSample(follow_up.stop, follow_up.event, ones, follow_up.start)
+        table = RiskTable(sample, None)
         if transform == "km":
-            surviving = 1 - ratio(line.total(follow_up.event * ones), line.at_risk(ones))
-            scale = 1 - np.append(1, np.cumprod(surviving))
+            scale = 1 - table.survival_before
         else:
-            scale = np.cumsum(line.total(ones)) - (line.total(ones) - 1) / 2
-        values = scale[np.searchsorted(line.time, times)]
+            scale = np.cumsum(table.line.total(ones)) - (table.line.total(ones) - 1) / 2
+        values = scale[np.searchsorted(table.line.time, times)]
     else:
         raise ValueError(
             f"transform={transform!r} is unknown; choose 'km', 'rank', 'identity', 'log' or a "
@@ -54,20 +49,32 @@ def transformed(transform: Transform, follow_up: FollowUp, times: Floats) -> Flo
     return values
 
 
-@numerics
 def trend_tests(
-    hazard: Hazard,
-    X: Matrix,
-    transform: Transform,
-    subspaces: Sequence[Floats],
-    free: Floats | None,
+    inference: Inference, hazard: Hazard, transform: Transform, groups: Sequence[Sequence[int]]
+) -> tuple[Floats, Ints, Floats]:
+    """Return the statistic, df and p-value of a trend in each group of columns, then in all."""
+    fit, working = inference.fit, inference.fit.working
+    columns = np.zeros(working.to_user.T.shape)  # the user's, in working coordinates
+    columns[:, ~fit.aliased] = np.linalg.inv(working.to_user[~fit.aliased])
+    subspaces = [columns[:, [j for j in group if not fit.aliased[j]]] for group in groups]
+    subspaces.append(np.eye(working.regression.p))
+    statistic, df = _score_tests(fit, hazard, transform, subspaces)
+    if fit.robust and inference.choice != "wald":
+        return statistic, df, _robust_pvalues(fit, hazard, transform, subspaces, df)
+    return statistic, df, chdtrc(df, statistic)
+
+
+@numerics
+def _score_tests(
+    fit: Fit, hazard: Hazard, transform: Transform, subspaces: Sequence[Floats]
 ) -> tuple[Floats, Floats]:
     """Test whether the effects of ``X @ D`` change in transformed time, for each D in `subspaces`.
 
-    Returns the statistics and their df. The score of the constant effects, within the columns of
-    `free`, is projected out, so it need not be zero. X must be well conditioned. A direction
-    without information takes no degree of freedom; with none, the test is NaN.
+    Returns the statistics and their df. X holds the fit's working columns. The score of the
+    constant effects is projected out, so it need not be zero. A direction without information takes
+    no degree of freedom; with none, the test is NaN.
     """
+    X, free = fit.working.regression.compact, fit.working.fixed_maximum.informed
     sets, plain = hazard.likelihood.sets, hazard.own
     times, g = transformed(transform, hazard.follow_up, sets.times), np.zeros(sets.size)
     g[sets.event_cells] = g[sets.survivor_cells] = (times - times.min()) / (np.ptp(times) or 1.0)
@@ -93,10 +100,10 @@ def trend_tests(
 
 
 @numerics
-def robust_trend_pvalues(
+def _robust_pvalues(
     fit: Fit, hazard: Hazard, transform: Transform, subspaces: Sequence[Floats], df: Ints
 ) -> Floats:
-    """Return the p-values of `trend_tests`, by Hotelling's test of the clusters' scores.
+    """Return the p-values of `_score_tests`, by Hotelling's test of the clusters' scores.
 
     Exact ties borrow the scores of the approximation that gives their hazard.
     """

@@ -23,14 +23,6 @@ from hlikmodels.responses.families import Binomial
 from hlikmodels.responses.glm import GLMResponse
 
 
-def time_columns(times: Floats) -> Floats:
-    """Return a smooth basis in the rank of the time, whose first column is like log time."""
-    rank = dense_rank(times)[1]
-    counts = np.bincount(rank)
-    share = ((np.cumsum(counts) - counts / 2) / len(times))[rank]
-    return np.column_stack([logit(share), share, share**2])
-
-
 class CauseOdds:
     """The approximate posterior of the log odds that `y` is 1, from the rows with a weight."""
 
@@ -73,7 +65,11 @@ def impute_causes(
     """Yield `status` once for each generator, with a drawn cause in place of each −1."""
     failed = np.flatnonzero(status)
     cause = status[failed]
-    X = np.column_stack([np.ones(len(failed)), time_columns(stop[failed]), X[failed]])
+    # The function of time is smooth in its rank, whose logit is like log time.
+    rank = dense_rank(stop[failed])[1]
+    ties = np.bincount(rank)
+    share = ((np.cumsum(ties) - ties / 2) / len(failed))[rank]
+    X = np.column_stack([np.ones(len(failed)), logit(share), share, share**2, X[failed]])
     weights = np.ones(len(failed)) if weights is None else weights[failed]
     weights = weights * (np.count_nonzero(weights) / weights.sum())
     if effects is not None:

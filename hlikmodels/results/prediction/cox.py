@@ -15,14 +15,14 @@ from hlikmodels.formula.values import first_few, match
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.nonparametric.curves import SCALES, Curves
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
-from hlikmodels.inference.quantities import cox
+from hlikmodels.inference.nonparametric.steps import at_risk_at
 from hlikmodels.inference.quantities.base import LINK, RISK, Quantity
-from hlikmodels.inference.quantities.cox import CoxPredictionModel, Points
+from hlikmodels.inference.quantities.cox import CoxPredictionModel, Points, expected_events
 from hlikmodels.inference.quantities.incidence import event_free, incidence
 from hlikmodels.inference.quantities.predictor import Cases
 from hlikmodels.inference.survival.hazard import Baseline
 from hlikmodels.responses.timeline import Runs, Timeline
-from hlikmodels.results.curve_frames import LongFrame, long_frame, numbers, row_labels
+from hlikmodels.results.curve_frames import LongFrame, check_size, long_frame, numbers, row_labels
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, RowFrame
 
 MOST_STEPS = 1_000_000_000  # rows to predict × event times
@@ -107,7 +107,7 @@ class CoxRequests(Requests):
             rows, read = self.design.replay_with_outcome(newdata, random=random)
             outcome = replace(self.design, outcome=read).survival
         as_fitted = newdata is None and len(rows.random) == len(self.design.random)
-        quantity = cox.expected_events(outcome.stop, outcome.start, as_fitted)
+        quantity = expected_events(outcome.stop, outcome.start, as_fitted)
         cases = self.cases(rows, self._reference(len(rows.kept)))
         return Request(quantity, cases, RowFrame(self.labelled, rows, "expected"))
 
@@ -115,17 +115,17 @@ class CoxRequests(Requests):
         cases, labels = self._reference_rows()
         rows = replace(cases, X=cases.X * centred), labels, np.arange(len(labels))
         asked = CurveOptions(None, times)
-        return self._curves("cumulative_hazard", cox.cumulative_hazard, rows, asked)
+        return self._curves("cumulative_hazard", Points.cumulative_hazard, rows, asked)
 
     def survival(self, asked: CurveOptions) -> Request[LongFrame]:
-        return self._curves("survival", cox.survival, self._curve_rows(asked), asked)
+        return self._curves("survival", Points.survival, self._curve_rows(asked), asked)
 
     def numbers_at_risk(self, request: Request[LongFrame], ticks: Floats) -> pd.DataFrame:
         """Count the fit's rows that are at risk at the `ticks`, in each stratum of the curves."""
         ends, strata = self.design.survival, self.labelled.model.design.strata
         drawn = np.unique(request.cases.strata % (1 if strata is None else len(strata.levels)))
         sample = SurvivalSample(ends.stop, ends.status, np.ones(len(ends.stop)), ends.start)
-        counts = Curves(sample, self._sample().strata, "greenwood", True).at_risk_at(ticks)[drawn]
+        counts = at_risk_at(*Curves(sample, self._sample().strata).flows, ticks)[drawn]
         labels = pd.DataFrame({"stratum": [""] if strata is None else strata.levels[drawn]})
         columns = {"time": np.tile(ticks, len(drawn)), "at_risk": counts.ravel()}
         return long_frame(labels, np.arange(len(drawn)).repeat(len(ticks)), columns)
@@ -162,7 +162,11 @@ class CoxRequests(Requests):
         strata = cases.strata.repeat(each)[: len(kept)]
         first, last = runs.first[strata], runs.last[strata]
         if asked.times is None:
-            frame = LongFrame.ragged(labels, kept, times, first, last + 1 - first, name)
+            counts = last + 1 - first
+            check_size(len(labels), counts.sum())
+            curves = np.arange(len(kept)).repeat(counts)
+            grid = times[np.arange(len(curves)) + (last + 1 - np.cumsum(counts))[curves]]
+            frame = LongFrame(labels, kept[curves], grid, np.ones(len(grid), bool), curves, name)
         else:
             frame = LongFrame.common(labels, kept, numbers(asked.times, "times"), name)
         if (conf_type := asked.conf_type) is None:
@@ -200,7 +204,7 @@ class FineGrayRequests(CoxRequests):
         cause_positions(causes, cause)
         cases, labels, kept = self._curve_rows(asked)
         rows = cases, labels.assign(cause=causes[0]), kept
-        return self._curves("incidence", cox.failure, rows, asked)
+        return self._curves("incidence", Points.failure, rows, asked)
 
 
 class CauseRequests(CoxRequests):
@@ -230,7 +234,7 @@ class CauseRequests(CoxRequests):
 
     def _all_causes(self, asked: CurveOptions) -> tuple[CurveRows, Ints]:
         """Return the rows, and where the cases hold each one's copy for each cause."""
-        if len(self.labelled.model.causes) < len(self.labelled.model.outcome.causes):
+        if len(self.labelled.model.causes) < len(self.labelled.model.design.survival.causes):
             raise ValueError(
                 "Probabilities depend on the hazards of all causes. Fit them, by leaving out "
                 "cause=, or use hazard='subdistribution'."

@@ -12,16 +12,16 @@ from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Ints
 from hlikmodels.exceptions import DataWarning
 from hlikmodels.formula.design import Design, Grouping
-from hlikmodels.inference.nonparametric import rank_tests
 from hlikmodels.inference.nonparametric.curves import Curves
 from hlikmodels.inference.nonparametric.gray import Gray
 from hlikmodels.inference.nonparametric.histories import Histories, restarts_at_events
-from hlikmodels.inference.nonparametric.rank_tests import RankTest
+from hlikmodels.inference.nonparametric.rank_tests import RankTest, logrank
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.nonparametric.steps import Steps
 from hlikmodels.reporting.curves import MOST_LISTED, CurveDescription
 from hlikmodels.reporting.document import Block, Note, Printable, Summary, Table
 from hlikmodels.reporting.formatting import column, count, number, p_value
+from hlikmodels.responses.base import take_rows
 from hlikmodels.responses.timeline import ratio
 from hlikmodels.saving.saveable import Saveable
 
@@ -112,6 +112,7 @@ class CurveEstimator:
         competing, sas = len(outcome.causes) > 1, convention == "sas"
         robust = cluster is not None or not sample.has_whole_weights
         usual = "robust" if robust else "aalen" if sas and competing else "greenwood"
+        self._method = variance or usual, estimator == "kaplan-meier"
         recurrent = goes_on_after_events(sample, self._curve, histories, may_recur=not competing)
         self.description = CurveDescription(
             formula=design.formula,
@@ -157,11 +158,7 @@ class CurveEstimator:
             return self.all_events
         rows = ~self._histories.after_event
         continued = self._histories.continued[rows]
-        return Curves(self._sample.subset(rows), self._curve[rows], *self._method, continued)
-
-    @property
-    def _method(self) -> tuple[str, bool]:
-        return self.description.variance, self.description.estimator == "kaplan-meier"
+        return Curves(take_rows(self._sample, rows), self._curve[rows], *self._method, continued)
 
     def steps(self, kind: str, cause: int | None = None) -> Steps:
         """Estimate "survival", or the "incidence" or "cumulative_hazard" of a cause, from 1."""
@@ -183,7 +180,7 @@ class CurveEstimator:
         if cause is not None:
             sample = replace(sample, status=sample.status * (sample.status == cause))
             name += f" for cause {self.description.causes[cause - 1]}"
-        test = rank_tests.logrank(sample, groups.codes, strata, rho, robust)
+        test = logrank(sample, groups.codes, strata, rho, robust)
         name, index = name[0].upper() + name[1:], groups.levels.rename("group")
         table = pd.DataFrame({"observed": test.observed, "expected": test.expected}, index)
         variance = pd.DataFrame(test.variance, index, index)

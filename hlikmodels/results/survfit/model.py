@@ -129,9 +129,8 @@ class SurvFitResults(Saveable):
         With a single cause it is one minus survival, and so are its limits.
         """
         if self._about.competing:
-            return self._frame(
-                "incidence", self._by_cause("incidence", cause), times, alpha, extend
-            )
+            each = self._by_cause("incidence", cause)
+            return self._frame("incidence", each, times, alpha, extend)
         self._about.codes(cause)
         frame = self.survival_function(times, alpha=alpha, extend=extend)
         frame[["survival", "lower", "upper"]] = 1 - frame[["survival", "upper", "lower"]].to_numpy()
@@ -191,7 +190,9 @@ class SurvFitResults(Saveable):
             if len(ends) > 1 or ends[0] <= 0:
                 raise ValueError(f"horizon must be one positive time, not {horizon!r:.60}.")
         elif self._about.sas:
-            ends, events = curves.last_event(), np.add.reduceat(curves.events, curves.runs.first)
+            event_times = np.where(curves.events > 0, curves.line.time, np.nan)
+            ends = np.fmax.reduceat(event_times, curves.runs.first)
+            events = np.add.reduceat(curves.events, curves.runs.first)
             inflation = np.sqrt(events / np.where(events > 1, events - 1, np.nan))
         else:
             ends = np.array([min(known.min(), curves.line.time.max())])
