@@ -158,9 +158,9 @@ class HLikelihood(Described):
 
         self._dispersion = np.isfinite(function.domain.lower) | np.isfinite(function.domain.upper)
         if dispersion is not None:
+            dispersion = [dispersion] if isinstance(dispersion, str) else list(dispersion)
             self._dispersion[:] = False
-            listed = [dispersion] if isinstance(dispersion, str) else dispersion
-            for name in _known("dispersion", listed, start):
+            for name in _known("dispersion", dispersion, start):
                 self._dispersion[function.places[name]] = True
 
         if np.ndim(groups) != 1:
@@ -174,7 +174,7 @@ class HLikelihood(Described):
         self._codes = factor.codes
         self.layouts = [Layout(label, factor.levels, tuple(block)) for block in self._blocks]
         function.check_start(len(groups), **{name: np.zeros(len(groups)) for name in names})
-        chosen = {"covariance": covariance, "dispersion": None if dispersion is None else [*listed]}
+        chosen = {"covariance": covariance, "dispersion": dispersion}
         given = {"convention": self.convention, "groups": groups, "effects": names}
         self.options = _options(start, bounds, **given, **chosen)
 

@@ -299,3 +299,19 @@ def test_anova_compares_by_maximum_likelihood_and_nothing_is_bootstrapped():
     assert hm.anova(large, small)["lr"].iloc[1] == pytest.approx(lr, rel=1e-5)
     with pytest.raises(ValueError, match="neither drawn nor resampled"):
         large.bootstrap_test("slope = 0")
+
+
+def test_dispersion_names_may_come_from_an_iterator():
+    rng, groups = np.random.default_rng(1), np.arange(40) // 4
+    y = rng.normal(size=10)[groups] + rng.normal(size=40)
+    model = hm.HLikelihood(
+        lambda a, s, u: normal(y, a + u, np.exp(s)),
+        {"a": 0, "s": 0},
+        groups=groups,
+        effects=["u"],
+        dispersion=iter(["s"]),
+    )
+    assert model.options["dispersion"] == ["s"]
+    # In a balanced layout, REML's residual variance is the mean square within the groups.
+    within = y.reshape(10, 4).var(axis=1, ddof=1).mean()
+    assert np.exp(2 * model.fit("REML").params["s"]) == approx(within, rel=1e-4)
