@@ -46,14 +46,18 @@ class Tuning:
         assert self.errors is not None
         return int(np.argmax(self.values <= self.values[self.best] + self.errors[self.best]))
 
+    @property
+    def is_still_falling(self) -> bool:
+        """Whether the criterion is least at the smallest alpha."""
+        return bool(np.isnan(self.values[self.best + 1 :]).all())
+
 
 @dataclass(frozen=True)
 class Trace:
-    """The fits along a path, the one that `failed` and so ended it, and the criterion at each."""
+    """The fits along a path, and any that `failed` and so ended it."""
 
     estimates: list[PenalisedEstimate]
     failed: PenalisedEstimate | None = None
-    tuning: Tuning | None = None
 
     @property
     def alphas(self) -> Floats:
@@ -62,17 +66,6 @@ class Trace:
     def coefficients(self, problem: Standardised) -> Floats:
         """Return the user's coefficients, with a row for each alpha."""
         return problem.coefficients(np.array([each.beta for each in self.estimates]))
-
-    @property
-    def best(self) -> PenalisedEstimate:
-        assert self.tuning is not None
-        return self.estimates[self.tuning.best]
-
-    @property
-    def is_still_falling(self) -> bool:
-        """Whether the criterion is least at the smallest alpha."""
-        found = self.tuning
-        return found is not None and bool(np.isnan(found.values[found.best + 1 :]).all())
 
     @property
     def early_end(self) -> str:

@@ -1,8 +1,8 @@
 """Penalised fits of a model, from the user's arguments to the results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -26,14 +26,14 @@ from hlikmodels.engine.penalised.penalty import (
 )
 from hlikmodels.engine.penalised.shrinkage import FixedShrinker
 from hlikmodels.engine.spec import Spec
-from hlikmodels.exceptions import ConvergenceWarning, warn, with_warnings
+from hlikmodels.exceptions import ConvergenceWarning, HlikWarning, warn, with_warnings
 from hlikmodels.formula import Design, Term
 from hlikmodels.inference import tuning
-from hlikmodels.inference.tuning import Shrinker, Trace, follow
+from hlikmodels.inference.tuning import Shrinker, Trace, Tuning, follow
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.base import Results
 from hlikmodels.results.labelled import intercepts_of
-from hlikmodels.results.regularized.model import RegularizedResults, path_table, regularized_results
+from hlikmodels.results.regularized.model import PenaltyPath, RegularizedResults
 
 Alphas = int | ArrayLike | None
 Folds = int | ArrayLike | None
@@ -72,21 +72,20 @@ class PenaltySearch:
     def by_bic_unless(self, alpha: float | None, alphas: Alphas) -> RegularizedResults:
         """Fit at `alpha`, or if that is None where BIC is least."""
         if alpha is None:
-            shrinker, trace = self._select(alphas)
-            return self._results(shrinker, trace, trace.best)
+            shrinker, trace, found = self._select(alphas)
+            return self._results(shrinker, trace, found, found.best)
         if alphas is not None:
             raise ValueError("Give either alpha, or the alphas to choose it from, not both.")
         alpha = _number("alpha", alpha)
         if not alpha:
             shrinker = self._unpenalised()
-            return self._results(shrinker, Trace([shrinker.null]), shrinker.null)
+            return self._results(shrinker, Trace([shrinker.null]))
         shrinker = self._shrinker()
         # SCAD may have several solutions: take the same steps as the search for alpha would.
         steps = self._grid(shrinker, None if self.problem.penalty.scad else _APPROACH)
         if self.problem.penalty.scad or self._candidates > FEW_COLUMNS:
             follow(shrinker, steps[steps > alpha])
-        estimate = shrinker.solve(alpha)
-        return self._results(shrinker, Trace([estimate]), estimate)
+        return self._results(shrinker, Trace([shrinker.solve(alpha)]))
 
     @numerics
     def cross_validate(
@@ -95,15 +94,15 @@ class PenaltySearch:
         shrinker = self._shrinker()
         trace = self._trace(shrinker, alphas)
         found = tuning.cross_validate(self.sample, trace.alphas, folds, n_jobs)
-        chosen = trace.estimates[found.best if rule == "min" else found.cautious]
-        return self._results(shrinker, replace(trace, tuning=found), chosen)
+        position = found.best if rule == "min" else found.cautious
+        return self._results(shrinker, trace, found, position)
 
     @numerics
     def coefficient_path(self, alphas: Alphas) -> pd.DataFrame:
         trace = self._trace(self._shrinker(), alphas)
         if trace.failed is not None:
             warn(ConvergenceWarning(trace.early_end))
-        return path_table(trace, self.problem, self.names)
+        return self._path(trace, self.problem)
 
     @numerics
     def adapted(self) -> "PenaltySearch":
@@ -113,7 +112,8 @@ class PenaltySearch:
             with suppress(_NoEstimate):
                 pilot = self._unpenalised().null
         if pilot is None:
-            pilot = self._select(None)[1].best
+            _, trace, found = self._select(None)
+            pilot = trace.estimates[found.best]
         given = self.sample.penalty.weights
         weights = given / np.abs(self.problem.penalty.units * pilot.beta)
         return replace(self._weighted(np.where(given > 0, weights, 0.0)), screened=self._candidates)
@@ -172,23 +172,53 @@ class PenaltySearch:
             raise ValueError(f"There is no fit at alpha = {alpha:g}: {reason}.")
         return trace
 
-    def _select(self, alphas: Alphas) -> tuple[Shrinker, Trace]:
+    def _select(self, alphas: Alphas) -> tuple[Shrinker, Trace, Tuning]:
         shrinker, size = self._shrinker(), self.sample.size
         # Near saturation the likelihood rises faster than any criterion charges for.
         trace = self._trace(shrinker, alphas, shrinker.null.df + size / 2)
         candidates = self.screened or self._candidates
-        found = tuning.information_criterion(trace.estimates, size, candidates)
-        return shrinker, replace(trace, tuning=found)
+        return shrinker, trace, tuning.information_criterion(trace.estimates, size, candidates)
+
+    def _path(self, trace: Trace, problem: Standardised) -> pd.DataFrame:
+        index = pd.Index(trace.alphas, name="alpha")
+        return pd.DataFrame(trace.coefficients(problem), index, self.names.copy())
 
     def _results(
-        self, shrinker: Shrinker, trace: Trace, at: PenalisedEstimate
+        self, shrinker: Shrinker, trace: Trace, found: Tuning | None = None, position: int = 0
     ) -> RegularizedResults:
-        held, penalty = self.label(shrinker.fit(at)), self.sample.penalty
+        """Label the fit at a `position` along a path, with any criterion `found` along it."""
+        chosen, problem = trace.estimates[position], shrinker.problem
+        held, penalty = self.label(shrinker.fit(chosen)), problem.penalty
         name = {0.0: "ridge", 1.0: "lasso"}.get(penalty.l1, "elastic net")
         if penalty.scad or self.screened is not None:
             name = "SCAD" if penalty.scad else "adaptive lasso"
-        fit = regularized_results(held, shrinker.problem, name, self.sample.standardize, trace, at)
-        return with_warnings(fit)
+        search = PenaltyPath(
+            penalty=name,
+            alpha=chosen.alpha,
+            L1_wt=penalty.l1,
+            path=self._path(trace, problem),
+            loglikes=np.array([each.loglike for each in trace.estimates]),
+            tuning=None if found is None else asdict(found),
+            unpenalised=problem.free,
+            spread=problem.scale if self.sample.standardize else None,
+            warnings=(*held.model.design.warnings, *_doubts(trace, found, chosen)),
+        )
+        return with_warnings(RegularizedResults(held, search))
+
+
+def _doubts(trace: Trace, found: Tuning | None, chosen: PenalisedEstimate) -> Iterator[HlikWarning]:
+    if not chosen.convergence.converged:
+        yield ConvergenceWarning(
+            f"The fit did not converge: {chosen.convergence.message}. Do not rely on these "
+            "numbers; try a larger alpha."
+        )
+    if found and found.failures:
+        yield ConvergenceWarning(
+            f"Cross-validation left out {len(found.failures)} of {found.folds} folds, which "
+            f"failed. {found.failures[0]}"
+        )
+    if trace.failed and found and found.is_still_falling:
+        yield ConvergenceWarning(f"{trace.early_end} A smaller alpha might have been better.")
 
 
 def _number(name: str, value: Any, most: float = np.inf) -> float:

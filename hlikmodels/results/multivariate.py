@@ -38,7 +38,7 @@ class MultivariateResults(Results):
     @kept
     def method(self) -> str:
         """The algorithm."""
-        return self._incomplete.algorithm
+        return self._incomplete.spec.method
 
     @property
     def mean(self) -> pd.Series:

@@ -84,7 +84,7 @@ def _chain(
         nodes.append(node)
         tick(1)
     p = posterior.model.p
-    return nodes, np.array([each.x[:p] + each.root @ rng.standard_normal(p) for each in nodes])
+    return nodes, np.array([each.beta + each.root @ rng.standard_normal(p) for each in nodes])
 
 
 def sample(

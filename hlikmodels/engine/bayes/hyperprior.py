@@ -141,21 +141,19 @@ class Hyperprior:
     def reported(self, z: Floats, correlations: bool = False) -> Floats:
         """Return the parameters as the user sees them, with covariances or `correlations`."""
         values = self._bounded(z)
-        for law, theta in self._by_law(values):
-            if _is_matrix(law):
-                matrix = law.basis @ self._working_covariance(law, theta) @ law.basis.T
-                theta[: law.width], sds = matrix.diagonal(), np.sqrt(matrix.diagonal())
-                matrix = matrix / np.outer(sds, sds) if correlations else matrix
-                theta[law.width :] = matrix[np.triu_indices(law.width, 1)]
+        for law, theta, covariance in self._matrices(values):
+            matrix = law.basis @ covariance @ law.basis.T
+            theta[: law.width], sds = matrix.diagonal(), np.sqrt(matrix.diagonal())
+            matrix = matrix / np.outer(sds, sds) if correlations else matrix
+            theta[law.width :] = matrix[np.triu_indices(law.width, 1)]
         return values
 
     def working(self, z: Floats) -> Floats:
         """Return the parameters as the engine holds them."""
         values, ancillary = self._bounded(z), self.model.ancillary_size
         values[:ancillary] = np.exp(z[:1] / 2) if self.squared else z[:ancillary] - self.log_unit
-        for law, theta in self._by_law(values):
-            if _is_matrix(law):
-                theta[law.positions] = self._working_covariance(law, theta)
+        for law, theta, covariance in self._matrices(values):
+            theta[law.positions] = covariance
         return values
 
     def _bounded(self, z: Floats) -> Floats:
@@ -163,14 +161,14 @@ class Hyperprior:
         least = np.where(self.kinds == "cov", -1, self.scales)
         return np.where(self.correlations, least + (1 - least) * expit(z), values)
 
-    def _working_covariance(self, law: Law, values: Floats) -> Floats:
-        back = np.linalg.inv(self._basis(law))
-        return back @ _covariance(values, law.width) @ back.T
-
-    def _by_law(self, values: Floats) -> Iterator[tuple[Law, Floats]]:
+    def _matrices(self, values: Floats) -> Iterator[tuple[Law, Floats, Floats]]:
+        """Yield each law of correlated effects, its view of `values` and its working covariance."""
         effects = self.model.effects
         for law, span in zip(effects.laws, effects.theta_spans, strict=True):
-            yield law, values[self.model.ancillary_size :][span]
+            if _is_matrix(law):
+                theta = values[self.model.ancillary_size :][span]
+                back = np.linalg.inv(self._basis(law))
+                yield law, theta, back @ _covariance(theta, law.width) @ back.T
 
 
 def _is_matrix(law: Law) -> bool:

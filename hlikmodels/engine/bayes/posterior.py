@@ -13,7 +13,6 @@ from hlikmodels.engine.fit import Fit, mixed_record
 from hlikmodels.engine.linalg import ascent_root, inverse_root, narrow
 from hlikmodels.engine.mixed import methods, quadrature
 from hlikmodels.engine.mixed.laplace import Laplace
-from hlikmodels.engine.mixed.methods import is_linear
 from hlikmodels.engine.mixed.mode import Joint, find_mode
 from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import solve
@@ -37,6 +36,10 @@ class PosteriorNode:
     value: float
     x: Floats
     root: Floats
+
+    @property
+    def beta(self) -> Floats:
+        return self.x[: len(self.root)]
 
 
 class Posterior:
@@ -153,24 +156,22 @@ class Peak:
 
     def __init__(self, posterior: Posterior, node: PosteriorNode, steps: Floats) -> None:
         self.posterior, self.x, self.steps = posterior, node.z, steps
-        self._beta = slice(posterior.model.p)
         # Start where its neighbours will, so that they share its error.
-        self.node = node if posterior.linear else posterior.at(node.z, node.x[self._beta])
+        self.node = node if posterior.linear else posterior.at(node.z, node.beta)
         self.value = self.node.value
 
     def nearby(self, z: Floats, known: PosteriorNode | None = None) -> PosteriorNode:
         """Evaluate the posterior, with β carried on in a line from this node or a `known` one."""
         known = known or self.node
         move = np.clip(z - known.z, -1, 1)  # β settles as a variance vanishes
-        beta = known.x[self._beta]
-        node = self.posterior.at(z, beta + move @ self._beta_slopes)
+        node = self.posterior.at(z, known.beta + move @ self._beta_slopes)
         # Under a bounded link the line may lead outside the range of the means.
-        return node if np.isfinite(node.value) else self.posterior.at(z, beta)
+        return node if np.isfinite(node.value) else self.posterior.at(z, known.beta)
 
     @cached_property
     def _neighbours(self) -> list[list[PosteriorNode]]:
         """The nodes one step up and one step down each axis."""
-        at, beta = self.posterior.at, self.node.x[self._beta]
+        at, beta = self.posterior.at, self.node.beta
         return [[at(self.x + step, beta), at(self.x - step, beta)] for step in np.diag(self.steps)]
 
     @cached_property
@@ -179,7 +180,7 @@ class Peak:
 
     @cached_property
     def _beta_slopes(self) -> Floats:
-        moves = np.array([(up.x - down.x)[self._beta] for up, down in self._neighbours])
+        moves = np.array([up.beta - down.beta for up, down in self._neighbours])
         return moves / (2 * self.steps[:, None])
 
     @property
@@ -216,7 +217,7 @@ def conditional_fit(found: MixedSolution, x: Floats) -> Fit:
     model = found.model
     locate, near = found.ml_method.locate, found.solution.point
     mode = locate(model, x, near.v, near.laplace.mode)
-    if locate is find_mode and not is_linear(model):
+    if locate is find_mode and not methods.is_linear(model):
         mode = mode.moved(mode.step)
     laplace = Laplace(mode)
     if model.regression.response.selection is not None:

@@ -56,8 +56,8 @@ def variance_nodes(fit: MixedSolution) -> Average:
         return Average([], np.empty(0))
     slices = []
     for direction in progress(_axes(posterior, centre), "Averaging"):
-        slices.append(_Slice.through(posterior, centre, direction))
-        centre = slices[-1].median
+        slices.append(last := _Slice.through(posterior, centre, direction))
+        centre = last.nodes[last.median]
     if len(slices) == 1:
         nodes, weights = slices[0].nodes, slices[0].weights
     else:
@@ -116,7 +116,7 @@ class _Slice:
                 z = centre.z + position * direction
                 if (np.exp(z) > _LARGEST * prior.scales)[prior.variances].any() and len(nodes) > 1:
                     break
-                node = posterior.at(z, node.x[: posterior.model.p])
+                node = posterior.at(z, node.beta)
                 nodes[position], best = node, max(best, node.value)
                 if node.value < best - _DEPTH:
                     break
@@ -133,19 +133,16 @@ class _Slice:
         return softmax(self.log_densities + np.log(np.gradient(self.positions)))
 
     @property
-    def _middle(self) -> int:
+    def median(self) -> int:
+        """The number of the node that halves the weight."""
         return int(np.searchsorted(np.cumsum(self.weights), 0.5))
-
-    @property
-    def median(self) -> PosteriorNode:
-        return self.nodes[self._middle]
 
     def quantiles(self, levels: Floats) -> tuple[Floats, Floats]:
         """Return moves from the `median` to quantiles of a broader density, and its logarithm."""
         grid = np.linspace(self.positions[0], self.positions[-1], 500)
         logs = _BROADER * np.interp(grid, self.positions, self.log_densities)
         found = np.interp(levels, np.cumsum(softmax(logs)), grid)
-        moves = np.outer(found - self.positions[self._middle], self.direction)
+        moves = np.outer(found - self.positions[self.median], self.direction)
         return moves, np.interp(found, grid, logs)
 
 
@@ -160,8 +157,8 @@ def _sample(
     drawn = [
         each.quantiles((rank + 0.5) / count) for each, rank in zip(slices, ranks.T, strict=True)
     ]
-    zs, beta = centre.z + sum(moves for moves, _ in drawn), centre.x[: posterior.model.p]
-    nodes = [posterior.at(z, beta) for z in progress(zs, "Averaging")]
+    zs = centre.z + sum(moves for moves, _ in drawn)
+    nodes = [posterior.at(z, centre.beta) for z in progress(zs, "Averaging")]
     logs = np.array([node.value for node in nodes]) - sum(density for _, density in drawn)
     if not np.isfinite(logs).any():
         return [centre], np.ones(1)

@@ -136,6 +136,7 @@ def run_em(
     previous, handover, mixer = np.inf, None, _Extrapolator(sample)
     cells = sum(block.columns.size * len(block.columns) for block in sample.blocks)
     plain_steps = min(_PLAIN_STEPS, _PLAIN_CELLS / (cells + sample.values.size))
+    problem = "the estimates were still moving"
     for iteration in progress(iter(range(1, most + 1)), method):
         before, law = state, state.maximum(expanded, held)
         condition = check_rank(law)
@@ -159,14 +160,12 @@ def run_em(
         distance = length / (1 - max(rate, mixer.slowest)) if rate < 1 else np.inf
         rounding = 1e-15 * condition * sample.p
         if iteration > 1 and (distance <= tolerance or not length > rounding):
-            ended = Convergence(True, iteration, float(length * np.sqrt(sample.n)))
-            return Path(state, ended, trace, handover, mixer.leaps)
+            problem = ""
+            break
         if free_df and not direct and iteration >= _PATIENCE and rate > _CRAWL:
             # The rate of the df tends to 1 as they grow, and they would never reach infinity.
             direct, handover, previous = True, iteration + 1, np.inf
-    ended = Convergence(
-        False, most, float(length * np.sqrt(sample.n)), "the estimates were still moving"
-    )
+    ended = Convergence(not problem, iteration, float(length * np.sqrt(sample.n)), problem)
     return Path(state, ended, trace, handover, mixer.leaps)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, block_diag, lapack, solve_triangular
 
+from hlikmodels._arrays import blocks
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.incomplete.em import Expectation
 from hlikmodels.engine.incomplete.sample import Conditional, IncompleteSample, MultivariateT
@@ -157,9 +158,8 @@ class Information:
         df, (a, b) = self.law.df, self._upper
         roots = np.sqrt((df + sizes) / 2) / (df + distances)
         slopes = (distances - sizes) / (df + distances) ** 2 / 2
-        with_df, step = np.zeros(len(a)), _ENTRIES_AT_ONCE // len(a)
-        for first in range(0, len(z), step):
-            rows = slice(first, first + step)
+        with_df = np.zeros(len(a))
+        for rows in blocks(len(z), len(a), _ENTRIES_AT_ONCE):
             moves = z[rows].take(a, axis=1) * z[rows].take(b, axis=1) * self._twice
             with_df += slopes[rows] @ moves
             moves *= roots[rows, None]

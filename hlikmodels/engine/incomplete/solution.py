@@ -51,10 +51,6 @@ class IncompleteSolution:
         return self.spec.df is None
 
     @property
-    def algorithm(self) -> str:
-        return self.spec.method
-
-    @property
     def log_jacobian(self) -> float:
         return -float(self.sample.column_counts @ np.log(self.scale))
 
@@ -102,7 +98,7 @@ class IncompleteSolution:
     def little(self) -> tuple[float, int]:
         """Return Little's statistic and its df, from the distances of the patterns' means."""
         sample, law = self.sample, self.law
-        if self.algorithm == "MCEM" or law.df < np.inf:
+        if self.spec.method == "MCEM" or law.df < np.inf:
             law = em.run_em(sample, replace(law, df=np.inf), "EM", free_df=False).end.law
         counts = np.diff(sample.starts, append=sample.n)
         means = IncompleteSample(np.add.reduceat(sample.values, sample.starts) / counts[:, None])

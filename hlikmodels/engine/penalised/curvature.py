@@ -212,8 +212,4 @@ class Wide(Curvature):
         cross = np.reshape([self.times(unit) for unit in units * 1.0], units.shape)
         absorbed = units - np.reshape([within(row) for row in cross], units.shape)
         root = ascent_root(cross @ absorbed.T)
-
-        def solve(force: Floats) -> Floats:
-            return within(force) + root @ (absorbed @ force @ root) @ absorbed
-
-        return solve
+        return lambda force: within(force) + root @ (absorbed @ force @ root) @ absorbed

@@ -1,6 +1,6 @@
 """Constraints and identification, for parameters that have bounds and any units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def pressed(x: Floats, gradient: Floats, scales: Floats, domain: Domain) -> Floa
 def check_identified(
     information: Floats,
     directions: Floats,
-    names: Sequence[str],
+    names: np.ndarray,
     loss: Callable[[Floats, Floats], float],
     tolerance: float,
 ) -> None:
@@ -67,10 +67,10 @@ def check_identified(
         if any(abs(loss(side * moves[:, k], others)) < tolerance for side in (1, -1)):
             level |= np.abs(vectors[:, k]) > 1e-3
     if level.any():
-        raise unidentified(np.array(names)[level])
+        raise unidentified(names[level])
 
 
-def unidentified(names: Sequence[str] | np.ndarray) -> ValueError:
+def unidentified(names: np.ndarray) -> ValueError:
     """Describe parameters that the likelihood does not determine."""
     if len(names) == 1:
         return ValueError(

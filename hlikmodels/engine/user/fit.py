@@ -19,7 +19,7 @@ from hlikmodels.engine.user.search import CLOSE, ROUGH, UserSearch
 @numerics
 def estimate_user(function: UserFunction) -> Fit:
     """Find the maximum: inside the bounds, on one, or at infinity."""
-    search, domain = UserSearch(function), function.domain
+    search, domain, names = UserSearch(function), function.domain, np.array(function.names)
     start = search.at(function.start)
     start.check_supplied()
     direct = search.bhhh_solution()
@@ -31,11 +31,11 @@ def estimate_user(function: UserFunction) -> Fit:
     if boundary.any() and function.is_singular(x):
         raise ValueError(
             f"The likelihood has no maximum: it grows without limit as "
-            f"{', '.join(search.named(boundary))} nears its bound."
+            f"{', '.join(names[boundary])} nears its bound."
         )
     peak = fine.point if np.array_equal(x, fine.point.x) else search.at(x)
     peak.check_supplied()
-    if len(idle := search.named(~(rough.point.numerical.moving | peak.numerical.moving))):
+    if len(idle := names[~(rough.point.numerical.moving | peak.numerical.moving)]):
         raise bounded.unidentified(idle[:1])
     inside = np.diag(scales)[:, ~boundary]
     run = search.run(rough.point, close, inside)
@@ -44,7 +44,7 @@ def estimate_user(function: UserFunction) -> Fit:
     bounded.check_identified(
         inside.T @ crest.point.information @ inside,
         inside,
-        list(search.named(~boundary)),
+        names[~boundary],
         partial(search.loss, peak),
         1e-10 + 1e-14 * abs(peak.value),
     )

@@ -178,7 +178,7 @@ class UserMixedLikelihood(MarginalLikelihood):
             for term, part in zip(self.model.effects.terms, self.fitted.components, strict=True)
             for kind, columns in part.labels
         ]
-        labels = list(np.r_[names, components][self.inside])
+        labels = np.r_[names, components][self.inside]
         bounded.check_identified(self._information, self._axes, labels, self._loss, 1e-7)
 
     def _loss(self, move: Floats, free: Floats) -> float:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.user.bounded import on_bounds
@@ -61,9 +61,6 @@ class UserSearch:
 
     def at(self, x: Floats, near: object = None) -> UserPoint:
         return UserPoint(self.function, self.differences, x)
-
-    def named(self, marked: Bools) -> np.ndarray:
-        return np.array(self.function.names)[marked]
 
     def newton(
         self, point: UserPoint, free: Floats | None, tolerance: float

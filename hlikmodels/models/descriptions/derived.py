@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.bayes.hyperprior import ANCILLARY_SD, T_DF
-from hlikmodels.inference.tuning import Trace
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.description import Fact, PosteriorDescription
@@ -17,49 +15,38 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.bayes.nodes import Nodes
 from hlikmodels.results.bayes.posterior import PosteriorResults
 from hlikmodels.results.prediction.answers import WHY_NO_TESTS
-from hlikmodels.results.regularized.model import RegularizedResults
+from hlikmodels.results.regularized.model import PenaltyPath, RegularizedResults
 
 _MOST_SHOWN = 50
 _SHARED_FACTS = ("Formula", "Rows", "Family", "Events", "Strata", "Ties")
 
 
-def penalised(
-    fit: RegularizedResults,
-    held: Describer[Results],
-    trace: Trace,
-    free: Bools,
-    spread: Floats | None,
-) -> Summary:
-    """Add to the description of the fit that is `held` at the estimates.
-
-    The `free` coefficients have no penalty, and `spread` standardised the columns.
-    """
-    blocks: list[Block] = [Facts(_facts(fit, held, trace, spread is not None))]
+def penalised(fit: RegularizedResults, held: Describer[Results], search: PenaltyPath) -> Summary:
+    """Add to the description of the fit that is `held` at the estimates."""
+    blocks: list[Block] = [Facts(_facts(fit, held, search))]
     zero, remarks = (fit.params == 0).to_numpy(), []
     if not zero.all():
-        blocks.append(Table(_coefficients(fit.params, held, free, spread), "Coefficients"))
+        blocks.append(Table(_coefficients(fit.params, held, search), "Coefficients"))
     if fit.model.effects is not None:
         blocks.append(Table(fit.variance_components.apply(fmt.column), "Variance components"))
     if zero.any():
         remarks.append(f"Exactly 0: {listing(flat_names(fit.params.index[zero]))}.")
     if np.count_nonzero(~zero) > _MOST_SHOWN:
         remarks.append(f"The table has the {_MOST_SHOWN} largest effects; params has them all.")
-    if trace.is_still_falling:
+    if (found := search.criterion) and found.is_still_falling:
         remarks.append("The criterion is least at the smallest alpha; alphas= can go further.")
     title = fmt.heading(f"{held.title}, {fit.penalty} penalty", fit.converged)
     return Summary(title, blocks + notes([*remarks, WHY_NO_TESTS], fit.warnings))
 
 
-def _facts(
-    fit: RegularizedResults, held: Describer[Results], trace: Trace, standardised: bool
-) -> list[Fact]:
+def _facts(fit: RegularizedResults, held: Describer[Results], search: PenaltyPath) -> list[Fact]:
     facts = list(held.data_facts())
     if fit.model.effects is not None:
         facts.append(("Method", f"penalised {held.results.method}"))
     mixture = f", L1_wt = {fit.L1_wt:g}" if 0 < fit.L1_wt < 1 else ""
     facts.append(("Penalty", f"alpha = {fmt.number(fit.alpha)}{mixture}"))
-    facts.append(("Standardised", "yes" if standardised else "no"))
-    if (found := trace.tuning) is not None:
+    facts.append(("Standardised", "no" if search.spread is None else "yes"))
+    if found := search.criterion:
         rule = "minimum" if fit.alpha == fit.alpha_min else "one-SE rule"
         how = f"{found.folds}-fold cross-validation, {rule}" if found.folds else found.name
         facts.append(("Chosen by", how))
@@ -69,11 +56,9 @@ def _facts(
     return [*facts, ("Log-likelihood", f"{fit.llf:.3f}"), fmt.VERSION]
 
 
-def _coefficients(
-    params: pd.Series, held: Describer[Results], free: Bools, spread: Floats | None
-) -> pd.DataFrame:
+def _coefficients(params: pd.Series, held: Describer[Results], search: PenaltyPath) -> pd.DataFrame:
     """Tabulate those that are not 0; of very many, the unpenalised and then the largest."""
-    values = params.to_numpy()
+    values, free, spread = params.to_numpy(), search.unpenalised, search.spread
     ranked = np.lexsort([-np.abs(values if spread is None else values * spread), ~free])
     rows = np.sort(ranked[values[ranked] != 0][:_MOST_SHOWN])
     cells = pd.DataFrame({"coef": fmt.column(values[rows])}, params.index[rows])
@@ -86,13 +71,9 @@ def _coefficients(
 
 
 def posterior(
-    results: PosteriorResults,
-    plug_in: Describer[Results],
-    method: str,
-    prior: Nodes,
-    names: pd.Index,
+    results: PosteriorResults, plug_in: Describer[Results], method: str, nodes: Nodes
 ) -> PosteriorDescription:
-    """Describe the `method` in words, and the `prior` of the parameters that have these `names`."""
+    """Describe the `method` in words, and the prior that gave the `nodes` their weights."""
     facts, methods = [f for f in plug_in.data_facts() if f[0] in _SHARED_FACTS], plug_in.methods
     model = f"{methods.model}, {plug_in.model.design.formula},"
     return PosteriorDescription(
@@ -102,12 +83,12 @@ def posterior(
         facts=(*facts, ("Method", method)),
         remarks=tuple(layout.note for layout in plug_in.model.layouts if layout.note),
         warnings=results.warnings,
-        methods=replace(methods, model=model, estimation=method, details=(_prior(prior, names),)),
+        methods=replace(methods, model=model, estimation=method, details=(_prior(nodes),)),
     )
 
 
-def _prior(prior: Nodes, names: pd.Index) -> str:
-    parts = ["flat on the coefficients"]
+def _prior(prior: Nodes) -> str:
+    parts, names = ["flat on the coefficients"], pd.Index(prior.names)
     if prior.gamma is None:
         scales = zip(names[prior.variances], np.sqrt(prior.scales[prior.variances]), strict=True)
         parts.append(
@@ -116,7 +97,7 @@ def _prior(prior: Nodes, names: pd.Index) -> str:
         )
     else:
         parts.append("gamma with shape {:g} and rate {:g} on each precision".format(*prior.gamma))
-    if prior.correlations.any():
+    if "rho" in prior.kinds or "cov" in prior.kinds:
         parts.append("uniform on the correlations")
     if (ancillary := prior.kinds == "ancillary").any():
         normal = f"normal with mean {fmt.number(prior.scales[0], 3)} and SD {ANCILLARY_SD:g}"

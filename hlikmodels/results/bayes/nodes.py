@@ -47,7 +47,7 @@ class Nodes(Saveable, saved_as="posterior nodes"):
     @classmethod
     def of(cls, labelled: LabelledFit, posterior: Posterior, found: Average, drawn: bool) -> Self:
         """Label the nodes that were `found`, by quadrature or else `drawn`."""
-        prior, to_user, p = posterior.prior, labelled.fit.working.to_user, posterior.model.p
+        prior, to_user = posterior.prior, labelled.fit.working.to_user
         zs, design = np.array([node.z for node in found.nodes]), labelled.model.design
         count, basis = posterior.model.ancillary_size, np.eye(0)
         if "dispersion" in design.predictors and not (prior.dispersed or prior.squared):
@@ -62,7 +62,7 @@ class Nodes(Saveable, saved_as="posterior nodes"):
         entangled = on_lattice and (len(basis) > 1 or "cov" in prior.kinds)
         return cls(
             weights=found.weights,
-            means=np.array([node.x[:p] for node in found.nodes]) @ to_user.T,
+            means=np.array([node.beta for node in found.nodes]) @ to_user.T,
             roots=to_user @ np.array([node.root for node in found.nodes]),
             names=(*names, *labelled.component_names),
             ancillary=count,
@@ -82,10 +82,6 @@ class Nodes(Saveable, saved_as="posterior nodes"):
     @property
     def variances(self) -> Bools:
         return self.kinds == "var"
-
-    @property
-    def correlations(self) -> Bools:
-        return np.isin(self.kinds, ("rho", "cov"))
 
     @cached_property
     def coefficients(self) -> Mixture:

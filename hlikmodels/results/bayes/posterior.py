@@ -288,9 +288,8 @@ class PosteriorResults(Saveable):
 
     @cached_property
     def _description(self) -> PosteriorDescription:
-        plug_in, names = self.model.describe(self.plug_in, self._labelled), self._nodes.names
-        words = self._method_in_words
-        return self.model.describe_posterior(self, plug_in, words, self._nodes, pd.Index(names))
+        plug_in = self.model.describe(self.plug_in, self._labelled)
+        return self.model.describe_posterior(self, plug_in, self._method_in_words, self._nodes)
 
     @property
     def _method_in_words(self) -> str:

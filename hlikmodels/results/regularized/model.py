@@ -1,7 +1,7 @@
 """A penalised fit, and the path along which its penalty was chosen."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,9 +10,8 @@ import pandas as pd
 
 from hlikmodels._typing import Axes, Bools, Floats
 from hlikmodels.engine.optimise import Convergence
-from hlikmodels.engine.penalised.penalty import PenalisedEstimate, Standardised
-from hlikmodels.exceptions import ConvergenceWarning, HlikWarning
-from hlikmodels.inference.tuning import Trace, Tuning
+from hlikmodels.exceptions import HlikWarning
+from hlikmodels.inference.tuning import Tuning
 from hlikmodels.reporting import plots
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.formatting import flat_names
@@ -27,31 +26,10 @@ from hlikmodels.saving.values import Tagged
 _INFERENCE = {"bse", "tvalues", "pvalues", "conf_int", "cov_params", "tests", "t_test", "wald_test"}
 
 
-def path_table(trace: Trace, problem: Standardised, names: pd.Index) -> pd.DataFrame:
-    """Return the coefficients along a path, with a row for each alpha."""
-    index = pd.Index(trace.alphas, name="alpha")
-    return pd.DataFrame(trace.coefficients(problem), index, names.copy())
-
-
 def _without_limits(options: dict[str, Any]) -> dict[str, Any]:
     if options.keys() & {"alpha", "conf_type"}:
         raise ValueError(WHY_NO_TESTS)
     return options
-
-
-def _doubts(trace: Trace, convergence: Convergence) -> Iterator[ConvergenceWarning]:
-    if not convergence.converged:
-        yield ConvergenceWarning(
-            f"The fit did not converge: {convergence.message}. Do not rely on these "
-            "numbers; try a larger alpha."
-        )
-    if (found := trace.tuning) is not None and found.failures:
-        yield ConvergenceWarning(
-            f"Cross-validation left out {len(found.failures)} of {found.folds} folds, which "
-            f"failed. {found.failures[0]}"
-        )
-    if trace.failed is not None and trace.is_still_falling:
-        yield ConvergenceWarning(f"{trace.early_end} A smaller alpha might have been better.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,9 +201,8 @@ class RegularizedResults(Saveable):
         """Return the penalty, how it was chosen and the non-zero coefficients, ready to print."""
         if self._printed is not None:
             return self._printed
-        held, search = self.model.describe(self._held, self._labelled), self._search
-        trace = Trace([], tuning=search.criterion)
-        return self.model.describe_penalised(self, held, trace, search.unpenalised, search.spread)
+        held = self.model.describe(self._held, self._labelled)
+        return self.model.describe_penalised(self, held, self._search)
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"
@@ -264,26 +241,3 @@ class RegularizedResults(Saveable):
     @property
     def _marks(self) -> dict[str, float]:
         return {"min": self.alpha_min} | ({"1 SE": self.alpha_1se} if self._tuning.folds else {})
-
-
-def regularized_results(
-    held: Results,
-    problem: Standardised,
-    penalty: str,
-    standardize: bool,
-    trace: Trace,
-    chosen: PenalisedEstimate,
-) -> RegularizedResults:
-    """Label the fit that was `chosen` along a path."""
-    search = PenaltyPath(
-        penalty=penalty,
-        alpha=chosen.alpha,
-        L1_wt=problem.penalty.l1,
-        path=path_table(trace, problem, held.params.index),
-        loglikes=np.array([each.loglike for each in trace.estimates]),
-        tuning=None if trace.tuning is None else asdict(trace.tuning),
-        unpenalised=problem.free,
-        spread=problem.scale if standardize else None,
-        warnings=(*held.model.design.warnings, *_doubts(trace, chosen.convergence)),
-    )
-    return RegularizedResults(held, search)
