@@ -36,7 +36,6 @@ class CoxRequests(Requests):
     """Hazard ratios, expected events and curves."""
 
     kinds = ("linear", "risk", "expected")
-    by_stratum = "baseline hazard"
 
     @cached_property
     def model(self) -> CoxPredictionModel:
