@@ -75,6 +75,10 @@ class Domain:
     def contains(self, x: Floats) -> bool:
         return np.array_equal(x, self.project(x))
 
+    def allows(self, x: Floats) -> bool:
+        """Whether it `contains` `x`, up to rounding."""
+        return np.allclose(self.project(x), x, rtol=1e-9, atol=0)
+
     def best_step(self, x: Floats, root: Floats, newton: Floats) -> Floats:
         """Return the z nearest to `newton` for which ``x + root @ z`` is in the domain.
 
@@ -133,20 +137,12 @@ def _shortest(planes: Floats, gaps: Floats) -> Floats:
     return -unit * residual[:-1] / residual[-1]
 
 
-@dataclass(frozen=True)
 class _Factor:
     """A cone's matrix is its floor plus ``basis @ L @ L.T @ basis.T``; L takes its `slots`."""
 
-    cone: Cone
-    basis: Floats
-
-    @property
-    def entries(self) -> tuple[Ints, ...]:
-        return np.tril_indices(len(self.basis))
-
-    @property
-    def slots(self) -> Ints:
-        return self.cone.positions[self.entries]
+    def __init__(self, cone: Cone, basis: Floats) -> None:
+        self.cone, self.basis, self.entries = cone, basis, np.tril_indices(len(basis))
+        self.slots = cone.positions[self.entries]
 
     def root(self, y: Floats) -> Floats:
         return self.basis @ np.tril(y[self.cone.positions])

@@ -23,9 +23,8 @@ class Satterthwaite:
     @numerics
     def __init__(self, fit: MixedSolution, method: Method) -> None:
         model, p, self._to_user = fit.model, fit.model.p, fit.to_user
-        near = fit.solution.point
+        near, chart = fit.solution.point, fit.chart()
         self._covariance = covariance_within(near.laplace.fixed_information, model.free)
-        chart = fit.chart(fit.dispersion_steps)
 
         def derivatives(z: Floats) -> tuple[Floats, Floats, Floats]:
             x, tangents = chart.at(z)

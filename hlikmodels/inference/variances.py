@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import chdtrc
 
 from hlikmodels._threads import numerics
-from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import narrow
 from hlikmodels.engine.mixed.effects import Effects
@@ -44,7 +43,7 @@ class ComponentProfile(Profile):
         self.mixed, self.model, self.x = fit, fit.model, fit.solution.x.copy()
         law, part, limits = fit.effects.laws[term], fit.components[term], fit.ranges[term]
         kind, columns = part.labels[component]
-        first = fit.model.theta_start + fit.effects.theta_spans[term].start
+        first = fit.model.theta_spans[term].start
         self.is_variance, self.is_rho = kind == "var", kind == "rho"
         # Without a variance, the parameters that describe how its effects correlate vanish too.
         self.moot = list(range(first, first + law.size)) if self.is_variance else []
@@ -94,9 +93,12 @@ class ComponentProfile(Profile):
         free = narrow(fit.free, np.eye(len(x))[held])
         if fit.free is None:  # exact axes, which parameters of very different sizes need
             free = np.delete(np.eye(len(x)), held, axis=1)
-        points = (
-            MixedPoint(fit.method, model, each, fit.solution.point.v) for each in self._starts(x)
-        )
+        starts = [x]
+        if self.is_rho:  # try each λ that may suit it
+            j = self.position - 1
+            sizes = Correlated.ridges(self.x[j : j + 2], x[j + 1]).clip(model.domain.lower[j])
+            starts = [np.r_[x[:j], size, x[j + 1 :]] for size in sizes]
+        points = (MixedPoint(fit.method, model, each, fit.solution.point.v) for each in starts)
         point = max(points, key=lambda each: np.nan_to_num(each.value, nan=-np.inf))
         if any(law.has_correlation for law in model.effects.laws):
             # Newton's method crawls along their ridges.
@@ -111,16 +113,6 @@ class ComponentProfile(Profile):
         side = 1 if value > self.estimate else -1
         slope = np.copysign(slope if side * slope > 0 else 0, side)
         return Statistic(statistic if statistic > 10 * _TOLERANCE else 0.0, slope)
-
-    def _starts(self, x: Floats) -> list[Floats]:
-        """Return `x`; or if it holds a ρ, `x` with each λ that may suit that."""
-        if not self.is_rho:
-            return [x]
-        j = self.position - 1
-        sizes = np.maximum(
-            Correlated.ridges(self.x[j : j + 2], x[j + 1]), self.model.domain.lower[j]
-        )
-        return [np.r_[x[:j], size, x[j + 1 :]] for size in sizes]
 
     def test(self) -> tuple[int, float, float]:
         """Return the df, the likelihood ratio and the p-value of the test that the component is 0.

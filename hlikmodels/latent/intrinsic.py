@@ -24,7 +24,6 @@ class Intrinsic(Structured):
     """
 
     is_intrinsic = True
-    _logdet: float
 
     def __init__(self, name: str, differences: csr_array, null: Floats, typical: float) -> None:
         super().__init__(name, differences.shape[1])
@@ -57,12 +56,6 @@ class Intrinsic(Structured):
     @abstractmethod
     def _integrator(self) -> Callable[[Floats], Floats]:
         """Return what finds effects whose differences are as near to given ones as can be."""
-
-    def logdet(self, theta: Floats) -> float:
-        return self._logdet
-
-    def precision(self, theta: Floats) -> Floats:
-        return self._precision
 
     def times(self, theta: Floats, u: Floats) -> tuple[Floats, float]:
         differences = self.D @ u

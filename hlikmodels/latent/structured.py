@@ -1,6 +1,5 @@
 """Normal effects whose levels depend on one another: v = √λ u, where u has a precision Q."""
 
-from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -13,21 +12,23 @@ from hlikmodels.latent.base import Density, Law, Range, Sampler
 
 
 class Structured(Law):
-    """θ starts with the variance λ. Derivatives in any later ρ are 0, for a subclass to fill."""
+    """θ starts with the variance λ. Q is constant, unless a subclass makes it depend on a ρ."""
 
     independent_levels = False
     is_structured = True
+    _precision: Floats
+    _logdet: float
 
     def __init__(self, name: str, levels: int) -> None:
         self.name, self.levels, self._variance_axis = name, levels, np.eye(self.size)[0]
 
-    @abstractmethod
     def precision(self, theta: Floats) -> Floats:
         """Return Q on the pattern."""
+        return self._precision
 
-    @abstractmethod
     def logdet(self, theta: Floats) -> float:
         """Return the logarithm of the product of Q's non-zero eigenvalues."""
+        return self._logdet
 
     def sparse(self, values: Floats) -> csr_array:
         """Lay out `values` on the pattern, which is sorted by row."""
@@ -104,14 +105,8 @@ class Known(Structured):
         super().__init__("known", inverse.shape[0])
         entries = coo_array(csr_array(inverse))
         self.pattern = (entries.row.astype(np.intp), entries.col.astype(np.intp))
-        self._values, self._logdet, self.typical = entries.data, logdet, typical
+        self._precision, self._logdet, self.typical = entries.data, logdet, typical
         self.constraints, self.nullity = constraints, constraints.shape[1]
-
-    def precision(self, theta: Floats) -> Floats:
-        return self._values
-
-    def logdet(self, theta: Floats) -> float:
-        return self._logdet
 
 
 def symmetric_factor(matrix: sparray) -> SuperLU:

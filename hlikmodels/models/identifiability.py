@@ -21,7 +21,8 @@ def refuse_unidentifiable(design: Design, regression: Regression, family: str) -
     response, trials = regression.response, design.values.trials
     binary = family == "binomial" and (trials is None or trials.max() <= 1)
     weights = np.ones(response.n) if response.weights is None else response.weights
-    for term in (term for term in design.random if term.law == "iid"):
+    terms = [term for term in design.random if term.law == "iid"]
+    for term in terms:
         sizes = np.bincount(term.group.codes[weights > 0])
         if np.count_nonzero(sizes) < 2:
             raise ValueError(
@@ -33,15 +34,11 @@ def refuse_unidentifiable(design: Design, regression: Regression, family: str) -
                 f"{term.group.name} has one row per level, so {term.name} cannot be estimated from "
                 "a 0/1 outcome. Use hm.GLM."
             )
-    if family == "gaussian" and regression.ancillary_size:
-        dispersions = np.exp(regression.predictors["dispersion"].offset)
-        _refuse_residual_lookalikes(design.random, np.sqrt(dispersions / weights))
-
-
-def _refuse_residual_lookalikes(terms: Sequence[RandomTerm], deviations: Floats) -> None:
-    terms = [term for term in terms if term.law == "iid"]
-    blocks = [(term.group.codes, term.values) for term in terms]
+    if family != "gaussian" or not regression.ancillary_size:
+        return
+    deviations = np.sqrt(np.exp(regression.predictors["dispersion"].offset) / weights)
     residual = np.arange(len(deviations)), deviations[:, None]
+    blocks = [(term.group.codes, term.values) for term in terms]
     if found := [terms[at] for at in _confounded([residual, *blocks])[1:] - 1]:
         group, most = found[0].group, np.bincount(found[0].group.codes).max()
         rows = "one row" if most == 1 else f"at most {most} rows"

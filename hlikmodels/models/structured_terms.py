@@ -101,11 +101,12 @@ def _autoregression(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, L
         series,
         visits[visit],
         visit * len(group.levels) + series if short else np.arange(len(pairs)),
-        visits if short else None,
         note=f"In {term.name}, rho is the correlation over {axis} of {within.name}.",
     )
-    law = ShortAR1(len(group.levels), visits, correlation) if short else AR1(gaps, correlation)
-    return EffectTerm(term.name, law, *layout.locate(term)), layout
+    if not short:
+        return EffectTerm(term.name, AR1(gaps, correlation), codes, term.values), layout
+    law = ShortAR1(len(group.levels), visits, correlation)
+    return EffectTerm(term.name, law, group.codes, np.eye(len(visits))[visit[codes]]), layout
 
 
 def _by_matrix(term: RandomTerm, spaces: NullSpaces) -> tuple[EffectTerm, Layout]:

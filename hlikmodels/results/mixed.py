@@ -7,6 +7,7 @@ import pandas as pd
 
 from hlikmodels._arguments import check_level
 from hlikmodels._typing import Axes
+from hlikmodels.reporting import plots
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects import views
 from hlikmodels.results.labelled import LabelledFit
@@ -175,7 +176,8 @@ class MixedResults(Results):
         self, alpha: float = 0.05, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Draw the table of `compare_intervals`, which takes the same arguments but `ax`."""
-        return views.plot_intervals(self.compare_intervals(alpha, **options), alpha, ax)
+        table = self.compare_intervals(alpha, **options).dropna()
+        return plots.plot_intervals(table, f"{100 * (1 - alpha):g}%", ax)
 
     def relative_risks(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each row's fitted mean over its offset, such as the expected count of a region.

@@ -29,15 +29,10 @@ def can_correct(model: MixedModel) -> bool:
     return smooth and len(model.effects.terms) > 1 and any(map(_exact_methods, parts))
 
 
-@numerics
-def approximation_error(method: Method, mode: Joint) -> tuple[float, Floats]:
-    """Return the exact marginal log-likelihood less the `method`'s, and its gradient."""
-    return _error(method, mode, adapts=True)
-
-
 def _corrected(laplace: Laplace) -> Equations:
     value, gradient, entries = methods.marginal(laplace)
-    error, slopes = _error(methods.LAPLACE, laplace.mode.moved(laplace.mode.step), adapts=False)
+    mode = laplace.mode.moved(laplace.mode.step)
+    error, slopes = approximation_error(methods.LAPLACE, mode, adapts=False)
     return value + error, gradient + slopes, entries
 
 
@@ -45,7 +40,9 @@ def _corrected(laplace: Laplace) -> Equations:
 CORRECTED = Method("ML", _corrected, detail="Laplace, corrected for each factor")
 
 
-def _error(method: Method, mode: Joint, adapts: bool) -> tuple[float, Floats]:
+@numerics
+def approximation_error(method: Method, mode: Joint, adapts: bool = True) -> tuple[float, Floats]:
+    """Return the exact marginal log-likelihood less the `method`'s, and its gradient."""
     value, gradient = 0.0, np.zeros(len(mode.x))
     for numbers in _grouping_factors(mode.model):
         model, effects, places = _only(mode.model, numbers)

@@ -1,6 +1,6 @@
 """The uncertainty of a mixed model's variances and predicted effects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,8 +59,7 @@ class Chart:
 
     def allows(self, z: Floats) -> bool:
         """Whether `z` lies in the parameters' domain, up to rounding."""
-        x = self.at(z)[0]
-        return np.allclose(self.domain.project(x), x, rtol=1e-9, atol=0)
+        return self.domain.allows(self.at(z)[0])
 
     def at(self, z: Floats) -> tuple[Floats, Floats]:
         """Return the parameters, and their derivatives in `z`."""
@@ -74,21 +73,12 @@ class Chart:
         return x, np.reshape(tangents, (self.size, len(x))).T
 
 
-def reaches_an_edge(laplace: Laplace) -> bool:
-    """Whether the effects may well carry some row to the edge of a link's range."""
-    eta, edges = laplace.mode.eta, laplace.model.regression.response.edges
-    if edges is None:
-        return False
-    gaps = np.minimum(eta - edges[0], edges[1] - eta)
-    return bool((gaps < 4 * np.sqrt(laplace.inverse.by_row)).any())
-
-
 @numerics
 def covariance_along(
     method: Method, solution: Solution[MixedPoint], chart: Chart, known: Floats | None = None
 ) -> Floats:
     """Invert a method's curvature in a `chart`; all but a leading `known` block is differenced."""
-    model = solution.point.laplace.model
+    laplace, model = solution.point.laplace, solution.point.laplace.model
     size = _ROUGH_STEP if method.name == "EP" or chart.faces else _STEP
     centre, first = method.at(model, solution.x, solution.point), 0 if known is None else len(known)
     curvature, units = np.empty((chart.size, chart.size)), np.eye(chart.size)
@@ -99,7 +89,10 @@ def covariance_along(
         x, tangents = chart.at(z)
         return method.at(model, model.domain.project(x), centre).gradient @ tangents
 
-    kinked = edges is not None and reaches_an_edge(solution.point.laplace)
+    kinked = False  # whether the effects may well carry some row to the edge of a link's range
+    if edges is not None and (ends := model.regression.response.edges) is not None:
+        gaps = np.minimum(laplace.mode.eta - ends[0], ends[1] - laplace.mode.eta)
+        kinked = bool((gaps < 4 * np.sqrt(laplace.inverse.by_row)).any())
     for k in progress(range(first, chart.size), "Standard errors"):
         wide = _WIDE_STEP * units[k]
         if kinked and chart.allows(wide) and chart.allows(-wide):
@@ -145,42 +138,27 @@ def squared_resolution(laplace: Laplace, term: int) -> float:
     return np.sum((1 - diagonal) ** 2) + np.sum((products - diagonal[:, None] * probes) ** 2)
 
 
-@numerics
-def prediction_errors(laplace: Laplace, loadings: Sequence[Floats]) -> list[Floats]:
-    """Return the errors of each term's ``loading @ u``, which allow for the uncertainty of β."""
-    errors, inverse = [], laplace.restricted_inverse
-    for law, loading, entries in zip(
-        laplace.model.effects.laws, loadings, inverse.entries, strict=True
-    ):
-        if law.independent_levels:
-            blocks = entries.reshape(law.width, law.width, -1)
-            variances = np.einsum("ia,abl,ib->il", loading, blocks, loading)
-        else:
-            variances = loading**2 * entries[np.equal(*law.pattern)]
-        errors.append(np.sqrt(variances))
-    return errors
-
-
 def marginal_information(
     model: MixedModel, method: Method, point: MixedPoint, directions: Floats
 ) -> Floats:
     """Return the curvature of a method's value along `directions`, of about a standard error."""
-    rows = []
-    for direction in directions.T:
-        ahead, behind = steps_inside(model, point.x, direction)
-        above, below = (
-            method.at(model, point.x + t * direction, point) if t else point
-            for t in (ahead, behind)
-        )
-        rows.append((below.gradient - above.gradient) / (ahead - behind))
-    curvature = np.reshape(rows, (-1, len(point.x))) @ directions
+
+    def gradient(move: Floats) -> Floats:
+        return (method.at(model, point.x + move, point) if move.any() else point).gradient
+
+    slopes = slopes_inside(gradient, model.domain, point.x, directions)
+    curvature = -np.reshape(slopes, (-1, len(point.x))) @ directions
     return (curvature + curvature.T) / 2
 
 
-def steps_inside(model: MixedModel, x: Floats, direction: Floats) -> tuple[float, float]:
-    """Return a step forwards and one back; 0 for one that would leave the domain."""
-    ahead, behind = (
-        t * np.allclose(model.domain.project(x + t * direction), x + t * direction, 1e-9, 0)
-        for t in (_ROUGH_STEP, -_ROUGH_STEP)
-    )
-    return (ahead, behind) if ahead or behind else (np.nan, np.nan)
+def slopes_inside(
+    function: Callable[[Floats], Floats], domain: Domain, x: Floats, directions: Floats
+) -> list[Floats]:
+    """Difference a `function` of moves from `x`; on one side, if the other leaves the `domain`."""
+    slopes = []
+    for direction in directions.T:
+        steps = [t * domain.allows(x + t * direction) for t in (_ROUGH_STEP, -_ROUGH_STEP)]
+        ahead, behind = steps if any(steps) else (np.nan, np.nan)
+        change = function(ahead * direction) - function(behind * direction)
+        slopes.append(change / (ahead - behind))
+    return slopes

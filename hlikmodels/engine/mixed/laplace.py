@@ -144,8 +144,7 @@ class Laplace:
         adjoint = self.mode.factor.solve(by_effect + trace_by_effect)
         gradient = self.through_mode(adjoint, inverse.entries, by_row)
         if self.model.ancillary_size:
-            ancillary = slice(self.model.p, self.model.theta_start)
-            gradient[ancillary] += self.ancillary_adjustment(inverse)
+            gradient[self.model.p : self.model.theta_start] += self.ancillary_adjustment(inverse)
         return float(trace_by_effect @ self.mode.step), gradient
 
     def profiled_gradient(self, entries: Sequence[Floats] | None = None) -> Floats:
@@ -209,7 +208,7 @@ class Laplace:
         explained = explained @ explained.T
         information = matrix.copy()
         information[p:, p:] = explained + np.outer(scale, scale) * (matrix[p:, p:] - explained) / 2
-        for limits, span in zip(model.ranges, model.effects.theta_spans, strict=True):
-            theta = model.theta_start + np.arange(span.start, span.stop)
+        for limits, span in zip(model.ranges, model.theta_spans, strict=True):
+            theta = np.arange(span.start, span.stop)
             information[theta, theta] += limits.damping
         return information

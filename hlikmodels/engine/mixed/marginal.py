@@ -19,7 +19,8 @@ from hlikmodels.engine.batched_refits import (
 from hlikmodels.engine.likelihood import Refit, failed_refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, narrow
 from hlikmodels.engine.mixed import methods, quadrature
-from hlikmodels.engine.mixed.errors import marginal_information, steps_inside
+from hlikmodels.engine.mixed.effects import joined
+from hlikmodels.engine.mixed.errors import marginal_information, slopes_inside
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel, find_mode
@@ -236,15 +237,12 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
         self, model: MixedModel, x: Floats, v: Floats | None, shared: Floats
     ) -> float:
         """Scale by the observed information, or where that is indefinite, by the average one."""
-        point, whole = MixedPoint(self.method, model, x, v), self.fitted.fixed_maximum.flat.T
+        point = MixedPoint(self.method, model, x, v)
         if not np.isfinite(point.value):
             return np.nan
-        held = [
-            self.fitted.working_rows(shared, len(x)),
-            np.eye(len(x))[self._on_bounds(x)],
-            np.pad(whole, ((0, 0), (0, len(x) - model.p))),
-        ]
-        free = free_space(np.vstack(held), self._scales)
+        tested, bounded = self.fitted.working_rows(shared, len(x)), self._on_bounds(x)
+        infinite = np.pad(self.fitted.fixed_maximum.flat.T, ((0, 0), (0, len(x) - model.p)))
+        free = free_space(np.vstack([tested, np.eye(len(x))[bounded], infinite]), self._scales)
         information = marginal_information(model, self.method, point, free)
         if np.isnan(covariance_within(information, None)).any():
             information = free.T @ point.information @ free
@@ -252,8 +250,7 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
 
     def _on_bounds(self, x: Floats) -> Bools:
         held = on_bounds(x, self._scales, self.model.domain)
-        edges = [part.boundary for part in self.fitted.components_at(x)]
-        held[self.model.theta_start :] = np.concatenate([np.zeros(0, bool), *edges])
+        held[self.model.theta_start :] = joined(c.boundary for c in self.fitted.components_at(x))
         return held
 
     @property
@@ -352,16 +349,13 @@ class MarginalLikelihood(RegressionLikelihood[MixedSolution, Place, MixedPoint])
                 "The modified profile needs each group's score, which a likelihood that is "
                 "conditioned on entry does not supply. Use adjust='cox-reid'."
             )
-        changes = []
-        for direction in self.basis.T:
-            ahead, behind = steps_inside(self.model, point.x, direction)
-            above, below = (self._levels(point.x + t * direction, point) for t in (ahead, behind))
-            changes.append((above - below) / (ahead - behind))
-        return np.transpose(changes) @ np.linalg.pinv(self.basis, rcond=0)
 
-    def _levels(self, x: Floats, near: MixedPoint) -> Floats:
-        """Return each group's Laplace likelihood, but for a constant."""
-        mode = find_mode(self.model, x, near.v)
-        mode = mode.moved(mode.step)
-        spreads = np.log(mode.factor.level_roots().diagonal(axis1=1, axis2=2)).sum(axis=1)
-        return quadrature.level_heights(mode) + spreads
+        def by_group(move: Floats) -> Floats:
+            """Return each group's Laplace likelihood, but for a constant."""
+            mode = find_mode(self.model, point.x + move, point.v)
+            mode = mode.moved(mode.step)
+            spreads = np.log(mode.factor.level_roots().diagonal(axis1=1, axis2=2)).sum(axis=1)
+            return quadrature.level_heights(mode) + spreads
+
+        changes = slopes_inside(by_group, self.model.domain, point.x, self.basis)
+        return np.transpose(changes) @ np.linalg.pinv(self.basis, rcond=0)

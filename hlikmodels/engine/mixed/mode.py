@@ -55,21 +55,25 @@ class MixedModel:
     def theta_start(self) -> int:
         return self.p + self.ancillary_size
 
+    @cached_property
+    def theta_spans(self) -> list[slice]:
+        """Where each law's θ lies in x."""
+        start = self.theta_start
+        return [slice(start + span.start, start + span.stop) for span in self.effects.theta_spans]
+
     def step_metric(self, mode: "Joint", information: Floats, entries: Sequence[Floats]) -> Floats:
         """Adapt Laplace's approximate `information` on x for Newton's steps."""
         thetas = np.arange(self.theta_start, len(information))
         information[thetas, thetas] *= 1 + 1e-6  # the effects of two terms may be proportional
         if self.domain.edges is not None:
             information[: self.p, : self.p] += 0.01 * self.regression.edge_damping(mode.derivatives)
-        parts = zip(mode.by_law, entries, self.effects.theta_spans, strict=True)
-        for (law, theta, _), V, span in parts:
-            block = slice(self.theta_start + span.start, self.theta_start + span.stop)
-            information[block, block] += law.extra_information(theta, V)
+        for (law, theta, _), V, span in zip(mode.by_law, entries, self.theta_spans, strict=True):
+            information[span, span] += law.extra_information(theta, V)
         return information
 
     def thetas(self, x: Floats) -> list[Floats]:
         """Cut each law's θ out of `x`."""
-        return [x[self.theta_start :][span] for span in self.effects.theta_spans]
+        return [x[span] for span in self.theta_spans]
 
     def scaled_Z(self, x: Floats) -> ScaledZ:
         loadings = zip(self.effects.laws, self.thetas(x), strict=True)
@@ -104,8 +108,8 @@ class MixedModel:
     def domain(self) -> Domain:
         unbounded = np.full(self.theta_start, np.inf)
         cones = tuple(
-            Cone(self.theta_start + span.start + limits.matrix, limits.floor)
-            for limits, span in zip(self.ranges, self.effects.theta_spans, strict=True)
+            Cone(span.start + limits.matrix, limits.floor)
+            for limits, span in zip(self.ranges, self.theta_spans, strict=True)
             if limits.matrix is not None and limits.floor is not None
         )
         lower = np.concatenate([-unbounded, *(limits.lower for limits in self.ranges)])

@@ -12,7 +12,7 @@ from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.linalg import ascent_root, covariance_within
 from hlikmodels.engine.mixed import errors, methods
 from hlikmodels.engine.mixed.correction import approximation_error
-from hlikmodels.engine.mixed.effects import Effects
+from hlikmodels.engine.mixed.effects import Effects, joined
 from hlikmodels.engine.mixed.errors import Chart
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
@@ -139,28 +139,22 @@ class MixedSolution(Working[MixedPoint]):
             method, known = methods.hierarchical(1, 1, linear=False), self.laplace.fixed_information
         elif method.information is not None and self.laplace.selection is None:
             known = method.information(self.laplace)
-        chart = self.chart(block_diag(root, self.dispersion_steps[p:]))
         known = None if known is None else root.T @ known @ root
-        covariance = errors.covariance_along(method, self.solution, chart, known)
+        covariance = errors.covariance_along(method, self.solution, self.chart(root), known)
         if self.model.domain.edges and np.isnan(covariance).any():  # kinks spoilt the differences
-            chart = self.chart(self.dispersion_steps)
-            covariance = errors.covariance_along(method, self.solution, chart)
+            covariance = errors.covariance_along(method, self.solution, self.chart())
             covariance[:p, :p] = covariance_within(self.laplace.fixed_information, self.model.free)
         return covariance
 
-    def chart(self, straight: Floats) -> Chart:
-        """Return coordinates along these columns, then along the singular covariance matrices."""
-        domain, p = self.model.domain, self.model.p
-        singular = [cone for cone in domain.cones if not self.interior[cone.positions[0, 0] - p]]
-        return Chart(self.x, domain, self.solution.metric, straight, singular)
-
-    @property
-    def dispersion_steps(self) -> Floats:
-        """A column for each interior parameter after β, of about one standard error."""
-        metric = self.solution.metric
-        positions = self.model.p + np.flatnonzero(self.interior)
+    def chart(self, root: Floats | None = None) -> Chart:
+        """Return coordinates along any `root` of β's covariance, then in the parameters after β."""
+        domain, p, metric = self.model.domain, self.model.p, self.solution.metric
+        positions = p + np.flatnonzero(self.interior)
         sizes = np.sqrt(np.abs(metric.diagonal()[positions]) + 1e-300)
-        return np.eye(len(metric))[:, positions] / sizes
+        steps = np.eye(len(metric))[:, positions] / sizes
+        straight = steps if root is None else block_diag(root, steps[p:])
+        singular = [cone for cone in domain.cones if not self.interior[cone.positions[0, 0] - p]]
+        return Chart(self.x, domain, metric, straight, singular)
 
     @cached_property
     def dispersion_covariance(self) -> Floats:
@@ -170,8 +164,7 @@ class MixedSolution(Working[MixedPoint]):
             return self.working_covariance[p:, p:]
         if self._uses_marginal_hessian:
             return self._marginal_covariance[p:, p:]
-        chart = self.chart(self.dispersion_steps)
-        return errors.covariance_along(methods.RESTRICTED, self.solution, chart)[p:, p:]
+        return errors.covariance_along(methods.RESTRICTED, self.solution, self.chart())[p:, p:]
 
     @property
     def full_covariance(self) -> Floats:
@@ -187,7 +180,7 @@ class MixedSolution(Working[MixedPoint]):
         covariance, first = jacobian @ covariance @ jacobian.T, len(self.jacobian)
         # EQL has errors of its own for variances, and a singular matrix has none.
         found, factors = np.sqrt(covariance.diagonal()), np.ones(len(covariance))
-        wanted = np.concatenate([np.empty(0), *self.component_errors])
+        wanted = joined(self.component_errors)
         factors[first:] = np.nan_to_num(wanted) / np.where(found > 0, found, 1)[first:]
         return covariance * np.outer(factors, factors)
 
@@ -220,8 +213,18 @@ class MixedSolution(Working[MixedPoint]):
         return [loading @ u for loading, (*_, u) in parts]
 
     @property
+    @numerics
     def effect_errors(self) -> list[Floats]:
-        return errors.prediction_errors(self.laplace, self._user_loadings)
+        """Those of prediction, which allow for the uncertainty of β."""
+        found, entries = [], self.laplace.restricted_inverse.entries
+        for law, loading, V in zip(self.effects.laws, self._user_loadings, entries, strict=True):
+            if law.independent_levels:
+                blocks = V.reshape(law.width, law.width, -1)
+                variances = np.einsum("ia,abl,ib->il", loading, blocks, loading)
+            else:
+                variances = loading**2 * V[np.equal(*law.pattern)]
+            found.append(np.sqrt(variances))
+        return found
 
     @property
     def effect_moments(self) -> list[tuple[Floats, Floats]]:
@@ -232,9 +235,8 @@ class MixedSolution(Working[MixedPoint]):
         gamma effects on counts, given β.
         """
         found, densities = [], self.laplace.mode.densities
-        for modes, sds, law in zip(
-            self.effect_estimates, self.effect_errors, densities, strict=True
-        ):
+        parts = zip(self.effect_estimates, self.effect_errors, densities, strict=True)
+        for modes, sds, law in parts:
             if law.precision_slopes is not None:
                 skews = sds * law.precision_slopes / law.precision
                 shapes = np.maximum(skews**2, 1e-8) ** -1

@@ -127,24 +127,22 @@ def solve_method(
     model: MixedModel, method: Method, start: Floats, free: Floats | None, nodes: int | str | None
 ) -> tuple[Method, Solution[MixedPoint]]:
     """Fit by `method`, through a cheaper one where that gives a better start."""
-    first = method
     if method.name == "EM":
         start = em_steps(model, method, start, free)
     if method.name.endswith("2)") and not methods.is_linear(model):
         first = methods.hierarchical(int(method.name[3]), 1, linear=False)
-    elif nodes == "auto" and method is methods.LAPLACE and quadrature.can_integrate(model):
+        rough = solve(model, first, first.at(model, start, None), free, None, 1e-3)
+        return method, _first_maximum(model, method, rough, free)
+    if nodes == "auto" and method is methods.LAPLACE and quadrature.can_integrate(model):
         return _refine_quadrature(model, start, free)
-    point = first.at(model, start, None)
-    if first is method:
-        return method, solve(model, method, point, free)
-    return method, _first_maximum(model, method, solve(model, first, point, free, None, 1e-3), free)
+    return method, solve(model, method, method.at(model, start, None), free)
 
 
 def _first_maximum(
     model: MixedModel, method: Method, solution: Solution[MixedPoint], free: Floats | None
 ) -> Solution[MixedPoint]:
     """Raise the variances by small factors: s_βv may rise for ever beyond its first maximum."""
-    variances = [model.theta_start + span.start for span in model.effects.theta_spans]
+    variances = [span.start for span in model.theta_spans]
     starts = np.array([limits.start[0] for limits in model.ranges])
     while not model.degeneracy.reason(solution.x) and np.isfinite(solution.value):
         upper = model.domain.upper.copy()

@@ -41,9 +41,8 @@ def starting_ranges(point: RegressionPoint, effects: Effects) -> tuple[Range, ..
     derivatives, ranges = point.derivatives, []
     weights = np.abs(derivatives.expected.weights) + 1e-300
     if point.regression.edges is not None:  # on an edge the expected weight is infinite
-        weights = np.minimum(
-            weights, 100 * (derivatives.gradient**2 + np.abs(derivatives.weights)) + 1e-300
-        )
+        observed = derivatives.gradient**2 + np.abs(derivatives.weights)
+        weights = np.minimum(weights, 100 * observed + 1e-300)
     for term in effects.terms:
         columns = term.values.T
         scores = np.array([np.bincount(term.codes, derivatives.gradient * z) for z in columns])
@@ -100,9 +99,7 @@ def absorbing_start(
             continue
         common = np.linalg.lstsq(term.values, shift)[0]
         part += common[:, None]
-        if term.law.is_unstructured:
+        if term.law.is_unstructured or term.law.size == 1:
             theta += [common[a] * common[b] for a, b in term.law.pairs]
-        elif term.law.size == 1:
-            theta += common**2
         return model.domain.project(x), v
     return None

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.methods import EP, LAPLACE, RESTRICTED, Method, MixedPoint, is_linear
 from hlikmodels.engine.mixed.mode import MixedModel
@@ -27,13 +27,13 @@ _MOST_RESTARTED = 2000  # effects
 
 
 def structured_start(
-    model: MixedModel, x: Floats, free: Floats | None, final: Method = LAPLACE
+    model: MixedModel, x: Floats, free: Floats | None, final: Method
 ) -> tuple[MixedModel, Floats]:
     """Return a point near the `final` method's estimates, and the model with floors to suit."""
     logs, rhos = [], []
-    for law, span in zip(model.effects.laws, model.effects.theta_spans, strict=True):
+    for law, span in zip(model.effects.laws, model.theta_spans, strict=True):
         if not (law.is_unstructured and law.width > 1):
-            logs.append(model.theta_start + span.start)
+            logs.append(span.start)
             rhos += [logs[-1] + 1] * (law.size == 2)
     common = model.ancillary_size == model.regression.depth == 1
     dispersed = common and model.regression.response.is_dispersed
@@ -95,13 +95,12 @@ def highest_peak(
     """Try other values of each ρ that the data hardly fix, whose likelihood has several peaks."""
     if not np.isfinite(best.value) or model.effects.size > _MOST_RESTARTED:
         return best
-    for law, span in zip(model.effects.laws, model.effects.theta_spans, strict=True):
-        pair = model.theta_start + span.start + np.arange(2)
-        if not law.is_multimodal or _is_clear(best, pair, free):
+    for law, span in zip(model.effects.laws, model.theta_spans, strict=True):
+        if not law.is_multimodal or _is_clear(best, span, free):
             continue
-        for rho in (rho for rho in _RHOS if rho > model.domain.lower[pair[1]]):
+        for rho in (rho for rho in _RHOS if rho > model.domain.lower[span.start + 1]):
             x = start.copy()
-            x[pair[1]] = rho
+            x[span.start + 1] = rho
             x = model.domain.project(structured_start(model, x, free, method)[1])
             point = method.at(model, x, None)
             search = Search(1e-3, secant=True, has_value=method.maximises, patience=8)
@@ -112,7 +111,7 @@ def highest_peak(
     return best
 
 
-def _is_clear(solution: Solution[MixedPoint], positions: Ints, free: Floats | None) -> bool:
+def _is_clear(solution: Solution[MixedPoint], positions: slice, free: Floats | None) -> bool:
     errors = np.linalg.norm(ascent_root(solution.metric, free)[positions], axis=1)
     return solution.convergence.converged and (np.abs(solution.x[positions]) > 3 * errors).all()
 

@@ -55,7 +55,7 @@ class _BandedFactor(Factorisation):
         for cells, precision in zip(plan.law_cells, H.precisions, strict=True):
             matrix.reshape(-1)[cells] = precision[: len(cells)]
         if self._is_stiff(H.scaled_Z):
-            self.U = band_algebra.triangularise(self._root(matrix, z), plan.width)
+            self.U = band_algebra.triangularise(self._root(matrix), plan.width)
         else:
             matrix.reshape(-1)[plan.R_cells] += plan.R_values
             np.add.at(matrix.reshape(-1), plan.row_cells.ravel(), self.products.ravel())
@@ -71,7 +71,7 @@ class _BandedFactor(Factorisation):
             for t, law in self.plan.intrinsic.items()
         )
 
-    def _root(self, proper: Floats, slots: list[Floats]) -> csr_array:
+    def _root(self, proper: Floats) -> csr_array:
         """Return rows whose cross-product is H, given the band of all the precisions but R."""
         plan, Z = self.plan, self.plan.effects.Z
         pinned, empty = proper[:, 0] >= PIN, proper[:, 0] == 0
@@ -80,7 +80,7 @@ class _BandedFactor(Factorisation):
         proper[empty, 0] = 0
         used = np.flatnonzero(proper.any(axis=0))
         priors = dia_array((proper.T[used], -used), shape=(len(proper),) * 2).T.tocsr()
-        values = np.column_stack(slots) * np.sqrt(self.weights)[:, None]
+        values = np.column_stack(self.z) * np.sqrt(self.weights)[:, None]
         data = csr_array((values.ravel(), Z.indices, Z.indptr), shape=Z.shape)
         differences = block_diag([law.D for law in plan.effects.laws], "csr")
         others = vstack([data, differences], "csr")[:, plan.order]

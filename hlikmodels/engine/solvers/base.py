@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -29,10 +28,8 @@ class Submodel:
 
     def merge(self, picked: list[Item], others: list[Item]) -> list[Item]:
         """Undo `pick`, given the items of the other terms in order."""
-        merged = others.copy()
-        for number, item in sorted(zip(self.numbers, picked, strict=True), key=itemgetter(0)):
-            merged.insert(number, item)
-        return merged
+        own, rest = dict(zip(self.numbers, picked, strict=True)), iter(others)
+        return [own[k] if k in own else next(rest) for k in range(len(picked) + len(others))]
 
 
 @dataclass(frozen=True)

@@ -200,12 +200,16 @@ class PredictorErrors:
 
     @cached_property
     def _effects(self) -> tuple[csr_array, list[NewEffects]]:
-        laplace, seen, new = self._model.fit.mixed.laplace, [], []
-        cases = self._cases
-        for (layout, term), (law, theta, u) in zip(cases.terms, laplace.mode.by_law, strict=True):
-            seen.append(layout.reach(term, u.shape, theta))
+        """The matrix that multiplies u, and the effects of unseen levels."""
+        cases, mode, seen, new = self._cases, self._model.fit.mixed.laplace.mode, [], []
+        parts = zip(cases.terms, mode.by_law, mode.scaled_Z.loadings, strict=True)
+        for (layout, term), (law, theta, u), loading in parts:
+            column, level = np.divmod(np.arange(u.size), law.levels)
+            places = level[:, None] + law.levels * np.arange(law.width)
+            to_user = sparse_rows(places, (law.basis @ loading)[column], u.size)
+            seen.append(layout.reach(term, u.shape, theta) @ to_user)
             new.append(None if cases.fitted else layout.new_effects(term, law, theta))
-        return _standardise(laplace, seen), [each for each in new if each]
+        return csr_array(hstack(seen, "csr")), [each for each in new if each]
 
     def loadings(self, places: Places) -> Floats:
         # A row that is picked is most often picked many times, as for each time of its curve.
@@ -240,18 +244,6 @@ class PredictorErrors:
         Z, new = self._effects
         unseen = sum(each.variances_of(weights @ each.Z) for each in new)
         return self._model.effect_variances(weights @ Z) + unseen
-
-
-def _standardise(laplace: Laplace, by_term: Sequence[csr_array]) -> csr_array:
-    """Join each term's Z, which multiplies the user's effects, into one that multiplies u."""
-    parts = []
-    for Z, law, loading in zip(
-        by_term, laplace.model.effects.laws, laplace.mode.scaled_Z.loadings, strict=True
-    ):
-        column, level = np.divmod(np.arange(law.width * law.levels), law.levels)
-        places = level[:, None] + law.levels * np.arange(law.width)
-        parts.append(Z @ sparse_rows(places, (law.basis @ loading)[column], len(places)))
-    return csr_array(hstack(parts, "csr"))
 
 
 def effect_loadings(laplace: Laplace, root: Floats) -> Floats:

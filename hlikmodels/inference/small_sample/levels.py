@@ -68,9 +68,8 @@ class LevelCounts:
         least = _LEVELS_EACH * (fit.model.p + 1 + fit.regression.response.shift_invariant)
         if not (doubtful := [law for law in fit.effects.laws if law.levels < least]):
             return True
-        if fit.regression.response.rows_are_groups or not all(
-            law.independent_levels for law in doubtful
-        ):
+        linked = not all(law.independent_levels for law in doubtful)
+        if linked or fit.regression.response.rows_are_groups:
             return False  # any coefficient might use one
         return all(c.levels >= _LEVELS_EACH * (c.levels - c.spare + 1) for c in self._columns)
 

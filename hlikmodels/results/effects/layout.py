@@ -44,31 +44,27 @@ class Layout:
     def table(self) -> pd.DataFrame:
         """Label the effects."""
         levels, width = self.levels.to_flat_index(), len(self.columns)
-        columns = {
-            "group": self.group,
-            "term": np.repeat(self.columns, len(levels)),
-            "level": levels.take(np.tile(np.arange(len(levels)), width)),
-        }
-        return pd.DataFrame(columns)
+        terms = np.repeat(self.columns, len(levels))
+        levels = levels.take(np.tile(np.arange(len(levels)), width))
+        return pd.DataFrame({"group": self.group, "term": terms, "level": levels})
 
-    def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
-        """Return each row's level, -1 if it has none, and its values in the term's columns."""
-        return term.group.codes, term.values
+    def _codes(self, term: RandomTerm) -> Ints:
+        """Return each row's level, or -1 if it has none."""
+        return term.group.codes
 
     def reach(self, term: RandomTerm, shape: tuple[int, ...], theta: Floats) -> csr_array:
         """Return Z, where the rows are predicted by ``Z @ effects.ravel()`` for that `shape`."""
-        (codes, values), (width, levels) = self.locate(term), shape
+        codes, (width, levels) = self._codes(term), shape
         places = np.maximum(codes, 0)[:, None] + levels * np.arange(width)
-        return sparse_rows(places, values * (codes >= 0)[:, None], levels * width)
+        return sparse_rows(places, term.values * (codes >= 0)[:, None], levels * width)
 
     def new_effects(self, term: RandomTerm, law: Law, theta: Floats) -> NewEffects | None:
         """Return the effects of the levels that the fit has not seen, if there are any."""
-        codes, values = self.locate(term)
-        if not (unseen := codes < 0).any():
+        if not (unseen := self._codes(term) < 0).any():
             return None
-        levels = np.zeros(len(codes), np.intp)
+        levels = np.zeros(len(unseen), np.intp)
         levels[unseen] = own_labels(term.group)[unseen].factorize()[0]
-        root = (values * unseen[:, None]) @ law.basis @ law.loading(theta)
+        root = (term.values * unseen[:, None]) @ law.basis @ law.loading(theta)
         size = law.width * (levels.max() + 1)
         Z = sparse_rows(law.width * levels[:, None] + np.arange(law.width), root, size)
         return NewEffects(Z, np.full(size, self._unseen_variance(law, theta)))
@@ -97,9 +93,9 @@ class StructuredLayout(Layout):
 class MatrixLayout(StructuredLayout):
     """The levels of a matrix of neighbours or kinship, with data or not."""
 
-    def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
+    def _codes(self, term: RandomTerm) -> Ints:
         codes, labels = pd.factorize(own_labels(term.group))
-        return match(labels, self.levels)[codes], term.values
+        return match(labels, self.levels)[codes]
 
     def _unseen_variance(self, law: Law, theta: Floats) -> float:
         return law.typical
@@ -121,9 +117,6 @@ class SeriesLayout(TimeLayout):
     """Every time of a grid; sums of consecutive effects, with these `weights`, are N(0, λ)."""
 
     weights: Floats
-
-    def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
-        return np.clip(self._positions(term), 0, len(self.levels) - 1), term.values
 
     def reach(self, term: RandomTerm, shape: tuple[int, ...], theta: Floats) -> csr_array:
         times, last, order = self._positions(term), len(self.levels) - 1, len(self.weights) - 1
@@ -177,25 +170,14 @@ class SeriesLayout(TimeLayout):
 
 @dataclass(frozen=True)
 class AutoregressionLayout(TimeLayout):
-    """The observed `times` of each `series`, in order, and their `places` among the effects.
-
-    `visits`, if given, are the times for which every series has a column.
-    """
+    """The observed `times` of each `series`, in order, and their `places` among the effects."""
 
     series: Ints
     times: Floats
     places: Ints
-    visits: Floats | None
 
     def listed(self, places: Ints) -> Ints:
         return places[self.places]
-
-    def locate(self, term: RandomTerm) -> tuple[Ints, Floats]:
-        times, before, gaps = self._neighbours(term)
-        if self.visits is not None:
-            return term.group.codes, 1.0 * (times[:, None] == self.visits)
-        nearest = before + (gaps[:, 1] < gaps[:, 0])
-        return np.where(np.isfinite(gaps).any(axis=1), nearest, -1), term.values
 
     def reach(self, term: RandomTerm, shape: tuple[int, ...], theta: Floats) -> csr_array:
         _, before, gaps = self._neighbours(term)

@@ -109,10 +109,8 @@ def _as_times(name: str, labels: pd.Index) -> pd.Index:
         return labels
     if labels.inferred_type in ("integer", "floating", "mixed-integer-float"):
         return pd.Index(labels.to_numpy(float))
-    if (
-        labels.inferred_type == "string"
-        and pd.notna(numbers := pd.to_numeric(labels, "coerce")).all()
-    ):
+    is_text = labels.inferred_type == "string"
+    if is_text and pd.notna(numbers := pd.to_numeric(labels, "coerce")).all():
         return pd.Index(numbers, dtype=float)
     try:
         return pd.DatetimeIndex(pd.to_datetime(labels, format="ISO8601"))

@@ -81,11 +81,6 @@ def compare_intervals(plug_in: Any, averaged: Any, alpha: float, effects: bool) 
     return table.assign(width_ratio=width / (table["plug_in_upper"] - table["plug_in_lower"]))
 
 
-def plot_intervals(table: pd.DataFrame, alpha: float, ax: Axes | None) -> Axes:
-    """Draw the `table` of that comparison."""
-    return plots.plot_intervals(table.dropna(), f"{100 * (1 - alpha):g}%", ax)
-
-
 def relative_risks(predictions: Predictions, alpha: float) -> pd.DataFrame:
     """Return each row's fitted mean over its offset, with limits."""
     if predictions.labelled.model.options.get("link") != "log":
