@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.sparse import coo_array, csr_array, diags_array
 
+from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.latent.base import Components, Law, Range
 from hlikmodels.latent.normal import Normal
@@ -72,8 +73,10 @@ class Correlated(Law):
 
     def reported_density(self, theta: Floats, u: Floats, part: Components) -> float:
         if (links := self.at_limit(part)) is not None:
-            v = (self.loading(theta) @ u).ravel()
-            return links.log_density(v, self.pattern_variances(theta, links))
+            # The effects are normal multiples of the patterns.
+            v, variances = (self.loading(theta) @ u).ravel(), self.pattern_variances(theta, links)
+            amplitudes = links.patterns @ v / np.diff(links.patterns.indptr)
+            return -float(np.sum(amplitudes**2 / variances + np.log(variances) + LOG_2PI)) / 2
         # A correlation of 0 or −1 can be an edge at which the law is as regular as anywhere.
         return super().reported_density(theta, u, replace(part, boundary=part.boundary[:1]))
 

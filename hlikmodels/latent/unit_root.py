@@ -13,7 +13,6 @@ from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.csgraph import connected_components
 
 from hlikmodels._arrays import sparse_rows
-from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.latent.base import Components, Range
 from hlikmodels.latent.intrinsic import Map
@@ -45,20 +44,6 @@ class Links:
         signs = np.sign(minus - plus)[members].astype(float)
         return csr_array((signs, (pieces, members)), shape=(len(names), size))
 
-    @property
-    def differences(self) -> csr_array:
-        """D, for which D'D is the precision at the limit."""
-        size, roots = len(self.islands), np.sqrt(self.weights)
-        values = np.column_stack([roots, -self.signs * roots])
-        pairs = sparse_rows(np.column_stack([self.first, self.second]), values, size)
-        islands = eye_array(size, format="csr")[np.flatnonzero(self.islands)]
-        return csr_array(vstack([pairs, islands]))
-
-    def log_density(self, v: Floats, variances: Floats | float) -> float:
-        """Return that of effects that are normal multiples of the `patterns`."""
-        amplitudes = self.patterns @ v / np.diff(self.patterns.indptr)
-        return -float(np.sum(amplitudes**2 / variances + np.log(variances) + LOG_2PI)) / 2
-
 
 class UnitRoot(Map):
     """The intrinsic law of the `links`, without their patterns. θ[1] stays at the `sign`'s edge."""
@@ -66,7 +51,11 @@ class UnitRoot(Map):
     size = 2
 
     def __init__(self, name: str, links: Links, sign: float) -> None:
-        D, null = links.differences, links.patterns.toarray().T
+        size, roots = len(links.islands), np.sqrt(links.weights)
+        values = np.column_stack([roots, -links.signs * roots])
+        pairs = sparse_rows(np.column_stack([links.first, links.second]), values, size)
+        islands = eye_array(size, format="csr")[np.flatnonzero(links.islands)]
+        D, null = csr_array(vstack([pairs, islands])), links.patterns.toarray().T
         degrees, null = (D**2).sum(axis=0), null / np.linalg.norm(null, axis=0)
         typical = float(np.mean(1 / degrees[degrees > 0]))
         if name == "ar1":  # a random walk wanders further the longer it is

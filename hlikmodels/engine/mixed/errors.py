@@ -1,7 +1,6 @@
 """The uncertainty of a mixed model's variances and predicted effects."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +21,6 @@ _FLAT = 1e-4  # a curvature, where that of the metric is 1
 _WIDE_STEP = 0.7  # averages over the kinks where nodes or modes cross an edge
 
 
-@dataclass(eq=False)
 class Chart:
     """Coordinates z, in about standard errors, around `x`.
 
@@ -30,14 +28,11 @@ class Chart:
     moves among the matrices of its rank, in units that `metric` sets.
     """
 
-    x: Floats
-    domain: Domain
-    metric: Floats
-    straight: Floats
-    singular: Sequence[Cone]
-
-    def __post_init__(self) -> None:
-        self.faces = [(cone, *self._face(cone)) for cone in self.singular]
+    def __init__(
+        self, x: Floats, domain: Domain, metric: Floats, straight: Floats, singular: Sequence[Cone]
+    ) -> None:
+        self.x, self.domain, self.metric, self.straight = x, domain, metric, straight
+        self.faces = [(cone, *self._face(cone)) for cone in singular]
         self.size = self.straight.shape[1] + sum(len(moves) for *_, moves in self.faces)
 
     def _face(self, cone: Cone) -> tuple[Floats, Floats]:

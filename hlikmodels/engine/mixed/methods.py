@@ -11,7 +11,6 @@ from hlikmodels.engine.mixed.effects import joined
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode
 from hlikmodels.engine.mixed.propagation import propagate
-from hlikmodels.engine.solvers.base import Inverse
 
 # A value, the equations' left sides, and the V on the laws' patterns that they used.
 Equations = tuple[float, Floats, Sequence[Floats]]
@@ -85,14 +84,10 @@ class MixedPoint:
         return mode.model.step_metric(mode, self.laplace.information(entries), entries)
 
 
-def _adjusted(laplace: Laplace, inverse: Inverse) -> tuple[float, Floats]:
-    correction, gradient = laplace.adjustment(inverse, laplace.mode.gradient)
-    return correction, laplace.direct_gradient() + gradient
-
-
 def marginal(laplace: Laplace) -> Equations:
     """Differentiate p_v."""
-    correction, gradient = _adjusted(laplace, laplace.inverse)
+    correction, gradient = laplace.adjustment(laplace.inverse, laplace.mode.gradient)
+    gradient += laplace.direct_gradient()
     return laplace.marginal + correction, gradient, laplace.inverse.entries
 
 
@@ -104,9 +99,9 @@ def _propagated(laplace: Laplace) -> Equations:
 
 def restricted(laplace: Laplace) -> Equations:
     """Differentiate p_βv, in which β stays where it is."""
-    correction, gradient = _adjusted(laplace, laplace.restricted_inverse)
+    correction, gradient = laplace.adjustment(laplace.restricted_inverse, laplace.mode.gradient)
     value = laplace.marginal + laplace.restriction + correction
-    return value, gradient, laplace.restricted_inverse.entries
+    return value, laplace.direct_gradient() + gradient, laplace.restricted_inverse.entries
 
 
 def _hierarchical(mean_order: int, dispersion_order: int, laplace: Laplace) -> Equations:

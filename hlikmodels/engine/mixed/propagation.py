@@ -87,9 +87,8 @@ class SiteJoint(Joint):
 
     def _place(self, u: Floats, eta: Floats, sites: Sites) -> None:
         self.u, self.eta, self.sites = u, eta, sites.around(eta[: len(sites.eta)])
-        self.derivatives = self.model.regression.in_eta(
-            Parabolas(sites.weights, self.sites.gradient)
-        )
+        parabolas = Parabolas(sites.weights, self.sites.gradient)
+        self.derivatives = self.model.regression.in_eta(parabolas)
         self._weigh_effects()
 
     def settle(self, moments: Moments, rule: TiltedRule) -> "SiteJoint":

@@ -9,7 +9,7 @@ from scipy.special import roots_hermitenorm
 
 from hlikmodels._arrays import as_dense, blocks, weighted_gram
 from hlikmodels._special import LOG_2PI
-from hlikmodels._typing import Floats, Matrix
+from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.methods import Equations, Method
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
@@ -121,7 +121,7 @@ class _Nodes:
             self.by_law.append((law, theta, u[: law.width]))
             u = u[law.width :]
         self.densities = [law.density(theta, part) for law, theta, part in self.by_law]
-        self._cells = rule.codes + levels * np.arange(count)[:, None]
+        self.cells = rule.codes + levels * np.arange(count)[:, None]
         heights = self._sums(self.partial()) + sum(d.logpdf for d in self.densities)
         self.mass = np.exp(heights.reshape(count, -1) - rule.heights + rule.log_weights[some, None])
         self.mass[np.isnan(self.mass)] = 0  # the node is outside the response's domain
@@ -138,15 +138,8 @@ class _Nodes:
         return self.partial(0) if depth == 1 else np.hstack([*map(self.partial, range(depth))])
 
     def _sums(self, values: Floats) -> Floats:
-        cells = self._cells[:, : values.shape[1]].ravel()
+        cells = self.cells[:, : values.shape[1]].ravel()
         return np.bincount(cells, values.ravel(), self.z.shape[1] * len(self.rule.heights))
-
-    def level_sums(self, X: Matrix, values: Floats) -> Floats:
-        """Sum the rows of X times `values` within each level, for one node after another."""
-        rows = np.tile(np.arange(X.shape[0]), len(values))
-        cells = self._cells.ravel()
-        summing = coo_array((values.ravel(), (cells, rows)), (self.mass.size, X.shape[0]))
-        return as_dense(summing @ X)
 
     def gradient(self) -> Floats:
         """Differentiate h in u, shape (width, nodes, levels)."""
@@ -170,7 +163,9 @@ def louis_information(count: int, laplace: Laplace) -> Floats:
         weights -= _weighted(by_row, nodes.partial(0, 0)).sum(axis=0)
         # Measured from their value at the mode, the scores do not cancel.
         gradients = np.where(by_row > 0, nodes.slopes - laplace.derivatives.gradient, 0)
-        scores = nodes.level_sums(X, gradients)
+        cells = nodes.cells.ravel(), np.tile(np.arange(X.shape[0]), len(gradients))
+        summing = coo_array((gradients.ravel(), cells), (shares.size, X.shape[0]))
+        scores = as_dense(summing @ X)  # of each level, for one node after another
         means += np.einsum("kl,klj->lj", shares, scores.reshape(*shares.shape, -1))
         squares += weighted_gram(scores, shares.ravel())
     return weighted_gram(X, weights) - squares + means.T @ means

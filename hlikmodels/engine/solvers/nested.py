@@ -150,5 +150,4 @@ class NestedFactor(Factorisation):
             return total
 
         by_term = ([covariance(i, j) for i in slots for j in slots] for slots in plan.term_slots)
-        entries = [*map(np.concatenate, by_term)]
-        return Inverse(entries, variances)
+        return Inverse([*map(np.concatenate, by_term)], variances)

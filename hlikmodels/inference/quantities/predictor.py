@@ -257,7 +257,12 @@ def effect_loadings(laplace: Laplace, root: Floats) -> Floats:
 
 def _inverse_at(laplace: Laplace, a: Ints, b: Ints) -> Floats:
     """Read H⁻¹ where the fit has it, and else solve for the commoner effect of each pair."""
-    size, known = laplace.model.effects.size, _known_inverse(laplace)
+    size, parts = laplace.model.effects.size, []
+    # The fit has the diagonal, and the block of each independent level.
+    for law, entries in zip(laplace.model.effects.laws, laplace.inverse.entries, strict=True):
+        values = entries * (law.independent_levels | np.equal(*law.pattern))
+        parts.append(csr_array((values, law.pattern), shape=(law.width * law.levels,) * 2))
+    known = csr_array(block_diag(parts, "csr"))
     found = known[a, b] if len(a) else np.empty(0)
     missing = np.flatnonzero(found == 0)
     a, b = a[missing], b[missing]
@@ -274,12 +279,3 @@ def _inverse_at(laplace: Laplace, a: Ints, b: Ints) -> Floats:
         here = (column >= some.start) & (column < some.stop)
         found[missing[here]] = laplace.mode.factor.solve(units)[a[here], column[here] - some.start]
     return found
-
-
-def _known_inverse(laplace: Laplace) -> csr_array:
-    """Lay out the diagonal of H⁻¹, and its block for each independent level."""
-    parts = []
-    for law, entries in zip(laplace.model.effects.laws, laplace.inverse.entries, strict=True):
-        values = entries * (law.independent_levels | np.equal(*law.pattern))
-        parts.append(csr_array((values, law.pattern), shape=(law.width * law.levels,) * 2))
-    return csr_array(block_diag(parts, "csr"))

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from hlikmodels.engine.bayes.variance_error import poorly_fixed
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import EffectTerm
 from hlikmodels.latent.base import Components
@@ -72,8 +71,7 @@ def remarks(labelled: LabelledFit) -> Iterator[str]:
             "variance of 0 or a perfect correlation. That is a valid estimate, but it has no "
             "standard error."
         )
-    averaged = parts and labelled.inference.choice != "wald" and fit.convergence.converged
-    if averaged and (poor := np.concatenate(poorly_fixed(fit.mixed))).any():
+    if parts and (poor := labelled.inference.variance_error.poorly_fixed).any():
         yield (
             f"The data fix {listing(names[poor])} poorly; intervals of random effects and "
             "predictions allow for that."
