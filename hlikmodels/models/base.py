@@ -277,6 +277,8 @@ class Model(FromFormula, Described, Generic[R]):
     ) -> Spec:
         """Return all that the engine needs for a `fit` with these arguments."""
         self._require_rows()
+        if firth not in (True, False):
+            raise ValueError(f"firth={firth!r} must be True or False.")
         n, p = self.design.X.shape
         if p > min(n, MOST_COLUMNS):
             raise ValueError(

@@ -139,6 +139,12 @@ def test_an_exact_fit_has_no_tests(formula, family):
     assert "exactly" in str(fit.summary())
 
 
+@pytest.mark.parametrize("firth", [-1, 0.5, "no"])
+def test_firth_is_not_taken_as_the_weight_of_the_penalty(firth):
+    with pytest.raises(ValueError, match="must be True or False"):
+        hm.GLM("y ~ 0 + cell", CELLS, family="poisson").fit(firth=firth)
+
+
 def test_firth_adds_a_half_to_each_poisson_cell():
     fit = hm.GLM("y ~ 0 + cell", CELLS, family="poisson").fit(firth=True)
     assert np.exp(fit.params.to_numpy()) == approx(np.array([10.5, 0.5, 3.5]) / 3)
