@@ -11,7 +11,6 @@ from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.formula import Design
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.results.glm import GLMResults
-from hlikmodels.results.sas_figures import sas_procedure
 
 
 class GLM(GeneralisedLinear[GLMResults]):
@@ -74,20 +73,16 @@ class GLM(GeneralisedLinear[GLMResults]):
         convention: str = "r",
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        self._choose(family, link, dispersion)
-        self._read(formula, data, convention, weights=weights, context=context)
+        reading = {"convention": convention, "weights": weights, "context": context}
+        self._bind(formula, data, family, link, dispersion, **reading)
         self.options["robust"] = robust
         self.units = self._sandwich_units(robust)
         self._by_pearson = self.response.is_dispersed and dispersion is None
-        if self._by_pearson and self._follows_genmod:
+        if self._by_pearson and self.follows("GENMOD"):
             self._by_pearson = not self.response.has_likelihood or self.units is not None
             self.likelihood += " and a dispersion by maximum likelihood" * (not self._by_pearson)
         if self._by_pearson:
             self.further = {"dispersion": self._rough_dispersion}
-
-    @property
-    def _follows_genmod(self) -> bool:
-        return self.convention == "sas" and sas_procedure(self) == "GENMOD"
 
     def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
         options = super()._options(method, quadrature, firth)
@@ -99,7 +94,7 @@ class GLM(GeneralisedLinear[GLMResults]):
             )
         if self._by_pearson:
             return Options(pearson=True)
-        if self._follows_genmod or self.design.predictors:  # as GENMOD and glmmTMB do
+        if self.follows("GENMOD") or self.design.predictors:  # as GENMOD and glmmTMB do
             return replace(options, criterion=None, observed=True)
         return options
 

@@ -20,6 +20,7 @@ from hlikmodels.responses.glm import GLMResponse
 from hlikmodels.responses.negative_binomial import NegativeBinomial, NegativeBinomialResponse
 from hlikmodels.results.glm import GLMResults, HGLMResults
 from hlikmodels.results.prediction.requests import GLMRequests
+from hlikmodels.results.sas_figures import sas_procedure
 
 FAMILIES: dict[str, type[families.Family]] = {
     "gaussian": families.Gaussian,
@@ -57,8 +58,14 @@ class GeneralisedLinear(Model[R]):
     def _row_counts(self) -> Floats:
         return self.response.weighted(np.ones(self.response.n))  # a binomial row has its trials
 
-    def _choose(self, family: str, link: str | None, dispersion: str | None) -> None:
-        """Settle the family and the link."""
+    def follows(self, procedure: str) -> bool:
+        """Whether the model is to give the figures of this one of SAS's procedures."""
+        return self.convention == "sas" and sas_procedure(self) == procedure
+
+    def _bind(
+        self, formula: str, data: Any, family: str, link: str | None, dispersion: Any, **rest: Any
+    ) -> None:
+        """Settle the family and the link, build the designs, and bind the family to the outcome."""
         if not isinstance(dispersion, str | None):
             raise ValueError(f"dispersion={dispersion!r} must be a formula, such as '~ sex'.")
         spelt = re.sub(r"[\s._-]|\(\)$", "", family).lower() if isinstance(family, str) else None
@@ -68,12 +75,8 @@ class GeneralisedLinear(Model[R]):
         kind = FAMILIES[self.family]
         self.link = choice("link", kind.default_link if link is None else link, kind.links)
         self.likelihood = f"{self.family} model with the {self.link} link"
+        design = self._read(formula, data, predictors={"dispersion": dispersion}, **rest)
         self.options = {"family": self.family, "link": self.link, "dispersion": dispersion}
-
-    def _read(self, formula: str, data: Any, convention: str, **options: Any) -> Design:
-        """Build the designs, and bind the family to their outcome."""
-        kind, further = FAMILIES[self.family], {"dispersion": self.options["dispersion"]}
-        design = super()._read(formula, data, convention, predictors=further, **options)
         self.options["convention"] = self.convention
         self.design, bound, weights = bind_outcome(design, self.family, kind, kind.links[self.link])
         given = design.predictors.get("dispersion")
@@ -86,7 +89,6 @@ class GeneralisedLinear(Model[R]):
             self.response = GLMResponse(bound, weights, extended=self.family.startswith("quasi"))
         if given is not None:
             self._check_dispersion(given)
-        return self.design
 
     def _check_dispersion(self, given: Design) -> None:
         rows, count = self.response.used_rows, len(self.design.names) + len(given.names)

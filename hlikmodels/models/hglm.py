@@ -18,7 +18,6 @@ from hlikmodels.results.containment import Containment
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.glm import HGLMResults
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.sas_figures import sas_procedure
 
 
 class HGLM(GeneralisedLinear[HGLMResults]):
@@ -74,9 +73,9 @@ class HGLM(GeneralisedLinear[HGLMResults]):
     ) -> None:
         spelt = random.replace("_", "-").replace(" ", "-") if isinstance(random, str) else random
         self.random = choice("random", spelt, ("normal", *CONJUGATE_LAWS))
-        self._choose(family, link, dispersion)
-        design = self._read(formula, data, convention, weights=weights, context=context)
-        self.options["random"] = self.random
+        reading = {"convention": convention, "weights": weights, "context": context}
+        self._bind(formula, data, family, link, dispersion, **reading)
+        design, self.options["random"] = self.design, self.random
         if not design.random and dispersion is None:
             raise ValueError(f"{formula!r} has no random term, such as (1|id); use hm.GLM.")
         self._refuse_without_random_terms(random=None if self.random == "normal" else random)
@@ -90,7 +89,7 @@ class HGLM(GeneralisedLinear[HGLMResults]):
 
     def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
         labelled = super()._labelled(fit, inference)
-        if self.convention != "sas" or sas_procedure(self) != "MIXED":
+        if not self.follows("MIXED"):
             return labelled
         df = Containment(self.design, fit.aliased).df
         return replace(labelled, inference=Inference(fit, labelled.intercepts, inference, df))

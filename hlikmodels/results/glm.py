@@ -16,7 +16,7 @@ from hlikmodels.results.base import Results
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.residuals import leverages, row_residuals, unexplained
-from hlikmodels.results.sas_figures import proc_mixed_criteria, sas_procedure
+from hlikmodels.results.sas_figures import proc_mixed_criteria
 from hlikmodels.saving.kept import kept
 
 
@@ -154,13 +154,15 @@ class HGLMResults(GLMResults, MixedResults):
     @kept
     def aic(self) -> float:
         """Akaike's criterion; PROC MIXED's counts no variance of 0, nor REML's coefficients."""
-        return proc_mixed_criteria(self._labelled)["AIC"] if self._is_proc_mixed else super().aic
+        as_sas = self.model.follows("MIXED")
+        return proc_mixed_criteria(self._labelled)["AIC"] if as_sas else super().aic
 
     @property
     @kept
     def bic(self) -> float:
         """Schwarz's criterion, with the parameters of `aic`; PROC MIXED's n is the subjects."""
-        return proc_mixed_criteria(self._labelled)["BIC"] if self._is_proc_mixed else super().bic
+        as_sas = self.model.follows("MIXED")
+        return proc_mixed_criteria(self._labelled)["BIC"] if as_sas else super().bic
 
     @property
     def likelihoods(self) -> pd.Series:
@@ -204,7 +206,3 @@ class HGLMResults(GLMResults, MixedResults):
         design, layouts = self.model.design.predictors["dispersion"], self.model.dispersion_layouts
         model = SimpleNamespace(design=design, layouts=layouts)
         return MixedResults(LabelledFit.of(model, spread, self._labelled.inference.choice))
-
-    @property
-    def _is_proc_mixed(self) -> bool:
-        return self.model.convention == "sas" and sas_procedure(self.model) == "MIXED"
