@@ -4,7 +4,7 @@ The curvature at the maximum serves every refit, so no step forms or factors a m
 product with X moves a whole batch. A refit that does not settle quickly is left to the optimiser.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
@@ -12,7 +12,7 @@ from typing import Generic
 
 import numpy as np
 
-from hlikmodels._arrays import blocks, row_dots
+from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conjugate_gradients import Columns, solve_columns
 from hlikmodels.engine.likelihood import Refit, State
@@ -24,7 +24,6 @@ HessianProduct = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 _MOST_STEPS = 12
 _SHRINKAGE = 4  # the least factor by which a squared step must fall
-_BATCH_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,6 @@ class BatchedRefit(Generic[P]):
     x: Floats
     value: float
     slope: float  # the derivative of `value` in the constraint's right side
-
-
-def batches(count: int, rows: int) -> Iterator[slice]:
-    """Cut `count` refits into batches whose expansions, of so many `rows`, fit in memory."""
-    return blocks(count, 1, int(np.clip(_BATCH_ELEMENTS // rows, 2, 32)))
 
 
 def refit_batch(

@@ -136,14 +136,6 @@ class Fit:
     def has_likelihood(self) -> bool:
         return holds(self, "likelihood")
 
-    def stride(self, j: int) -> float:
-        """Return a distance over which parameter j's profile changes noticeably."""
-        if j < len(self.coefficients):
-            usual = np.linalg.norm(self.flat[j]) or np.sqrt(self.covariance[j, j])
-        else:
-            usual = np.sqrt(self.parameters.covariance[j, j])
-        return float(usual or self.parameters.strides[j])
-
     @property
     def working(self) -> Working:
         """A regression's solution, with random effects or without."""

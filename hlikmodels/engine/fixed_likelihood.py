@@ -1,6 +1,5 @@
 """The likelihood of a regression without random effects."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -19,7 +18,7 @@ from hlikmodels.engine.batched_refits import (
 from hlikmodels.engine.fixed_maximum import Maximum, newton_search
 from hlikmodels.engine.likelihood import Refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, inverse_root, narrow
-from hlikmodels.engine.optimise import Search, maximise
+from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.regression_likelihood import RegressionLikelihood
 from hlikmodels.engine.working import FixedSolution
@@ -120,9 +119,8 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
             return float(point.gradient @ step)
         tested = rows[: len(rows) - len(shared)]
         influence = fitted.influence(point, covariance @ tested.T)
-        return float(
-            tested @ step @ covariance_within(influence.T @ influence, None) @ tested @ step
-        )
+        precision = covariance_within(influence.T @ influence, None)
+        return float(tested @ step @ precision @ tested @ step)
 
     @property
     def _suits_batches(self) -> bool:
@@ -206,9 +204,8 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         return point.score_residuals(np.eye(len(point.x)))
 
     def terms(self, point: RegressionPoint) -> Floats:
-        if not self.regression.response.independent_rows:
-            return super().terms(point)
-        return point.derivatives.rows.row_loglikes
+        independent = self.regression.response.independent_rows
+        return point.derivatives.rows.row_loglikes if independent else super().terms(point)
 
     @cached_property
     def _scores_at_maximum(self) -> Floats:
@@ -285,16 +282,9 @@ class ExponentialFamilyLikelihood(FixedLikelihood):
             return eta
         return self.family.natural(self.family.link.mean_jet(eta)[0])
 
-    def _gram(self, eta: Floats) -> Floats:
-        """Differentiate φ in β, at the estimated dispersion."""
-        if self.family.is_canonical:
-            return self._canonical_gram
-        mean, slope = self.family.link.mean_jet(eta)[:2]
-        variance = np.maximum(self.family.variance(mean), 1e-300)
-        return weighted_gram(self.regression.X, self._weights * slope / variance)
-
     @cached_property
     def _canonical_gram(self) -> Floats:
+        """The slope of φ in β under a canonical link, at the estimated dispersion."""
         return weighted_gram(self.regression.X, self._weights)
 
     def _precision(self, point: RegressionPoint) -> Floats:
@@ -310,8 +300,14 @@ class ExponentialFamilyLikelihood(FixedLikelihood):
         return self._phi(point) @ self.basis
 
     def canonical_slopes(self, point: RegressionPoint) -> Floats:
+        if self.family.is_canonical:
+            gram = self._canonical_gram
+        else:
+            mean, slope = self.family.link.mean_jet(self._eta(point))[:2]
+            variance = np.maximum(self.family.variance(mean), 1e-300)
+            gram = weighted_gram(self.regression.X, self._weights * slope / variance)
         precision = self._precision(point)
-        jacobian = precision.prod() * self._gram(self._eta(point))
+        jacobian = precision.prod() * gram
         if len(precision):
             jacobian = np.column_stack([np.pad(jacobian, ((0, 1), (0, 0))), -self._phi(point)])
         return self.basis.T @ jacobian
@@ -340,7 +336,7 @@ def penalised_maximum(
     regression: Regression, weight: float, x: Floats, free: Floats | None
 ) -> Maximum:
     """Maximise with Firth's penalty, which has this `weight`."""
-    evaluate: Callable[..., RegressionPoint] = partial(_FirthPoint, regression, weight)
+    evaluate = partial(_FirthPoint, regression, weight)
     search = Search(newton_search(regression).tolerance, secant=True)
-    solution = maximise(evaluate, evaluate(x), search, free=free)
+    solution: Solution[RegressionPoint] = maximise(evaluate, evaluate(x), search, free=free)
     return Maximum(solution, free, np.empty((regression.p, 0)))

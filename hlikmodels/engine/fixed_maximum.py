@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.conditioning import Coordinates, condition, gross_information, is_comfortable
-from hlikmodels.engine.linalg import covariance_within, inverse_root, narrow, split_space
+from hlikmodels.engine.linalg import covariance_within, inverse_root, split_space
 from hlikmodels.engine.optimise import MOST_ITERATIONS, Convergence, Search, Solution, maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
 from hlikmodels.engine.separation import RecessionCone
@@ -49,13 +49,9 @@ def newton_search(regression: Regression, patience: int = MOST_ITERATIONS) -> Se
     return Search(tolerance, large, patience=patience + 4 * large)
 
 
-def prepare(
-    regression: Regression, guess: Floats | None = None
-) -> tuple[RegressionPoint, Floats | None, Coordinates]:
+def prepare(regression: Regression) -> tuple[RegressionPoint, Floats | None, Coordinates]:
     """Choose working coordinates, a first point in them, and perhaps its rough information."""
     coordinates = Coordinates.unchanged(regression.p)
-    if guess is not None and is_comfortable(near := regression.at(guess)):
-        return near, None, coordinates
     sample = _subsample(regression)
     point = None if sample is None else sample.at(sample.start())
     if point is None or not is_comfortable(point):
@@ -107,9 +103,8 @@ def _newton_or_escape(
     regression = point.regression
     newton = partial(maximise, regression.at, free=free, domain=regression.domain)
     first = newton(point, newton_search(regression, _PATIENCE), metric=metric)
-    if not np.isfinite(first.value):
-        return first, None
-    if first.convergence.converged and is_firm(first.point, free, 1e6):
+    settled = first.convergence.converged and is_firm(first.point, free, 1e6)
+    if settled or not np.isfinite(first.value):
         return first, None
     if (escape := _escape(point, first.point, _movable(free, regression.p))) is not None:
         return first, escape
@@ -127,12 +122,9 @@ def _escape(start: RegressionPoint, stalled: RegressionPoint, movable: Floats) -
     """Find a direction in which the likelihood never falls, among the columns of `movable`."""
     regression, p = start.regression, start.regression.p
     # The linear programme is far smaller if only the columns that lost their information join it.
-    before, after = (
-        covariance_within(point.information[:p, :p], movable).diagonal()
-        for point in (start, stalled)
-    )
-    suspects = narrow(movable, np.eye(p)[after < 20 * before])
-    assert suspects is not None
+    before = covariance_within(start.information[:p, :p], movable).diagonal()
+    after = covariance_within(stalled.information[:p, :p], movable).diagonal()
+    suspects = movable @ split_space(movable[after < 20 * before])[1]
     spans = [suspects, movable] if 0 < suspects.shape[1] < movable.shape[1] else [movable]
     found = (RecessionCone(regression, span).furthest(start.gradient[:p]) for span in spans)
     return next((direction for direction in found if direction is not None), None)
@@ -172,11 +164,12 @@ def _subsample(regression: Regression) -> Regression | None:
 def is_firm(point: RegressionPoint, free: Floats | None, limit: float) -> bool:
     """Whether each column, over its usual range, adds a variance below `limit` to η."""
     p, stride = point.regression.p, max(1, len(point.regression.X) // 1000)
-    covariance = covariance_within(point.information, free)[:p, :p]
     if not p or point.regression.response.quadratic:
         return True
     sizes = np.concatenate([np.ptp(each.X[::stride], axis=0) for each, _ in point.regression.means])
-    variances = covariance.diagonal() * point.regression.lightness
+    variances = (
+        covariance_within(point.information, free).diagonal()[:p] * point.regression.lightness
+    )
     return bool((variances * np.where(sizes > 0, sizes, 1) ** 2 < limit).all())
 
 

@@ -57,12 +57,10 @@ def ascent_root(information: Floats, free: Floats | None = None) -> Floats:
 def covariance_within(information: Floats, free: Floats | None) -> Floats:
     """Invert `information` within the span of the columns of `free`; NaN if that is impossible."""
     try:
-        if free is None:
-            root = inverse_root(information)[0]
-        else:
-            root = free @ inverse_root(free.T @ information @ free)[0]
+        root = inverse_root(information if free is None else free.T @ information @ free)[0]
     except np.linalg.LinAlgError:
         return np.full(information.shape, np.nan)
+    root = root if free is None else free @ root
     return root @ root.T
 
 

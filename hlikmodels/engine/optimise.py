@@ -12,7 +12,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.domain import CholeskyCoordinates, Domain
 from hlikmodels.engine.linalg import ascent_root
 
-_USUAL = 12  # evaluations
+_USUAL = 12  # evaluations, within which a smooth likelihood is maximised
 _FAILURE = 5  # an evaluation without a value has first tried everything
 MOST_ITERATIONS = 200
 _MOST_TRIALS = 20  # of one step: four halvings, then cuts to a fifth
@@ -78,11 +78,6 @@ class Effort:
         self.used += 1 if succeeded else _FAILURE
 
     @property
-    def is_unusual(self) -> bool:
-        """Whether a smooth likelihood would have needed less."""
-        return self.used > _USUAL
-
-    @property
     def is_spent(self) -> bool:
         return self.used >= self.most
 
@@ -128,7 +123,7 @@ def maximise(
     for iteration in progress(count(), "Fitting"):
         if search.secant and iteration + detoured >= _LONG:
             tolerance = max(search.tolerance, min(1e3 * search.tolerance, 1e-4))
-        if search.effort and search.effort.is_unusual:
+        if search.effort and search.effort.used > _USUAL:
             tolerance = max(tolerance, search.adequate)
         root = ascent_root(metric, free) if np.isfinite(metric).all() else None
         step, length = _step(point, root, domain)

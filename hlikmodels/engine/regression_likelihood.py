@@ -10,10 +10,9 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.sparse import issparse
 
-from hlikmodels._arrays import column_ranges
+from hlikmodels._arrays import blocks, column_ranges
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.batched_refits import batches
 from hlikmodels.engine.fixed_maximum import Maximum, find_maximum, newton_search
 from hlikmodels.engine.likelihood import Likelihood, Point, Refit, State, failed_refit
 from hlikmodels.engine.linalg import covariance_within, impose, narrow, split_space
@@ -25,6 +24,7 @@ from hlikmodels.engine.working import Constraint, Working
 WIDE = 40  # columns, from which products with X are worth batching
 _LARGE = 200_000  # entries of X, likewise
 _BATCH = 8
+_BATCH_ELEMENTS = 1 << 21  # rows times refits, so that a batch's expansions fit in memory
 _NUDGE = 1e-7  # of the way from an edge to the middle of the range
 
 Fitted = TypeVar("Fitted", bound=Working)
@@ -70,7 +70,7 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
             return
         infinite = (L[:, :count] @ self.fitted.flat).any(axis=1)
         rows = self.fitted.working_rows(L, len(self.fitted.x))
-        for some in batches(len(L), len(X)):
+        for some in blocks(len(L), 1, int(np.clip(_BATCH_ELEMENTS // len(X), 2, 32))):
             yield from self._maximise_batch(rows[some], np.where(infinite, np.nan, values)[some])
 
     @property
@@ -117,9 +117,8 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
             ample = max(ample, min(1e-8 * wald, 1e-10 * regression.response.n))
         search = replace(search, tolerance=ample)
         run = partial(maximise, regression.at, free=free, domain=regression.domain)
-        solution = run(
-            regression.at(x), search, metric=maximum.point.information if search.secant else None
-        )
+        metric = maximum.point.information if search.secant else None
+        solution = run(regression.at(x), search, metric=metric)
         if not solution.convergence.converged:
             solution = run(regression.at(_cold_start(self.regression, held).x), search)
         return Maximum(solution, free, whole.flat, whole.directions)
@@ -168,12 +167,10 @@ def _cold_start(
 ) -> RegressionPoint:
     """Return the best of several ways to satisfy a hypothesis far from the estimate."""
     null = regression.at(regression.start())
-    ways = [
-        (null.x, covariance_within(null.expected_information, None)),
-        (null.x, np.eye(len(null.x))),
-    ]
+    identity = np.eye(len(null.x))
+    ways = [(null.x, covariance_within(null.expected_information, None)), (null.x, identity)]
     if near is not None:
-        ways.append((near, np.eye(len(near))))
+        ways.append((near, identity))
     points = (regression.at(impose(x, held.rows, held.values, metric)) for x, metric in ways)
     best = max(points, key=lambda point: np.nan_to_num(point.value, nan=-np.inf))
     inside = None if np.isfinite(best.value) else regression.inside(best.x, held.rows)

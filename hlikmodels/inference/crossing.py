@@ -49,10 +49,6 @@ class _Bracket:
     def is_open(self) -> bool:
         return bool(np.isinf(self.outside))
 
-    @property
-    def most_failures(self) -> int:
-        return _MOST_FAILURES * (1 if np.isinf(self.proved) else 2) - (self.inside == self.peak)
-
     def add(self, value: float, root: float, z: float, first: float) -> None:
         self.failures += bool(np.isnan(root))
         if root < z:
@@ -123,7 +119,8 @@ def crossing(
         if found.value < -z * z:  # the likelihood has a far higher peak than the fit's
             return np.nan
         root = np.sqrt(np.maximum(found.value, 0))
-        if bracket.failures + np.isnan(root) > bracket.most_failures:
+        allowed = _MOST_FAILURES * (1 if np.isinf(bracket.proved) else 2) - (last == peak)
+        if bracket.failures + np.isnan(root) > allowed:
             is_far = np.isinf(bracket.proved) and side * (last - first) > _FAR_OUT * abs(step)
             return float(side * np.inf) if is_far else np.nan
         bracket.add(value, root, z, first)

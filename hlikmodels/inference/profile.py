@@ -46,8 +46,10 @@ class Profile:
 
     @cached_property
     def scale(self) -> float:
-        """About a standard error."""
-        return self.fit.stride(self.j)
+        """About a standard error: a distance over which the profile changes noticeably."""
+        fit, j = self.fit, self.j
+        usual = np.linalg.norm(fit.flat[j]) or np.sqrt(fit.covariance[j, j])
+        return float(usual or fit.parameters.strides[j])
 
     def estimate_of(self, function: Callable[[float], Floats]) -> float:
         """Return the estimate of a function of the parameter."""

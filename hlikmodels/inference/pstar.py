@@ -30,7 +30,7 @@ class _Sample:
     """
 
     def __init__(self, density: "PStar", x: Floats, axes: Floats) -> None:
-        self.density, self.x, self.axes = density, x, axes
+        self.density, self.x = density, x
         likelihood, point = density.likelihood, density.point(x)
         self.value, self.gradient = np.nan, np.full(len(x), np.nan)
         if not np.isfinite(point.value):

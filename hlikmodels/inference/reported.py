@@ -12,7 +12,7 @@ from hlikmodels import _arguments
 from hlikmodels._arrays import quadratic_forms
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.deferred import amended
+from hlikmodels.engine.deferred import amended, later
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed import methods
 from hlikmodels.inference.hypotheses import (
@@ -386,7 +386,7 @@ def widened(fit: Fit) -> Fit:
     return amended(
         fit,
         coefficients=np.r_[fit.coefficients, np.where(signs, 0, rest)],
-        covariance=partial(getattr, parameters, "covariance"),
+        covariance=later(parameters, "covariance"),
         plain_covariance=partial(_plain_covariance, fit) if fit.robust else None,
         root=None,
         aliased=np.pad(fit.aliased, pad),

@@ -64,7 +64,9 @@ class GLMResponse(Response):
 
     def _edges(self, at_low: Bools, at_high: Bools) -> tuple[Floats, Floats]:
         (low, high), margin = self.family.predictor_range, _MARGIN * abs(self._typical_predictor)
-        idle, kept = self.weighted(np.ones(len(at_low))) == 0, ~np.array(self._separated)
+        idle = self.weighted(np.ones(self.n)) == 0
+        # A row that a limit fits perfectly has no edge.
+        kept = self.prior_weights is None or self.prior_weights == self.weights
         lower = np.where((at_low | idle) & kept, low + margin, -np.inf)
         return lower, np.where((at_high | idle) & kept, high - margin, np.inf)
 
@@ -94,11 +96,6 @@ class GLMResponse(Response):
         inner = self.family.kernel(seen[0])
         return Kernel(compose((inner.value, inner.gradient, -inner.weights, -inner.slopes), seen))
 
-    @property
-    def _separated(self) -> Bools | bool:
-        """The rows that a limit fits perfectly."""
-        return self.prior_weights is not None and self.prior_weights != self.weights
-
     @cached_property
     def constants(self) -> Floats:
         """The rows' saturated log-likelihoods, for a family without dispersion."""
@@ -109,19 +106,17 @@ class GLMResponse(Response):
         return float(self.constants.sum())
 
     def derivatives(self, predictors: Predictors) -> RowDerivatives:
-        derivatives = self._observed(self._in_range(predictors[0]), predictors[1:])
+        eta = predictors[0]
+        if self.weights is not None and self.family.predictor_range != (-np.inf, np.inf):
+            # Rows that weigh nothing must still have a possible mean.
+            eta = np.where(self.weights > 0, eta, self._typical_predictor)
+        derivatives = self._observed(eta, predictors[1:])
         return derivatives.expected if self.scoring else derivatives
 
     def _observed(self, eta: Floats, scales: Predictors) -> "GLMDerivatives":
         if self.is_dispersed:
             return DispersedDerivatives(self, eta, scales[0])
         return GLMDerivatives(self, eta)
-
-    def _in_range(self, eta: Floats) -> Floats:
-        """Rows that weigh nothing must still have a possible mean."""
-        if self.weights is None or self.family.predictor_range == (-np.inf, np.inf):
-            return eta
-        return np.where(self.weights > 0, eta, self._typical_predictor)
 
     def start(self, X: Floats, offset: Floats | float) -> tuple[Floats, Sequence[float]]:
         """Give every row about the same mean, or rate."""
@@ -206,10 +201,9 @@ class GLMResponse(Response):
         """As in R, the weights are precisions for the Gaussian family, and else frequencies."""
         if not self.has_likelihood:
             return np.nan
-        weights = np.ones(self.n) if self.weights is None else self.weights
-        counts, precisions = weights, np.ones(1)
+        counts, precisions = self.weighted(np.ones(self.n)), np.ones(1)
         if self.family.name == "gaussian":
-            counts, precisions = 1.0 * (weights > 0), np.where(weights > 0, weights, 1)
+            counts, precisions = 1.0 * (counts > 0), np.where(counts > 0, counts, 1)
         log_phi = np.log(deviance / counts.sum() / precisions)
         return float(np.sum(counts * (self.family.saturated(log_phi)[0] - 0.5)))
 
@@ -256,18 +250,16 @@ def _inside(family: Family, X: Floats, offset: Floats | float, margin: float) ->
 class GLMDerivatives(RowDerivatives):
     """A family's kernel, times each row's `precision`."""
 
-    precision: Floats | float | None
     is_expected = False
 
     def __init__(self, response: GLMResponse, eta: Floats) -> None:
         self.response, self.eta = response, eta
-        self._expand(response.kernel(eta), response.weights)
-        self.loglike += response.constant
+        self._expand(response.kernel(eta), response.weights, response.constant)
 
-    def _expand(self, kernel: Kernel, precision: Floats | float | None) -> None:
+    def _expand(self, kernel: Kernel, precision: Floats | float | None, constant: float) -> None:
         self.kernel, self.precision = kernel, precision
         self.gradient, self.weights = self._scaled(kernel.gradient), self._scaled(kernel.weights)
-        self.loglike = float(self._scaled(kernel.value).sum())
+        self.loglike = float(self._scaled(kernel.value).sum()) + constant
 
     def _scaled(self, values: Floats) -> Floats:
         return values if self.precision is None else values * self.precision
@@ -310,13 +302,12 @@ class DispersedDerivatives(GLMDerivatives):
             prior = response.weights if response.prior_weights is None else response.prior_weights
             precision, used = precision * response.weights, prior > 0
             log_phi = log_phi - np.log(np.where(used, prior, 1))
-        self._expand(response.kernel(eta), precision)
         self._log_phi, self._used = log_phi, used
         saturated = extended_saturated if response.extended else response.family.saturated
         self.saturated = [
             np.broadcast_to(c if used is None else c * used, len(eta)) for c in saturated(log_phi)
         ]
-        self.loglike += float(self.saturated[0].sum())
+        self._expand(response.kernel(eta), precision, float(self.saturated[0].sum()))
 
     @lazy
     def row_loglikes(self) -> Floats:

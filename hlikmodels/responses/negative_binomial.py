@@ -97,8 +97,7 @@ class _NegativeBinomialDerivatives(GLMDerivatives):
         value = by_count - (1 + alpha * y) * self.log_spread + self.gamma_terms[0] - family.peak
         self.bend = -(1 + alpha * y) * mean * p * p
         jet = (value, (y - mean) * p, self.bend, self.bend * (2 * p - 1))
-        self._expand(family.through_log(jet, self.log_mean), response.weights)
-        self.loglike += response.constant
+        self._expand(family.through_log(jet, self.log_mean), response.weights, response.constant)
 
     def _fisher(self, eta: Floats) -> tuple[Floats, Floats]:
         log_mean, first, second, _ = self.response.family.link.log_mean(eta)

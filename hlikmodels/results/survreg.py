@@ -172,7 +172,7 @@ class SurvRegResults(Results):
             return labelled.by_row(labelled.rows(), changes, names)
         eta = self._predictions.requests.linear_predictor
         predictors = self.model.regression.values(eta, labelled.fit.ancillary)
-        values = getattr(censored_residuals.Residuals(self.model.response, predictors), kind)
+        values = censored_residuals.residuals(self.model.response, predictors, kind)
         return labelled.by_row(labelled.rows(), values, kind)
 
     @kept

@@ -102,12 +102,10 @@ class FewRows(SmallSample):
     @numerics
     def wald(self, L: Floats) -> Correction | None:
         found, inflation = self._correction(L, self._covariance)
-        usual = found.df if self._has_own_df(L) else np.inf
+        # Under REML the usual test of the coefficients is Satterthwaite's already.
+        of_mean = not L[:, len(self.fit.working.to_user) :].any()
+        usual = found.df if self.fit.is_restricted_gaussian and of_mean else np.inf
         return found if is_liberal(len(L), inflation, found.df, usual, NOTICEABLE_SIZE) else None
-
-    def _has_own_df(self, L: Floats) -> bool:
-        """Whether the usual test of L is Satterthwaite's already."""
-        return self.fit.is_restricted_gaussian and not L[:, len(self.fit.working.to_user) :].any()
 
     @numerics
     def predictions(self, L: Floats) -> tuple[Floats, Floats] | None:

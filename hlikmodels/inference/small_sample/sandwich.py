@@ -107,9 +107,6 @@ class Sandwich(SmallSample):
             return None
         return RobustScore(self.fit, refit, hypothesis.L, given.L)
 
-    def _involves_flagged(self, L: Floats) -> bool:
-        return bool(L[:, self.flagged].any())
-
     def _reference(self, q: int, found: Precision | None) -> Reference:
         if found is None:
             return Reference(q, self.fit.residual_df)
@@ -118,7 +115,7 @@ class Sandwich(SmallSample):
         return Reference(q, df, found.df * found.inflation)
 
     def reference(self, L: Floats) -> Reference:
-        if not self._involves_flagged(L):
+        if not L[:, self.flagged].any():
             return self._reference(len(L), self._precision(L))
         # An estimate that is far out leaves its clusters no weight, so they are counted at 0.
         null = self._score_under(Hypothesis(L, np.zeros(len(L))), Hypothesis.zero(self.fit, []))
@@ -129,7 +126,7 @@ class Sandwich(SmallSample):
         self, hypothesis: Hypothesis, given: Hypothesis, found: TestStatistics
     ) -> tuple[float, float]:
         fit, q = self.fit, len(hypothesis.L)
-        if self._involves_flagged(hypothesis.L):
+        if hypothesis.L[:, self.flagged].any():
             if (null := self._score_under(hypothesis, given)) is None:
                 return np.nan, Reference(q).score_tail(found.score)
             reference = self._reference(q, _if_liberal(q, null.precision))

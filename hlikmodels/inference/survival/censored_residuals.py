@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
@@ -16,75 +15,53 @@ from hlikmodels.responses.censored_terms import log_between
 KINDS = ("response", "standardized", "deviance", "working", "cox_snell", "martingale")
 
 
-class Residuals:
-    """Each of `KINDS`, as a property."""
-
-    def __init__(self, response: Censored, predictors: Predictors) -> None:
-        self.data = data = replace(response, weights=None)
-        self.eta, self.predictors, self.law = predictors[0], predictors, response.law
-        self.scale = np.exp(data.log_scale(predictors[1:]))
-        self.between = np.isfinite(data.lower) & np.isfinite(data.upper) & ~data.exact
-        self.width = np.where(self.between, data.upper - data.lower, 0) / self.scale
-        self.best = self.law.likeliest(self.width)
-        # An interval stands for the location that makes it most likely.
-        self.y = np.where(self.between, data.lower - self.scale * self.best, data.typical)
-
-    def _z(self, y: Floats) -> Floats:
-        return self.data.standardise(y, self.eta, self.scale)
-
-    def _hazard_by(self, y: Floats) -> Floats:
-        return np.where(y == -np.inf, 0, -self.law.log_sf(self._z(y))[0])
-
-    @property
-    def standardized(self) -> Floats:
-        return self._z(self.y)
-
-    @property
-    def response(self) -> Floats:
-        fitted = -self.scale * self.eta if self.data.hazard else self.eta
-        return np.exp(self.y) - np.exp(fitted) if self.data.logged else self.y - fitted
-
-    @property
-    def working(self) -> Floats:
-        derivatives = self.data.derivatives(self.predictors)
+def residuals(response: Censored, predictors: Predictors, kind: str) -> Floats:
+    """Return one of the `KINDS`."""
+    data, eta, law = replace(response, weights=None), predictors[0], response.law
+    scale = np.exp(data.log_scale(predictors[1:]))
+    if kind in ("cox_snell", "martingale"):
+        hazards = _cox_snell(data, eta, scale)
+        return hazards if kind == "cox_snell" else np.isfinite(data.upper) - hazards
+    # An interval stands for the location that makes it most likely.
+    between = np.isfinite(data.lower) & np.isfinite(data.upper) & ~data.exact
+    width = np.where(between, data.upper - data.lower, 0) / scale
+    best = law.likeliest(width)
+    y = np.where(between, data.lower - scale * best, data.typical)
+    if kind == "standardized":
+        return data.standardise(y, eta, scale)
+    if kind == "response":
+        fitted = -scale * eta if data.hazard else eta
+        return np.exp(y) - np.exp(fitted) if data.logged else y - fitted
+    derivatives = data.derivatives(predictors)
+    if kind == "working":
         return derivatives.gradient / derivatives.weights
-
-    @property
-    def deviance(self) -> Floats:
-        data, law = self.data, self.law
-        if data.entry is not None:
-            raise ValueError(
-                "With delayed entry a row has no saturated fit to measure a deviance from. Use "
-                "kind='martingale'."
-            )
-        derivatives = data.derivatives(self.predictors)
-        top = data.exact * (law.log_pdf(np.zeros(1))[0] - np.log(self.scale) + data.jacobians)
-        top = np.where(self.between, log_between(law, self.best, self.best + self.width), top)
-        values = np.sign(derivatives.gradient) * np.sqrt(
-            2 * np.maximum(top - derivatives.row_loglikes, 0)
+    if data.entry is not None:
+        raise ValueError(
+            "With delayed entry a row has no saturated fit to measure a deviance from. Use "
+            "kind='martingale'."
         )
-        return np.where(np.isinf(self.eta), 0, values)
+    top = data.exact * (law.log_pdf(np.zeros(1))[0] - np.log(scale) + data.jacobians)
+    top = np.where(between, log_between(law, best, best + width), top)
+    deviances = 2 * np.maximum(top - derivatives.row_loglikes, 0)
+    return np.where(np.isinf(eta), 0, np.sign(derivatives.gradient) * np.sqrt(deviances))
 
-    @property
-    def cox_snell(self) -> Floats:
-        data = self.data
-        entry = np.full(data.n, -np.inf) if data.entry is None else data.entry
-        reached = self._hazard_by(np.maximum(data.lower, entry))
-        # The cumulative hazard at failure is exponential, here confined to an interval.
-        gap = self._hazard_by(data.upper) - reached
-        inside = np.where(np.isinf(gap), 1, 1 - gap / np.expm1(gap))
-        uncertain = np.isfinite(data.upper) & (gap > 0)
-        return reached - self._hazard_by(entry) + np.where(uncertain, inside, 0)
 
-    @property
-    def martingale(self) -> Floats:
-        return np.isfinite(self.data.upper) - self.cox_snell
+def _cox_snell(data: Censored, eta: Floats, scale: Floats) -> Floats:
+    def hazard_by(y: Floats) -> Floats:
+        return np.where(y == -np.inf, 0, -data.law.log_sf(data.standardise(y, eta, scale))[0])
+
+    entry = np.full(data.n, -np.inf) if data.entry is None else data.entry
+    reached = hazard_by(np.maximum(data.lower, entry))
+    # The cumulative hazard at failure is exponential, here confined to an interval.
+    gap = hazard_by(data.upper) - reached
+    inside = np.where(np.isinf(gap), 1, 1 - gap / np.expm1(gap))
+    uncertain = np.isfinite(data.upper) & (gap > 0)
+    return reached - hazard_by(entry) + np.where(uncertain, inside, 0)
 
 
 def dfbeta(fit: Fit, standardised: bool) -> Floats:
     """Return what each row adds to the coefficients and the log scales, to first order."""
     working, p = fit.working, fit.working.regression.p
-    to_user = block_diag(working.to_user, np.eye(len(fit.ancillary)))
     if fit.is_mixed:
         laplace, regression = fit.mixed.laplace, fit.mixed.model.regression
         root = ascent_root(laplace.response_information(), working.fixed_maximum.informed)
@@ -92,12 +69,10 @@ def dfbeta(fit: Fit, standardised: bool) -> Floats:
         shifts += laplace.mode.scaled_Z.predictor(effect_loadings(laplace, root))
         scores = laplace.derivatives.score_residuals(shifts)
         scores += regression.ancillary_scores(laplace.derivatives) @ root[p:]
-        if fit.mixed.drift is not None:
-            to_user[: len(fit.coefficients), -1] = fit.mixed.drift
     else:
         root = covariance_root(fit.fixed.model_covariance)
         scores = fit.fixed.point.score_residuals(root)
-    root = to_user @ root
+    root = working.jacobian @ root
     errors = np.linalg.norm(root, axis=1) if standardised else np.ones(len(root))
     errors[: len(fit.coefficients)][fit.aliased | (fit.separation != 0)] = np.nan
     return scores @ root.T / errors
