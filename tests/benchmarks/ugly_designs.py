@@ -125,7 +125,7 @@ def examine(design, show):
     missing += ["profile limit"] * bool(limits[estimated].isna().any(axis=None))
     if missing and fit.converged:
         yield judged("no test", summary, f"NaN {', '.join(missing)}")
-    if hasattr(fit, "predict"):
+    if hasattr(fit.model, "design"):
         predicted = np.asarray(fit.predict(design.data), float)
         if fit.converged and np.isnan(predicted).any() and not fit.params.isna().any():
             yield "FAULT", "NaN prediction"
