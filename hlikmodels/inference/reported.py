@@ -87,11 +87,6 @@ class Inference:
         """The fit; or the first of those that were pooled, whose model they all share."""
         return self.fit
 
-    @property
-    def refits_scales(self) -> bool:
-        """Whether scales and dispersions can be held at a value, which a double HGLM's cannot."""
-        return self.first_fit.has_likelihood and self.first_fit.spread is None
-
     def covering(self, L: Floats) -> "Inference":
         """Return the inference that knows as many parameters as L has columns."""
         return self if L.shape[1] == len(self.exempt) else self.whole
@@ -357,7 +352,7 @@ class _WholeInference(Inference):
 
     @cached_property
     def flagged(self) -> Bools:
-        flagged = hauck_donner(self.fit, self.exempt, np.inf if self.refits_scales else 0.0)
+        flagged = hauck_donner(self.fit, self.exempt, np.inf if self.fit.has_likelihood else 0.0)
         return np.r_[self.coefficients.flagged, flagged[self.p :]]
 
     @cached_property

@@ -118,7 +118,7 @@ def predictor_table(labelled: LabelledFit, predictor: str, refits: bool = True) 
     """
     if predictor not in further_predictors(labelled.fit):
         return pd.DataFrame({"estimate": [], "se": []})
-    part, can_refit = _Predictor(labelled, predictor), labelled.inference.refits_scales
+    part, can_refit = _Predictor(labelled, predictor), labelled.inference.first_fit.has_likelihood
     inference, span = part.inference, part.span
     columns = {"estimate": inference.estimates[span], "se": inference.errors[span]}
     table = pd.DataFrame(columns, part.names)

@@ -234,6 +234,46 @@ def test_a_double_hglm_solves_both_of_its_models():
     assert fit.aic < hm.HGLM("y ~ x + (1|g)", data).fit().aic - 100
 
 
+def test_a_double_hglm_tests_and_profiles_its_dispersion_effects():
+    data = uneven_groups(1, 100, 10)[0].assign(z=lambda d: np.sin(d.g))
+    fit = hm.HGLM("y ~ x + (1|g)", data, dispersion="~ z + x + (1|g)").fit()
+    table = fit.dispersion_params
+    for name in ("Intercept", "z"):  # these compete with the random effects
+        estimate, error = table.loc[name, ["estimate", "se"]]
+        label = f"log(dispersion, {name})"
+        tests = fit.tests(f"{label} = {estimate + 2 * error}").iloc[0]
+        assert list(tests[["wald", "lr", "score"]]) == approx([4, 4, 4], rel=0.03)
+        below, at, above = fit.profile(label).curve(estimate + error * np.array([-0.1, 0, 0.1]))
+        assert [below, at, above] == approx([-0.005, 0, -0.005], abs=3e-4)
+    joint = fit.tests("x = 1, log(dispersion, z) = 0.2").iloc[0]
+    assert list(joint[["lr", "score"]]) == approx([joint["wald"]] * 2, rel=0.05)
+    with pytest.raises(ValueError, match="cannot tie"):
+        fit.tests("x = log(dispersion, z)")
+
+    likelihood, L = fit._labelled.fit.dispersion_likelihood, np.eye(1, 5, 3)
+    below, at, above = (likelihood.maximise(L, np.array([c])) for c in (0.49, 0.5, 0.51))
+    assert at.slope[0] == approx((above.loglike - below.loglike) / 0.02, rel=1e-3)
+
+
+def test_a_double_hglm_counts_the_groups_behind_a_dispersion_effect():
+    data = uneven_groups(1, 10, 20)[0].assign(z=lambda d: np.sin(d.g))
+    row = hm.HGLM("y ~ x + (1|g)", data, dispersion="~ z + (1|g)").fit().dispersion_params.loc["z"]
+    for name in ("wald", "lr", "score"):  # as in a regression of the ten log variances on z
+        assert row[f"{name}_p"] == approx(stats.f.sf(row[name], 1, 8), rel=0.01)
+
+
+def test_a_double_hglm_without_variance_in_its_dispersion_has_the_plain_tests():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(10), 60)
+    z, noise = np.tile(rng.normal(size=(2, 60)), 10)  # every group has the same spread
+    data = pd.DataFrame({"y": np.sin(g) + noise, "z": z, "g": g})
+    double, plain = (
+        hm.HGLM("y ~ (1|g)", data, dispersion=formula).fit().tests(predictor="dispersion")
+        for formula in ("~ z + (1|g)", "~ z")
+    )
+    assert list(double["lr"]) == approx(list(plain["lr"]), rel=1e-4)
+    assert list(double["score"]) == approx(list(plain["score"]), rel=0.02)
+
+
 def test_an_effect_for_each_rows_dispersion_resists_outliers():
     clean = SLEEP[SLEEP.Subject < 350]
     data = clean.assign(Reaction=clean.Reaction + 1500 * (clean.index == 9), row=clean.index)

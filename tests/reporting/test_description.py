@@ -70,7 +70,7 @@ def test_the_summary_tests_a_dispersion_effect_as_two_variances_are_compared():
 
 
 @pytest.mark.parametrize("inference", ["auto", "likelihood"])
-def test_a_double_hglm_shows_walds_test_of_its_dispersion_effects(inference):
+def test_a_double_hglm_shows_the_three_tests_of_its_dispersion_effects(inference):
     rng = np.random.default_rng(5)
     data = counts(120).assign(y=lambda d: d["g"] + rng.normal(size=120) * np.exp(d["g"] / 3))
     fit = hm.HGLM("y ~ 1 + (1|g)", data, dispersion="~ x + (1|g)").fit(inference=inference)
@@ -79,7 +79,9 @@ def test_a_double_hglm_shows_walds_test_of_its_dispersion_effects(inference):
     assert float(table.cells.loc["x", ("Wald", "chi2")]) == pytest.approx(
         (estimate / error) ** 2, abs=0.006
     )
-    assert "LR" not in table.cells
+    tests = fit.tests(predictor="dispersion").loc["x", ["lr", "score"]]
+    shown = [float(table.cells.loc["x", (name, "chi2")]) for name in ("LR", "Score")]
+    assert shown == pytest.approx(list(tests), abs=0.006)
 
 
 def test_a_dispersion_formula_alone_has_no_variance_components_and_no_layout_of_r():

@@ -16,11 +16,11 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
 from hlikmodels.engine.fit import Fit, Parameters, mixed_record, parameters_of
 from hlikmodels.engine.likelihood import Refit, failed_refit
-from hlikmodels.engine.linalg import covariance_within, impose
+from hlikmodels.engine.linalg import covariance_within, impose, narrow
 from hlikmodels.engine.mixed.fit import fit_mixed, solve_mixed
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.marginal import MarginalLikelihood
-from hlikmodels.engine.mixed.methods import Method, MixedPoint
+from hlikmodels.engine.mixed.methods import Method, MixedPoint, hierarchical
 from hlikmodels.engine.mixed.mode import MixedModel
 from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.mixed.solving import solve
@@ -46,6 +46,7 @@ class _State:
     mean: Solution[MixedPoint]
     spread: Solution[MixedPoint]
     convergence: Convergence
+    centres: Floats | float = 0.0  # what the mean of b adds to each row's log dispersion
 
     @property
     def value(self) -> float:
@@ -64,21 +65,18 @@ class _State:
         method: Method,
         x: Floats,
         free: Floats | None = None,
-        holds_law: bool = True,
+        gamma_free: Floats | None = None,
     ) -> Self:
-        """Solve for the mean and the dispersion in turn. A refit holds the law of b."""
-        mean, spread = self.mean, self.spread
-        gamma = spread.point.laplace.model
-        held = np.eye(len(spread.x))[:, : gamma.p] if holds_law else None
+        """Solve for the mean and the dispersion in turn, along the columns that each has free."""
+        mean, spread, offset = self.mean, self.spread, self.dispersion.offset + self.centres
         shifts, change, message = _shifts(spread), np.inf, "the dispersion's effects still moved"
         for rounds in range(1, _MOST_ROUNDS + 1):
-            dispersion = replace(self.dispersion, offset=self.dispersion.offset + shifts)
+            dispersion = replace(self.dispersion, offset=offset + shifts)
             model = recast.with_regression(model, model.regression.replacing(dispersion=dispersion))
             mean = solve(model, method, method.at(model, x, mean.point), free)
             if mean.convergence.converged:
-                gamma = recast.with_response(gamma, _deviances(mean.point.laplace, method))
-                start = self.gamma_method.at(gamma, spread.x, spread.point)
-                spread = solve(gamma, self.gamma_method, start, held)
+                state = replace(self, mean=mean, spread=spread)
+                spread = state.refit_spread(method, spread.x, gamma_free)
             if failed := [s.convergence for s in (mean, spread) if not s.convergence.converged]:
                 message = failed[0].message
                 break
@@ -89,6 +87,12 @@ class _State:
                 return replace(self, mean=mean, spread=spread, convergence=ended)
         ended = Convergence(False, rounds, change, message)
         return replace(self, mean=mean, spread=spread, convergence=ended)
+
+    def refit_spread(self, method: Method, x: Floats, free: Floats | None) -> Solution[MixedPoint]:
+        """Fit the gamma model, from `x`, to the deviances of the mean's."""
+        near, mean = self.spread.point, self.mean.point.laplace
+        gamma = recast.with_response(near.laplace.model, _deviances(mean, method, self.centres))
+        return solve(gamma, self.gamma_method, self.gamma_method.at(gamma, x, near), free)
 
 
 @numerics
@@ -116,14 +120,14 @@ def fit_double(spec: Spec) -> Fit:
     first = fit_spread(found).mixed
     ended = found.solution.convergence
     state = _State(dispersion, first.method, found.solution, first.solution, ended)
-    state = state.solve(found.model, found.method, found.x, holds_law=False)
+    state = state.solve(found.model, found.method, found.x)
     if not np.isfinite([state.mean.value, state.spread.value]).all():
         raise ValueError("The random effects of the dispersion have no mode for these data.")
     covariance = covariance_within(_information(state), None)
     found = replace(found.moved(state.mean), known_covariance=covariance)
     spread = fit_spread(found)
     found = replace(found, further_covariance=later(spread, "covariance"))
-    exact = recast.with_response(found.model, given)
+    likelihood = partial(DoubleLikelihood, found, state=state, gamma=first)
     return mixed_record(
         found,
         likelihoods=partial(_likelihoods, found, given, state, spread),
@@ -132,7 +136,8 @@ def fit_double(spec: Spec) -> Fit:
         parameter_count=len(found.x) + first.effects.theta_size,
         spec=spec,
         spread=spread,
-        likelihood=DoubleLikelihood(found, exact=exact, state=state),
+        likelihood=likelihood(exact=recast.with_response(found.model, given)),
+        dispersion_likelihood=likelihood(exact=found.model, for_dispersions=True),
     )
 
 
@@ -174,13 +179,34 @@ class DoubleLikelihood(MarginalLikelihood):
 
     exact: MixedModel
     state: _State
+    gamma: MixedSolution  # the first fit of the deviances, whose coordinates the `state` keeps
 
     _suits_batches = False
+
+    @property
+    def _holding_variances(self) -> Floats | None:
+        return np.eye(len(self.gamma.x), self.gamma.model.p)
 
     @cached_property
     @numerics
     def _joint_maximum(self) -> _State:
-        return self.state.solve(self.exact, self.method, self.fitted.x)
+        free = self._holding_variances
+        return self.state.solve(self.exact, self.method, self.fitted.x, None, free)
+
+    @cached_property
+    def _centred(self) -> _State:
+        """The same estimates, with b given the mean for which they maximise `value`.
+
+        They allow for Laplace's volume, which `value` lacks; that mean stands for its linear part.
+        """
+        top = self._joint_maximum
+        mean, Z = top.mean.point.laplace, top.spread.point.laplace.mode.scaled_Z
+        log_phi = mean.model.regression.log_scale(mean.mode.ancillary)
+        gamma = self.gamma.regression.with_response(_deviances(mean, self.method))
+        standardised = Z.Zt_times(gamma.derivatives(log_phi, np.empty(0)).gradient)
+        centres = _shifts(top.spread) - Z.predictor(standardised)
+        state = replace(top, centres=centres, gamma_method=hierarchical(0, 1, linear=False))
+        return state.solve(self.exact, self.method, top.mean.x, None, self._holding_variances)
 
     @cached_property
     def maximum(self) -> tuple[Floats, float]:
@@ -191,33 +217,54 @@ class DoubleLikelihood(MarginalLikelihood):
     @numerics
     def maximise(self, L: Floats, values: Floats, near: Refit | None = None) -> Refit:
         rows, p = self.fitted.working_rows(L, len(self.fitted.x)), self.model.p
-        if rows[:, p:].any():
+        on_gamma = self._gamma_rows(rows)
+        held = np.count_nonzero(on_gamma, axis=1) > 0
+        if rows[held, :p].any():
             raise ValueError(
-                "With random effects in the dispersion, only the coefficients of the mean can be "
-                "refitted. For the others use t_test() or wald_test()."
+                "With random effects in the dispersion, a refit cannot tie a coefficient of the "
+                "mean to one of the dispersion. Use t_test() or wald_test()."
             )
-        if not self._joint_maximum.convergence.converged:
+        top = self._joint_maximum
+        top = self._centred if held.any() and top.convergence.converged else top
+        if not top.convergence.converged:
             return failed_refit(len(L))
-        state = (near and near.state) or self._joint_maximum
+        state, free = (near and near.state) or top, self._holding_variances
         x = state.mean.x.copy()
-        x[:p] = impose(x[:p], rows[:, :p], values, self.fitted.working_covariance)
-        state = state.solve(self.exact, self.method, x, self._free(rows))
+        if held.any():  # b takes up what it can, before the mean's model meets the hypothesis
+            start = impose(state.spread.x, on_gamma[held], values[held], np.eye(len(on_gamma.T)))
+            free = narrow(free, on_gamma[held])
+            state = replace(state, spread=state.refit_spread(self.method, start, free))
+            x[p : self.fitted.size] = self.gamma.coefficients_at(state.spread.x)
+        x[:p] = impose(x[:p], rows[~held, :p], values[~held], self.fitted.working_covariance)
+        state = state.solve(self.exact, self.method, x, self._free(rows), free)
         if not state.convergence.converged:
             return failed_refit(len(L))
-        gradient = state.mean.point.gradient[:p]
-        slope = np.linalg.lstsq(rows[:, :p].T, gradient)[0]
-        score = partial(self._score, state.mean.point.laplace, gradient)
-        return Refit(state.value + self.state.volume, slope, score, state)
+        slope = np.linalg.lstsq(rows.T, state.mean.point.gradient)[0]
+        score = partial(self._score, state, slope @ rows)
+        return Refit(self.maximum[1] + state.value - top.value, slope, score, state)
 
-    def _score(self, laplace: Laplace, gradient: Floats, shared: Floats) -> float:
+    def _gamma_rows(self, rows: Floats) -> Floats:
+        """Write the dispersion's part of working `rows` for the gamma model's parameters."""
+        part = rows[:, self.model.p : self.fitted.size] @ self.gamma.to_user
+        return np.pad(part, ((0, 0), (0, self.gamma.effects.theta_size)))
+
+    @numerics
+    def _score(self, state: _State, gradient: Floats, shared: Floats) -> float:
+        """Add the parts of the dispersion and of the mean, which are orthogonal."""
+        rows = np.vstack([gradient, self.fitted.working_rows(shared, len(gradient))])
+        p, rows = self.model.p, self._gamma_rows(rows)[:, : self.gamma.model.p]
+        information = state.spread.point.laplace.fixed_information
+        score = float(rows[0] @ covariance_within(information, narrow(None, rows[1:])) @ rows[0])
+        if not gradient[:p].any():
+            return score
         # Far from the estimate the observed loss of information can exceed all that there is, so
         # the share that is lost at the estimate stands in for it.
         whole = self.fitted.laplace.fixed_information
         kept = np.trace(np.linalg.solve(whole, _information(self.state)))
-        return self.joint_score(laplace, gradient, shared) * len(gradient) / kept
+        return score + self.joint_score(state.mean.point.laplace, gradient[:p], shared) * p / kept
 
 
-def _deviances(laplace: Laplace, method: Method) -> GLMResponse:
+def _deviances(laplace: Laplace, method: Method, centres: Floats | float = 0.0) -> GLMResponse:
     """Return a gamma response whose score in log φ is that of the mean model's likelihood."""
     regression, mode = laplace.model.regression, laplace.mode
     log_phi, used = regression.log_scale(mode.ancillary), laplace.derivatives.weights != 0
@@ -228,7 +275,7 @@ def _deviances(laplace: Laplace, method: Method) -> GLMResponse:
     values = regression.values(mode.moved(mode.step).eta, mode.ancillary)
     halves = regression.response.row_deviances(values) / 2
     y = np.maximum(halves / np.where(used, shapes, 1), 1e-12 * np.exp(log_phi))
-    return GLMResponse(GammaFamily(LOG, y), shapes, extended=True)
+    return GLMResponse(GammaFamily(LOG, y / np.exp(centres)), shapes, extended=True)
 
 
 def _shifts(spread: Solution[MixedPoint]) -> Floats:

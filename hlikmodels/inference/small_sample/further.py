@@ -12,6 +12,7 @@ from hlikmodels.engine.linalg import split_space
 from hlikmodels.inference.hypotheses import Hypothesis, Reference, TestStatistics, variance_span
 from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.small_sample.base import Correction, SmallSample, is_liberal
+from hlikmodels.inference.small_sample.mixed import FewLevels
 from hlikmodels.inference.small_sample.sandwich import design_effect_pvalue
 from hlikmodels.inference.variances import ComponentProfile
 
@@ -21,13 +22,14 @@ class FurtherCorrections(SmallSample):
 
     Each of the two parts of a contrast has its variance inflated, and the test takes the fewer
     degrees of freedom. With random effects a dispersion is estimated within clusters, and needs no
-    correction. Under a sandwich, if it `corrects`, the G − k rule applies.
+    correction, unless it has random effects of its own. Under a sandwich the G − k rule applies.
     """
 
     def __init__(self, fit: Fit, coefficients: SmallSample, corrects: bool) -> None:
         super().__init__(fit)
         self.coefficients, self.p = coefficients, len(coefficients.fit.coefficients)
         self.corrects = corrects and fit.robust
+        self._spread = FewLevels(fit.spread) if corrects and fit.spread else None
 
     @numerics
     def _clusters(self, L: Floats) -> tuple[float, float] | None:
@@ -37,6 +39,10 @@ class FurtherCorrections(SmallSample):
         half, and for less if Satterthwaite's rule on its rows' scores says so.
         """
         fit, rows = self.fit, L * (np.arange(L.shape[1]) >= self.p)
+        if self._spread and (part := L[:, fit.parameters.blocks["dispersion"]]).any():
+            # Refits hold the variances of its effects, so all three statistics are F, as Wald's is.
+            found = self._spread.wald(split_space(part)[0].T)
+            return (found.df, found.df) if found else None
         if not (self.corrects and len(rows := rows[rows.any(axis=1)])):
             return None
         fixed = fit.fixed

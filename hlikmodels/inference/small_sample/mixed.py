@@ -70,7 +70,7 @@ class FewLevels(SmallSample):
         "restricted estimates of the variances, with Satterthwaite's degrees of freedom for t and F"
     )
 
-    def __init__(self, fit: Fit, flagged: Bools) -> None:
+    def __init__(self, fit: Fit, flagged: Bools | None = None) -> None:
         super().__init__(fit, flagged)
         self.mixed = fit.mixed
         self._least_levels = min((law.levels for law in self.mixed.effects.laws), default=0)

@@ -71,7 +71,7 @@ class Describer(Generic[R]):
             pvalues=results.pvalues.to_numpy(),
             tests=tests,
             joint_tests=self._joint_tests(),
-            predictors=self._predictors(refits and self.inference.refits_scales),
+            predictors=self._predictors(refits),
             sections=tuple(self.sections()),
             remarks=tuple(filter(None, self.remarks())),
             warnings=results.warnings,
