@@ -11,7 +11,7 @@ from pytest import approx
 from scipy.linalg import expm
 
 import hlikmodels as hm
-from hlikmodels.inference.quantities.cox import Points, survival
+from hlikmodels.inference.quantities.cox import Points
 from hlikmodels.results.prediction.requests import CurveOptions, requests_of
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3, 60))
@@ -172,7 +172,7 @@ def test_a_standardised_curve_is_summed_in_blocks_of_rows():
 
     def total(rows):
         points = rows.repeat(len(times)), np.tile(times, len(rows))
-        curves = survival(Points(*points, True)).evaluate(eta)
+        curves = Points(*points, True).survival().evaluate(eta)
         return curves.combine(np.tile(np.eye(len(times)) / len(data), len(rows)))
 
     tracemalloc.start()
