@@ -208,7 +208,7 @@ def build(name, parts, make_solver=None):
     regression, effects = stack_predictors(regress(RESPONSES[name]), Effects(terms))
     ranges = tuple(law.range(np.ones(law.width), np.ones(law.width)) for law in effects.laws)
     solver = make_solver(effects) if make_solver else choose_solver(regression.response, effects)
-    model = MixedModel(regression, effects, solver, ranges, regression.ancillary_size)
+    model = MixedModel(regression, effects, solver, ranges)
     return model, np.concatenate([COEFFICIENTS, *thetas])
 
 

@@ -33,13 +33,16 @@ class MixedModel:
     effects: Effects
     solver: Solver
     ranges: tuple[Range, ...]
-    ancillary_size: int
     free: Floats | None = None
     ancillary_floor: float = -np.inf  # holds a log dispersion whose estimate is −inf
 
     @property
     def p(self) -> int:
         return self.regression.p
+
+    @property
+    def ancillary_size(self) -> int:
+        return self.regression.ancillary_size
 
     @property
     def mean_size(self) -> int:

@@ -28,7 +28,7 @@ def mixed_model(
         solver = choose_solver(regression.response, effects)
     free = None if informed is None else informed[:p, : informed.shape[1] - len(ancillary)]
     floor = residual_floor(regression, effects, ancillary)
-    return MixedModel(regression, effects, solver, ranges, len(ancillary), free, floor)
+    return MixedModel(regression, effects, solver, ranges, free, floor)
 
 
 def with_theta(free: Floats | None, effects: Effects) -> Floats | None:

@@ -48,7 +48,7 @@ class MixedShrinker:
         refuse_absorbed(point, effects)
         ranges = starting_ranges(point, effects)
         solver = choose_solver(whole.response, effects)
-        self.model = MixedModel(whole, effects, solver, ranges, len(plain.rest))
+        self.model = MixedModel(whole, effects, solver, ranges)
         self.method, self.ml_method = solving.choose_methods(self.model, method, nodes)
         if self.method.name not in METHODS:
             raise ValueError(

@@ -58,7 +58,7 @@ def estimate_user_mixed(
     _check_used(response, given, names)
     ranges, means = starting_ranges(regression.at(given), effects), np.eye(p, p - dispersion.sum())
     model = UserMixedModel(
-        regression, effects, NestedSolver(effects), ranges, 0, means, grouped=response
+        regression, effects, NestedSolver(effects), ranges, means, grouped=response
     )
     method, ml = choose_methods(model, options.method, options.quadrature)
     if not method.name.startswith(("ML", "HL")):
