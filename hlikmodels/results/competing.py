@@ -108,7 +108,7 @@ class CompetingResults(CoxResults):
         SurvFitResults
             With ``cumulative_incidence``, ``gray_test``, ``plot`` and ``summary``.
         """
-        self._labelled.rows()  # which a fit that was saved without them refuses
+        self._labelled.require_rows()
         design = self.model.design
         if self.model.n_unknown:
             raise ValueError(

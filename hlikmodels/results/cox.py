@@ -244,7 +244,7 @@ class CoxResults(Results):
             The hazard ratios under each method, then their largest departure from this fit's:
             ``change_percent``, and ``change_in_se`` on the log scale.
         """
-        self._labelled.rows()  # which a fit that was saved without them refuses
+        self._labelled.require_rows()
         model, inference = self.model, self._labelled.inference
         if ties is None:
             frailties = 0 if model.effects is None else model.effects.size

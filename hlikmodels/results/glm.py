@@ -196,7 +196,7 @@ class HGLMResults(GLMResults, MixedResults):
     @kept
     def dispersion_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the `random_effects` of a double HGLM's log dispersion, with the same `alpha`."""
-        self._labelled.rows()  # which limits at another level need
+        self._labelled.require_rows()  # which limits at another level need
         return self._spread.random_effects(alpha)
 
     @property

@@ -168,13 +168,17 @@ class LabelledFit:
         inference = self.inference.covering(tested[0].L) if tested else self.inference
         return pd.DataFrame(inference.tests(tested, given), labels)
 
+    def require_rows(self) -> None:
+        """Refuse a regression that was saved without its data."""
+        if self.design is not None and not self.design.has_rows:
+            raise ValueError("This needs the fitted rows, and the fit was saved without them.")
+
     def rows(self, newdata: Any = None, *, random: bool = True, strata: bool = True) -> Rows:
         """Return the predictors of `newdata`, or of the fit."""
         if (design := self.design) is None:
             raise ValueError("This needs a linear predictor, which the model does not have.")
         if newdata is None:
-            if not design.has_rows:
-                raise ValueError("This needs the fitted rows, and the fit was saved without them.")
+            self.require_rows()
             return design if random else replace(design, random=())
         try:
             return design.replay(newdata, random=random, strata=strata)

@@ -128,7 +128,7 @@ def plot_forecast(
     labelled: LabelledFit, table: pd.DataFrame, alpha: float, ax: Axes | None
 ) -> Axes:
     """Draw the outcome, and the `table` of its forecast."""
-    labelled.rows()  # which a fit that was saved without them refuses
+    labelled.require_rows()
     (k, layout), model = next(iter(_series(labelled).items())), labelled.model
     times = layout.axis.labels(layout.axis.positions(own_labels(_times(labelled, k))))
     observed = pd.Series(model.response.y, times, name=model.design.outcome.name)
