@@ -31,7 +31,7 @@ from hlikmodels.models.causes import (
     refuse_multi_state,
 )
 from hlikmodels.models.cox import CoxPH, follow_up_of
-from hlikmodels.models.descriptions.cox import CauseSpecificDescriber, FineGrayDescriber
+from hlikmodels.models.descriptions.causes import CauseSpecificDescriber, FineGrayDescriber
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.responses.follow_up import Censoring, FollowUp
 from hlikmodels.results.competing import (
@@ -41,7 +41,7 @@ from hlikmodels.results.competing import (
 )
 from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.prediction.cox import CauseRequests, FineGrayRequests
+from hlikmodels.results.prediction.causes import CauseRequests, FineGrayRequests
 
 IMPUTATIONS, MOST_IMPUTATIONS = 20, 10_000
 

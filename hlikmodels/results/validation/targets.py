@@ -18,7 +18,7 @@ from hlikmodels.inference.validation.optimism import Judge
 from hlikmodels.inference.validation.sample import Sample
 from hlikmodels.results.curve_frames import numbers
 from hlikmodels.results.prediction.answers import Predictions
-from hlikmodels.results.prediction.cox import cause_positions
+from hlikmodels.results.prediction.causes import cause_positions
 from hlikmodels.results.prediction.requests import Request, Requests
 from hlikmodels.results.validation.samples import outcome_kind
 
