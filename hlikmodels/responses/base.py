@@ -237,6 +237,7 @@ class Response(ABC):
     shift_invariant = False  # adding a constant to η changes nothing
     events: Floats | None = None  # times the weights
     baseline_strata: Ints | None = None
+    tail = 0  # entries of η after the rows', for the coefficients of covariates that change
     causes = 1  # the data's rows are stacked once for each
     is_censoring_weighted = False  # rows stay at risk with estimated weights (Fine and Gray)
 
@@ -329,6 +330,10 @@ class Response(ABC):
     def take(self, rows: Ints, copies: Ints | None = None) -> Self:
         """Return that of some rows, which may repeat; `copies` numbers their drawn clusters."""
         return take_rows(self, rows)
+
+    def entries(self, rows: Ints) -> Ints:
+        """Return the entries of η that the response of some `rows` has."""
+        return np.append(rows, self.n + np.arange(self.tail)) if self.tail else rows
 
     def with_outcome(self, outcome: Any) -> Self:
         return replace(self, y=outcome)  # type: ignore[type-var]

@@ -235,6 +235,13 @@ class PartialDerivatives(RiskSetDerivatives):
         residuals -= self.event_means(self.exposure.sums(X))[self.exposure.sets.join[events]]
         return residuals
 
+    def layer_scores(self, layers: slice, X: Floats) -> tuple[Floats, Floats]:
+        """Sum what some `layers` take from the score along X: for each row, and for each cell."""
+        part, jumps = self.exposure.part(layers), self.denominators.attribute(self.increments)
+        means = self.couple(self.exposure.sums(X))  # times the jumps
+        by_row = X * part.expected(jumps)[:, None] - part.spread(means)
+        return by_row, part.sums(X) * jumps[:, None] - means * part.totals()[:, None]
+
     def score_residuals(self, X: Floats) -> Floats:
         sums = self.exposure.sums(X)
         residuals = self.exposure.spread(self.couple(sums))
