@@ -217,7 +217,8 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         response, p = self.regression.response, self.regression.p
         if self.regression.quadratic and self.fitted.size == p:
             return 0.0
-        if not (np.isfinite(response.curvature_growth) and p):
+        # The growth says nothing of scales that move with the coefficients.
+        if not (np.isfinite(response.curvature_growth) and p and response.orthogonal_dispersion):
             return np.inf
         shifts = self._shift_bounds(self._profile_directions[:, :p])
         return response.curvature_growth / 2 * shifts * self.fitted.dispersion_ratio**0.5

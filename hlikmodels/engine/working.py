@@ -49,7 +49,7 @@ class Working(ABC, Generic[P]):
     # Computes the further parameters' covariance, if a model of their own has estimated them.
     further_covariance: Callable[[], Floats] | None = None
     # If time is in another unit than the user's, what the working coefficients exceed the user's
-    # by. It is also the derivative of the user's in log σ.
+    # by; then, a column for each, the derivatives of the user's in the ancillary parameters.
     drift: Floats | None = None
 
     @property
@@ -112,7 +112,7 @@ class Working(ABC, Generic[P]):
 
     def coefficients_at(self, x: Floats) -> Floats:
         coefficients = self.to_user @ x[: self.regression.p]
-        return coefficients if self.drift is None else coefficients - self.drift
+        return coefficients if self.drift is None else coefficients - self.drift[:, 0]
 
     def user_parameters(self, x: Floats) -> Floats:
         """Express `x` as `Fit.parameters` has it."""
@@ -130,7 +130,7 @@ class Working(ABC, Generic[P]):
     @property
     def _mean_jacobian(self) -> Floats:
         """That of the coefficients alone, in as many parameters as they depend on."""
-        return self.to_user if self.drift is None else np.column_stack([self.to_user, self.drift])
+        return self.to_user if self.drift is None else np.hstack([self.to_user, self.drift[:, 1:]])
 
     def parameter_covariance(self) -> Floats:
         """Return that of `user_parameters`."""

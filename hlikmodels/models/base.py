@@ -321,6 +321,17 @@ class Model(FromFormula, Described, Generic[R]):
         return {}
 
     @property
+    def further_names(self) -> Mapping[str, Sequence[str]]:
+        """The names of the coefficients of those further predictors that no formula names."""
+        return {}
+
+    def why_no_special_case(self, smaller: "Model[Any]") -> str:
+        """Say why the `smaller` model's likelihood is not of this kind; empty if it is."""
+        if smaller.likelihood == self.likelihood:
+            return ""
+        return f"one is a {smaller.likelihood}, the other a {self.likelihood}"
+
+    @property
     def regression(self) -> Regression:
         """The likelihood without random effects."""
         return Regression(self.response, self.design.X, offset_of(self.design), self.further)

@@ -153,8 +153,8 @@ def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
         return "" if small.nobs == large.nobs else f"they use different rows ({counts})"
     if not np.array_equal(a.kept, b.kept):
         return f"they use different rows ({counts}); drop incomplete rows first"
-    if small.model.likelihood != large.model.likelihood:
-        return f"one is a {small.model.likelihood}, the other a {large.model.likelihood}"
+    if reason := large.model.why_no_special_case(small.model):
+        return reason
     if a.repeated and b.repeated and not _has_structure(b.repeated, a.repeated):
         return f"{a.repeated.name} is not a special case of {b.repeated.name}; compare their AIC"
     if len(small.fit.ancillary) > len(large.fit.ancillary) and np.isinf(large.fit.residual_df):

@@ -247,8 +247,9 @@ class Leverages:
         if self._amplifier is not None:
             to_user = to_user @ self._amplifier
         if (drift := equations.fitted.drift) is not None:  # the user's β involve the scale too
-            influence = np.hstack([influence, equations.scores(equations.bread[:, [p]])])
-            to_user = np.column_stack([to_user, drift])
+            scales = equations.bread[:, p : p + drift.shape[1] - 1]
+            influence = np.hstack([influence, equations.scores(scales)])
+            to_user = np.hstack([to_user, drift[:, 1:]])
         return to_user @ (influence.T @ influence) @ to_user.T
 
 
