@@ -143,10 +143,11 @@ class Regression:
 
     def take(self, rows: Ints, copies: Ints | None = None) -> "Regression":
         """Return that of some rows, which may repeat; `copies` numbers their drawn clusters."""
-        offset = np.take(self.offset, rows) if np.ndim(self.offset) else self.offset
+        entries = self.response.entries(rows)
+        offset = np.take(self.offset, entries) if np.ndim(self.offset) else self.offset
         further = {name: each.take(rows) for name, each in self.further.items()}
         response = self.response.take(rows, copies)
-        return Regression(response, self.X[rows], offset, further, self.random_depth)
+        return Regression(response, self.X[entries], offset, further, self.random_depth)
 
     def with_response(self, response: Response) -> "Regression":
         """Return the same designs for another response with the same predictors."""

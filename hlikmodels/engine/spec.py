@@ -104,8 +104,10 @@ class Spec:
         whole, causes = self.response, self.response.causes
         every = (rows + np.arange(0, whole.n, whole.n // causes)[:, None]).ravel()
         copies = None if copies is None else np.tile(copies, causes)
+        entries = whole.entries(every)
+        owners = None if copies is None else np.pad(copies, (0, whole.tail), "edge")
         effects, spread = (
-            each and Effects([term.take(every, copies) for term in each.terms])
+            each and Effects([term.take(entries, owners) for term in each.terms])
             for each in (self.effects, self.dispersion_effects)
         )
         counts = None if self.counts is None else np.resize(self.counts, whole.n)[every]

@@ -23,6 +23,7 @@ from hlikmodels.formula.rows import (
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.survival import SurvivalReader
 from hlikmodels.formula.term_options import TermOptions
+from hlikmodels.formula.varying import VaryingTerm
 
 Reader = SurvivalReader | ValuesReader
 R = TypeVar("R", bound=Rows)
@@ -109,6 +110,11 @@ class Design(Rows):
         """Whether a further `predictor` has a formula, and one that is more than ``~ 1``."""
         given = self.predictors.get(predictor)
         return given is not None and (given.names != ("Intercept",) or given.offset is not None)
+
+    @property
+    def varying(self) -> tuple[VaryingTerm, ...]:
+        """The ``tv()`` terms, whose coefficients change with time."""
+        return self.right.varying.listed(self.terms)
 
     @property
     def variance_terms(self) -> list[RandomTerm]:

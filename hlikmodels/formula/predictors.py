@@ -15,6 +15,7 @@ from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Expander, Terms, role
 from hlikmodels.formula.values import composed
+from hlikmodels.formula.varying import VaryingTerms
 from hlikmodels.formula.visit_order import sorted_in_time
 
 _PLURAL = {
@@ -68,6 +69,8 @@ class Predictors:
         outcome = {composed(node.value) for node in left.names} if left else set()
         expander = Expander([x for x in scope.frame.labels if x not in outcome], scope.note)
         terms = expander.expand(right)
+        self.varying = VaryingTerms(scope, right, terms, allow)
+        terms = self.varying.unwrapped(terms)
         special: dict[str, dict[str, Node]] = {kind: {} for kind in _PLURAL}
         fixed = []
         for nodes in terms.products:
@@ -141,6 +144,7 @@ class Predictors:
             "right": self,
             "X": X,
             "offset": self._offset(scope),
+            "timed": self.varying.values(scope),
             "strata": strata[1],
             "random": distinct_terms(term for _, terms in random for term in terms),
             "names": tuple(self.coding.names),
@@ -160,7 +164,7 @@ class Predictors:
         terms = all_random(terms, joined)
         if random:
             terms = with_variances(terms, {k: x.replay(scope) for k, x in self.variances.items()})
-        return Rows(
+        rows = Rows(
             scope.frame.index,
             scope.kept,
             self.coding.replay(scope),
@@ -169,3 +173,4 @@ class Predictors:
             terms,
             joined=joined,
         )
+        return self.varying.completed(scope, rows)

@@ -178,6 +178,8 @@ class Rows:
     random: tuple[RandomTerm, ...]
     # The same rows in the formulas of other mean predictors, whose random terms end `random`.
     joined: Mapping[str, "Rows"] = field(default_factory=dict, kw_only=True)
+    # The x of each tt(x), for all the rows of the `index`.
+    timed: tuple[np.ndarray, ...] = field(default=(), kw_only=True)
 
 
 def all_random(own: Sequence[RandomTerm], joined: Mapping[str, Rows]) -> tuple[RandomTerm, ...]:

@@ -163,7 +163,7 @@ def stack_predictors(regression: Regression, effects: Effects) -> tuple[Regressi
         )
     if depth != regression.random_depth:
         regression = replace(regression, random_depth=depth)
-    if effects.rows == (rows := regression.depth * response.n):
+    if effects.rows == (rows := regression.depth * response.n + response.tail):
         return regression, effects
     return regression, Effects([term.stacked(regression.depth) for term in effects.terms], rows)
 
