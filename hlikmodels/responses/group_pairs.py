@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hlikmodels._arrays import Segments
+from hlikmodels._arrays import Segments, by_row, group_sums, row_dots
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import Exposure
@@ -51,25 +51,32 @@ class GroupPairs:
         self.same_cell = np.cumsum(new_cell) - 1
 
     def summarise(self, derivatives: PartialDerivatives, values: Floats) -> WithinGroups:
-        """Summarise the matrix whose column g holds `values` in the rows of group g."""
+        """Summarise the matrix whose column g holds `values` in the rows of group g.
+
+        For a matrix of `values`, `coupled` has a column for each, and the rest are added up.
+        """
         sets, layers = derivatives.exposure.sets, derivatives.exposure.layers
-        weights = [s * layer.weight[self.rows] for s, layer in zip(self.signs, layers, strict=True)]
-        ordered = values[self.rows]
+        ordered, dots = values[self.rows], np.multiply if values.ndim == 1 else row_dots
+        signed = zip(self.signs, layers, strict=True)
+        weights = [by_row(sign * layer.weight[self.rows], values) for sign, layer in signed]
         changes = [weight * ordered for weight in weights]
         running = [self.runs.cumsum(change) for change in changes]
         G = [1.0 if layer.multiplier is None else layer.multiplier for layer in layers]
 
-        coupled, squares, jumps = np.zeros(len(ordered)), np.zeros(sets.size), np.zeros(sets.size)
+        coupled, (squares, jumps) = np.zeros(ordered.shape), np.zeros((2, sets.size))
         for a, b in np.ndindex(len(layers), len(layers)):
             G_product = G[a] * G[b]
             # Two rows share the cells from the later of their moves onwards.
             shared = sets.segments.tail_sum(derivatives.level * G_product)[self.cells]
-            late = changes[b] * shared
-            coupled += weights[a] * (running[b] * shared + self.runs.tail_sum(late) - late)
-            growth = changes[a] * running[b] + changes[b] * (running[a] - changes[a])
+            late = changes[b] * by_row(shared, values)
+            pulled = running[b] * by_row(shared, values) + self.runs.tail_sum(late) - late
+            growth = dots(changes[a], running[b]) + dots(changes[b], running[a] - changes[a])
             squares += G_product * sets.segments.cumsum(np.bincount(self.cells, growth, sets.size))
             if derivatives.overlap is not None:
-                step = np.bincount(self.same_cell, changes[b])[self.same_cell]
-                coupled -= weights[a] * step * (derivatives.overlap * G_product)[self.cells]
-                jumps += G_product * np.bincount(self.cells, changes[a] * step, sets.size)
-        return WithinGroups(np.bincount(self.rows, coupled, len(values)), squares, jumps)
+                step = group_sums(self.same_cell, changes[b], self.same_cell[-1] + 1)[
+                    self.same_cell
+                ]
+                pulled -= step * by_row((derivatives.overlap * G_product)[self.cells], values)
+                jumps += G_product * np.bincount(self.cells, dots(changes[a], step), sets.size)
+            coupled += weights[a] * pulled
+        return WithinGroups(group_sums(self.rows, coupled, len(values)), squares, jumps)

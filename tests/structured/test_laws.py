@@ -250,7 +250,7 @@ def test_every_solver_gives_the_same_fit(groups, monkeypatch):
     model = hm.HGLM("y ~ rw2(t) + (1|g)", data)
     found = [model.fit()]
     monkeypatch.setattr(choice, "_NARROW", 1000)
-    monkeypatch.setattr(banded, "_STIFF", 1e-3)
+    monkeypatch.setattr(banded, "STIFF", 1e-3)
     found.append(model.fit())
     monkeypatch.setattr(choice, "_banded", lambda *_: None)
     found.append(model.fit())

@@ -13,7 +13,7 @@ from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solv
 from hlikmodels.engine.solvers.constrained import PIN
 from hlikmodels.responses.base import Derivatives, Parabolas
 
-_STIFF = 1e7  # a condition number from which Cholesky's factor loses too many digits
+STIFF = 1e7  # a condition number from which Cholesky's factor loses too many digits
 
 
 class BandedSolver(Solver):
@@ -65,8 +65,8 @@ class _BandedFactor(Factorisation):
     def _is_stiff(self, scaled_Z: ScaledZ) -> bool:
         """Whether a long series is so smooth that the data's share of H drowns beside R."""
         return len(self.plan.effects.predictors) == 1 and any(  # else `_root` would need W's root
-            law.typical * law.levels > _STIFF
-            and scaled_Z.loadings[t][0, 0] ** 2 * self.weights.sum() * _STIFF < law.levels
+            law.typical * law.levels > STIFF
+            and scaled_Z.loadings[t][0, 0] ** 2 * self.weights.sum() * STIFF < law.levels
             and self.weights.min() >= 0
             for t, law in self.plan.intrinsic.items()
         )

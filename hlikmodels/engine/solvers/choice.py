@@ -8,6 +8,7 @@ from hlikmodels.engine.solvers.base import Solver, Submodel
 from hlikmodels.engine.solvers.constrained import ConstrainedSolver
 from hlikmodels.engine.solvers.crossed import CrossedSolver
 from hlikmodels.engine.solvers.dense import BorderedSolver, DenseSolver, RiskSetSolver
+from hlikmodels.engine.solvers.dissected import DissectedSolver, narrowest_tree
 from hlikmodels.engine.solvers.iterative import IterativeSolver, SmallStrataSolver, islands_of
 from hlikmodels.engine.solvers.nested import NestedSolver
 from hlikmodels.responses.base import Response
@@ -16,6 +17,7 @@ from hlikmodels.responses.risk_sets import RiskSets
 MOST_DENSE_EFFECTS = 10_000
 MOST_DENSE_ENTRIES = 200_000_000  # rows × effects, where Z itself must be dense
 MOST_BAND_ENTRIES = 250_000_000
+MOST_DISSECTED_ENTRIES = 50_000_000  # effects × slots
 _MOST_PAIRS = 20_000_000  # of rows in one stratum, that are worth listing
 _TINY = 2000  # entries of Z, up to which the crossed solver costs more than it saves
 _NARROW = 64  # a band that no border would improve on
@@ -27,6 +29,8 @@ def choose_solver(response: Response, effects: Effects) -> Solver:
     structured = not all(law.independent_levels for law in effects.laws)
     if structured and response.independent_rows:
         solver = _banded(effects, effects.rows)
+    elif (sets := response.risk_sets) is not None:
+        solver = _dissected(sets, effects)
     solver = solver or _by_chains(response, effects)
     improper = any(law.nullity for law in effects.laws)
     return ConstrainedSolver(effects, solver) if improper else solver
@@ -67,6 +71,19 @@ def _banded(effects: Effects, rows: int) -> Solver | None:
     return BorderedSolver(Submodel(effects, inside), best, border)
 
 
+def _dissected(sets: RiskSets, effects: Effects) -> Solver | None:
+    """Dissect the terms of a Cox model, if that is quicker than the other ways or the only one."""
+    chain = _nested_chain(effects)
+    if len(chain) == len(effects.terms):
+        return None
+    n, size = effects.rows, effects.size
+    rival = min(_risk_set_costs(sets, effects, chain))
+    start = 1e7 + (n + 10 * size) * _cost_of_lanczos(min(size, _steps_for(sets)))
+    widest = min((rival - start) / (40 * n + 250 * size), MOST_DISSECTED_ENTRIES / size)
+    tree = narrowest_tree(effects, widest) if widest >= effects.columns.shape[1] else None
+    return DissectedSolver(sets, effects, tree) if tree else None
+
+
 def _by_chains(response: Response, effects: Effects) -> Solver:
     """Give the largest chain of nested terms to a sparse solver, and treat the rest densely."""
     chain = _nested_chain(effects)
@@ -91,30 +108,41 @@ def _by_chains(response: Response, effects: Effects) -> Solver:
 
 
 def _dense_for_risk_sets(sets: RiskSets, effects: Effects, chain: list[int]) -> Solver | None:
-    """Return a dense solver, unless the iterative one is quicker on the `chain`.
-
-    The costs are rough nanoseconds for one evaluation.
-    """
-    n, size = effects.rows, effects.size
-    summed = sets.size * size * (30 + size / 8) + size**3 / 10
-    rows = np.bincount(sets.segments.runs[sets.join], minlength=len(sets.segments.lengths))
-    pairs = rows**2.0 * effects.columns.shape[1] ** 2
-    listed = 3e6 + 100 * pairs.sum() + 3 * pairs @ sets.segments.lengths + size**3 / 25
-    iterative = np.inf
-    if chain:
-        core = _size(effects, chain)
-        largest = np.bincount(islands_of(effects.terms[chain[-1]], sets)).max()
-        steps = min(core * largest / effects.laws[chain[-1]].levels, 20 + 10 * len(rows))
-        iterative = 4e6 + n * (10 * steps + steps**2 / 30 + 100 * (size - core))
-        summed = summed if sets.size * size <= MOST_DENSE_ENTRIES / 4 else np.inf
-    affordable = size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS
-    independent = all(law.independent_levels for law in effects.laws)
-    if affordable and independent and listed < min(summed, iterative):
+    """Return a dense solver, unless the iterative one is quicker on the `chain`."""
+    summed, listed, iterative = _risk_set_costs(sets, effects, chain)
+    if listed < min(summed, iterative):
         return SmallStrataSolver()
-    if summed > iterative:
+    if summed > iterative or (chain and summed == np.inf):
         return None
     _refuse_if_large(effects, sets.size)
     return RiskSetSolver()
+
+
+def _risk_set_costs(sets: RiskSets, effects: Effects, chain: list[int]) -> tuple[float, ...]:
+    """Guess an evaluation's nanoseconds: with risk sets summed, listed, or by iteration."""
+    n, size = effects.rows, effects.size
+    summed = listed = iterative = np.inf
+    if sets.size * size <= MOST_DENSE_ENTRIES / (4 if chain else 1):
+        summed = sets.size * size * (30 + size / 8) + size**3 / 10
+    rows = np.bincount(sets.segments.runs[sets.join], minlength=len(sets.segments.lengths))
+    pairs = rows**2.0 * effects.columns.shape[1] ** 2
+    affordable = size <= MOST_DENSE_EFFECTS and pairs.sum() < _MOST_PAIRS
+    if affordable and all(law.independent_levels for law in effects.laws):
+        listed = 3e6 + 100 * pairs.sum() + 3 * pairs @ sets.segments.lengths + size**3 / 25
+    if chain and _is_affordable(size - (core := _size(effects, chain)), n):
+        top = effects.terms[chain[-1]]
+        largest = np.bincount(islands_of(top.codes, top.law.levels, sets)).max()
+        steps = min(core * largest / top.law.levels, _steps_for(sets))
+        iterative = 4e6 + n * (_cost_of_lanczos(steps) + (size - core) * (100 + (size - core) / 8))
+    return summed, listed, iterative
+
+
+def _steps_for(sets: RiskSets) -> int:
+    return 20 + 10 * len(sets.segments.lengths)
+
+
+def _cost_of_lanczos(steps: float) -> float:
+    return 10 * steps + steps**2 / 30
 
 
 def _nested_chain(effects: Effects) -> list[int]:
@@ -132,13 +160,19 @@ def _size(effects: Effects, chain: list[int]) -> int:
     return sum(effects.laws[k].levels * effects.laws[k].width for k in chain)
 
 
+def _is_affordable(size: int, dense_rows: int) -> bool:
+    return size <= MOST_DENSE_EFFECTS and size * dense_rows <= MOST_DENSE_ENTRIES
+
+
 def _refuse_if_large(effects: Effects, dense_rows: int) -> None:
-    if effects.size > MOST_DENSE_EFFECTS or effects.size * dense_rows > MOST_DENSE_ENTRIES:
+    if not _is_affordable(effects.size, dense_rows):
         names = ", ".join(term.name for term in effects.terms)
         raise ValueError(
             f"In this model the {effects.size:,} effects of {names} need a dense matrix. The limit "
             f"is {MOST_DENSE_EFFECTS:,} effects, and for a Cox model {MOST_DENSE_ENTRIES:,} rows × "
-            "effects. Nested terms have no limit, except with exact or marginal ties."
+            "effects. Nested terms and series have no limit, except with exact or marginal ties. "
+            "A Cox model needs no such matrix for a map of up to about 30,000 regions, or where "
+            f"all the effects × those of the crossed terms are within {MOST_DISSECTED_ENTRIES:,}."
         )
 
 

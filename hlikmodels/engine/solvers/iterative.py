@@ -5,7 +5,8 @@ Conjugate gradients solve with it. Lanczos finds those eigenvalues for the log-d
 exact trace of K covers the rest, so that the error is of second order in what Lanczos leaves.
 """
 
-from functools import cached_property, partial
+from abc import abstractmethod
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import block_diag, coo_array, csr_array
@@ -14,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from hlikmodels._arrays import blocks, row_dots, scale_rows, sparse_rows
 from hlikmodels._typing import Floats, Ints, lazy
 from hlikmodels.engine.linalg import inverse_root, outer_square, solve_fully
-from hlikmodels.engine.mixed.effects import Effects, EffectTerm
+from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver
 from hlikmodels.engine.solvers.lanczos import Spectrum, lanczos
 from hlikmodels.engine.solvers.nested import NestedSolver, Slotted
@@ -23,101 +24,172 @@ from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import Exposure, RiskSets
 
 
-def islands_of(term: EffectTerm, sets: RiskSets) -> Ints:
-    """Number the sets of a term's levels that strata link to one another."""
-    strata, levels = len(sets.segments.starts), term.law.levels
+def islands_of(codes: Ints, levels: int, sets: RiskSets) -> Ints:
+    """Number the sets of `levels` that strata link to one another, given each row's level."""
+    strata = len(sets.segments.starts)
     if strata == 1:
         return np.zeros(levels, np.intp)
-    links = (term.codes, levels + sets.segments.runs[sets.join])
-    graph = coo_array((np.ones(len(term.codes)), links), shape=(levels + strata,) * 2)
+    links = (codes, levels + sets.segments.runs[sets.join])
+    graph = coo_array((np.ones(len(codes)), links), shape=(levels + strata,) * 2)
     return connected_components(graph, directed=False)[1][:levels]
 
 
-class IterativeSolver(Solver):
-    """For Breslow's or Efron's likelihood, and terms with independent levels, each in the next."""
+class CoupledSolver(Solver):
+    """For Breslow's or Efron's likelihood. A column of F = ZΛT is zero outside one group of rows.
 
-    def __init__(self, sets: RiskSets, effects: Effects) -> None:
-        self.nested = NestedSolver(effects)
-        self.effects, self.sets = effects, sets
+    `groupings` number such groups. `islands` numbers the sets of whitened effects that share no
+    stratum, over which K is block diagonal.
+    """
+
+    islands: Ints
+
+    def __init__(self, sets: RiskSets, effects: Effects, groupings: list[Ints]) -> None:
+        self.effects, self.sets, self.groupings = effects, sets, groupings
         self.steps = 0  # of Lanczos; it only grows, so that the log-determinant stays smooth
         self._pairs: dict[int, list[GroupPairs]] = {}
 
-    def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
-        return _IterativeFactor(self, H)
-
     def pairs(self, exposure: Exposure) -> list[GroupPairs]:
-        """Return each term's rows in order; it depends only on the number of layers."""
+        """Return each grouping's rows in order; it depends only on the number of layers."""
         layers = len(exposure.layers)
         if layers not in self._pairs:
-            self._pairs[layers] = [GroupPairs(exposure, term.codes) for term in self.effects.terms]
+            self._pairs[layers] = [GroupPairs(exposure, codes) for codes in self.groupings]
         return self._pairs[layers]
 
+
+class CoupledFactor(Factorisation):
+    """H from a factor of D, with D⁻¹ = TT'."""
+
+    plan: CoupledSolver
+    derivatives: PartialDerivatives
+    uncoupled_logdet: float  # of D
+
+    @abstractmethod
+    def whiten(self, R: Floats) -> Floats:
+        """Return ``T.T @ R``."""
+
+    @abstractmethod
+    def colour(self, Y: Floats) -> Floats:
+        """Return ``T @ Y``."""
+
+    @abstractmethod
+    def couple(self, Y: Floats) -> Floats:
+        """Return ``K @ Y``."""
+
+    @abstractmethod
+    def predictor(self, Y: Floats) -> Floats:
+        """Return ``F @ Y``."""
+
+    @abstractmethod
+    def shift(self) -> Floats:
+        """Return F'w, the shift of all effects, which is near K's leading eigenvector."""
+
+    @abstractmethod
+    def diagonal(self) -> Floats:
+        """Return that of K."""
+
+    @abstractmethod
+    def first_order(self, found: Floats) -> tuple[Inverse, WithinGroups]:
+        """Return T(I + K − found @ found.T)T' with the variances of η, and the summaries of FF'."""
+
+    def solve(self, R: Floats) -> Floats:
+        white = self.whiten(R.reshape(len(R), -1))
+        for columns in blocks(white.shape[1], self.derivatives.denominators.size, 1 << 22):
+            white[:, columns] = solve_fully(lambda Y: Y - self.couple(Y), white[:, columns])
+        return self.colour(white).reshape(R.shape)
+
     @cached_property
+    def spectrum(self) -> Spectrum:
+        plan = self.plan
+        spectrum = lanczos(self.couple, self.shift(), self.diagonal(), plan.islands, plan.steps)
+        plan.steps = max(plan.steps, spectrum.values.shape[1])
+        return spectrum
+
+    @lazy
+    def logdet(self) -> float:
+        large = float(np.log1p(-self.spectrum.values).sum())
+        return self.uncoupled_logdet + large - self.spectrum.remainder
+
+    def inverse(self) -> Inverse:
+        vectors, values = self.spectrum.vectors, self.spectrum.values[self.plan.islands]
+        # (I − K)⁻¹ is I + the part of K that Lanczos left + the large eigenvalues in full.
+        inverse, within = self.first_order(vectors * np.sqrt(values))
+        slopes = self.derivatives.contract(inverse.by_row, *within)
+        inverse, large = Inverse(inverse.entries, slopes), vectors * np.sqrt(values / (1 - values))
+        for columns in blocks(large.shape[1], len(slopes), 1 << 22):
+            some = np.ascontiguousarray(large[:, columns])
+            roots = self.colour(some), self.predictor(some)
+            inverse = inverse.plus(self.plan.effects, self.derivatives, *roots)
+        return inverse
+
+
+class IterativeSolver(CoupledSolver):
+    """For terms with independent levels, each nested in the next."""
+
+    def __init__(self, sets: RiskSets, effects: Effects) -> None:
+        super().__init__(sets, effects, [term.codes for term in effects.terms])
+        self.nested = NestedSolver(effects)
+
+    def factor(self, H: Hessian[PartialDerivatives]) -> Factorisation:
+        return _NestedFactor(self, H)
+
+    @lazy
     def islands(self) -> Ints:
-        """Number the sets of effects that share no stratum, over which K is block diagonal."""
-        nested, island = self.nested, islands_of(self.effects.terms[-1], self.sets)
+        nested, top = self.nested, self.effects.terms[-1]
+        island = islands_of(top.codes, top.law.levels, self.sets)
         return np.concatenate([nested.down(nested.slots[-1], a, island) for a in nested.slots])
 
 
-class _IterativeFactor(Factorisation):
+class _NestedFactor(CoupledFactor):
+    plan: IterativeSolver
+
     def __init__(self, plan: IterativeSolver, H: Hessian[PartialDerivatives]) -> None:
         self.plan, self.derivatives, self.sparse = plan, H.derivatives, plan.nested.factor(H)
         self.entries = H.effects.columns, np.column_stack(self.sparse.whitened), H.effects.size
-        self.couple = partial(H.derivatives.coupling, H.derivatives.exposure.through(*self.entries))
+        self.exposure = H.derivatives.exposure.through(*self.entries)
+        self.uncoupled_logdet = self.sparse.logdet
 
     @cached_property
     def F(self) -> csr_array:
         return sparse_rows(*self.entries)
 
-    def solve(self, R: Floats) -> Floats:
-        white = self.sparse.whiten(R.reshape(len(R), -1))
-        for columns in blocks(white.shape[1], self.derivatives.denominators.size, 1 << 22):
-            white[:, columns] = solve_fully(lambda Y: Y - self.couple(Y), white[:, columns])
-        return self.sparse.colour(white).reshape(R.shape)
+    def whiten(self, R: Floats) -> Floats:
+        return self.sparse.whiten(R)
+
+    def colour(self, Y: Floats) -> Floats:
+        return self.sparse.colour(Y)
+
+    def couple(self, Y: Floats) -> Floats:
+        return self.derivatives.coupling(self.exposure, Y)
+
+    def predictor(self, Y: Floats) -> Floats:
+        return self.F @ Y
+
+    def shift(self) -> Floats:
+        return self.F.T @ self.derivatives.weights
 
     @cached_property
-    def _parts(self) -> tuple[list[WithinGroups], Slotted, Spectrum]:
-        """Summaries within each slot's levels, K on the pattern of D, and K's large part."""
+    def _parts(self) -> tuple[list[WithinGroups], Slotted]:
+        """Summaries within each slot's levels, and K on the pattern of D."""
         plan, derivatives, F = self.plan, self.derivatives, self.sparse.whitened
         pairs = plan.pairs(derivatives.exposure)
         within = [pairs[t].summarise(derivatives, F[a]) for a, t in enumerate(plan.nested.term_of)]
-        exact = self.sparse.sum_by_level(F, [part.coupled for part in within])
-        diagonal = np.concatenate([exact[a, a] for a in plan.nested.slots])
-        # Start near the shift of all effects, which is K's leading eigenvector.
-        start = self.F.T @ derivatives.weights
-        spectrum = lanczos(self.couple, start, diagonal, plan.islands, plan.steps)
-        plan.steps = max(plan.steps, spectrum.values.shape[1])
-        return within, exact, spectrum
+        return within, self.sparse.sum_by_level(F, [part.coupled for part in within])
 
-    @lazy
-    def logdet(self) -> float:
-        *_, spectrum = self._parts
-        return self.sparse.logdet + float(np.log1p(-spectrum.values).sum()) - spectrum.remainder
+    def diagonal(self) -> Floats:
+        return np.concatenate([self._parts[1][a, a] for a in self.plan.nested.slots])
 
-    def inverse(self) -> Inverse:
-        within, exact, spectrum = self._parts
-        nested, derivatives = self.plan.nested, self.derivatives
-        F, values = self.sparse.whitened, spectrum.values[self.plan.islands]
-        # (I − K)⁻¹ is I + the part of K that Lanczos left + the large eigenvalues in full.
-        found = nested.split(spectrum.vectors * np.sqrt(values))
+    def first_order(self, found: Floats) -> tuple[Inverse, WithinGroups]:
+        (within, exact), nested, F = self._parts, self.plan.nested, self.sparse.whitened
+        parts = nested.split(found)
         middle = {
-            (a, b): exact[a, b] - row_dots(found[a], nested.down(b, a, found[b])) + (a == b)
+            (a, b): exact[a, b] - row_dots(parts[a], nested.down(b, a, parts[b])) + (a == b)
             for a, b in nested.pairs
         }
-        inverse = self.sparse.transform(middle)
-        slopes = derivatives.contract(
-            inverse.by_row,
+        return self.sparse.transform(middle), WithinGroups(
             np.sum([f * part.coupled for f, part in zip(F, within, strict=True)], axis=0),
             np.sum([part.squares for part in within], axis=0),
             np.sum([part.jumps for part in within], axis=0),
         )
-        inverse = Inverse(inverse.entries, slopes)
-        large = spectrum.vectors * np.sqrt(values / (1 - values))
-        for columns in blocks(large.shape[1], len(slopes), 1 << 22):
-            some = np.ascontiguousarray(large[:, columns])
-            roots = self.sparse.colour(some), self.F @ some
-            inverse = inverse.plus(self.plan.effects, derivatives, *roots)
-        return inverse
 
 
 class SmallStrataSolver(Solver):
