@@ -11,6 +11,8 @@ import pandas as pd
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.formula import Rows
 from hlikmodels.formula.times import as_times
+from hlikmodels.formula.values import first_few, label
+from hlikmodels.reporting.labels import Labels
 
 MOST_ROWS = 50_000_000
 
@@ -37,6 +39,21 @@ def check_size(curves: int, rows: float) -> None:
 def long_frame(labels: pd.DataFrame, curve: Ints, columns: Any, copy: bool = True) -> pd.DataFrame:
     """Put before the `columns` the `labels` of each row's `curve`."""
     return pd.DataFrame({key: x.array[curve] for key, x in labels.items()} | columns, copy=copy)
+
+
+def relabelled(labels: Labels, names: list[str], frame: pd.DataFrame) -> pd.DataFrame:
+    """Put the user's words for the groups, strata or causes of some curves, as `names` says."""
+    found = {}
+    for name in frame.columns.intersection(names):
+        codes, levels = frame[name].factorize()
+        words = [
+            labels.levels(name).get(label(x), x) if name == "cause" else labels.group(x)
+            for x in levels
+        ]
+        if len(set(words)) < len(words):
+            raise ValueError(f"labels= gives two curves the same name, among {first_few(words)}.")
+        found[name] = pd.Categorical.from_codes(codes, words)
+    return frame.assign(**found)
 
 
 def row_labels(rows: Rows) -> pd.DataFrame:

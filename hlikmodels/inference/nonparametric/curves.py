@@ -6,9 +6,7 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample, tie_factor
 from hlikmodels.inference.nonparametric.steps import Steps, Tally
@@ -195,22 +193,3 @@ class Curves(RiskTable):
         if self.variance == "robust":
             return self._jackknife.variance([ErrorTerm(ratio(gain, surviving))])
         return self.runs.accumulate(gain**2 * ratio(self.hazard, self.at_risk * surviving))
-
-
-def confidence_limits(
-    value: Floats, se: Floats, alpha: float, scale: str, ceiling: Floats | float = 1.0
-) -> tuple[Floats, Floats]:
-    """Pointwise limits that are symmetric on the "plain", "log" or "log-log" `scale`."""
-    check_level(alpha)
-    scale = choice("conf_type", scale, SCALES)
-    reach = -ndtri(alpha / 2) * se
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if scale == "plain":
-            limits = value - reach, value + reach
-        elif scale == "log":
-            limits = value * np.exp(-reach / value), value * np.exp(reach / value)
-        else:
-            power = np.exp(-reach / (value * np.log(value)))
-            limits = value**power, value ** (1 / power)
-    lower, upper = (np.where(se == 0, value, np.clip(limit, 0, ceiling)) for limit in limits)
-    return lower, upper

@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.special import ndtri
 
+from hlikmodels._arguments import check_level
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.responses.timeline import Runs, Timeline
@@ -107,3 +109,21 @@ class Steps:
         if not strict:
             passed = np.fmin(passed, self.exits.time[self.runs.last])
         return (reached + passed) / 2
+
+
+def confidence_limits(
+    value: Floats, se: Floats, alpha: float, scale: str, ceiling: Floats | float = 1.0
+) -> tuple[Floats, Floats]:
+    """Pointwise limits that are symmetric on the "plain", "log" or "log-log" `scale`."""
+    check_level(alpha)
+    reach = -ndtri(alpha / 2) * se
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if scale == "plain":
+            limits = value - reach, value + reach
+        elif scale == "log":
+            limits = value * np.exp(-reach / value), value * np.exp(reach / value)
+        else:
+            power = np.exp(-reach / (value * np.log(value)))
+            limits = value**power, value ** (1 / power)
+    lower, upper = (np.where(se == 0, value, np.clip(limit, 0, ceiling)) for limit in limits)
+    return lower, upper

@@ -1,13 +1,11 @@
 """The tables that SAS's regression procedures share."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy.special import chdtrc
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.formula import Design
@@ -16,6 +14,7 @@ from hlikmodels.models.descriptions.base import Describer, R
 from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Block, Facts, Summary, Table
+from hlikmodels.reporting.sas_format import chi_squares, fixed, p_values, probabilities, table
 
 _MOST_CODED_LEVELS = 12  # more design variables would not fit on a line
 _LEVEL = re.compile(r"\[T\.(.*?)\](?=:|$)")
@@ -32,41 +31,12 @@ def printout(
     return Summary(title, [information, *body, *about.notes_under_layout(*notes)])
 
 
-def fixed(values: Iterable[float], decimals: int) -> list[str]:
-    """Write numbers with so many decimals; a missing one is a dot."""
-    return [
-        "." if np.isnan(x) else f"{x:.3E}" if 1e8 <= abs(x) < np.inf else f"{x:.{decimals}f}"
-        for x in values
-    ]
-
-
-def p_values(statistics: Iterable[float], df: ArrayLike) -> list[str]:
-    """Write the upper tails of chi-squares."""
-    return probabilities(chdtrc(df, np.array(list(statistics), float)))
-
-
-def probabilities(tails: Iterable[float]) -> list[str]:
-    return ["<.0001" if p < 1e-4 else fixed([p], 4)[0] for p in tails]
-
-
-def table(title: str, corner: str, rows: Iterable[str], columns: Mapping[str, Any]) -> Table:
-    """Make a table whose row labels are headed `corner`."""
-    return Table(pd.DataFrame(columns, pd.Index(list(rows), name=corner)), title)
-
-
 def smaller_is_better(criteria: Mapping[str, float]) -> dict[str, float]:
     return {f"{name} (smaller is better)": value for name, value in criteria.items()}
 
 
 def fit_statistics(title: str, figures: Mapping[str, float], decimals: int) -> Table:
     return table(title, "Criterion", figures, {"Value": fixed(figures.values(), decimals)})
-
-
-def chi_squares(
-    statistics: Sequence[float], df: ArrayLike, heading: str = "Chi-Square"
-) -> dict[str, list[str]]:
-    cells = {heading: fixed(statistics, 4), "DF": fixed(np.broadcast_to(df, len(statistics)), 0)}
-    return cells | {"Pr > ChiSq": p_values(statistics, df)}
 
 
 def observations(design: Design) -> Facts:

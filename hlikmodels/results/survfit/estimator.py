@@ -107,7 +107,7 @@ class CurveEstimator:
         cluster = None if design.cluster is None else design.cluster.codes
         sample = SurvivalSample(outcome.stop, outcome.status, weights, outcome.start, cluster)
         self._sample, self._groups, self._strata = sample, design.groups, design.strata
-        self._curve, labels = _number_curves({"group": design.groups, "stratum": design.strata}, n)
+        self._curve, labels = number_curves({"group": design.groups, "stratum": design.strata}, n)
         self._histories = histories = Histories.of(sample, self._curve)
         competing, sas = len(outcome.causes) > 1, convention == "sas"
         robust = cluster is not None or not sample.has_whole_weights
@@ -241,7 +241,7 @@ class CurveEstimator:
         return self._groups, None if self._strata is None else self._strata.codes
 
 
-def _number_curves(groupings: dict[str, Grouping | None], size: int) -> tuple[Ints, pd.DataFrame]:
+def number_curves(groupings: dict[str, Grouping | None], size: int) -> tuple[Ints, pd.DataFrame]:
     """Number the combinations of group and stratum that occur, and label them."""
     given = {key: grouping for key, grouping in groupings.items() if grouping is not None}
     if not given:

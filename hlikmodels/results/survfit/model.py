@@ -11,14 +11,12 @@ import pandas as pd
 from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Axes
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.formula.values import first_few, label
-from hlikmodels.inference.nonparametric.curves import confidence_limits
-from hlikmodels.inference.nonparametric.steps import Steps
+from hlikmodels.inference.nonparametric.steps import Steps, confidence_limits
 from hlikmodels.reporting import curves as wording
 from hlikmodels.reporting.curve_plots import plot_curves
 from hlikmodels.reporting.document import Summary
 from hlikmodels.reporting.labels import GivenLabels, Labels
-from hlikmodels.results.curve_frames import check_size, long_frame, numbers
+from hlikmodels.results.curve_frames import check_size, long_frame, numbers, relabelled
 from hlikmodels.results.estimates.estimates import Estimates
 from hlikmodels.results.prediction.quantiles import shares_of
 from hlikmodels.results.survfit.comparison import Comparison, horizon_of
@@ -294,7 +292,7 @@ class SurvFitResults(Saveable):
 
         `labels` names the groups and strata, as for `hm.table`.
         """
-        named = partial(_relabelled, Labels(labels), ["group", "stratum"])
+        named = partial(relabelled, Labels(labels), ["group", "stratum"])
         about, kind = self._about, self._about.usual_curve
         each = {None: self._survival()} if kind == "survival" else self._by_cause(kind, None)
         first = next(iter(each.values()))
@@ -360,7 +358,7 @@ class SurvFitResults(Saveable):
             frame = frame.merge(self._entries(), how="left" if self._about.labels.size else "cross")
         all_events = self._about.recurrent and kind == "cumulative_hazard"
         counts = self.cumulative_hazard if all_events else self.survival_function
-        named = partial(_relabelled, Labels(labels), ["group", "stratum", "cause"])
+        named = partial(relabelled, Labels(labels), ["group", "stratum", "cause"])
         return plot_curves(
             named(frame),
             kind,
@@ -413,18 +411,3 @@ class SurvFitResults(Saveable):
             if about.competing and kind != "survival":
                 frames[-1].insert(0, "cause", cause)
         return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
-
-
-def _relabelled(labels: Labels, names: list[str], frame: pd.DataFrame) -> pd.DataFrame:
-    """Put the user's words for the groups, strata or causes of some curves, as `names` says."""
-    found = {}
-    for name in frame.columns.intersection(names):
-        codes, levels = frame[name].factorize()
-        words = [
-            labels.levels(name).get(label(x), x) if name == "cause" else labels.group(x)
-            for x in levels
-        ]
-        if len(set(words)) < len(words):
-            raise ValueError(f"labels= gives two curves the same name, among {first_few(words)}.")
-        found[name] = pd.Categorical.from_codes(codes, words)
-    return frame.assign(**found)
