@@ -3,8 +3,9 @@
 A *shift* moves all bounds of a row equally. A *stretch* moves each by its own *lever*.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -17,20 +18,21 @@ class OneBound:
     """A log density or a log tail probability, with three derivatives in `shifts`."""
 
     shifts: Jet
-    lever: Floats
+    lever: Floats | float = 1.0
 
     def derivative(self, shifts: int, stretches: int) -> Floats:
         """Differentiate so many times in a shift, and so many along the levers, which stay."""
-        found = self.shifts[shifts + stretches]
-        for _ in range(stretches):
-            found = found * self.lever
-        return found
+        return reduce(np.multiply, [self.lever] * stretches, self.shifts[shifts + stretches])
+
+    def along(self, moves: Sequence[Floats | float]) -> Floats:
+        """Differentiate once along each of `moves`, which say how far the bound goes."""
+        return reduce(np.multiply, moves, self.shifts[len(moves)])
 
 
 class TwoBounds:
     """The same for log P, where P = F(z[1]) − F(z[0])."""
 
-    def __init__(self, law: ErrorLaw, z: Floats, levers: Floats) -> None:
+    def __init__(self, law: ErrorLaw, z: Floats, levers: Floats | float = 1.0) -> None:
         self._value = value = log_between(law, z[0], z[1])
         density, slope, bend, _ = law.log_pdf(z)
         ratios = np.exp(density - value) * [[-1], [1]]
@@ -40,11 +42,15 @@ class TwoBounds:
         self._levers = levers
 
     def derivative(self, shifts: int, stretches: int) -> Floats:
-        def of_p(*steps: int) -> Floats:
-            slopes = self._slopes[len(steps) - 1]
-            return (self._levers ** sum(steps) * slopes if any(steps) else slopes).sum(axis=0)
+        return self.along([1.0] * shifts + [self._levers] * stretches)
 
-        match [0] * shifts + [1] * stretches:
+    def along(self, moves: Sequence[Floats | float]) -> Floats:
+        """Differentiate once along each of `moves`, which say how far the two bounds go."""
+
+        def of_p(*steps: Floats | float) -> Floats:
+            return reduce(np.multiply, steps, self._slopes[len(steps) - 1]).sum(axis=0)
+
+        match moves:
             case [a]:
                 return of_p(a)
             case [a, b]:

@@ -49,6 +49,7 @@ class ErrorLaw(Distribution):
     is_log_concave = True
     quadratic = False  # whether log f is
     has_bounded_hazard = False
+    has_proportional_hazards = False  # whether a shift of z multiplies the hazard
 
     def at_hazard(self, hazard: Floats) -> Floats:
         """Return the z with this cumulative `hazard`, if the distribution is symmetric."""
@@ -65,6 +66,10 @@ class ErrorLaw(Distribution):
     def exponential_moment(self, s: Floats) -> Floats:
         """Return the mean of exp(s z), for s > 0."""
         return np.full_like(s, np.inf)
+
+    def tilted_sf(self, s: Floats, z: Floats) -> Floats:
+        """Return the share of a finite `exponential_moment` that comes from errors above z."""
+        return np.ones_like(s)
 
 
 class Logistic(ErrorLaw):
@@ -85,6 +90,9 @@ class Logistic(ErrorLaw):
     def exponential_moment(self, s: Floats) -> Floats:
         return np.where(s < 1, 1 / np.sinc(s), np.inf)
 
+    def tilted_sf(self, s: Floats, z: Floats) -> Floats:
+        return np.where(s < 1, special.betainc(1 - s, 1 + s, expit(-z)), 1)
+
 
 class StandardNormal(ErrorLaw):
     variance = 1.0
@@ -101,6 +109,9 @@ class StandardNormal(ErrorLaw):
 
     def exponential_moment(self, s: Floats) -> Floats:
         return np.exp(s * s / 2)
+
+    def tilted_sf(self, s: Floats, z: Floats) -> Floats:
+        return special.ndtr(s - z)
 
 
 @dataclass(frozen=True)
@@ -140,6 +151,7 @@ class MinimumExtreme(ErrorLaw):
     """The log of an exponential variable: the cloglog link, and Weibull's errors."""
 
     mean, variance = -np.euler_gamma, np.pi**2 / 6
+    has_proportional_hazards = True
 
     def log_pdf(self, z: Floats) -> Jet:
         tail = self.log_sf(z)[0]
@@ -165,6 +177,9 @@ class MinimumExtreme(ErrorLaw):
 
     def exponential_moment(self, s: Floats) -> Floats:
         return special.gamma(1 + s)
+
+    def tilted_sf(self, s: Floats, z: Floats) -> Floats:
+        return special.gammaincc(1 + s, np.exp(np.minimum(z, 600)))
 
 
 class Cauchy(Distribution):

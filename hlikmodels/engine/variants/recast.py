@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from hlikmodels._arrays import as_dense
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
 from hlikmodels.engine.deferred import later
@@ -75,20 +76,28 @@ def fit_recentred(spec: Spec) -> Fit | None:
     if by_ml or response.orthogonal_dispersion or not (X.size and regression.ancillary_size):
         return None
 
-    def recentre(point: RegressionPoint) -> tuple[Response, float] | None:
-        return response.recentred(point.derivatives, regression.log_scale(point.x[-1:]))
+    def recentre(point: RegressionPoint) -> Response | None:
+        return response.recentred(point.derivatives, regression.scales(point.x[regression.p :]))
 
-    if regression.ancillary_size > 1 or not recentre(regression.at(regression.start())):
+    start = regression.at(regression.start())
+    if not (moved := recentre(start)) or _drift(regression, moved, start.x[regression.p :]) is None:
         return None
-    constant = np.eye(X.shape[1])[0]  # the coefficients for which X @ constant is 1
-    if (X[:, 0] != 1).any():
-        constant = np.linalg.lstsq(X, np.ones(len(X)))[0]
-    moved = np.allclose(X @ constant, 1) and recentre(cold_maximum(regression)[2].solution.point)
-    if not moved:
-        return None
-    found = solve_mixed(spec.but(regression=regression.with_response(moved[0])))
-    drift = constant * moved[1] * np.exp(-found.ancillary[0])
-    return _record(spec, replace(found, drift=drift), None)
+    moved = recentre(cold_maximum(regression)[2].solution.point) or moved
+    found = solve_mixed(spec.but(regression=regression.with_response(moved)))
+    return _record(spec, replace(found, drift=_drift(regression, moved, found.ancillary)), None)
+
+
+def _drift(regression: Regression, moved: Response, ancillary: Floats) -> Floats | None:
+    """Return `Working.drift`; None if the coefficients cannot make up for the new origin."""
+    X, (gain, slopes) = regression.X, moved.drift(regression.scales(ancillary))
+    pairs = zip(regression.parts[1:], slopes, strict=True)
+    columns = [gain[:, None], *(-as_dense(each.spread(by)) for (each, _), by in pairs)]
+    if all(len(each) == 1 for each in columns) and (X[:, 0] == 1).all():
+        return np.eye(X.shape[1], 1) * np.hstack(columns)
+    wanted = np.hstack([np.broadcast_to(each, (len(X), each.shape[1])) for each in columns])
+    sizes = np.linalg.norm(X, axis=0) + 1e-300
+    found = np.linalg.lstsq(X / sizes, wanted)[0] / sizes[:, None]
+    return found if np.allclose(X @ found, wanted) else None
 
 
 def fit_extended(spec: Spec) -> Fit:

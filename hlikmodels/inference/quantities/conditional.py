@@ -1,4 +1,4 @@
-"""Survival and its quantiles under a location-scale model, given survival to some time."""
+"""Survival and its quantiles under a parametric model, given survival to some time."""
 
 import numpy as np
 
@@ -7,26 +7,28 @@ from hlikmodels.inference.estimates.scales import LOG_LOG
 from hlikmodels.inference.quantities import parametric
 from hlikmodels.inference.quantities.base import Predictor, Quantity, Transform
 from hlikmodels.inference.quantities.linearised import Linearised
-from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.censored_rows import CensoredRows
 
 _FAR = 500.0  # a cumulative hazard beyond which survival nears underflow
 _NEWTON_STEPS = 30
 
 
-def _cumulative_hazard(response: Censored, rows: Ints, at: Floats, eta: Predictor) -> Linearised:
+def _cumulative_hazard(
+    response: CensoredRows, rows: Ints, at: Floats, eta: Predictor
+) -> Linearised:
     z = parametric.survival(response, rows, at).linearise(eta)
     log_survival, slopes, *_ = response.law.log_sf(z.value)
     started = z.value != -np.inf
     return z.chain(np.where(started, -log_survival, 0), np.where(started, -slopes, 0))
 
 
-def _hazard(response: Censored, rows: Ints, at: Floats, eta: Predictor) -> Floats:
+def _hazard(response: CensoredRows, rows: Ints, at: Floats, eta: Predictor) -> Floats:
     curve = parametric.survival(response, rows, at)
     assert curve.beside is not None
     return curve.beside(eta, curve.linearise(eta).value)["hazard"]
 
 
-def survival(response: Censored, rows: Ints, at: Floats, start: float) -> Quantity:
+def survival(response: CensoredRows, rows: Ints, at: Floats, start: float) -> Quantity:
     """S(at) / S(start), linearised in the logarithm of the hazard that accrues between them."""
 
     def linearise(eta: Predictor) -> Linearised:
@@ -45,7 +47,7 @@ def survival(response: Censored, rows: Ints, at: Floats, start: float) -> Quanti
     return Quantity(linearise, Transform(LOG_LOG.inverse, LOG_LOG.slope), rows, hazards)
 
 
-def time(response: Censored, rows: Ints, shares: Floats, start: float) -> Quantity:
+def time(response: CensoredRows, rows: Ints, shares: Floats, start: float) -> Quantity:
     """When these `shares` of those who reach `start` have failed, linearised in log(t − start)."""
 
     def linearise(eta: Predictor) -> Linearised:
@@ -59,7 +61,7 @@ def time(response: Censored, rows: Ints, shares: Floats, start: float) -> Quanti
     return Quantity(linearise, Transform(lambda x: start + np.exp(x), np.exp), rows)
 
 
-def _at_hazard(response: Censored, hazards: Floats) -> Floats:
+def _at_hazard(response: CensoredRows, hazards: Floats) -> Floats:
     """Invert the cumulative hazard of the standardised error, even far in its tail."""
     law = response.law
     z = law.at_hazard(hazards)

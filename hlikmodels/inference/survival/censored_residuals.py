@@ -10,28 +10,31 @@ from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import ascent_root, covariance_root
 from hlikmodels.inference.quantities.predictor import effect_loadings
 from hlikmodels.responses.base import Predictors
-from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.censored_rows import CensoredRows
 from hlikmodels.responses.censored_terms import log_between
 
 KINDS = ("response", "standardized", "deviance", "working", "cox_snell", "martingale")
 
 
-def residuals(response: Censored, predictors: Predictors, kind: str) -> Floats:
+def residuals(response: CensoredRows, predictors: Predictors, kind: str) -> Floats:
     """Return one of the `KINDS`."""
     data, eta, law = replace(response, weights=None), predictors[0], response.law
-    scale = np.exp(data.log_scale(predictors[1:]))
     if kind in ("cox_snell", "martingale"):
-        hazards = _cox_snell(data, eta, scale)
+        hazards = _cox_snell(data, predictors)
         return hazards if kind == "cox_snell" else np.isfinite(data.upper) - hazards
     # An interval stands for the location that makes it most likely.
     between = np.isfinite(data.lower) & np.isfinite(data.upper) & ~data.exact
-    width = np.where(between, data.upper - data.lower, 0) / scale
+    ends = [np.where(between, y, data.typical) for y in (data.lower, data.upper)]
+    centred = [np.zeros(data.n), *predictors[1:]]  # since η may be infinite
+    width = np.subtract(*(data.error_at(y, centred).value for y in ends[::-1]))
     best = law.likeliest(width)
-    y = np.where(between, data.lower - scale * best, data.typical)
     if kind == "standardized":
-        return data.standardise(y, eta, scale)
+        return data.error_at(ends[0], predictors).value - best
     if kind == "response":
-        fitted = -scale * eta if data.hazard else eta
+        y, fitted = ends[0], data.outcome_at(np.zeros(1), predictors)
+        if between.any():
+            inside = data.outcome_at(data.error_at(y, centred).value - best, centred)
+            y = np.where(between, inside, y)
         return np.exp(y) - np.exp(fitted) if data.logged else y - fitted
     derivatives = data.derivatives(predictors)
     if kind == "working":
@@ -41,14 +44,15 @@ def residuals(response: Censored, predictors: Predictors, kind: str) -> Floats:
             "With delayed entry a row has no saturated fit to measure a deviance from. Use "
             "kind='martingale'."
         )
-    top = data.exact * (law.log_pdf(np.zeros(1))[0] - np.log(scale) + data.jacobians)
+    rates = np.where(data.exact, data.rate_at(ends[0], predictors).value, 1)
+    top = data.exact * (law.log_pdf(np.zeros(1))[0] + np.log(rates) + data.jacobians)
     top = np.where(between, log_between(law, best, best + width), top)
     deviances = 2 * np.maximum(top - derivatives.row_loglikes, 0)
     return np.where(np.isinf(eta), 0, np.sign(derivatives.gradient) * np.sqrt(deviances))
 
 
-def _cox_snell(data: Censored, eta: Floats, scale: Floats) -> Floats:
-    hazard_by = partial(data.cumulative_hazard, eta=eta, scale=scale)
+def _cox_snell(data: CensoredRows, predictors: Predictors) -> Floats:
+    hazard_by = partial(data.cumulative_hazard, predictors=predictors)
     entry = np.full(data.n, -np.inf) if data.entry is None else data.entry
     reached = hazard_by(np.maximum(data.lower, entry))
     # The cumulative hazard at failure is exponential, here confined to an interval.
@@ -59,7 +63,7 @@ def _cox_snell(data: Censored, eta: Floats, scale: Floats) -> Floats:
 
 
 def dfbeta(fit: Fit, standardised: bool) -> Floats:
-    """Return what each row adds to the coefficients and the log scales, to first order."""
+    """Return what each row adds to the coefficients and the further ones, to first order."""
     working, p = fit.working, fit.working.regression.p
     if fit.is_mixed:
         laplace, regression = fit.mixed.laplace, fit.mixed.model.regression

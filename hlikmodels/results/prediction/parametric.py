@@ -9,7 +9,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.formula import Rows
-from hlikmodels.inference.quantities import conditional, parametric
+from hlikmodels.inference.quantities import conditional, mean_survival, parametric
 from hlikmodels.inference.quantities.base import LINK, Quantity, Transform
 from hlikmodels.inference.quantities.predictor import Cases, FurtherRows
 from hlikmodels.responses.censored import Censored
@@ -101,9 +101,9 @@ class ParametricRequests(Requests):
         if asked.cause is not None:
             raise ValueError("cause= needs a model of CompetingRisks.")
         times = self._grid(_CURVE_POINTS) if times is None else times
-        scale = self._response.scale or np.exp(
-            np.nanmin(self.further("scale", newdata, rows).values(self.fit))
-        )
+        eta = self.model.at(self.cases(rows))
+        values = [each.value for each in parametric.predictors_of(self._response, eta)]
+        scale = mean_survival.least_scale(self._response, values)
         found, last = parametric_answer(kind, times, self._response, scale), self._grid(2)[1]
         note = f"Past the last time in the data, {last:g}, the model is extrapolated."
         return replace(found, notes=(note,) * bool(times.max() > last * (1 + 1e-9)))

@@ -12,10 +12,11 @@ from hlikmodels._typing import Floats
 from hlikmodels.inference.estimates.scales import CLOGLOG, IDENTITY, LOG, LOG_LOG, LOGIT, Scale
 from hlikmodels.inference.quantities import parametric
 from hlikmodels.inference.quantities.base import Quantity
+from hlikmodels.inference.quantities.mean_survival import integration
 from hlikmodels.inference.standardized.population import Target
 from hlikmodels.inference.standardized.quantities import Curve, Mean
 from hlikmodels.responses.base import Response
-from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.censored_rows import CensoredRows
 from hlikmodels.results.curve_frames import numbers
 
 _CURVES = {
@@ -23,9 +24,7 @@ _CURVES = {
     "incidence": ("Cumulative incidence", "Risk ratio", CLOGLOG),
     "rmst": ("Restricted mean survival time", "Ratio of restricted means", LOGIT),
 }
-_LOG_SPAN = 20.0  # of the times below a horizon that matter to an integral
 _FAR = np.array([-40.0, 40.0])  # predictors at which a mean is near the ends of its range
-_MOST_PANELS, _PANEL_NODES = 400, 6
 
 
 @dataclass(frozen=True)
@@ -110,32 +109,12 @@ def mean_answer(
     return Answer(target, "Mean", "Ratio of means", LOG if ends[0].min() >= 0 else IDENTITY)
 
 
-def parametric_answer(kind: str, times: Floats, response: Censored, scale: float) -> Answer:
-    """Average a curve of a location-scale model, whose least `scale` is given."""
+def parametric_answer(kind: str, times: Floats, response: CensoredRows, scale: float) -> Answer:
+    """Average a curve of a parametric model, whose least `scale` is given."""
     at, weights, constant = times, np.eye(len(times)), 0.0
     if kind == "rmst":
-        at, weights = _integration(times, response.logged, scale)
+        at, weights = integration(response, times, scale)
     elif kind == "incidence":
         weights, constant = -weights, 1.0
     survival, unit = partial(parametric.survival, response), 1.0 if response.hazard else scale
     return Answer.of_curve(Curve(survival, at, constant, weights, unit), kind, times)
-
-
-def _integration(horizons: Floats, logged: bool, scale: float) -> tuple[Floats, Floats]:
-    """Return times, and their weights in the integral up to each horizon, by Gauss's rule.
-
-    Its panels are no wider than the `scale`, in the time or in its logarithm.
-    """
-    ends = np.log(horizons) if logged else horizons
-    first = ends.min() - _LOG_SPAN if logged else 0.0
-    count = int(
-        np.clip((ends.max() - first) / min(scale, 2.0 if logged else np.inf), 1, _MOST_PANELS)
-    )
-    edges = np.union1d(np.linspace(first, ends.max(), count + 2), ends)
-    nodes, shares = np.polynomial.legendre.leggauss(_PANEL_NODES)
-    halves = np.diff(edges)[:, None] / 2
-    at, weights = (edges[:-1, None] + halves * (1 + nodes)).ravel(), (halves * shares).ravel()
-    inside = at[:, None] < ends
-    if logged:
-        at, weights = np.exp(at), weights * np.exp(at)
-    return at, weights[:, None] * inside
