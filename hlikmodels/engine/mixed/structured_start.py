@@ -79,13 +79,23 @@ def _at_edge(
 ) -> Floats | None:
     """Follow a ridge to its end if ρ is all but there; rounding would soon hide the way."""
     for j in (j for j in rhos if 1 - abs(point.x[j]) < _ALL_BUT):
-        x = point.x.copy()
-        x[j] = model.domain.upper[j] if x[j] > 0 else model.domain.lower[j]
-        for variance in Correlated.ridges(point.x[j - 1 : j + 1], x[j]):
-            x[j - 1] = variance
-            if model.domain.contains(x) and method.at(model, x, point).value > point.value:
-                return x
+        edge = model.domain.upper[j] if point.x[j] > 0 else model.domain.lower[j]
+        ends, partway = (_on_ridges(point.x, j, rho) for rho in (edge, (point.x[j] + 3 * edge) / 4))
+        for x, nearer in zip(ends, partway, strict=True):
+            if (
+                model.domain.contains(x)
+                and (value := method.at(model, x, point).value) > point.value
+            ):
+                # A long series can peak this near to ±1, and the way back from the edge is slow.
+                peaks_before = method.at(model, model.domain.project(nearer), point).value > value
+                return None if peaks_before else x
     return None
+
+
+def _on_ridges(x: Floats, j: int, rho: float) -> list[Floats]:
+    """Return `x` with `rho` in place j, and each of the variances that may suit it."""
+    variances = Correlated.ridges(x[j - 1 : j + 1], rho)
+    return [np.r_[x[: j - 1], variance, rho, x[j + 1 :]] for variance in variances]
 
 
 def highest_peak(
