@@ -1,11 +1,13 @@
 """All that estimation needs to know of a model and its data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from hlikmodels._arrays import group_sums
+from hlikmodels._stack import Stack, spans_of
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.deferred import Deferred, amended
 from hlikmodels.engine.gee.clusters import Clusters
@@ -62,16 +64,29 @@ class Spec:
     parts: tuple[Regression, ...] = ()  # the blocks of a block-diagonal `regression`, to fit apart
     joint: Response | None = None  # and the response of them all
     clusters: Clusters | None = None  # for estimating equations, in place of a likelihood
+    stack: Stack | None = None  # which of the data's rows the response holds for each hazard
 
     @classmethod
     def stacked(
         cls, response: Response, X: Floats, offset: Floats | float, **rest: object
     ) -> "Spec":
         """Give each run of ``len(X)`` rows of `response` its own coefficients for X."""
-        runs = np.arange(response.n).reshape(-1, len(X))
-        parts = tuple(Regression(response.take(rows), X, offset) for rows in runs)
-        whole = partial(_block_diagonal, response, X, offset)
-        return cls(whole, parts=parts, joint=response).but(**rest)
+        count = response.n // len(X)
+        stack = Stack.full(len(X), count)
+        return cls.in_parts(response, [Predictor(X, offset)] * count, stack, **rest)
+
+    @classmethod
+    def in_parts(
+        cls, response: Response, designs: Sequence[Predictor], stack: Stack, **rest: object
+    ) -> "Spec":
+        """Give each hazard of a `stack` its own coefficients, for its own design."""
+        rows = np.arange(response.n)
+        parts = tuple(
+            Regression(response.take(rows[span]), each.X, each.offset)
+            for span, each in zip(stack.spans, designs, strict=True)
+        )
+        whole = partial(_block_diagonal, response, parts)
+        return cls(whole, parts=parts, joint=response, stack=stack).but(**rest)
 
     def but(self, **changes: object) -> "Spec":
         """Change some fields. Another regression has no `parts`."""
@@ -87,13 +102,20 @@ class Spec:
         return self.joint or self.regression.response
 
     @property
+    def origins(self) -> Stack:
+        """The `stack`; by default each of the response's causes has all the rows of the data."""
+        causes = self.response.causes
+        return self.stack or Stack.full(self.response.n // causes, causes)
+
+    @property
     def frequencies(self) -> Floats | None:
         """The subjects that each row of the data stands for, if the weights count them."""
         counts, response = self.counts, self.response
         sampled = self.sandwich is not None and self.sandwich.unit_counts is None
         if counts is None or sampled or counts.max() <= 1 or (counts % 1).any():
             return None
-        return counts[: response.n // response.causes] if response.weights_can_count else None
+        counts = self.origins.of_data(np.resize(counts, response.n))
+        return counts if response.weights_can_count else None
 
     def take(self, rows: Ints, copies: Ints | None = None) -> "Spec":
         """Return the spec of some `rows` of the data, which may repeat. It has no sandwich.
@@ -101,9 +123,10 @@ class Spec:
         `copies` numbers the drawn cluster of each row, so that a cluster that is drawn twice has
         two sets of random effects.
         """
-        whole, causes = self.response, self.response.causes
-        every = (rows + np.arange(0, whole.n, whole.n // causes)[:, None]).ravel()
-        copies = None if copies is None else np.tile(copies, causes)
+        whole, origins = self.response, self.origins
+        stack, places = origins.take(rows)
+        every = np.concatenate([x.start + y for x, y in zip(origins.spans, places, strict=True)])
+        copies = None if copies is None else copies[stack.rows]
         entries = whole.entries(every)
         owners = None if copies is None else np.pad(copies, (0, whole.tail), "edge")
         effects, spread = (
@@ -112,15 +135,16 @@ class Spec:
         )
         counts = None if self.counts is None else np.resize(self.counts, whole.n)[every]
         rest = self.but(effects=effects, dispersion_effects=spread, counts=counts, sandwich=None)
+        rest = rest.but(stack=self.stack and stack)
         if not self.parts:
             clusters = self.clusters and self.clusters.take(every, copies)
             return rest.but(regression=self.regression.take(every, copies), clusters=clusters)
-        joint = whole.take(every, copies)
-        return rest._stacking(joint, Predictor(self.parts[0].X, self.parts[0].offset).take(rows))
+        designs = [x.take(own) for x, own in zip(self._designs, places, strict=True)]
+        return rest._stacking(whole.take(every, copies), designs)
 
     def reweighted(self, factors: Floats) -> "Spec":
         """Multiply the weights of the data's rows by `factors`."""
-        factors = np.resize(factors, self.response.n)
+        factors = factors[self.origins.rows]
         counts = factors if self.counts is None else self.counts * factors
         return self._with_response(self.response.reweighted(factors)).but(counts=counts)
 
@@ -130,16 +154,20 @@ class Spec:
 
     def _with_response(self, response: Response) -> "Spec":
         if self.parts:
-            return self._stacking(response, self.parts[0])
+            return self._stacking(response, self._designs)
         return self.but(regression=self.regression.with_response(response), sandwich=None)
 
-    def _stacking(self, joint: Response, design: Predictor | Regression) -> "Spec":
-        return Spec.stacked(
-            joint, design.X, design.offset, options=self.options, counts=self.counts
-        )
+    @property
+    def _designs(self) -> list[Predictor]:
+        return [Predictor(part.X, part.offset) for part in self.parts]
+
+    def _stacking(self, joint: Response, designs: Sequence[Predictor]) -> "Spec":
+        return Spec.in_parts(joint, designs, self.origins, options=self.options, counts=self.counts)
 
 
-def _block_diagonal(response: Response, X: Floats, offset: Floats | float) -> Regression:
-    count = response.n // len(X)
-    offsets = np.tile(offset, count) if np.ndim(offset) else offset
-    return Regression(response, np.kron(np.eye(count), X), offsets)
+def _block_diagonal(response: Response, parts: Sequence[Regression]) -> Regression:
+    heights, widths = zip(*(part.X.shape for part in parts), strict=True)
+    X, offset = np.zeros((sum(heights), sum(widths))), np.zeros(sum(heights))
+    for part, rows, columns in zip(parts, spans_of(heights), spans_of(widths), strict=True):
+        X[rows, columns], offset[rows] = part.X, part.offset
+    return Regression(response, X, offset if offset.any() else 0.0)
