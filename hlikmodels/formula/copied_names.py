@@ -18,13 +18,11 @@ def names_for_each(design: Design, owners: Sequence[Any], kind: str) -> pd.Multi
 def terms_for_each(design: Design, owners: Sequence[Any]) -> list[Term]:
     """Do the same for the terms, as in ``age@1``."""
     p = len(design.names)
-    return [
-        Term(
-            f"{term.name}@{owner}",
-            range(k * p + term.columns.start, k * p + term.columns.stop),
-            frozenset(f"{factor}@{owner}" for factor in term.factors),
-            term.levels,
-        )
-        for k, owner in enumerate(owners)
-        for term in design.terms
-    ]
+    return [term_of(term, owner, k * p) for k, owner in enumerate(owners) for term in design.terms]
+
+
+def term_of(term: Term, owner: Any, first: int) -> Term:
+    """Give a term to an `owner`, whose `first` coefficient is at this position."""
+    columns = range(first + term.columns.start, first + term.columns.stop)
+    factors = frozenset(f"{factor}@{owner}" for factor in term.factors)
+    return Term(f"{term.name}@{owner}", columns, factors, term.levels)

@@ -10,18 +10,18 @@ import pandas as pd
 
 from hlikmodels._arguments import choice, whole_number
 from hlikmodels._parallel import try_tasks
+from hlikmodels._stack import Stack
 from hlikmodels._typing import Ints
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.problem import Regression
-from hlikmodels.engine.spec import Options, Sandwich, Spec
+from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Term
-from hlikmodels.formula.stacking import Stacking
+from hlikmodels.formula.blocks import CauseFormulas
 from hlikmodels.formula.term_options import TermOptions
 from hlikmodels.formula.values import first_few
 from hlikmodels.inference.survival.fine_gray import FineGraySandwich
-from hlikmodels.models.base import offset_of
 from hlikmodels.models.bayes import is_bayesian
 from hlikmodels.models.causes import (
     choose_causes,
@@ -30,9 +30,9 @@ from hlikmodels.models.causes import (
     mark_unknown,
     refuse_multi_state,
 )
-from hlikmodels.models.cox import CoxPH, follow_up_of
+from hlikmodels.models.cox import follow_up_of
 from hlikmodels.models.descriptions.causes import CauseSpecificDescriber, FineGrayDescriber
-from hlikmodels.models.random_terms import build_effects
+from hlikmodels.models.stacked import StackedCox
 from hlikmodels.responses.follow_up import Censoring, FollowUp
 from hlikmodels.results.competing import (
     CompetingFrailtyResults,
@@ -41,12 +41,12 @@ from hlikmodels.results.competing import (
 )
 from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.labelled import LabelledFit
-from hlikmodels.results.prediction.causes import CauseRequests, FineGrayRequests
+from hlikmodels.results.prediction.causes import CauseRequests, FineGrayRequests, cause_positions
 
 IMPUTATIONS, MOST_IMPUTATIONS = 20, 10_000
 
 
-class CompetingRisks(CoxPH):
+class CompetingRisks(StackedCox):
     """Proportional hazards for several causes of failure, with frailties if there are random terms.
 
     Parameters
@@ -61,6 +61,12 @@ class CompetingRisks(CoxPH):
         A Cox model for each cause, or Fine and Gray's model of one cause's cumulative incidence.
     cause : optional
         The cause to model. By default all, or for the subdistribution the cause 1.
+    formulas : dict, optional
+        For some causes, the covariates that replace the formula's own, as in ``{2: "~ age"}``.
+        A dot stands for those, as in ``"~ . + sex"``.
+    shared : str, list or dict, optional
+        Terms that have the same coefficients for all causes; or a dict from each to a list of the
+        causes that share it.
     censored : optional
         The value that means censored. By default 0, or a label such as "censored".
     unknown : optional
@@ -107,6 +113,8 @@ class CompetingRisks(CoxPH):
         *,
         hazard: str = "cause-specific",
         cause: Any = None,
+        formulas: Mapping[Any, str] | None = None,
+        shared: Any = None,
         censored: Any = None,
         unknown: Any = None,
         auxiliary: str | None = None,
@@ -129,15 +137,22 @@ class CompetingRisks(CoxPH):
                 raise ValueError(f"{name}= is one value of the cause, not {value!r:.60}.")
         if auxiliary is not None and unknown is None:
             raise ValueError("auxiliary= helps to impute unknown causes, so it needs unknown=.")
+        if self._is_fine_gray and not (formulas is None and shared is None):
+            raise ValueError(
+                "formulas= and shared= are for several causes, and the subdistribution has one."
+            )
+        each = CauseFormulas(formula, formulas, self.noun)
         options = {"weights": weights, "context": context, "predictors": {"auxiliary": auxiliary}}
         coding = {"censored": censored, "unknown": unknown, "missing_cause": True}
         options["terms"] = TermOptions("frailty", frailty, variance)
-        self._read(formula, data, convention, intercept=False, timefix=timefix, **options, **coding)
+        options |= {"intercept": False, "timefix": timefix}
+        self._read(each.union, data, convention, **options, **coding)
         self.design = mark_unknown(self.design, unknown)
         outcome = self.design.survival  # whose status is −1 for a failure of unknown cause
         self.n_unknown = int(np.count_nonzero(outcome.status < 0))
         self.causes = choose_causes(self.design, cause, unknown, self._is_fine_gray)
         self.frailty_cov = self._frailty_cov(frailty_cov)
+        self._blocks = self._read_blocks(each, shared, lambda x: [*cause_positions(self.causes, x)])
         if self._is_fine_gray and outcome.start is not None:
             raise ValueError(
                 "The subdistribution needs follow-up from time 0 and covariates that do not "
@@ -215,7 +230,7 @@ class CompetingRisks(CoxPH):
     def regression(self) -> Regression:
         if (self.design.survival.status < 0).any():
             raise ValueError("Some causes are unknown, and only fit() can impute them.")
-        return Regression(self.response, self.stacked.X, offset_of(self.stacked))
+        return super().regression
 
     def tie_method(self, ties: str) -> str:
         ties = super().tie_method(ties)
@@ -226,30 +241,19 @@ class CompetingRisks(CoxPH):
             )
         return ties
 
-    def _frailty_cov(self, frailty_cov: str | None) -> str:
-        self._refuse_without_random_terms(frailty_cov=frailty_cov)
-        plain = self.frailty == "lognormal" and not any(x.variance for x in self.design.random)
-        usual = "unstructured" if plain and len(self.causes) > 1 else "shared"
-        kinds = ("unstructured", "independent", "shared")
-        kind = choice("frailty_cov", frailty_cov or usual, kinds)
-        if kind != "shared" and usual == "shared":
-            why = "a gamma or t frailty is shared, as is one with a formula for its variance"
-            why = why if len(self.causes) > 1 else "one cause is modelled"
-            raise ValueError(f"frailty_cov={kind!r} gives each cause its own frailty, but {why}.")
-        return kind
-
     def _build(self) -> None:
         """Make the response, the effects and the sandwich's units from the design."""
         design, outcome, robust = self.design, self.design.survival, self.robust
-        self.stacking = Stacking(design, self.causes, self.frailty_cov)
+        count = len(self.causes)
+        self._stack(design, Stack.full(len(design.kept), count), self._blocks, range(count))
         self.units = self._cox_units(robust)
         if self._is_fine_gray:
             self.stacked = replace(design, outcome=self.stacking.outcome(outcome))
             self._counted = self.units is None and robust is None and not design.random
             self.units = np.arange(len(design.kept)) if self._counted else self.units
         else:
-            self.stacked, self.units = self.stacking.stacked(), self.stacking.tile(self.units)
-        follow_up = follow_up_of(self.stacked, len(self.causes))
+            self.stacked, self.units = self.stacking.stacked(), self.stacking.spread(self.units)
+        follow_up = follow_up_of(self.stacked, count)
         if self._is_fine_gray and design.has_rows:
             self.censoring = Censoring(follow_up, (outcome.status != 0) & ~follow_up.event)
             follow_up = self.censoring.weighted(right_continuous=self.convention == "sas")
@@ -257,34 +261,31 @@ class CompetingRisks(CoxPH):
         self._prepare()
 
     def _use_rows(self) -> None:
-        if (terms := self.stacked.random) and self.design.survival.status.min() >= 0:
-            self.effects, self.layouts = build_effects(terms, self.regression)
+        if self.design.survival.status.min() >= 0:
+            super()._use_rows()
 
     def _set_response(self, ties: str, follow_up: FollowUp) -> None:
         super()._set_response(ties, follow_up)
         causes = first_few(self.causes, len(self.causes))
         self.likelihood = f"{self.hazard} hazard model of cause {causes} with ties={ties!r}"
 
+    @property
+    def _is_separate(self) -> bool:
+        return not self._is_fine_gray and super()._is_separate
+
     def _assemble(self, options: Options) -> Spec:
-        design, units = self.design, self.units
-        if self._is_fine_gray and units is not None:
-            counts = self.censoring.weights if self._counted else None
-            widened = FineGraySandwich(units, counts, censoring=self.censoring)
-            return super()._assemble(options).but(sandwich=widened)
-        if self._is_fine_gray or design.random:
-            return super()._assemble(options)
-        sandwich = None if units is None else Sandwich(units)
-        rest = {"options": options, "sandwich": sandwich, "counts": self.stacked.weights}
-        return Spec.stacked(self.response, design.X, offset_of(design), **rest)
+        spec = super()._assemble(options)
+        if not self._is_fine_gray or self.units is None:
+            return spec
+        counts = self.censoring.weights if self._counted else None
+        return spec.but(sandwich=FineGraySandwich(self.units, counts, censoring=self.censoring))
 
     @property
     def coefficient_labels(self) -> tuple[pd.Index, Sequence[Term]]:
         if self._is_fine_gray:
-            return super().coefficient_labels
-        return self.stacking.names, self.stacking.terms
+            return pd.Index(self.design.names), self.design.terms
+        return super().coefficient_labels
 
     def _labelled(self, fit: Fit, inference: str) -> LabelledFit:
-        labelled = replace(super()._labelled(fit, inference), design=self.stacked)
-        if self._is_fine_gray:
-            return labelled
-        return replace(labelled, causes=pd.Index(self.causes, name="cause"))
+        labelled = super()._labelled(fit, inference)
+        return replace(labelled, causes=None) if self._is_fine_gray else labelled

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from hlikmodels._arrays import quadratic_forms
+from hlikmodels._stack import spans_of
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.fit import Fit
@@ -146,8 +147,8 @@ class SeparateSandwiches(SmallSample):
     def __init__(self, fit: Fit, flagged: Bools, kind: type[SmallSample]) -> None:
         super().__init__(fit, flagged)
         self.kind, self.description = kind, kind.description
-        self.parts = list(map(kind, fit.parts, np.split(flagged, len(fit.parts))))
-        self.width = len(flagged) // len(self.parts)
+        self.spans = spans_of([len(part.coefficients) for part in fit.parts])
+        self.parts = [kind(x, flagged[span]) for x, span in zip(fit.parts, self.spans, strict=True)]
 
     @cached_property
     def _joint(self) -> SmallSample:
@@ -155,18 +156,18 @@ class SeparateSandwiches(SmallSample):
 
     def _locate(self, L: Floats) -> tuple[SmallSample, slice]:
         """Return who answers for L, and the columns that it knows."""
-        touched = np.unique(np.flatnonzero(L.any(axis=0)) // self.width)
+        touched = [k for k, span in enumerate(self.spans) if L[:, span].any()]
         if len(touched) != 1:
             return self._joint, slice(None)
-        return self.parts[touched[0]], slice(touched[0] * self.width, (touched[0] + 1) * self.width)
+        return self.parts[touched[0]], self.spans[touched[0]]
 
     def wald(self, L: Floats) -> Correction | None:
         part, columns = self._locate(L)
         return part.wald(L[:, columns])
 
     def wald_each(self, L: Floats) -> list[Correction | None]:
-        for part, block in zip(self.parts, np.split(L, len(self.parts), axis=1), strict=True):
-            part.wald_each(block[block.any(axis=1)])  # which screens them together
+        for part, span in zip(self.parts, self.spans, strict=True):
+            part.wald_each(L[L[:, span].any(axis=1), span])  # which screens them together
         return super().wald_each(L)
 
     def predictions(self, L: Floats) -> tuple[Floats, Floats] | None:

@@ -1,16 +1,19 @@
 """The descriptions of models of competing risks."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula.values import first_few
-from hlikmodels.models.descriptions.cox import CoxDescriber
+from hlikmodels.models.descriptions.cox import COX, CoxDescriber
+from hlikmodels.models.descriptions.regression import column_evidence
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.formatting import count, listing
-
-COX = "Cox proportional hazards model"
 
 
 class _CausesDescriber(CoxDescriber):
@@ -62,14 +65,62 @@ class FineGrayDescriber(_CausesDescriber):
         return replace(methods, model=methods.model.replace(COX, name), data=methods.data + others)
 
 
-class CauseSpecificDescriber(_CausesDescriber):
+class StackedDescriber(_CausesDescriber):
+    """Describes the models of several hazards, each with its own rows and coefficients."""
+
+    @cached_property
+    def events(self) -> list[int]:
+        """Those of each hazard."""
+        status = self.model.stacked.survival.status
+        return [int(status[span].sum()) for span in self.model.stacking.stack.spans]
+
+    def data_facts(self) -> list[Fact]:
+        several = bool(self.design.random) and len(self.model.causes) > 1
+        *facts, ties = super().data_facts()
+        return [*facts, *[("Frailties", self.model.frailty_cov)] * several, ties]
+
+    def remarks(self) -> Iterable[str]:
+        yield from super().remarks()
+        if self.model.cause_formulas:
+            yield f"Each {self.model.noun} has some of the formula's terms."
+
+    def too_few_events(self) -> Iterator[HlikWarning]:
+        stacking, sizes = self.model.stacking, Counter[tuple[Any, tuple[int, ...]]]()
+        for block, span in zip(stacking.blocks, stacking.spans, strict=True):
+            sizes[block.label, block.causes] += np.sum(~self.fit.aliased[span])
+        for (owner, causes), size in sizes.items():
+            for each in self.few_events(sum(self.events[k] for k in causes), size):
+                yield type(each)(f"{stacking.noun.capitalize()} {owner}: {each}")
+
+    def evidence(self, j: int) -> str:
+        stacking = self.model.stacking
+        k = sum(span.stop <= j for span in stacking.spans)
+        if (block := stacking.blocks[k]).is_level:
+            return ""
+        ends, place = self.design.survival, j - stacking.spans[k].start
+        codes = [ends.causes.index(stacking.causes[own]) + 1 for own in block.causes]
+        failed = np.isin(ends.status[stacking.at_risk(block)], codes)
+        design = stacking.design_of(block)
+        return column_evidence(design, place, lambda rows: count(failed[rows].sum(), "event"))
+
+    def _details(self) -> Iterator[str]:
+        model = self.model
+        for cause, formula in (model.cause_formulas or {}).items():
+            covariates = "no covariates" if formula == "~ 1" else formula.removeprefix("~ ")
+            yield f"The {model.noun} {cause} had {covariates}."
+        for term, causes in (model.shared or {}).items():
+            yield f"The effect of {term} was the same for {listing(map(str, causes))}."
+        if strata := self.design.strata:
+            yield f"The baseline hazards were stratified by {strata.name}."
+        if self.design.random and len(model.causes) > 1:
+            kind = model.frailty_cov.replace("unstructured", "correlated")
+            yield f"The frailties were {kind} across the {model.noun}s."
+
+
+class CauseSpecificDescriber(StackedDescriber):
     """Describes the models of all the causes' hazards."""
 
     title = "Cause-specific hazards model"
-
-    def _outcome_facts(self) -> Iterable[Fact]:
-        several = bool(self.design.random) and len(self.model.causes) > 1
-        return [*super()._outcome_facts(), *[("Frailties", self.model.frailty_cov)] * several]
 
     @property
     def methods(self) -> Methods:
@@ -79,13 +130,8 @@ class CauseSpecificDescriber(_CausesDescriber):
         return replace(methods, model=f"{methods.model} for {hazards}")
 
     def _details(self) -> Iterator[str]:
-        model = self.model
-        if strata := self.design.strata:
-            yield f"The baseline hazards were stratified by {strata.name}."
-        if self.design.random and len(model.causes) > 1:
-            kind = model.frailty_cov.replace("unstructured", "correlated")
-            yield f"The frailties were {kind} across the causes."
-        if not model.n_unknown:
-            events = zip(model.causes, self._status().sum(axis=1), strict=True)
+        yield from super()._details()
+        if not self.model.n_unknown:
+            events = zip(self.model.causes, self.events, strict=True)
             counts = (f"{count(n, 'event')} of cause {cause}" for cause, n in events)
             yield f"There were {listing(counts)}."

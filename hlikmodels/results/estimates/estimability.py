@@ -18,12 +18,11 @@ def null_space(labelled: LabelledFit) -> Floats:
         X = requests_of(labelled).cases(labelled.rows(random=False)).X
         basis[~aliased] = -in_kept_columns(np.asarray(X), aliased)
         return basis
-    has_baseline = model.response.shift_invariant
-    for k, rows in enumerate(labelled.unstack(np.arange(len(aliased)))):
-        if (lost := aliased[rows]).any():
-            failed = labelled.unstack(model.response.events)[k] > 0 if has_baseline else None
-            shares = aliases(model.design, lost, has_baseline, failed)
-            basis[np.ix_(rows[~lost], np.cumsum(aliased)[rows[lost]] - 1)] = -shares
+    if aliased.any():
+        has_baseline = model.response.shift_invariant
+        design = model.design if labelled.causes is None else model.stacked
+        failed = model.response.events > 0 if has_baseline else None
+        basis[~aliased] = -aliases(design, aliased, has_baseline, failed)
     return basis
 
 

@@ -30,7 +30,7 @@ class Links:
         self.axis: dict[str, pd.Index] = {}
         self.is_ordinal = "thresholds" in labelled.parts
         if labelled.causes is not None:
-            self.axis = {"cause": labelled.causes}
+            self.axis = {str(labelled.causes.name): labelled.causes}
         elif self.is_ordinal and by_cut:
             self.axis = {"cut": self.requests.link_labels}
         elif self.requests.levels is not None and not self.is_ordinal:
@@ -41,7 +41,7 @@ class Links:
         design, size = self.labelled.model.design, len(columns)
         X, offset = columns[:, : len(design.names)], columns[:, len(design.names)]
         if (causes := self.labelled.causes) is not None:
-            return np.kron(np.eye(len(causes)), X), np.tile(offset, len(causes))
+            return self.labelled.model.stacking.for_each(X), np.tile(offset, len(causes))
         if self.labelled.model.response.mean_predictors == 1:
             return X, offset
         cases = self.requests.cases(self._rows(columns))
