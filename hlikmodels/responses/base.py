@@ -361,9 +361,13 @@ class Response(ABC):
         """Return the extended quasi-likelihood, if there is one; `scoring` makes W the expected."""
         return None
 
-    def recentred(self, at: Derivatives, log_scale: Floats) -> tuple[Self, float] | None:
-        """Return the response and origin of y for which intercept and scale are orthogonal."""
+    def recentred(self, at: Derivatives, scales: Predictors) -> Self | None:
+        """Return the response with the origin at which intercept and scales are orthogonal."""
         return None
+
+    def drift(self, scales: Predictors) -> tuple[Floats, Predictors]:
+        """Return what η has gained since it was `recentred`, and its slope in each scale."""
+        raise NotImplementedError
 
     def profiled_loglike(self, deviance: float) -> float:
         """Return the log-likelihood with the dispersion at the mean deviance."""
