@@ -12,7 +12,7 @@ from hlikmodels._arguments import choice
 from hlikmodels._arrays import blocks, dense_rank, group_sums
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
-from hlikmodels.formula import Rows
+from hlikmodels.formula import Design, Rows
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.nonparametric.curves import SCALES, Curves
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
@@ -37,6 +37,18 @@ _HELD_LEVEL = (
 # The rows whose curves are wanted, a label for each row given, and the positions of the former.
 CurveRows = tuple[Cases, pd.DataFrame, Ints]
 Curve = Callable[[Points], Quantity]
+
+
+def reference_row(design: Design) -> Floats:
+    """Return R's: each column's mean, but 0 for one that holds only 0 and ±1."""
+    X, weights = design.X, design.weights
+    if weights is None or design.survival.start is not None:
+        weights = np.ones(len(X))  # R weighs only the plain case
+    coded = np.ones(X.shape[1], bool)
+    for rows in blocks(len(X), X.shape[1]):
+        if coded.any():
+            coded[np.flatnonzero(X[rows] != np.sign(X[rows])) % len(coded)] = False
+    return np.where(coded, 0.0, weights @ X / weights.sum())
 
 
 class CoxRequests(Requests):
@@ -68,17 +80,9 @@ class CoxRequests(Requests):
 
     @cached_property
     def _centre(self) -> Floats:
-        """R's reference row: each column's mean, but 0 for one that holds only 0 and ±1."""
         if self.labelled.summaries is not None:
             return self.labelled.summaries["reference"]
-        X, weights = self.design.X, self.design.weights
-        if weights is None or self.design.survival.start is not None:
-            weights = np.ones(len(X))  # R weighs only the plain case
-        coded = np.ones(X.shape[1], bool)
-        for rows in blocks(len(X), X.shape[1]):
-            if coded.any():
-                coded[np.flatnonzero(X[rows] != np.sign(X[rows])) % len(coded)] = False
-        return np.where(coded, 0.0, weights @ X / weights.sum())
+        return reference_row(self.design)
 
     @cached_property
     def _timeline(self) -> tuple[Floats, Runs]:
