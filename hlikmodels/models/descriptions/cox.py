@@ -64,17 +64,19 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
     def doubts(self) -> Iterator[HlikWarning]:
         yield from super().doubts()
-        causes, sizes = self.labelled.causes, self.labelled.unstack(~self.fit.aliased).sum(axis=1)
-        for k, (status, size) in enumerate(zip(self._status(), sizes, strict=True)):
-            few = self.few_events(status.sum(), size)
-            yield from few if causes is None else (type(w)(f"Cause {causes[k]}: {w}") for w in few)
+        yield from self.too_few_events()
+
+    def too_few_events(self) -> Iterable[HlikWarning]:
+        """Warn of too few events for the coefficients."""
+        return self.few_events(self.status.sum(), np.sum(~self.fit.aliased))
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
-        return count(self._status()[cause, rows].sum(), "event")
+        return count(self.status[rows].sum(), "event")
 
-    def _status(self) -> Ints:
-        """Whether each row ends in an event of each cause that is modelled."""
-        return self.labelled.unstack((self.labelled.design or self.design).survival.status)
+    @property
+    def status(self) -> Ints:
+        """Whether each row that the engine saw ends in an event."""
+        return (self.labelled.design or self.design).survival.status
 
     @property
     def layouts(self) -> Layouts:
