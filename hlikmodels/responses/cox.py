@@ -54,6 +54,10 @@ class RiskSetResponse(Response):
 
     def with_hazard(self) -> "Efron":
         """Return the nearest likelihood that estimates a baseline hazard, as R and SAS choose."""
+        return self.breslow()
+
+    def breslow(self) -> "Efron":
+        """Return Breslow's likelihood of the same data."""
         return Breslow(self.follow_up)
 
     @lazy
@@ -149,10 +153,14 @@ class Efron(RiskSetResponse):
     def with_hazard(self) -> "Efron":
         return self
 
+    def hazard_at(self, eta: Floats) -> tuple[PartialDerivatives, Floats | float]:
+        """Return the sums over the risk sets, and what was taken from η at each event time."""
+        exposure, totals, shift = expose(self.sets, eta)
+        return PartialDerivatives(exposure, totals, self.denominators, self.events), shift
+
     def derivatives(self, predictors: Predictors) -> PartialDerivatives:
         [eta] = predictors
-        exposure, totals, shift = expose(self.sets, eta)
-        found = PartialDerivatives(exposure, totals, self.denominators, self.events)
+        found, shift = self.hazard_at(eta)
         found.loglike += float(self.events @ eta - np.sum(self.denominators.totals * shift))
         return found
 

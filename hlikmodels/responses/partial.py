@@ -120,6 +120,10 @@ class PartialDerivatives(RiskSetDerivatives):
     def overlap(self) -> Floats | None:
         return self.denominators.overlap(self.increments / self.sizes)
 
+    def sums(self, X: Matrix) -> Floats:
+        """Sum over each cell how the predictor moves along each column of X."""
+        return self.exposure.sums(X)
+
     def couple(self, sums: Floats) -> Floats:
         """Turn ``P @ U`` into the V for which ``C @ U`` is ``P.T @ V``."""
         coupled = by_row(self.level, sums) * sums
@@ -208,13 +212,17 @@ class PartialDerivatives(RiskSetDerivatives):
 
         They are the diagonals of S, CS and PSP', and the last again for differences of P's rows.
         """
+        by_cell = self.squared_means(squares, jumps)
+        return self.curvature(diagonal) + 2 * (self.exposure.expected(by_cell) - coupled)
+
+    def squared_means(self, squares: Floats, jumps: Floats) -> Floats:
+        """Weigh by the hazard the squared mean of each denominator, from those last two."""
         denominators = self.denominators
         spread = denominators.interpolate(squares)
         if denominators.repeats is not None:
             mixing = denominators.fraction * (1 - denominators.fraction)
             spread -= mixing * denominators.each(jumps[denominators.cells])
-        by_cell = denominators.attribute(self.increments * (spread / self.sizes) / self.sizes)
-        return self.curvature(diagonal) + 2 * (self.exposure.expected(by_cell) - coupled)
+        return denominators.attribute(self.increments * (spread / self.sizes) / self.sizes)
 
     def event_means(self, sums: Floats) -> Floats:
         """Average the risk set's mean over each event time's denominators: a row per cell."""
@@ -224,11 +232,14 @@ class PartialDerivatives(RiskSetDerivatives):
         return means
 
     def weighted(self, by_cell: Floats) -> "PartialDerivatives":
+        return PartialDerivatives(self.exposure, self.totals, *self.scaled(by_cell))
+
+    def scaled(self, by_cell: Floats) -> tuple[Denominators, Floats]:
+        """Return the denominators and the events, with each time's term times its cells' weight."""
         plain = self.denominators
         count = plain.totals * by_cell[plain.cells]
         denominators = Denominators(plain.cells, plain.size, count, plain.repeats)
-        events = self.events * by_cell[self.exposure.sets.join]
-        return PartialDerivatives(self.exposure, self.totals, denominators, events)
+        return denominators, self.events * by_cell[self.exposure.sets.join]
 
     def schoenfeld_residuals(self, X: Floats, events: Ints) -> Floats:
         residuals = X[events]
