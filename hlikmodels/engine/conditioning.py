@@ -10,6 +10,7 @@ from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.bordered import Bordered
 from hlikmodels.engine.linalg import inverse_root, triangle
 from hlikmodels.engine.problem import Regression, RegressionPoint
+from hlikmodels.engine.smoothing.prior import Prior
 from hlikmodels.responses.base import Cuts
 
 # Fractions of a column's squared length that remain once the earlier columns are projected out.
@@ -47,12 +48,13 @@ def definite_information(point: RegressionPoint) -> Floats:
     response = regression.response
     if response.is_log_concave or not response.independent_rows:
         return point.expected_information[: regression.p, : regression.p]
+    prior = regression.prior_precision(slice(regression.p))
     # Away from a maximum the observed information may be indefinite.
     if response.cuts:  # which only the blocks of the rows tie to η
-        return derivatives.definite.information(regression.compact)
+        return derivatives.definite.information(regression.compact) + prior
     weights = np.abs(derivatives.weights).reshape(regression.depth, -1)
     pairs = zip(regression.means, weights, strict=False)
-    return block_diag(*(each.gram(by, each) for (each, _), by in pairs))
+    return block_diag(*(each.gram(by, each) for (each, _), by in pairs)) + prior
 
 
 def is_comfortable(point: RegressionPoint) -> bool:
@@ -75,7 +77,8 @@ def condition(regression: Regression) -> tuple[Regression, Coordinates]:
     if regression.response.cuts:
         return _condition_cuts(regression, regression.response.cuts)
     n, invariant = len(regression.X), regression.response.shift_invariant
-    found = zip(*(_triangulate(each.X, invariant) for each, _ in regression.means), strict=True)
+    each = (_triangulate(x.X, invariant, x.prior) for x, _ in regression.means)
+    found = zip(*each, strict=True)
     centre, uncentre, upper = (block_diag(*parts) for parts in found)
     centre = centre.sum(axis=0)
     lengths, kept = (upper**2).sum(axis=0), _varying(upper, centre, n)
@@ -98,7 +101,8 @@ def _condition_cuts(regression: Regression, cuts: Cuts) -> tuple[Regression, Coo
     """Orthogonalise X against the design of the thresholds, which take up what that removes."""
     n, (m, p) = len(regression.X), (cuts.design.shape[1], regression.X.shape[1])
     both = np.hstack([np.broadcast_to(cuts.design, (n, m)), regression.X])
-    found = column_coordinates(both)
+    prior = Prior.joined([None, regression.first_prior], [m, p])
+    found = column_coordinates(both, prior)
     T, rank = found.to_user, np.count_nonzero(~found.aliased[:m])
     working = both @ T
     response, serving = regression.response.independent_cuts(working[:, :rank].copy())
@@ -109,13 +113,14 @@ def _condition_cuts(regression: Regression, cuts: Cuts) -> tuple[Regression, Coo
     own = np.kron(T[:m, :rank], copies)
     to_user = np.block([[T[m:, rank:], np.zeros((p, own.shape[1]))], [shifts, own]])
     aliased = np.append(found.aliased[m:], found.aliased[:m, None] | (serving < 0))
-    changed = replace(regression, response=response, X=working[:, rank:].copy())
+    first = regression.parts[0][0].in_columns(working[:, rank:].copy(), T[m:, rank:])
+    changed = replace(regression, response=response, X=first.X, first_prior=first.prior)
     return changed, Coordinates(to_user, aliased)
 
 
-def column_coordinates(X: Floats) -> Coordinates:
+def column_coordinates(X: Floats, prior: Prior | None = None) -> Coordinates:
     """Return those that `condition` finds from X alone, without making the new columns."""
-    centre, uncentre, upper = _triangulate(X, False)
+    centre, uncentre, upper = _triangulate(X, False, prior)
     kept = _varying(upper, centre, len(X))
     return Coordinates(uncentre @ _transform(upper, kept, len(X)), ~kept)
 
@@ -133,7 +138,9 @@ def _transform(upper: Floats, kept: Bools, n: int) -> Floats:
     return transform
 
 
-def _triangulate(X: Floats, shift_invariant: bool) -> tuple[Floats, Floats, Floats]:
+def _triangulate(
+    X: Floats, shift_invariant: bool, prior: Prior | None
+) -> tuple[Floats, Floats, Floats]:
     """Return what centres X, what undoes that in its coefficients, and the R of centred X."""
     (n, p), constant = X.shape, X.min(axis=0) == X.max(axis=0)
     centre, uncentre = np.zeros(p), np.eye(p)
@@ -143,7 +150,7 @@ def _triangulate(X: Floats, shift_invariant: bool) -> tuple[Floats, Floats, Floa
         centre = np.where(constant, X[0], X.mean(axis=0))
         centre[0] = 0
         uncentre[0] -= centre / X[0, 0]
-    upper: Floats = np.empty((0, p))
+    upper = np.empty((0, p)) if prior is None else prior.rows_like(X)
     for rows in blocks(n, p, max(1 << 17, 4 * p * p)) if p else ():
         upper = triangle(np.vstack([upper, X[rows] - centre]))
     return centre, uncentre, upper
@@ -173,6 +180,6 @@ def _orthogonalise(
         working = np.empty((n, transform.shape[1]))
         for rows in blocks(n, p, max(1 << 15, 256 * p)):
             np.matmul(each.X[rows] - centre[span], transform, out=working[rows])
-        predictors.append(replace(each, X=working))
+        predictors.append(each.in_columns(working, transform))
         transforms.append(transform)
     return regression.with_predictors(predictors), block_diag(*transforms)

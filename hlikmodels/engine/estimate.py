@@ -10,6 +10,7 @@ from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.fit import fit_mixed
 from hlikmodels.engine.mixed.null_space import NullSpaces
 from hlikmodels.engine.repeated.fit import fit_repeated
+from hlikmodels.engine.smoothing.fit import fit_smooths
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
 from hlikmodels.engine.variants.double_fit import fit_double
@@ -29,6 +30,8 @@ def estimate(spec: Spec, start: Start | None = None) -> Fit:
     A `start`, such as ``fit.start`` of the same model on similar data, only saves time: where it is
     unsafe or fails, the fit begins afresh.
     """
+    if spec.smooths:
+        return fit_smooths(spec, estimate)
     if spec.response.by_subject:
         return fit_repeated(spec)
     if spec.clusters is not None:

@@ -9,7 +9,6 @@ from hlikmodels.engine.fixed_maximum import Maximum, newton_search
 from hlikmodels.engine.linalg import inverse_root
 from hlikmodels.engine.optimise import Search, Solution, maximise
 from hlikmodels.engine.problem import Regression, RegressionPoint
-from hlikmodels.responses.blocks import trace_slope
 
 _WIDENINGS = 12
 
@@ -41,19 +40,10 @@ class _FirthPoint(RegressionPoint):
 
     @cached_property
     def gradient(self) -> Floats:
-        regression, expected = self.regression, self.derivatives.expected
-        moves = regression.compact @ self.root
-        slopes = expected.trace_gradient(moves)
-        gradient = (self.derivatives.gradient + self.weight * slopes / 2) @ regression.compact
-        if not regression.ancillary_size:
-            return gradient
-        summary, rows = expected.summarise(moves), self.derivatives.rows
-
-        def by_scale(k: int) -> Floats:
-            penalty = trace_slope(expected.rows, summary, k) / 2 + self._units
-            return rows.partial(k) + self.weight * penalty
-
-        return np.concatenate([gradient, regression.by_ancillary(by_scale)])
+        regression, penalty = self.regression, self.log_determinant_gradient(self.root) / 2
+        if regression.ancillary_size:
+            penalty[regression.p :] += regression.by_ancillary(lambda _: self._units)
+        return regression.gradient(self.derivatives) + self.prior_gradient + self.weight * penalty
 
 
 def penalised_maximum(

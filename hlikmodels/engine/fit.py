@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats
-from hlikmodels.engine.deferred import Deferred, holds, later
+from hlikmodels.engine.deferred import Deferred, amended, holds, later
 from hlikmodels.engine.gee.solution import GEESolution
 from hlikmodels.engine.incomplete.solution import IncompleteSolution
 from hlikmodels.engine.likelihood import Likelihood
-from hlikmodels.engine.linalg import covariance_root
+from hlikmodels.engine.linalg import covariance_root, triangle
 from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.repeated.solution import RepeatedSolution
+from hlikmodels.engine.smoothing.record import Smoothing
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
 from hlikmodels.engine.user.search import UserSearch
@@ -65,6 +66,14 @@ class RandomEstimates:
     likelihoods: Deferred[Likelihoods] = Deferred()
 
 
+def _widened_root(record: "Fit | Parameters", error: Floats) -> Floats:
+    """Return a square root of the sum of two covariances, of which `error` may have more rows."""
+    root = record.root
+    more = np.zeros((len(root), error.shape[1]))
+    more[: len(error)] = error[: len(root)]
+    return triangle(np.hstack([root, more]).T).T if np.isfinite(root).all() else root
+
+
 def _only_coefficients(fit: "Fit") -> Parameters:
     blocks = {"coefficients": slice(0, len(fit.coefficients))}
     return Parameters(fit.coefficients, blocks, fit.covariance)
@@ -94,12 +103,13 @@ class Fit:
     ancillary: Floats = field(default_factory=lambda: np.empty(0))  # in working coordinates
     random: Deferred[RandomEstimates] = Deferred("This needs a model with random effects.")
     spread: "Fit | None" = None  # the model of the log dispersion, if that has random effects
+    smoothing: Smoothing = Smoothing()
     dispersion: float = 1.0  # Pearson's; NaN if no degree of freedom is left
     residual_df: float = np.inf  # finite with that dispersion, and then tests are F tests
 
     loglike: Deferred[float] = Deferred()
     loglike_error: Deferred[float] = Deferred(default=lambda fit: 0.0)  # which criteria add to it
-    parameter_count: int
+    parameter_count: float  # effective, if there are smooths
     convergence: Convergence
     method_name: str = "ML"
     approximation: str = ""  # such as "Laplace"
@@ -160,6 +170,26 @@ class Fit:
     def working(self) -> Working:
         """A regression's solution, with random effects or without."""
         return self.mixed if self.is_mixed else self.fixed
+
+    @property
+    def degrees(self) -> Floats:
+        """The degree of freedom that each coefficient uses; those of a smooth share its edf."""
+        found = 1.0 * ~self.aliased
+        for term in self.smoothing.terms:
+            found[term.columns[term.columns < len(found)]] = term.edf / len(term.columns)
+        return found
+
+    def with_smoothing_error(self) -> "Fit":
+        """Add to the roots, from which predictions take their errors, that of the smoothing."""
+        if (error := self.smoothing.error) is None:
+            return self
+        whole = partial(_widened_root, self.parameters, error)
+        return amended(
+            self,
+            root=partial(_widened_root, self, error),
+            parameters=amended(self.parameters, root=whole),
+            smoothing=replace(self.smoothing, error=None),
+        )
 
     def leaves_undetermined(self, L: Floats) -> Bools:
         """Mark the combinations of coefficients that fit as well at either infinity."""

@@ -87,7 +87,9 @@ def _scaled_by_pearson(found: FixedSolution) -> tuple[FixedSolution, dict[str, A
     limit = maximum.regression  # which leaves out the rows that separation fits perfectly
     weights = maximum.derivatives.expected.weights
     pearson = np.sum(maximum.derivatives.gradient[weights > 0] ** 2 / weights[weights > 0])
-    df = response.used_rows - found.regression.p
+    df: float = response.used_rows - found.regression.p
+    if prior := found.regression.prior:  # which gives back what it shrinks
+        df += np.vdot(prior.precision, found.model_covariance)
     ratio = pearson / df if df > 0 else np.nan  # to the dispersion that the response assumes
     is_exact = bool(ratio < ROUNDING)
     values = limit.values(limit.predictor(found.x), found.ancillary)

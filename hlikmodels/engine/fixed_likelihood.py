@@ -109,7 +109,10 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         p, rows = self.regression.p, point.derivatives.rows
         design = self.regression.predictors["dispersion"]
         own = design.gram(-(rows.partial(1) + rows.partial(1, 1)), design)
-        return block_diag(point.expected_information[:p, :p], own)
+        return block_diag(
+            point.expected_information[:p, :p],
+            own + self.regression.prior_precision(slice(p, None)),
+        )
 
     @numerics
     def _score(self, found: Maximum, rows: Floats, shared: Floats) -> float:
@@ -121,8 +124,8 @@ class FixedLikelihood(RegressionLikelihood[FixedSolution, Floats, RegressionPoin
         if fitted.sandwich is None:
             return float(point.gradient @ step)
         tested = rows[: len(rows) - len(shared)]
-        influence = fitted.influence(point, covariance @ tested.T)
-        precision = covariance_within(influence.T @ influence, None)
+        along = covariance @ tested.T
+        precision = covariance_within(fitted.meat(fitted.influence(point, along), along), None)
         return float(tested @ step @ precision @ tested @ step)
 
     @property

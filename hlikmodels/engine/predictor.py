@@ -9,6 +9,7 @@ import numpy as np
 from hlikmodels._arrays import as_dense, compress, least_squares, scale_rows, weighted_gram
 from hlikmodels._threads import all_threads
 from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels.engine.smoothing.prior import Prior
 
 _SHARED_FROM = 10_000_000  # entries of X, from which a pass over it is worth several threads
 
@@ -20,6 +21,7 @@ class Predictor:
     X: Floats
     offset: Floats | float = 0.0
     basis: Floats | None = None  # takes X's coefficients to the user's, if they differ
+    prior: Prior | None = None  # on X's coefficients
 
     @classmethod
     def common(cls) -> Self:
@@ -81,6 +83,10 @@ class Predictor:
         if self.is_common:
             return gap * self.X[0] / np.vdot(self.X, self.X)
         return least_squares(self.X, np.full((len(self.X), 1), gap))[:, 0]
+
+    def in_columns(self, X: Floats, transform: Floats) -> Self:
+        """Return the predictor of another X, whose coefficients `transform` takes to these."""
+        return replace(self, X=X, prior=self.prior and self.prior.through(transform))
 
     def take(self, rows: Ints) -> Self:
         offset = np.take(self.offset, rows) if np.size(self.offset) > 1 else self.offset

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -13,9 +13,10 @@ from hlikmodels._typing import Bools, Floats, Ints, Matrix
 from hlikmodels.engine.domain import Domain, Edges
 from hlikmodels.engine.linalg import split_space
 from hlikmodels.engine.predictor import Predictor
+from hlikmodels.engine.smoothing.prior import Prior
 from hlikmodels.engine.thresholds import Threshold
 from hlikmodels.responses.base import Derivatives, Predictors, Response
-from hlikmodels.responses.blocks import BlockDerivatives
+from hlikmodels.responses.blocks import BlockDerivatives, trace_slope
 
 # Applies an information to a shift of η and a step in any other parameters.
 HessianProduct = Callable[[Floats, Floats], tuple[Floats, Floats]]
@@ -39,6 +40,7 @@ class Regression:
     offset: Floats | float = 0.0
     further: Mapping[str, Predictor] = field(default_factory=dict)  # a constant, if left out
     random_depth: int = 1  # the leading predictors that include all that random effects enter
+    first_prior: Prior | None = None  # on the coefficients of X
 
     # What follows from these. A *part* is a predictor, with its slice of the parameters.
     predictors: dict[str, Predictor] = field(init=False)
@@ -54,7 +56,8 @@ class Regression:
         names, count = self.response.predictors, self.response.mean_predictors
         if unknown := self.further.keys() - names[1:]:
             raise ValueError(f"The response has no further predictor named {min(unknown)!r}.")
-        predictors, end = {names[0]: Predictor(self.X, self.offset)}, self.X.shape[1]
+        predictors = {names[0]: Predictor(self.X, self.offset, prior=self.first_prior)}
+        end = self.X.shape[1]
         parts = [(predictors[names[0]], slice(0, end))]
         if cuts := self.response.cuts:
             span = slice(end, end := end + cuts.size * cuts.design.shape[1])
@@ -79,6 +82,31 @@ class Regression:
         """The parts after the `means`, with their slices of the ancillary parameters."""
         p, parts = self.p, self.parts[len(self.means) :]
         return [(each, slice(span.start - p, span.stop - p)) for each, span in parts]
+
+    @cached_property
+    def _each_once(self) -> list[Predictor]:
+        """The predictors whose coefficients follow one another in the parameters."""
+        return [each for each, _ in (*self.blocks, *self.parts[len(self.means) :])]
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        """That of smooth terms, on all the parameters. It is part of the likelihood."""
+        return Prior.joined([x.prior for x in self._each_once], [x.size for x in self._each_once])
+
+    def with_prior(self, precisions: Floats, dispersions: Floats) -> "Regression":
+        """Give each of the user's parameters a normal prior; a precision of 0 leaves it flat."""
+        predictors = []
+        for each, span in self.parts:
+            if len(rows := np.flatnonzero(precisions[span])):
+                root = np.sqrt(precisions[span][rows, None]) * each.to_user[rows]
+                changed = replace(each, prior=Prior(root, dispersions[span][rows]))
+                vars(changed)["compact"], each = each.compact, changed  # which takes a pass
+            predictors.append(each)
+        return self.with_predictors(predictors)
+
+    def prior_precision(self, span: slice) -> Floats | float:
+        """Return what the `prior` adds to the information on some parameters."""
+        return 0.0 if self.prior is None else self.prior.precision[span, span]
 
     @property
     def designs(self) -> list[tuple[Predictor, slice]]:
@@ -134,7 +162,10 @@ class Regression:
         """Return the regression with other designs for the `leading` predictors."""
         others = dict(zip(self.response.predictors[1:], leading[1:], strict=False))
         further = self.further if self.response.cuts else {**self.further, **others}
-        return replace(self, X=leading[0].X, offset=leading[0].offset, further=further)
+        first = leading[0]
+        return replace(
+            self, X=first.X, offset=first.offset, further=further, first_prior=first.prior
+        )
 
     def holding(self, ancillary: Floats) -> "Regression":
         """Return the regression whose scales are fixed where `ancillary` puts them."""
@@ -147,7 +178,7 @@ class Regression:
         offset = np.take(self.offset, entries) if np.ndim(self.offset) else self.offset
         further = {name: each.take(rows) for name, each in self.further.items()}
         response = self.response.take(rows, copies)
-        return Regression(response, self.X[entries], offset, further, self.random_depth)
+        return replace(self, response=response, X=self.X[entries], offset=offset, further=further)
 
     def with_response(self, response: Response) -> "Regression":
         """Return the same designs for another response with the same predictors."""
@@ -230,7 +261,7 @@ class Regression:
         return derivatives if self.depth == 1 else BlockDerivatives(derivatives.rows, self.depth)
 
     def gradient(self, derivatives: Derivatives) -> Floats:
-        """Return the gradient in all the parameters."""
+        """Return the gradient in all the parameters, without that of the `prior`."""
         if len(self.parts) == 1:
             return derivatives.gradient @ self.compact
         found = np.zeros(self.p)
@@ -261,7 +292,7 @@ class Regression:
         return self._information(derivatives, self.estimated_scales)[self.p :, self.p :]
 
     def hessian_product(self, derivatives: Derivatives) -> HessianProduct:
-        """Return what applies the `information` without forming it."""
+        """Return what applies the `information` without forming it, if there is no `prior`."""
         curvature = derivatives.curvature
         if not self.ancillary_size:
             return lambda shift, step: (curvature(shift), step)
@@ -271,7 +302,7 @@ class Regression:
     def information(self, derivatives: Derivatives) -> Floats:
         """Return the negative Hessian in all the parameters."""
         if self.depth == 1 and not self.ancillary_size:
-            return derivatives.information(self.compact)
+            return derivatives.information(self.compact) + self.prior_precision(slice(None))
         return self._information(derivatives, [*range(len(self.means)), *self.estimated_scales])
 
     def _information(self, derivatives: Derivatives, numbers: list[int]) -> Floats:
@@ -283,7 +314,7 @@ class Regression:
             information[rows, columns][down, across] += entries
             if j != k:
                 information[columns, rows].T[down, across] += entries
-        return information
+        return information + self.prior_precision(slice(None))
 
     def score_excess(self, x: Floats, effects: Floats | float = 0.0) -> Floats | float:
         """Return what a score test adds to the information on β at `x`, given these `effects` in η.
@@ -300,9 +331,10 @@ class Regression:
         for each in self.response.possible_outcomes():
             chances = self.response.weighted(np.exp(at(each).rows.partial()))
             found = found + self.with_response(each).information(at(each.reweighted(chances)))
+            found -= self.prior_precision(slice(None))
         if not (np.ndim(found) and np.isfinite(found).all()):  # as where thresholds cross
             return 0.0
-        return found - self.information(at(self.response))
+        return found - self.information(at(self.response)) + self.prior_precision(slice(None))
 
     @cached_property
     def edges(self) -> Edges | None:
@@ -392,10 +424,16 @@ class RegressionPoint:
         self.derivatives = regression.derivatives(eta, x[regression.p :])
         inside = regression.edges is None or regression.edges.contain(x)
         self.value = self.derivatives.loglike if inside else np.nan
+        if regression.prior:
+            self.value += regression.prior.log_density(x)
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.regression.gradient(self.derivatives)
+        return self.regression.gradient(self.derivatives) + self.prior_gradient
+
+    @property
+    def prior_gradient(self) -> Floats | float:
+        return self.regression.prior.gradient(self.x) if self.regression.prior else 0.0
 
     @cached_property
     def information(self) -> Floats:
@@ -409,6 +447,19 @@ class RegressionPoint:
         expected = self.derivatives.expected
         observed = expected is self.derivatives
         return self.information if observed else self.regression.information(expected)
+
+    def log_determinant_gradient(self, root: Floats) -> Floats:
+        """Differentiate the log-determinant of the expected information on β in all parameters.
+
+        `root` is a square root of its inverse.
+        """
+        regression, expected = self.regression, self.derivatives.expected
+        moves = regression.compact @ root
+        gradient = expected.trace_gradient(moves) @ regression.compact
+        if not regression.ancillary_size:
+            return gradient
+        slopes = partial(trace_slope, expected.rows, expected.summarise(moves))
+        return np.concatenate([gradient, regression.by_ancillary(slopes)])
 
     @property
     def independent_design(self) -> Matrix:

@@ -66,7 +66,7 @@ class RegressionLikelihood(Likelihood[State, Point], Generic[Fitted, State, Poin
 
     def maximise_each(self, L: Floats, values: Floats) -> Iterator[Refit[State] | None]:
         X, count = self.regression.X, len(self.fitted.to_user)
-        pays = X.shape[1] >= WIDE or X.size >= _LARGE
+        pays = (X.shape[1] >= WIDE or X.size >= _LARGE) and self.regression.prior is None
         if L[:, count:].any() or self._has_rival_starts or not (pays and self._suits_batches):
             yield from super().maximise_each(L, values)
             return

@@ -6,6 +6,7 @@ A response has far too many constraints to list, so they are added as they are v
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.linalg import split_space
 from hlikmodels.engine.problem import Regression
 
 _PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
@@ -16,6 +17,8 @@ class RecessionCone:
 
     def __init__(self, regression: Regression, free: Floats) -> None:
         self.response, self.X = regression.response, regression.mean_design
+        if prior := regression.prior:  # which falls along every direction that it concerns
+            free = free @ split_space(_tidy(prior.root[:, : regression.p], free))[1]
         sizes = np.array([self._size(self.X @ column) for column in free.T])
         self.free = free / np.where(sizes > 0, sizes, 1)
         self.constraints = np.empty((0, free.shape[1]))
@@ -55,6 +58,12 @@ class RecessionCone:
 
     def _size(self, moves: Floats) -> float:
         return float(np.ptp(moves) if self.response.shift_invariant else np.abs(moves).max())
+
+
+def _tidy(rows: Floats, columns: Floats) -> Floats:
+    """Return their product, with 0 for what is only rounding."""
+    sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(columns, axis=0))
+    return np.where(np.abs(product := rows @ columns) > 1e-7 * sizes, product, 0)
 
 
 def infinite_signs(regression: Regression, flat: Floats, to_user: Floats) -> Floats:

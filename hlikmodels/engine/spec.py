@@ -14,6 +14,7 @@ from hlikmodels.engine.gee.clusters import Clusters
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression, RegressionPoint
+from hlikmodels.latent.smooth import SmoothLaw
 from hlikmodels.responses.base import Derivatives, Response
 
 
@@ -65,6 +66,7 @@ class Spec:
     joint: Response | None = None  # and the response of them all
     clusters: Clusters | None = None  # for estimating equations, in place of a likelihood
     stack: Stack | None = None  # which of the data's rows the response holds for each hazard
+    smooths: tuple[SmoothLaw, ...] = ()  # whose variances are to be found
 
     @classmethod
     def stacked(

@@ -70,7 +70,8 @@ def warm_maximum(
         coordinates = replace(coordinates, to_user=start.to_user)
         X = regression.X
         centred = X - X.mean(axis=0) if regression.response.shift_invariant else X
-        regression = replace(regression, X=centred @ start.to_user)
+        first = regression.parts[0][0].in_columns(centred @ start.to_user, start.to_user)
+        regression = regression.with_predictors([first])
     point = regression.at(start.working(regression) if start.plain is None else start.plain)
     if not (np.isfinite(point.value) and is_comfortable(point)):
         return None

@@ -157,6 +157,12 @@ class Working(ABC, Generic[P]):
         """Do the same in the user's coordinates."""
         return (self.jacobian if ancillary else self._mean_jacobian) @ self.working_root(ancillary)
 
+    def meat(self, scores: Floats, along: Floats) -> Floats:
+        """Return the variance of the gradient `along` some columns, from the clusters' `scores`."""
+        if prior := self.regression.prior:
+            scores = np.vstack([scores, prior.scores(along)])
+        return scores.T @ scores
+
     def working_rows(self, L: Floats, size: int) -> Floats:
         """Write L for `size` working parameters."""
         rows = self.constraint(L, np.zeros(len(L))).rows
@@ -230,8 +236,8 @@ class FixedSolution(Working[RegressionPoint]):
     @numerics
     def working_covariance(self) -> Floats:
         if self.sandwich is not None:
-            influence = self.influence(self.point, self.model_covariance)
-            return influence.T @ influence
+            bread = self.model_covariance
+            return self.meat(self.influence(self.point, bread), bread)
         if self.options.observed and not (self.options.firth or self.edge_rows):
             return self._inverse(self.point.information)
         return self.dispersion_ratio * self.model_covariance

@@ -24,6 +24,8 @@ from hlikmodels.formula.values import Factor, is_dates, numbers, rows_of, same_v
 from hlikmodels.formula.visit_order import sorted_in_time
 from hlikmodels.formula.visits import learn_visits, read_time
 
+_SMOOTHED = ("dispersion", "scale", "zero")  # the further formulas that are linear predictors
+
 
 def _one_sided(formula: str) -> Node:
     left, right = parse(formula)
@@ -136,8 +138,10 @@ def build_design(
         under which the text of factors, strata and groups sorts by code point.
     entry : str, optional
         A column of entry times outside ``Surv()``. A row that is censored as it enters is dropped.
-    allow : collection of {"strata", "cluster", "random", "offset", "repeated"}
-        The special terms that the model supports. With "repeated" the formula must have one term
+    allow : collection of str
+        The special terms that the model supports, of "strata", "cluster", "random", "offset",
+        "smooth", "tt", "tv" and "repeated".
+        With "repeated" the formula must have one term
         such as ``us(visit|id)``, which is then no random term.
     predictors : dict, optional
         Further one-sided formulas by name, such as ``{"dispersion": "~ z"}``, to build on the same
@@ -175,7 +179,12 @@ def build_design(
     terms, special = terms or TermOptions(), ("random", "offset")
     texts |= {f"variance[{key}]": text for key, text in terms.formulas.items()}
     others = {  # dropout depends on the last outcome
-        name: Predictors(scope, None if name == "dropout" else left, _one_sided(text), special)
+        name: Predictors(
+            scope,
+            None if name == "dropout" else left,
+            _one_sided(text),
+            (*special, *(["smooth"] if name in _SMOOTHED else [])),
+        )
         for name, text in texts.items()
     }
     when = None if time is None else option_column("time", time)

@@ -254,7 +254,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 _ADVICE = {
-    "s cr cc te gam rcs pspline lo": "For a smooth effect write ns(x, df=4).",
+    "cr cc te ti t2 gam rcs lo": "For a smooth effect write s(x), s(x, z) or ns(x, df=4).",
+    "s pspline ridge": "It can only be a fixed term of its own, after the ~ of a regression.",
     "rr ou mat gau hetar1": (
         "Random effects can be correlated, (x|g), independent, diag(x|g), cs(x|g), toep(x|g) or"
         " ar1(visit|g)."
@@ -263,7 +264,6 @@ _ADVICE = {
         "A covariance has a bar and a grouping, as in cs(visit|id)."
     ),
     "frailty.t": "A frailty is gamma, frailty(id), or log-normal, (1|id).",
-    "ridge": "For a ridge penalty use fit_regularized().",
     "Error": "For strata of error write random terms, as in (1|block/plot), with HGLM.",
     "tv": "An effect that changes with time is a term of its own, after the ~.",
     "Surv": "Surv() is the whole left side of a survival model's formula.",

@@ -1,7 +1,7 @@
 """Turn terms into the columns of a model matrix, by R's rules for contrasts and order."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -16,6 +16,7 @@ from hlikmodels.formula.call import check_size
 from hlikmodels.formula.grouping import Partition, kept_factor, known_codes, partition
 from hlikmodels.formula.rows import Term
 from hlikmodels.formula.scope import Scope, located
+from hlikmodels.formula.smooths import Ridge, Spline
 from hlikmodels.formula.spelling import refuse_numbers_as_text
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role
@@ -38,6 +39,7 @@ class Variable:
     levels: pd.Index | None = None
     contrast: str = "Treatment"  # or "logical", or the name of one of formulaic's codings
     strata: Partition | None = None
+    penalised: Spline | Ridge | None = None
 
     @property
     def subject(self) -> Node:
@@ -63,8 +65,11 @@ class VariablePart:
     conditions: tuple[str | None, ...]  # what a 1 in each column means, if it is an indicator
     indicates: Ints | None = None  # the level that each column indicates, or else
     contrasts: Floats | None = None  # (columns, levels)
+    penalised: Spline | Ridge | None = None
 
     def block(self, data: Any, rows: slice, source: slice | Ints) -> Any:
+        if self.penalised is not None:
+            return self.penalised.columns([x[rows] for x in data])
         if self.indicates is not None:
             return data[rows] == self.indicates[:, None]
         return data[:, source] if self.contrasts is None else self.contrasts[:, data[rows]]
@@ -124,6 +129,8 @@ def _learn_variable(scope: Scope, node: Node) -> tuple[Variable, Any]:
 def _replay_variable(scope: Scope, variable: Variable) -> Any:
     """Return the data of a variable for new rows, coded as in the fit."""
     node = variable.node
+    if variable.penalised is not None:
+        return variable.penalised.data(scope)
     if variable.strata is not None:
         return variable.strata.replay(scope, strict=True).codes
     if variable.levels is not None:
@@ -137,6 +144,8 @@ def _replay_variable(scope: Scope, variable: Variable) -> Any:
 def _part_of(key: str, variable: Variable, full: bool) -> VariablePart:
     """Name and code the columns that a variable brings to a term."""
     name, levels = variable.node.text, variable.levels
+    if (term := variable.penalised) is not None:
+        return VariablePart(key, term.names, (None,) * len(term.names), penalised=term)
     if levels is None:
         if variable.width is None:
             return VariablePart(key, (name,), (None,))
@@ -280,13 +289,24 @@ class Coding:
                 found = variable.levels.tolist()
                 levels[text] = (found[-1], *found[:-1]) if variable.contrast == "SAS" else (*found,)
         columns = range(start, len(self.names))
-        self.terms.append(Term(":".join(texts), columns, frozenset(texts), levels))
+        smooths = parts[0].penalised.smooths if parts[0].penalised else ()
+        self.terms.append(Term(":".join(texts), columns, frozenset(texts), levels, smooths))
         self.placed.append(_Placed(columns, parts))
 
     @classmethod
-    def learn(cls, scope: Scope, terms: Terms, *, intercept: bool) -> tuple["Coding", Floats]:
+    def learn(
+        cls,
+        scope: Scope,
+        terms: Terms,
+        *,
+        intercept: bool,
+        penalised: Iterable[Spline | Ridge] = (),
+    ) -> tuple["Coding", Floats]:
         """Fix the columns and build them. `intercept=False` codes as if there were one."""
         variables, data = {}, {}
+        for term in penalised:
+            variables[term.node.key] = Variable(term.node, len(term.names), penalised=term)
+            data[term.node.key] = term.data(scope) if scope.size else None
         for nodes in terms.products:
             for node in nodes:
                 if (key := node.key) not in data and (len(nodes) > 1 or role(node) == "fixed"):

@@ -1,6 +1,7 @@
 """The right side of a formula: sort its terms by role, build them, and build them again."""
 
 from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import Any
 
 from hlikmodels._covariances import TITLES
@@ -12,6 +13,7 @@ from hlikmodels.formula.matrix import Coding
 from hlikmodels.formula.repeated import plan_repeated
 from hlikmodels.formula.rows import Rows, all_random, with_variances
 from hlikmodels.formula.scope import Scope
+from hlikmodels.formula.smooths import is_penalised, penalised_term
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Expander, Terms, role
 from hlikmodels.formula.values import composed
@@ -51,6 +53,19 @@ def _check_special(node: Node, interacts: bool, allow: Collection[str]) -> None:
         raise node.error("offset() takes one argument. For several, write offset(a + b).")
 
 
+def _check_penalised(node: Node, interacts: bool, allow: Collection[str]) -> None:
+    if "smooth" not in allow:
+        raise node.error(
+            f"This formula cannot have a penalised term such as {node.text}. For a curve without a"
+            " penalty write ns(x, df=4)."
+        )
+    if interacts:
+        raise node.error(
+            f"{node.text} cannot be part of an interaction. For a curve in each level of g write"
+            " g + s(x, by=g), and for a surface s(x, z)."
+        )
+
+
 def _arguments(calls: Iterable[Node]) -> tuple[Node, ...]:
     return tuple(arg for call in calls for arg in call.args)
 
@@ -85,6 +100,14 @@ class Predictors:
         if len(special["cluster"]) > 1:
             message = "There can be one cluster() term. To combine columns write cluster(a, b)."
             raise list(special["cluster"].values())[1].error(message)
+        self.penalised = {}
+        for nodes in fixed:
+            for node in (x for x in nodes if is_penalised(scope, x)):
+                _check_penalised(node, len(nodes) > 1, allow)
+                self.penalised[node.key] = penalised_term(node)
+        # A curve comes last, so that it is the one to give way where its linear part is a term.
+        curves = {key for key, term in self.penalised.items() if term.is_curve}
+        fixed.sort(key=lambda nodes: nodes[0].key in curves)
         self.fixed, self.memory = Terms(tuple(fixed), terms.intercept), scope.memory
         self.joined: dict[str, Predictors] = {}  # replayed with these
         self.variances: dict[int, Predictors] = {}  # of the random terms at these positions
@@ -105,9 +128,21 @@ class Predictors:
         nodes = (node for nodes in self.fixed.products for node in nodes if role(node) == "fixed")
         return _distinct(nodes)
 
+    @property
+    def _alone(self) -> set[str]:
+        """The variables that are terms or strata by themselves, and the columns in those."""
+        nodes = [
+            x for x, *others in self.fixed.products if not others and x.key not in self.penalised
+        ]
+        return {x.key for x in nodes} | {name.value for x in nodes for name in x.names}
+
     def require(self, scope: Scope, *, random: bool = True, strata: bool = True) -> None:
         """Evaluate the variables, so that `scope` knows which rows are complete."""
-        nodes = [*self.covariates, *self.offsets]
+        own = (
+            self.penalised[x.key].variables if x.key in self.penalised else [x]
+            for x in self.covariates
+        )
+        nodes = [*chain.from_iterable(own), *self.offsets]
         if strata or any(variable.strata for variable in self.coding.variables.values()):
             nodes += self.strata_nodes
         if random:
@@ -134,7 +169,9 @@ class Predictors:
     def learn(self, scope: Scope, *, intercept: bool, grouped: bool) -> dict[str, Any]:
         """Code the kept rows, and return the fields of their `Design`."""
         terms = Terms((), True) if grouped else self.fixed
-        self.coding, X = Coding.learn(scope, terms, intercept=intercept)
+        alone = self._alone if self.penalised else set()
+        penalised = [term.learn(scope, alone) for term in self.penalised.values()]
+        self.coding, X = Coding.learn(scope, terms, intercept=intercept, penalised=penalised)
         strata = partition(scope, self.strata_nodes, named=True)
         groups = partition(scope, self.covariates if grouped else (), named=True)
         self.strata, self.groups = strata[0], groups[0]

@@ -68,6 +68,30 @@ class Values:
 
 
 @dataclass(frozen=True)
+class Smooth:
+    """One curve of a penalised term, or a ridge. Its `columns` count from the term's first.
+
+    The penalty is on all but the first `unpenalised` of them. It is estimated, unless `precision`
+    or `df` holds it.
+    """
+
+    suffix: str  # to the term's name
+    columns: range
+    unpenalised: int
+    precision: float | None = None
+    df: float | None = None
+    by_aic: bool = False
+    is_curve: bool = True
+    weights: tuple[float, ...] | None = None  # of the squared coefficients, if they differ
+    level: tuple[int, ...] = ()  # columns of other terms, of whose effect the curve is the change
+
+    @property
+    def is_by_reml(self) -> bool:
+        held = self.precision or self.df or self.by_aic
+        return not held and self.unpenalised < len(self.columns)
+
+
+@dataclass(frozen=True)
 class Term:
     """A fixed-effect term, and the columns of the model matrix that it owns."""
 
@@ -75,6 +99,12 @@ class Term:
     columns: range
     factors: frozenset[str]  # empty for the intercept; a subset of those of any term containing it
     levels: dict[str, tuple[Any, ...]]  # for its categorical factors, the reference level first
+    smooths: tuple[Smooth, ...] = ()
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether its columns are a basis, and mean nothing one by one."""
+        return any(smooth.is_curve for smooth in self.smooths)
 
 
 @dataclass(frozen=True)

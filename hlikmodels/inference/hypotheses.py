@@ -108,6 +108,13 @@ class Reference:
         least = chdtrc(self.df, statistic)
         return float(np.maximum(betaincc(self.df / 2, self.denominator / 2, share), least))
 
+    def as_wald(self, lr: float, score: float) -> tuple[float, float]:
+        """Return the Wald statistics of that regression which go with these two."""
+        if np.isinf(self.size):
+            return lr, score
+        share = min(score / self.size, 0.99)
+        return self.denominator * np.expm1(lr / self.size), self.denominator * share / (1 - share)
+
     def _share(self, alpha: float) -> float:
         """Return the R² that is exceeded with probability `alpha`."""
         return betainccinv(self.df / 2, self.denominator / 2, alpha)

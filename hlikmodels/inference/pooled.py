@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from scipy.special import chdtri, log_ndtr, logsumexp, ndtri, ndtri_exp
@@ -23,6 +24,7 @@ from hlikmodels.inference.profile import Profile
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.rubin import Imputations, pool_chi_squares
 from hlikmodels.inference.small_sample.base import Correction, SmallSample
+from hlikmodels.inference.smooth_tests import SmoothHypothesis
 
 
 class PooledInference(Inference):
@@ -100,6 +102,23 @@ class PooledInference(Inference):
             within, df = within / factor, self.given_df or df
         covariance, denominator = self.imputations.total(L, within, df)
         return chi_square(L @ self.fit.coefficients - finite.values, covariance), denominator
+
+    def reported_test(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        return _pooled_test([each.reported_test(hypothesis) for each in self.members])
+
+    def _smooth_test(
+        self, smooth: SmoothHypothesis, hypothesis: Hypothesis, given: Hypothesis
+    ) -> tuple[float, ...]:
+        """Combine the fits' own tests, since each has its own basis and its own smoothing."""
+        found = np.array([[*each.tests([hypothesis], [given]).values()] for each in self.members])
+        pairs = (_pooled_test(found[:, k : k + 2, 0]) for k in (1, 3, 5))
+        return found[:, 0].mean(), *chain.from_iterable(pairs)
+
+
+def _pooled_test(each: Sequence[tuple[float, float]] | Floats) -> tuple[float, float]:
+    """Return the mean of some statistics, and their p-values combined."""
+    statistics, pvalues = np.transpose(each)
+    return float(statistics.mean()), pool_pvalues(statistics, pvalues, 1, np.inf)
 
 
 class PooledTester(Tester):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import starmap, zip_longest
+from itertools import chain, starmap, zip_longest
 from typing import Self
 
 import numpy as np
@@ -45,6 +45,7 @@ from hlikmodels.inference.small_sample.mixed import FewLevels
 from hlikmodels.inference.small_sample.mixed_kenward_roger import OnlyRefits
 from hlikmodels.inference.small_sample.sandwich import Sandwich, SeparateSandwiches
 from hlikmodels.inference.small_sample.spare_rows import SpareRows, shares_rows_with_dispersion
+from hlikmodels.inference.smooth_tests import SmoothHypothesis
 from hlikmodels.inference.variance_noise import VarianceNoise
 
 TESTS = ("wald", "lr", "score")
@@ -55,8 +56,9 @@ class Inference:
     """The tests and intervals of a fit: plain, corrected for a small sample, or from refits.
 
     `choice` is the user's ``inference=``. The `exempt` coefficients, such as intercepts, are not
-    examined for the Hauck-Donner effect. `plain_df` gives the df of rows of L under "wald", where a
-    convention has its own. Kenward and Roger's `noise` replaces the fit's covariance and df.
+    examined for the Hauck-Donner effect, nor is the `basis` of a smooth. `plain_df` gives the df of
+    rows of L under "wald", where a convention has its own. Kenward and Roger's `noise` replaces the
+    fit's covariance and df.
     """
 
     def __init__(
@@ -67,7 +69,10 @@ class Inference:
         plain_df: Callable[[Floats], Floats] | None = None,
         noise: KenwardRoger | None = None,
     ) -> None:
-        self.fit, self.exempt = noise.applied_to(fit) if noise else fit, exempt
+        fit = noise.applied_to(fit) if noise else fit
+        self.fit = fit if choice == "wald" else fit.with_smoothing_error()
+        self.basis = fit.smoothing.in_basis(len(exempt))
+        self.exempt = exempt | self.basis
         self.plain_df, self.kenward_roger = None if noise else plain_df, noise
         self.choice = _arguments.choice("inference", choice, ("auto", "wald", "likelihood"))
         if choice == "likelihood" and fit.robust:
@@ -151,8 +156,8 @@ class Inference:
     def needs_likelihood(self) -> Bools:
         """The coefficients whose reported p-value and interval come from refits."""
         if self.choice == "auto":
-            return self.wald_misleads
-        return np.full(len(self.exempt), self.choice == "likelihood")
+            return self.wald_misleads & ~self.basis
+        return ~self.basis & (self.choice == "likelihood")
 
     @property
     def corrected(self) -> Bools:
@@ -343,10 +348,13 @@ class Inference:
         self.tester.prepare([each for each, others in pairs if not len(others.L)])
         rows = np.reshape(list(starmap(self._test, progress(pairs, "Refitting"))), (-1, 7))
         names = ["df", *(name + end for name in TESTS for end in ("", "_p"))]
-        return dict(zip(names, rows.T, strict=True)) | {"df": rows[:, 0].astype(int)}
+        df = rows[:, 0] if (rows[:, 0] % 1).any() else rows[:, 0].astype(int)  # a smooth's edf
+        return dict(zip(names, rows.T, strict=True)) | {"df": df}
 
     def _test(self, hypothesis: Hypothesis, given: Hypothesis) -> tuple[float, ...]:
         """Return the df, then each of the three statistics with its p-value."""
+        if smooth := SmoothHypothesis.of(self.fit, hypothesis.L):
+            return self._smooth_test(smooth, hypothesis, given)
         found = self.tester.test(hypothesis, given)
         if np.isnan([found.wald, found.lr, found.score]).all():
             return found.df, *[np.nan] * 6
@@ -357,6 +365,45 @@ class Inference:
         wald_p = float(tail(wald, found.df, denominator))
         lr_p, score_p = self.small_sample.refit_pvalues(hypothesis, given, found)
         return found.df, found.wald, wald_p, found.lr, lr_p, found.score, score_p
+
+    def reported_test(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        """Return the statistic and the p-value to report of a smooth term or of a part of one."""
+        if not len(hypothesis.L):
+            return np.nan, np.nan
+        misleads = self.choice == "auto" and self.wald_misleads[hypothesis.L.any(axis=0)].any()
+        if misleads or self.choice == "likelihood":
+            found = self._test(hypothesis, Hypothesis.zero(self.fit, []))
+            return (found[5], found[6]) if self.fit.robust else (found[3], found[4])
+        statistic = wald_statistic(self.fit, hypothesis)
+        if smooth := SmoothHypothesis.of(self.fit, hypothesis.L):
+            inflation, df = self._allowance(smooth.leading)
+            return smooth.statistic(statistic), smooth.pvalue(statistic / inflation, df)
+        corrected, df = self.wald(hypothesis)
+        return statistic, float(tail(corrected, len(hypothesis.L), df))
+
+    def _allowance(self, L: Floats) -> tuple[float, float]:
+        """Return the factor of the variance of some contrasts, and its degrees of freedom."""
+        L = finite_part(self.fit, Hypothesis(L, np.zeros(len(L)))).L
+        if len(L) and (found := self.small_sample.wald(L)):
+            return found.inflation(L @ self.fit.covariance @ L.T), found.df
+        return 1.0, joint_df(self.fit, L, self.wald_df) if len(L) else np.inf
+
+    def _smooth_test(
+        self, smooth: SmoothHypothesis, hypothesis: Hypothesis, given: Hypothesis
+    ) -> tuple[float, ...]:
+        """Do as `_test`. Each statistic is first put on the scale of Wald's corrected one."""
+        found, fit, L = self.tester.test(hypothesis, given), self.fit, hypothesis.L
+        inflation, df = self._allowance(smooth.leading)
+        lr, score = found.lr, found.score
+        if fit.robust:  # whose likelihood ratio is divided by the design effect
+            lr *= found.wald / chi_square(L @ fit.coefficients, L @ fit.plain_covariance @ L.T)
+            refits = [(lr / inflation, df), (score, np.inf)]
+        else:
+            reference = self.small_sample.reference(smooth.leading)
+            refits = [(x, reference.denominator) for x in reference.as_wald(lr, score)]
+        pvalues = starmap(smooth.pvalue, [(found.wald / inflation, df), *refits])
+        statistics = map(smooth.statistic, (found.wald, found.lr, found.score))
+        return smooth.edf, *chain.from_iterable(zip(statistics, pvalues, strict=True))
 
     @property
     def _identity(self) -> Floats:

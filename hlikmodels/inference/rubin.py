@@ -9,6 +9,7 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit, Parameters
 from hlikmodels.engine.linalg import covariance_within
+from hlikmodels.engine.smoothing.record import Smoothing
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Imputations:
             separation=np.where(known, np.where(high * low < 0, np.nan, np.sign(high + low)), 0),
             flat=np.hstack([fit.flat for fit in fits]) * known[:, None],
             loglike=np.nan,
+            smoothing=Smoothing.averaged([fit.smoothing for fit in fits]),
             parameter_count=first.parameter_count,
             convergence=max(ends, key=lambda end: (not end.converged, end.distance)),
             method_name=first.method_name,

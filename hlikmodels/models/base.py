@@ -32,6 +32,7 @@ from hlikmodels.models.penalty_arguments import (
     checked_penalty,
 )
 from hlikmodels.models.random_terms import build_effects, is_sparse
+from hlikmodels.models.smooth_terms import refuse_smooths, smooth_laws
 from hlikmodels.responses.base import Response
 from hlikmodels.results.base import Results
 from hlikmodels.results.effects.layout import Layout
@@ -301,14 +302,19 @@ class Model(FromFormula, Described, Generic[R]):
         if firth not in (True, False):
             raise ValueError(f"firth={firth!r} must be True or False.")
         n, p = self.design.X.shape
-        if p > min(n, MOST_COLUMNS):
+        penalised = sum(
+            len(x.columns) - x.unpenalised for t in self.design.terms for x in t.smooths
+        )
+        if p - penalised > n or p > MOST_COLUMNS:
             raise ValueError(
                 f"The formula has {p:,} columns for {n:,} rows. An unpenalised fit needs fewer "
                 f"columns than rows, and at most {MOST_COLUMNS:,}; use fit_regularized()."
             )
         if method is None and quadrature is None:
             method, quadrature = self._default_method()
-        return self._assemble(self._options(method, quadrature, firth))
+        spec = self._assemble(self._options(method, quadrature, firth))
+        smooths = smooth_laws(self, spec)
+        return spec.but(smooths=smooths, regression=spec.regression) if smooths else spec
 
     def label(self, fit: Fit, inference: str = "auto") -> R:
         """Wrap a fit in the model's results, without reading it or raising its warnings."""
@@ -361,7 +367,7 @@ class Model(FromFormula, Described, Generic[R]):
     def _read(self, formula: str, data: Any, convention: str, **options: Any) -> Design:
         self.convention = choice("convention", convention, ("r", "sas"))
         reference = "last" if self.convention == "sas" else "first"
-        options = {"outcome": self.outcome_kind, "allow": self.special_terms} | options
+        options = {"outcome": self.outcome_kind, "allow": (*self.special_terms, "smooth")} | options
         self.design = build_design(formula, data, reference=reference, **options)
         return self.design
 
@@ -474,6 +480,7 @@ class Model(FromFormula, Described, Generic[R]):
     ) -> PenaltySearch:
         """Set up the penalised fits of the model, from the arguments of `fit_regularized`."""
         self._require_rows()
+        refuse_smooths(self.design, "A penalised fit has its own penalty, so it")
         spec, (names, terms, intercepts) = self._penalised_spec(method), all_coefficients(self)
         penalty = checked_penalty(l1, given, names, terms)
         if not isinstance(standardize, bool | np.bool_):

@@ -69,6 +69,7 @@ class Description:
     remarks: tuple[str, ...]
     warnings: tuple[HlikWarning, ...]
     methods: Methods
+    smooths: pd.DataFrame | None = None  # as the results have them, with the three tests
 
     @property
     def description(self) -> Self:

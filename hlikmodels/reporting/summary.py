@@ -40,9 +40,12 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         further = [x.add_prefix(f"{k}: ", 0) for k, x in about.predictors.items() if "lr" in x]
         unexplained = about.tests.set_axis(fit.brief)[fit.testable & (fit.df != 0)]
         remarks += _missing_tests(fit, pd.concat([unexplained, *joint, *further]))
+    if (smooths := about.smooths) is not None:
+        blocks.append(Table(_smooths(fit, smooths), "Smooth terms"))
+        remarks += _smooth_notes(smooths)
     for title, tests in about.joint_tests.items():
         labels = tests.index + np.where(tests["corrected"], f" {departures.CORRECTED}", "")
-        cells = {("", "df"): list(map(str, tests["df"]))}
+        cells = {("", "df"): [f"{df:.2f}" if df % 1 else f"{df:.0f}" for df in tests["df"]]}
         if np.isfinite(tests.get("denominator", np.nan)).any():
             cells["Wald", "den. df"] = [f"{df:.1f}" for df in tests["denominator"]]
         cells |= _test_cells(fit, tests, _TESTS)
@@ -57,6 +60,26 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         blocks.append(Table(pd.DataFrame(cells, table.index), title))
     blocks += [*about.sections, *notes([*remarks, *about.remarks], about.warnings)]
     return Summary(fmt.heading(about.title, fit.converged), blocks)
+
+
+def _smooths(fit: Coefficients, table: pd.DataFrame) -> pd.DataFrame:
+    cells = {("", "edf"): [f"{edf:.2f}" for edf in table["edf"]]}
+    for name in _shown(fit, table):
+        cells[_SHORT[name], "statistic"] = list(map(_statistic, table[name]))
+        cells[_SHORT[name], "p"] = list(map(fmt.p_value, table[f"{name}_p"]))
+    changes = table["is_change"].to_numpy()
+    for heading, rows in (("Non-linear", ~changes), ("Changing", changes)):
+        if rows.any():
+            cells[heading, "p"] = list(np.where(rows, table["p_nonlinear"].map(fmt.p_value), ""))
+    return pd.DataFrame(cells, table.index)
+
+
+def _smooth_notes(table: pd.DataFrame) -> Iterator[str]:
+    if len(full := table.index[table["near_limit"]]):
+        yield (
+            f"The edf of {listing(full)} is near the most that its basis allows, so the curve may "
+            "be too stiff. Try a larger k."
+        )
 
 
 def posterior(

@@ -18,7 +18,7 @@ from hlikmodels.reporting.forest import plot_panels
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.reporting.labels import GivenLabels, Labels
 from hlikmodels.reporting.panels import Panel, TableOptions
-from hlikmodels.results import profiles, tables
+from hlikmodels.results import profiles, smooths, tables
 from hlikmodels.results.contrasts import Contrasts, JointTest
 from hlikmodels.results.estimates.fits import Fits
 from hlikmodels.results.fitted import Fitted
@@ -30,6 +30,7 @@ from hlikmodels.results.simulation import resampling
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest
 from hlikmodels.results.tabulation.sources import tested_panels
 from hlikmodels.saving.fits import saved_results
+from hlikmodels.saving.kept import kept
 from hlikmodels.saving.values import Tagged
 
 
@@ -130,12 +131,68 @@ class Results(Fitted):
     @property
     def separation(self) -> pd.Series:
         """−1 or +1 for an estimate proved to be infinite, NaN if either sign fits, else 0."""
-        return pd.Series(self._labelled.fit.separation.copy(), self._labelled.names.copy())
+        return self._outside_bases(self._labelled.fit.separation)
 
     @property
     def hauck_donner(self) -> pd.Series:
         """Whether a larger effect would give a smaller Wald statistic."""
-        return pd.Series(self._labelled.inference.flagged.copy(), self._labelled.names.copy())
+        return self._outside_bases(self._labelled.inference.flagged)
+
+    @property
+    @kept
+    def smooths(self) -> pd.DataFrame:
+        """A row for each curve of ``s()``, ``pspline()`` or ``tv()``, whose basis `params` lacks.
+
+        ``edf`` is its effective degrees of freedom. ``statistic`` and ``p`` test that it is 0, and
+        ``statistic_nonlinear`` and ``p_nonlinear`` that it is a straight line or, for ``tv()``, a
+        constant. The p-values allow for the choice of the smoothing.
+        """
+        return smooths.smooth_table(self._labelled)
+
+    def smooth_curve(
+        self, name: str | None = None, values: Any = None, *, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Return what one smooth term adds to its linear predictor; over the rows that averages 0.
+
+        Parameters
+        ----------
+        name : str, optional
+            A row of `smooths`, or its variable. It need not be given if there is only one.
+        values : array_like, optional
+            Where to evaluate it; pairs for a surface. By default a grid over the rows' range.
+        alpha : float
+            0.05 gives 95% limits, which allow for the error of the smoothing.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``estimate, se, lower, upper``. `effect` compares with a value of your choice.
+        """
+        return smooths.smooth_curve(self._labelled, name, values, alpha)
+
+    def plot_smooths(
+        self,
+        names: Any = None,
+        *,
+        labels: GivenLabels | None = None,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> list[Axes]:
+        """Draw each `smooth_curve` with its band, as a ratio where the model has ratios.
+
+        A surface is shaded, with a dashed line where its interval begins to leave out no effect.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The curves to draw, as for `smooth_curve`; by default all.
+        labels
+            As for `hm.table`.
+        alpha : float
+        ax : matplotlib axes, optional
+            One for each curve.
+        """
+        return smooths.plot_smooths(self._labelled, self._describer.ratio, names, labels, alpha, ax)
 
     @cached_property
     def warnings(self) -> tuple[HlikWarning, ...]:
@@ -326,6 +383,10 @@ class Results(Fitted):
         check_level(alpha)
         describer = self._describer
         layouts = describer.layouts
+        for term in self._labelled.fit.smoothing.terms[:1]:
+            if style in layouts:
+                raise ValueError(f"A model with {term.name} has only the standard summary.")
+            layouts = {}
         usual = "sas" if "sas" in layouts and self.model.convention == "sas" else "standard"
         if (style := choice("style", style or usual, ["standard", *layouts])) in layouts:
             return layouts[style](alpha)
@@ -511,6 +572,10 @@ class Results(Fitted):
     @cached_property
     def _fits(self) -> Fits:
         return Fits(self._labelled, self._describer.ratio, self.converged)
+
+    def _outside_bases(self, values: np.ndarray) -> pd.Series:
+        shown = ~self._labelled.inference.basis
+        return pd.Series(values[shown], self._labelled.names[shown])
 
     def _criterion(self, penalty: float) -> float:
         fit = self._labelled.fit

@@ -20,6 +20,10 @@ from hlikmodels.results.sas_figures import proc_mixed_criteria
 from hlikmodels.saving.kept import kept
 
 
+def _whole_if_so(df: float) -> float:
+    return float(df) if df % 1 else int(df)
+
+
 class GLMResults(Results):
     """A fitted generalised linear model."""
 
@@ -35,9 +39,9 @@ class GLMResults(Results):
         return super().llf if self.model.response.has_likelihood else np.nan
 
     @property
-    def df_resid(self) -> int:
-        """The rows that have weight, less the coefficients that are not aliased."""
-        return int(self._labelled.sample_size - np.sum(~self._labelled.fit.aliased))
+    def df_resid(self) -> float:
+        """The rows that have weight, less the coefficients that are not aliased and any edf."""
+        return _whole_if_so(self._labelled.sample_size - self._labelled.fit.degrees.sum())
 
     @property
     @kept
@@ -152,7 +156,7 @@ class GLMResults(Results):
         Student's t, has a leverage of 0; ``residuals("dfbetas")`` shows its influence.
         """
         fit, requests = self._labelled.fit, self._predictions.requests
-        leverage, p = leverages(fit).clip(0, 1), fit.working.regression.p
+        leverage, p = leverages(fit).clip(0, 1), fit.degrees.sum()
         left = unexplained(leverage)
         phi = np.exp(self._log_dispersions) if self.model.response.is_dispersed else 1.0
         standardized = row_residuals(requests, "deviance") / np.sqrt(phi * left)
@@ -200,9 +204,9 @@ class HGLMResults(GLMResults, MixedResults):
         return super().information_criteria * (1 if self.model.response.has_likelihood else np.nan)
 
     @property
-    def df_resid(self) -> int:
+    def df_resid(self) -> float:
         """The rows that have weight, less the coefficients and variance parameters."""
-        return int(self._labelled.sample_size - self._labelled.fit.parameter_count)
+        return _whole_if_so(self._labelled.sample_size - self._labelled.fit.parameter_count)
 
     @property
     def satterthwaite_df(self) -> pd.Series:

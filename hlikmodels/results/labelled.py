@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Bools, Floats
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows, Term
 from hlikmodels.inference.hypotheses import Hypothesis, log_variances
@@ -18,6 +18,7 @@ from hlikmodels.inference.variances import ComponentProfile, estimated_component
 from hlikmodels.reporting.description import Description
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.parameters import Parameter, ParameterNames, pearson_advice
+from hlikmodels.results.smooth_terms import PlacedSmooth, placed_smooths
 from hlikmodels.results.type_three import TypeThree
 
 
@@ -114,13 +115,32 @@ class LabelledFit:
         return {"coefficients": slice(0, end)} | dict(reversed(found.items()))
 
     @property
-    def shown(self) -> slice:
+    def shown(self) -> slice | Ints:
         """The coefficients that `params` holds."""
-        return self.spans["coefficients"]
+        return self.visible(self.spans["coefficients"])
+
+    def visible(self, span: slice) -> slice | Ints:
+        """Leave the bases of smooths out of some parameters."""
+        if self.fit.smoothing.basis is None:
+            return span
+        return np.setdiff1d(np.arange(span.start, span.stop), self.fit.smoothing.basis)
+
+    @cached_property
+    def smooths(self) -> list[PlacedSmooth]:
+        """The penalised terms of all the formulas."""
+        if not self.fit.smoothing.terms:
+            return []
+        blocks = self.inference.first_fit.parameters.blocks
+        return list(placed_smooths(self.model, {x: span.start for x, span in blocks.items()}))
+
+    @property
+    def hides(self) -> bool:
+        """Whether `params` lacks some of the coefficients."""
+        return bool(self.parts or self.fit.smoothing.curves)
 
     def reported(self, values: Floats) -> pd.Series:
         """Do as `series`, for those alone."""
-        return self.series(values).iloc[self.shown] if self.parts else self.series(values)
+        return self.series(values).iloc[self.shown] if self.hides else self.series(values)
 
     def series(self, values: Floats) -> pd.Series:
         """Label a value for each coefficient; NaN for an aliased one."""
@@ -170,14 +190,15 @@ class LabelledFit:
 
     def position(self, name: Any) -> int:
         """Find a coefficient; None stands for the only one that is not an intercept."""
-        names, others = flat_names(self.names), np.flatnonzero(~self.intercepts)
+        names, basis = flat_names(self.names), self.inference.basis
+        others = np.flatnonzero(~self.intercepts & ~basis)
         if name is None and 1 in (len(others), len(names)):
             return int(others[0]) if len(others) else 0
         for known in (names, list(self.names)):
-            if name in known:
+            if name in known and not basis[known.index(name)]:
                 return known.index(name)
         problem = "Name a coefficient" if name is None else f"There is no coefficient {name!r}"
-        raise ValueError(f"{problem}; the model has {listing(names) or 'none'}.")
+        raise ValueError(f"{problem}; the model has {listing(compress(names, ~basis)) or 'none'}.")
 
     def parameter(self, name: Any) -> Parameter:
         """Find what can be profiled: a coefficient, a scale, a variance or a correlation."""
@@ -196,7 +217,9 @@ class LabelledFit:
 
         L has a column for each coefficient or, if it involves others, for each parameter.
         """
-        L, values, labels = self.named.parse(hypothesis, self.fit.aliased, self.shown.stop)
+        L, values, labels = self.named.parse(
+            hypothesis, self.fit.aliased, len(self.names[self.shown])
+        )
         p = len(self.names)
         for k in np.flatnonzero(L.any(axis=1) & ~L[:, p:].any(axis=1)):
             if not self.inference.is_possible(Hypothesis(L[[k], :p], values[[k]])):
@@ -231,7 +254,7 @@ class LabelledFit:
             self.model.design,
             self.model.response.shift_invariant or "thresholds" in self.parts,
         )
-        blocks = self.fit.aliased[self.shown].reshape(-1, len(design.names))
+        blocks = self.fit.aliased[self.spans["coefficients"]].reshape(-1, len(design.names))
         return [TypeThree(design, aliased, baseline) for aliased in blocks]
 
     def test_table(

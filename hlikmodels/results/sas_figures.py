@@ -21,7 +21,7 @@ def sas_procedure(model: Any) -> str:
     return "GLM" if linear else "GENMOD"
 
 
-def criteria(loglike: float, count: int, rows: float, subjects: float) -> dict[str, float]:
+def criteria(loglike: float, count: float, rows: float, subjects: float) -> dict[str, float]:
     """Return AIC, AICC and BIC for `count` parameters."""
     correction = rows / (rows - count - 1) if rows > count + 1 else np.nan
     costs = {"AIC": 2, "AICC": 2 * correction, "BIC": np.log(subjects)}

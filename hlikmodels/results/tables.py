@@ -29,7 +29,10 @@ def predictor_names(labelled: LabelledFit) -> list[str]:
 
 
 class _Predictor:
-    """The coefficients of the mean or of the predictor `name`: a `span` of those of `inference`."""
+    """The coefficients of the mean or of the predictor `name`: a `span` of those of `inference`.
+
+    Those at its `places` are shown, and have the `names`.
+    """
 
     def __init__(self, labelled: LabelledFit, name: str | None) -> None:
         fit, self.inference = labelled.fit, labelled.inference
@@ -39,7 +42,10 @@ class _Predictor:
                 f"{listing(map(repr, known)) or 'none'}.{pearson_advice(fit)}"
             )
         self.span = labelled.span_of(name or "coefficients") or slice(0)
-        self.names, self.terms = labelled.names[labelled.shown].copy(), labelled.tested_terms
+        self.names, self.terms = (
+            labelled.names[labelled.spans["coefficients"]],
+            labelled.tested_terms,
+        )
         if name and name in labelled.parts:
             part, self.design = labelled.parts[name], labelled.model.design.predictors.get(name)
             self.names, self.terms = part.labels.copy(), tuple(part.terms)
@@ -50,14 +56,16 @@ class _Predictor:
                 self.names, self.terms = pd.Index(formula.names), formula.terms
                 self.design = formula
         self.marked = np.zeros(len(self.inference.exempt), bool)
-        self.marked[self.span] = True
+        self.places = np.arange(len(self.marked))[labelled.visible(self.span)]
+        self.marked[self.places] = True
+        self.names = self.names[self.marked[self.span]]
 
     def zero(self, columns: Iterable[int]) -> Hypothesis:
         return Hypothesis.zero(self.inference.fit, [self.span.start + j for j in columns])
 
     def type_three(self, term: Term) -> Hypothesis:
         """Return the Type III hypothesis of a term of a further predictor."""
-        if self.design is None or len(self.design.names) != len(self.names):
+        if self.design is None or len(self.design.names) != len(self.marked[self.span]):
             raise ValueError("Effects on the thresholds have tests of type 2 alone.")
         functions = TypeThree(self.design, self.inference.fit.aliased[self.span], False)
         L = functions.rows(self.terms.index(term)) @ np.eye(len(self.marked))[self.span]
@@ -71,8 +79,8 @@ def cov_params(labelled: LabelledFit, full: bool = False) -> pd.DataFrame:
     lost = fit.aliased | (fit.separation != 0)
     covariance = np.where(lost | lost[:, None], np.nan, fit.covariance)
     np.fill_diagonal(covariance, inference.errors**2)
-    shown = slice(None) if full else labelled.shown
-    return pd.DataFrame(covariance[shown, shown], names[shown].copy(), names[shown].copy())
+    shown = labelled.visible(slice(0, len(names))) if full else labelled.shown
+    return pd.DataFrame(covariance[shown][:, shown], names[shown].copy(), names[shown].copy())
 
 
 def conf_int(
@@ -81,7 +89,7 @@ def conf_int(
     """Label the limits of a predictor's coefficients, and warn of those that were not found."""
     method = choice("method", method, (None, "wald", "profile"))
     part = _Predictor(labelled, predictor)
-    limits, profiled = (x[part.span] for x in part.inference.limits(alpha, method, part.marked))
+    limits, profiled = (x[part.places] for x in part.inference.limits(alpha, method, part.marked))
     failed = profiled & np.isnan(limits).any(axis=1)
     if failed.any() and labelled.fit.convergence.converged:
         names = listing(np.array(flat_names(part.names))[failed])
@@ -95,8 +103,12 @@ def tests(
     by: str = "coefficient",
     type: int = 2,
     predictor: str | None = None,
+    curves: bool = True,
 ) -> pd.DataFrame:
-    """Label the three tests of a hypothesis, or of a predictor's coefficients or terms."""
+    """Label the three tests of a hypothesis, or of a predictor's coefficients or terms.
+
+    The terms include the smooth ones, unless `curves` is false.
+    """
     by = choice("by", by, ("coefficient", "term", "model"))
     whole_number("type", type, 2, 3)
     if hypothesis is not None:
@@ -113,10 +125,12 @@ def tests(
     part = _Predictor(labelled, predictor)
     if by == "coefficient":
         part.inference.corrected_errors()  # which screens them all in one pass over the rows
-        return labelled.test_table([part.zero([j]) for j in range(len(part.names))], part.names)
+        return labelled.test_table(
+            [part.zero([j]) for j in part.places - part.span.start], part.names
+        )
     if predictor and not part.terms:
         raise ValueError(f"The {predictor} has no formula, and so no terms to test.")
-    terms = [term for term in part.terms if term.factors]
+    terms = [term for term in part.terms if term.factors and (curves or not term.has_curves)]
     if by == "model":
         return labelled.test_table([part.zero(j for t in terms for j in t.columns)], ["model"])
     labels = [term.name for term in terms]
@@ -134,7 +148,7 @@ def type_3_tests(labelled: LabelledFit) -> pd.DataFrame:
     The statistic is the plain one, and ``corrected`` marks a p-value that allows for few clusters.
     """
     rows = {}
-    for term in (term for term in labelled.tested_terms if term.factors):
+    for term in (term for term in labelled.tested_terms if term.factors and not term.has_curves):
         tested, plain, own = labelled.type_three(term), (np.nan, np.nan), (np.nan, np.nan)
         if df := len(tested.L):
             plain, own = labelled.plain.inference.wald(tested), labelled.inference.wald(tested)
@@ -152,7 +166,7 @@ def predictor_table(labelled: LabelledFit, predictor: str, refits: bool = True) 
     if predictor not in predictor_names(labelled):
         return pd.DataFrame({"estimate": [], "se": []})
     part, can_refit = _Predictor(labelled, predictor), labelled.inference.first_fit.has_likelihood
-    inference, span = part.inference, part.span
+    inference, span = part.inference, part.places
     columns = {"estimate": inference.estimates[span], "se": inference.errors[span]}
     table = pd.DataFrame(columns, part.names)
     if can_refit or not inference.needs_likelihood[span].any():

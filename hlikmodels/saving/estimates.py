@@ -14,6 +14,7 @@ from hlikmodels.engine.deferred import amended
 from hlikmodels.engine.fit import Fit, Parameters, RandomEstimates
 from hlikmodels.engine.mixed.solution import Likelihoods
 from hlikmodels.engine.optimise import Convergence
+from hlikmodels.engine.smoothing.record import FittedSmooth, Smoothing
 from hlikmodels.exceptions import NO_ROWS
 from hlikmodels.latent.base import Components
 from hlikmodels.results.effects.layout import Layout
@@ -64,6 +65,8 @@ def saved_estimates(
         if name != "coefficients"
     }
     form["boundary"] = parameters.boundary
+    if (smoothing := fit.smoothing).terms:
+        form["smooths"] = {"terms": list(map(asdict, smoothing.terms)), "basis": smoothing.basis}
     if whole and errors:
         form["bounds"] = parameters.bounds
     if errors and len(parameters.estimates) > p and (whole or fit.is_mixed):
@@ -127,6 +130,9 @@ def record_of(form: Form, layouts: Sequence[Sequence[Layout]]) -> Fit:
         form["boundary"],
         form.get("bounds"),
     )
+    if smooths := form.get("smooths"):
+        terms = tuple(FittedSmooth(**each) for each in smooths["terms"])
+        fields["smoothing"] = Smoothing(terms, smooths["basis"])
     if "random" in form:
         fields["random"] = _random(form, layouts[0])
     if "dispersion_model" in form:

@@ -191,7 +191,7 @@ class CorrelatedPoint(RegressionPoint):
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.row_scores @ self.regression.compact
+        return self.row_scores @ self.regression.compact + self.prior_gradient
 
     def innovations(self) -> Floats:
         """Return TSX."""
@@ -207,6 +207,9 @@ class CorrelatedPoint(RegressionPoint):
 
     @cached_property
     def information(self) -> Floats:
+        return self._information_of_rows() + self.regression.prior_precision(slice(None))
+
+    def _information_of_rows(self) -> Floats:
         X, equations = self.regression.compact, self.equations
         if not equations.clusters.is_correlated:
             return self.derivatives.expected.information(X)

@@ -57,9 +57,17 @@ class Laplace:
     @property
     def fixed_information(self) -> Floats:
         """The information on β in the joint Hessian."""
+        information = self._information_of_rows + self._prior_precision
+        return information - self.selection._information_of_rows if self.selection else information
+
+    @property
+    def _information_of_rows(self) -> Floats:
         information = self.projection.information[: self.model.p, : self.model.p]
-        information = information + self.model.edge_information(self.mode.x)
-        return information - self.selection.fixed_information if self.selection else information
+        return information + self.model.edge_information(self.mode.x)
+
+    @property
+    def _prior_precision(self) -> Floats | float:
+        return self.model.regression.prior_precision(slice(self.model.p))
 
     def hessian_product(self, shift: Floats, ancillary: Floats) -> tuple[Floats, Floats]:
         """Apply W to a `shift` of η, less what the effects make up for; `ancillary` is empty."""
@@ -218,7 +226,8 @@ class Laplace:
         in a balanced design: Fisher scoring finds a variance from afar, where Newton does not.
         """
         model, p, projection = self.model, self.model.p, self.projection
-        matrix = projection.information
+        matrix = projection.information.copy()
+        matrix[:p, :p] += self._prior_precision
         if model.ancillary_size:
             cross, direct, absorbed = self._ancillary_blocks()
             ancillary = 2 * direct - absorbed
@@ -231,7 +240,7 @@ class Laplace:
             scale += [ratio**0.5] * law.size
         explained = matrix[p:, :p] @ ascent_root(matrix[:p, :p])
         explained = explained @ explained.T
-        information = matrix.copy()
+        information = matrix
         information[p:, p:] = explained + np.outer(scale, scale) * (matrix[p:, p:] - explained) / 2
         for limits, span in zip(model.ranges, model.theta_spans, strict=True):
             theta = np.arange(span.start, span.stop)

@@ -44,9 +44,11 @@ class Method:
         return self.maximises and not matched_terms(model, self.locate is find_peak)
 
     def evaluate(self, laplace: Laplace) -> Equations:
-        """Return the `equations`, given that the rows met any condition for being observed."""
+        """Return the `equations`, with any prior, given any condition for the rows' entry."""
         model, x = laplace.model, laplace.mode.x
         value, gradient, entries = self.equations(laplace)
+        if prior := model.regression.prior:
+            value, gradient = value + prior.log_density(x), gradient + prior.gradient(x)
         if (selection := model.regression.response.selection) is None:
             return value, gradient, entries
         model = replace(model, regression=model.regression.with_response(selection))

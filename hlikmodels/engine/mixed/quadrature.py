@@ -169,7 +169,8 @@ def louis_information(count: int, laplace: Laplace) -> Floats:
         scores = as_dense(summing @ X)  # of each level, for one node after another
         means += np.einsum("kl,klj->lj", shares, scores.reshape(*shares.shape, -1))
         squares += weighted_gram(scores, shares.ravel())
-    return weighted_gram(X, weights) - squares + means.T @ means
+    prior = laplace.model.regression.prior_precision(slice(X.shape[1]))
+    return weighted_gram(X, weights) - squares + means.T @ means + prior
 
 
 def _integrate(count: int, laplace: Laplace) -> Equations:

@@ -45,6 +45,8 @@ def cluster_scores(
     scores = equations(ByCluster(laplace.mode, sandwich))[1].T
     if laplace.selection is not None:
         scores -= equations(ByCluster(laplace.selection.mode, sandwich))[1].T
+    if prior := laplace.model.regression.prior:  # which belongs to no cluster
+        total = total - prior.gradient(point.x)
     return scores + (total - scores.sum(axis=0)) / len(scores)
 
 

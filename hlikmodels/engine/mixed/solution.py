@@ -134,8 +134,7 @@ class MixedSolution(Working[MixedPoint]):
         if self.known_covariance is not None:
             return self.known_covariance
         if self.sandwich is not None:
-            influence = self.clustered.scores(self.clustered.bread)
-            return influence.T @ influence
+            return self.meat(self.clustered.scores(self.clustered.bread), self.clustered.bread)
         if self._uses_marginal_hessian:
             return self._marginal_covariance
         return covariance_within(self.laplace.fixed_information, self.model.free)
@@ -350,6 +349,8 @@ class MixedSolution(Working[MixedPoint]):
         # Expectation propagation keeps its sites in `mode.derivatives`, and not the response.
         h = conditional = laplace.model.regression.derivatives(mode.eta, mode.ancillary).loglike
         restricted = laplace.marginal + laplace.restriction + self.log_volume
+        if prior := laplace.model.regression.prior:
+            restricted += prior.log_density(mode.x)
         if laplace.selection is not None:
             selection = laplace.selection.model.regression
             conditional -= selection.derivatives(mode.eta, mode.ancillary).loglike

@@ -33,7 +33,7 @@ class RepeatedModel:
         self.response, self.terms = response, spec.effects.terms if spec.effects else ()
         self.layout, self.coordinates = (
             Layout(response, self.terms),
-            column_coordinates(regression.X),
+            column_coordinates(regression.X, regression.prior),
         )
         ends = np.cumsum([response.size, *(term.law.size for term in self.terms)])
         self.spans, self.size = list(map(slice, ends, ends[1:])), int(ends[-1])
@@ -43,7 +43,16 @@ class RepeatedModel:
         self._refuse_if_large()
         y = response.y - regression.offset
         self.batches = list(self.layout.batches(regression.X, y, self.coordinates.to_user))
+        self.prior = regression.prior and regression.prior.through(self.coordinates.to_user)
         self.origin, self.variance = self._take_residuals()
+
+    @cached_property
+    def prior_gram(self) -> Floats:
+        """What the prior adds to A'KA, as rows of known variance whose outcome is 0."""
+        if self.prior is None:
+            return np.zeros((self.width,) * 2)
+        rows = np.column_stack([self.prior.root, -self.prior.root @ self.origin])
+        return np.pad(rows.T @ rows, (self.effects, 0))
 
     def _refuse_if_large(self) -> None:
         rows, structure = int(self.layout.sizes.max()), self.response.structure
@@ -59,6 +68,8 @@ class RepeatedModel:
     def _take_residuals(self) -> tuple[Floats, float]:
         columns = [batch.data[..., -self.p - 1 :] for batch in self.batches]
         gram = np.sum([np.tensordot(each, each, ((0, 1), (0, 1))) for each in columns], axis=0)
+        if self.prior:  # in units of the outcome's variance, which is near enough for a start
+            gram[:-1, :-1] += self.prior.precision * np.var(self.response.y)
         origin = np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
         for each in columns:
             each[..., -1] -= each[..., :-1] @ origin

@@ -36,7 +36,7 @@ class Products:
 
     def __init__(self, model: RepeatedModel, theta: Floats) -> None:
         self.model, self.theta, self._kept = model, theta, list[Solved]()
-        self.gram, self.logdet, self.whole_logdet = np.zeros((model.width,) * 2), 0.0, 0.0
+        self.gram, self.logdet, self.whole_logdet = model.prior_gram.copy(), 0.0, 0.0
         sizes = (batch.data.size + batch.rows.size * batch.rows.shape[1] for batch in model.batches)
         keeps = sum(sizes) < _MOST_KEPT
         try:

@@ -71,7 +71,8 @@ class FittedRows:
         y = self.whiten(self.model.response.y - self.regression.offset)
         response = GLMResponse(Gaussian(MEAN_LINKS["identity"], y))
         known = {"dispersion": Predictor.known(0.0)}
-        return Regression(response, self.whiten(self.regression.X), further=known)
+        X, prior = self.whiten(self.regression.X), self.regression.prior
+        return Regression(response, X, further=known, first_prior=prior)
 
     @numerics
     def effects(self, k: int) -> tuple[Floats, Floats]:

@@ -104,7 +104,11 @@ class PredictionModel:
     @cached_property
     def effect_loadings(self) -> Floats:
         """The loadings of the effects, which make up for part of the error of the parameters."""
-        return effect_loadings(self.fit.mixed.laplace, self.fit.mixed.working_root(self.scaled))
+        mixed = self.fit.mixed
+        root = mixed.working_root(self.scaled)
+        if self.fit.smoothing.terms:  # whose error `root` may include
+            root = np.linalg.lstsq(mixed.jacobian[: len(self.root), : len(root)], self.root)[0]
+        return effect_loadings(mixed.laplace, root)
 
     def effect_variances(self, Z: csr_array) -> Floats:
         """Return what the loadings leave of the variance of each row of Zu: that of ZH⁻¹Z'."""

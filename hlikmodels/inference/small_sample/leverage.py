@@ -63,6 +63,7 @@ class Leverages:
             sums = as_dense(group_sums(self.strata, self.X, len(totals), rows.weights))
             self.means = sums / np.where(totals > 0, totals, 1)[:, None]
             self.information -= self.means.T @ sums
+        self.information += equations.fitted.regression.prior_precision(slice(self.X.shape[1]))
         within = None if free is None else split_space(free[: self.X.shape[1]].T)[0]
         self.root = ascent_root(self.information, within)
         self.weights = rows.weights / np.where(self.counts > 0, self.counts, 1)[self.cluster]
@@ -250,7 +251,8 @@ class Leverages:
             scales = equations.bread[:, p : p + drift.shape[1] - 1]
             influence = np.hstack([influence, equations.scores(scales)])
             to_user = np.hstack([to_user, drift[:, 1:]])
-        return to_user @ (influence.T @ influence) @ to_user.T
+        along = np.pad(self.root, ((0, 0), (0, influence.shape[1] - k)))
+        return to_user @ equations.fitted.meat(influence, along) @ to_user.T
 
 
 def _orthogonal_rows(rows: Floats) -> tuple[Floats, Floats]:

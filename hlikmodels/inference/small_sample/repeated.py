@@ -62,7 +62,7 @@ class FewSubjects(SmallSample):
     def wald(self, L: Floats) -> Correction | None:
         if self.adjusted or (found := self._correction(L)) is None:
             return None
-        rows, usual = L @ self.fit.root, joint_df(self.fit, L, self.usual.df)
+        rows, usual = L @ self.fit.repeated.root, joint_df(self.fit, L, self.usual.df)
         return (
             found if is_liberal(len(L), found.inflation(rows @ rows.T), found.df, usual) else None
         )
@@ -71,7 +71,7 @@ class FewSubjects(SmallSample):
     def predictions(self, L: Floats) -> tuple[Floats, Floats] | None:
         if self.adjusted or self._best is None:
             return None
-        adjusted, plain = L @ self._best.adjusted_root, L @ self.fit.root
+        adjusted, plain = L @ self._best.adjusted_root, L @ self.fit.repeated.root
         inflation, df = row_dots(adjusted, adjusted) / row_dots(plain, plain), self._best.df(L)
         # The usual test is wider than a normal one by this factor in the variance.
         usual_df = df if self.fit.is_restricted_gaussian else self.usual.df(L)
@@ -82,7 +82,7 @@ class FewSubjects(SmallSample):
     def wald_each(self, L: Floats) -> list[Correction | None]:
         if (found := self.predictions(L)) is None:
             return [None] * len(L)
-        variances = found[0] * np.sum((L @ self.fit.root) ** 2, axis=1)
+        variances = found[0] * np.sum((L @ self.fit.repeated.root) ** 2, axis=1)
         pairs = zip(variances.reshape(-1, 1, 1), found[1], strict=True)
         return [None if np.isnan(df) else Correction(variance, df) for variance, df in pairs]
 

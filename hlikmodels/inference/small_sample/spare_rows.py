@@ -39,7 +39,7 @@ class SpareRows(SmallSample):
         self._rows = float(response.weighted(1.0 * counted).sum())
         # As in a normal regression, one dispersion costs no degree of freedom.
         scales = np.sum(~fit.parameters.boundary[len(fit.aliased) :])
-        used = np.sum(~fit.aliased[: self._own]) + max(scales - 1, 0)
+        used = fit.degrees[: self._own].sum() + max(scales - 1, 0)
         self._spare = max(self._rows - used, 1.0)
         self._inflation = max(self._rows / self._spare, 1.0)
 

@@ -24,6 +24,7 @@ from hlikmodels.reporting.formatting import count, flat_names, listing
 from hlikmodels.results import tables
 from hlikmodels.results.base import Results
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.smooths import smooth_tests
 
 _MOST_EXPLAINED = 5
 # Beyond this many multiplications, some tens of seconds, a summary does not refit for each column.
@@ -67,7 +68,8 @@ class Describer(Generic[R]):
     @property
     def description(self) -> Description:
         results = self.results
-        if refits := len(results.params) * self.refit_cost() <= _REFIT_BUDGET:
+        count = len(results.params) + 3 * len(self.fit.smoothing.curves)
+        if refits := count * self.refit_cost() <= _REFIT_BUDGET:
             tests = results.tests()
         else:
             p = self.inference.wald_pvalues[self.labelled.shown]
@@ -85,6 +87,7 @@ class Describer(Generic[R]):
             remarks=tuple(filter(None, self.remarks())),
             warnings=results.warnings,
             methods=self.methods,
+            smooths=smooth_tests(self.labelled, refits) if self.fit.smoothing.curves else None,
         )
 
     @cached_property
@@ -139,6 +142,8 @@ class Describer(Generic[R]):
         fit, name = self.fit, self.results.method
         if fit.is_restricted_gaussian and name != "EQL":
             name = "REML"
+        if fit.smoothing.terms and name == "ML" and not fit.is_mixed:
+            return "penalised likelihood"
         if spelt_out:
             name = _METHODS.get(name, "h-likelihood, method " * name.startswith("HL") + name)
         return f"{name} ({fit.approximation})" if fit.is_mixed and fit.approximation else name
@@ -166,9 +171,9 @@ class Describer(Generic[R]):
                 f"The fit did not converge: after {count(ended.iterations, 'iteration')} "
                 f"{ended.message}. Do not rely on these numbers; try a simpler model."
             )
-        if fit.aliased.any():
+        if (aliased := fit.aliased & ~self.inference.basis).any():
             yield CollinearityWarning(
-                f"No estimate for {listing(self.brief_names[fit.aliased])}: constant where it "
+                f"No estimate for {listing(self.brief_names[aliased])}: constant where it "
                 "matters, or a combination of earlier columns. It is reported as NaN and uses no "
                 "degree of freedom."
             )
@@ -218,7 +223,10 @@ class Describer(Generic[R]):
         if self.labelled.design is not None:
             for call, column in self.labelled.design.recoded.items():
                 names = [name.replace(f"{call}[", f"{column}[") for name in names]
-        return np.array(names if len(set(names)) == len(names) else full)
+        brief = np.array(names if len(set(names)) == len(names) else full, object)
+        for term in self.fit.smoothing.curves:
+            brief[term.columns[term.columns < len(names)]] = f"the linear part of {term.name}"
+        return brief.astype(str)
 
     def _with_evidence(self, chosen: Bools) -> str:
         names = list(self.brief_names[chosen])
@@ -230,7 +238,8 @@ class Describer(Generic[R]):
         """Test the coefficients of each further predictor that has a formula."""
         labelled, found = self.labelled if refits else self.labelled.plain, {}
         for name in labelled.design.predictors if labelled.design else ():
-            if span := labelled.span_of(name):
+            if whole := labelled.span_of(name):
+                span = labelled.visible(whole)
                 table = tables.predictor_table(labelled, name, refits=refits).assign(df=1)
                 if not refits:
                     table["wald"] = (table["estimate"] / table["se"]) ** 2
@@ -241,13 +250,14 @@ class Describer(Generic[R]):
         return found
 
     def _joint_tests(self) -> dict[str, pd.DataFrame]:
-        intercepts, found = self.labelled.intercepts[self.labelled.shown], {}
+        intercepts, found = self.labelled.intercepts[self.labelled.spans["coefficients"]], {}
         if intercepts.all() or not self.has_global_test:
             return {}
         terms = [term for term in self.labelled.tested_terms if term.factors]
-        if len(terms) > 1 and any(len(term.columns) > 1 for term in terms):
+        if len(terms) > 1 and any(len(x.columns) > 1 and not x.has_curves for x in terms):
             found["Tests of terms"] = self._marked_tests("term").query("df > 1")
         label = "All but the intercept" if intercepts.any() else "All coefficients"
+        label = "All terms" if self.fit.smoothing.curves else label
         found["Global tests"] = self._marked_tests("model").set_axis([label])
         return {title: tests for title, tests in found.items() if len(tests)}
 
@@ -255,11 +265,15 @@ class Describer(Generic[R]):
         if (tests := tables.type_3_tests(self.labelled)).empty:
             return {}
         if refits:
-            tests = tests.join(self.results.tests(by="term", type=3).filter(regex="lr|score"))
+            refitted = tables.tests(self.labelled, by="term", type=3, curves=False)
+            tests = tests.join(refitted.filter(regex="lr|score"))
         return {"Type 3 tests": tests}
 
     def _marked_tests(self, by: str) -> pd.DataFrame:
         """Mark the rows in which Wald's p-value allows for few clusters."""
-        tests, plain = (tables.tests(each, by=by) for each in (self.labelled, self.labelled.plain))
+        tests, plain = (
+            tables.tests(each, by=by, curves=by == "model")
+            for each in (self.labelled, self.labelled.plain)
+        )
         same = np.isclose(tests["wald_p"], plain["wald_p"], 1e-9, 0, equal_nan=True)
         return tests.assign(corrected=~same)

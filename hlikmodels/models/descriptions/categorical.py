@@ -129,6 +129,6 @@ class OrdinalDescriber(CategoricalDescriber):
                 f"{self.outcome.name}, or use family='multinomial'."
             )
         # Whitehead's effective size is 3/4 of the rows for an even split, which has half as events.
-        counts, shown = self.counts(), self.labelled.shown
+        counts, shown = self.counts(), self.labelled.spans["coefficients"]
         events = round(counts.sum() * (1 - np.sum((counts / counts.sum()) ** 3)) / 1.5)
-        yield from self.few_events(events, int(np.sum(~self.fit.aliased[shown])), "effective event")
+        yield from self.few_events(events, self.fit.degrees[shown].sum(), "effective event")

@@ -72,7 +72,7 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             yield "Theta", fmt.number(results.theta) + error
         yield from self.grouping_facts()
         if not self.design.random:
-            df = f" on {results.df_resid:,} df" if self.fit.has_likelihood else ""
+            df = f" on {round(results.df_resid, 1):,} df" if self.fit.has_likelihood else ""
             yield "Deviance", fmt.number(results.deviance, 6) + df
         if dispersion := self.design.predictors.get("dispersion"):
             yield "Log dispersion", dispersion.formula
@@ -116,7 +116,7 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
         if self._by_pearson:
             used = (
                 f"The dispersion is estimated, so {'unmarked ' * bool(corrected.any())}p-values "
-                f"and intervals use t and F distributions with {left:,} degrees of freedom."
+                f"and intervals use t and F distributions with {round(left, 1):,} degrees of freedom."
             )
             none = "No degree of freedom is left to estimate the dispersion, or any error."
             return used if left else none
@@ -179,7 +179,7 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
             rarer, noun = events.sum(), "event"
             if trials is not None and trials.sum() < 2 * rarer:
                 rarer, noun = trials.sum() - rarer, "non-event"
-            slopes = int(np.sum(~self.labelled.intercepts & ~fit.aliased))
+            slopes = fit.degrees[~self.labelled.intercepts].sum()
             yield from self.few_events(round(rarer, 2), slopes, noun)
         if fit.is_exact:
             yield DataWarning(

@@ -69,8 +69,9 @@ class RegressionDescriber(Describer[R]):
         yield from self.design.warnings
         yield from super().doubts()
 
-    def few_events(self, events: float, slopes: int, noun: str = "event") -> list[HlikWarning]:
+    def few_events(self, events: float, slopes: float, noun: str = "event") -> list[HlikWarning]:
         """Warn below 10 events per coefficient; the copies of a row within its cluster are one."""
+        slopes = round(slopes)  # a smooth counts for its edf
         if (cluster := self.design.cluster) is not None and not self.design.random:
             most_copies = np.gcd.reduce(np.bincount(cluster.codes))
             events /= self.fit.fixed.copies if events < 10 * slopes * most_copies else 1
@@ -140,6 +141,8 @@ def _design_in_words(design: Design) -> Iterator[str]:
     terms = [_covariate(design, term) for term in design.terms if term.factors]
     verb = "covariate was" if len(terms) == 1 else "covariates were"
     yield f"The {verb} {listing(terms, len(terms))}." if terms else "There were no covariates."
+    if chosen := [x.name for x in design.terms if any(y.is_by_reml for y in x.smooths)]:
+        yield f"The smoothing of {listing(chosen, len(chosen))} was chosen by REML."
     if design.offset is not None:
         yield "The model had an offset."
     if design.random:

@@ -106,7 +106,7 @@ class PosteriorResults(Fitted):
         aliased, names = self._labelled.fit.aliased, self._labelled.names
         covariance = np.where(aliased | aliased[:, None], np.nan, self._nodes.covariance)
         shown = self._labelled.shown
-        return pd.DataFrame(covariance[shown, shown], names[shown].copy(), names[shown].copy())
+        return pd.DataFrame(covariance[shown][:, shown], names[shown].copy(), names[shown].copy())
 
     def other_params(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``estimate, se, lower, upper`` of any thresholds, or of a zero part."""
@@ -114,7 +114,7 @@ class PosteriorResults(Fitted):
         found, labelled = self._nodes.coefficients, self._labelled
         columns = map(labelled.series, (found.mean, found.sd, *found.interval(alpha).T))
         table = pd.concat(columns, axis=1, keys=["estimate", "se", "lower", "upper"])
-        return table.iloc[labelled.shown.stop :]
+        return table.iloc[labelled.visible(slice(labelled.spans["coefficients"].stop, len(table)))]
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return equal-tailed credible intervals, with columns ``lower`` and ``upper``."""

@@ -121,7 +121,9 @@ class OrdinalRequests(CategoricalRequests):
         return self.labelled.model.response
 
     def _location(self, rows: Rows) -> Cases:
-        X: Any = StackedX([[(rows.X, self.labelled.shown)]], len(self.labelled.names))
+        X: Any = StackedX(
+            [[(rows.X, self.labelled.spans["coefficients"])]], len(self.labelled.names)
+        )
         terms = tuple(zip(self.labelled.model.layouts, rows.random, strict=False))
         return Cases(X, rows.offset, np.zeros(len(X), np.intp), terms)
 
@@ -129,7 +131,7 @@ class OrdinalRequests(CategoricalRequests):
         return Request(LINK, self._location(rows), RowFrame(self.labelled, rows))
 
     def _mean_predictors(self, rows: Rows) -> list[tuple[list[Piece], Floats | None]]:
-        nominal, shown = rows.joined.get("nominal"), self.labelled.shown
+        nominal, shown = rows.joined.get("nominal"), self.labelled.spans["coefficients"]
         Z = -self._response.sign * (np.ones((len(rows.X), 1)) if nominal is None else nominal.X)
         columns = np.arange(shown.stop, len(self.labelled.names)).reshape(Z.shape[1], -1)
         return [([(rows.X, shown), (Z, own)], rows.offset) for own in columns.T]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hlikmodels._typing import Bools, Floats
+from hlikmodels.engine.smoothing.record import FittedSmooth
 from hlikmodels.inference.hypotheses import Hypothesis, tail
 from hlikmodels.reporting import departures, figures
 from hlikmodels.reporting.description import Coefficients
@@ -44,6 +45,7 @@ class Findings:
     tested: Coefficients | None = None
     pvalues: pd.Series | Floats | None = None
     remarks: tuple[str, ...] = ()
+    curves: Mapping[str, float] = field(default_factory=dict)  # the p-value of each smooth
 
     @property
     def parts(self) -> Collection[str]:
@@ -162,6 +164,9 @@ class _Rows:
             yield replace(entry, p=None, rank=_LAST, hidden=entry.hidden or len(cuts) > _MOST_CUTS)
 
     def _term(self, words: TermWords, columns: range, has_others: bool) -> Iterator[Entry]:
+        if curves := [x for x in self.labelled.fit.smoothing.curves if x.columns[-1] in columns]:
+            yield from (self._curve(words, each) for each in curves)
+            return
         is_intercept = words.is_baseline and not words.order
         heading = words.heading
         if words.basis:
@@ -186,6 +191,14 @@ class _Rows:
             names = (*words.names, *(name for j in columns for name in self._spellings(j)))
             yield replace(common, path=(heading, words.reference), word=REFERENCE, names=names)
         yield from rows
+
+    def _curve(self, words: TermWords, term: FittedSmooth) -> Entry:
+        [placed] = (x for x in self.labelled.smooths if x.name == term.name)
+        heading = f"{words.heading}{placed.smooth.suffix} (smooth, {term.edf:.1f} df)"
+        p = self.found.curves.get(term.name)
+        return Entry(
+            (heading,), names=(*words.names, term.name), rank=words.order, word="Curve", p=p
+        )
 
     def _spellings(self, j: int) -> tuple[str, ...]:
         """Name a coefficient with its cause, as in ``age@1``, and without."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hlikmodels.inference.mixtures import Mixture
@@ -33,15 +34,18 @@ def tested_panels(
         interval=f"{level(alpha)} CI",
         tested=described.coefficients,
         pvalues=fit.pvalues,
+        curves=fit.smooths["p"].to_dict() if labelled.fit.smoothing.curves else {},
     )
-    return fit_panels(_with_parts(found, alpha, asked.method) if labelled.parts else found, asked)
+    return fit_panels(_with_parts(found, alpha, asked.method) if labelled.hides else found, asked)
 
 
 def _with_parts(found: Findings, alpha: float, method: str | None) -> Findings:
-    """Add the figures of the thresholds, or of a zero part."""
+    """Add the figures of the thresholds or of a zero part, and leave room for any bases."""
     labelled, inference = found.labelled, found.labelled.inference
     assert found.tested is not None
-    limits = [found.limits, *(conf_int(labelled, alpha, method, x) for x in labelled.parts)]
+    limits: Any = [found.limits, *(conf_int(labelled, alpha, method, x) for x in labelled.parts)]
+    placed = np.full((len(labelled.names), 2), np.nan)
+    placed[~inference.basis] = np.vstack(limits)
     tested = replace(
         found.tested,
         separated=labelled.fit.separation != 0,
@@ -53,7 +57,7 @@ def _with_parts(found: Findings, alpha: float, method: str | None) -> Findings:
     return replace(
         found,
         params=labelled.series(inference.estimates),
-        limits=pd.concat(limits),
+        limits=pd.DataFrame(placed),
         tested=tested,
         pvalues=inference.pvalues,
     )
@@ -80,7 +84,7 @@ def posterior_panels(
         interval=f"{level(alpha)} CrI",
         remarks=(means + "; a ratio is that of its logarithm" * bool(described.ratio) + ".",),
     )
-    if labelled.parts:
+    if labelled.hides:
         limits = pd.DataFrame(whole.interval(alpha))
         found = replace(found, params=labelled.series(whole.mean), limits=limits)
     return fit_panels(found, asked)

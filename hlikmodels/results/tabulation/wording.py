@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import permutations, product
 
 import numpy as np
@@ -68,7 +68,11 @@ class _Part:
         self.title = labels.name(node.text, shown.text, default=_in_words(shown, labels))
         self.is_full = variable.levels is not None and self.size == len(variable.levels)
         self.basis = ""
-        if variable.width is not None and not node.calls("cbind"):
+        if (term := variable.penalised) is not None:
+            self.title = labels.name(
+                node.text, default=term.in_words(partial(_in_words, labels=labels))
+            )
+        elif variable.width is not None and not node.calls("cbind"):
             kinds = (_BASES[each.value] for each in node.walk() if each.calls(*_BASES))
             self.basis = next(kinds, "basis" if variable.width > 1 else "")
 
@@ -102,6 +106,11 @@ class _Part:
     def columns(self) -> list[str]:
         """A label for each column; "" for a single one that the title describes."""
         numbers, levels, coding = range(1, self.size + 1), self.levels, self.variable.contrast
+        if (term := self.variable.penalised) is not None:
+            return [
+                self.labels.name(name.removeprefix("ridge(").removesuffix(")"))
+                for name in term.names
+            ]
         if self.variable.width is not None:
             return [f"Column {k}" for k in numbers]
         if coding == "logical" and self.is_full and not self.labels.levels(*self.names):

@@ -1,0 +1,1 @@
+"""Smooth terms: their priors, and the search for their variances."""

@@ -1,0 +1,219 @@
+"""The bases and penalties of smooths, as mgcv and survival define them.
+
+Each is held as B-splines, whatever it was derived from, so that a row costs a few products. Its
+columns leave out the constant and are centred; the first few are not penalised, and the penalty
+is the sum of the squared coefficients of the rest.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hlikmodels._arrays import blocks, sparse_rows
+from hlikmodels._typing import Floats
+
+_MOST_KNOTS = 2_000  # of a thin plate, before its rank is reduced
+_LINE_KNOTS = 200  # through which its columns are then drawn; more if k is large
+_GRID_KNOTS = 40  # and on each axis of a surface
+_SAMPLE = 2_000  # rows on which the columns are made orthogonal
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothBasis:
+    """Products of B-splines on some axes, times `coefficients`. Beyond the knots it is linear.
+
+    The definition's own penalty is `scale` times the sum of squares.
+    """
+
+    knots: list[Floats]
+    coefficients: Floats
+    unpenalised: int
+    degree: int = 3
+    periodic: bool = False
+    scale: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return self.coefficients.shape[1]
+
+    @cached_property
+    def ends(self) -> list[Floats]:
+        return [t[[self.degree, -self.degree - 1]] for t in self.knots]
+
+    def __call__(self, *xs: Floats) -> Floats:
+        """Return a row of the basis for each point."""
+        return self.splines(*xs) @ self.coefficients
+
+    def splines(self, *xs: Floats) -> csr_array:
+        """Return the B-splines that `coefficients` combines."""
+        return reduce(_row_products, map(self._on_axis, range(len(xs)), xs))
+
+    def _on_axis(self, axis: int, x: Floats) -> csr_array:
+        from scipy.interpolate import BSpline
+
+        t, (low, high), degree = self.knots[axis], self.ends[axis], self.degree
+        x = low + (x - low) % (high - low) if self.periodic else x
+        inside = np.clip(x, low, high)
+        matrix = BSpline.design_matrix(inside, t, degree, extrapolate=True)
+        if len(beyond := np.flatnonzero(x != inside)):
+            slopes = BSpline(t, np.eye(matrix.shape[1]), degree)([low, high], nu=1)
+            gaps = (x - inside)[beyond, None]
+            columns = matrix.indices.reshape(len(x), -1)[beyond]
+            matrix.data.reshape(len(x), -1)[beyond] += gaps * slopes[1 * (gaps > 0), columns]
+        return matrix
+
+    def fitted_to(self, *xs: Floats) -> "SmoothBasis":
+        """Centre the columns on these rows, and make them about orthogonal, the smoothest first.
+
+        Neither changes the penalty, nor the functions that the basis spans beside a constant.
+        """
+        parts = (self.splines(*(x[rows] for x in xs)) for rows in blocks(len(xs[0]), 1, 1 << 16))
+        means = sum(np.bincount(x.indices, x.data, x.shape[1]) for x in parts) / len(xs[0])
+        C, count = self.coefficients - means @ self.coefficients, self.unpenalised
+        rows = _evenly(len(xs[0]), _SAMPLE)
+        X = self.splines(*(x[rows] for x in xs)) @ C / len(rows) ** 0.5
+        free, rough = np.split(X, [count], axis=1)
+        shifts = np.linalg.lstsq(free, rough)[0]
+        # More rows than columns give every axis, even those that the data cannot see.
+        left = np.vstack([rough - free @ shifts, np.zeros((rough.shape[1],) * 2)])
+        _, sizes, axes = np.linalg.svd(left, full_matrices=False)
+        size = max(sizes[0], 1e-9 * np.linalg.norm(rough))
+        penalised = (C[:, count:] - C[:, :count] @ shifts) @ axes.T / size
+        largest = penalised[np.abs(penalised).argmax(axis=0), np.arange(penalised.shape[1])]
+        C = np.hstack([C[:, :count] / np.linalg.norm(free, axis=0), penalised * np.sign(largest)])
+        return replace(self, coefficients=C, scale=self.scale / size**2)
+
+
+def _row_products(first: csr_array, second: csr_array) -> csr_array:
+    n, width = second.shape
+    columns = first.indices.reshape(n, -1, 1) * width + second.indices.reshape(n, 1, -1)
+    values = first.data.reshape(n, -1, 1) * second.data.reshape(n, 1, -1)
+    return sparse_rows(columns.reshape(n, -1), values, first.shape[1] * width)
+
+
+def _evenly(count: int, most: int) -> Any:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def _through(x: Floats, values: Floats, unpenalised: int, ends: str = "natural") -> SmoothBasis:
+    """Draw cubic splines through the columns of `values`."""
+    from scipy.interpolate import make_interp_spline
+
+    spline = make_interp_spline(x, values, 3, bc_type=ends)
+    return SmoothBasis([spline.t], spline.c, unpenalised, periodic=ends == "periodic")
+
+
+def _curvature_gram(gaps: Floats) -> Floats:
+    """Return B, for which a cubic spline's ∫f″² is γ'Bγ in its f″ at the knots, around a circle."""
+    beside = np.roll(np.diag(gaps / 6), 1, axis=1)
+    return np.diag((gaps + np.roll(gaps, 1)) / 3) + beside + beside.T
+
+
+def cubic(knots: Floats) -> SmoothBasis:
+    """Return mgcv's "cr": natural cubic splines, with the penalty ∫f″²."""
+    gaps = np.diff(knots)
+    gram = _curvature_gram(np.append(gaps, 0))[1:-1, 1:-1]
+    curvatures = np.pad(np.linalg.inv(np.linalg.cholesky(gram)).T, ((1, 1), (0, 0)))
+    # The slopes of the chords change by Bγ at the inner knots.
+    chords = np.pad(np.cumsum(gram @ curvatures[1:-1], axis=0), ((1, 0), (0, 0)))
+    heights = np.pad(np.cumsum(chords * gaps[:, None], axis=0), ((1, 0), (0, 0)))
+    return _through(knots, np.column_stack([knots - knots[0], heights]), 1)
+
+
+def cyclic(knots: Floats) -> SmoothBasis:
+    """Return mgcv's "cc": the same, with ends that meet in value, slope and curvature."""
+    gaps = np.diff(knots)
+    chords = (np.roll(np.eye(len(gaps)), 1, axis=1) - np.eye(len(gaps))) / gaps[:, None]
+    turns = chords - np.roll(chords, 1, axis=0)
+    root = np.linalg.solve(np.linalg.cholesky(_curvature_gram(gaps)), turns)
+    _, sizes, axes = np.linalg.svd(root)
+    heights = axes[:-1].T / sizes[:-1]
+    return _through(knots, np.vstack([heights, heights[:1]]), 0, "periodic")
+
+
+def difference_penalised(low: float, high: float, size: int, degree: int = 3) -> SmoothBasis:
+    """Return Eilers and Marx's P-splines: on even knots, with a penalty on second differences."""
+    spans = size - degree
+    knots = low + (high - low) * (np.arange(-degree, size + 1) / spans)
+    knots[[degree, size]] = low, high
+    lags = np.subtract.outer(np.arange(size), np.arange(size - 1))
+    return SmoothBasis([knots], np.maximum(lags, 0.0), 1, degree)
+
+
+def thin_plate(distinct: Floats, k: int) -> SmoothBasis:
+    """Return mgcv's "tp" for sorted `distinct` values: Wood's best rank k of the whole spline."""
+    from scipy.sparse.linalg import LinearOperator
+
+    x = distinct[_evenly(len(distinct), _MOST_KNOTS)]
+    z = (x - x[len(x) // 2]) / np.ptp(x)
+    powers = np.vander(z, 4).T
+    binomials = powers[::-1] * np.array([1, -3, 3, -1])[::-1, None]
+
+    def times(weights: Floats) -> Floats:
+        """Multiply by the matrix of |z − z′|³, which running sums do in linear time."""
+        below = np.cumsum(powers * weights.ravel(), axis=1)
+        return np.sum(binomials * (2 * below - below[:, -1:]), axis=0)
+
+    kernel: Any = LinearOperator((len(z),) * 2, times, dtype=float)
+    if len(z) <= max(4 * k, 100):
+        kernel = np.abs(z - z[:, None]) ** 3
+    heights = _reduced_rank(kernel, np.column_stack([np.ones(len(z)), z]), k)[1]
+    kept = _evenly(len(x), max(_LINE_KNOTS, 10 * k))
+    if len(kept) < len(x):  # where values are sparse, the columns turn between neighbours
+        kept = np.union1d(kept, np.searchsorted(x, np.linspace(x[0], x[-1], _LINE_KNOTS // 2)))
+    return _through(x[kept], np.column_stack([z, heights])[kept], 1)
+
+
+def thin_surface(points: Floats, k: int) -> SmoothBasis:
+    """Do the same for distinct `points` of a plane, drawn through a grid that covers them."""
+    from scipy.interpolate import make_interp_spline
+    from scipy.spatial.distance import cdist
+    from scipy.special import xlogy
+
+    centre, unit = points.mean(axis=0), np.ptp(points, axis=0).max()
+    shuffled = np.random.default_rng(0).permutation(len(points))
+    knots = (points[np.sort(shuffled[:_MOST_KNOTS])] - centre) / unit
+
+    def kernel(places: Floats) -> Floats:
+        squares = cdist(places, knots, "sqeuclidean")
+        # The reduction of rank depends on the unit, so the kernel keeps that of the data.
+        return xlogy(squares, squares * unit**2)
+
+    weights = _reduced_rank(kernel(knots), np.column_stack([np.ones(len(knots)), knots]), k)[0]
+    axes = [_grid_axis(x, max(_GRID_KNOTS, int(6 * k**0.5))) for x in points.T]
+    grid = (np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2) - centre) / unit
+    heights = np.hstack([grid, kernel(grid) @ weights]).reshape(*map(len, axes), -1)
+    across = make_interp_spline(axes[1], heights, 3, axis=1)
+    both = make_interp_spline(axes[0], across.c, 3, axis=1)
+    return SmoothBasis([both.t, across.t], both.c.reshape(-1, k - 1), 2)
+
+
+def _grid_axis(x: Floats, count: int) -> Floats:
+    """Place points closer where the values are, and a few beyond them."""
+    distinct = np.unique(x)
+    even = (distinct - distinct[0]) / np.ptp(x)
+    inside = np.interp(np.linspace(0, 2, count), even + np.linspace(0, 1, len(even)), distinct)
+    margins = np.ptp(x) * np.array([0.03, 0.06, 0.1])
+    return np.r_[distinct[0] - margins[::-1], inside, distinct[-1] + margins]
+
+
+def _reduced_rank(kernel: Any, polynomials: Floats, k: int) -> tuple[Floats, Floats]:
+    """Return weights on the knots that have a penalty of 1, and the heights that they give there.
+
+    They span the k leading eigenvectors of the `kernel`, as far as they annul the `polynomials`.
+    """
+    from scipy.sparse.linalg import eigsh
+
+    if (size := len(polynomials)) <= max(4 * k, 100):
+        values, vectors = np.linalg.eigh(kernel)
+    else:
+        values, vectors = eigsh(kernel, k, v0=np.random.default_rng(0).normal(size=size))
+    leading = np.argsort(-np.abs(values))[:k]
+    values, vectors = values[leading], vectors[:, leading]
+    allowed = np.linalg.qr(vectors.T @ polynomials, "complete")[0][:, polynomials.shape[1] :]
+    penalties, axes = np.linalg.eigh(allowed.T * values @ allowed)
+    mixtures = allowed @ axes / np.sqrt(np.maximum(penalties, 1e-15 * np.abs(values[0])))
+    return vectors @ mixtures, vectors * values @ mixtures

@@ -1,0 +1,120 @@
+"""The distribution of a test of smooth terms, which allows for the choice of their smoothing.
+
+A statistic is a likelihood ratio, or Wald's or the score form of it, in which the penalised
+coefficients are integrated out and their variance is the best for the data. Under the hypothesis it
+is a function of independent normal variables, one for each of the smooth's axes (Crainiceanu and
+Ruppert, 2004).
+"""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from hlikmodels._typing import Floats
+from hlikmodels.engine.fit import Fit
+from hlikmodels.engine.linalg import split_space
+from hlikmodels.engine.smoothing.record import FittedSmooth
+from hlikmodels.inference.hypotheses import tail
+
+_POINTS = 4096  # directions, which fix a p-value of 0.05 to about 0.001
+_MOST_AXES = 12  # of a smooth whose variance is estimated; under the hypothesis no others matter
+_NONE = 1e-3  # a statistic that only the floor of a variance keeps from 0
+_STEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothHypothesis:
+    """One that sets some smooth `terms` to 0 or to straight lines, and has other, `plain` rows."""
+
+    terms: list[FittedSmooth]
+    plain: Floats
+
+    @classmethod
+    def of(cls, fit: Fit, L: Floats) -> "SmoothHypothesis | None":
+        """Sort the rows of L; None unless they hold all the penalised part of some curve."""
+        curves = (
+            x for x in fit.smoothing.curves if len(x.penalised) and x.columns[-1] < L.shape[1]
+        )
+        if not (touched := [x for x in curves if L[:, x.penalised].any()]):
+            return None
+        spanned = np.sum(split_space(L)[0] ** 2, axis=1) > 1 - 1e-6
+        if not (terms := [x for x in touched if spanned[x.penalised].all()]):
+            return None
+        rest = L.copy()
+        rest[:, np.concatenate([x.penalised for x in terms])] = 0
+        rest[np.abs(rest) < 1e-7 * np.abs(L).max(axis=1, keepdims=True)] = 0
+        rest = rest[rest.any(axis=1)]
+        count = len(L) - sum(len(x.penalised) for x in terms)
+        return cls(terms, rest if len(rest) == count else split_space(rest)[0].T[:count])
+
+    @property
+    def edf(self) -> float:
+        return len(self.plain) + sum(float(x.shares.sum()) for x in self.terms)
+
+    @property
+    def leading(self) -> Floats:
+        """About `edf` rows, the smoothest, whose allowance for few clusters serves for them all."""
+        counts = [round(x.shares.sum()) for x in self.terms]
+        counts[0] = max(counts[0], int(not len(self.plain)))
+        columns = np.concatenate([x.penalised[:k] for x, k in zip(self.terms, counts, strict=True)])
+        return np.vstack([self.plain, np.eye(self.plain.shape[1])[columns]])
+
+    def statistic(self, penalised: float) -> float:
+        """Integrate out of a statistic of the `penalised` likelihood."""
+        found = penalised + sum(x.log_shrinkage for x in self.terms if x.is_estimated)
+        return 0.0 if found < _NONE and not len(self.plain) else float(np.maximum(found, 0))
+
+    @cached_property
+    def _paths(self) -> tuple[int, Floats, list[tuple[Floats, Floats]]]:
+        """The dimension; each direction's plain part; each term's gains and costs along its τ."""
+        grids = [_along_variance(x) for x in self.terms if len(x.shares)]
+        ends = np.cumsum([len(self.plain), *(shares.shape[1] for shares, _ in grids)])
+        plain, *own = np.split(_squared_directions(int(ends[-1])), ends[:-1], axis=1)
+        pairs = zip(own, grids, strict=True)
+        return ends[-1], plain.sum(axis=1), [(z @ shares.T, costs) for z, (shares, costs) in pairs]
+
+    def pvalue(self, penalised: float, denominator: float = np.inf) -> float:
+        """Refer such a statistic, whose dispersion has `denominator` degrees of freedom.
+
+        Along each direction of the normal variables the statistic rises with their length, whose
+        tail is known. So only the directions are sampled, and small p-values stay smooth.
+        """
+        if not (statistic := self.statistic(penalised)) > 0:
+            return 1.0 if statistic == 0 and denominator > 0 else np.nan
+        size, plain, paths = self._paths
+        if not size:
+            return np.nan
+        rows, lengths = np.arange(_POINTS), np.full(_POINTS, 1e300)
+        for _ in range(_STEPS * (len(paths) > 1)):  # Dinkelbach's steps to the least ratio
+            picks = [(lengths[:, None] * gains - costs).argmax(axis=1) for gains, costs in paths]
+            pairs = list(zip(paths, picks, strict=True))
+            gained = plain + sum(gains[rows, k] for (gains, _), k in pairs)
+            lengths = (statistic + sum(costs[k] for (_, costs), k in pairs)) / gained
+        if len(paths) <= 1:
+            gains, costs = paths[0] if paths else (np.zeros((1, 1)), 0.0)
+            lengths = np.min((statistic + costs) / (plain[:, None] + gains + 1e-300), axis=1)
+        # The tail is dear, and smooth in the quantiles of the lengths.
+        ranks = np.unique(np.geomspace(1, _POINTS, 200).round().astype(int)) - 1
+        tails = tail(np.sort(lengths)[ranks], size, denominator)
+        return float(np.interp(rows, ranks, tails).mean())
+
+
+def _along_variance(term: FittedSmooth) -> tuple[Floats, Floats]:
+    """Return the share of each axis, and their cost, at each variance that the fit could choose."""
+    shares = np.sort(term.shares)[::-1]
+    if not term.is_estimated:
+        return shares[None], np.zeros(1)
+    ratios = shares[:_MOST_AXES] / np.maximum(1 - shares[:_MOST_AXES], 1e-15)
+    top = min(np.log(30 * ratios[0] / ratios[-1]), 16)
+    signals = np.append(0, np.exp(np.arange(-2.5, top, 0.5)))[:, None] * ratios / ratios[0]
+    return signals / (1 + signals), np.log1p(signals).sum(axis=1)
+
+
+@cache
+def _squared_directions(size: int) -> Floats:
+    """Spread unit vectors over a sphere, by Latin squares of fixed draws, and square them."""
+    strata = np.tile((np.arange(_POINTS) + 0.5) / _POINTS, (size, 1))
+    squares = ndtri(np.random.default_rng(0).permuted(strata, axis=1).T / 2) ** 2
+    return squares / squares.sum(axis=1, keepdims=True)
