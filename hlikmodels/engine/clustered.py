@@ -72,7 +72,7 @@ class Clustered:
         root = ascent_root(self.information, narrow(self.free, self.in_working(shared)))
         along = root @ (self.in_working(tested) @ root).T
         scores, total = self.scores(along), self.gradient @ along
-        return float(total @ covariance_within(scores.T @ scores, None) @ total)
+        return float(total @ covariance_within(self.fitted.meat(scores, along), None) @ total)
 
 
 def fixed_clustered(found: FixedSolution, point: RegressionPoint, free: Floats | None) -> Clustered:
