@@ -69,15 +69,6 @@ class Spec:
     smooths: tuple[SmoothLaw, ...] = ()  # whose variances are to be found
 
     @classmethod
-    def stacked(
-        cls, response: Response, X: Floats, offset: Floats | float, **rest: object
-    ) -> "Spec":
-        """Give each run of ``len(X)`` rows of `response` its own coefficients for X."""
-        count = response.n // len(X)
-        stack = Stack.full(len(X), count)
-        return cls.in_parts(response, [Predictor(X, offset)] * count, stack, **rest)
-
-    @classmethod
     def in_parts(
         cls, response: Response, designs: Sequence[Predictor], stack: Stack, **rest: object
     ) -> "Spec":

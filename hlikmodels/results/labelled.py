@@ -12,6 +12,7 @@ import pandas as pd
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows, Term
+from hlikmodels.formula.stacking import Stacking
 from hlikmodels.inference.hypotheses import Hypothesis, log_variances
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.variances import ComponentProfile, estimated_components
@@ -60,7 +61,7 @@ class LabelledFit:
     design : Design or None
         The rows that the engine saw; None for a model without a formula.
     causes : Index or None
-        If the design holds the data once for each cause, their labels.
+        If the design holds the data once for each cause or transition, their labels.
     summaries, description, figures : optional
         For a fit that was saved without its rows: what predictions keep of them, what the summary
         says, and the members that are `kept`.
@@ -88,6 +89,11 @@ class LabelledFit:
     @property
     def fit(self) -> Fit:
         return self.inference.fit
+
+    @property
+    def stacking(self) -> Stacking | None:
+        """Which rows and coefficients each of those `causes` has."""
+        return None if self.causes is None else self.model.stacking
 
     @property
     def sample_size(self) -> float:
@@ -231,10 +237,12 @@ class LabelledFit:
         terms = self.tested_terms
         if not any(other.levels and other.factors >= term.factors for other in terms):
             return Hypothesis.zero(self.fit, list(term.columns))
-        design, parts = self.model.design, []
-        block, position = divmod(terms.index(term), len(design.terms))
-        for k in range(len(design.copies)) or [block]:
-            rows, before = self._estimable_functions[k].rows(position), k * len(design.names)
+        functions, parts = self._estimable_functions, []
+        places = [(k, j) for k, each in enumerate(functions) for j in range(len(each.design.terms))]
+        block, position = places[terms.index(term)]
+        for k in range(len(self.model.design.copies)) or [block]:
+            rows = functions[k].rows(position)
+            before = sum(len(each.aliased) for each in functions[:k])
             parts.append(np.pad(rows, [(0, 0), (before, len(self.names) - before - rows.shape[1])]))
         return Hypothesis(L := np.vstack(parts), np.zeros(len(L)))
 
@@ -254,6 +262,8 @@ class LabelledFit:
             self.model.design,
             self.model.response.shift_invariant or "thresholds" in self.parts,
         )
+        if stacking := self.stacking:
+            return [TypeThree(x, self.fit.aliased[y], True) for x, y in stacking.designs_to_test()]
         blocks = self.fit.aliased[self.spans["coefficients"]].reshape(-1, len(design.names))
         return [TypeThree(design, aliased, baseline) for aliased in blocks]
 
@@ -286,22 +296,15 @@ class LabelledFit:
             raise ValueError(f"{error}\n{advice}") from None
 
     def unstack(self, values: np.ndarray) -> np.ndarray:
-        """Give the causes, whose rows follow one another, an axis of their own."""
+        """Give the causes an axis of their own, where each has all the rows, as of new data."""
         count = 1 if self.causes is None else len(self.causes)
         return values.reshape(count, len(values) // count, *values.shape[1:])
 
     def by_row(self, rows: Rows, values: Floats, labels: Any = None) -> Any:
         """Label one value, or one row of values, for each row given; NaN for incomplete rows."""
         kept = rows.kept
-        if self.causes is not None:
-            kept, values = self.unstack(kept)[0], self.unstack(values)
-            if values.ndim == 2:
-                values, labels = values.T, self.causes.copy()
-            elif isinstance(labels, pd.MultiIndex):  # a row's influence is the sum over its copies
-                values = values.sum(axis=0)
-            else:
-                values = np.hstack(list(values))
-                labels = pd.MultiIndex.from_product([self.causes, labels])
+        if stacking := self.stacking:
+            kept, values, labels = stacking.by_row(rows, values, labels)
         full = values
         if len(kept) < len(rows.index):
             full = np.full((len(rows.index), *values.shape[1:]), np.nan)
