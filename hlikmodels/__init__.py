@@ -20,6 +20,7 @@ from hlikmodels.models.likelihood import HLikelihood, Likelihood
 from hlikmodels.models.mmrm import MMRM
 from hlikmodels.models.multivariate import MultivariateNormal
 from hlikmodels.models.planning import plan_cox
+from hlikmodels.models.recurrent import MeanCumulative
 from hlikmodels.models.splitting import split_follow_up
 from hlikmodels.models.survfit import SurvFit
 from hlikmodels.models.survreg import SurvReg
@@ -47,6 +48,7 @@ __all__ = [
     "HauckDonnerWarning",
     "HlikWarning",
     "Likelihood",
+    "MeanCumulative",
     "MultivariateNormal",
     "SeparationWarning",
     "Subgroups",

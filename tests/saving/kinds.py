@@ -73,6 +73,12 @@ def _study():
     return hm.study(generate, lambda data: hm.GLM("y ~ x", data).fit(), 4, truth={"x": 0}, rng=1)
 
 
+def _mean_cumulative():
+    rows = DATA.assign(end=DATA.groupby("month").time.cumsum(), odd=DATA.month % 2)
+    rows["kind"] = np.where(rows.visit % 3 == 2, 2 * (rows.cause == 2), 1)
+    return hm.MeanCumulative("Surv(end, kind) ~ odd + cluster(month)", rows, death=2).fit()
+
+
 def _mixed(formula, *, method=None, **options):
     return lambda: hm.HGLM(formula, DATA, **options).fit(method)
 
@@ -148,6 +154,8 @@ SMALL = {
     "joint_test": lambda: result("cox").wald_test("x = 0"),
     "little_test": lambda: result("multivariate").little_test(),
     "log_rank": lambda: result("kaplan_meier").logrank(),
+    "mean_cumulative": _mean_cumulative,
+    "test_of_means": lambda: result("mean_cumulative").test(),
     "plan": lambda: hm.plan_cox(300, hazard_ratio=0.7, median_survival=2, follow_up=2),
     "profile": lambda: result("negative_binomial").profile("x"),
     "r_star": lambda: result("negative_binomial").rstar("x"),
@@ -184,7 +192,7 @@ def figures(found, data):
     if hasattr(found, "params"):
         calls |= {"predict": (NEW,), "survival_function": (NEW, [0.3, 1.0])}
     else:
-        calls |= {"cumulative_incidence": ([0.3, 1.0],)}
+        calls |= {"cumulative_incidence": ([0.3, 1.0],), "mean_function": ([0.3, 1.0],)}
     for name, arguments in calls.items():
         with suppress(AttributeError, ValueError):
             numbers[name] = getattr(found, name)(*arguments)
