@@ -1,6 +1,7 @@
 """The names of coefficients, where each cause or each level of an outcome has its own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -25,4 +26,4 @@ def term_of(term: Term, owner: Any, first: int) -> Term:
     """Give a term to an `owner`, whose `first` coefficient is at this position."""
     columns = range(first + term.columns.start, first + term.columns.stop)
     factors = frozenset(f"{factor}@{owner}" for factor in term.factors)
-    return Term(f"{term.name}@{owner}", columns, factors, term.levels)
+    return replace(term, name=f"{term.name}@{owner}", columns=columns, factors=factors)
