@@ -1,29 +1,45 @@
 """The subjects of a Cox model whose start-stop rows a cluster or a frailty joins into histories."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from hlikmodels._typing import Ints
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.subjects import SubjectRows
+from hlikmodels.formula.values import first_few
 from hlikmodels.inference.nonparametric.histories import Histories
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
+from hlikmodels.reporting.formatting import count
 from hlikmodels.results.cox import codes_of
 
 
 def subjects_of(design: Design) -> Grouping | None:
     """Return the grouping whose rows follow one another, as a centre's or a family's do not."""
-    return next((each for each in _candidates(design) if _are_subjects(design, each)), None)
+    whole = (each for each in _candidates(design) if not len(_overlapping(design, each)))
+    return next((each for each in whole if _are_histories(design, each)), None)
 
 
-def refuse_overlaps(design: Design) -> None:
-    """Raise if some subject would be twice in one risk set."""
-    ends, strata = design.survival, codes_of(design.strata)
+def doubt_overlaps(design: Design) -> Design:
+    """Name the few subjects who are twice in a risk set; they could also be twins in a family."""
     for each in _candidates(design):
-        assert ends.start is not None
-        rows = SubjectRows(each, ends.start, ends.stop, strata)
-        if (rows.gaps < 0).any() and _are_subjects(design, each):
-            rows.refuse_overlaps()
+        if len(codes := _overlapping(design, each)) and _are_histories(design, each):
+            named = f"{each.name} = {first_few(each.levels[codes])}"
+            mentions = {**design.source.mentions, named: count(len(codes), "level")}
+            return replace(design, source=replace(design.source, mentions=mentions)).doubted(
+                f"The rows of each {each.name} follow one another in time, but overlap in {named}. "
+                f"If {each.name} names subjects, such time at risk counts twice: correct the times,"
+                " or drop a row that is repeated."
+            )
+    return design
+
+
+def _overlapping(design: Design, grouping: Grouping) -> Ints:
+    ends = design.survival
+    assert ends.start is not None
+    rows = SubjectRows(grouping, ends.start, ends.stop, codes_of(design.strata))
+    return np.unique(grouping.codes[rows.before[rows.gaps < 0]])
 
 
 def _candidates(design: Design) -> Iterator[Grouping]:
@@ -37,7 +53,7 @@ def _candidates(design: Design) -> Iterator[Grouping]:
             yield each
 
 
-def _are_subjects(design: Design, grouping: Grouping) -> bool:
+def _are_histories(design: Design, grouping: Grouping) -> bool:
     ends, size = design.survival, len(design.kept)
     sample = SurvivalSample(ends.stop, ends.status, np.ones(size), ends.start, grouping.codes)
     return Histories.of(sample, np.zeros(size, np.intp)) is not None
