@@ -17,6 +17,8 @@ from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.outcome_laws import Tails
 from hlikmodels.responses.tails import ErrorLaw
 
+_ROUNDING = 1e-6  # of a drawn y
+
 
 class Expansion(NamedTuple):
     """A function of some rows' predictors, and its slope in each of them."""
@@ -139,13 +141,16 @@ class CensoredRows(Response):
         hazard = rng.exponential(size=self.n)
         if self.entry is not None:
             hazard += self.cumulative_hazard(self.entry, predictors)
-        y, limit = self._drawn(self.law.at_hazard(hazard), predictors), censoring(rng)
+        y, limit = self.outcome_at(self.law.at_hazard(hazard), predictors), censoring(rng)
+        early = self.entry is not None and (y < self.entry - _ROUNDING).any()
+        if early or np.isposinf(np.minimum(y, limit)).any():
+            raise ValueError(
+                "The fitted hazard is negative at some times, so some rows have no time to draw. "
+                "Simplify the model, or use bootstrap(kind='cases')."
+            )
         if np.isinf(self.lower).any():
             return np.where(y < -limit, -np.inf, y), np.maximum(y, -limit)
         return np.minimum(y, limit), np.where(y > limit, np.inf, y)
-
-    def _drawn(self, z: Floats, predictors: Predictors) -> Floats:
-        return self.outcome_at(z, predictors)
 
     @property
     def why_no_sample(self) -> str:

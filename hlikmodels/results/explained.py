@@ -30,12 +30,16 @@ def _shares(labelled: LabelledFit) -> Shares:
             "The counts and the zeros vary on different scales, so there is no one variance to "
             "share out. validate() gives the R² of the predicted means."
         )
+    if varying := model.design.varying:
+        raise ValueError(
+            f"With {varying[0].name}, the terms explain a different share at each time."
+        )
     response, errors = model.response, None
     weights = np.ones(response.n) if model.design.weights is None else model.design.weights
     timed = model.outcome_kind != "values"
     scaled = getattr(model, "metric", None) == "time"
     if timed:  # the logarithm of a cumulative hazard has an extreme-value distribution
-        errors = response.law if scaled else MinimumExtreme()
+        errors = response.law if model.outcome_kind == "censored" else MinimumExtreme()
     elif response.is_dispersed:
         weights = np.ones(response.n)  # the weights are precisions
     else:

@@ -65,6 +65,9 @@ class ParameterNames:
             if predictor == "covariance":
                 own = map(self._free, model.covariance_names)
                 self.entries += map(Parameter, own, count(len(self.entries)))
+            elif predictor in model.further_names:
+                own = map(self._free, model.further_names[predictor])
+                self.entries += map(Parameter, own, count(len(self.entries)))
             else:
                 synonyms = _SYNONYMS.get(predictor, model.scale_names)
                 self._add_predictor(predictor, model.design, {predictor: 1, **synonyms})
@@ -103,6 +106,8 @@ class ParameterNames:
     def profiled(self) -> dict[str, Parameter]:
         """All that has a profile, besides the coefficients."""
         further = self.entries[len(self.fit.coefficients) : variance_span(self.fit).start]
+        basis = self.fit.smoothing.in_basis(len(self.entries))
+        further = [each for each in further if not basis[each.j]]
         return {each.name: each for each in (*further, *self.functions, *self.variances)}
 
     def parse(
@@ -112,11 +117,14 @@ class ParameterNames:
 
         Weights without labels may be for just the `shown` coefficients of ``params``.
         """
-        size = len(self.entries)
-        known = self.entries + [each for each in self.functions if not each.is_exponential]
+        places = np.flatnonzero(~self.fit.smoothing.in_basis(len(self.entries)))
+        size, aliased = len(places), aliased[places[places < len(aliased)]]
+        known = [self.entries[j] for j in places]
+        known += [each for each in self.functions if not each.is_exponential]
         names, widths = [each.name for each in known], {shown, len(aliased), size}
         given, values, labels = parse_hypothesis(hypothesis, names, aliased, widths)
-        L = given[:, :size].copy()
+        L = np.zeros((len(given), len(self.entries)))
+        L[:, places] = given[:, :size]
         for each, weights in zip(known[size:], given.T[size:], strict=True):
             L[:, each.j] += each.sign * weights
         variances = np.array([each.name.startswith("var(") for each in self.entries])

@@ -9,7 +9,7 @@ from hlikmodels.results.labelled import LabelledFit
 _NEEDS = {
     "HR": "Hazard ratios need proportional hazards, as with CoxPH or metric='hazard'",
     "TR": "Time ratios need a SurvReg of the log time, with metric='time'",
-    "OR": "Odds ratios need link='logit'",
+    "OR": "Odds ratios need link='logit', or a spline with metric='odds'",
     "RR": "Rate ratios need link='log'",
 }
 

@@ -155,4 +155,5 @@ def _deviance_covariance(found: MixedSolution) -> Floats:
     dispersion = found.regression.predictors["dispersion"]
     used = found.laplace.derivatives.weights > 0
     shapes = used * (1 - found.laplace.leverages().clip(0, 1)) / 2
-    return covariance_within(dispersion.gram(shapes, dispersion), None)
+    prior = found.regression.prior_precision(slice(found.regression.p, None))
+    return covariance_within(dispersion.gram(shapes, dispersion) + prior, None)

@@ -48,10 +48,14 @@ def least_scale(response: CensoredRows, values: Sequence[Floats]) -> float:
 
 
 def _areas(
-    response: CensoredRows, values: list[Floats], horizons: Floats
+    response: CensoredRows, values: list[Floats], horizons: Floats, power: int = 1
 ) -> tuple[Floats, Floats, Floats]:
-    """Return each row's mean time alive, and dead, by each horizon; and the slopes of the first."""
+    """Return each row's mean time alive, and dead, by each horizon; and the slopes of the first.
+
+    With a `power`, time is raised to it.
+    """
     at, weights = integration(response, horizons, least_scale(response, values))
+    weights = weights * power * at[:, None] ** (power - 1)
     y, count = np.log(at) if response.logged else at, len(values[0])
     alive, dead = np.empty((2, count, len(horizons)))
     slopes = np.empty((len(values), count, len(horizons)))
@@ -97,28 +101,33 @@ def _mean(response: CensoredRows, values: list[Floats]) -> Expansion:
     return Expansion(y, [-each / rate for each in response.error_at(y, values).slopes])
 
 
-def _log_mean(response: CensoredRows, values: list[Floats]) -> Expansion:
+@np.errstate(all="ignore")
+def variance(response: CensoredRows, values: list[Floats]) -> Floats:
+    """Return that of the time, under a model of its logarithm."""
+    first, second = (np.exp(_log_mean(response, values, power).value) for power in (1, 2))
+    return np.where(np.isinf(second), np.inf, second - first**2)
+
+
+def _log_mean(response: CensoredRows, values: list[Floats], power: int = 1) -> Expansion:
     """Beyond the last knot the error is straight in y, and the area has a closed form."""
     law, knots = response.law, response.knots
     y = knots[-1:] if len(knots) else np.zeros(1)
     (z, moves), (rate, stretches) = response.error_at(y, values), response.rate_at(y, values)
 
     def log_moment(z: Floats, rate: Floats) -> Floats:
-        return np.where(rate <= 0, np.inf, y + np.log(law.exponential_moment(1 / rate)) - z / rate)
+        return power * (y - z / rate) + np.log(law.exponential_moment(power / rate))
 
     def tail(z: Floats, rate: Floats) -> Floats:
-        whole = np.exp(log_moment(z, rate) + np.log(law.tilted_sf(1 / rate, z)))
-        return np.where(rate <= 0, np.inf, whole - np.exp(y + law.log_sf(z)[0]))
+        whole = np.exp(log_moment(z, rate) + np.log(law.tilted_sf(power / rate, z)))
+        return np.where(rate <= 0, np.inf, whole - np.exp(power * y + law.log_sf(z)[0]))
 
     value, by_error, by_rate = _differenced(tail if len(knots) else log_moment, z, rate)
     slopes = [by_error * a + by_rate * b for a, b in zip(moves, stretches, strict=True)]
     if not len(knots):
         return Expansion(value, [*slopes])
-    alive, _, inner = _areas(response, values, np.exp(y))
-    mean = value + alive[:, 0]
-    return Expansion(
-        np.log(mean), [(a + b[:, 0]) / mean for a, b in zip(slopes, inner, strict=True)]
-    )
+    alive, _, inner = _areas(response, values, np.exp(y), power)
+    mean, pairs = value + alive[:, 0], zip(slopes, inner[:, :, 0], strict=True)
+    return Expansion(np.log(mean), [(beyond + within) / mean for beyond, within in pairs])
 
 
 def _differenced(
