@@ -13,6 +13,7 @@ from hlikmodels.formula.term_options import TermOptions, distributions_of
 from hlikmodels.models.base import Model
 from hlikmodels.models.descriptions.cox import CoxDescriber
 from hlikmodels.models.random_terms import is_sparse
+from hlikmodels.models.subjects import doubt_overlaps
 from hlikmodels.responses.cox import Breslow, Efron, RiskSetResponse
 from hlikmodels.responses.exact_ties import ExactTies
 from hlikmodels.responses.follow_up import FollowUp
@@ -99,6 +100,7 @@ class CoxPH(Model[CoxResults]):
         design = self._read(formula, data, convention, intercept=False, terms=terms, **options)
         ties = self.tie_method(ties or ("breslow" if self.convention == "sas" else "efron"))
         self._set_response(ties, follow_up_of(design))
+        self.design = doubt_overlaps(self.design)
         self._prepare()
         self.robust, self.units = robust, self._cox_units(robust)
 

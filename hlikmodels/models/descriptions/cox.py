@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from hlikmodels._typing import Bools, Ints
 from hlikmodels.exceptions import HlikWarning
+from hlikmodels.formula import Grouping
 from hlikmodels.models.descriptions import r, sas_survival
 from hlikmodels.models.descriptions.effects import distributions_in_words
 from hlikmodels.models.descriptions.regression import RegressionDescriber
+from hlikmodels.models.subjects import subjects_of
 from hlikmodels.reporting.description import Fact, Layouts, Methods
 from hlikmodels.reporting.formatting import count
 from hlikmodels.results.cox import CoxResults
@@ -38,7 +40,16 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
     def _outcome_facts(self) -> Iterable[Fact]:
         events = f"{self.results.n_events:,} ({self.design.survival.coding})"
-        return [("Events", events), *self.grouping_facts()]
+        facts = [("Events", events), *self.grouping_facts()]
+        if (subjects := self.subjects) is None:
+            return facts
+        counted = f"{len(subjects.levels):,} ({subjects.name})"
+        return [("Subjects", counted), *(fact for fact in facts if fact != ("Clusters", counted))]
+
+    @cached_property
+    def subjects(self) -> Grouping | None:
+        """The cluster or frailty that joins start-stop rows into histories, if any does."""
+        return subjects_of(self.design)
 
     @property
     def methods(self) -> Methods:
@@ -53,7 +64,9 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
     def _data(self) -> str:
         rows = "observation" if self.design.survival.start is None else "interval"
-        return f"{count(self.results.nobs, rows)} with {count(self.results.n_events, 'event')}"
+        whose = f" of {count(len(self.subjects.levels), 'subject')}" if self.subjects else ""
+        events = count(self.results.n_events, "event")
+        return f"{count(self.results.nobs, rows)}{whose} with {events}"
 
     def _details(self) -> Iterator[str]:
         if p := np.sum(~self.fit.aliased):
