@@ -247,6 +247,7 @@ class Response(ABC):
     scale_is_unit = False  # the likelihood sees η only as a multiple of that standard deviation
     root_scale = False  # the last predictor is a common scale's square root, not its logarithm
     scale_may_diverge = False  # the likelihood may rise with it for ever
+    linear_scales = False  # they act as η does, so their errors are as near to normal as β's
     orthogonal_dispersion = True  # β's estimates hardly depend on those of scales and variances
 
     # If the likelihood is still finite at an end of η's range.

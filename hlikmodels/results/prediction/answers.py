@@ -72,6 +72,9 @@ class Predictions:
             raise ValueError(NEEDS_EFFECTS)
         if interval == "prediction" and not self._is_linear:
             confidence = partial(self.predict, newdata, se=True, alpha=alpha)
+            if (own := self.requests.new_outcomes) and trials is None and wanted != "linear":
+                answer = partial(self._answer, alpha=alpha, errors=True)
+                return own(answer, confidence(wanted), newdata, alpha)
             return prediction_intervals(self.requests, confidence, wanted, newdata, trials, alpha)
         if trials is not None:
             raise ValueError(FOR_TRIALS)
@@ -95,6 +98,26 @@ class Predictions:
         self, newdata: Any, times: Any, alpha: float = 0.05, **options: Any
     ) -> pd.DataFrame:
         return self._curves(lambda r: r.survival(CurveOptions(newdata, times, **options)), alpha)
+
+    def hazard_function(
+        self, newdata: Any, times: Any, reference: Any = None, alpha: float = 0.05, **options: Any
+    ) -> pd.DataFrame:
+        asked = CurveOptions(newdata, times, **options)
+        return self._with_log_errors(lambda requests: requests.hazard(asked, reference), alpha)
+
+    def ratios_over_time(self, term: Any, times: Any, alpha: float = 0.05) -> pd.DataFrame:
+        return self._with_log_errors(lambda r: r.ratios_over_time(term, times), alpha)
+
+    def _with_log_errors(self, ask: Ask, alpha: float) -> pd.DataFrame:
+        """The error of a hazard ratio is given as that of its logarithm."""
+        table = self._curves(ask, alpha)
+        return table.assign(se=table["se"] / table["HR"]) if {"se", "HR"} <= {*table} else table
+
+    def mean_survival(
+        self, newdata: Any, horizon: Any, alpha: float = 0.05, **options: Any
+    ) -> pd.DataFrame:
+        asked = CurveOptions(newdata, horizon, **options)
+        return self._curves(lambda requests: requests.mean_survival(asked), alpha)
 
     def cumulative_incidence(
         self, newdata: Any, times: Any = None, cause: Any = None, alpha: float = 0.05, **given: Any
@@ -125,8 +148,11 @@ class Predictions:
     def plot_survival(
         self, newdata: Any, labels: CurveLabels, alpha: float, *given: bool, **options: Any
     ) -> Axes:
-        plot = CurvePlot(self.requests, partial(self._curves, alpha=alpha))
-        return plot.survival(newdata, labels, *given, **options)
+        return self.plot(alpha).survival(newdata, labels, *given, **options)
+
+    def plot(self, alpha: float) -> CurvePlot:
+        """Return what draws curves with limits at this level."""
+        return CurvePlot(self.requests, partial(self._curves, alpha=alpha))
 
     def plot_incidence(
         self,
@@ -137,8 +163,7 @@ class Predictions:
         random: bool,
         **options: Any,
     ) -> Axes:
-        plot = CurvePlot(self.requests, partial(self._curves, alpha=alpha))
-        return plot.incidence(newdata, cause, labels, random, **options)
+        return self.plot(alpha).incidence(newdata, cause, labels, random, **options)
 
     def _curves(self, ask: Ask, alpha: float) -> pd.DataFrame:
         """Give curves their errors, unless those need rows that the fit was saved without."""

@@ -14,12 +14,15 @@ from hlikmodels.formula.columns import Frame
 from hlikmodels.formula.values import composed
 from hlikmodels.reporting.curve_plots import check_count, plot_curves
 from hlikmodels.reporting.labels import GivenLabels, Labels
+from hlikmodels.reporting.smooth_curves import mark_end_of_data, plot_smooth_curves
+from hlikmodels.results.curve_frames import numbers
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests
 from hlikmodels.results.tabulation.wording import cause_in_words
 
 CurveLabels: TypeAlias = Sequence[str] | GivenLabels | None
 Ask: TypeAlias = Callable[[Requests], Request[Any]]
 _MOST_NAMED = 4  # covariates in the name of one curve
+_SKIPPED = 5  # of the times of a plot, at whose start a hazard may be boundless
 
 
 class CurvePlot:
@@ -33,7 +36,7 @@ class CurvePlot:
         self, newdata: Any, labels: CurveLabels, random: bool, at_risk: bool = False, **options: Any
     ) -> Axes:
         requests, words = self.requests, _words(labels)
-        newdata, times = requests.to_draw(newdata, random)
+        newdata, times, end = self._extended(newdata, random, options.pop("until", None))
         asked = CurveOptions(newdata, times, random)
         start = None if times is None else self.design.survival.start
         if times is not None and start is not None and len(start) and start.min() > times[0]:
@@ -48,7 +51,50 @@ class CurvePlot:
                 return found.assign(stratum=found["stratum"].map(words.group))
 
             options |= {"at_risk": counts, "at_risk_by": ["stratum"]}
-        return self._draw(ask, newdata, labels, ylabel=requests.survival_label, **options)
+        return self._draw(ask, newdata, labels, end, ylabel=requests.survival_label, **options)
+
+    def hazard(
+        self,
+        newdata: Any,
+        reference: Any,
+        labels: CurveLabels,
+        random: bool,
+        until: Any,
+        **options: Any,
+    ) -> Axes:
+        newdata, times, end = self._extended(newdata, random, until)
+        asked = CurveOptions(newdata, None if times is None else times[_SKIPPED:], random)
+        options["ylabel"] = "Hazard" if reference is None else "Hazard ratio"
+        draw = partial(plot_smooth_curves, is_ratio=reference is not None)
+        return self._draw(
+            cache(lambda x: x.hazard(asked, reference)), newdata, labels, end, draw, **options
+        )
+
+    def mean_survival(
+        self, newdata: Any, labels: CurveLabels, random: bool, until: Any, **options: Any
+    ) -> Axes:
+        newdata, times, end = self._extended(newdata, random, until)
+        horizons = None if times is None else times[times > 0][::-_SKIPPED][::-1]
+        ask = cache(lambda each: each.mean_survival(CurveOptions(newdata, horizons, random)))
+        options["ylabel"], draw = (
+            "Restricted mean survival time",
+            partial(plot_smooth_curves, x="horizon"),
+        )
+        return self._draw(ask, newdata, labels, end, draw, **options)
+
+    def _extended(
+        self, newdata: Any, random: bool, until: Any
+    ) -> tuple[Any, Floats | None, float | None]:
+        """Return the rows and the times to draw, and the end of the data if those go past it."""
+        newdata, times = self.requests.to_draw(newdata, random)
+        if until is None:
+            return newdata, times, None
+        if times is None:
+            raise ValueError("until= extrapolates the curves, which needs a model of SurvReg.")
+        if len(last := numbers(until, "until")) > 1 or last[0] <= times[0]:
+            raise ValueError(f"until={until!r:.60} must be one time after {times[0]:g}.")
+        end = times[-1] if last[0] > times[-1] else None
+        return newdata, np.linspace(times[0], last[0], len(times)), end
 
     def incidence(
         self, newdata: Any, cause: Any, labels: CurveLabels, random: bool, **options: Any
@@ -57,7 +103,15 @@ class CurvePlot:
         ask = cache(lambda each: each.incidence(asked, cause))
         return self._draw(ask, newdata, labels, ylabel="Cumulative incidence", **options)
 
-    def _draw(self, ask: Ask, newdata: Any, labels: CurveLabels, **options: Any) -> Axes:
+    def _draw(
+        self,
+        ask: Ask,
+        newdata: Any,
+        labels: CurveLabels,
+        end: float | None = None,
+        draw: Callable[..., Axes] = plot_curves,
+        **options: Any,
+    ) -> Axes:
         """Tell rows and strata apart by colour, and causes by dashes."""
         layout = ask(self.requests).frame
         first = ~layout.labels.index.duplicated()
@@ -80,7 +134,10 @@ class CurvePlot:
             options["dashed_by"] = "cause" if by and len(causes) > 1 else None
             by = by or ["cause"]
         options["xlabel"] = words.name(self.design.reader.times[-1].text, default="Time")
-        return plot_curves(self._with_entry(frame), layout.name, by=by, **options)
+        ax = draw(self._with_entry(frame), layout.name, by=by, **options)
+        if end is not None:
+            mark_end_of_data(ax, end)
+        return ax
 
     def _names(self, curves: pd.DataFrame, newdata: Any, words: Labels) -> list[str]:
         """Name each curve by an index that says something, or else by its covariates."""
@@ -112,7 +169,7 @@ class CurvePlot:
         if start is None:
             return frame
         if not len(start):  # without its rows, a fit knows only the times of its curves
-            return frame.assign(entry=frame["time"].min())
+            return frame.assign(entry=frame.get("time", pd.Series([0.0])).min())
         if strata is None or "stratum" not in frame:
             return frame.assign(entry=start.min())
         earliest = pd.Series(start).groupby(strata.codes).min().set_axis(strata.levels)

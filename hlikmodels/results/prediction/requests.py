@@ -83,6 +83,8 @@ class Requests:
     usual_residuals = "pearson"
     levels: pd.Index | None = None  # of an outcome whose mean is the chance of each
     link_labels: pd.Index | None = None  # and of the predictors that its `cases` hold
+    # Gives prediction intervals, if they do not follow from the response's `distribution`.
+    new_outcomes: Callable[..., pd.DataFrame] | None = None
 
     def __init__(self, labelled: LabelledFit, design: Design) -> None:
         self.labelled, self.fit, self.design = labelled, labelled.fit, design
@@ -204,6 +206,15 @@ class Requests:
 
     def quantiles(self, asked: CurveOptions, q: Any) -> Request[LongFrame]:
         raise ValueError("Quantiles need a model of event times, such as CoxPH or SurvReg.")
+
+    def hazard(self, asked: CurveOptions, reference: Any) -> Request[LongFrame]:
+        raise ValueError("A smooth hazard needs a model of SurvReg.")
+
+    def mean_survival(self, asked: CurveOptions) -> Request[LongFrame]:
+        raise ValueError("Mean survival needs a model of SurvReg, or standardize(horizon=).")
+
+    def ratios_over_time(self, term: Any, times: Any) -> Request[LongFrame]:
+        raise ValueError("Hazard ratios over time need SurvReg(dist='spline').")
 
     @property
     def step_times(self) -> Floats | None:
