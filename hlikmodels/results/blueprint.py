@@ -37,6 +37,11 @@ class Blueprint:
     @classmethod
     def of(cls, model: Any) -> Self:
         design: Design = model.design
+        if not getattr(design.outcome, "is_whole", True):
+            raise ValueError(
+                "This refits the model to the rows that were used, and some subjects lost a part "
+                "of their course to missing values. Fill those in, or drop the subjects."
+            )
         saved, source = saved_model(model, True).members, design.source
         data, weights = saved["data"], source.weights
         left, right = parse(design.formula)

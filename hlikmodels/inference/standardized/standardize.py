@@ -122,7 +122,8 @@ class Standardization:
             shares = population.share(np.count_nonzero(unbounded_parts(fit, X), axis=1) > 0)[
                 :, None
             ]
-        if population.fitted is not None and shares.max() < 1 - 1e-9:
+        is_full = found.by_jumps is None or len(self.sample.X) == causes * fit.spec.origins.size
+        if population.fitted is not None and is_full and shares.max() < 1 - 1e-9:
             given = np.asarray(self.sample.X).reshape(causes, 1, -1, X.shape[1])
             given = given[:, :, population.fitted]
             changes = X.reshape(causes, population.settings, *given.shape[2:]) - given
@@ -151,7 +152,7 @@ class Standardization:
         elif population.fitted is None:
             covariance += self._of_covariates()
         else:
-            units = influence.units[population.fitted]
+            units = fit.spec.origins.of_data(influence.units)[population.fitted]
             parts.append(self._covariates(units, influence.counts, len(scores)))
         unseen = np.zeros((scores.shape[1],) * 2)
         if corrects or self.trials:

@@ -130,7 +130,7 @@ class Sample:
     ) -> tuple[pd.DataFrame, Rows]:
         """Repeat the rows for each combination of the `settings`, and build their predictors."""
         shape, size = [len(values) for values in settings.values()], len(self.weights)
-        count, copies = int(np.prod(shape)), len(labelled.unstack(labelled.names.to_numpy()))
+        count, copies = int(np.prod(shape)), 1 if labelled.causes is None else len(labelled.causes)
         if (entries := count * size * copies * len(labelled.names)) > MOST_ENTRIES:
             raise ValueError(
                 f"Rows × values × columns come to {entries:,}, and the limit is {MOST_ENTRIES:,}. "
@@ -206,6 +206,9 @@ def _refuse_functions_of_time(variables: Variables) -> None:
 def _first_rows(design: Design, groupings: Sequence[Ints]) -> Ints:
     """Find the rows with which subjects enter, or say that they cannot be told from the others."""
     outcome, size = design.survival, len(design.kept)
+    if (known := getattr(outcome, "subjects", None)) is not None:
+        order = np.lexsort((outcome.stop, known.codes))
+        return np.sort(order[np.diff(known.codes[order], prepend=-1) > 0])
     start, stop = outcome.start, outcome.stop
     assert start is not None
     sample = SurvivalSample(stop, outcome.status, np.ones(size), start)

@@ -143,6 +143,8 @@ def _identifiers(labelled: LabelledFit, clusters: Ints) -> set[str]:
     design: Design = labelled.model.design
     right, strata = design.right, design.strata
     groupings = [right.cluster_nodes, *(plan.group for plan in right.plans)]
+    if (courses := getattr(design.left, "courses", None)) is not None:
+        groupings.append((courses.subject,))
     others = [each.node for each in right.coding.variables.values()] + [*right.offsets]
     others += [node for plan in right.plans for node in plan.variables if node not in plan.group]
     others += [node for part in design.predictors.values() for node in part.right.covariates]

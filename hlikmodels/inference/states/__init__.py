@@ -1,0 +1,1 @@
+"""Where a subject is in a graph of states, given the hazard of each transition."""

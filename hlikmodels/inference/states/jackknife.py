@@ -1,0 +1,176 @@
+"""The infinitesimal jackknife of Aalen and Johansen's estimate, without subjects × times.
+
+A subject's influence changes with every step, but between its own entries, exits and events it does
+so by a matrix that all subjects share. Times are therefore halved again and again, and those to
+whom nothing happens in a half cross it together, as one matrix of cross-products.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hlikmodels._arrays import dense_rank, group_sums
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.inference.states.product import Markov, Stretch
+from hlikmodels.responses.base import take_rows
+from hlikmodels.responses.timeline import Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Spells:
+    """Rows that are in some `states` over (start, stop], and end in transitions of some `kinds`.
+
+    Attributes
+    ----------
+    kinds : ndarray
+        −1 for none.
+    units : ndarray
+        The independent subjects, or clusters of them.
+    counts : ndarray
+        How many identical units that of each row stands for.
+    """
+
+    start: Floats
+    stop: Floats
+    states: Ints
+    kinds: Ints
+    weights: Floats
+    units: Ints
+    counts: Floats
+    strata: Ints
+
+    def at_risk(self, time: float) -> Floats:
+        """Return the weight of each row just before a `time`."""
+        return self.weights * ((self.start < time) & (time <= self.stop))
+
+    def within(self, stratum: int) -> "Spells":
+        own = np.flatnonzero(self.strata == stratum)
+        return self if len(own) == len(self.strata) else take_rows(self, own)
+
+
+class Piece(NamedTuple):
+    """What the jackknife keeps of a `Stretch`, for its first row; the jumps' axis comes first."""
+
+    segments: Ints
+    ends: Ints
+    slopes: Floats
+    matrices: Floats
+
+    @classmethod
+    def of(cls, stretch: Stretch) -> "Piece":
+        slopes, matrices = stretch.slopes[:, 0].T, np.moveaxis(stretch.matrices[:, :, 0], -1, 0)
+        return cls(stretch.segments, stretch.ends, slopes, matrices)
+
+
+def variances(
+    process: Markov,
+    pieces: Sequence[Piece],
+    hazards: Floats,
+    spells: Spells,
+    counted_at: float | None,
+) -> Floats:
+    """Return the variance of each state's estimate at each time, from all its `pieces`.
+
+    The probabilities at the start are known, unless they were `counted_at` a time.
+    """
+    graph, (labels, units) = process.graph, dense_rank(spells.units)
+    width, sizes = len(process.widened(np.zeros(graph.size))), np.sqrt(spells.counts)
+    # A unit has its influence, and then its weight at risk in each live state.
+    state = np.zeros((len(labels), width + graph.live))
+    if counted_at is not None and (total := (own := spells.at_risk(counted_at)).sum()):
+        shares = np.bincount(spells.states, own, graph.size) / total
+        gaps = np.eye(graph.size)[spells.states] - shares
+        state[:, : graph.size] = group_sums(units, gaps, len(labels), own / total / sizes)
+    found = np.empty((width, width, len(process.at)))
+    found[..., process.unmoved] = (state.T @ state)[:width, :width, None]
+    if pieces:
+        firsts = np.cumsum([0, *(len(each.matrices) for each in pieces)])
+        placed = list(zip(pieces, firsts, strict=False))
+        segments = np.concatenate([each.segments + first for each, first in placed])
+        slopes = np.concatenate([each.slopes for each in pieces])
+        matrices = np.tile(np.eye(state.shape[1]), (firsts[-1], 1, 1))
+        matrices[:, : graph.live, :width] = np.concatenate([each.matrices for each in pieces])
+        table, drifts, (rows, places, signs) = _changes(process, hazards, slopes, segments, spells)
+        matrices[:, width:, :width] = drifts
+        keys, pairs = dense_rank(segments[places % len(segments)] * len(labels) + units[rows])
+        entries = signs * (spells.weights / sizes)[rows], (pairs, places)
+        changes = csr_array(entries, (len(keys), len(table))) @ table
+        halving = _Halving(matrices, keys // len(labels), changes)
+        halving.cross(0, len(matrices), state, keys % len(labels), np.zeros_like(matrices[0]))
+        ends = np.concatenate([each.ends + first for each, first in placed])
+        found[..., process.unmoved.stop :] = halving.squares[ends, :width, :width].T
+    everywhere = slice(None)
+    return np.einsum("ii...->i...", process.read(process.read(found, everywhere), everywhere, 1))
+
+
+def _changes(
+    process: Markov, hazards: Floats, slopes: Floats, segments: Ints, spells: Spells
+) -> tuple[Floats, Floats, tuple[Ints, Ints, Floats]]:
+    """Say what a unit of weight does to its subject by the end of a segment.
+
+    Returns a table with a line for joining the risk set at each jump, then one for failing at it;
+    what a whole segment at risk in each state does; and the row, line and sign of each use.
+    """
+    graph, count, width = process.graph, len(hazards), slopes.shape[1]
+    table = np.zeros((2 * count, width + graph.live))
+    drifts, uses = np.zeros((segments[-1] + 1, graph.live, width)), []
+    at_risk = np.empty(count)
+    for kind in np.unique(process.kinds):
+        jumps = np.flatnonzero(process.kinds == kind)
+        times, rows = process.times[jumps], np.flatnonzero(spells.kinds == kind)
+        rows = rows[(times[0] <= spells.stop[rows]) & (spells.stop[rows] <= times[-1])]
+        own = np.searchsorted(times, spells.stop[rows])
+        at_risk[jumps] = np.bincount(own, spells.weights[rows], len(jumps)) / hazards[jumps]
+        uses.append((rows, count + jumps[own], np.ones(len(rows))))
+    table[count:, :width] = slopes / at_risk[:, None]
+    sources = graph.sources[process.kinds]
+    for source in np.unique(sources):
+        jumps, rows = np.flatnonzero(sources == source), np.flatnonzero(spells.states == source)
+        runs = Runs(segments[jumps])
+        tails = runs.remaining(-hazards[jumps, None] * table[count + jumps, :width])
+        table[jumps, :width], table[jumps, width + source] = tails, 1
+        drifts[segments[jumps[runs.first]], source] = tails[runs.first]
+        for sign, ends in ((1.0, spells.start), (-1.0, spells.stop)):
+            own = np.searchsorted(process.times[jumps], ends[rows], "right")
+            inside = own < len(jumps)
+            uses.append((rows[inside], jumps[own[inside]], np.full(inside.sum(), sign)))
+    rows, places, signs = map(np.concatenate, zip(*uses, strict=True))
+    return table, drifts, (rows, places, signs)
+
+
+class _Halving:
+    """Takes units through the segments' `matrices`; some have `changes` in these `segments`."""
+
+    def __init__(self, matrices: Floats, segments: Ints, changes: Floats) -> None:
+        self._matrices, self._changes = matrices, changes
+        self._bounds = np.searchsorted(segments, np.arange(len(matrices) + 1))
+        self.squares = np.empty_like(matrices)  # of all the units, at the end of each
+
+    def cross(
+        self, first: int, last: int, state: Floats, owners: Ints, others: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the `state` of some units after these segments, and the matrices' product.
+
+        `owners` has the unit of each of their changes, and `others` the cross-products of the rest.
+        """
+        if last - first == 1:
+            matrix = self._matrices[first]
+            state = state @ matrix
+            state[owners] += self._changes[self._bounds[first] : self._bounds[last]]
+            self.squares[first] = matrix.T @ others @ matrix + state.T @ state
+            return state, matrix
+        middle, products = (first + last) // 2, []
+        cut = self._bounds[middle] - self._bounds[first]
+        for ends, own in (((first, middle), owners[:cut]), ((middle, last), owners[cut:])):
+            busy = np.zeros(len(state), bool)
+            busy[own] = True
+            some, idle = np.flatnonzero(busy), state.compress(~busy, axis=0)
+            given = state.take(some, axis=0), (np.cumsum(busy) - 1)[own], others + idle.T @ idle
+            moved, matrix = self.cross(*ends, *given)
+            state, others = state @ matrix, matrix.T @ others @ matrix
+            state[some] = moved
+            products.append(matrix)
+        return state, products[0] @ products[1]
