@@ -94,7 +94,10 @@ class Shares:
         whole = spec.regression
         if not self._is_logged:
             return float(np.mean(whole.predictor(self.fit.coefficients))), 0.0
-        null = estimate(spec.but(regression=replace(whole, X=np.ones((len(whole.X), 1)))))
+        X, places = np.ones((len(whole.X), 1)), np.arange(whole.p + whole.ancillary_size)
+        places -= whole.X.shape[1] - 1
+        smooths = tuple(law.moved(places) for law in spec.smooths if places[law.columns[0]] > 0)
+        null = estimate(spec.but(regression=replace(whole, X=X), smooths=smooths))
         if not null.convergence.converged:
             raise ValueError(
                 "The model without covariates, which gives the mean, did not converge."

@@ -49,10 +49,14 @@ def proportional_odds_tests(
     X, count = spec.regression.X, response.levels - 1
     Z = np.ones((len(X), 1)) if response.nominal is None else response.nominal
     for name, own in {**terms, **({"All terms": whole} if len(terms) > 1 else {})}.items():
-        wider, rest = replace(response, nominal=np.c_[Z, X[:, own]]), np.setdiff1d(whole, own)
-        other = estimate(
-            spec.but(regression=replace(spec.regression, response=wider, X=X[:, rest]))
+        wider = replace(response, nominal=np.c_[Z, X[:, own]])
+        rest = (
+            ~np.isin(np.arange(X.shape[1]), own)
+            & (~fit.aliased | fit.smoothing.in_basis(len(fit.aliased)))[: X.shape[1]]
         )
+        smooths = tuple(law.moved(np.cumsum(rest) - 1) for law in spec.smooths)
+        regression = replace(spec.regression, response=wider, X=X[:, rest])
+        other = estimate(spec.but(regression=regression, smooths=smooths))
         steps = np.kron(np.eye(len(own)), np.diff(np.eye(count), axis=0))
         L = np.pad(steps, [(0, 0), (len(other.coefficients) - steps.shape[1], 0)])
         inference = Inference(other, np.ones(L.shape[1], bool), choice)

@@ -22,6 +22,7 @@ from hlikmodels.engine.start import Start
 from hlikmodels.engine.user.function import UserFunction
 from hlikmodels.exceptions import NotConverged
 from hlikmodels.inference.hypotheses import Hypothesis
+from hlikmodels.inference.smooth_tests import SmoothHypothesis, smoothing_term
 from hlikmodels.latent.base import Sampler
 from hlikmodels.responses.base import Predictors
 
@@ -103,8 +104,8 @@ def _source(spec: Spec, fit: Fit, null: Hypothesis | None) -> tuple[Regression, 
     """Return the regression and the fit to draw from."""
     regression = spec.regression
     if null is not None:
-        regression = _restricted(regression, null)
-        fit = estimate(spec.but(regression=regression))
+        spec = _restricted(spec, null)
+        regression, fit = spec.regression, estimate(spec)
     which = "fit" if null is None else "fit under the hypothesis"
     if not fit.convergence.converged:
         raise ValueError(f"The {which} did not converge, so there is nothing to draw from.")
@@ -117,9 +118,9 @@ def _source(spec: Spec, fit: Fit, null: Hypothesis | None) -> tuple[Regression, 
     return regression, fit
 
 
-def _restricted(regression: Regression, null: Hypothesis) -> Regression:
+def _restricted(spec: Spec, null: Hypothesis) -> Spec:
     """Under Lβ = c the model is an ordinary one, with fewer columns and an offset."""
-    designs = regression.designs
+    regression, designs = spec.regression, spec.regression.designs
     parts = [null.L[:, span] for _, span in designs]
     rank = sum(split_space(L)[0].shape[1] for L in parts)
     if null.L[:, designs[-1][1].stop :].any() or rank > split_space(null.L)[0].shape[1]:
@@ -128,12 +129,22 @@ def _restricted(regression: Regression, null: Hypothesis) -> Regression:
             "of one predictor at a time. For any other, fit the smaller model and use that."
         )
     held = np.linalg.lstsq(null.L, null.values)[0]
-    return regression.with_predictors(
-        [
-            replace(each, X=each.X @ split_space(L)[1], offset=each.values(held[span]))
-            for (each, span), L in zip(designs, parts, strict=True)
-        ]
-    )
+    involved, predictors = np.zeros(regression.p + regression.ancillary_size, bool), []
+    involved[: null.L.shape[1]] = null.L.any(axis=0)
+    if any(involved[law.columns].any() for law in spec.smooths):
+        raise ValueError("To simulate without a penalised term, fit the smaller model.")
+    places = np.arange(len(involved))
+    for (each, span), L in zip(designs, parts, strict=True):
+        # The columns that take no part come first, as they are, since they may be a smooth's.
+        own = involved[span]
+        free = each.X[:, own] @ split_space(L[:, own])[1] if own.any() else each.X[:, :0]
+        predictors.append(
+            replace(each, X=np.c_[each.X[:, ~own], free], offset=each.values(held[span]))
+        )
+        places[span] -= np.cumsum(own)
+        places[span.stop :] -= own.sum() - free.shape[1]
+    smooths = tuple(law.moved(places) for law in spec.smooths)
+    return spec.but(regression=regression.with_predictors(predictors), smooths=smooths)
 
 
 def multivariate_draws(fit: Fit, null: Hypothesis | None, conditional: bool) -> Draws:
@@ -227,12 +238,14 @@ def likelihood_ratio(
     """
     large, *small = (converged(maximise(spec)) for spec in specs)
     if hypothesis is None:
-        lower = small[0].likelihood.maximum[1]
+        lower = small[0].likelihood.maximum[1] + smoothing_term(small[0]) - smoothing_term(large)
     elif hypothesis.L[:, large.aliased].any():
         raise ValueError("The sample says nothing of a coefficient in the hypothesis.")
     else:
         lower = large.likelihood.maximise(hypothesis.L, hypothesis.values).loglike
     statistic = 2 * (large.likelihood.maximum[1] - lower)
+    if hypothesis and (smooth := SmoothHypothesis.of(large, hypothesis.L)):
+        statistic = smooth.statistic(statistic)
     if not statistic > -0.01:
         raise NotConverged("the maximum of one of the two likelihoods was not reached")
     return np.array([max(statistic, 0), bool(large.directions)])

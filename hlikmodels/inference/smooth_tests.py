@@ -101,6 +101,19 @@ class SmoothHypothesis:
         return float(np.interp(rows, ranks, tails).mean())
 
 
+def smoothing_term(fit: Fit) -> float:
+    """Return what turns the maximum of a fit's likelihood into one that is free of its smooths.
+
+    Their penalised coefficients are then integrated out, so fits that share the terms compare.
+    """
+    found = sum(term.log_shrinkage for term in fit.smoothing.terms) / 2
+    if found and np.isfinite(fit.residual_df):  # whose maximum is that of the deviance alone
+        fixed = fit.fixed
+        assert fixed.regression.prior
+        found += fixed.regression.prior.log_density(fixed.x) / fixed.dispersion_ratio
+    return found
+
+
 def _along_variance(term: FittedSmooth) -> tuple[Floats, Floats]:
     """Return the share of each axis, and their cost, at each variance that the fit could choose."""
     shares = np.sort(term.shares)[::-1]

@@ -162,6 +162,8 @@ class Model(FromFormula, Described, Generic[R]):
         sampling = checked_sampling(method, inference, precision_prior, chains, draws)
         if is_bayesian(method):
             spec = self._posterior_spec(quadrature, firth)
+            for name in self.design.predictors.keys() - self.coefficient_parts.keys():
+                refuse_smooths(self.design.predictors[name], f"Under method={method!r} the {name}")
             if spec.sandwich and spec.effects:
                 raise ValueError(
                     f"method={method!r} trusts the likelihood, and a sandwich covariance does not. "

@@ -48,7 +48,7 @@ class CategoricalResults(GLMResults):
         labelled = self._labelled
         if "thresholds" not in labelled.parts:
             raise ValueError("Only family='ordinal' assumes proportional odds.")
-        terms = {term.name: list(term.columns) for term in labelled.terms}
+        terms = {term.name: list(term.columns) for term in labelled.terms if not term.smooths}
         found = proportional_odds_tests(labelled.fit, terms, labelled.inference.choice)
         return pd.DataFrame.from_dict(found, "index")
 

@@ -123,7 +123,9 @@ class GEEResults(GLMResults):
         subjects = self.model.design.cluster
         columns = {"rows": self.model.subjects.runs.lengths, "leverage": leverage}
         table = pd.DataFrame(columns | {"cooks_distance": distance})
-        table = pd.concat([table, pd.DataFrame(changes, columns=labelled.names)], axis=1)
+        table = pd.concat(
+            [table, pd.DataFrame(changes[:, labelled.shown], columns=self.params.index)], axis=1
+        )
         return table.set_axis(subjects.levels.rename(subjects.name))
 
     def residuals(self, kind: str | None = None, *, rng: Any = None) -> Any:

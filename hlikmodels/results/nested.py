@@ -7,17 +7,24 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from hlikmodels._arrays import as_dense, parents
+from hlikmodels._arrays import parents
 from hlikmodels._typing import Floats
 from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
-from hlikmodels.engine.linalg import in_span, split_space
+from hlikmodels.engine.linalg import in_span
 from hlikmodels.engine.mixed.fit import comparable_maxima
 from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Design, RandomTerm, Rows
 from hlikmodels.formula.rows import Repeated
 from hlikmodels.inference.hypotheses import Hypothesis, tail
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.nested_smooths import tests_with_smooths
+from hlikmodels.results.restrictions import (
+    estimated_count,
+    offset_gap,
+    restriction_to,
+    restrictions,
+)
 
 _PRECISION = 0.02  # of a likelihood ratio; a larger model that fits worse by more has a fault
 _OTHER_LAWS = "their random effects follow different distributions"
@@ -34,7 +41,7 @@ _WIDER = {
 
 def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
     """Test each fit against the next smaller, or say why they are not nested."""
-    ordered, users = sorted(fits, key=lambda each: each.fit.parameter_count), fits[0].design is None
+    ordered, users = sorted(fits, key=estimated_count), fits[0].design is None
     labels = [repr(each.model) if users else _formulas(each) for each in ordered]
     by_equations = all(each.fit.is_gee for each in fits)
     how = "" if by_equations else " by a likelihood ratio"
@@ -43,6 +50,8 @@ def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
             raise ValueError(f"{a!r} and {b!r} cannot be compared{how}: {reason}.")
     if by_equations:
         return _robust_tests(ordered).set_axis(labels)
+    if any(each.fit.smoothing.terms for each in ordered):
+        return tests_with_smooths(ordered).set_axis(labels)
     records = [each.fit for each in ordered]
     if any(fit.spread and fit.ml_fit is not fit for fit in records):
         records = [_as_one_model(fit) if fit.spread else fit for fit in records]
@@ -72,7 +81,7 @@ def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
     pvalues = tail(tested, df.where(df > 0), denominator)
     for k, (small, large) in enumerate(pairwise(ordered), 1):
         may_correct = not users and large.inference.small_sample.description
-        if may_correct and len(L := _restrictions(small, large)) == df.iloc[k] > 0:
+        if may_correct and len(L := restrictions(small, large)) == df.iloc[k] > 0:
             pvalues[k] = large.inference.small_sample.reference(L).lr_tail(tested.iloc[k])
     return table.assign(df=df, lr=lr.to_numpy(), lr_p=pvalues)
 
@@ -96,19 +105,10 @@ def _robust_tests(ordered: Sequence[LabelledFit]) -> pd.DataFrame:
     """Test in each fit the restrictions that would make it the one before."""
     rows = []
     for k, (small, large) in enumerate(pairwise(ordered), 1):
-        L, shift = _restrictions(small, large), _offset_gap(small, large)
-        kept, X = ~large.fit.aliased, large.model.design.X
-        values = L[:, kept] @ np.linalg.lstsq(X[:, kept], shift)[0]
-        rows.append(large.test_table([Hypothesis(L, values)], [k]))
+        nothing = Hypothesis.zero(large.fit, [])
+        rows.append(large.test_table([restriction_to(small, large) or nothing], [k]))
     tests = pd.concat(rows).drop(columns=["lr", "lr_p"])
     return pd.DataFrame({"parameters": [each.fit.parameter_count for each in ordered]}).join(tests)
-
-
-def _offset_gap(small: LabelledFit, large: LabelledFit) -> Floats:
-    a, b = small.design, large.design
-    assert a and b
-    first, second = (np.zeros(len(d.X)) if d.offset is None else d.offset for d in (a, b))
-    return first - second
 
 
 def _restricted_maxima(fits: Sequence[Fit]) -> list[float] | None:
@@ -122,29 +122,6 @@ def _restricted_maxima(fits: Sequence[Fit]) -> list[float] | None:
     pairs = zip(fits, models, strict=True)
     shift = models[0].log_volume
     return [fit.dispersion_likelihood.maximum[1] - each.log_volume + shift for fit, each in pairs]
-
-
-def _restrictions(small: LabelledFit, large: LabelledFit) -> Floats:
-    """Return the L for which the smaller model's coefficients are those with Lβ = 0."""
-    kept = ~large.fit.aliased
-    X, columns = _model_matrix(large)[:, kept], _model_matrix(small)[:, ~small.fit.aliased]
-    if large.model.response.shift_invariant:
-        X, columns = X - X.mean(axis=0), columns - columns.mean(axis=0)
-    sizes = np.linalg.norm(X, axis=0)
-    rows = split_space(np.linalg.lstsq(X / sizes, columns)[0].T)[1].T
-    return np.where(np.abs(rows) > 1e-9, rows, 0) * sizes @ np.eye(len(kept))[kept]
-
-
-def _model_matrix(labelled: LabelledFit) -> Floats:
-    """Return that of all the mean predictors."""
-    assert labelled.design
-    if labelled.model.response.mean_predictors == 1:
-        return labelled.design.X
-    design = as_dense(labelled.model.regression.mean_design)
-    if cuts := labelled.model.response.cuts:  # only its distances from the thresholds matter
-        eta, *thresholds = np.split(design, 3)
-        return np.vstack([each - cuts.sign * eta for each in thresholds])
-    return design
 
 
 def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
@@ -167,11 +144,11 @@ def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
     if small.fit.firth or large.fit.firth:
         return "Firth's penalty differs between models; use tests() on the larger one"
     if small.fit.is_gee and large.fit.is_gee:
-        if small.fit.parameter_count == large.fit.parameter_count:
+        if estimated_count(small) == estimated_count(large):
             return "neither has more coefficients than the other; compare them by qic()"
     elif small.fit.robust or large.fit.robust:
         return "it cannot use a sandwich; use tests() on the larger one for robust tests"
-    columns = np.column_stack([a.X, _offset_gap(small, large)])
+    columns = np.column_stack([a.X, offset_gap(small, large)])
     shifts = large.model.response.shift_invariant or "thresholds" in large.parts
     X = np.hstack([b.X, b.joined["nominal"].X]) if "nominal" in b.joined else b.X
     if not _spans(X, columns, shifts) or not all(_containing(b, term) for term in a.random):

@@ -86,12 +86,12 @@ class PooledResults(Results):
     @property
     def df(self) -> pd.Series:
         """Barnard and Rubin's degrees of freedom."""
-        return self.missing_information["df"].iloc[self._labelled.shown]
+        return self.missing_information["df"].iloc[: len(self.params)]
 
     @property
     def fmi(self) -> pd.Series:
         """The fraction of the information on each coefficient that is missing."""
-        return self.missing_information["fmi"].iloc[self._labelled.shown]
+        return self.missing_information["fmi"].iloc[: len(self.params)]
 
     @property
     def missing_information(self) -> pd.DataFrame:
@@ -114,7 +114,7 @@ class PooledResults(Results):
         }
         table = pd.DataFrame(columns, self._labelled.names.copy())
         table.loc[self._pooled.fit.aliased | (self._pooled.fit.separation != 0)] = np.nan
-        return table
+        return table[~self._pooled.basis]
 
     @property
     def variance_components(self) -> pd.DataFrame:
@@ -272,7 +272,7 @@ def pool(fits: Iterable[Any], *, complete_df: float | None = None) -> PooledResu
 
 
 def _difference(first: Results, other: Results) -> str:
-    names, others = first.params.index, other.params.index
+    names, others = first._labelled.names, other._labelled.names
     if not names.equals(others):
         odd = sorted(set(flat_names(names)) ^ set(flat_names(others)))
         return f"only one has {listing(odd)}" if odd else "their coefficients differ in order"

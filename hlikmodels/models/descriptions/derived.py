@@ -129,12 +129,16 @@ def posterior(
     """Describe the `method` in words, and the prior that gave the `nodes` their weights."""
     facts, methods = [f for f in plug_in.data_facts() if f[0] in _SHARED_FACTS], plug_in.methods
     model = f"{methods.model}, {plug_in.model.design.formula},"
+    held = [
+        f"The smoothing of {term.name} is held where the plug-in fit has it (edf {term.edf:.1f})."
+        for term in plug_in.fit.smoothing.terms
+    ]
     return PosteriorDescription(
         title=f"{plug_in.title}: posterior",
         ratio=plug_in.ratio,
         converged=results.converged,
         facts=(*facts, ("Method", method)),
-        remarks=tuple(layout.note for layout in plug_in.model.layouts if layout.note),
+        remarks=(*(layout.note for layout in plug_in.model.layouts if layout.note), *held),
         warnings=results.warnings,
         methods=replace(methods, model=model, estimation=method, details=(_prior(nodes),)),
     )

@@ -116,7 +116,8 @@ class GLMDescriber(RegressionDescriber[GLMResults]):
         if self._by_pearson:
             used = (
                 f"The dispersion is estimated, so {'unmarked ' * bool(corrected.any())}p-values "
-                f"and intervals use t and F distributions with {round(left, 1):,} degrees of freedom."
+                f"and intervals use t and F distributions with {round(left, 1):,} degrees of "
+                "freedom."
             )
             none = "No degree of freedom is left to estimate the dispersion, or any error."
             return used if left else none

@@ -37,7 +37,8 @@ def delta(fits: Fits, expression: Any, alpha: float) -> Estimates:
             "from labels to expressions."
         )
     named = fits.labelled.named
-    known = {each.name: each for each in (*named.functions, *named.entries)}
+    basis = named.fit.smoothing.in_basis(len(named.entries))
+    known = {each.name: each for each in (*named.functions, *named.entries) if not basis[each.j]}
     functions = [_Function(text, known) for text in given.values()]
     rule = fits.estimate(lambda labelled: _linearised(labelled, functions), penalise=False)
     labels, reasons = pd.Index(list(map(str, given))), []

@@ -19,6 +19,7 @@ from hlikmodels.inference.resampling import Draws, Sample
 from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.nested import nested_tests
+from hlikmodels.results.restrictions import estimated_count, restriction_to
 from hlikmodels.results.simulation import statistics
 from hlikmodels.results.simulation.bootstrap import BootstrapResults, BootstrapTest, commonest
 from hlikmodels.results.simulation.schemes import Scheme
@@ -83,7 +84,7 @@ def bootstrap(
     found = numerics(try_tasks)(
         lambda _, rng: measure(draw(rng)), range(n_boot), n_jobs=n_jobs, rng=rng, label="Bootstrap"
     )
-    values, p = _stack(found), len(labelled.names) if statistic is None else None
+    values, p = _stack(found), np.sum(~labelled.inference.basis) if statistic is None else None
     lost = np.isnan(values[:, :p]) & params.notna().to_numpy()[:p]
     status, failures = _classify(found.failures, np.isinf(values).any(axis=1), lost.any(axis=1))
     replicates = pd.DataFrame(values, status.index, params.index)
@@ -94,7 +95,7 @@ def _parameters(
     labelled: LabelledFit, scheme: Scheme
 ) -> tuple[pd.Series, Callable[[Sample], Floats]]:
     """Return the fit's parameters, and what finds those of a sample."""
-    if not (names := [*flat_names(labelled.names), *scheme.others]):
+    if not (names := [*flat_names(labelled.names[~labelled.inference.basis]), *scheme.others]):
         raise ValueError("The model has no parameter to bootstrap.")
     spec, refit, measure = scheme.spec, scheme.refit, scheme.measure
     params = pd.Series(measure(labelled.fit), names)
@@ -147,8 +148,10 @@ def bootstrap_test(
         if small.design is None or large.design is None:
             raise ValueError("Only formula models can be tested against a smaller fit.")
         label, reference = small.design.formula, nested_tests([small, large]).iloc[-1]
-        if small.fit.parameter_count >= large.fit.parameter_count:
+        if estimated_count(small) >= estimated_count(large):
             raise ValueError("The null model must have fewer parameters than this one.")
+        if large.fit.smoothing.terms and (hypothesis := restriction_to(small, large)):
+            schemes = schemes[:1]
     elif isinstance(null, str | list | tuple | dict | np.ndarray | pd.Series | pd.DataFrame):
         hypothesis, label = _restriction(large, null)
         draws = _draws(large, schemes[0], hypothesis, False)
@@ -170,7 +173,7 @@ def bootstrap_test(
     ratios, separated = _stack(found).T
     status, failures = _classify(found.failures, separated == 1, False)
     replicates = pd.Series(ratios, status.index, name="lr")
-    df, asymptotic = int(reference["df"]), float(reference["lr_p"])
+    df, asymptotic = round(reference["df"]), float(reference["lr_p"])
     test = BootstrapTest(status, failures, label, observed, df, asymptotic, replicates)
     return with_warnings(test)
 

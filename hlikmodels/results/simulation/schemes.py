@@ -116,9 +116,11 @@ def _others(labelled: LabelledFit) -> tuple[list[str], list[int], list[int]]:
             names[span] = [f"{name}, {k}" for k in strata.levels] if strata else [name]
             logarithms += range(span.start, span.stop)
     variances = [each.j for each in labelled.named.variances]
-    order = variances + [j for j in range(p, len(names)) if j not in variances]
+    shown = np.flatnonzero(~fit.smoothing.in_basis(len(names))).tolist()
+    order = variances + [j for j in shown if j >= p and j not in variances]
     names = [re.sub(r"(.*) of log\(dispersion\)$", r"log dispersion: \1", names[j]) for j in order]
-    return names + ["dispersion"] * fit.spec.options.pearson, [*range(p), *order], logarithms
+    order = [j for j in shown if j < p] + order
+    return names + ["dispersion"] * fit.spec.options.pearson, order, logarithms
 
 
 def user_scheme(labelled: LabelledFit) -> Scheme[UserFunction]:
