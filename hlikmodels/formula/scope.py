@@ -97,6 +97,7 @@ class Scope:
         self.idle: dict[str, int] = {}  # the number of other rows that are left out, by reason
         self.in_status = False  # there, even %in% must not turn an unknown value into censoring
         self.in_outcome = False
+        self.event_times: Floats = np.empty(0)  # distinct; for the terms that change with time
         self._named: frozenset[str] = frozenset()  # the labels in the variable being evaluated
         self._columns: dict[str, Any] = {}
         self._variables: dict[str, Any] = {}

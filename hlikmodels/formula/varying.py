@@ -1,18 +1,17 @@
-"""The terms whose effects change with time: ``tv(x)`` and ``tt(x)``."""
+"""Finding the terms whose effects change with time: ``tv(x)`` and ``tt(x)``."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from hlikmodels._typing import Ints
-from hlikmodels.formula.rows import Rows, Term
-from hlikmodels.formula.scope import Scope, located
+from hlikmodels.formula.rows import Term
+from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms, role
-from hlikmodels.formula.values import Basis, Factor, numbers
+from hlikmodels.formula.time_terms import Change, Periods, TimeTerm, Transform
+from hlikmodels.formula.values import first_few
 
 _MODELS = {
     "tt": "CoxPH and CompetingRisks",
@@ -30,70 +29,115 @@ class VaryingTerm:
     node: Node
 
 
+@dataclass(frozen=True)
+class GivenTransforms:
+    """The argument ``tt=``: one function, a list with one for each term, or a dict by term."""
+
+    given: Any
+
+    def each(self, nodes: Sequence[Node]) -> list[Callable[..., Any]]:
+        """Return the function of each ``tt(x)``."""
+        given, names = self.given, [node.text for node in nodes]
+        if isinstance(given, Mapping):
+            keys = [x.text if x.text in given else x.args[0].text for x in nodes]
+            if unknown := [key for key in given if key not in keys]:
+                raise ValueError(f"tt= names {unknown[0]!r}, but the terms are {first_few(names)}.")
+            given = [given.get(key) for key in keys]
+        elif not isinstance(given, list | tuple):
+            given = [given] * len(nodes)
+        if len(given) != len(nodes):
+            raise ValueError(f"tt= has {len(given)} functions for the terms {first_few(names)}.")
+        for node, function in zip(nodes, given, strict=True):
+            if not callable(function):
+                raise node.error(
+                    f"{node.text} needs a function of x and time, as in tt=lambda x, t: x * "
+                    f"np.log(t). For an effect of any smooth shape write tv({node.args[0].text})."
+                )
+        return list(given)
+
+
 class VaryingTerms:
     """The calls of ``tv`` and ``tt`` in one formula.
 
-    In the model matrix ``tv(x)`` is just x, and ``tt(x)`` is 1: each column holds what multiplies a
-    function of time. A model that needs more columns says in `sources` which each one repeats.
+    A model that allows ``tt`` has risk sets, and gets their columns from the `terms`. To any other,
+    ``tv(x)`` is just x, and `listed` says where.
     """
-
-    sources: Ints | None = None
 
     def __init__(self, scope: Scope, right: Node, terms: Terms, allow: Collection[str]) -> None:
         names = [name for name in _MODELS if not callable(scope.context.get(name))]
-        whole = {node.key for nodes in terms.products for node in nodes}
-        self._calls = {node.key: node for node in right.walk() if node.calls(*names)}
+        calls = {x.key: x for nodes in terms.products for x in nodes if x.calls(*names)}
         inside = (part for nodes in terms.products for x in nodes for part in [*x.walk()][1:])
-        if nested := next((node for node in inside if node.key in self._calls), None):
+        if nested := next((node for node in inside if node.calls(*names)), None):
             raise nested.error(f"{nested.text} must be a term, and not part of an expression.")
-        used = [node for key, node in self._calls.items() if key in whole]
-        for node in used:
+        self._calls = dict(sorted(calls.items(), key=lambda call: call[1].start))
+        for node in self._calls.values():
             _check(node, allow)
-        self.transforms = tuple(node for node in used if node.calls("tt"))
-        self._smooths = {node.args[0].bare.key: node for node in used if node.calls("tv")}
-        if len(self._smooths) + len(self.transforms) < len(used):
-            raise used[-1].error("A variable can be in only one tv() term.")
-        self._options = {key: _options(scope, node) for key, node in self._smooths.items()}
-
-    def __bool__(self) -> bool:
-        return bool(self.transforms or self._smooths)
+        varied = [node for node in self._calls.values() if node.calls("tv")]
+        self._by_variable = {node.args[0].bare.key: node for node in varied}
+        if len(self._by_variable) < len(varied):
+            raise varied[-1].error("A variable can be in only one tv() term.")
+        self._options = {node.key: _options(scope, node) for node in varied}
+        self.terms: dict[str, TimeTerm] = {}
+        self.transforms: list[Transform] = []
+        if "tt" in allow:
+            nodes = [node for node in self._calls.values() if node.calls("tt")]
+            given = scope.context.get("tt")
+            functions = GivenTransforms(getattr(given, "given", None)).each(nodes) if nodes else []
+            self.transforms = [
+                Transform(x, function=y) for x, y in zip(nodes, functions, strict=True)
+            ]
+            self.terms = {term.node.key: term for term in self.transforms}
+            for node in varied:
+                kind = Periods if "at" in (options := self._options[node.key]) else Change
+                self.terms[node.key] = kind(node, options=options)
 
     def unwrapped(self, terms: Terms) -> Terms:
-        """Write x for each ``tv(x)``, once even if the formula has both."""
+        """Put x before ``tv(x)``, or in its place, once even if the formula has both."""
+        if not self._calls:
+            return terms
         products: dict[tuple[str, ...], tuple[Node, ...]] = {}
         for nodes in terms.products:
-            timed = [node for node in nodes if node.key in self._calls]
-            if timed and timed[0].calls("tv") and len(nodes) == 1:
-                nodes = (timed[0].args[0].bare,)
-            elif len(timed) > 1 or any(node.calls("tv") for node in timed):
-                raise timed[-1].error(
-                    f"{timed[-1].text} cannot be part of this interaction. Put the product inside, "
-                    "as in tv(I(a * b)) or tv(interaction(a, b))."
+            self._check_product(nodes)
+            own = self._by_variable.get(nodes[0].key, nodes[0]) if len(nodes) == 1 else nodes[0]
+            for each in [(x,) for x in self.parts(own)] if own.calls("tv") else [nodes]:
+                products.setdefault(tuple(node.key for node in each), each)
+        return replace(terms, products=tuple(products.values()))
+
+    def parts(self, node: Node) -> list[Node]:
+        """Return the terms that a term stands for."""
+        if node.key not in self._options:
+            return [node]
+        is_whole = node.key in self.terms and "at" in self._options[node.key]
+        return [node.args[0].bare] * (not is_whole) + [node] * (node.key in self.terms)
+
+    def _check_product(self, nodes: Sequence[Node]) -> None:
+        if len(nodes) == 1:
+            return
+        timed = [node for node in nodes if node.key in self._calls]
+        if len(timed) > 1 or any(node.calls("tv") for node in timed):
+            raise timed[-1].error(
+                f"{timed[-1].text} cannot be part of this interaction. Put the product inside, as "
+                "in tv(I(a * b)) or tv(interaction(a, b))."
+            )
+        for node in nodes:
+            if (call := self._by_variable.get(node.key)) and self.parts(call) == [call]:
+                raise call.error(
+                    f"{node.text} has an effect for each period, so it cannot be in an interaction."
+                    " Make the product a column."
                 )
-            products.setdefault(tuple(node.key for node in nodes), nodes)
-        return replace(terms, products=tuple(products.values())) if self else terms
 
     def listed(self, terms: Sequence[Term]) -> tuple[VaryingTerm, ...]:
-        """Find each ``tv(x)`` among the `terms` of the design."""
-        own = {node.args[0].bare.text: key for key, node in self._smooths.items()}
-        found = ((own[term.name], term) for term in terms if term.name in own)
-        return tuple(
-            VaryingTerm(self._smooths[key].text, x.columns, self._options[key], self._smooths[key])
-            for key, x in found
-        )
+        """Find the x of each ``tv(x)`` among the `terms` of the design."""
+        own = {node.args[0].bare.text: node for node in self._by_variable.values()}
+        found = ((own[term.name], term.columns) for term in terms if term.name in own)
+        return tuple(VaryingTerm(x.text, columns, self._options[x.key], x) for x, columns in found)
+
+    def completed(self, scope: Scope, rows: Any) -> Any:
+        return rows
 
     def values(self, scope: Scope) -> tuple[NDArray[Any], ...]:
         """Return the x of each ``tt(x)`` in all the rows, kept or not."""
-        if not scope.size:
-            return tuple(np.empty(0) for _ in self.transforms)
-        return tuple(_values(scope, node.args[0].bare) for node in self.transforms)
-
-    def completed(self, scope: Scope, rows: Rows) -> Rows:
-        """Give new `rows` what the fit's have."""
-        if not self:
-            return rows
-        X = rows.X if self.sources is None else rows.X.take(self.sources, axis=1)
-        return replace(rows, X=X, timed=self.values(scope))
+        return tuple(term.values(scope) for term in self.transforms)
 
 
 def _check(node: Node, allow: Collection[str]) -> None:
@@ -117,14 +161,3 @@ def _options(scope: Scope, node: Node) -> dict[str, Any]:
             raise arg.error(f"In {node.text}, {keyword}= must be a constant, and be given once.")
         options[str(keyword)] = value
     return options
-
-
-def _values(scope: Scope, node: Node) -> NDArray[Any]:
-    """Return numbers, a factor's labels, or a matrix with a row for each row."""
-    value = scope.variable(node)
-    if isinstance(value, Factor) and value.kind != "logical":
-        return value.levels.to_numpy()[value.codes]
-    with located(node):
-        found = value.values if isinstance(value, Basis) else numbers(value)
-    scope.finite(node, found)
-    return np.array(found.T, float, order="C")

@@ -91,10 +91,14 @@ class TimeFunction:
 
 @dataclass(frozen=True)
 class TimeCovariates:
-    """Covariate a of row i at time t is ``multipliers[i, a]`` times an output of a function."""
+    """Covariate a of row i at time t is ``multipliers[i, a]`` times an output of a function.
+
+    Its coefficient is at ``places[a]`` among the model's.
+    """
 
     multipliers: Floats
     functions: tuple[TimeFunction, ...]
+    places: Ints
 
     @property
     def size(self) -> int:

@@ -40,7 +40,9 @@ def covariates(rng):
     multipliers[:, 2:] = rng.integers(2, size=(N, 1))
     both = np.arange(2)
     first = TimeFunction("tt(x)", two_outputs, both, both, x, np.arange(N))
-    return TimeCovariates(multipliers, (first, TimeFunction("tv(z)", steps, both + 2, both)))
+    return TimeCovariates(
+        multipliers, (first, TimeFunction("tv(z)", steps, both + 2, both)), np.arange(4)
+    )
 
 
 def split(response):
@@ -108,7 +110,7 @@ def test_a_steep_effect_is_cut_into_panels_and_stays_exact(monkeypatch):
         "tt(x)", lambda x, t: (x * np.log(t))[:, None], one, one, x, np.arange(1500)
     )
     data = FollowUp(rng.exponential(size=1500), rng.random(1500) < 0.5)
-    z, found = TimeCovariates(np.ones((1500, 1)), (function,)), []
+    z, found = TimeCovariates(np.ones((1500, 1)), (function,), one + 1), []
     for least in (0, np.inf):
         monkeypatch.setattr(timed_sets, "SEPARATE_FROM", least)
         response = VaryingHazards(Efron(data), z)
