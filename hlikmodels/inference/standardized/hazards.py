@@ -23,8 +23,8 @@ from hlikmodels.responses.timeline import Runs, ratio
 _EXACT_UP_TO = 1 << 22  # nodes, or estimates, × event times
 _LEAST_PIECES = {"incidence": 128, "rmst": 1024}
 _MOST_PIECES = 4096
-_LARGEST_LOG = 300.0  # of a relative risk
-_ENDLESS = "Separation makes the hazard of some rows infinite by then."
+LARGEST_LOG = 300.0  # of a relative risk
+ENDLESS = "Separation makes the hazard of some rows infinite by then."
 _STRATA_ENDED = (
     "The time is past the end of follow-up in strata that hold too many of the survivors. Merge "
     "strata, or use a frailty in their place."
@@ -55,7 +55,7 @@ class HazardCurve:
         spread: Spread,
         errors: bool,
     ) -> Averages:
-        model, shape = _for_population(model), population.shape
+        model, shape = for_population(model), population.shape
         baseline, (run, horizon) = model.baseline, model.place(cases)
         eta = np.where(run >= 0, model.at(cases).finite.value - baseline.origins[run], 0)
         runs, horizons = run.reshape(shape), horizon.reshape(shape).min(axis=0)
@@ -68,9 +68,9 @@ class HazardCurve:
         example[classes] = np.arange(len(classes))
         mixing, nodes = spread.nodes(classes, eta.reshape(shape).T, 1.0)
         shares = (population.averaging @ mixing @ nodes.mixing).tocsc()
-        risks = np.exp(np.minimum(nodes.coordinates, _LARGEST_LOG))
+        risks = np.exp(np.minimum(nodes.coordinates, LARGEST_LOG))
         size = len(self.causes), len(self.times)
-        pieces = _Pieces(baseline, self._knots(baseline, nodes.classes, shape[0], shares.shape[0]))
+        pieces = Pieces(baseline, self._knots(baseline, nodes.classes, shape[0], shares.shape[0]))
         values: Floats = np.empty((len(risks), *size))
         slopes = np.zeros((shape[0], *values.shape))
         by_jumps: Floats = np.zeros((pieces.count * errors, shares.shape[0], *size))
@@ -122,9 +122,7 @@ class HazardCurve:
             count = np.clip(
                 _EXACT_UP_TO // (width * strata), _LEAST_PIECES[self.kind], _MOST_PIECES
             )
-            # Rows at high risk fail in the first pieces, and the last jumps are the largest.
-            ranks = (len(events) - 1) * (1 - np.cos(np.linspace(0, np.pi, count))) / 2
-            events = events[ranks.round().astype(np.intp)] if count < len(events) else events
+            events = thinned(events, count)
         return np.union1d(events, self.times)
 
     def _curves(self, path: "_Path", risks: Floats) -> Iterator[tuple[Floats, list[Floats | None]]]:
@@ -178,10 +176,17 @@ class HazardCurve:
             f"The time is past the end of follow-up, which is {end:g}{where}.": late,
             _STRATA_ENDED: np.tile(biased, len(self.causes)) & ~late,
         }
-        return found | ({_ENDLESS: times >= least(horizons)} if self.kind == "incidence" else {})
+        return found | ({ENDLESS: times >= least(horizons)} if self.kind == "incidence" else {})
 
 
-def _for_population(model: CoxPredictionModel) -> CoxPredictionModel:
+def thinned(events: Floats, count: int) -> Floats:
+    """Keep so many of some event times, as the ends of pieces."""
+    # Rows at high risk fail in the first pieces, and the last jumps are the largest.
+    ranks = (len(events) - 1) * (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+    return events[ranks.round().astype(np.intp)] if count < len(events) else events
+
+
+def for_population(model: CoxPredictionModel) -> CoxPredictionModel:
     """Estimate the baseline from each log-normal frailty's mean, which is above its mode.
 
     Small clusters would otherwise make the population's hazard too high.
@@ -196,7 +201,7 @@ def _for_population(model: CoxPredictionModel) -> CoxPredictionModel:
     return replace(model, sample=lambda: sample, saved=None)
 
 
-class _Pieces:
+class Pieces:
     """The steps of a `baseline`, merged within each run between some `knots`."""
 
     def __init__(self, baseline: Baseline, knots: Floats) -> None:
@@ -216,7 +221,7 @@ class _Pieces:
 class _Path:
     """The cumulative hazards of one of the `runs` for each cause, by piece, up to some `times`."""
 
-    def __init__(self, pieces: _Pieces, runs: Ints, times: Floats) -> None:
+    def __init__(self, pieces: Pieces, runs: Ints, times: Floats) -> None:
         each = [pieces.steps(run, times.max()) for run in runs]
         self._causes, self._detours = len(runs), dict[int, Floats]()
         steps, self._cause = np.concatenate(each), np.arange(len(runs)).repeat([*map(len, each)])

@@ -35,11 +35,11 @@ class Influence:
 
     def __init__(self, fit: Fit, counts: Floats | None, trials: bool, observed: bool) -> None:
         self.fit, self.fixed, self._trials = fit, fit.fixed, trials
-        fixed, response = self.fixed, fit.fixed.regression.response
+        fixed = self.fixed
         if (sandwich := fixed.sandwich) is not None:
             self.units, self.counts = sandwich.cluster, sandwich.unit_counts
         else:
-            self.units = np.tile(np.arange(response.n // response.causes), response.causes)
+            self.units = fit.spec.origins.rows
             self.counts = counts
         self.inverse = fixed.model_covariance
         if observed and not (fit.firth or fit.edge_rows):

@@ -97,7 +97,7 @@ class Predictions:
     def survival_function(
         self, newdata: Any, times: Any, alpha: float = 0.05, **options: Any
     ) -> pd.DataFrame:
-        return self._curves(lambda r: r.survival(CurveOptions(newdata, times, **options)), alpha)
+        return self.curves(lambda r: r.survival(CurveOptions(newdata, times, **options)), alpha)
 
     def hazard_function(
         self, newdata: Any, times: Any, reference: Any = None, alpha: float = 0.05, **options: Any
@@ -110,25 +110,25 @@ class Predictions:
 
     def _with_log_errors(self, ask: Ask, alpha: float) -> pd.DataFrame:
         """The error of a hazard ratio is given as that of its logarithm."""
-        table = self._curves(ask, alpha)
+        table = self.curves(ask, alpha)
         return table.assign(se=table["se"] / table["HR"]) if {"se", "HR"} <= {*table} else table
 
     def mean_survival(
         self, newdata: Any, horizon: Any, alpha: float = 0.05, **options: Any
     ) -> pd.DataFrame:
         asked = CurveOptions(newdata, horizon, **options)
-        return self._curves(lambda requests: requests.mean_survival(asked), alpha)
+        return self.curves(lambda requests: requests.mean_survival(asked), alpha)
 
     def cumulative_incidence(
         self, newdata: Any, times: Any = None, cause: Any = None, alpha: float = 0.05, **given: Any
     ) -> pd.DataFrame:
         asked = CurveOptions(newdata, times, conf_type=given.pop("conf_type", "log-log"), **given)
-        return self._curves(lambda requests: requests.incidence(asked, cause), alpha)
+        return self.curves(lambda requests: requests.incidence(asked, cause), alpha)
 
     def quantiles(self, newdata: Any, q: Any, alpha: float = 0.05, **options: Any) -> Any:
         asked = CurveOptions(newdata, 0, **options)
         if self.requests.step_times is None:
-            return self._curves(lambda requests: requests.quantiles(asked, q), alpha)
+            return self.curves(lambda requests: requests.quantiles(asked, q), alpha)
         curves = partial(self.survival_function, newdata, alpha=alpha, **options)
         steps = np.unique(np.concatenate([each.step_times for each in self._members]))
         return step_quantiles(curves, self.requests.survival(asked).frame.labels, steps, q)
@@ -152,7 +152,7 @@ class Predictions:
 
     def plot(self, alpha: float) -> CurvePlot:
         """Return what draws curves with limits at this level."""
-        return CurvePlot(self.requests, partial(self._curves, alpha=alpha))
+        return CurvePlot(self.requests, partial(self.curves, alpha=alpha))
 
     def plot_incidence(
         self,
@@ -165,7 +165,10 @@ class Predictions:
     ) -> Axes:
         return self.plot(alpha).incidence(newdata, cause, labels, random, **options)
 
-    def _curves(self, ask: Ask, alpha: float) -> pd.DataFrame:
+    def plot_states(self, asked: CurveOptions, labels: CurveLabels, ax: Axes | None) -> Axes:
+        return CurvePlot(self.requests, self.estimates).states(asked, labels, ax)
+
+    def curves(self, ask: Ask, alpha: float) -> pd.DataFrame:
         """Give curves their errors, unless those need rows that the fit was saved without."""
         unknown = (
             not (each.design.has_rows or each.saves_errors_of(ask(each))) for each in self._members

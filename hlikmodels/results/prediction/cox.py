@@ -100,6 +100,9 @@ class CoxRequests(Requests):
         """Return the reference row of each of so many rows, or one for all."""
         return self._centre
 
+    def _reference_of(self, rows: Rows) -> Floats:
+        return self._reference(len(rows.kept))
+
     def predict(self, newdata: Any, kind: str, random: bool, reference: Any) -> Request[RowFrame]:
         if kind == "expected":
             if reference is not None:
@@ -108,7 +111,7 @@ class CoxRequests(Requests):
         reference = "sample" if reference is None else reference
         reference = choice("reference", reference, ("sample", "strata", "zero"))
         rows = self.labelled.rows(newdata, random=random, strata=reference == "strata")
-        centres = None if reference == "zero" else self._reference(len(rows.kept))
+        centres = None if reference == "zero" else self._reference_of(rows)
         if reference == "strata" and self.design.strata is not None:
             sample, weights = self._sample(), self.design.weights
             totals = group_sums(sample.strata, sample.X, len(self.design.strata.levels), weights)
@@ -125,7 +128,7 @@ class CoxRequests(Requests):
             outcome = replace(self.design, outcome=read).survival
         as_fitted = newdata is None and len(rows.random) == len(self.design.random)
         quantity = expected_events(outcome.stop, outcome.start, as_fitted)
-        cases = self.cases(rows, self._reference(len(rows.kept)))
+        cases = self.cases(rows, self._reference_of(rows))
         return Request(quantity, cases, RowFrame(self.labelled, rows, "expected"))
 
     def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
@@ -214,7 +217,7 @@ class CoxRequests(Requests):
             kept = self.labelled.unstack(np.arange(len(labels)))[0]
             return cases, labels.iloc[kept].drop(columns="cause", errors="ignore"), kept
         rows = self.labelled.rows(asked.newdata, random=asked.random)
-        cases, labels = self.cases(rows, self._reference(len(rows.kept))), row_labels(rows)
+        cases, labels = self.cases(rows, self._reference_of(rows)), row_labels(rows)
         kept = self.labelled.unstack(rows.kept)[0]
         if strata is not None:
             labels["stratum"] = pd.Series(strata.levels[cases.strata[: len(kept)]], kept)

@@ -15,6 +15,7 @@ from hlikmodels.formula.values import composed
 from hlikmodels.reporting.curve_plots import check_count, plot_curves
 from hlikmodels.reporting.labels import GivenLabels, Labels
 from hlikmodels.reporting.smooth_curves import mark_end_of_data, plot_smooth_curves
+from hlikmodels.reporting.state_plots import plot_stacked
 from hlikmodels.results.curve_frames import numbers
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests
 from hlikmodels.results.tabulation.wording import cause_in_words
@@ -103,16 +104,20 @@ class CurvePlot:
         ask = cache(lambda each: each.incidence(asked, cause))
         return self._draw(ask, newdata, labels, ylabel="Cumulative incidence", **options)
 
-    def _draw(
-        self,
-        ask: Ask,
-        newdata: Any,
-        labels: CurveLabels,
-        end: float | None = None,
-        draw: Callable[..., Axes] = plot_curves,
-        **options: Any,
-    ) -> Axes:
-        """Tell rows and strata apart by colour, and causes by dashes."""
+    def states(self, asked: CurveOptions, labels: CurveLabels, ax: Axes | None) -> Axes:
+        """Give each row or stratum a panel."""
+        ask, words, panels = cache(lambda each: each.occupancy(asked)), _words(labels), {}
+        for name, own in self._named(ask, asked.newdata, labels).groupby("curve", sort=False):
+            table = own.pivot(index="time", columns="state", values="probability")
+            states = own["state"].unique()
+            names = [words.level(x, self.design.reader.status_name, "state") for x in states]
+            panels[str(name)] = table[states].set_axis(names, axis=1)
+        return plot_stacked(
+            panels, words.name(self.design.reader.times[-1].text, default="Time"), ax
+        )
+
+    def _named(self, ask: Ask, newdata: Any, labels: CurveLabels) -> pd.DataFrame:
+        """Return the known points, with the name of each one's row or stratum as its ``curve``."""
         layout = ask(self.requests).frame
         first = ~layout.labels.index.duplicated()
         check_count(first.sum())
@@ -125,7 +130,20 @@ class CurvePlot:
         frame["curve"] = np.array(names, object)[np.cumsum(first) - 1][layout.curve]
         if (frame := frame.dropna(subset=layout.name)).empty:
             raise ValueError("newdata has no complete row to draw.")
-        by = ["curve"] * any(names)
+        return frame
+
+    def _draw(
+        self,
+        ask: Ask,
+        newdata: Any,
+        labels: CurveLabels,
+        end: float | None = None,
+        draw: Callable[..., Axes] = plot_curves,
+        **options: Any,
+    ) -> Axes:
+        """Tell rows and strata apart by colour, and causes by dashes."""
+        frame, words = self._named(ask, newdata, labels), _words(labels)
+        by = ["curve"] * any(frame["curve"].unique())
         if "cause" in frame:
             causes = {
                 x: cause_in_words(self.design, x, words, "cause") for x in frame["cause"].unique()
@@ -134,7 +152,7 @@ class CurvePlot:
             options["dashed_by"] = "cause" if by and len(causes) > 1 else None
             by = by or ["cause"]
         options["xlabel"] = words.name(self.design.reader.times[-1].text, default="Time")
-        ax = draw(self._with_entry(frame), layout.name, by=by, **options)
+        ax = draw(self._with_entry(frame), ask(self.requests).frame.name, by=by, **options)
         if end is not None:
             mark_end_of_data(ax, end)
         return ax

@@ -201,6 +201,9 @@ class Requests:
     def incidence(self, asked: CurveOptions, cause: Any) -> Request[LongFrame]:
         raise ValueError("Cumulative incidence needs a model of CompetingRisks.")
 
+    def occupancy(self, asked: Any) -> Request[LongFrame]:
+        raise ValueError("The probabilities of states need a model of MultiState.")
+
     def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
         raise ValueError("A baseline hazard needs a model of CoxPH or CompetingRisks.")
 
