@@ -195,6 +195,8 @@ def build_design(
             scope.convert(when, sorted_in_time)
             scope.require(when)
         response, given = _read_rows(scope, reader, [main, *others.values()], weights, entry)
+    if main.varying.terms and isinstance(response, Survival):
+        scope.event_times = np.unique(response.stop[response.status != 0])
     fields = main.learn(scope, intercept=intercept and not grouped, grouped=grouped)
     more = {name: part.learn(scope, intercept=True, grouped=False) for name, part in others.items()}
     if when:

@@ -244,7 +244,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "C": factors.coded,
     "Treatment": factors.treatment,
     **{name: factors.r_contrast for name in factors.CONTRASTS if name.startswith("contr.")},
-    "tt": lambda x: np.where(missing(x), np.nan, 1.0),  # which a function of x and time multiplies
     "ns": bases.ns,
     "nsk": bases.nsk,
     "bs": bases.bs,
@@ -265,7 +264,7 @@ _ADVICE = {
     ),
     "frailty.t": "A frailty is gamma, frailty(id), or log-normal, (1|id).",
     "Error": "For strata of error write random terms, as in (1|block/plot), with HGLM.",
-    "tv": "An effect that changes with time is a term of its own, after the ~.",
+    "tt tv": "An effect that changes with time is a term of its own, after the ~.",
     "Surv": "Surv() is the whole left side of a survival model's formula.",
     "standardize zscore": "Write scale(x).",
     "ln": "Write log(x).",

@@ -100,11 +100,12 @@ class Predictors:
         if len(special["cluster"]) > 1:
             message = "There can be one cluster() term. To combine columns write cluster(a, b)."
             raise list(special["cluster"].values())[1].error(message)
-        self.penalised = {}
+        self.penalised: dict[str, Any] = {}  # the terms that make their own columns
         for nodes in fixed:
             for node in (x for x in nodes if is_penalised(scope, x)):
                 _check_penalised(node, len(nodes) > 1, allow)
                 self.penalised[node.key] = penalised_term(node)
+        self.penalised |= self.varying.terms
         # A curve comes last, so that it is the one to give way where its linear part is a term.
         curves = {key for key, term in self.penalised.items() if term.is_curve}
         fixed.sort(key=lambda nodes: nodes[0].key in curves)
@@ -201,7 +202,7 @@ class Predictors:
         terms = all_random(terms, joined)
         if random:
             terms = with_variances(terms, {k: x.replay(scope) for k, x in self.variances.items()})
-        rows = Rows(
+        return Rows(
             scope.frame.index,
             scope.kept,
             self.coding.replay(scope),
@@ -209,5 +210,5 @@ class Predictors:
             self.strata.replay(scope, strict=True) if self.strata and strata else None,
             terms,
             joined=joined,
+            timed=self.varying.values(scope),
         )
-        return self.varying.completed(scope, rows)

@@ -25,6 +25,7 @@ from hlikmodels.results.restrictions import (
     restriction_to,
     restrictions,
 )
+from hlikmodels.results.time_terms import comparable_columns
 
 _PRECISION = 0.02  # of a likelihood ratio; a larger model that fits worse by more has a fault
 _OTHER_LAWS = "their random effects follow different distributions"
@@ -148,9 +149,10 @@ def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
             return "neither has more coefficients than the other; compare them by qic()"
     elif small.fit.robust or large.fit.robust:
         return "it cannot use a sandwich; use tests() on the larger one for robust tests"
-    columns = np.column_stack([a.X, offset_gap(small, large)])
+    columns = np.column_stack([comparable_columns(small.model, a), offset_gap(small, large)])
     shifts = large.model.response.shift_invariant or "thresholds" in large.parts
-    X = np.hstack([b.X, b.joined["nominal"].X]) if "nominal" in b.joined else b.X
+    X = comparable_columns(large.model, b)
+    X = np.hstack([X, b.joined["nominal"].X]) if "nominal" in b.joined else X
     if not _spans(X, columns, shifts) or not all(_containing(b, term) for term in a.random):
         return "the smaller is not a special case of the larger"
     for name in a.predictors.keys() & {*small.fit.parameters.blocks, *small.parts}:

@@ -7,6 +7,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import split_space
 from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.time_terms import comparable_columns
 
 
 def estimated_count(labelled: LabelledFit) -> float:
@@ -50,7 +51,7 @@ def _model_matrix(labelled: LabelledFit) -> Floats:
     """Return that of all the mean predictors."""
     assert labelled.design
     if labelled.model.response.mean_predictors == 1:
-        return labelled.design.X
+        return comparable_columns(labelled.model, labelled.design)
     design = as_dense(labelled.model.regression.mean_design)
     if cuts := labelled.model.response.cuts:  # only its distances from the thresholds matter
         eta, *thresholds = np.split(design, 3)

@@ -17,6 +17,7 @@ from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.inference.hypotheses import combination, unbounded_parts
 from hlikmodels.inference.quantities.linearised import Independent, Linearised, Places
 from hlikmodels.latent.base import Law
+from hlikmodels.responses.time_covariates import TimeCovariates
 
 _MOST_WORK = 2e9  # solves, times the effects
 
@@ -71,6 +72,7 @@ class Cases:
     reference: Floats | None = None
     fitted: bool = False
     scale: "FurtherRows | None" = None  # their log scale, if it has a formula that predictions need
+    timed: TimeCovariates | None = None  # those that change with time, whose columns of X are 0
 
     @property
     def contrasts(self) -> Floats:
