@@ -10,6 +10,7 @@ import pandas as pd
 
 from hlikmodels._typing import Bools, Floats
 from hlikmodels.engine.smoothing.record import FittedSmooth
+from hlikmodels.formula.stacking import LEVEL, Stacking
 from hlikmodels.inference.hypotheses import Hypothesis, tail
 from hlikmodels.reporting import departures, figures
 from hlikmodels.reporting.description import Coefficients
@@ -22,7 +23,7 @@ from hlikmodels.results.tabulation.wording import TermWords, cause_in_words, ter
 _COUNTS = ("Subjects", "Clusters", "Imputations")  # the facts of a summary that a footer repeats
 _COMPONENT = re.compile(r"(var|cov|rho)\((.+)\)")
 _KINDS = {"var": "Variance", "cov": "Covariance", "rho": "Correlation"}
-_OF_CAUSE = re.compile(r"(?:cause |(.+)@)(.+)")
+_OF_CAUSE = re.compile(r"(?:cause |transition |(.+)@)(.+)")
 _MOST_CUTS, _LAST = 12, 100  # thresholds that are shown unasked, and their rank
 _NO_TEST = "This joint test needs the rows, and the fit was saved without its data."
 
@@ -65,19 +66,36 @@ def fit_panels(found: Findings, asked: TableOptions) -> list[Panel]:
     panel = Panel([], measure, found.interval, bool(rows.ratio), "", {}, remarks, found.converged)
     if labelled.design is not None and labelled.model.design.copies:
         return _by_level(panel, rows)
-    causes = [found.facts.get("Cause modelled")] if labelled.causes is None else labelled.causes
-    panels = [
+    if labelled.stacking is not None:
+        return _by_hazard(panel, rows, labelled.stacking)
+    cause = found.facts.get("Cause modelled")
+    panel = replace(
+        panel,
+        entries=[*rows.entries(0, cause), *rows.of_cuts()],
+        title="" if cause is None else cause_in_words(labelled.model.design, cause, asked.labels),
+        footer=_footer(found, cause, asked),
+    )
+    return _with_zeros(panel, rows) if "zero" in found.parts else [panel]
+
+
+def _by_hazard(panel: Panel, rows: "_Rows", stacking: Stacking) -> list[Panel]:
+    """Give each cause or transition a panel, and so each set of them that shares some terms."""
+    labels, entries = rows.asked.labels, dict[object, list[Entry]]()
+    for block, span in zip(stacking.blocks, stacking.spans, strict=True):
+        terms = list(terms_in_words(stacking.design_of(block), labels))
+        terms += [
+            TermWords(labels.name(LEVEL, default="Baseline"), (LEVEL,), [""])
+        ] * block.is_level
+        entries.setdefault(block.label, []).extend(rows.entries(span.start, block.label, terms))
+    return [
         replace(
             panel,
-            entries=[*rows.entries(k * len(found.params) // len(causes), cause), *rows.of_cuts()],
-            title=""
-            if cause is None
-            else cause_in_words(labelled.model.design, cause, asked.labels),
-            footer=_footer(found, cause, asked),
+            entries=own,
+            title=cause_in_words(stacking.design, owner, labels),
+            footer=_footer(rows.found, owner, rows.asked),
         )
-        for k, cause in enumerate(causes)
+        for owner, own in entries.items()
     ]
-    return _with_zeros(panels[0], rows) if "zero" in found.parts else panels
 
 
 def _by_level(panel: Panel, rows: "_Rows") -> list[Panel]:
@@ -298,7 +316,7 @@ def _footer(found: Findings, cause: object, asked: TableOptions) -> dict[str, st
     footer = {"Observations": f"{labelled.nobs:,}"}
     events = found.facts.get("Events", "")
     if cause is not None:
-        own = re.search(rf"([\d,]+) of cause {re.escape(str(cause))}(, |$)", events)
+        own = re.search(rf"([\d,]+) (?:of cause )?{re.escape(str(cause))}(, |$)", events)
         events = own[1] if own else ""
     counts = {"Events": events} | {name: found.facts.get(name, "") for name in _COUNTS}
     footer |= {name: text.partition(" (")[0] for name, text in counts.items() if text}
