@@ -1,6 +1,6 @@
 """Parametric survival models, and linear models for censored data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -16,12 +16,18 @@ from hlikmodels.formula.term_options import TermOptions, distributions_of
 from hlikmodels.formula.times import TIME_TOLERANCE
 from hlikmodels.models.base import Model, offset_of
 from hlikmodels.models.bases import orthonormal_basis
+from hlikmodels.models.descriptions.spline import METRICS, SplineDescriber
 from hlikmodels.models.descriptions.survreg import SurvRegDescriber
 from hlikmodels.models.random_terms import is_sparse
+from hlikmodels.models.spline_baseline import SplineBaseline
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.censored_rows import CensoredRows
+from hlikmodels.responses.censored_spline import SplineCensored
 from hlikmodels.responses.tails import ErrorLaw, Logistic, MinimumExtreme, StandardNormal, StudentT
 from hlikmodels.results.prediction.parametric import ParametricRequests
+from hlikmodels.results.prediction.spline import SplineRequests
+from hlikmodels.results.spline import MixedSplineResults, SplineResults
 from hlikmodels.results.survreg import MixedSurvRegResults, SurvRegResults
 
 MOST_SCALES = 100
@@ -46,13 +52,17 @@ DISTRIBUTIONS = {
     "extreme": SurvivalFamily("extreme-value", MinimumExtreme(), False),
     "t": SurvivalFamily("Student's t", StudentT(USUAL_DF), False),
 }
+# What a spline in log time stands for, and the distribution whose own is a straight line.
+STRAIGHT = {"hazard": "weibull", "odds": "loglogistic", "normal": "lognormal"}
 
 
 def _family(dist: str, df: Any) -> tuple[SurvivalFamily, float | None]:
     """Return the family, and its degrees of freedom if it has any."""
     if dist != "t":
         if df is not None:
-            raise ValueError(f"df= is for dist='t'; dist={dist!r} has no degrees of freedom.")
+            raise ValueError(
+                f"df= is for dist='t' or 'spline'; dist={dist!r} has no degrees of freedom."
+            )
         return DISTRIBUTIONS[dist], None
     df = USUAL_DF if df is None else df
     if not isinstance(df, Real) or isinstance(df, bool) or not 0 < float(df) < np.inf:
@@ -68,16 +78,26 @@ class SurvReg(Model[SurvRegResults]):
     formula : str
         Such as ``"Surv(time, status) ~ sex + (1|id)"``. ``Surv(start, stop, status)`` gives delayed
         entry, and ``type="left"``, ``"interval"`` or ``"interval2"`` other censoring, as in R.
-        ``strata()`` gives each stratum its own scale; ``offset()`` and ``cluster()`` work too.
+        ``strata()`` gives each stratum its own scale, or spline; ``offset()`` and ``cluster()``
+        work too. With a spline, ``tv(x)`` or ``tv(x, df=1)`` lets the effect of x change with time.
     dist : str
         "weibull", "exponential", "lognormal" or "loglogistic" for the log of the time; "gaussian",
-        "logistic", "extreme" or "t" for the outcome itself.
+        "logistic", "extreme" or "t" for the outcome itself. "spline" is Royston and Parmar's model,
+        whose log cumulative hazard is a natural cubic spline in log time.
     df : float, optional
-        The degrees of freedom of ``dist="t"``; by default 4, as in R.
-    metric : {"time", "hazard"}, optional
+        The degrees of freedom of ``dist="t"``, by default 4 as in R; or of the spline, by default
+        3. That has df − 1 inner knots, at quantiles of the log event times.
+    knots, boundary_knots : sequence of float, optional
+        The times of the spline's inner knots; and the two beyond which it is straight, by default
+        the first and the last event.
+    reference_time : float, optional
+        Where the spline is 0, so that the intercept and the coefficient of a ``tv()`` term hold at
+        this time. By default, the median event time.
+    metric : {"time", "hazard", "odds", "normal"}, optional
         Whether the linear predictor is the location of the (log) time, or for the Weibull and the
         exponential a log hazard: H(t) = exp(η) t^(1/scale). The default is "time", unless the
-        frailty is gamma.
+        frailty is gamma. A spline is in the log cumulative "hazard" by default, and else in the log
+        "odds" of failure, or its "normal" quantile.
     frailty : {"lognormal", "gamma", "t"} or dict, optional
         The distribution of the random terms. By default they are normal in the linear predictor.
         A dict gives one to each term or grouping that it names.
@@ -101,7 +121,8 @@ class SurvReg(Model[SurvRegResults]):
 
     Notes
     -----
-    `fit` gives `SurvRegResults`, or with random terms `MixedSurvRegResults`. Its default method is
+    `fit` gives `SurvRegResults`, or with random terms `MixedSurvRegResults`; for a spline,
+    `SplineResults` or `MixedSplineResults`. Its default method is
     "HL(1,1)", or for one gamma frailty "ML". With heavy censoring, `entry` or t errors it is "ML"
     by quadrature, or where that is not available "EP". Without random effects, ``firth=True``
     penalises by the observed information on the coefficients, measured in units of the scale.
@@ -114,7 +135,9 @@ class SurvReg(Model[SurvRegResults]):
     (0.7541, {'Intercept': 6.2749, 'age': -0.0123, 'sex': 0.3821})
     """
 
-    response: Censored
+    response: CensoredRows
+    spline: SplineBaseline | None = None
+    knots = boundary_knots = reference_time = None  # those of the spline, with defaults resolved
     outcome_kind, special_terms = "censored", ("strata", "cluster", "random", "offset")
     result_classes = SurvRegResults, MixedSurvRegResults
     requests = ParametricRequests
@@ -127,6 +150,9 @@ class SurvReg(Model[SurvRegResults]):
         *,
         dist: str = "weibull",
         df: float | None = None,
+        knots: Sequence[float] | None = None,
+        boundary_knots: Sequence[float] | None = None,
+        reference_time: float | None = None,
         metric: str | None = None,
         frailty: str | Mapping[str, str] | None = None,
         variance: Any = None,
@@ -137,8 +163,20 @@ class SurvReg(Model[SurvRegResults]):
         convention: str = "r",
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        self.dist = choice("dist", str(dist).replace("-", ""), DISTRIBUTIONS)
-        self.family, self.df = _family(self.dist, df)
+        self.dist = choice("dist", str(dist).replace("-", ""), [*DISTRIBUTIONS, "spline"])
+        placing = {
+            "knots": knots,
+            "boundary_knots": boundary_knots,
+            "reference_time": reference_time,
+        }
+        if is_spline := self.dist == "spline":
+            self.special_terms = (*self.special_terms, "tv")
+            self.metric = choice("metric", metric or "hazard", STRAIGHT)
+            self.family = DISTRIBUTIONS[STRAIGHT[self.metric]]
+        else:
+            self.family, self.df = _family(self.dist, df)
+            for name in (name for name, value in placing.items() if value is not None):
+                raise ValueError(f"{name}= is for dist='spline', not for dist={self.dist!r}.")
         if entry is not None and (not isinstance(entry, str) or "`" in entry):
             raise ValueError("entry= must be the name of a column.")
         further = {"entry": None if entry is None else f"~ 0 + I(1 * `{entry}`)"}
@@ -152,35 +190,23 @@ class SurvReg(Model[SurvRegResults]):
         times["terms"] = TermOptions("frailty", frailty, variance)
         design = self._read(formula, data, convention, weights=weights, context=context, **times)
         self.frailty = distributions_of(design.random, "lognormal")
-        # R's survreg adds frailty() to the log time, so that call alone does not change the metric.
-        usual = "hazard" if frailty is not None and self._has_gamma else "time"
-        self.metric = choice("metric", metric or usual, ("time", "hazard"))
-        self._check_options(scale)
         self.entry, self.scale = entry, scale
+        if is_spline:
+            self._check_spline_options(scale)
+        else:
+            # R's survreg adds frailty() to the log time, so that alone does not change the metric.
+            usual = "hazard" if frailty is not None and self._has_gamma else "time"
+            self.metric = choice("metric", metric or usual, ("time", "hazard"))
+            self._check_options(scale)
         entering = None if entry is None else self._add_entry(entry)
-        self.response = Censored(
-            self.family.law,
-            *self._bounds(),
-            design.weights,
-            None if design.strata is None else design.strata.codes,
-            1.0 if self.dist == "exponential" else held,
-            self.metric == "hazard",
-            self.family.logged,
+        strata = None if design.strata is None else design.strata.codes
+        rows = self.family.law, *self._bounds(), design.weights, strata
+        self.response = (
+            self._on_spline(rows, df, **placing) if is_spline else self._scaled(rows, held)
         )
         if design.random and entering is not None and self.response.entry is not None:
             selected = entering & np.isfinite(self.response.entry)
             self.response = replace(self.response, selected=selected)
-        if design.strata is not None:
-            self._check_strata(design.strata)
-            indicators = np.eye(len(design.strata.levels))[design.strata.codes]
-            self.further = {"scale": Predictor(indicators)}
-        # The exponential is a Weibull model, and the two can be compared.
-        name = self.family.title.replace("exponential", "Weibull")
-        self.likelihood = f"{name} model in the {self.metric} metric"
-        if self.df is not None:
-            self.likelihood += f" on {self.df:g} df"
-        if held not in (None, 1):
-            self.likelihood += f" with scale={scale}"
         self._prepare()
         self.robust, self.units = robust, self._units(robust)
         for term in self.effects.terms if self.effects and self.response.selection else ():
@@ -189,6 +215,58 @@ class SurvReg(Model[SurvRegResults]):
                     f"entry= says that clusters were selected, and the effects of {term.name} have "
                     f"no distribution to select from. Write Surv({entry}, time, status)."
                 )
+
+    def _scaled(self, rows: tuple[Any, ...], held: Any) -> Censored:
+        """Set up a location-scale model."""
+        scale, strata = 1.0 if self.dist == "exponential" else held, self.design.strata
+        response = Censored(*rows, scale, self.metric == "hazard", self.family.logged)  # type: ignore[call-arg, arg-type]
+        if strata is not None:
+            self._check_strata(strata, response, "scale")
+            self.further = {"scale": Predictor(np.eye(len(strata.levels))[strata.codes])}
+        # The exponential is a Weibull model, and the two can be compared.
+        name = self.family.title.replace("exponential", "Weibull")
+        self.likelihood = f"{name} model in the {self.metric} metric"
+        if self.df is not None:
+            self.likelihood += f" on {self.df:g} df"
+        if held not in (None, 1):
+            self.likelihood += f" with scale={held}"
+        return response
+
+    def _on_spline(self, rows: tuple[Any, ...], df: Any, **placing: Any) -> SplineCensored:
+        """Set up a Royston-Parmar model."""
+        self.spline = spline = SplineBaseline.placed(self.design, rows[1:3], df, **placing)
+        self.df, self.reference_time = spline.df, spline.reference_time
+        self.knots, self.boundary_knots = spline.knots[1:-1], spline.knots[:: spline.df]
+        self.requests, self.describer = SplineRequests, SplineDescriber
+        self.result_classes = SplineResults, MixedSplineResults
+        self.likelihood = (
+            f"spline model of the {METRICS[self.metric][2]} with knots at {spline.listed_knots}, "
+            f"measured from {spline.reference_time:.5g}"
+        )
+        response = SplineCensored(*rows, functions=spline.functions, names=tuple(spline.names))
+        if self.design.strata is not None:
+            self._check_strata(self.design.strata, response, "spline")
+        if self.design.has_rows:
+            spline.check(response)
+        self.further = spline.predictors()
+        return response
+
+    @property
+    def further_names(self) -> Mapping[str, Sequence[str]]:
+        return {} if self.spline is None else self.spline.names
+
+    def why_no_special_case(self, smaller: Any) -> str:
+        usual = super().why_no_special_case(smaller)
+        if self.spline is None or smaller.outcome_kind != self.outcome_kind:
+            return usual
+        if not smaller.family.logged or type(smaller.family.law) is not type(self.family.law):
+            return usual
+        if smaller.spline is not None:
+            return smaller.spline.why_not_within(self.spline)
+        # A location-scale model is a straight spline, with its own unit for offsets and effects.
+        design = smaller.design
+        alike = smaller.response.hazard or (design.offset is None and not design.random)
+        return "" if alike and design.strata is None and not design.varies("scale") else usual
 
     @property
     def scale_names(self) -> Mapping[str, int]:
@@ -231,17 +309,24 @@ class SurvReg(Model[SurvRegResults]):
         if self.response.selected is not None:
             raise ValueError("A model with entry= and random effects has no penalised fit.")
         spec = super()._penalised_spec(method)
-        if self.metric == "hazard" and str(method or "ML").upper() != "ML":
-            raise ValueError("With metric='hazard', a penalised fit needs method='ML'.")
+        if self.response.hazard and str(method or "ML").upper() != "ML":
+            raise ValueError(f"With metric={self.metric!r}, a penalised fit needs method='ML'.")
         return self._in_own_terms(spec)
 
     def _in_own_terms(self, spec: Spec) -> Spec:
         """Ask for ML where the other methods would recentre the times, and so the intercept."""
-        return spec.with_options(method="ML") if self.metric == "hazard" else spec
+        return spec.with_options(method="ML") if self.response.hazard else spec
 
     @property
     def _has_gamma(self) -> bool:
         return any(term.distribution == "gamma" for term in self.design.random)
+
+    def _check_spline_options(self, scale: Any) -> None:
+        if scale is not None:
+            advice = f"metric={scale!r}" if scale in list(STRAIGHT) else "tv(x) in the formula"
+            raise ValueError(f"A spline takes the place of the scale. For scale=, write {advice}.")
+        if self._has_gamma and self.metric != "hazard":
+            raise ValueError("A gamma frailty multiplies the hazard, so it needs metric='hazard'.")
 
     def _check_options(self, scale: Any) -> None:
         design, hazard = self.design, self.metric == "hazard"
@@ -282,17 +367,16 @@ class SurvReg(Model[SurvRegResults]):
                 "metric='time', and frailties that are not gamma."
             )
 
-    def _check_strata(self, strata: Grouping) -> None:
-        response = self.response
+    def _check_strata(self, strata: Grouping, response: CensoredRows, own: str) -> None:
         if len(strata.levels) > MOST_SCALES:
             raise ValueError(
-                f"strata({strata.name}) asks for {len(strata.levels):,} scales; the limit is "
+                f"strata({strata.name}) asks for {len(strata.levels):,} {own}s; the limit is "
                 f"{MOST_SCALES}."
             )
         events = np.bincount(strata.codes, response.weighted(np.isfinite(response.upper)))
         if not events.all():
             empty = listing(map(str, strata.levels[events == 0]))
-            raise ValueError(f"The stratum {empty} has no events, so its scale has no estimate.")
+            raise ValueError(f"The stratum {empty} has no events, so its {own} has no estimate.")
 
     def _add_entry(self, name: str) -> Bools:
         """Put the times of entry in the outcome, and return the rows that begin at them."""

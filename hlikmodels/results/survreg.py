@@ -146,6 +146,7 @@ class SurvRegResults(Results):
         self,
         newdata: Any = None,
         *,
+        until: float | None = None,
         labels: CurveLabels = None,
         band: bool = True,
         alpha: float = 0.05,
@@ -158,6 +159,8 @@ class SurvRegResults(Results):
         ----------
         newdata, alpha, random
             As for `survival_function`. A model without predictors needs no `newdata`.
+        until : float, optional
+            The last time to draw. A dotted line marks the end of the data, if that is earlier.
         labels : sequence of str or dict, optional
             A name for each curve, or labels of variables as for `hm.table`. By default a curve is
             named by the index of `newdata` if that says something, and else by its covariates.
@@ -166,7 +169,93 @@ class SurvRegResults(Results):
         ax : matplotlib axes, optional
             Such as those of a Kaplan-Meier plot, to compare the two.
         """
-        return self._predictions.plot_survival(newdata, labels, alpha, random, band=band, ax=ax)
+        options = {"until": until, "band": band, "ax": ax}
+        return self._predictions.plot_survival(newdata, labels, alpha, random, **options)
+
+    def hazard_function(
+        self,
+        newdata: Any = None,
+        times: Any = None,
+        *,
+        reference: Any = None,
+        alpha: float = 0.05,
+        random: bool = True,
+    ) -> pd.DataFrame:
+        """Return the hazard of each row of `newdata`, or its ratio to that of another row.
+
+        Parameters
+        ----------
+        newdata, random
+            As for `predict`.
+        times : float or sequence of float, optional
+            By default, 100 times that span the data.
+        reference : DataFrame, Series or dict, optional
+            One row, with the columns of `newdata`.
+        alpha : float
+            0.05 gives pointwise 95% intervals, which are symmetric on the log scale.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``row, time, hazard, se, lower, upper``. With a `reference`, ``HR`` takes the
+            place of ``hazard``, and ``se`` is that of its logarithm. Where a spline's hazard would
+            be negative, they are NaN.
+        """
+        return self._predictions.hazard_function(newdata, times, reference, alpha, random=random)
+
+    def plot_hazard(
+        self,
+        newdata: Any = None,
+        *,
+        reference: Any = None,
+        until: float | None = None,
+        labels: CurveLabels = None,
+        band: bool = True,
+        alpha: float = 0.05,
+        random: bool = True,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the curves of `hazard_function`; the other parameters are as for `plot_survival`."""
+        plot = self._predictions.plot(alpha)
+        return plot.hazard(newdata, reference, labels, random, until, band=band, ax=ax)
+
+    def mean_survival(
+        self, newdata: Any = None, horizon: Any = None, *, alpha: float = 0.05, random: bool = True
+    ) -> pd.DataFrame:
+        """Return the mean time to the event of each row of `newdata`, up to a horizon or in all.
+
+        Parameters
+        ----------
+        newdata, random
+            As for `predict`.
+        horizon : float or sequence of float, optional
+            Gives the restricted mean: the area under the survival curve from 0 to each. Without it
+            the mean rests on the curve beyond the data, and is inf if that falls too slowly.
+        alpha : float
+            0.05 gives 95% intervals. They are symmetric in the logit of a restricted mean's share
+            of its horizon, and in the logarithm of the mean of a model of log time.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``row, horizon, mean, se, lower, upper``.
+        """
+        return self._predictions.mean_survival(newdata, horizon, alpha, random=random)
+
+    def plot_mean_survival(
+        self,
+        newdata: Any = None,
+        *,
+        until: float | None = None,
+        labels: CurveLabels = None,
+        band: bool = True,
+        alpha: float = 0.05,
+        random: bool = True,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw `mean_survival` against its horizon; the parameters are as for `plot_survival`."""
+        plot = self._predictions.plot(alpha)
+        return plot.mean_survival(newdata, labels, random, until, band=band, ax=ax)
 
     def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each estimated scale and, for the Weibull, the shape 1/scale.
@@ -200,7 +289,8 @@ class SurvRegResults(Results):
             "response" (on the scale of time), "standardized" (the error z), "deviance" and
             "working" are R's. "cox_snell" is the cumulative hazard since entry, and "martingale"
             its difference from the events, which for left and interval censoring is its expected
-            value. "dfbeta" and "dfbetas" give a column for each coefficient and log scale.
+            value. "dfbeta" and "dfbetas" give a column for each coefficient, and for each of
+            a log scale or a spline.
             "quantile" is standard normal under the model: a censored row gets a random one of the
             values that its time could have had.
         rng : int or numpy.random.Generator, optional

@@ -46,12 +46,18 @@ class Posterior:
     """Exact for a linear model. Otherwise β is integrated out by Laplace's method.
 
     `tolerance` is the squared step of β, in standard errors, at which a node is taken as found.
+    `with_scales` integrates the ancillary parameters out too; z then only says where they start.
     """
 
     def __init__(
-        self, fit: MixedSolution, prior: Hyperprior, tolerance: float = _TOLERANCE
+        self,
+        fit: MixedSolution,
+        prior: Hyperprior,
+        tolerance: float = _TOLERANCE,
+        with_scales: bool = False,
     ) -> None:
         self.fit, self.model, self.prior, self.tolerance = fit, fit.model, prior, tolerance
+        self.integrated = fit.model.theta_start if with_scales else fit.model.p  # so many lead x
         self.linear = methods.is_linear(fit.model)
 
     def at(self, z: Floats, guess: Floats | None = None) -> PosteriorNode:
@@ -101,8 +107,8 @@ class Posterior:
     def _laplace(self, x: Floats) -> tuple[float, Floats, Floats]:
         """Centre β where the marginal likelihood is highest."""
         model, method, axes = self.model, self.method, np.eye(len(x))
-        free = self.fit.free
-        free = axes[:, : model.p] if free is None else narrow(free, axes[model.p :])
+        free, count = self.fit.free, self.integrated
+        free = axes[:, :count] if free is None else narrow(free, axes[count:])
         start = method.at(model, x, self.fit.solution.point)
         solution = solve(model, method, start, free, None, self.tolerance)
         if not solution.convergence.distance**2 <= self.tolerance:
@@ -118,6 +124,9 @@ class Posterior:
         # Under selection by entry, a huge variance fits about as well as any, and leaves the
         # intercept so loose that its flat prior would give that plateau most of the weight.
         unselected = Laplace(laplace.mode) if laplace.selection else laplace
+        if count > model.p:
+            own = inverse_root(free[:count].T @ unselected.response_information() @ free[:count])
+            return value - own[1] / 2, solution.x, laplace.fixed_root[: model.p]
         return value + unselected.restriction, solution.x, laplace.fixed_root[: model.p]
 
     @cached_property
@@ -212,8 +221,11 @@ class Peak:
 
 
 @numerics
-def conditional_fit(found: MixedSolution, x: Floats) -> Fit:
-    """Return the model that was `found` at parameters `x`, of which only β has an error."""
+def conditional_fit(found: MixedSolution, x: Floats, with_scales: bool = False) -> Fit:
+    """Return the model that was `found` at parameters `x`, of which only β has an error.
+
+    `with_scales` leaves theirs to the ancillary parameters too.
+    """
     model = found.model
     locate, near = found.ml_method.locate, found.solution.point
     mode = locate(model, x, near.v, near.laplace.mode)
@@ -225,10 +237,14 @@ def conditional_fit(found: MixedSolution, x: Floats) -> Fit:
     if isinstance(found.laplace, MarginalLaplace):
         root = found.laplace.fixed_root[: model.mean_size]
         laplace = MarginalLaplace(laplace, root @ root.T)
-    root = np.pad(laplace.fixed_root[: model.p], ((0, len(x) - model.p), (0, 0)))
+    root = laplace.fixed_root[: model.p]
+    if with_scales:
+        root = ascent_root(laplace.response_information(), found.fixed_maximum.informed)
+    count = len(root)
+    root = np.pad(root, ((0, len(x) - count), (0, 0)))
     covariance = root @ root.T
     if found.sandwich is not None:
-        covariance[: model.p, : model.p] = found.working_covariance[: model.p, : model.p]
+        covariance[:count, :count] = found.working_covariance[:count, :count]
     moved = replace(
         found,
         solution=replace(found.solution, x=x),

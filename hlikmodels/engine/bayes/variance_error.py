@@ -59,7 +59,8 @@ def _held(fit: MixedSolution) -> Bools:
 @counting("Averaging")
 def variance_nodes(fit: MixedSolution) -> Average:
     """Weigh values of the parameters after β; there are none if every evaluation fails."""
-    posterior = Posterior(fit, Hyperprior(fit, None, for_intervals=True), _TOLERANCE)
+    prior, response = Hyperprior(fit, None, for_intervals=True), fit.model.regression.response
+    posterior = Posterior(fit, prior, _TOLERANCE, response.linear_scales)
     centre = posterior.start
     if not np.isfinite(centre.value):
         return Average([], np.empty(0))
@@ -81,11 +82,14 @@ def _axes(posterior: Posterior, centre: PosteriorNode) -> Floats:
     """Return uncorrelated steps of one standard deviation, which the other coordinates follow."""
     fit, prior, p = posterior.fit, posterior.prior, posterior.model.p
     information = posterior.method.at(posterior.model, centre.x, fit.solution.point).information
-    explained = information[p:, :p] @ ascent_root(information[:p, :p], fit.model.free)
+    count = posterior.integrated
+    free = fit.model.free if count == p else fit.fixed_maximum.informed
+    explained = information[p:, :count] @ ascent_root(information[:count, :count], free)
     steps = 1e-4 * np.eye(len(centre.z))
     slopes = np.array([prior.working(centre.z + h) - prior.working(centre.z - h) for h in steps])
     precision = slopes @ (information[p:, p:] - explained @ explained.T) @ slopes.T / 2e-4**2
     moving = ~_held(fit)
+    moving[: count - p] = False
     values, vectors = np.linalg.eigh(precision * np.outer(moving, moving))
     covariance = vectors / (np.maximum(values, 0) + _PRIOR_PRECISION) @ vectors.T
     # The logit of a correlation is twice Fisher's z.
@@ -93,7 +97,9 @@ def _axes(posterior: Posterior, centre: PosteriorNode) -> Floats:
     errors[~moving] = 0
     wanted = errors > min(POOR, 0.9 * errors.max())
     if not fit.model.regression.response.orthogonal_dispersion:
-        wanted[: fit.model.ancillary_size] = True  # the scale of a time enters its predictions
+        wanted[count - p : fit.model.ancillary_size] = (
+            True  # the scale of a time enters its predictions
+        )
     root = np.linalg.cholesky(covariance[np.ix_(wanted, wanted)])
     return np.linalg.solve(root, covariance[wanted])
 

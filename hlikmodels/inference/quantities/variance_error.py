@@ -40,7 +40,8 @@ class VarianceError:
                 "of random effects and predictions take them as known, and are too narrow."
             )
             warn(ConvergenceWarning(message))
-        fits = (partial(conditional_fit, whole, node.x) for node in found.nodes)
+        with_scales = whole.regression.response.linear_scales
+        fits = (partial(conditional_fit, whole, node.x, with_scales) for node in found.nodes)
         return list(zip(found.weights, fits, strict=True))
 
     def mixture(self, moments: Callable[[Fit], tuple[Floats, Floats]]) -> Mixture | None:

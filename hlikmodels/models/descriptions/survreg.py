@@ -27,8 +27,8 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
             self.ratio, kind = "TR", "accelerated failure time"
         self.has_firth = not self.design.random
         effects = "gamma frailty" if self.model.frailty == "gamma" else "random effects"
-        self.title = f"{name[0].upper()}{name[1:]} {kind} model"
-        self.title += f" with {effects}" * bool(self.design.random)
+        self.with_effects = f" with {effects}" * bool(self.design.random)
+        self.title = f"{name[0].upper()}{name[1:]} {kind} model{self.with_effects}"
 
     def data_facts(self) -> Iterator[Fact]:
         response, outcome = self.model.response, self.design.survival
@@ -44,12 +44,15 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
             rows = fmt.count(np.isfinite(response.entry).sum(), "row")
             yield "Delayed entry", rows + how * self.fit.is_mixed
         yield from self.grouping_facts()
+        yield from self.error_facts()
+
+    def error_facts(self) -> Iterator[Fact]:
         if self.model.df is not None:
             yield "Errors", f"t on {self.model.df:g} degrees of freedom"
         if formula := self.design.predictors.get("scale"):
             yield "Log scale", formula.formula
-        elif response.scale:
-            yield "Scale", f"fixed at {response.scale:g}"
+        elif held := self.model.response.scale:
+            yield "Scale", f"fixed at {held:g}"
 
     def remarks(self) -> Iterator[str]:
         yield from super().remarks()
@@ -60,11 +63,13 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
             )
 
     def sections(self) -> list[Table]:
+        return [*self.scale_tables(), *super().sections()]
+
+    def scale_tables(self) -> Iterator[Table]:
         table = self.results.scale_table()
-        cells = {"estimate": fmt.column(table["estimate"]), "SE": fmt.column(table["se"])}
-        shown = len(table) and "scale" not in self.design.predictors  # which has its own table
-        scales = [Table(pd.DataFrame(cells, table.index), "Scale")] if shown else []
-        return [*scales, *super().sections()]
+        if len(table) and "scale" not in self.design.predictors:  # which has its own table
+            cells = {"estimate": fmt.column(table["estimate"]), "SE": fmt.column(table["se"])}
+            yield Table(pd.DataFrame(cells, table.index), "Scale")
 
     @property
     def methods(self) -> Methods:
@@ -75,12 +80,14 @@ class SurvRegDescriber(RegressionDescriber[SurvRegResults]):
             details += (entry,)
         elif response.entry is not None:
             details += ("The likelihood allowed for delayed entry.",)
-        if self.model.df is not None:
-            details += (f"The errors had {self.model.df:g} degrees of freedom.",)
-        if formula := self.design.predictors.get("scale"):
-            details += (f"The log scale was modelled as {formula.formula}.",)
         data = f"{rows}, {sum(self._censored().values()):,} of them censored"
-        return replace(methods, data=data, details=details)
+        return replace(methods, data=data, details=(*details, *self.error_details()))
+
+    def error_details(self) -> Iterator[str]:
+        if self.model.df is not None:
+            yield f"The errors had {self.model.df:g} degrees of freedom."
+        if formula := self.design.predictors.get("scale"):
+            yield f"The log scale was modelled as {formula.formula}."
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         left = np.isinf(self.model.response.lower[rows])

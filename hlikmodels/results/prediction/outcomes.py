@@ -40,7 +40,10 @@ def prediction_intervals(
     labelled, response = requests.labelled, requests.labelled.model.response
     if reason := why_no_distribution(labelled):
         raise _refusal(reason)
-    if response.distribution([np.ones(1)] * len(response.predictors), np.ones(1)) is None:
+    if (
+        requests.new_outcomes is None
+        and response.distribution([np.ones(1)] * len(response.predictors), np.ones(1)) is None
+    ):
         if requests.design.values.levels is not None:
             raise ValueError("A level has no prediction interval; predict() gives its chance.")
         raise _refusal(f"the {labelled.model.likelihood} has no distribution function")

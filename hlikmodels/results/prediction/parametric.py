@@ -9,10 +9,11 @@ import pandas as pd
 
 from hlikmodels._typing import Floats
 from hlikmodels.formula import Rows
+from hlikmodels.formula.columns import Frame
 from hlikmodels.inference.quantities import conditional, mean_survival, parametric
 from hlikmodels.inference.quantities.base import LINK, Quantity, Transform
 from hlikmodels.inference.quantities.predictor import Cases, FurtherRows
-from hlikmodels.responses.censored import Censored
+from hlikmodels.responses.censored_rows import CensoredRows
 from hlikmodels.results.curve_frames import LongFrame, numbers, row_labels
 from hlikmodels.results.prediction.quantiles import shares_of
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, RowFrame
@@ -27,7 +28,7 @@ class ParametricRequests(Requests):
     kinds = ("response", "median", "linear")
 
     @property
-    def _response(self) -> Censored:
+    def _response(self) -> CensoredRows:
         return self.labelled.model.response
 
     def summaries(self) -> Mapping[str, np.ndarray]:
@@ -51,7 +52,7 @@ class ParametricRequests(Requests):
         return super().further(name, newdata, rows)
 
     def predict(self, newdata: Any, kind: str, random: bool, reference: Any) -> Request[RowFrame]:
-        rows, quantity = self.labelled.rows(newdata, random=random, strata=kind == "median"), LINK
+        rows, quantity = self._rows_to_predict(newdata, random, kind), LINK
         if kind != "linear":
             z = self._response.law.quantile(np.array([0.5])) * (kind == "median")
             quantity = parametric.time(self._response, np.arange(len(rows.kept)), z)
@@ -88,7 +89,52 @@ class ParametricRequests(Requests):
             raise ValueError(
                 f"start_time={asked.start:g} is negative, and no time of this model is."
             )
-        return self.labelled.rows(asked.newdata, random=asked.random)
+        return self._rows_to_predict(asked.newdata, asked.random)
+
+    def _rows_to_predict(self, newdata: Any, random: bool, kind: str = "median") -> Rows:
+        """Read new rows; the strata only of a `kind` of prediction that depends on the scale."""
+        return self.labelled.rows(newdata, random=random, strata=kind == "median")
+
+    def hazard(self, asked: CurveOptions, reference: Any) -> Request[LongFrame]:
+        rows, times = self._curve_rows(asked), self._hazard_times(asked.times)
+        name = "hazard" if reference is None else "HR"
+        frame = LongFrame.common(row_labels(rows), rows.kept, times, name)
+        if reference is None:
+            quantity = parametric.hazard(self._response, frame.rows, frame.at)
+            return Request(quantity, self.cases(rows), frame)
+        if asked.newdata is None:
+            raise ValueError("reference= needs newdata, the rows to compare with it.")
+        if len(self._curve_rows(replace(asked, newdata=reference)).index) != 1:
+            raise ValueError("reference= must be one row, with the columns of newdata.")
+        tables = [Frame(each, new=True).to_pandas() for each in (asked.newdata, reference)]
+        both = self._curve_rows(replace(asked, newdata=pd.concat(tables, ignore_index=True)))
+        if len(both.kept) == len(rows.kept):
+            raise ValueError("The row in reference= has a missing value.")
+        last = np.full(len(frame.rows), len(rows.kept))
+        quantity = parametric.hazard_ratio(self._response, frame.rows, last, frame.at)
+        return Request(quantity, self.cases(both), frame)
+
+    def _hazard_times(self, given: Any) -> Floats:
+        """A hazard may be 0 or infinite where time begins, so the usual times leave that out."""
+        if given is None:
+            return self._grid(_CURVE_POINTS)[1:]
+        times = numbers(given, "times")
+        if self._response.logged and times.min() <= 0:
+            raise ValueError(f"A hazard needs times above 0, not {times.min():g}.")
+        return times
+
+    def mean_survival(self, asked: CurveOptions) -> Request[LongFrame]:
+        rows = self._curve_rows(asked)
+        if asked.times is None:
+            horizons = np.array([np.inf])
+            quantity = mean_survival.unrestricted(self._response, len(rows.kept))
+        else:
+            horizons = numbers(asked.times, "horizon")
+            if horizons.min() <= 0:
+                raise ValueError(f"horizon must be above 0, not {horizons.min():g}.")
+            quantity = mean_survival.restricted(self._response, len(rows.kept), horizons)
+        frame = LongFrame.common(row_labels(rows), rows.kept, horizons, "mean", axis="horizon")
+        return Request(quantity, self.cases(rows), frame)
 
     def risk(self, cases: Cases, time: float, cause: int) -> Quantity:
         size, law = len(cases.X), self._response.law
