@@ -239,15 +239,19 @@ class Stacking:
         start, stop = (_taken(x, stack) for x in (outcome.start, outcome.stop))
         return Survival(stop, status, outcome.coding, start)
 
+    def stack_of(self, rows: Rows) -> Stack:
+        """Tell the stacked `rows` of the design from those of new data."""
+        if np.array_equal(rows.kept, self.design.kept[self.stack.rows]):
+            return self.stack
+        return Stack.full(len(rows.kept) // len(self.causes), len(self.causes))
+
     def by_row(self, rows: Rows, values: Floats, labels: Any) -> tuple[Ints, Floats, Any]:
         """Gather the `values` of stacked `rows`: return the data's rows, a table, and its labels.
 
         A cause has NaN for a row that is not at risk of it.
         """
-        count, kept, stack = len(self.causes), self.design.kept, self.stack
-        if len(rows.kept) != len(stack.rows) or not np.array_equal(rows.kept, kept[stack.rows]):
-            kept = rows.kept[: len(rows.kept) // count]
-            stack = Stack.full(len(kept), count)
+        count, stack = len(self.causes), self.stack_of(rows)
+        kept = self.design.kept if stack is self.stack else rows.kept[: stack.size]
         if isinstance(labels, pd.MultiIndex):  # a row's influence is the sum over its causes
             table = np.zeros((len(kept), len(labels)))
             for members, span in zip(stack.members, stack.spans, strict=True):

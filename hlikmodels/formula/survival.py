@@ -10,6 +10,7 @@ import pandas as pd
 
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula.call import invoke
+from hlikmodels.formula.courses import CourseReader
 from hlikmodels.formula.grouping import kept_factor, known_codes
 from hlikmodels.formula.rows import Survival
 from hlikmodels.formula.scope import Scope, located
@@ -95,6 +96,7 @@ class SurvivalReader:
     censored: Any = None  # for competing risks, the value that means censored
     missing_cause: bool = False  # whether a row without a cause is kept, with a status of -1
     unknown: Any = None  # the label of an unknown cause, which is then no stray word among numbers
+    courses: CourseReader | None = None  # if the status is the state that a subject goes on to
 
     def __post_init__(self, scope: Scope) -> None:
         node, kind = self.node, self.kind
@@ -152,12 +154,19 @@ class SurvivalReader:
         else:
             for node in self.times:
                 scope.require(node)
+        if self.courses:
+            self.courses.require(scope, self.node)
+            if len(scope.kept):
+                self.courses.follow(scope, self._read(scope))
 
     def _keeping_blank(self, column: Any) -> Any:
         return column.keeping_blank((self.censored,)) if isinstance(column, Factor) else column
 
     def read(self, scope: Scope) -> Survival:
         """Read the kept rows, and drop from `scope` those that are never at risk."""
+        return self.courses.kept(scope) if self.courses else self._read(scope)
+
+    def _read(self, scope: Scope) -> Survival:
         dated = [is_dates(scope.variable(node)) for node in self.times]
         if any(dated) and dated != [True, True]:
             node = self.times[dated.index(True)]

@@ -41,7 +41,7 @@ class StackedCox(CoxPH):
         design, causes = self.design, self.causes
         terms = formulas.terms(design, causes, select)
         common = shared_terms(design, terms, shared, select, self.noun)
-        self.cause_formulas = formulas.for_each(causes, select)
+        self.formulas = formulas.for_each(causes, select)
         named = {design.terms[j].name: [causes[k] for k in own] for j, own in common.items()}
         self.shared = named or None
         return blocks_of(causes, terms, common, levels)

@@ -7,22 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hlikmodels._arguments import check_level
 from hlikmodels._typing import Axes
 from hlikmodels.formula import Design, Grouping
 from hlikmodels.formula.values import first_few, label
-from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.reporting.curve_plots import MOST_CURVES
-from hlikmodels.results.cox import CoxResults, column_groups
-from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.pooling import PooledResults
 from hlikmodels.results.prediction.answers import borrowed
 from hlikmodels.results.prediction.plotting import CurveLabels
+from hlikmodels.results.stacked import StackedFrailtyResults, StackedResults
 from hlikmodels.results.survfit.estimator import CurveEstimator
 from hlikmodels.results.survfit.model import SurvFitResults
 
 
-class CompetingResults(CoxResults):
+class CompetingResults(StackedResults):
     """A fitted Cox model for each cause, or the Fine-Gray model of one.
 
     Cause-specific coefficients are indexed by (cause, name), and written ``age@1`` in hypotheses.
@@ -132,50 +129,14 @@ class CompetingResults(CoxResults):
         """
         return self.aalen_johansen(by).gray_test(rho)
 
-    def test_equal_effects(self, by: str = "term") -> pd.DataFrame:
-        """Test that a covariate acts equally on all the cause-specific hazards.
-
-        There is a row per "term" or "coefficient", then "GLOBAL", with the columns of `tests`.
-        """
-        design, count, labelled = self.model.design, len(self.model.causes), self._labelled
-        groups, p = column_groups(by, design.terms, design.names), len(design.names)
-        if count < 2 or not p:
-            raise ValueError("The test needs covariates and the hazards of two or more causes.")
-        estimable, identity = ~labelled.fit.aliased.reshape(count, p), np.eye(count * p)
-        hypotheses = {}
-        for name, columns in [*groups.items(), ("GLOBAL", list(range(p)))]:
-            places = [j + p * np.flatnonzero(estimable[:, j]) for j in columns]
-            L = np.vstack([np.diff(identity[each], axis=0) for each in places])
-            hypotheses[name] = Hypothesis(L, np.zeros(len(L)))
-        return labelled.test_table(list(hypotheses.values()), list(hypotheses))
-
     def tie_sensitivity(self, ties: Sequence[str] | None = None) -> pd.DataFrame:
         """Refit as `CoxResults.tie_sensitivity` does; a Fine-Gray model has no exact methods."""
         approximate = ties is None and self._labelled.causes is None
         return super().tie_sensitivity(("breslow", "efron") if approximate else ties)
 
 
-class CompetingFrailtyResults(CompetingResults, MixedResults):
+class CompetingFrailtyResults(CompetingResults, StackedFrailtyResults):
     """A fitted regression of competing risks with random effects."""
-
-    def frailty_correlation(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the correlations of the frailties, each with a profile interval and an LR test.
-
-        The columns are ``estimate, lower, upper, lr, lr_p``, and the limits have coverage
-        1 − alpha. The test is of no correlation. Like the interval, it uses the restricted
-        likelihood, or for ML and PPL the marginal one.
-        """
-        check_level(alpha)
-        if self.model.frailty_cov != "unstructured":
-            raise ValueError(
-                "Only frailty_cov='unstructured' with two or more causes estimates a correlation."
-            )
-        rows = {}
-        for name, profile in self._labelled.component_profiles().items():
-            if not profile.is_variance:
-                rows[name] = profile.estimate, *profile.interval(alpha), *profile.test()[1:]
-        columns = ["estimate", "lower", "upper", "lr", "lr_p"]
-        return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 
 
 class ImputedCauseResults(PooledResults):

@@ -100,7 +100,20 @@ def test_state_probabilities_share_the_errors_of_every_cause(states):
             return requests.survival(CurveOptions(new, times, extend=True))
         return requests.incidence(CurveOptions(new, times, extend=True), None)
 
-    check(linearised(fit, ask), *dense_errors(data, fit, data["cause"].to_numpy(), curves))
+    found, (value, root) = (
+        linearised(fit, ask),
+        dense_errors(data, fit, data["cause"].to_numpy(), curves),
+    )
+    if states == [0]:
+        check(found, value, root)
+        return
+    assert found.value == approx(value)
+    assert found.se == approx(np.linalg.norm(root, axis=1), rel=1e-5)
+    with pytest.raises(ValueError, match="standardize"):
+        _ = found.combine(WEIGHTS[:, : len(value)]).se
+    averages = np.tile(np.eye(4), 4) / 4
+    table = fit.standardize(times=times, kind="incidence", data=new, variance="conditional").table
+    assert table["se"].to_numpy() == approx(np.linalg.norm(averages @ root, axis=1), rel=1e-5)
 
 
 def test_parametric_curves_share_the_error_of_their_scale():

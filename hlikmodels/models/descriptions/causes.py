@@ -81,7 +81,7 @@ class StackedDescriber(_CausesDescriber):
 
     def remarks(self) -> Iterable[str]:
         yield from super().remarks()
-        if self.model.cause_formulas:
+        if self.model.formulas:
             yield f"Each {self.model.noun} has some of the formula's terms."
 
     def too_few_events(self) -> Iterator[HlikWarning]:
@@ -105,7 +105,7 @@ class StackedDescriber(_CausesDescriber):
 
     def _details(self) -> Iterator[str]:
         model = self.model
-        for cause, formula in (model.cause_formulas or {}).items():
+        for cause, formula in (model.formulas or {}).items():
             covariates = "no covariates" if formula == "~ 1" else formula.removeprefix("~ ")
             yield f"The {model.noun} {cause} had {covariates}."
         for term, causes in (model.shared or {}).items():

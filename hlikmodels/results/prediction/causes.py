@@ -1,23 +1,27 @@
 """What can be asked of the models of competing risks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.formula import Rows
+from hlikmodels.formula.stacking import Stacking
 from hlikmodels.formula.values import first_few, match
 from hlikmodels.inference.quantities.base import Quantity
 from hlikmodels.inference.quantities.cox import Points
 from hlikmodels.inference.quantities.incidence import event_free, incidence
+from hlikmodels.inference.quantities.increments import StackedPredictionModel
 from hlikmodels.inference.quantities.predictor import Cases
 from hlikmodels.inference.validation.risks import incidence_at
+from hlikmodels.responses.timeline import Runs, Timeline
 from hlikmodels.results.curve_frames import LongFrame
-from hlikmodels.results.prediction.cox import MOST_STEPS, CoxRequests, CurveRows
+from hlikmodels.results.prediction.cox import MOST_STEPS, CoxRequests, CurveRows, reference_row
 from hlikmodels.results.prediction.requests import CurveOptions, Request, RowFrame
 from hlikmodels.results.prediction.targets import Answer, Question
 
@@ -67,8 +71,90 @@ class FineGrayRequests(CoxRequests):
         return self._averaged(kind, times, rows, "failure", wanted)
 
 
-class CauseRequests(CoxRequests):
-    """Those of a Cox model that holds a copy of each row for each cause."""
+class StackedRequests(CoxRequests):
+    """Those of a Cox model that holds several hazards."""
+
+    @cached_property
+    def model(self) -> StackedPredictionModel:
+        plain = super().model
+        given = {each.name: getattr(plain, each.name) for each in fields(plain)}
+        if self.fit.parts:
+            given["sample"] = self._fitted
+        return StackedPredictionModel(**given)
+
+    @property
+    def stacking(self) -> Stacking:
+        return self.labelled.model.stacking
+
+    def _fitted(self) -> Cases:
+        """Return the rows of hazards that were fitted apart, without forming their joint matrix."""
+        self.labelled.require_rows()
+        X: Any = self.stacking.matrix
+        assert self.design.strata is not None
+        return Cases(X, self.design.offset, self.design.strata.codes, fitted=True)
+
+    @cached_property
+    def _centre(self) -> Floats:
+        """Each coefficient's column in the reference row, over the number of hazards."""
+        if self.labelled.summaries is not None:
+            return super()._centre
+        stacking = self.stacking
+        columns = [j for own in stacking.columns for j in own]
+        return np.append(reference_row(stacking.design), 1)[columns] / len(stacking.causes)
+
+    @cached_property
+    def _references(self) -> Floats:
+        """The reference row for each hazard."""
+        own = (self.stacking.places[:, :, None] == np.arange(len(self._centre))).any(axis=1)
+        return len(own) * self._centre * own
+
+    def _reference_of(self, rows: Rows) -> Floats:
+        return self._references[self.stacking.stack_of(rows).owners]
+
+    def _reference_rows(self) -> tuple[Cases, pd.DataFrame]:
+        stacking, strata = self.stacking, self.stacking.design.strata
+        size = 1 if strata is None else len(strata.levels)
+        owners, codes = np.divmod(np.arange(len(stacking.causes) * size), size)
+        labels = pd.DataFrame({stacking.noun: stacking.labels[owners]})
+        if strata is not None:
+            labels["stratum"] = strata.levels[codes]
+        X = self._references[owners]
+        return Cases(
+            X, None, np.array(stacking.baselines)[owners] * size + codes, reference=X
+        ), labels
+
+    def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
+        request = super().baseline_hazard(times, True)
+        is_level = np.isin(np.arange(len(self._centre)), self.stacking.places[:, -1])
+        return replace(
+            request, cases=replace(request.cases, X=request.cases.X * (centred | is_level))
+        )
+
+    def _check_steps(self, rows: int) -> None:
+        baseline = self.model.baseline
+        if (
+            rows * len(baseline.times) * len(self.stacking.causes) / len(baseline.strata)
+            > MOST_STEPS
+        ):
+            raise ValueError(
+                f"The curves of {rows:,} rows are past the limit of {MOST_STEPS:,} rows × event "
+                "times. Ask for fewer rows."
+            )
+
+    @cached_property
+    def _timeline(self) -> tuple[Floats, Runs]:
+        """Each baseline has all the times of its stratum."""
+        if not self.design.has_rows:
+            return super()._timeline
+        design, count = self.stacking.design, max(self.stacking.baselines) + 1
+        codes = None if design.strata is None else design.strata.codes
+        line = Timeline.of(dense_rank(design.survival.stop), None, codes)
+        strata = np.arange(count)[:, None] * len(line.runs.first) + line.block
+        return np.tile(line.time, count), Runs(strata.ravel())
+
+
+class CauseRequests(StackedRequests):
+    """Those of the hazards of competing causes, each of which has all the rows."""
 
     survival_label = "Event-free survival"
 
@@ -80,12 +166,7 @@ class CauseRequests(CoxRequests):
         causes = self.labelled.model.causes
         wanted = cause_positions(causes, cause)
         (cases, labels, kept), copies = self._all_causes(asked)
-        runs = len(self.model.baseline.strata) / len(copies)
-        if len(labels) * len(self.model.baseline.times) / runs > MOST_STEPS:
-            raise ValueError(
-                f"The curves of {len(labels):,} rows are past the limit of {MOST_STEPS:,} rows × "
-                "event times. Ask for fewer rows."
-            )
+        self._check_steps(len(labels))
         each = len(wanted)  # curves for each row
         labels = labels.iloc[np.arange(len(labels)).repeat(each)]
         labels = labels.assign(cause=pd.Index(causes)[np.resize(wanted, len(labels))])
@@ -117,9 +198,3 @@ class CauseRequests(CoxRequests):
                 "Probabilities depend on the hazards of all causes. Fit them, by leaving out "
                 "cause=, or use hazard='subdistribution'."
             )
-
-    def _reference(self, size: int) -> Floats:
-        """Turn the mean over all copies into each cause's own mean row."""
-        count = len(self.labelled.model.causes)
-        own = np.eye(count).repeat(len(self._centre) // count, axis=1)
-        return (count * self._centre * own).repeat(size // count, axis=0)

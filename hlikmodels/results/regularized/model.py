@@ -25,6 +25,7 @@ from hlikmodels.results.base import Fitted, Results
 from hlikmodels.results.cox import CoxResults
 from hlikmodels.results.effects.views import label_effects
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.multistate import MultiStateResults
 from hlikmodels.results.prediction.answers import WHY_NO_TESTS, Predictions, borrowed
 from hlikmodels.results.tabulation.sources import penalised_panels
 from hlikmodels.saving.fits import saved_penalised
@@ -240,6 +241,9 @@ class RegularizedResults(Fitted):
     def cumulative_incidence(self, newdata: Any = None, times: Any = None, **options: Any) -> Any:
         """As `CompetingResults.cumulative_incidence`, but without limits or their options."""
         return self._predictions.cumulative_incidence(newdata, times, **_without_limits(options))
+
+    state_probabilities = borrowed(MultiStateResults.state_probabilities)
+    time_in_state = borrowed(MultiStateResults.time_in_state)
 
     @property
     def path(self) -> pd.DataFrame:

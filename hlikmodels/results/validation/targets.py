@@ -93,6 +93,11 @@ def targets_of(
     Each will be judged in so many `calls`.
     """
     kind, causes = outcome_kind(model, design), getattr(model, "causes", None)
+    if hasattr(model, "transitions"):
+        raise ValueError(
+            "The predictions of a multi-state model cannot be validated. concordance() judges each "
+            "transition in the data of the fit."
+        )
     if cause is not None and causes is None:
         raise ValueError("cause= is for a model of CompetingRisks.")
     if kind != "time":

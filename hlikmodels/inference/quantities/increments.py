@@ -1,0 +1,143 @@
+"""The jumps of several hazards at some rows, and their errors."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hlikmodels._arrays import sparse_rows
+from hlikmodels._typing import Floats, Ints
+from hlikmodels.inference.quantities.cox import CoxPredictionModel, CoxPredictor
+from hlikmodels.inference.quantities.linearised import Places
+from hlikmodels.inference.survival.hazard import BaselineErrors, Hazard
+
+
+@dataclass(frozen=True, eq=False)
+class _SeparateErrors(BaselineErrors):
+    """Each estimate's `root` is in the coefficients of its `owners` alone, which have `roots`."""
+
+    owners: Ints
+    roots: Floats
+
+    @property
+    def width(self) -> int:
+        return self.roots.shape[2]
+
+    def loadings(self, places: Places) -> Floats:
+        own, (count, p, width) = self.root[places], self.roots.shape
+        columns = self.owners[places][:, None] * p + np.arange(p)
+        return sparse_rows(columns, own, count * p) @ self.roots.reshape(count * p, width)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StackedPredictionModel(CoxPredictionModel):
+    """A fit of several hazards. If they were fitted apart, it never puts their columns together."""
+
+    @cached_property
+    def hazard(self) -> Hazard:
+        if not self.fit.parts:
+            return super().hazard
+        return Hazard(self.fit.spec.response, self.at(self.sample()).finite.value)
+
+    @cached_property
+    def baseline_errors(self) -> BaselineErrors:
+        if not self.fit.parts:
+            return super().baseline_errors
+        spec, strata, first = self.fit.spec, self.sample().strata, 0
+        p, stack = max(part.p for part in spec.parts), spec.origins
+        X, roots = np.zeros((len(strata), p)), np.zeros((len(spec.parts), p, self.root.shape[1]))
+        owners = np.zeros(strata.max() + 1, np.intp)
+        for k, (part, rows) in enumerate(zip(spec.parts, stack.spans, strict=True)):
+            X[rows, : part.p], owners[strata[rows]] = part.X, k
+            roots[k, : part.p] = self.root[first : (first := first + part.p)]
+        found, baseline = self.steps.errors(X, np.eye(p)), self.baseline
+        owners = np.append(0, owners[baseline.strata][baseline.run])
+        return _SeparateErrors(found.root, found.remainders, found.run, owners, roots)
+
+    @cached_property
+    def jumps(self) -> Floats:
+        """Those of the baseline hazard."""
+        return self.baseline.runs.differences(self.baseline.hazards)
+
+    @cached_property
+    def errors_of_jumps(self) -> BaselineErrors:
+        """The errors of 0 and then of each of the `jumps`, whose remainders are independent."""
+        errors, runs = self.baseline_errors, self.baseline.runs
+        root, remainders = (
+            np.concatenate([x[:1], runs.differences(x[1:])])
+            for x in (errors.root, errors.remainders)
+        )
+        return replace(errors, root=root, remainders=remainders)
+
+
+class Increments:
+    """The hazards of some rows, of which row i is the case ``copies[k, i]`` for hazard k.
+
+    The methods take rows, and for each of some jumps its hazard in `kinds` and its step of the
+    baseline. They return arrays that end in the axes (rows, jumps).
+    """
+
+    def __init__(self, eta: CoxPredictor, copies: Ints) -> None:
+        assert isinstance(eta.model, StackedPredictionModel)
+        self.eta, self.model, self.copies = eta, eta.model, copies
+        run, horizon = eta.model.place(eta.cases)
+        self.runs, self.horizons = run[copies], horizon[copies].min(axis=0)
+        self._risks = np.exp(eta.finite.value - eta.model.baseline.origins[run])[copies].T
+
+    def jumps_of(self, runs: Ints, since: float, until: float) -> tuple[Ints, Ints]:
+        """Return the kinds and the steps of the jumps of these `runs`, in order of time."""
+        baseline, each = self.model.baseline, []
+        for run in runs:
+            first, last = baseline.runs.first[run], baseline.runs.last[run]
+            times = baseline.times[first : last + 1 if run >= 0 else first]
+            ends = np.searchsorted(times, since), np.searchsorted(times, until, "right")
+            each.append(first + np.arange(*ends))
+        kinds, steps = np.arange(len(runs)).repeat([*map(len, each)]), np.concatenate(each)
+        order = np.argsort(baseline.times[steps], kind="stable")
+        return kinds[order], steps[order]
+
+    def risks(self, rows: Ints, kinds: Ints, steps: Ints) -> Floats:
+        """Return what multiplies the baseline."""
+        return self._risks[rows].take(kinds, axis=1)
+
+    def risk_loadings(self, rows: Ints, kinds: Ints, steps: Ints) -> Floats:
+        """Return the loadings of its logarithm, with their axis first."""
+        return self._predictor_loadings[:, rows].take(kinds, axis=2)
+
+    def hazards(self, rows: Ints, kinds: Ints, steps: Ints) -> Floats:
+        return self.risks(rows, kinds, steps) * self.model.jumps[steps]
+
+    def errors(self, rows: Ints, kinds: Ints, steps: Ints) -> tuple[Floats, Floats]:
+        """Return the loadings of the `hazards`, and the standard deviations of their remainders.
+
+        Those of two jumps are independent, unless they have the same step.
+        """
+        errors, risks = self.model.errors_of_jumps, self.risks(rows, kinds, steps)
+        loadings = self.risk_loadings(rows, kinds, steps) * self.model.jumps[steps]
+        loadings[: errors.width] += errors.loadings(steps + 1).T[:, None]
+        loadings *= risks
+        return loadings, risks * np.sqrt(np.maximum(errors.remainders[steps + 1], 0))
+
+    @cached_property
+    def _predictor_loadings(self) -> Floats:
+        """For each row and hazard. What its frailties leave becomes loadings of the row's own."""
+        source, (count, size) = self.eta.finite.parts["predictor"].source, self.copies.shape
+        found = source.loadings(slice(None))[self.copies.T]
+        found = np.pad(
+            found, [(0, 0), (0, 0), (0, self.model.baseline_errors.width - source.width)]
+        )
+        if self.eta.cases.terms:
+            first, second = np.triu_indices(count)
+            pairs = np.stack([self.copies.T[:, first], self.copies.T[:, second]], axis=2)
+            weights = sparse_rows(pairs.reshape(-1, 2), np.ones(pairs.size), self.copies.size)
+            weights.sum_duplicates()
+            sums = np.empty((size, count, count))
+            sums[:, first, second] = source.variances_of_sums(weights).reshape(size, -1)
+            sums[:, second, first] = sums[:, first, second]
+            own = np.einsum("ikk->ik", sums) / 4
+            known = np.isfinite(sums).all(axis=(1, 2), keepdims=True)
+            covariances = np.where(known, sums - own[:, None] - own[..., None], 0) / 2
+            values, vectors = np.linalg.eigh(covariances)
+            roots = np.where(known, vectors * np.sqrt(values.clip(0))[:, None], np.nan)
+            found = np.concatenate([found, roots], axis=2)
+        return np.ascontiguousarray(np.moveaxis(found, 2, 0))
