@@ -20,7 +20,7 @@ from hlikmodels.responses.base import (
     worst_first,
 )
 from hlikmodels.responses.event_draws import HazardDraws
-from hlikmodels.responses.follow_up import Censoring, FollowUp
+from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
 from hlikmodels.responses.risk_sets import RiskSets
@@ -89,7 +89,7 @@ class RiskSetResponse(Response):
         if not follow_up.events.any():
             raise ValueError("The sample has no events.")
         if (old := self.follow_up.censoring_weights) is not None:
-            follow_up = Censoring(follow_up, old.weight[rows] > 0).weighted(old.right_continuous)
+            follow_up = old.refitted(follow_up, rows)
         return type(self)(follow_up)
 
     def sampler(self, fitted: Predictors) -> HazardDraws:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.responses.fading import censoring_hazard, observed, uncensored
 from hlikmodels.responses.timeline import Timeline, ratio
 
 
@@ -15,12 +16,19 @@ class CensoringWeights:
     """Rows that stay in later risk sets with a fading weight, as in the Fine-Gray model.
 
     At the time of event row e, later than its own, row i has ``weight[i] * G[e]``. G is the
-    chance of staying uncensored just before that time, or if `right_continuous` at it.
+    chance of staying uncensored just before that time, or if `right_continuous` at it. With
+    several `groups`, G has a row for each, and row i takes its own group's.
     """
 
     weight: Floats
     G: Floats
     right_continuous: bool = False
+    groups: Ints | None = None
+
+    def refitted(self, data: "FollowUp", rows: Ints | slice) -> "FollowUp":
+        """Give other `data`, which stem from these `rows`, weights of their own."""
+        groups = None if self.groups is None else self.groups[rows]
+        return Censoring(data, self.weight[rows] > 0, groups).weighted(self.right_continuous)
 
 
 @dataclass(frozen=True)
@@ -45,22 +53,27 @@ class FollowUp:
 
 
 class Censoring:
-    """The Kaplan-Meier estimate G of staying uncensored, within each stratum.
+    """The chance G of being under observation, within each stratum and any `groups`.
 
     A row that has neither an event nor a `competing` failure is censored.
     """
 
-    def __init__(self, data: FollowUp, competing: Bools) -> None:
+    def __init__(self, data: FollowUp, competing: Bools, groups: Ints | None = None) -> None:
         self.data, self.competing, self.censored = data, competing, ~(data.event | competing)
-        self.line = line = Timeline.of(dense_rank(data.stop), None, data.strata)
+        self.line = Timeline.of(dense_rank(data.stop), data.start, data.strata)
         self.weights = np.ones(len(data.stop)) if data.weights is None else data.weights
-        self.at_risk = line.at_risk(self.weights)
-        self.hazard = ratio(line.total(self.censored * self.weights), self.at_risk)
+        self.groups = np.zeros(len(data.stop), np.intp) if groups is None else groups
+        self.by_group = [self.weights * (self.groups == k) for k in range(self.groups.max() + 1)]
+        self.at_risk, self.hazard = censoring_hazard(self.line, self.weights, self.censored)
 
     def weighted(self, right_continuous: bool) -> FollowUp:
         """Keep the competing rows at risk with weight G(t)/G(Tᵢ), or G just before each."""
-        runs = self.line.runs
-        curve = runs.accumulate(np.maximum(1 - self.hazard, 0), np.multiply)
-        G = (curve if right_continuous else runs.previous(curve, 1.0))[self.line.exit]
-        fading = CensoringWeights(ratio(1.0 * self.competing, G), G, right_continuous)
+        line, censored = self.line, self.censored
+        if self.data.start is None:
+            curves = [uncensored(line, each, censored, right_continuous) for each in self.by_group]
+        else:
+            curves = [observed(line, each, censored, self.competing) for each in self.by_group]
+        G = np.array([curve[line.exit] for curve in curves])
+        weight = ratio(1.0 * self.competing, G[self.groups, np.arange(len(censored))])
+        fading = CensoringWeights(weight, G if len(G) > 1 else G[0], right_continuous, self.groups)
         return replace(self.data, censoring_weights=fading)

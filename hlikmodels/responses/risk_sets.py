@@ -67,11 +67,13 @@ class RiskSets:
         followed = Layer(self.join, self.leave, weights)
         if (fading := follow_up.censoring_weights) is None:
             return [followed]
-        G = np.zeros(self.size)
-        G[self.join[self.event]] = fading.G[self.event]
-        G[self.survivor_cells] = G[self.event_cells]
-        latest = self.segments.starts[self.segments.runs[self.join]] + 1
-        return [followed, Layer(latest, self.join, weights * fading.weight, G)]
+        latest, layers = self.segments.starts[self.segments.runs[self.join]] + 1, [followed]
+        for group, curve in enumerate(np.atleast_2d(fading.G)):
+            G, own = np.zeros(self.size), fading.groups is None or fading.groups == group
+            G[self.join[self.event]] = curve[self.event]
+            G[self.survivor_cells] = G[self.event_cells]
+            layers.append(Layer(latest, self.join, weights * fading.weight * own, G))
+        return layers
 
     def largest(self, layer: "Layer", values: Ints) -> Ints:
         """Return the largest of the non-negative `values` at risk in each cell, or -1."""
