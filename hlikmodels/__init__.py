@@ -18,6 +18,7 @@ from hlikmodels.models.glm import GLM
 from hlikmodels.models.hglm import HGLM
 from hlikmodels.models.likelihood import HLikelihood, Likelihood
 from hlikmodels.models.mmrm import MMRM
+from hlikmodels.models.multistate import MultiState
 from hlikmodels.models.multivariate import MultivariateNormal
 from hlikmodels.models.planning import plan_cox
 from hlikmodels.models.recurrent import MeanCumulative
@@ -49,6 +50,7 @@ __all__ = [
     "HlikWarning",
     "Likelihood",
     "MeanCumulative",
+    "MultiState",
     "MultivariateNormal",
     "SeparationWarning",
     "Subgroups",
