@@ -113,6 +113,9 @@ def _draw(
         # Drawn corner by corner, so that the last finite step is kept before a missing limit.
         corners = np.repeat(time, 2)[1:-1]
         lower, upper = (np.repeat(heights(limit)[:-1], 2) for limit in ("lower", "upper"))
+        upper = np.minimum(
+            upper, upper[np.isfinite(upper)].max(initial=0)
+        )  # a band may have no top
         ax.fill_between(corners, lower, upper, color=colour, alpha=0.15, linewidth=0)
     if y == "survival" and "censored" in curve:
         marks = curve[curve["censored"] > 0]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from hlikmodels.exceptions import HlikWarning
+from hlikmodels.inference.nonparametric.interval_curves import IntervalSteps
 from hlikmodels.inference.nonparametric.steps import Steps, Tally
 from hlikmodels.reporting.curves import CurveDescription
 from hlikmodels.reporting.description import (
@@ -24,6 +25,7 @@ RECORDS.update(
         "posterior description": PosteriorDescription,
         "curve description": CurveDescription,
         "steps": Steps,
+        "interval steps": IntervalSteps,
         "tally": Tally,
         "printed facts": Facts,
         "printed table": Table,

@@ -28,6 +28,7 @@ KINDS = {
 # The arguments that build each kind again. A model keeps them, with defaults resolved.
 _COX = ("ties", "frailty", "variance", "robust", "convention", "timefix")
 _CAUSES = ("hazard", "cause", "censored", "unknown", "auxiliary", "frailty_cov")
+_CURVES = ("estimator", "start_time", "pool_strata", "conf_type", "variance")
 _FORMULAS = ("dispersion", "zero_inflation", "hurdle", "nominal")
 _GLM = ("family", "link", *_FORMULAS, "convention")
 _SURVREG = ("dist", "df", "metric", "frailty", "variance", "entry", "scale")
@@ -40,7 +41,7 @@ _OPTIONS = {
     "hglm": (*_GLM, "random", "variance", "df", "robust"),
     "gee": ("family", "link", "correlation", "time", "dropout", "convention"),
     "mmrm": ("df", "robust", "convention"),
-    "curves": ("censored", "estimator", "conf_type", "variance", "convention", "timefix"),
+    "curves": (*_CURVES, "censored", "convention", "timefix"),
     "multivariate": ("dist", "df", "convention"),
 }
 USER_FUNCTIONS = ("loglike", "gradient", "hessian")

@@ -41,7 +41,7 @@ from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.pooling import PooledResults
 from hlikmodels.results.profiles import ProfileLikelihood, RStar
 from hlikmodels.results.regularized.model import RegularizedResults
-from hlikmodels.results.survfit.estimator import CurveRecord
+from hlikmodels.results.survfit.grouped import CurveRecord
 from hlikmodels.results.survfit.model import SurvFitResults
 from hlikmodels.saving.archive import Refusal
 from hlikmodels.saving.estimates import Form, record_of, with_listed, with_saved

@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import digamma, zeta
 
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample, tie_factor
@@ -13,6 +14,7 @@ from hlikmodels.inference.nonparametric.steps import Steps, Tally
 from hlikmodels.responses.timeline import Runs, ratio
 
 SCALES = ("log", "log-log", "plain")
+ESTIMATORS = ("kaplan-meier", "nelson-aalen", "fleming-harrington")
 
 
 class ErrorTerm(NamedTuple):
@@ -79,8 +81,9 @@ class Curves(RiskTable):
     """The curves of each group, with a value at each of the group's stop times.
 
     `variance` is "greenwood" (the delta method, with weights that count rows), "robust" (the
-    infinitesimal jackknife) or, for incidence, "aalen". Unless `product_limit`, survival is
-    exp(-Nelson-Aalen). A row that is `continued` by another of its subject is no censoring.
+    infinitesimal jackknife) or, for incidence, "aalen". Unless the `estimator` is Kaplan and
+    Meier's, survival is exp(-cumulative hazard). A row that is `continued` by another of its
+    subject is no censoring. Areas under the curves start at the `origin`.
     """
 
     def __init__(
@@ -88,11 +91,14 @@ class Curves(RiskTable):
         sample: SurvivalSample,
         group: Ints,
         variance: str = "greenwood",
-        product_limit: bool = True,
+        estimator: str = "kaplan-meier",
         continued: Bools | None = None,
+        origin: float = 0.0,
     ) -> None:
         super().__init__(sample, group)
-        self.variance, self.product_limit, self._continued = variance, product_limit, continued
+        self.variance, self.origin, self._continued = variance, origin, continued
+        self.product_limit = estimator == "kaplan-meier"
+        self._splits_ties = estimator == "fleming-harrington"
 
     @cached_property
     def _jackknife(self) -> Jackknife:
@@ -107,7 +113,32 @@ class Curves(RiskTable):
 
     @cached_property
     def _event_free(self) -> Floats:
-        return self.survival if self.product_limit else np.exp(-self.runs.accumulate(self.hazard))
+        if self.product_limit:
+            return self.survival
+        return np.exp(-self.runs.accumulate(self._increments(None)[0]))
+
+    def _increments(self, cause: int | None) -> tuple[Floats, Floats]:
+        """The steps of the cumulative hazard, and their slopes in the share that fails.
+
+        Fleming and Harrington let d tied events leave one by one: 1/n + ... + 1/(n − d + 1). Under
+        sampling weights, each of the tied rows takes their mean weight with it.
+        """
+        events = self.events_of(cause)
+        steps, slopes = ratio(events, self.at_risk), np.ones(len(events))
+        if self._splits_ties:
+            counts = (
+                events if self.sample.has_whole_weights else self.line.total(self.failed(cause))
+            )
+            tied = counts > 1
+            d, n = counts[tied], counts[tied] / steps[tied]
+            steps[tied] = digamma(n + 1) - digamma(n - d + 1)
+            slopes[tied] = (zeta(2, n - d + 1) - zeta(2, n + 1)) * n**2 / d
+        return steps, slopes
+
+    @cached_property
+    def steepness(self) -> Floats:
+        """The slope of each step of −log survival in the share that fails."""
+        return ratio(1.0, 1 - self.hazard) if self.product_limit else self._increments(None)[1]
 
     @cached_property
     def event_free(self) -> Steps:
@@ -117,13 +148,13 @@ class Curves(RiskTable):
         return self._steps(value, np.where(value > 0, se, np.nan), None, initial=1.0)
 
     def cumulative_hazard(self, cause: int | None = None) -> Steps:
-        """The Nelson-Aalen estimate for one cause, or for all together."""
-        hazard = ratio(self.events_of(cause), self.at_risk)
+        """The estimate for one cause, or for all together."""
+        steps, slopes = self._increments(cause)
         if self.variance == "robust":
-            variance = self._jackknife.variance([ErrorTerm(np.ones(len(hazard)), cause)])
+            variance = self._jackknife.variance([ErrorTerm(slopes, cause)])
         else:
-            variance = self.runs.accumulate(ratio(hazard, self.at_risk))
-        return self._steps(self.runs.accumulate(hazard), np.sqrt(variance), cause)
+            variance = self.runs.accumulate(ratio(slopes * self.events_of(cause), self.at_risk**2))
+        return self._steps(self.runs.accumulate(steps), np.sqrt(variance), cause)
 
     def incidence(self, cause: int | None) -> Steps:
         """The Aalen-Johansen estimate; events of all causes at one time share their risk set."""
@@ -156,13 +187,14 @@ class Curves(RiskTable):
         return self._steps(value, np.sqrt(np.maximum(variance, 0)), cause)
 
     def restricted_mean(self, horizon: Floats) -> tuple[Floats, Floats]:
-        """The area under each survival curve from 0 to its `horizon`, past its end if need be."""
-        time = np.clip(self.line.time, 0, horizon[self.line.block])
+        """The area under each survival curve up to its `horizon`, past its end if need be."""
+        time = np.clip(self.line.time, self.origin, horizon[self.line.block])
         following = np.roll(time, -1)
         following[self.runs.last] = horizon
         area = self.runs.remaining(self._event_free * (following - time))
         first, last = self.runs.first, self.runs.last
-        return time[first] + area[first], np.sqrt(self._log_survival_variance(area)[last])
+        mean = time[first] - self.origin + area[first]
+        return mean, np.sqrt(self._log_survival_variance(area)[last])
 
     def _steps(self, value: Floats, se: Floats, cause: int | None, initial: float = 0.0) -> Steps:
         """Put an estimate beside its counts. It is known for ever once survival has reached 0."""
@@ -189,7 +221,6 @@ class Curves(RiskTable):
 
     def _log_survival_variance(self, gain: Floats) -> Floats:
         """The variance of the running sum of `gain` times the steps of log survival."""
-        surviving = 1 - self.hazard if self.product_limit else np.ones(len(gain))
         if self.variance == "robust":
-            return self._jackknife.variance([ErrorTerm(ratio(gain, surviving))])
-        return self.runs.accumulate(gain**2 * ratio(self.hazard, self.at_risk * surviving))
+            return self._jackknife.variance([ErrorTerm(gain * self.steepness)])
+        return self.runs.accumulate(gain**2 * self.steepness * ratio(self.hazard, self.at_risk))

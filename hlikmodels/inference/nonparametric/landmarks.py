@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -13,6 +14,44 @@ from hlikmodels.inference.nonparametric.sample import tie_factor
 from hlikmodels.responses.timeline import ratio
 
 MOST_ESTIMATES = 2_000
+
+
+class Measured(Protocol):
+    """What a comparison needs of the groups' estimates; `Landmarks` explains each member."""
+
+    @property
+    def groups(self) -> Ints: ...
+    @property
+    def areas(self) -> bool: ...
+    @property
+    def ranges(self) -> Floats: ...
+    @property
+    def values(self) -> Floats: ...
+    @property
+    def root(self) -> Floats: ...
+    @property
+    def events(self) -> Floats: ...
+    @property
+    def followed(self) -> Floats: ...
+    @property
+    def subjects(self) -> Floats: ...
+    @property
+    def clusters(self) -> tuple[Floats, float]: ...
+
+
+def root_of(covariance: Floats, values: Floats, ranges: Floats) -> Floats:
+    """A root of a covariance, in which an estimate at an end of its range has no error."""
+    variances, vectors = np.linalg.eigh(covariance.reshape(values.size, -1))
+    varies = ((values > 0) & (values < ranges)).reshape(-1, 1)
+    return vectors * np.sqrt(np.maximum(variances, 0)) * varies
+
+
+def check_estimates(points: int, groups: int, rows: int, held: int) -> None:
+    if points * groups > MOST_ESTIMATES or points * held > MOST_ENTRIES:
+        raise ValueError(
+            f"{points * groups:,} estimates from {rows:,} rows are past the limit of "
+            f"{MOST_ESTIMATES:,} estimates, or of {MOST_ENTRIES:,} rows × times. Ask for fewer."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +74,7 @@ class Landmarks:
         held = (
             rows if self._clusters is None else max(rows, (self._clusters.max() + 1) * self.count)
         )
-        if points * self.count > MOST_ESTIMATES or points * held > MOST_ENTRIES:
-            raise ValueError(
-                f"{points * self.count:,} estimates from {rows:,} rows are past the limit of "
-                f"{MOST_ESTIMATES:,} estimates, or of {MOST_ENTRIES:,} rows × times. Ask for fewer."
-            )
+        check_estimates(points, self.count, rows, held)
 
     @property
     def count(self) -> int:
@@ -48,7 +83,9 @@ class Landmarks:
     @property
     def ranges(self) -> Floats:
         """The most that each estimate could be."""
-        return np.array([[time if self.areas else 1.0] for _, time in self._points])
+        return np.array(
+            [[time - self.curves.origin if self.areas else 1.0] for _, time in self._points]
+        )
 
     @cached_property
     def values(self) -> Floats:
@@ -73,9 +110,7 @@ class Landmarks:
             bins = self._row_groups * size + clusters
             sums = np.reshape([np.bincount(bins, x, count * size) for x in loadings], (-1, size))
             covariance = sums @ sums.T
-        variances, vectors = np.linalg.eigh(covariance.reshape(points * count, -1))
-        varies = ((self.values > 0) & (self.values < self.ranges)).reshape(-1, 1)
-        return vectors * np.sqrt(np.maximum(variances, 0)) * varies
+        return root_of(covariance, self.values, self.ranges)
 
     def rows_by(self, marks: Floats) -> Floats:
         """Count each group's marked rows: by weights that count, or else by Kish's formula."""
@@ -165,12 +200,10 @@ class Landmarks:
         """Those in each cause's hazard: it adds to its own step, and lowers all the later ones."""
         curves, worth = self.curves, self._worth(time)
         later, before = curves.runs.later(self._steps(cause) * worth), self._before
-        if curves.product_limit:
-            later = ratio(later, 1 - curves.hazard)
-        else:
-            before = curves.event_free.value
+        if not curves.product_limit:
+            before = curves.event_free.value * curves.steepness
         counts = [[cause in (None, k + 1)] for k in range(len(self._hazards))]
-        return counts * (before * worth) - later
+        return counts * (before * worth) - later * curves.steepness
 
     def _loadings(self, slopes: Floats) -> Floats:
         """Write an error as a sum of independent parts: of the rows, or of each cell's outcomes."""
@@ -187,4 +220,6 @@ class Landmarks:
                 np.vstack([slopes - mean, -mean]),
                 np.vstack([hazards, 1 - curves.hazard]),
             )
+        else:
+            hazards = hazards / curves.steepness
         return (slopes * np.sqrt(ratio(hazards, n)))[:, curves.events > 0].ravel()

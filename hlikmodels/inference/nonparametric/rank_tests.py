@@ -1,14 +1,14 @@
-"""The stratified G-rho family of log-rank tests, and what every rank test shares."""
+"""What every rank test shares: scores, the questions put to them, and the chi-squared test."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.sparse import coo_array
 from scipy.special import chdtrc
 
-from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample
+from hlikmodels.inference.nonparametric.weightings import Weighting
 from hlikmodels.responses.timeline import ratio
 
 MOST_GROUPS = 2_000
@@ -38,55 +38,55 @@ class RankTest:
         p = float(chdtrc(df, statistic)) if df else np.nan
         return cls(observed, expected, variance, statistic if df else np.nan, df, p)
 
+    def along(self, contrast: Floats) -> "RankTest":
+        """Test one weighted sum of the scores."""
+        row = contrast[None]
+        one = RankTest.of(row @ self.observed, row @ self.expected, row @ self.variance @ row.T)
+        return replace(self, statistic=one.statistic, df=one.df, p=one.p)
 
-def logrank(
-    sample: SurvivalSample, group: Ints, strata: Ints | None, rho: float = 0.0, robust: bool = False
-) -> RankTest:
-    """Harrington and Fleming's test, which weights each time by S(t-)**rho within its stratum.
+    def z(self, contrast: Floats) -> float:
+        """The signed root of that test's statistic."""
+        sign = np.sign(contrast @ (self.observed - self.expected))
+        return float(sign * np.sqrt(self.along(contrast).statistic))
 
-    The variance is hypergeometric or, if `robust`, the sum over clusters of squared score
-    residuals. Either takes one pass along the times for each group.
+
+class Scores(Protocol):
+    """Each group's weighted events, beside those that are expected of it."""
+
+    def totals(self, weighting: Weighting) -> tuple[Floats, Floats]:
+        """Observed and expected."""
+
+    def covariance(self, first: Weighting, second: Weighting) -> Floats:
+        """That of observed less expected, between two weightings (groups × groups)."""
+
+    def guarded(self, question: "Question") -> "Guarded | None":
+        """A safer p-value, if these data make the usual one too small."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is tested: any difference between the groups, or else one `contrast` of them.
+
+    A contrast is judged by its most extreme z among the `weightings`, in the direction of `side`,
+    which is 0 for either.
     """
-    n_groups = count_groups(group)
-    table = RiskTable(sample, strata)
-    line, n, d = table.line, table.at_risk, table.events
-    emphasis = table.survival_before**rho if rho else np.ones(len(n))
-    # A group's number at risk is the sum of its row of `flow` from a cell to the stratum's end.
-    change, owner, cell = sample.weights, group, line.exit
-    if line.entry is not None:
-        late = ~np.isin(line.entry, line.runs.first)
-        change, owner = np.r_[change, -change[late]], np.r_[owner, owner[late]]
-        cell = np.r_[cell, line.entry[late] - 1]
-    flow = coo_array((change, (owner, cell)), (n_groups, len(n)))
-    if n_groups > 8:  # enough passes to repay merging the entries
-        flow = flow.tocsr()
 
-    def over_risk_sets(values: Floats) -> Floats:
-        return flow @ line.runs.accumulate(values)
+    weightings: tuple[Weighting, ...]
+    statistic: float
+    tail: Callable[[float], float]  # the p-value of a statistic, in large samples
+    contrast: Floats | None = None
+    side: int = 0
 
-    def share(k: int) -> Floats:
-        return ratio(line.runs.remaining(flow.T @ (np.arange(n_groups) == k)), n)
+    def extreme(self, z: Floats) -> Floats:
+        """The statistic, from a row of z for each weighting."""
+        return (z * self.side if self.side else np.abs(z)).max(axis=0)
 
-    credit = table.failed(None) * emphasis[line.exit]
-    observed = np.bincount(group, sample.weights * credit, n_groups)
-    expected = np.maximum(over_risk_sets(emphasis * table.hazard), 0)
-    if not robust:
-        spread = emphasis**2 * table.hazard * ratio(n - d, n - 1)
-        shared = np.zeros((n_groups, n_groups))
-        for k in progress(range(1, n_groups), "Log-rank test"):
-            shared[k, :k] = over_risk_sets(spread * share(k))[:k]
-        shared += shared.T
-        return RankTest.of(observed, expected, np.diag(shared.sum(axis=1)) - shared)
 
-    cluster = np.arange(len(group)) if sample.cluster is None else sample.cluster
-    check_table(int(cluster.max()) + 1, "clusters", n_groups)
-    martingale = credit - line.exposure(emphasis * table.hazard)
-    scores = np.empty((n_groups, cluster.max() + 1))
-    for k in progress(range(n_groups), "Log-rank test"):
-        mean = share(k)
-        average = credit * mean[line.exit] - line.exposure(emphasis * table.hazard * mean)
-        scores[k] = np.bincount(cluster, sample.weights * ((group == k) * martingale - average))
-    return RankTest.of(observed, expected, scores @ scores.T)
+class Guarded(NamedTuple):
+    """A p-value, and why it is the one to report."""
+
+    p: float
+    reason: str
 
 
 def count_groups(group: Ints) -> int:

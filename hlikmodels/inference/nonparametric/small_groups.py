@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from hlikmodels._typing import Floats
 from hlikmodels.inference.estimates.joint import JointEstimates
 from hlikmodels.inference.estimates.scales import Function
-from hlikmodels.inference.nonparametric.landmarks import Landmarks
+from hlikmodels.inference.nonparametric.landmarks import Measured
 from hlikmodels.inference.small_sample.base import is_liberal
 from hlikmodels.responses.timeline import ratio
 
@@ -67,7 +67,7 @@ class GroupEstimates(JointEstimates):
         return tuple(filter(said.get, said))
 
 
-def with_allowances(found: Landmarks, plain: JointEstimates) -> GroupEstimates:
+def with_allowances(found: Measured, plain: JointEstimates) -> GroupEstimates:
     """Allow for small groups in `plain`, which holds what was `found`, or its complement."""
 
     def flat(values: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -56,6 +56,14 @@ def at_risk_at(exits: Tally, entries: Tally | None, times: Floats) -> Floats:
     return np.maximum(exits.later(times, curves) - waiting, 0)
 
 
+class Limits(NamedTuple):
+    """The level of pointwise limits, their scale, and the most that they can be."""
+
+    alpha: float
+    scale: str
+    ceiling: float = 1.0
+
+
 @dataclass(frozen=True)
 class Steps:
     """An estimate and the counts behind it, at each curve's times of `exits`, in order.
@@ -84,9 +92,7 @@ class Steps:
         if times is None:
             estimates = {"value": self.value, "se": self.se}
             return curve, {"time": time, "at_risk": self.at_risk} | counts | estimates
-        later = Tally(curve, time, np.ones(len(time))).later(np.nextafter(times, np.inf), size)
-        cells = self.runs.last[:, None] - later.astype(int)
-        cells[cells < self.runs.first[:, None]] = -1
+        cells = self.cells_at(times)
         known = extend | (times <= self.known_until[:, None])
         columns = {
             "time": np.tile(times, size),
@@ -96,6 +102,30 @@ class Steps:
             "se": np.where(known, np.r_[self.se, 0.0][cells], np.nan),
         }
         return np.arange(size).repeat(len(times)), {name: x.ravel() for name, x in columns.items()}
+
+    def cells_at(self, times: Floats) -> Ints:
+        """The step that each curve is on at each time, or −1 before its first (curves × times)."""
+        each = Tally(self.exits.curve, self.exits.time, np.ones(len(self.value)))
+        later = each.later(np.nextafter(times, np.inf), len(self.known_until))
+        cells = self.runs.last[:, None] - later.astype(int)
+        cells[cells < self.runs.first[:, None]] = -1
+        return cells
+
+    def limits(self, wanted: Limits) -> tuple[Floats, Floats]:
+        """Those of every step."""
+        return confidence_limits(self.value, self.se, *wanted)
+
+    def table(
+        self, times: Floats | None, extend: bool, wanted: Limits
+    ) -> tuple[Ints, dict[str, Floats]]:
+        """What `read` gives, with ``lower`` and ``upper``."""
+        curve, columns = self.read(times, extend)
+        lower, upper = confidence_limits(columns["value"], columns["se"], *wanted)
+        return curve, columns | {"lower": lower, "upper": upper}
+
+    def outline(self, wanted: Limits) -> tuple[Ints, dict[str, Floats]]:
+        """The `table` at every time at which the curve or a limit moves."""
+        return Steps.table(self, None, False, wanted)
 
     def crossing(self, heights: Floats, level: float, strict: bool = False) -> Floats:
         """When each curve's `heights` fall to `level`: the middle of any stretch that lies on it.

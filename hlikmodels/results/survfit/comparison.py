@@ -12,17 +12,19 @@ from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.exceptions import DataWarning, with_warnings
 from hlikmodels.inference.estimates.joint import JointEstimates
 from hlikmodels.inference.estimates.rules import PluggedIn
-from hlikmodels.inference.estimates.scales import IDENTITY, LOG, LOG_LOG, Scale
+from hlikmodels.inference.estimates.scales import IDENTITY, LOG, LOG_LOG, LOGIT, Scale
 from hlikmodels.inference.nonparametric.curves import Curves
-from hlikmodels.inference.nonparametric.landmarks import Landmarks
+from hlikmodels.inference.nonparametric.interval_curves import IntervalCurves
+from hlikmodels.inference.nonparametric.landmarks import Measured
 from hlikmodels.inference.nonparametric.small_groups import with_allowances
-from hlikmodels.reporting.curves import CurveDescription
 from hlikmodels.reporting.estimates import EstimatesDescription
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.curve_frames import numbers
 from hlikmodels.results.estimates.estimates import Computation, Estimates
 from hlikmodels.results.estimates.row_labels import RowLabels
+from hlikmodels.results.survfit.grouped import GroupedCurves
 
+_SCALES = {"log": LOG, "log-log": LOG_LOG, "plain": IDENTITY, "binomial": LOGIT}
 _LEAST_CURVE = 5  # times, from which the plot is a curve
 
 
@@ -45,28 +47,31 @@ MEASURES = {
 }
 
 
-def horizon_of(curves: Curves, horizon: Any) -> float:
+def horizon_of(curves: Curves | IntervalCurves, horizon: Any) -> float:
     """Read the end of a restricted mean: by default the latest at which every curve is known."""
-    if curves.line.time.min() < 0:
+    times = curves.event_free.exits.time
+    if times.min() < curves.origin:
         raise ValueError("A restricted mean starts at time 0, but some times are negative.")
     if horizon is None:
-        return min(curves.event_free.known_until.min(), curves.line.time.max())
+        return min(curves.event_free.known_until.min(), times.max())
     ends = numbers(horizon, "horizon")
-    if len(ends) > 1 or ends[0] <= 0:
-        raise ValueError(f"horizon must be one positive time, not {horizon!r:.60}.")
+    if len(ends) > 1 or ends[0] <= curves.origin:
+        wanted = f"time after start_time={curves.origin:g}" if curves.origin else "positive time"
+        raise ValueError(f"horizon must be one {wanted}, not {horizon!r:.60}.")
     return float(ends[0])
 
 
 class Comparison:
-    """The groups of some `curves`: in each stratum, or else averaged over the strata alike."""
+    """The groups of some curves: in each stratum, or else averaged over the strata alike."""
 
-    def __init__(self, curves: Curves, about: CurveDescription, by_stratum: bool) -> None:
+    def __init__(self, estimator: GroupedCurves, by_stratum: bool) -> None:
+        self.estimator, curves, about = estimator, estimator.first_events, estimator.description
         if not about.compared:
             raise ValueError(
                 f"A comparison needs two or more groups, but {about.formula!r} gives one."
             )
-        if by_stratum and not about.stratified:
-            raise ValueError("by_stratum=True needs strata() in the formula.")
+        if by_stratum and not about.has_strata:
+            raise ValueError("by_stratum=True needs strata() in the formula, and no pool_strata.")
         self.curves, self.about, self.by_stratum = curves, about, by_stratum
         groups, none = about.labels["group"].array, np.zeros(len(about.labels), np.intp)
         self.levels, self.group = groups.categories, groups.codes.astype(np.intp)
@@ -90,11 +95,11 @@ class Comparison:
             )
         by_cause, codes = about.competing and not measure.is_event_free, about.codes(cause)
         at = self._times(measure, kind, times, horizon)
-        found = Landmarks(
-            self.curves, *self._parts(), [*codes] if by_cause else [None], at, measure.is_area
+        found = self.estimator.landmarks(
+            *self._parts(), [*codes] if by_cause else [None], at, measure.is_area
         )
         is_own = contrast["scale"] is None
-        rule, doubts = self._rule(found, measure, "wald" if is_own else inference)
+        rule, doubts = self._rule(found, at, measure, "wald" if is_own else inference)
         if is_own:
             rule = rule.map(lambda part: replace(part, scale=self._scale_of_limits(measure)))
 
@@ -105,9 +110,9 @@ class Comparison:
         cells = pd.MultiIndex.from_product([*outer.values(), levels], names=[*outer, name])
         labels = RowLabels.of(dict(cells.to_frame(index=False).items()))
         description = EstimatesDescription(
-            title=f"{measure.name} to {at[0]:g}"
+            title=f"{measure.name} {about.since}to {at[0]:g}"
             if measure.is_area
-            else f"{about.words[0]} {measure.name}",
+            else f"{about.words[0]} {measure.name} {about.since}".strip(),
             quantity=measure.brief,
             compared=(name,),
             along="time" if len(at) >= _LEAST_CURVE else None,
@@ -133,7 +138,7 @@ class Comparison:
         """That of the curves' own limits, which for a single cause are those of survival."""
         if measure.is_area:
             return IDENTITY
-        own = {"log": LOG, "log-log": LOG_LOG, "plain": IDENTITY}[self.about.conf_type]
+        own = _SCALES[self.about.conf_type]
         if measure.is_event_free or self.about.competing:
             return own
         return Scale(
@@ -158,21 +163,19 @@ class Comparison:
 
     def _parts(self) -> tuple[Ints, Floats]:
         """Number the estimates that have curves, and give each curve's share of its own."""
-        line, sizes = self.curves.line, self.about.subjects
-        if sizes is None:
-            sizes = np.bincount(line.block[line.exit], self.curves.sample.weights)
+        sizes = self.estimator.sizes
         shares = np.bincount(self.stratum, sizes)[self.stratum] / sizes.sum()
         return np.unique(self._columns, return_inverse=True)[1], shares ** (not self.by_stratum)
 
     def _rule(
-        self, found: Landmarks, measure: Measure, inference: str
+        self, found: Measured, times: Floats, measure: Measure, inference: str
     ) -> tuple[PluggedIn, tuple[DataWarning, ...]]:
         absent = np.ones((len(self.strata), len(self.levels)), bool)
         absent[self.stratum, self.group] = False
         ends, present = self.curves.event_free.known_until, np.unique(self._columns)
-        known_until = np.full(found.count, np.inf)
+        known_until = np.full(len(present), np.inf)
         np.minimum.at(known_until, found.groups, ends)
-        known = np.tile(found.times, len(found.causes))[:, None] <= known_until
+        known = np.resize(times, len(found.values))[:, None] <= known_until
         if not self.by_stratum:
             known &= ~absent.any(axis=0)
         values = found.ranges - found.values if measure.is_event_free else found.values
@@ -182,7 +185,7 @@ class Comparison:
         if self.by_stratum and absent.any():
             places = np.arange(len(values))[:, None] * absent.size + present
             part = _spread(part, places.ravel(), len(values) * absent.size)
-        return PluggedIn([part]), self._doubts(absent, ends < found.times.max())
+        return PluggedIn([part]), self._doubts(absent, ends < times.max())
 
     def _doubts(self, absent: Bools, short: Bools) -> tuple[DataWarning, ...]:
         """Say why some estimates are NaN."""
@@ -212,7 +215,10 @@ class Comparison:
         about = self.about
         said = {
             f"Each group's curves are averaged over the strata of {about.stratified}, weighted by "
-            "the strata's sizes in the whole sample.": about.stratified and not self.by_stratum,
+            "the strata's sizes in the whole sample.": about.has_strata and not self.by_stratum,
+            f"The curves pool the strata of {about.stratified}.": about.pooled,
+            "The mass of each of Turnbull's intervals is put at its middle. At a time inside one, "
+            "half its mass adds to the error of a probability.": about.interval_censored,
             "These are times to a first event.": about.recurrent,
             "The errors are robust"
             + ", and allow for clusters" * about.clustered

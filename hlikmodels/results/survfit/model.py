@@ -11,7 +11,8 @@ import pandas as pd
 from hlikmodels._arguments import check_level, choice
 from hlikmodels._typing import Axes
 from hlikmodels.exceptions import HlikWarning
-from hlikmodels.inference.nonparametric.steps import Steps, confidence_limits
+from hlikmodels.inference.nonparametric.steps import Limits, Steps, confidence_limits
+from hlikmodels.inference.nonparametric.weightings import Weighting
 from hlikmodels.reporting import curves as wording
 from hlikmodels.reporting.curve_plots import plot_curves
 from hlikmodels.reporting.document import Summary
@@ -19,8 +20,12 @@ from hlikmodels.reporting.labels import GivenLabels, Labels
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers, relabelled
 from hlikmodels.results.estimates.estimates import Estimates
 from hlikmodels.results.prediction.quantiles import shares_of
+from hlikmodels.results.survfit.bands import Band
 from hlikmodels.results.survfit.comparison import Comparison, horizon_of
-from hlikmodels.results.survfit.estimator import CurveEstimator, CurveRecord, LogRankResults
+from hlikmodels.results.survfit.group_tests import GroupTests
+from hlikmodels.results.survfit.grouped import CurveRecord, GroupedCurves
+from hlikmodels.results.survfit.sas import lifetest_summary, why_no_layout
+from hlikmodels.results.survfit.verdicts import LogRankResults, MaxComboResults
 from hlikmodels.saving.fits import saved_curves
 from hlikmodels.saving.saveable import Saveable
 from hlikmodels.saving.values import Tagged
@@ -39,7 +44,7 @@ class SurvFitResults(Saveable):
     """
 
     model: Any
-    _curves: CurveEstimator | CurveRecord
+    _curves: GroupedCurves | CurveRecord
 
     def __repr__(self) -> str:
         return f"<{self._about.title}: {self.nobs:,} rows; see .summary()>"
@@ -65,13 +70,13 @@ class SurvFitResults(Saveable):
 
     @property
     def n_dropped(self) -> int:
-        """The rows left out for a missing value or a weight of 0."""
+        """The rows left out for a missing value, a weight of 0, or an end before `start_time`."""
         return self._about.n_dropped
 
     @property
     def converged(self) -> bool:
-        """Always True: these curves need no iterations."""
-        return True
+        """Whether Turnbull's curves are at their maximum; the others need no iterations."""
+        return self._about.converged
 
     @property
     def labels(self) -> pd.DataFrame:
@@ -110,19 +115,18 @@ class SurvFitResults(Saveable):
             Columns ``time, at_risk, events, censored, survival, se, lower, upper``. Events and
             censorings are those since the previous time.
         """
-        return self._frame("survival", {None: self._survival()}, times, alpha, extend)
+        return self._frame("survival", None, times, alpha, extend)
 
     def cumulative_hazard(
         self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
     ) -> pd.DataFrame:
-        """The Nelson-Aalen estimate, with limits that are symmetric on the log scale.
+        """The Nelson-Aalen or Fleming-Harrington estimate, with limits on the log scale.
 
         Arguments and columns are those of `survival_function`, with ``cumulative_hazard`` for
         ``survival``. With several causes there is a curve for each, or for `cause` alone. Where
         events recur, it counts them all, and is the mean number for a subject.
         """
-        each = self._by_cause("cumulative_hazard", cause)
-        return self._frame("cumulative_hazard", each, times, alpha, extend)
+        return self._frame("cumulative_hazard", cause, times, alpha, extend)
 
     def cumulative_incidence(
         self, times: Any = None, *, cause: Any = None, alpha: float = 0.05, extend: bool = False
@@ -132,13 +136,46 @@ class SurvFitResults(Saveable):
         Arguments and columns are those of `survival_function`, with ``incidence`` for ``survival``.
         With a single cause it is one minus survival, and so are its limits.
         """
-        if self._about.competing:
-            each = self._by_cause("incidence", cause)
-            return self._frame("incidence", each, times, alpha, extend)
-        self._about.codes(cause)
-        frame = self.survival_function(times, alpha=alpha, extend=extend)
-        frame[["survival", "lower", "upper"]] = 1 - frame[["survival", "upper", "lower"]].to_numpy()
-        return frame.rename(columns={"survival": "incidence"})
+        return self._frame("incidence", cause, times, alpha, extend)
+
+    def confidence_band(
+        self,
+        method: str = "equal-precision",
+        times: Any = None,
+        *,
+        kind: str = "survival",
+        cause: Any = None,
+        between: Any = None,
+        conf_type: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Limits that hold each curve at all times together, with chance 1 - alpha.
+
+        Parameters
+        ----------
+        method : {"equal-precision", "hall-wellner"}
+            Nair's band is in proportion to the pointwise limits. Hall and Wellner's is narrower
+            in the middle of a curve, and wider at its ends.
+        times : float or sequence of float, optional
+            Where to read the band, which they do not change. By default, at each curve's own times.
+        kind : {"survival", "incidence", "cumulative_hazard"}
+        cause : optional
+            For the cumulative hazard; by default each in turn.
+        between : pair of float, optional
+            The first and last time that the band must cover; a shorter band is narrower. It never
+            starts before a curve's first event, nor ends after its last that leaves survivors.
+        conf_type : {"arcsine", "log-log", "log", "plain"}, optional
+            The scale on which the band is symmetric. The default, which alone holds its level in
+            small groups, is the arcsine of the square root. For SAS it is the curves' own.
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        DataFrame
+            As from `survival_function`. Outside the band, ``lower`` and ``upper`` are NaN.
+        """
+        band = Band.read(self._about, _checked(kind, cause), method, conf_type, between)
+        return self._frame(kind, cause, times, alpha, band=band)
 
     def quantiles(self, q: Any = (0.25, 0.5, 0.75), *, alpha: float = 0.05) -> pd.DataFrame:
         """The times by which the shares `q` have had an event, with Brookmeyer-Crowley intervals.
@@ -150,7 +187,7 @@ class SurvFitResults(Saveable):
             not fall that far. A curve has no limits where it is 0.
         """
         shares, steps, sas = shares_of(q), self._survival(), self._about.sas
-        lower, upper = confidence_limits(steps.value, steps.se, alpha, self._about.conf_type)
+        lower, upper = steps.limits(Limits(alpha, self._about.conf_type))
         bands = {"time": steps.value, "lower": lower, "upper": upper}
         columns = {
             name: np.column_stack([steps.crossing(band, 1 - x, sas) for x in shares]).ravel()
@@ -167,7 +204,7 @@ class SurvFitResults(Saveable):
     def restricted_mean(
         self, horizon: Any = None, *, alpha: float = 0.05, extend: bool = False
     ) -> pd.DataFrame:
-        """The mean event-free time between 0 and `horizon`: the area under each curve.
+        """The mean event-free time from 0, or `start_time`, to `horizon`: each curve's area.
 
         Parameters
         ----------
@@ -182,18 +219,19 @@ class SurvFitResults(Saveable):
         DataFrame
             Columns ``horizon, mean, se, lower, upper``.
         """
-        known, inflation = self._survival().known_until, np.ones(1)
+        steps, inflation = self._survival(), np.ones(1)
+        known = steps.known_until
         curves = self._curves.with_rows().first_events
         ends = np.array([horizon_of(curves, horizon)])
         if horizon is None and self._about.sas:
-            event_times = np.where(curves.events > 0, curves.line.time, np.nan)
-            ends = np.fmax.reduceat(event_times, curves.runs.first)
-            events = np.add.reduceat(curves.events, curves.runs.first)
+            event_times = np.where(steps.events > 0, steps.exits.time, np.nan)
+            ends = np.fmax.reduceat(event_times, steps.runs.first)
+            events = np.add.reduceat(steps.events, steps.runs.first)
             inflation = np.sqrt(events / np.where(events > 1, events - 1, np.nan))
         horizon = np.broadcast_to(ends, known.shape)
         mean, se = np.where(extend | (horizon <= known), curves.restricted_mean(horizon), np.nan)
         se *= inflation
-        lower, upper = confidence_limits(mean, se, alpha, "plain", horizon)
+        lower, upper = confidence_limits(mean, se, alpha, "plain", horizon - curves.origin)
         columns = {"horizon": horizon, "mean": mean, "se": se, "lower": lower, "upper": upper}
         return long_frame(self._about.labels, np.arange(len(mean)), columns)
 
@@ -246,29 +284,123 @@ class SurvFitResults(Saveable):
         {'2 vs 1': 56.0}
         """
         self._survival()  # which refuses rows whose first events are not known
-        usual = "wald" if self._about.sas else "auto"
-        inference = choice("inference", inference or usual, ("auto", "wald"))
-        groups = Comparison(self._curves.with_rows().first_events, self._about, by_stratum)
+        inference = self._about.inference(inference)
+        groups = Comparison(self._curves.with_rows(), by_stratum)
         tested = {"reference": reference, "alternative": alternative, "margin": margin}
         return groups.estimates(
             kind, times, horizon, cause, inference, alpha, scale=scale, adjust=adjust, **tested
         )
 
-    def logrank(self, rho: float = 0.0, *, cause: Any = None) -> LogRankResults:
+    def logrank(
+        self,
+        rho: float = 0.0,
+        *,
+        weights: Any = None,
+        cause: Any = None,
+        inference: str | None = None,
+    ) -> LogRankResults:
         """Test that the groups have the same hazard within each stratum, as R's ``survdiff``.
 
-        With ``cluster()`` or fractional weights, the variance is the robust one.
+        With ``cluster()`` or fractional weights, the variance is the robust one. With ``offset(p)``
+        each group is tested against its expected survival, and for interval-censored times the test
+        is Sun's.
 
         Parameters
         ----------
         rho : float, default 0
-            Each time is weighted by S(t-)**rho. 1 gives the Peto-Peto test, which stresses early
-            differences.
+            Each time is weighted by S(t-)**rho, which stresses early differences.
+        weights : str or pair of float, optional
+            Another weight, as in PROC LIFETEST: "gehan", the number at risk; "tarone-ware", its
+            square root; "peto" or "modified-peto"; or Fleming and Harrington's (rho, gamma), which
+            is S(t-)**rho (1 - S(t-))**gamma.
         cause : optional
             Compare the hazards of this cause alone. By default, an event is any of the causes.
+        inference : {"auto", "wald"}, optional
+            "auto" gives a permutation p-value where a small group makes the chi-squared one too
+            small. "wald" always gives the latter, and is the default for SAS.
+
+        Examples
+        --------
+        >>> import hlikmodels as hm
+        >>> fit = hm.SurvFit("Surv(time, status) ~ sex", hm.datasets.load("lung")).fit()
+        >>> round(fit.logrank(weights="gehan").statistic, 2)
+        12.47
         """
-        code = None if cause is None else self._about.codes(cause)[0]
-        return self._curves.with_rows().logrank(rho, code)
+        return self._tests(cause, inference).omnibus(Weighting.read(weights, rho))
+
+    def trend_test(
+        self,
+        scores: Any = None,
+        *,
+        weights: Any = None,
+        cause: Any = None,
+        inference: str | None = None,
+    ) -> LogRankResults:
+        """Tarone's test, on one degree of freedom, that the hazard rises or falls along the groups.
+
+        Parameters
+        ----------
+        scores : dict or sequence of float, optional
+            A number for each group, by its level or in their order. By default a numeric variable's
+            values, or else 1, 2, ... if the levels are in an order that is not the alphabet's.
+        weights, cause, inference
+            As for `logrank`.
+        """
+        return self._tests(cause, inference).trend(Weighting.read(weights), scores)
+
+    def pairwise_logrank(
+        self,
+        *,
+        reference: Any = None,
+        adjust: str = "holm",
+        weights: Any = None,
+        cause: Any = None,
+        inference: str | None = None,
+    ) -> pd.DataFrame:
+        """Test each pair of groups on its own rows, with p-values that hold for all the pairs.
+
+        Under ``convention="sas"`` each test is a contrast of the scores of all the groups together.
+
+        Parameters
+        ----------
+        reference : optional
+            Compare the others with this level alone.
+        adjust : {"holm", "bonferroni", "tukey", "dunnett", "none"}
+            Tukey's is for all pairs, and Dunnett's for a `reference`.
+        weights, cause, inference
+            As for `logrank`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each pair, such as "b vs a", whose ``z`` is positive if b has the higher
+            hazard. Also ``statistic``, the ``unadjusted`` p-value and ``p``, and a ``note`` if any
+            of them is from permutations.
+        """
+        return self._tests(cause, inference).pairwise(Weighting.read(weights), adjust, reference)
+
+    def maxcombo(
+        self,
+        weights: Any = ((0, 0), (0, 1), (1, 0), (1, 1)),
+        *,
+        alternative: str = "two-sided",
+        cause: Any = None,
+        inference: str | None = None,
+    ) -> MaxComboResults:
+        """Compare two groups by the most extreme of several weighted log-rank tests.
+
+        It keeps much of its power whether the hazards part early, late or in proportion.
+
+        Parameters
+        ----------
+        weights : sequence
+            Two or more of those of `logrank`.
+        alternative : {"two-sided", "less", "greater"}
+            "less" is that the second group has the lower hazard.
+        cause, inference
+            As for `logrank`.
+        """
+        return self._tests(cause, inference).maxcombo(weights, alternative)
 
     def gray_test(self, rho: float = 0.0, *, cause: Any = None) -> pd.DataFrame:
         """Gray's test that the groups have the same cumulative incidence, as cmprsk's ``cuminc``.
@@ -286,36 +418,64 @@ class SurvFitResults(Saveable):
         return pd.DataFrame(rows, index, ["statistic", "df", "p"])
 
     def summary(
-        self, times: Any = None, *, labels: GivenLabels | None = None, alpha: float = 0.05
+        self,
+        times: Any = None,
+        *,
+        band: str | None = None,
+        labels: GivenLabels | None = None,
+        style: str | None = None,
+        alpha: float = 0.05,
     ) -> Summary:
         """Counts, medians and tests, and the curves at `times` (by default, a few round ones).
 
-        `labels` names the groups and strata, as for `hm.table`.
+        Parameters
+        ----------
+        times : float or sequence of float, optional
+        band : {"equal-precision", "hall-wellner"}, optional
+            Print this `confidence_band` in place of the pointwise limits.
+        labels : dict, optional
+            Names for the groups and strata, as for `hm.table`.
+        style : {"standard", "sas"}, optional
+            "sas" is the layout of PROC LIFETEST, which lists every subject if there are no `times`.
+            It is the default under ``convention="sas"``, for the curves that LIFETEST has.
+        alpha : float, default 0.05
         """
         named = partial(relabelled, Labels(labels), ["group", "stratum"])
         about, kind = self._about, self._about.usual_curve
-        each = {None: self._survival()} if kind == "survival" else self._by_cause(kind, None)
+        each = self._by_cause(kind, None)
         first = next(iter(each.values()))
         counts = [first.exits.weight, *(steps.events for steps in each.values()), first.censored]
         totals = np.add.reduceat(counts, first.runs.first, axis=1)
+        as_sas = about.sas and self.model is not None and not (band or why_no_layout(about))
+        if (
+            choice("style", style or ("sas" if as_sas else "standard"), ("standard", "sas"))
+            == "sas"
+        ):
+            if band:
+                raise ValueError("PROC LIFETEST prints no band. Use style='standard'.")
+            return lifetest_summary(
+                self, self._curves.with_rows(), totals, times, Labels(labels), alpha
+            )
+        wanted = Band.read(about, kind, band, None, None) if band else None
         medians, values = None if about.recurrent else self.median(alpha=alpha), None
-        if times is not None or len(about.labels) <= wording.MOST_TABULATED:
-            times = wording.round_times(first.exits.time) if times is None else times
-            values = named(self._frame(kind, each, times, alpha, extend=False))
-        about = replace(about, labels=named(about.labels))
-        return wording.summary(about, totals, medians, values, self._curves.tests, alpha)
+        if times is not None or wanted or len(about.labels) <= wording.MOST_TABULATED:
+            if times is None:
+                times = wording.round_times(first.exits.time, about.start_time or 0.0)
+            values = named(self._frame(kind, None, times, alpha, band=wanted))
+        about, remark = replace(about, labels=named(about.labels)), wanted.remark if wanted else ""
+        return wording.summary(about, totals, medians, values, self._curves.tests, alpha, remark)
 
     def report(self, alpha: float = 0.05) -> str:
         """A paragraph for the methods section of a paper, on the curves and tests of `summary`."""
         check_level(alpha)
-        return wording.paragraph(self._about, alpha)
+        return wording.paragraph(self._curves.tested, alpha)
 
     def plot(
         self,
         kind: str | None = None,
         *,
         cause: Any = None,
-        band: bool = True,
+        band: bool | str = True,
         at_risk: bool = True,
         times: Sequence[float] | None = None,
         labels: GivenLabels | None = None,
@@ -331,31 +491,27 @@ class SurvFitResults(Saveable):
             if events recur.
         cause : optional
             Draw this cause alone.
-        band, at_risk : bool, default True
-            Whether to shade the pointwise limits, and to print the numbers at risk underneath.
+        band : bool or {"equal-precision", "hall-wellner"}, default True
+            Whether to shade the pointwise limits, or else which `confidence_band` to shade.
+        at_risk : bool, default True
+            Whether to print the numbers at risk underneath.
         times : sequence of float, optional
             Where to put the ticks and the numbers at risk.
         labels : dict, optional
             Names for the groups' variables and levels, and for the causes, as for `hm.table`.
         alpha : float, default 0.05
-            The bands have coverage 1 - alpha at each time.
+            The bands have coverage 1 - alpha.
         ax : matplotlib axes, optional
             Where to draw; by default, a new figure.
         """
-        kind = kind or self._about.usual_curve
-        if kind == "survival" and cause is None:
-            frame = self.survival_function(alpha=alpha)
-        elif kind == "incidence":
-            frame = self.cumulative_incidence(cause=cause, alpha=alpha)
-        elif kind == "cumulative_hazard":
-            frame = self.cumulative_hazard(cause=cause, alpha=alpha)
-        else:
-            raise ValueError(
-                "kind must be 'incidence', 'cumulative_hazard' or, without a cause, 'survival', "
-                f"not {kind!r}."
-            )
-        if self._about.intervals:
-            frame = frame.merge(self._entries(), how="left" if self._about.labels.size else "cross")
+        about = self._about
+        kind = _checked(kind or about.usual_curve, cause)
+        wanted = Band.read(about, kind, band, None, None) if isinstance(band, str) else None
+        frame = self._frame(kind, cause, None, alpha, band=wanted, outline=True)
+        if about.intervals:
+            frame = frame.merge(self._entries(), how="left" if about.labels.size else "cross")
+        elif about.start_time is not None:
+            frame["entry"] = about.start_time
         all_events = self._about.recurrent and kind == "cumulative_hazard"
         counts = self.cumulative_hazard if all_events else self.survival_function
         named = partial(relabelled, Labels(labels), ["group", "stratum", "cause"])
@@ -364,7 +520,7 @@ class SurvFitResults(Saveable):
             kind,
             by=list(self._about.labels),
             dashed_by="cause" if "cause" in frame else None,
-            band=band,
+            band=bool(band),
             at_risk=(lambda ticks: named(counts(ticks))) if at_risk else None,
             times=times,
             ylabel="Cumulative incidence" if kind == "incidence" else None,
@@ -389,25 +545,61 @@ class SurvFitResults(Saveable):
             )
         return self._curves.steps("survival")
 
+    def _tests(self, cause: Any, inference: str | None) -> GroupTests:
+        code = None if cause is None else self._about.codes(cause)[0]
+        return self._curves.with_rows().group_tests(code, inference)
+
     def _by_cause(self, kind: str, cause: Any) -> dict[Any, Steps]:
-        return {self.causes[k - 1]: self._curves.steps(kind, k) for k in self._about.codes(cause)}
+        """The steps behind some curves; with a single cause, those of incidence are survival's."""
+        about, codes = self._about, self._about.codes(cause)
+        if kind == "survival" or (kind == "incidence" and not about.competing):
+            return {None: self._survival()}
+        if (kind, codes[0]) not in about.curves:
+            raise ValueError(
+                "A cumulative hazard needs the numbers at risk, which interval-censored times do "
+                "not give. Take minus the logarithm of survival_function()."
+            )
+        return {self.causes[k - 1]: self._curves.steps(kind, k) for k in codes}
 
     def _frame(
-        self, kind: str, by_cause: dict[Any, Steps], times: Any, alpha: float, extend: bool
+        self,
+        kind: str,
+        cause: Any,
+        times: Any,
+        alpha: float,
+        extend: bool = False,
+        band: Band | None = None,
+        outline: bool = False,
     ) -> pd.DataFrame:
         about, frames = self._about, []
         if times is not None:
             times = numbers(times, "times")
             check_size(len(about.labels), len(times) * len(about.labels))
-        scale = ("log", np.inf) if kind == "cumulative_hazard" else (about.conf_type, 1.0)
-        for cause, steps in by_cause.items():
-            curve, columns = steps.read(times, extend)
-            value, se = columns.pop("value"), columns.pop("se")
-            lower, upper = confidence_limits(value, se, alpha, *scale)
-            if about.whole_weights:
+        is_hazard = kind == "cumulative_hazard"
+        wanted = Limits(alpha, "log", np.inf) if is_hazard else Limits(alpha, about.conf_type)
+        for name, steps in self._by_cause(kind, cause).items():
+            if band:
+                curve, columns = band.table(steps, kind, times, alpha)
+            else:
+                curve, columns = (
+                    steps.outline(wanted) if outline else steps.table(times, extend, wanted)
+                )
+            if kind == "incidence" and not about.competing:
+                ends = {"value": "value", "lower": "upper", "upper": "lower"}
+                columns |= {end: 1 - columns[other] for end, other in ends.items()}
+            if about.whole_weights and not about.interval_censored:
                 columns |= {x: columns[x].astype(int) for x in ("at_risk", "events", "censored")}
-            columns |= {kind: value, "se": se, "lower": lower, "upper": upper}
+            columns = {kind if key == "value" else key: x for key, x in columns.items()}
             frames.append(long_frame(about.labels, curve, columns))
             if about.competing and kind != "survival":
-                frames[-1].insert(0, "cause", cause)
+                frames[-1].insert(0, "cause", name)
         return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+
+
+def _checked(kind: str, cause: Any) -> str:
+    if kind not in ("incidence", "cumulative_hazard") and (kind != "survival" or cause is not None):
+        raise ValueError(
+            "kind must be 'incidence', 'cumulative_hazard' or, without a cause, 'survival', "
+            f"not {kind!r}."
+        )
+    return kind
