@@ -31,7 +31,8 @@ _CAUSES = ("hazard", "cause", "censored", "unknown", "auxiliary", "frailty_cov")
 _CURVES = ("estimator", "start_time", "pool_strata", "conf_type", "variance")
 _FORMULAS = ("dispersion", "zero_inflation", "hurdle", "nominal")
 _GLM = ("family", "link", *_FORMULAS, "convention")
-_SURVREG = ("dist", "df", "metric", "frailty", "variance", "entry", "scale")
+_SPLINE = ("knots", "boundary_knots", "reference_time")
+_SURVREG = ("dist", "df", *_SPLINE, "metric", "frailty", "variance", "entry", "scale")
 _OPTIONS = {
     "regression": ("robust",),
     "cox": _COX,
