@@ -18,6 +18,7 @@ from hlikmodels.engine.linalg import covariance_root, triangle
 from hlikmodels.engine.mixed.solution import Likelihoods, MixedSolution
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.repeated.solution import RepeatedSolution
+from hlikmodels.engine.runaway import settled
 from hlikmodels.engine.smoothing.record import Smoothing
 from hlikmodels.engine.spec import Spec
 from hlikmodels.engine.start import Start
@@ -228,7 +229,7 @@ def record(found: Working, **fields: Any) -> Fit:
         "parameters": partial(parameters_of, found),
         "ancillary": found.ancillary,
         "parameter_count": len(found.x),
-        "convergence": found.solution.convergence,
+        "convergence": settled(found.solution.convergence, found.fixed_maximum),
         "edge_rows": later(found, "edge_rows"),
     }
     return Fit(**usual | fields)

@@ -26,6 +26,7 @@ from hlikmodels.results.estimates.pooling import pool_estimates
 from hlikmodels.results.glm import GLMResults
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.answers import PooledPredictions, borrowed
+from hlikmodels.results.spline import SplineResults
 from hlikmodels.results.survreg import SurvRegResults
 from hlikmodels.results.tables import predictor_table
 from hlikmodels.saving.fits import saved_pool
@@ -161,6 +162,10 @@ class PooledResults(Results):
     thresholds, nominal_params = CategoricalResults.thresholds, CategoricalResults.nominal_params
     hazard_ratios = borrowed(CoxResults.hazard_ratios)
     time_ratios = borrowed(SurvRegResults.time_ratios)
+    spline_params, test_varying = SplineResults.spline_params, borrowed(SplineResults.test_varying)
+    hazard_function = borrowed(SurvRegResults.hazard_function)
+    mean_survival = borrowed(SurvRegResults.mean_survival)
+    hazard_ratios_over_time = borrowed(SplineResults.hazard_ratios_over_time)
     odds_ratios = borrowed(GLMResults.odds_ratios)
     rate_ratios = borrowed(GLMResults.rate_ratios)
 

@@ -31,7 +31,15 @@ _TITLES = {
     "nominal": "Effects on the thresholds",
     "zero": "Zero part",
 }
-_SCALE_FACTS = {"Theta", "Log dispersion", "Log scale", "Precision", "Variance/mean - 1", "Scale"}
+_SCALE_FACTS = {
+    "Theta",
+    "Log dispersion",
+    "Log scale",
+    "Precision",
+    "Variance/mean - 1",
+    "Scale",
+    "Spline",
+}
 _SHARED_FACTS = ("Formula", "Rows", "Family", "Events", "Strata", "Ties")
 
 
