@@ -25,6 +25,7 @@ from hlikmodels.results.estimates.fits import PooledFits
 from hlikmodels.results.estimates.pooling import pool_estimates
 from hlikmodels.results.glm import GLMResults
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.multistate import MultiStateResults
 from hlikmodels.results.prediction.answers import PooledPredictions, borrowed
 from hlikmodels.results.spline import SplineResults
 from hlikmodels.results.survreg import SurvRegResults
@@ -187,6 +188,9 @@ class PooledResults(Results):
     ) -> pd.DataFrame:
         """Pool the fits' ``cumulative_incidence`` by Rubin's rules, with the same arguments."""
         return self._predictions.cumulative_incidence(newdata, times, **options)
+
+    state_probabilities = borrowed(MultiStateResults.state_probabilities)
+    time_in_state = borrowed(MultiStateResults.time_in_state)
 
     def quantiles(
         self, newdata: Any = None, q: Any = (0.25, 0.5, 0.75), **options: Any

@@ -38,6 +38,7 @@ from hlikmodels.results.estimates.fits import PosteriorFits
 from hlikmodels.results.fitted import Fitted
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
+from hlikmodels.results.multistate import MultiStateResults
 from hlikmodels.results.prediction.answers import LEAST_CONDITIONALS, PosteriorPredictions, borrowed
 from hlikmodels.results.ratio_tables import ratio_table
 from hlikmodels.results.survreg import SurvRegResults
@@ -157,6 +158,8 @@ class PosteriorResults(Fitted):
     survival_function = borrowed(CoxResults.survival_function)
     quantiles = borrowed(CoxResults.quantiles)
     cumulative_incidence = borrowed(CompetingResults.cumulative_incidence)
+    state_probabilities = borrowed(MultiStateResults.state_probabilities)
+    time_in_state = borrowed(MultiStateResults.time_in_state)
     forecast = borrowed(MixedResults.forecast)
     relative_risks = borrowed(MixedResults.relative_risks)
     plot_survival = borrowed(SurvRegResults.plot_survival)
