@@ -15,6 +15,7 @@ from hlikmodels.saving.values import Tagged
 KINDS = {
     "CoxPH": "cox",
     "CompetingRisks": "competing risks",
+    "MultiState": "multi-state",
     "SurvReg": "parametric survival",
     "GLM": "glm",
     "HGLM": "hglm",
@@ -27,7 +28,9 @@ KINDS = {
 }
 # The arguments that build each kind again. A model keeps them, with defaults resolved.
 _COX = ("ties", "frailty", "variance", "robust", "convention", "timefix")
-_CAUSES = ("hazard", "cause", "censored", "unknown", "auxiliary", "frailty_cov")
+_CAUSES = ("hazard", "cause", "censored", "unknown", "auxiliary")
+_COURSES = ("id", "initial", "state", "absorbing", "transitions", "censored")
+_STACKED = ("formulas", "shared", "frailty_cov", *_COX)
 _CURVES = ("estimator", "start_time", "pool_strata", "conf_type", "variance")
 _FORMULAS = ("dispersion", "zero_inflation", "hurdle", "nominal")
 _GLM = ("family", "link", *_FORMULAS, "convention")
@@ -36,7 +39,8 @@ _SURVREG = ("dist", "df", *_SPLINE, "metric", "frailty", "variance", "entry", "s
 _OPTIONS = {
     "regression": ("robust",),
     "cox": _COX,
-    "competing risks": (*_CAUSES, *_COX),
+    "competing risks": (*_CAUSES, *_STACKED),
+    "multi-state": (*_COURSES, "shared_baselines", "proportional", "clock", *_STACKED),
     "parametric survival": (*_SURVREG, "robust", "convention"),
     "glm": (*_GLM, "robust"),
     "hglm": (*_GLM, "random", "variance", "df", "robust"),

@@ -25,6 +25,7 @@ from hlikmodels.models.glm import GLM
 from hlikmodels.models.hglm import HGLM
 from hlikmodels.models.likelihood import HLikelihood, Likelihood
 from hlikmodels.models.mmrm import MMRM
+from hlikmodels.models.multistate import MultiState
 from hlikmodels.models.multivariate import MultivariateNormal
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.models.survfit import SurvFit
@@ -50,7 +51,18 @@ from hlikmodels.saving.learnt import at_levels, saved_data
 from hlikmodels.saving.models import KINDS, kind_of
 from hlikmodels.saving.reported import SavedInference
 
-_OURS = (CoxPH, CompetingRisks, SurvReg, GLM, HGLM, GEE, MMRM, SurvFit, MultivariateNormal)
+_OURS = (
+    CoxPH,
+    CompetingRisks,
+    MultiState,
+    SurvReg,
+    GLM,
+    HGLM,
+    GEE,
+    MMRM,
+    SurvFit,
+    MultivariateNormal,
+)
 _MODELS: dict[str, type] = {KINDS[x.__name__]: x for x in (*_OURS, Likelihood, HLikelihood)}
 _AGREEMENT = 1e-4  # of two log-likelihoods, beside the last digits of large ones
 
