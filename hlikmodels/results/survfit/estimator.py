@@ -23,7 +23,7 @@ from hlikmodels.inference.nonparametric.steps import Steps
 from hlikmodels.inference.nonparametric.weightings import Weighting
 from hlikmodels.reporting.formatting import count
 from hlikmodels.responses.base import take_rows
-from hlikmodels.results.survfit.grouped import GroupedCurves
+from hlikmodels.results.survfit.grouped import GroupedCurves, number_curves  # noqa: F401
 
 
 class CurveEstimator(GroupedCurves):
