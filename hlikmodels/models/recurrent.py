@@ -24,7 +24,7 @@ from hlikmodels.models.base import FromFormula
 from hlikmodels.reporting.curves import MOST_LISTED
 from hlikmodels.reporting.recurrent import MeanDescription
 from hlikmodels.results.recurrent import MeanCumulativeResults, MeanTest
-from hlikmodels.results.survfit.estimator import number_curves
+from hlikmodels.results.survfit.grouped import number_curves
 from hlikmodels.saving.descriptions import anonymous
 
 
