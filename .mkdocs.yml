@@ -77,6 +77,7 @@ nav:
       - frailty.md
       - parametric-survival.md
       - competing-risks.md
+      - recurrent-events.md
       - planning.md
   - Regression:
       - glm.md

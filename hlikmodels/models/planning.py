@@ -12,7 +12,8 @@ from hlikmodels.results.plan import CoxPlan
 def plan_cox(
     n: int | None = None,
     *,
-    hazard_ratio: float,
+    hazard_ratio: float | None = None,
+    margin: float | None = None,
     event_rate: float | None = None,
     median_survival: float | None = None,
     event_probability: float | None = None,
@@ -35,8 +36,12 @@ def plan_cox(
     ----------
     n : int, optional
         Subjects to enrol. By default, the fewest that reach `power`.
-    hazard_ratio : float
+    hazard_ratio : float, optional
         The effect to detect: treated against control, or per unit of a covariate that has `sd`.
+        With a `margin` it is the true ratio, and 1 by default.
+    margin : float, optional
+        For non-inferiority, the hazard ratio to rule out, such as 1.3. The study succeeds if the
+        two-sided interval of level 1 - `alpha` lies on the side of it where `hazard_ratio` is.
     event_rate : float, optional
         Events per subject and unit of time among controls: a constant hazard.
     median_survival : float, optional
@@ -60,7 +65,7 @@ def plan_cox(
     r_squared : float, default 0
         The share of that covariate's variance that the others explain; 0 under randomisation.
     alpha : float, default 0.05
-        The level of the two-sided test.
+        The level of the two-sided test. Against a `margin` the one-sided level is half of it.
     power : float, default 0.8
         The power to aim at.
 
@@ -72,19 +77,30 @@ def plan_cox(
     --------
     >>> hm.plan_cox(hazard_ratio=0.7, median_survival=2, accrual=3, follow_up=2).required_events
     247
+    >>> hm.plan_cox(margin=1.3, event_probability=0.2, power=0.9).required_events
+    611
     """
     power = 0.8 if power is None else power
+    hazard_ratio, null = 1.0 if hazard_ratio is None else hazard_ratio, margin or 1.0
     _check(0, 1, alpha=alpha, allocation=allocation)
     _check(alpha / 2, 1, power=power)
     _check(0, 1, closed="lower", r_squared=r_squared)
     _check(0, 1, closed="upper", event_probability=event_probability)
-    _check(0, math.inf, hazard_ratio=hazard_ratio, n=n, covariates=covariates, sd=sd)
+    _check(0, math.inf, hazard_ratio=hazard_ratio, margin=margin, n=n, covariates=covariates, sd=sd)
     _check(0, math.inf, event_rate=event_rate, median_survival=median_survival)
     _check(0, math.inf, "lower", follow_up=follow_up, accrual=accrual, dropout_rate=dropout_rate)
     if (n or 0) % 1 or covariates % 1:
         raise ValueError("n and covariates must be whole numbers.")
-    if hazard_ratio in (1, None):
-        raise ValueError("hazard_ratio must differ from 1: it is the effect to detect.")
+    if hazard_ratio == null == 1:
+        raise ValueError(
+            "hazard_ratio must differ from 1: it is the effect to detect. To show that there is "
+            "little or none, give a margin."
+        )
+    if null != 1 and (hazard_ratio - null) * (1 - null) <= 0:
+        raise ValueError(
+            f"hazard_ratio={hazard_ratio:g} is at or beyond margin={null:g}, so no study can show "
+            "non-inferiority. The margin is the least harm to rule out, such as 1.3."
+        )
     if sd is not None and allocation is not None:
         raise ValueError("Give allocation for two arms or sd for a continuous covariate, not both.")
     if [event_rate, median_survival, event_probability].count(None) != 2:
@@ -97,6 +113,8 @@ def plan_cox(
         ("Two-sided level", f"{alpha:g}"),
         ("Coefficients", f"{covariates:g}"),
     ]
+    if null != 1:
+        assumptions.insert(1, ("Non-inferiority margin", f"{null:g} (one-sided {alpha / 2:g})"))
     if r_squared:
         assumptions.append(("R-squared on the others", f"{r_squared:g}"))
     if event_probability is None:
@@ -123,7 +141,7 @@ def plan_cox(
         )
 
     spread = (sd or math.sqrt(treated * (1 - treated))) * math.sqrt(1 - r_squared)
-    effect = math.log(hazard_ratio) * spread
+    effect = math.log(hazard_ratio / null) * spread
     # By Schoenfeld's formula the test's statistic is normal, with mean √events × effect.
     needed = float(ndtri(power) - ndtri(alpha / 2)) ** 2  # events × effect²
     required_events = math.ceil(needed / effect**2)
@@ -140,7 +158,7 @@ def plan_cox(
         target_power=power,
         required_events=required_events,
         required_n=required_n,
-        detectable_hazard_ratio=math.exp(detectable),
+        detectable_hazard_ratio=null * math.exp(detectable),
         assumptions=tuple(assumptions),
     )
 

@@ -27,6 +27,7 @@ class CoxPlan(Printable, Saveable, saved_as="plan"):
         What that power takes.
     detectable_hazard_ratio : float
         The hazard ratio, on the side of the assumed one, for which `n` subjects have that power.
+        With a margin, it is the true ratio at which they have it.
     assumptions : tuple of (str, str)
         The inputs, as the summary prints them.
     """

@@ -56,6 +56,10 @@ def test_summary_warns_of_few_events(covariates, words):
     ("changes", "message"),
     [
         ({"hazard_ratio": 1}, "differ from 1"),
+        ({"hazard_ratio": None}, "give a margin"),
+        ({"hazard_ratio": 1.3, "margin": 1.3}, "at or beyond margin=1.3"),
+        ({"margin": 0.8}, "at or beyond margin=0.8"),
+        ({"margin": 0}, "margin must be a number above 0"),
         ({"power": 80}, "power must be"),
         ({"n": 10.5}, "whole"),
         ({"accrual": -1}, "accrual must be a number at least 0"),
@@ -69,3 +73,14 @@ def test_summary_warns_of_few_events(covariates, words):
 def test_refusals(changes, message):
     with pytest.raises(ValueError, match=message):
         hm.plan_cox(**TRIAL | changes)
+
+
+def test_a_margin_by_hand():
+    # 4 (1.95996 + 1.28155)² / log(1.3)² = 610.6, and with log(1.3 / 0.9) it is 310.8.
+    options = {"event_probability": 0.5, "power": 0.9}
+    plan = hm.plan_cox(margin=1.3, **options)
+    assert plan.required_events == hm.plan_cox(margin=1 / 1.3, **options).required_events == 611
+    assert hm.plan_cox(margin=1.3, hazard_ratio=0.9, **options).required_events == 311
+    assert "1.3 (one-sided 0.025)" in str(plan.summary())
+    ratio = hm.plan_cox(600, margin=1.3, **options).detectable_hazard_ratio
+    assert hm.plan_cox(600, margin=1.3, hazard_ratio=ratio, **options).power == approx(0.9)
