@@ -141,6 +141,16 @@ FITS = {
     "lasso": lambda: hm.CoxPH(f"{SURV} + z", DATA).fit_regularized(alphas=5, folds=3),
     "selection": lambda: hm.HGLM("y ~ x + z + (1|g)", DATA).select_variables(alphas=4),
     "kaplan_meier": lambda: hm.SurvFit("Surv(time, status) ~ arm", DATA).fit(),
+    "turnbull": lambda: hm.SurvFit(
+        "Surv(floor(4 * time) / 4, ceiling(3 * time) / 3, 3 * status, type='interval') ~ arm", DATA
+    ).fit(),
+    "landmark": lambda: hm.SurvFit(
+        "Surv(time, status) ~ arm + strata(g)",
+        DATA,
+        estimator="fleming-harrington",
+        start_time=0.1,
+        pool_strata=True,
+    ).fit(),
     "incidence": lambda: hm.SurvFit("Surv(time, cause) ~ arm", DATA).fit(),
 }
 SMALL = {
@@ -156,6 +166,7 @@ SMALL = {
     "log_rank": lambda: result("kaplan_meier").logrank(),
     "mean_cumulative": _mean_cumulative,
     "test_of_means": lambda: result("mean_cumulative").test(),
+    "maxcombo": lambda: result("kaplan_meier").maxcombo(),
     "plan": lambda: hm.plan_cox(300, hazard_ratio=0.7, median_survival=2, follow_up=2),
     "profile": lambda: result("negative_binomial").profile("x"),
     "r_star": lambda: result("negative_binomial").rstar("x"),
