@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from hlikmodels._arrays import as_dense, blocks, weighted_gram
+from hlikmodels._arrays import as_dense, blocks, row_dots, weighted_gram
 from hlikmodels._typing import Bools, Floats, Ints, Matrix
 from hlikmodels.engine.domain import Domain, Edges
 from hlikmodels.engine.linalg import split_space
@@ -93,13 +93,13 @@ class Regression:
         """That of smooth terms, on all the parameters. It is part of the likelihood."""
         return Prior.joined([x.prior for x in self._each_once], [x.size for x in self._each_once])
 
-    def with_prior(self, precisions: Floats, dispersions: Floats) -> "Regression":
+    def with_prior(self, precisions: Floats, dispersions: Floats, weight: float) -> "Regression":
         """Give each of the user's parameters a normal prior; a precision of 0 leaves it flat."""
         predictors = []
         for each, span in self.parts:
             if len(rows := np.flatnonzero(precisions[span])):
                 root = np.sqrt(precisions[span][rows, None]) * each.to_user[rows]
-                changed = replace(each, prior=Prior(root, dispersions[span][rows]))
+                changed = replace(each, prior=Prior(root, dispersions[span][rows], weight))
                 vars(changed)["compact"], each = each.compact, changed  # which takes a pass
             predictors.append(each)
         return self.with_predictors(predictors)
@@ -454,11 +454,16 @@ class RegressionPoint:
         `root` is a square root of its inverse.
         """
         regression, expected = self.regression, self.derivatives.expected
-        moves = regression.compact @ root
-        gradient = expected.trace_gradient(moves) @ regression.compact
+        X = regression.compact
+        if regression.response.independent_rows and regression.depth == 1:
+            parts = (X[rows] @ root for rows in blocks(*X.shape, _CACHED))
+            summary = np.concatenate([row_dots(moves, moves) for moves in parts])
+        else:
+            summary = expected.summarise(X @ root)
+        gradient = expected.trace_slopes(summary) @ X
         if not regression.ancillary_size:
             return gradient
-        slopes = partial(trace_slope, expected.rows, expected.summarise(moves))
+        slopes = partial(trace_slope, expected.rows, summary)
         return np.concatenate([gradient, regression.by_ancillary(slopes)])
 
     @property

@@ -7,6 +7,7 @@ is the sum of the squared coefficients of the rest.
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from math import factorial
 from typing import Any
 
 import numpy as np
@@ -40,41 +41,54 @@ class SmoothBasis:
         return self.coefficients.shape[1]
 
     @cached_property
-    def ends(self) -> list[Floats]:
-        return [t[[self.degree, -self.degree - 1]] for t in self.knots]
+    def _breaks(self) -> list[Floats]:
+        return [t[self.degree : -self.degree] for t in self.knots]
+
+    @cached_property
+    def _polynomials(self) -> Floats:
+        """The coefficients of `_powers`, which a row finds sooner than it would its B-splines."""
+        from scipy.interpolate import BSpline
+
+        sizes = [len(t) - self.degree - 1 for t in self.knots]
+        table = self.coefficients.reshape(*sizes, -1)
+        for axis, (t, breaks) in enumerate(zip(self.knots, self._breaks, strict=True)):
+            spline, starts = BSpline(t, table, self.degree, axis=axis), np.r_[breaks[0], breaks]
+            slopes = (spline(starts, nu) / factorial(nu) for nu in range(self.degree + 1))
+            pieces = np.stack([np.moveaxis(each, axis, 0) for each in slopes], axis=1)
+            pieces[[0, -1], 2:] = 0  # the straight lines beyond the ends
+            table = np.moveaxis(pieces.reshape(-1, *pieces.shape[2:]), 0, axis)
+        return table.reshape(-1, self.width)
 
     def __call__(self, *xs: Floats) -> Floats:
         """Return a row of the basis for each point."""
-        return self.splines(*xs) @ self.coefficients
+        return self._powers(*xs) @ self._polynomials
 
-    def splines(self, *xs: Floats) -> csr_array:
-        """Return the B-splines that `coefficients` combines."""
-        return reduce(_row_products, map(self._on_axis, range(len(xs)), xs))
+    def _powers(self, *xs: Floats) -> csr_array:
+        return reduce(_row_products, map(self._powers_on, self._breaks, xs))
 
-    def _on_axis(self, axis: int, x: Floats) -> csr_array:
-        from scipy.interpolate import BSpline
-
-        t, (low, high), degree = self.knots[axis], self.ends[axis], self.degree
-        x = low + (x - low) % (high - low) if self.periodic else x
-        inside = np.clip(x, low, high)
-        matrix = BSpline.design_matrix(inside, t, degree, extrapolate=True)
-        if len(beyond := np.flatnonzero(x != inside)):
-            slopes = BSpline(t, np.eye(matrix.shape[1]), degree)([low, high], nu=1)
-            gaps = (x - inside)[beyond, None]
-            columns = matrix.indices.reshape(len(x), -1)[beyond]
-            matrix.data.reshape(len(x), -1)[beyond] += gaps * slopes[1 * (gaps > 0), columns]
-        return matrix
+    def _powers_on(self, breaks: Floats, x: Floats) -> csr_array:
+        """Put the powers of each distance from the last break in the columns of that piece."""
+        order = self.degree + 1
+        x = breaks[0] + (x - breaks[0]) % (breaks[-1] - breaks[0]) if self.periodic else x
+        pieces = breaks.searchsorted(x, "right")
+        gaps, powers = x - np.r_[breaks[0], breaks].take(pieces), np.ones((len(x), order))
+        columns = np.empty(powers.shape, np.intp)
+        columns[:, 0] = pieces = pieces * order
+        for k in range(1, order):
+            np.multiply(powers[:, k - 1], gaps, out=powers[:, k])
+            np.add(pieces, k, out=columns[:, k])
+        return sparse_rows(columns, powers, order * (len(breaks) + 1))
 
     def fitted_to(self, *xs: Floats) -> "SmoothBasis":
         """Centre the columns on these rows, and make them about orthogonal, the smoothest first.
 
         Neither changes the penalty, nor the functions that the basis spans beside a constant.
         """
-        parts = (self.splines(*(x[rows] for x in xs)) for rows in blocks(len(xs[0]), 1, 1 << 16))
-        means = sum(np.bincount(x.indices, x.data, x.shape[1]) for x in parts) / len(xs[0])
-        C, count = self.coefficients - means @ self.coefficients, self.unpenalised
+        parts = (self._powers(*(x[rows] for x in xs)) for rows in blocks(len(xs[0]), 1, 1 << 14))
+        means = sum(np.ones(x.shape[0]) @ x for x in parts) @ self._polynomials / len(xs[0])
+        C, count = self.coefficients - means, self.unpenalised
         rows = _evenly(len(xs[0]), _SAMPLE)
-        X = self.splines(*(x[rows] for x in xs)) @ C / len(rows) ** 0.5
+        X = (self(*(x[rows] for x in xs)) - means) / len(rows) ** 0.5
         free, rough = np.split(X, [count], axis=1)
         shifts = np.linalg.lstsq(free, rough)[0]
         # More rows than columns give every axis, even those that the data cannot see.

@@ -82,6 +82,7 @@ class Inference:
                 "or the robust score test of tests() and conf_int(method='profile')."
             )
         self._intervals: dict[tuple[int, float], tuple[float, float]] = {}
+        self._smooth_parts: dict[bytes, SmoothHypothesis | None] = {}
 
     @cached_property
     def plain(self) -> Self:
@@ -353,7 +354,7 @@ class Inference:
 
     def _test(self, hypothesis: Hypothesis, given: Hypothesis) -> tuple[float, ...]:
         """Return the df, then each of the three statistics with its p-value."""
-        if smooth := SmoothHypothesis.of(self.fit, hypothesis.L):
+        if smooth := self._smooth_part(hypothesis.L):
             return self._smooth_test(smooth, hypothesis, given)
         found = self.tester.test(hypothesis, given)
         if np.isnan([found.wald, found.lr, found.score]).all():
@@ -375,11 +376,16 @@ class Inference:
             found = self._test(hypothesis, Hypothesis.zero(self.fit, []))
             return (found[5], found[6]) if self.fit.robust else (found[3], found[4])
         statistic = wald_statistic(self.fit, hypothesis)
-        if smooth := SmoothHypothesis.of(self.fit, hypothesis.L):
+        if smooth := self._smooth_part(hypothesis.L):
             inflation, df = self._allowance(smooth.leading)
             return smooth.statistic(statistic), smooth.pvalue(statistic / inflation, df)
         corrected, df = self.wald(hypothesis)
         return statistic, float(tail(corrected, len(hypothesis.L), df))
+
+    def _smooth_part(self, L: Floats) -> SmoothHypothesis | None:
+        if self.fit.smoothing.terms and (key := L.tobytes()) not in self._smooth_parts:
+            self._smooth_parts[key] = SmoothHypothesis.of(self.fit, L)
+        return self._smooth_parts[key] if self.fit.smoothing.terms else None
 
     def _allowance(self, L: Floats) -> tuple[float, float]:
         """Return the factor of the variance of some contrasts, and its degrees of freedom."""

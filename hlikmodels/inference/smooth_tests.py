@@ -6,8 +6,8 @@ is a function of independent normal variables, one for each of the smooth's axes
 Ruppert, 2004).
 """
 
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import ndtri
@@ -18,10 +18,11 @@ from hlikmodels.engine.linalg import split_space
 from hlikmodels.engine.smoothing.record import FittedSmooth
 from hlikmodels.inference.hypotheses import tail
 
-_POINTS = 4096  # directions, which fix a p-value of 0.05 to about 0.001
+_POINTS = 4096  # directions, which fix a p-value of 0.05 to about 0.002
 _MOST_AXES = 12  # of a smooth whose variance is estimated; under the hypothesis no others matter
 _NONE = 1e-3  # a statistic that only the floor of a variance keeps from 0
-_STEPS = 4
+_SWEEPS = 2
+_RANKS = np.unique(np.geomspace(1, _POINTS, 200).round().astype(int)) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class SmoothHypothesis:
 
     terms: list[FittedSmooth]
     plain: Floats
+    _pvalues: dict[tuple[float, float], float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fit: Fit, L: Floats) -> "SmoothHypothesis | None":
@@ -71,9 +73,9 @@ class SmoothHypothesis:
         """The dimension; each direction's plain part; each term's gains and costs along its τ."""
         grids = [_along_variance(x) for x in self.terms if len(x.shares)]
         ends = np.cumsum([len(self.plain), *(shares.shape[1] for shares, _ in grids)])
-        plain, *own = np.split(_squared_directions(int(ends[-1])), ends[:-1], axis=1)
+        plain, *own = np.split(_squared_directions(int(ends[-1])), ends[:-1])
         pairs = zip(own, grids, strict=True)
-        return ends[-1], plain.sum(axis=1), [(z @ shares.T, costs) for z, (shares, costs) in pairs]
+        return ends[-1], plain.sum(axis=0), [(shares @ z, costs) for z, (shares, costs) in pairs]
 
     def pvalue(self, penalised: float, denominator: float = np.inf) -> float:
         """Refer such a statistic, whose dispersion has `denominator` degrees of freedom.
@@ -86,19 +88,30 @@ class SmoothHypothesis:
         size, plain, paths = self._paths
         if not size:
             return np.nan
-        rows, lengths = np.arange(_POINTS), np.full(_POINTS, 1e300)
-        for _ in range(_STEPS * (len(paths) > 1)):  # Dinkelbach's steps to the least ratio
-            picks = [(lengths[:, None] * gains - costs).argmax(axis=1) for gains, costs in paths]
-            pairs = list(zip(paths, picks, strict=True))
-            gained = plain + sum(gains[rows, k] for (gains, _), k in pairs)
-            lengths = (statistic + sum(costs[k] for (_, costs), k in pairs)) / gained
-        if len(paths) <= 1:
-            gains, costs = paths[0] if paths else (np.zeros((1, 1)), 0.0)
-            lengths = np.min((statistic + costs) / (plain[:, None] + gains + 1e-300), axis=1)
-        # The tail is dear, and smooth in the quantiles of the lengths.
-        ranks = np.unique(np.geomspace(1, _POINTS, 200).round().astype(int)) - 1
-        tails = tail(np.sort(lengths)[ranks], size, denominator)
-        return float(np.interp(rows, ranks, tails).mean())
+        if (statistic, denominator) not in self._pvalues:
+            lengths = np.sort(_least_lengths(statistic, plain, paths))
+            # The tail is dear, and smooth in the quantiles of the lengths.
+            tails = np.interp(np.arange(_POINTS), _RANKS, tail(lengths[_RANKS], size, denominator))
+            self._pvalues[statistic, denominator] = float(tails.mean())
+        return self._pvalues[statistic, denominator]
+
+
+def _least_lengths(statistic: float, plain: Floats, paths: list[tuple[Floats, Floats]]) -> Floats:
+    """Return the squared length at which each direction reaches the `statistic`.
+
+    Each term in turn takes the variance that makes it least, given those of the others.
+    """
+    own = [(gains[len(gains) // 3], costs[len(gains) // 3]) for gains, costs in paths]
+    gained, spent = plain + sum(x for x, _ in own) + 1e-300, statistic + sum(x for _, x in own)
+    for k in list(range(len(paths))) * (1 if len(paths) < 2 else _SWEEPS):
+        (gains, costs), gained, spent = paths[k], gained - own[k][0], spent - own[k][1]
+        ratios = (spent + costs[:, None]) / (np.maximum(gained, 1e-300) + gains)
+        if len(paths) == 1:
+            return ratios.min(axis=0)
+        best = ratios.argmin(axis=0)
+        own[k] = gains[best, np.arange(_POINTS)], costs[best]
+        gained, spent = gained + own[k][0], spent + own[k][1]
+    return spent / gained
 
 
 def smoothing_term(fit: Fit) -> float:
@@ -125,9 +138,9 @@ def _along_variance(term: FittedSmooth) -> tuple[Floats, Floats]:
     return signals / (1 + signals), np.log1p(signals).sum(axis=1)
 
 
-@cache
+@lru_cache(32)
 def _squared_directions(size: int) -> Floats:
     """Spread unit vectors over a sphere, by Latin squares of fixed draws, and square them."""
     strata = np.tile((np.arange(_POINTS) + 0.5) / _POINTS, (size, 1))
-    squares = ndtri(np.random.default_rng(0).permuted(strata, axis=1).T / 2) ** 2
-    return squares / squares.sum(axis=1, keepdims=True)
+    squares = ndtri(np.random.default_rng(0).permuted(strata, axis=1) / 2) ** 2
+    return squares / squares.sum(axis=0)

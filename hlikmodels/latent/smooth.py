@@ -16,6 +16,8 @@ from hlikmodels._typing import Floats, Ints
 _LEAST_SHARE, _IDLE = 1e-5, 1e6
 _RESOLUTION = 1e-11  # the least information that rounding leaves, as a share of the largest
 _GRID = 0.25  # in log τ
+# With none of it a band covers a shallow bend 88% of the time; with all, a straight line 99%.
+_GROWTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,11 @@ class SmoothLaw:
     def is_estimated(self) -> bool:
         """Whether τ depends on the outcome."""
         return self.precision is None and self.df is None and len(self.penalised) > 0
+
+    @property
+    def precisions(self) -> Floats:
+        """Those of the penalised coefficients, times τ."""
+        return np.ones(len(self.penalised)) if self.weights is None else self.weights
 
     def moved(self, places: Ints) -> "SmoothLaw":
         """Return it among other parameters, where parameter j has gone to ``places[j]``."""
@@ -131,15 +138,16 @@ class Spectrum:
     def smoothing_error(self, current: float) -> Floats:
         """Return a root of what the error of τ adds to the coefficients' mean squared error.
 
-        That is their spread around the estimates as τ runs over its posterior. The prior is flat
-        in the effective degrees of freedom, so it needs no scale and is proper.
+        That is their spread around the estimates as τ runs over its posterior, and a share of the
+        growth in their variances. The prior is flat in the edf, so it is proper and has no scale.
         """
         if not len(self.information):
             return self.axes
-        logs = self.grid
-        heights, variances = self.restricted(logs), self.variances(logs)
+        heights, variances = self.restricted(self.grid), self.variances(self.grid)
         shares = variances * self.information
         weights = np.exp(heights - heights.max()) * np.sum(shares * (1 - shares), axis=1)
-        gaps = (variances - self.variances(np.array([current]))) * self.scores
-        gaps *= np.sqrt(weights / weights.sum())[:, None]
-        return self.axes @ np.asarray(np.linalg.qr(gaps, "r")).T
+        weights, changes = weights / weights.sum(), variances - self.variances(np.array([current]))
+        spread = changes * self.scores * np.sqrt(weights)[:, None]
+        growth = _GROWTH * self.dispersion * np.maximum(weights @ changes, 0)
+        rows = np.vstack([spread, np.diag(np.sqrt(growth))])
+        return self.axes @ np.asarray(np.linalg.qr(rows, "r")).T

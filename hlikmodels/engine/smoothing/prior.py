@@ -20,6 +20,7 @@ class Prior:
 
     root: Floats
     dispersions: Floats
+    row_weight: float = 1.0  # roughly the information in a row of the data
 
     @classmethod
     def joined(cls, priors: Sequence["Prior | None"], sizes: Sequence[int]) -> "Prior | None":
@@ -28,7 +29,8 @@ class Prior:
             return None
         none = [cls(np.empty((0, size)), np.empty(0)) for size in sizes]
         each = [prior or empty for prior, empty in zip(priors, none, strict=True)]
-        return cls(block_diag(*(x.root for x in each)), np.hstack([x.dispersions for x in each]))
+        root, dispersions = block_diag(*(x.root for x in each)), [x.dispersions for x in each]
+        return cls(root, np.hstack(dispersions), next(filter(None, priors)).row_weight)
 
     def through(self, transform: Floats) -> "Prior":
         """Return that of z, where x is ``transform @ z``."""
@@ -55,7 +57,7 @@ class Prior:
         return np.sqrt(self.dispersions)[:, None] * self.root[:, :rows] @ along[:rows]
 
     def rows_like(self, X: Floats) -> Floats:
-        """Return rows to put under X, so that no penalised column seems to repeat others."""
-        units = self.root / np.linalg.norm(self.root, axis=1, keepdims=True)
-        lengths = np.sqrt(np.einsum("ij,ij->j", X, X))
-        return units * np.where(lengths > 0, lengths, 1)
+        """Return it as rows to put under X; enough that no penalised column repeats others."""
+        sizes = np.linalg.norm(self.root, axis=1, keepdims=True)
+        least = 1e-4 * np.sqrt(np.einsum("ij,ij->j", X, X))
+        return self.root / sizes * np.maximum(sizes / self.row_weight**0.5, least)

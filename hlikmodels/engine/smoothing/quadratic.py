@@ -39,6 +39,9 @@ class Quadratic:
     def coefficients(self) -> Floats:
         return self.moves[:, 0]
 
+    def tilted(self, moves: Floats) -> "Quadratic":
+        return replace(self, moves=np.column_stack([self.coefficients, moves]))
+
     def spectrum(self, j: int) -> Spectrum:
         """Return that of law j, with the others' variances held."""
         span, precision = self.spans[j], np.exp(-self.logs[j])
@@ -72,13 +75,13 @@ class Quadratic:
             moved = moved.at(j, logs[j])
         return moved
 
-    def best(self, reach: float) -> tuple[Floats, float]:
+    def best(self, reach: Floats) -> tuple[Floats, float]:
         """Return the best `logs` within `reach` of these, and how much better they are."""
         moved, total = self, 0.0
         for _ in range(_MOST_SWEEPS):
             gained = 0.0
             for j, law in enumerate(self.laws):
-                ends = self.logs[j] - reach, self.logs[j] + reach
+                ends = self.logs[j] - reach[j], self.logs[j] + reach[j]
                 log, gain = moved.spectrum(j).best(law, moved.logs[j], ends)
                 moved, gained = moved.at(j, log), gained + gain
             total += gained

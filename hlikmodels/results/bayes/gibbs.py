@@ -54,7 +54,9 @@ class GibbsResults(PosteriorResults):
 
     def _named_draws(self) -> dict[str, Floats]:
         names = [*flat_names(self.params.index), *self._nodes.names]
-        draws = np.dstack([self._betas, self._nodes.values[self._visits]])
+        draws = np.dstack(
+            [self._betas[..., self._labelled.shown], self._nodes.values[self._visits]]
+        )
         columns = zip(names, np.moveaxis(draws, -1, 0), strict=True)
         aliased = set(flat_names(self.params.index[self.params.isna()]))
         return {name: values.copy() for name, values in columns if name not in aliased}
