@@ -25,6 +25,8 @@ from hlikmodels.formula.syntax import Node
 from hlikmodels.formula.terms import Terms
 from hlikmodels.formula.values import Basis, Factor, constant, constants, label, numbers, whole
 
+Levels = Mapping[str, tuple[Any, Any]]  # a level and the reference level, by the name of a column
+
 MOST_KNOTS = 40
 MOST_PERIODS = 100
 _TRIED = 24  # values of x, and times, at which a function is first called
@@ -67,6 +69,18 @@ class TimeTerm:
     def outputs(self) -> Ints:
         """The output of the function of time that multiplies each column."""
         return np.arange(len(self.names))
+
+    @property
+    def bounds(self) -> Floats:
+        """The times at which the effect is known to jump."""
+        return np.empty(0)
+
+    def unit_changes(self, times: Floats, levels: Levels | None) -> dict[str, Floats]:
+        """Say how the covariates differ at the `times`, for a unit or for each level of x.
+
+        If x is a factor with a term of its own, `levels` names that term's columns.
+        """
+        raise NotImplementedError
 
     def in_words(self, word: Callable[[Node], str]) -> str:
         return f"{word(self.variables[0])}, by time"
@@ -124,6 +138,22 @@ class Transform(TimeTerm):
     def columns(self, data: list[Any]) -> Floats:
         return np.ones((len(self.names), len(data[0])))
 
+    def unit_changes(self, times: Floats, levels: Levels | None) -> dict[str, Floats]:
+        name, x = self.variables[0].text, np.asarray(self.form["reference"])
+        if self.needs_risk_sets or x.ndim > 1:
+            raise ValueError(
+                f"{self.node.text} is not a function of one row's x, so it has no unit."
+            )
+        if (known := self.form["levels"]) is not None:
+            if levels == {}:
+                raise ValueError(f"The hazard ratios of {name} need it to have a reference level.")
+            own = {f"{name}[T.{label(level)}]": (level, known[0]) for level in known[1:]}
+            pairs = {key: np.array(pair, x.dtype) for key, pair in (levels or own).items()}
+        else:  # the unit of a number lies around its mean
+            pairs = {name: x + ([1.0, 0.0] if self.form["indicates"] else [0.5, -0.5])}
+        tables = {k: self(x.repeat(len(times)), np.tile(times, 2)) for k, x in pairs.items()}
+        return {key: np.subtract(*np.split(table, 2)) for key, table in tables.items()}
+
     def _table(self, *arguments: Any) -> tuple[Floats, list[str]]:
         """Call the function; return its columns, and any names that it gives them."""
         name, size = f"The function of {self.node.text}", len(arguments[1])
@@ -154,8 +184,8 @@ class Transform(TimeTerm):
         table = self._table(*arguments)[0]
         if table.shape[1] != len(self.names):
             raise ValueError(
-                f"The function of {self.node.text} gave {len(self.names)} columns at first, and now "
-                f"gives {table.shape[1]}. Name each column, and do not take them from the values."
+                f"The function of {self.node.text} gave {len(self.names)} columns at first, and "
+                f"now gives {table.shape[1]}. Its columns must not depend on the values."
             )
         return table
 
@@ -176,7 +206,7 @@ class Transform(TimeTerm):
         is_one = names == ["1"]
         return {
             "names": [self.node.text + f"[{name}]" * (not is_one) for name in names],
-            "reference": _reference(x, scope.variable(self.variables[0])),
+            **_reference(x, scope.variable(self.variables[0]), scope.memory.sas),
         }
 
 
@@ -193,11 +223,17 @@ def distinct_values(x: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
     return np.asarray(values, x.dtype), codes
 
 
-def _reference(x: NDArray[Any], variable: Any) -> Any:
-    """Return the x of the reference row: the first level, 0 for an indicator, or else the mean."""
+def _reference(x: NDArray[Any], variable: Any, sas: bool) -> dict[str, Any]:
+    """Find the x of the reference row: the reference level, 0 for an indicator, else the mean."""
     if isinstance(variable, Factor) and variable.kind != "logical":
-        return variable.levels[variable.levels.isin(x)][:1]
-    return np.where((x == np.sign(x)).all(axis=0), 0, x.mean(axis=0))[None]
+        levels = (variable.by_code_point() if sas else variable).levels
+        levels = levels[levels.isin(x)]
+        is_last = (variable.contrast or ("SAS" if sas else "Treatment")) == "SAS"
+        levels = levels.take(np.roll(np.arange(len(levels)), is_last))
+        return {"reference": levels[:1], "levels": levels}
+    indicates = (x == np.sign(x)).all(axis=0)
+    reference = np.where(indicates, 0, x.mean(axis=0))[None]
+    return {"reference": reference, "levels": None, "indicates": bool(indicates.all())}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -219,8 +255,17 @@ class _Varying(TimeTerm):
         raise NotImplementedError
 
     def learn(self, scope: Scope, alone: set[str]) -> Self:
+        memory, [x] = scope.memory, self.variables
+        if known := memory.learned.get(self.node.key):  # x need not be a term, which a file lists
+            memory.variables = {x.text: known["variable"], **memory.variables}
         coding = Coding.learn(scope, Terms((self.variables,), True), intercept=False)[0]
-        return TimeTerm.learn(replace(self, coding=coding), scope, alone)
+        term, own = (
+            TimeTerm.learn(replace(self, coding=coding), scope, alone),
+            coding.variables[x.key],
+        )
+        form = {"width": own.width, "levels": own.levels, "contrast": own.contrast}
+        memory.learned[self.node.key].setdefault("variable", form)
+        return term
 
     def data(self, scope: Scope) -> list[Any]:
         assert self.coding is not None
@@ -228,6 +273,10 @@ class _Varying(TimeTerm):
 
     def columns(self, data: list[Any]) -> Floats:
         return (data[0] @ self.loadings).T
+
+    def unit_changes(self, times: Floats, levels: Levels | None) -> dict[str, Floats]:
+        table = self(times)[:, self.outputs]
+        return {name: table * own for name, own in zip(self.effects, self.loadings, strict=True)}
 
     def _only(self, *keywords: str) -> None:
         if unknown := self.options.keys() - {*keywords}:

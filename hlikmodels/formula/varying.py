@@ -1,6 +1,6 @@
 """Finding the terms whose effects change with time: ``tv(x)`` and ``tt(x)``."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,20 +95,25 @@ class VaryingTerms:
         """Put x before ``tv(x)``, or in its place, once even if the formula has both."""
         if not self._calls:
             return terms
-        products: dict[tuple[str, ...], tuple[Node, ...]] = {}
         for nodes in terms.products:
             self._check_product(nodes)
-            own = self._by_variable.get(nodes[0].key, nodes[0]) if len(nodes) == 1 else nodes[0]
-            for each in [(x,) for x in self.parts(own)] if own.calls("tv") else [nodes]:
-                products.setdefault(tuple(node.key for node in each), each)
+        calls = (
+            (self._by_variable.get(x.key, x),) if not y else (x, *y) for x, *y in terms.products
+        )
+        products = {tuple(node.key for node in nodes): nodes for nodes in self.spelt_out(calls)}
         return replace(terms, products=tuple(products.values()))
 
-    def parts(self, node: Node) -> list[Node]:
-        """Return the terms that a term stands for."""
-        if node.key not in self._options:
-            return [node]
-        is_whole = node.key in self.terms and "at" in self._options[node.key]
-        return [node.args[0].bare] * (not is_whole) + [node] * (node.key in self.terms)
+    def spelt_out(self, products: Iterable[tuple[Node, ...]]) -> Iterator[tuple[Node, ...]]:
+        """Yield the terms that some stand for."""
+        for nodes in products:
+            is_varied = nodes[0].key in self._options
+            if is_varied and not self._has_periods(nodes[0]):
+                yield (nodes[0].args[0].bare,)
+            if not is_varied or nodes[0].key in self.terms:
+                yield nodes
+
+    def _has_periods(self, call: Node) -> bool:
+        return call.key in self.terms and "at" in self._options[call.key]
 
     def _check_product(self, nodes: Sequence[Node]) -> None:
         if len(nodes) == 1:
@@ -120,7 +125,7 @@ class VaryingTerms:
                 "in tv(I(a * b)) or tv(interaction(a, b))."
             )
         for node in nodes:
-            if (call := self._by_variable.get(node.key)) and self.parts(call) == [call]:
+            if (call := self._by_variable.get(node.key)) and self._has_periods(call):
                 raise call.error(
                     f"{node.text} has an effect for each period, so it cannot be in an interaction."
                     " Make the product a column."
@@ -131,9 +136,6 @@ class VaryingTerms:
         own = {node.args[0].bare.text: node for node in self._by_variable.values()}
         found = ((own[term.name], term.columns) for term in terms if term.name in own)
         return tuple(VaryingTerm(x.text, columns, self._options[x.key], x) for x, columns in found)
-
-    def completed(self, scope: Scope, rows: Any) -> Any:
-        return rows
 
     def values(self, scope: Scope) -> tuple[NDArray[Any], ...]:
         """Return the x of each ``tt(x)`` in all the rows, kept or not."""

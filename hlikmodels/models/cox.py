@@ -8,9 +8,11 @@ import numpy as np
 
 from hlikmodels._arguments import choice
 from hlikmodels._typing import Ints
+from hlikmodels.engine.spec import Spec
 from hlikmodels.formula import Design
 from hlikmodels.formula.term_options import TermOptions, distributions_of
 from hlikmodels.models.base import Model
+from hlikmodels.models.changing import changing_spec, noting_transforms, with_transforms
 from hlikmodels.models.descriptions.cox import CoxDescriber
 from hlikmodels.models.random_terms import is_sparse
 from hlikmodels.models.subjects import doubt_overlaps
@@ -58,6 +60,11 @@ class CoxPH(Model[CoxResults]):
         Whose defaults and stopping rule to follow.
     timefix : bool, default True
         Whether times that differ by rounding alone become ties.
+    tt : callable, list or dict, optional
+        The function of each ``tt(x)`` in the formula, such as ``lambda x, t: x * np.log(t)``: one
+        for all, a list in their order, or a dict by variable. It is given arrays, and may return
+        several columns. One that compares the rows at risk takes ``riskset`` as a third argument.
+        For an effect of unknown shape write ``tv(x)``, and for periods ``tv(x, at=c(90, 180))``.
     context : dict, optional
         Values and functions from outside the data that the formula may use.
 
@@ -93,9 +100,10 @@ class CoxPH(Model[CoxResults]):
         robust: bool | None = None,
         convention: str = "r",
         timefix: bool = True,
+        tt: Any = None,
         context: Mapping[str, Any] | None = None,
     ) -> None:
-        options = {"weights": weights, "context": context, "timefix": timefix}
+        options = {"weights": weights, "context": context, "timefix": timefix, "tt": tt}
         terms = TermOptions("frailty", frailty, variance)
         design = self._read(formula, data, convention, intercept=False, terms=terms, **options)
         ties = self.tie_method(ties or ("breslow" if self.convention == "sas" else "efron"))
@@ -103,6 +111,36 @@ class CoxPH(Model[CoxResults]):
         self.design = doubt_overlaps(self.design)
         self._prepare()
         self.robust, self.units = robust, self._cox_units(robust)
+
+    def _read(self, formula: str, data: Any, convention: str, **options: Any) -> Design:
+        tt = options.pop("tt", None)
+        options["context"] = with_transforms(options.get("context"), tt)
+        self.design = noting_transforms(super()._read(formula, data, convention, **options), tt)
+        return self.design
+
+    @property
+    def column_sources(self) -> Ints:
+        """The column of the design behind each coefficient."""
+        return np.arange(len(self.design.names))
+
+    @property
+    def engine_rows(self) -> Design:
+        """The rows that the likelihood has."""
+        return self.design
+
+    def spec(
+        self, method: str | None = None, quadrature: int | str | None = None, firth: bool = False
+    ) -> Spec:
+        spec = super().spec(method, quadrature, firth)
+        return changing_spec(self, spec) if self.design.right.varying.terms else spec
+
+    def _penalised_spec(self, method: str | None) -> Spec:
+        for term in self.design.right.varying.terms.values():
+            raise ValueError(
+                f"A penalised fit cannot have {term.node.text}. Make the effect a column of "
+                "start-stop rows, with split_follow_up()."
+            )
+        return super()._penalised_spec(method)
 
     def tie_method(self, ties: str) -> str:
         """Return the usual name of a tie method, or say why these data cannot use it."""

@@ -21,12 +21,14 @@ def plot_ratios_over_time(
 
     ax, lines, names = axes_for(ax), [], []
     style, step = ("steps-pre", "pre") if steps else ("default", None)
-    for name, own in table.groupby("coefficient", sort=False):
+    owners = list(table.columns[: table.columns.get_loc("coefficient")])  # such as the cause
+    for (name, *keys), own in table.groupby(["coefficient", *owners], sort=False):
         [line] = ax.plot(own["time"], own[ratio], drawstyle=style)
-        band = own["time"], own["lower"], own["upper"]
-        ax.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0, step=step)
+        if "lower" in own:  # which a fit that was saved without its data may lack
+            band = own["time"], own["lower"], own["upper"]
+            ax.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0, step=step)
         lines.append(line)
-        names.append(str(name))
+        names.append(", ".join([str(name), *map("{} {}".format, owners, keys)]))
     ax.axhline(1, color="0.4", linewidth=0.8, linestyle="--")
     ax.set_yscale("log")
     with np.errstate(divide="ignore"):

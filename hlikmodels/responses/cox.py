@@ -19,7 +19,7 @@ from hlikmodels.responses.base import (
     take_rows,
     worst_first,
 )
-from hlikmodels.responses.event_draws import HazardDraws
+from hlikmodels.responses.event_draws import Clock, HazardDraws
 from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.partial import Denominators, PartialDerivatives, RiskSetDerivatives
 from hlikmodels.responses.relative_risks import expose
@@ -93,7 +93,7 @@ class RiskSetResponse(Response):
         return type(self)(follow_up)
 
     def sampler(self, fitted: Predictors) -> HazardDraws:
-        return HazardDraws(self.follow_up, fitted[0])
+        return HazardDraws(self.follow_up, Clock(self.follow_up, fitted[0]))
 
     @property
     def why_no_sample(self) -> str:

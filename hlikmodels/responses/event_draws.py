@@ -1,12 +1,13 @@
 """Drawing event times, and the censoring that hides some of them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hlikmodels._arrays import Segments, dense_rank
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import Segments, blocks, dense_rank
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.responses.base import Predictors, take_rows
 from hlikmodels.responses.follow_up import FollowUp
 from hlikmodels.responses.partial import Denominators
@@ -21,7 +22,15 @@ def _pairs(strata: Ints, values: Floats) -> NDArray[np.complex128]:
     return np.column_stack([strata, values]).astype(float).view(complex)[:, 0]
 
 
-class _Clock:
+def _widths(data: FollowUp, sets: RiskSets, order: Ints) -> Floats:
+    """Return the time before each lone event, in `order`, since the one before; 0 for a tie."""
+    runs, times = sets.event_strata[order], sets.times[order]
+    origin = min(0, times.min()) if data.start is None else data.start.min()
+    before = np.where(np.diff(runs, prepend=-1) == 0, np.roll(times, 1), origin)
+    return (times - before) * (sets.deaths[order] == 1)
+
+
+class Clock:
     """When the rows of some `data` have their event, by its estimated hazard.
 
     With `eta`, that is Efron's estimate for η = 0, and the hazard of a lone event is spread over
@@ -44,9 +53,7 @@ class _Clock:
         if eta is None:
             jumps, widths = -np.log1p(-np.minimum(jumps, _CERTAIN)), np.zeros(len(times))
         else:
-            origin = min(0, times.min()) if data.start is None else data.start.min()
-            before = np.where(np.diff(runs, prepend=-1) == 0, np.roll(times, 1), origin)
-            widths = (times - before) * (sets.deaths[order] == 1)
+            widths = _widths(data, sets, order)
         totals = Segments(np.bincount(dense_rank(runs)[1])).cumsum(jumps)
         self.by_time, self.by_total = _pairs(runs, times), _pairs(runs, totals)
         # A last cell, of no stratum, takes the searches that run off the end.
@@ -61,12 +68,62 @@ class _Clock:
         left = np.divide(ahead, widths, out=np.ones(len(k)), where=(ahead < widths) & (widths > 0))
         return np.where(self.runs[k] == self.strata, self.totals[k] - left * self.jumps[k], np.inf)
 
-    def draw(self, spent: Floats | float, eta: Floats | float, rng: np.random.Generator) -> Floats:
+    def draw(self, spent: Floats | None, eta: Floats | float, rng: np.random.Generator) -> Floats:
         """Draw the times, given that so much hazard is `spent`; infinite after the last event."""
-        target = spent + rng.exponential(size=len(self.strata)) * np.exp(self.centre - eta)
+        target = rng.exponential(size=len(self.strata)) * np.exp(self.centre - eta)
+        target = target if spent is None else spent + target
         k = self.by_total.searchsorted(_pairs(self.strata, target))
         early = np.clip((self.totals[k] - target) / self.jumps[k], 0, 1) * self.widths[k]
         return np.where(self.runs[k] == self.strata, self.times[k] - early, np.inf)
+
+
+class ChangingClock:
+    """The same where relative risks change with time, so that each row has its own hazard.
+
+    At each event time of the `sets`, the baseline has these `log_jumps`. Given η, `log_risks` gives
+    a function of some rows, some of those times, and the pairs of them that are wanted.
+    """
+
+    def __init__(
+        self,
+        data: FollowUp,
+        sets: RiskSets,
+        log_jumps: Floats,
+        log_risks: Callable[[Floats], Callable[[Ints, Ints, Bools], Floats]],
+    ) -> None:
+        self.strata = np.zeros(len(data.stop), np.intp) if data.strata is None else data.strata
+        self.sets, self.log_jumps, self.log_risks = sets, log_jumps, log_risks
+        self.order = np.lexsort((sets.times, sets.event_strata))
+        self.widths = _widths(data, sets, self.order)
+
+    def spent(self, times: Floats) -> Floats:
+        """Return what `draw` needs to know of rows that enter at these `times`: just those."""
+        return times
+
+    def draw(self, entry: Floats | None, eta: Floats, rng: np.random.Generator) -> Floats:
+        """Go through each stratum's event times in blocks, with the rows that have not failed."""
+        n, log_risks = len(self.strata), self.log_risks(eta)
+        entry = np.full(n, -np.inf) if entry is None else entry
+        found, left = np.full(n, np.inf), rng.exponential(size=n)
+        runs, members = self.sets.event_strata[self.order], np.argsort(self.strata, kind="stable")
+        strata = self.strata[members]
+        for steps in np.split(np.arange(len(runs)), np.flatnonzero(np.diff(runs)) + 1):
+            rows = members[slice(*strata.searchsorted(runs[steps[0]] + np.arange(2)))]
+            for some in blocks(len(steps), len(rows), 1 << 17):
+                events, widths = self.order[steps[some]], self.widths[steps[some], None]
+                times = self.sets.times[events, None]
+                inside, spans = times > entry[rows], np.minimum(widths, times - entry[rows])
+                logs = log_risks(rows, events, inside) + self.log_jumps[events, None]
+                shares = np.divide(spans, widths, out=np.ones(inside.shape), where=widths > 0)
+                jumps = np.exp(np.where(inside, logs, -np.inf)) * shares
+                beyond = np.cumsum(jumps, axis=0) - left[rows]
+                failed = np.flatnonzero(beyond[-1] >= 0)
+                at = (beyond[:, failed] >= 0).argmax(axis=0), failed
+                found[rows[failed]] = times[at[0], 0] - beyond[at] / jumps[at] * spans[at]
+                left[rows] = -beyond[-1]
+                if not len(rows := np.delete(rows, failed)):
+                    break
+        return found
 
 
 class CensoringDraws:
@@ -75,7 +132,7 @@ class CensoringDraws:
     def __init__(self, data: FollowUp) -> None:
         self.known, self.clock = np.where(data.event, np.inf, data.stop), None
         if data.event.any() and not data.event.all():
-            self.clock = _Clock(replace(data, event=~data.event))
+            self.clock = Clock(replace(data, event=~data.event))
             self.spent = self.clock.spent(np.nextafter(data.stop, -np.inf))
 
     def __call__(self, rng: np.random.Generator) -> Floats:
@@ -85,11 +142,11 @@ class CensoringDraws:
 
 
 class HazardDraws:
-    """Draws times and causes (0 for censored) from proportional hazards; weights must be 1."""
+    """Draws times and causes (0 for censored) by the `clock` of a fit; weights must be 1."""
 
-    def __init__(self, data: FollowUp, fitted: Floats) -> None:
-        self.clock, rows = _Clock(data, fitted), np.arange(len(data.stop) // data.causes)
-        self.spent = 0.0 if data.start is None else self.clock.spent(data.start)
+    def __init__(self, data: FollowUp, clock: Clock | ChangingClock) -> None:
+        self.clock, rows = clock, np.arange(len(data.stop) // data.causes)
+        self.spent = None if data.start is None else clock.spent(data.start)
         failed, strata = data.event.reshape(data.causes, -1).any(axis=0), self.clock.strata[rows]
         self.censoring = CensoringDraws(replace(take_rows(data, rows), event=failed))
         ends = np.full(strata.max() + 1, -np.inf)

@@ -1,6 +1,6 @@
 """Cox's partial likelihood, with covariates that are functions of time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from hlikmodels._arrays import as_dense, row_dots, sparse_rows, weighted_gram
-from hlikmodels._typing import Floats, Ints, Matrix
+from hlikmodels._typing import Bools, Floats, Ints, Matrix
 from hlikmodels.responses.base import DIRECTION_TOLERANCE, Derivatives, Predictors, Response
 from hlikmodels.responses.cox import Breslow, Efron
+from hlikmodels.responses.event_draws import ChangingClock, HazardDraws
 from hlikmodels.responses.partial import Denominators, PartialDerivatives
 from hlikmodels.responses.time_covariates import TimeCovariates
 from hlikmodels.responses.timed_exposure import Moments, TimedExposure, expose_in_time
@@ -42,6 +43,11 @@ class Packing:
         packed[:n, columns] = self.reference
         packed[n + np.arange(len(columns)), columns] = self.scales
         return packed
+
+    def pack(self, constant: Floats, gamma: Floats) -> Floats:
+        """Undo `unpack`."""
+        tail = (gamma.T * self.scales).T
+        return np.concatenate([constant + self.reference @ gamma, tail, 0 * tail[:1]])
 
     def unpack(self, eta: Matrix) -> Direction:
         """Return the constant part of each row's predictor, and γ; for a vector or for columns."""
@@ -115,8 +121,28 @@ class VaryingHazards(Response):
     def with_outcome(self, outcome: tuple[Floats, Ints]) -> Self:
         return self._of(self.plain.with_outcome(outcome))
 
+    def sampler(self, fitted: Predictors) -> HazardDraws:
+        found, shift = self.hazard_at(fitted[0])
+        logs = np.log(found.denominators.added(found.increments)) - shift
+        clock = ChangingClock(self.follow_up, self.sets, logs, self._log_risks)
+        return HazardDraws(self.follow_up, clock)
+
+    def _log_risks(self, eta: Floats) -> Callable[[Ints, Ints, Bools], Floats]:
+        """Return what gives them for some rows at some event times, wherever they are `inside`."""
+        constant, gamma = self.packing.unpack(eta)
+
+        def logs(rows: Ints, events: Ints, inside: Bools) -> Floats:
+            z = self.covariates.table(rows, self.sets.times[events], inside)
+            centres = self.timed.centres[events] @ gamma
+            return constant[rows] + np.tensordot(gamma, z, 1) - centres[:, None]
+
+        return logs
+
     @property
     def why_no_sample(self) -> str:
+        for each in self.covariates.functions:
+            if each.needs_risk_sets:
+                return f"{each.name} depends on who else is at risk. Use bootstrap(kind='cases')"
         return self.plain.why_no_sample
 
     def columns(self, outcome: tuple[Floats, Ints]) -> dict[str, NDArray]:

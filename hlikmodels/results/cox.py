@@ -16,9 +16,11 @@ from hlikmodels.formula import Grouping, Term
 from hlikmodels.inference.survival.diagnostics import CoxDiagnostics
 from hlikmodels.inference.survival.proportionality import Transform, trend_tests
 from hlikmodels.reporting.plots import plot_trend
+from hlikmodels.reporting.ratio_plots import plot_ratios_over_time
 from hlikmodels.results.base import Results
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.plotting import CurveLabels
+from hlikmodels.results.proportionality import period_ratios, trend_table
 from hlikmodels.saving.kept import kept
 
 _KINDS = ("martingale", "deviance", "score", "schoenfeld", "scaled_schoenfeld", "dfbeta", "dfbetas")
@@ -40,6 +42,62 @@ class CoxResults(Results):
         The columns are ``HR, lower, upper, p``; the last holds `pvalues`.
         """
         return self._ratios("HR", alpha, method)
+
+    def hazard_ratios_over_time(
+        self, term: str | None = None, times: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Return a variable's hazard ratio at each time, with pointwise limits.
+
+        It joins the variable's own term to its ``tv()`` or ``tt()``. A level is set against its
+        reference, and the unit of a number lies around its mean. As for a coefficient, whatever it
+        interacts with is at 0. The limits of ``tv()`` allow for the error of its smoothing.
+
+        Parameters
+        ----------
+        term : str, optional
+            A variable, a term or a coefficient. By default those whose effects change, or if there
+            are none, all.
+        times : float or sequence of float, optional
+            By default, about 100 that span the event times. Outside those a smooth stays level.
+        alpha : float
+            0.05 gives 95% intervals, which are symmetric on the log scale.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``cause`` (if there are several), ``coefficient, time, HR, se, lower, upper``,
+            where ``se`` is that of log HR.
+        """
+        return self._predictions.ratios_over_time(term, times, alpha)
+
+    def plot_hazard_ratios(
+        self, term: str | None = None, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Axes:
+        """Draw the curves of `hazard_ratios_over_time`, and return the matplotlib axes."""
+        return plot_ratios_over_time(self.hazard_ratios_over_time(term, None, alpha), ax=ax)
+
+    def hazard_ratios_by_period(self, term: str, at: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Refit with a separate effect of a `term` in each period, and return its hazard ratios.
+
+        Each level is set against the reference level in the same period. To keep that fit, for its
+        curves and tests, write ``tv(x, at=c(90, 180))`` in the formula.
+
+        Parameters
+        ----------
+        term : str
+            A term of one variable, such as a treatment.
+        at : float or sequence of float
+            The times between the periods. An event at such a time belongs to the earlier one.
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``cause`` (if there are several), ``coefficient, start, stop``, and then those
+            of `hazard_ratios`.
+        """
+        return period_ratios(self._labelled, term, at, alpha)
 
     def baseline_hazard(self, times: Any = None, *, centred: bool = True) -> pd.DataFrame:
         """Return the cumulative hazard of a reference row in each stratum, as R's ``basehaz``.
@@ -64,6 +122,7 @@ class CoxResults(Results):
         newdata: Any = None,
         times: Any = None,
         *,
+        id: str | None = None,
         start_time: float | None = None,
         alpha: float = 0.05,
         conf_type: str | None = None,
@@ -79,6 +138,10 @@ class CoxResults(Results):
             `predict` in each stratum.
         times : float or sequence of float, optional
             By default, the event and censoring times of the row's stratum.
+        id : str, optional
+            A column of `newdata`, whose rows are then intervals of its subjects' paths, with no gap
+            or overlap. Their ends are named as in ``Surv(start, stop, status)``; for a fit without
+            a start, ``start`` and ``stop``. Each subject has one curve, from its first start.
         start_time : float, optional
             Give the curves of those who are still at risk at this time. As in R, an event at
             exactly that time still counts. Fine and Gray's model has no such curves.
@@ -88,7 +151,8 @@ class CoxResults(Results):
             The scale on which the error is taken to be normal: by default "log", as in R, but
             "log-log" with frailties.
         extend : bool
-            Carry a curve on past its stratum's last follow-up, where otherwise it is NaN.
+            Carry a curve on past its stratum's last follow-up, or with its last covariates past the
+            end of its path, where otherwise it is NaN.
         random : bool
             Whether to include the frailties of the rows' clusters; if not, they are 0.
 
@@ -98,9 +162,9 @@ class CoxResults(Results):
             Columns ``row`` (the label in `newdata`), ``stratum`` (if there are any), ``time,
             survival, se, lower, upper, cumulative_hazard``. An incomplete row gives NaN. For
             cause-specific hazards it is the probability of no failure from any cause, and there is
-            no ``cumulative_hazard``.
+            no ``cumulative_hazard``. With `id`, the one label is ``id``.
         """
-        options = {"conf_type": conf_type, "extend": extend, "random": random}
+        options = {"conf_type": conf_type, "extend": extend, "random": random, "id": id}
         return self._predictions.survival_function(
             newdata, times, alpha, start_time=start_time, **options
         )
@@ -181,13 +245,16 @@ class CoxResults(Results):
         """
         kind = "scaled_schoenfeld" if kind == "scaledsch" else kind or "martingale"
         found, labelled, kind = self._diagnostics, self._labelled, choice("kind", kind, _KINDS)
-        rows, names = labelled.rows(), labelled.names.copy()
+        rows, shown = labelled.rows(), labelled.shown
+        names = labelled.names[shown].copy()
         if kind in ("martingale", "deviance"):
             return labelled.by_row(rows, getattr(found, kind), kind)
         if kind == "score":
-            return labelled.by_row(rows, found.score_residuals(), names)
+            return labelled.by_row(rows, found.score_residuals()[:, shown], names)
         if kind in ("dfbeta", "dfbetas"):
-            return labelled.by_row(rows, found.dfbeta(standardised=kind == "dfbetas"), names)
+            return labelled.by_row(
+                rows, found.dfbeta(standardised=kind == "dfbetas")[:, shown], names
+            )
         values = found.schoenfeld() if kind == "schoenfeld" else found.scaled_schoenfeld()
         index = pd.Index(found.event_times, name="time")
         if (strata := rows.strata) is not None:
@@ -195,13 +262,15 @@ class CoxResults(Results):
             levels = [strata.levels.to_flat_index(), times]
             codes = [strata.codes[found.events], rank]
             index = pd.MultiIndex(levels, codes, names=["stratum", "time"])
-        return pd.DataFrame(values, index, names, copy=False)
+        return pd.DataFrame(values[:, shown], index, names, copy=False)
 
     def test_ph(self, transform: Transform = "km", *, by: str = "term") -> pd.DataFrame:
         """Test proportional hazards against effects that change with time, as R's ``cox.zph``.
 
         It is the score test of adding x·g(t) to the model. It treats frailties as known. Under a
         sandwich the statistic is still R's, but ``p`` is robust unless ``inference="wald"``.
+        For an effect that does change, write ``tv(x)`` or ``tt(x)`` in the formula, or use
+        `hazard_ratios_by_period`. ``s(x)`` is tested along its fitted curve, ``tv(x)`` not at all.
 
         Parameters
         ----------
@@ -217,10 +286,7 @@ class CoxResults(Results):
         """
         hazard, labelled = self._diagnostics.hazard, self._labelled
         groups = column_groups(by, labelled.terms, labelled.names)
-        if labelled.fit.aliased.all():
-            raise ValueError("The model has no coefficient whose constancy could be tested.")
-        statistic, df, p = trend_tests(labelled.inference, hazard, transform, [*groups.values()])
-        return pd.DataFrame({"statistic": statistic, "df": df, "p": p}, [*groups, "GLOBAL"])
+        return trend_table(labelled, hazard, transform, groups)
 
     def plot_schoenfeld(
         self,
@@ -250,7 +316,9 @@ class CoxResults(Results):
         if not np.isfinite(constant := labelled.inference.estimates[j]):
             raise ValueError(f"{labelled.names[j]} has no finite estimate, so it has no trend.")
         trend = found.trend(j, transform, df, alpha)
-        p = trend_tests(labelled.inference, found.hazard, transform, [[j]])[2][0]
+        p = trend_tests(
+            labelled.inference, found.hazard, transform, [np.eye(len(labelled.names))[:, [j]]]
+        )[2][0]
         return plot_trend(found.event_times, trend, constant, labelled.names[j], p, ax)
 
     def tie_sensitivity(self, ties: Sequence[str] | None = None) -> pd.DataFrame:
@@ -270,29 +338,29 @@ class CoxResults(Results):
             ``change_percent``, and ``change_in_se`` on the log scale.
         """
         self._labelled.require_rows()
-        model, inference = self.model, self._labelled.inference
+        model = self.model
         if ties is None:
             frailties = 0 if model.effects is None else model.effects.size
             quick = self.nobs * frailties <= _QUICK_WITH_EXACT_TIES
-            exact = quick and model.design.weights is None
+            exact = quick and model.design.weights is None and not model.design.right.varying.terms
             ties = ["efron", "breslow", *["exact", "marginal"] * exact]
-        found = {}
+        found: dict[str, Any] = {}
         for name in map(model.tie_method, [ties] if isinstance(ties, str) else ties):
             try:
                 found[name] = self._estimates_with(name)
             except ValueError as error:
                 warn(HlikWarning(f"No hazard ratios for ties={name!r}. {error}"))
-                found[name] = inference.estimates * np.nan
-        table = pd.DataFrame(found, self._labelled.names.copy())
-        gaps = table.sub(inference.estimates, axis=0)
+                found[name] = np.nan
+        table = pd.DataFrame(found, self.params.index)
+        gaps = table.sub(self.params, axis=0)
         return np.exp(table).assign(
             change_percent=100 * np.expm1(gaps).abs().max(axis=1),
-            change_in_se=gaps.abs().max(axis=1) / inference.errors,
+            change_in_se=gaps.abs().max(axis=1) / self.bse,
         )
 
     def _estimates_with(self, ties: str) -> Floats:
         if ties == self.model.ties:
-            return self._labelled.inference.estimates
+            return self.params.to_numpy()
         fit, model = self._labelled.fit, self.model.with_ties(ties)
         spec = model.spec(fit.method_name if fit.is_mixed else None, None, bool(fit.firth))
         other = model.label(estimate(spec.but(sandwich=None)))
@@ -303,7 +371,8 @@ class CoxResults(Results):
     @cached_property
     def _diagnostics(self) -> CoxDiagnostics:
         rows, hazard = self._labelled.rows(), self._predictions.requests.model.hazard  # type: ignore
-        return CoxDiagnostics(self._labelled.inference, hazard, rows.X, codes_of(rows.strata))
+        X = self._labelled.fit.spec.regression.X if hazard.response.tail else rows.X
+        return CoxDiagnostics(self._labelled.inference, hazard, X, codes_of(rows.strata))
 
 
 class FrailtyResults(CoxResults, MixedResults):

@@ -79,7 +79,7 @@ def refuse_changing(design: Design, what: str, advice: str, variable: str | None
 def comparable_columns(model: Any, design: Design) -> Floats:
     """Return the model matrix, with each row at some event time if effects change with time.
 
-    Two models of one outcome have the same times, so the smaller's columns lie in the larger's span.
+    Two models of one outcome have the same times, so the columns of nested ones are nested.
     """
     if not design.right.varying.terms:
         return design.X

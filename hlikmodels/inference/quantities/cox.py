@@ -1,9 +1,9 @@
 """Cumulative hazards, expected events and survival under a Cox model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from hlikmodels._arrays import compress, dense_rank, row_dots
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.quantities.base import EXP, Quantity, Transform
+from hlikmodels.inference.quantities.changing import Drift, drifting_hazards
 from hlikmodels.inference.quantities.linearised import Linearised
 from hlikmodels.inference.quantities.predictor import (
     Cases,
@@ -19,7 +20,6 @@ from hlikmodels.inference.quantities.predictor import (
     PredictorErrors,
 )
 from hlikmodels.inference.survival.hazard import Baseline, BaselineErrors, Hazard, Steps
-from hlikmodels.responses.cox import Breslow
 
 _PERIODS = 24
 # Of the logarithm of a cumulative hazard.
@@ -37,18 +37,22 @@ class CoxPredictionModel(PredictionModel):
     sample: Callable[[], Cases]
     breslow: bool = False
     saved: Baseline | None = None
+    saved_drifts: Floats | None = None
 
     @cached_property
     def hazard(self) -> Hazard:
         """The risk sets at the estimates; under separation, those of the limit."""
-        response = self.fit.working.fixed_maximum.regression.response
-        return Hazard(response, self.at(self.sample()).finite.value)
+        response: Any = self.fit.working.fixed_maximum.regression.response
+        eta = self.at(sample := self.sample()).finite.value
+        if sample.timed is not None:
+            eta = response.packing.pack(eta, self.fit.coefficients[sample.timed.places])
+        return Hazard(response, eta)
 
     @cached_property
     def steps(self) -> Steps:
         hazard = self.hazard
         if self.breslow and hazard.response.splits_ties:
-            hazard = Hazard(Breslow(hazard.follow_up), hazard.eta)
+            hazard = Hazard(hazard.response.breslow(), hazard.eta)
         return Steps(hazard)
 
     @cached_property
@@ -61,10 +65,40 @@ class CoxPredictionModel(PredictionModel):
     @cached_property
     def baseline_errors(self) -> BaselineErrors:
         sample = self.sample()
-        if not sample.terms:
+        if not sample.terms and sample.timed is None:
             return self.steps.errors(compress(sample.X), self.root)
         loadings = PredictorErrors(self, sample, None).loadings(slice(None))
+        if sample.timed is not None:
+            root = Drift(self, sample).root(loadings.shape[1])
+            loadings = self.hazard.response.packing.pack(loadings, root)
         return self.steps.errors(loadings, np.eye(loadings.shape[1]))
+
+    @cached_property
+    def jumps(self) -> Floats:
+        """Those of the baseline hazard."""
+        return self.baseline.runs.differences(self.baseline.hazards)
+
+    @cached_property
+    def errors_of_jumps(self) -> BaselineErrors:
+        """The errors of 0 and then of each of the `jumps`, whose remainders are independent."""
+        errors, runs = self.baseline_errors, self.baseline.runs
+        root, remainders = (
+            np.concatenate([x[:1], runs.differences(x[1:])])
+            for x in (errors.root, errors.remainders)
+        )
+        return replace(errors, root=root, remainders=remainders)
+
+    @cached_property
+    def centres(self) -> Floats:
+        """At each step, the values of the changing covariates to which the baseline belongs."""
+        return self.steps.in_order(self.hazard.response.timed.centres)
+
+    @cached_property
+    def drifts(self) -> Floats:
+        """What those add to the linear predictor."""
+        if self.saved_drifts is not None:
+            return self.saved_drifts
+        return self.centres @ self.fit.coefficients[self.hazard.response.covariates.places]
 
     @cached_property
     def _shared(self) -> Floats:
@@ -86,7 +120,8 @@ class CoxPredictionModel(PredictionModel):
         means = np.empty((laplace.model.effects.size, period[-1] + 1))
         for k in range(means.shape[1]):
             jumps = derivatives.denominators.attribute(derivatives.increments * (period == k))
-            means[:, k] = laplace.mode.scaled_Z.Zt_times(derivatives.exposure.expected(jumps))
+            expected = np.pad(derivatives.exposure.expected(jumps), (0, hazard.response.tail))
+            means[:, k] = laplace.mode.scaled_Z.Zt_times(expected)
         solved = laplace.mode.factor.solve(means)
         values, vectors = np.linalg.eigh(means.T @ solved)
         kept = values > 1e-10 * values[-1]
@@ -127,11 +162,18 @@ def log_cumulative_hazard(
     predictor = predictor.chain(np.where(run >= 0, predictor.value - baseline.origins[run], 0))
     if rows is not None:
         predictor, run, horizon = predictor.take(rows), run[rows], horizon[rows]
-    sources = {"baseline": model.baseline_errors} if eta.errors else {}
-    steps = Linearised.of(np.append(0, baseline.hazards), **sources)
-    base = steps.take(baseline.locate(run, stop))
-    if start is not None:
-        base -= steps.take(baseline.locate(run, start))
+    until, since = (
+        baseline.locate(run, stop),
+        None if start is None else baseline.locate(run, start),
+    )
+    if eta.cases.timed is not None:
+        own = np.arange(len(run)) if rows is None else rows
+        spans = 0 * until if since is None else since, until
+        base = drifting_hazards(model, eta.cases, run, own, spans, eta.errors)
+    else:
+        sources = {"baseline": model.baseline_errors} if eta.errors else {}
+        steps = Linearised.of(np.append(0, baseline.hazards), **sources)
+        base = steps.take(until) if since is None else steps.take(until) - steps.take(since)
     slopes = 1 / np.where(base.value > 0, base.value, np.inf)
     found = predictor + base.chain(np.log(base.value), slopes)
     found.value[stop >= horizon] = np.inf
@@ -162,6 +204,14 @@ def expected_events(stop: Floats, start: Floats | None, as_fitted: bool) -> Quan
     )
 
 
+def survival_of(
+    log_hazards: Callable[[CoxPredictor], Linearised], rows: Ints, with_hazard: bool
+) -> Quantity:
+    """Survival, from the logarithm of a cumulative hazard, which may go beside it."""
+    beside = (lambda _, x: {"cumulative_hazard": np.exp(x)}) if with_hazard else None
+    return Quantity(log_hazards, _SURVIVAL, rows, beside)
+
+
 class Points(NamedTuple):
     """Point i of some curves is at the time ``at[i]`` of ``rows[i]``; unknown unless `followed`."""
 
@@ -188,9 +238,7 @@ class Points(NamedTuple):
         return Quantity(self._log_hazards, EXP, self.rows)
 
     def survival(self) -> Quantity:
-        return Quantity(
-            self._log_hazards, _SURVIVAL, self.rows, lambda _, x: {"cumulative_hazard": np.exp(x)}
-        )
+        return survival_of(self._log_hazards, self.rows, True)
 
     def failure(self) -> Quantity:
         """One minus survival, which is the cumulative incidence under a subdistribution hazard."""

@@ -197,6 +197,7 @@ def for_population(model: CoxPredictionModel) -> CoxPredictionModel:
         model.sample(),
         posterior_variances(model.fit, model.hazard.derivatives.weights),
     )
+    spread = spread[: len(sample.X)]
     sample = replace(sample, offset=spread / 2 + (0 if sample.offset is None else sample.offset))
     return replace(model, sample=lambda: sample, saved=None)
 

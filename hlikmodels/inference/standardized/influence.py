@@ -64,7 +64,7 @@ class Influence:
     def _rows(self) -> tuple[Matrix, Floats]:
         """The design and the weights of the last Newton step, with any baselines taken out."""
         point = self.fixed.point
-        X, weights = point.regression.compact, np.maximum(point.derivatives.expected.weights, 0)
+        X, weights = point.derivatives.expected.apart(point.regression.compact)
         if (strata := point.regression.response.baseline_strata) is not None:
             totals = np.bincount(strata, weights)
             sums = as_dense(group_sums(strata, X, len(totals), weights))

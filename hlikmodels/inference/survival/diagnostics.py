@@ -8,11 +8,15 @@ from scipy.special import xlogy
 
 from hlikmodels._arrays import compress, dense_rank
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.engine.linalg import covariance_within
 from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.hazard import Hazard
-from hlikmodels.inference.survival.proportionality import Transform, spline_smooth, transformed
+from hlikmodels.inference.survival.proportionality import (
+    Transform,
+    conditional_covariance,
+    spline_smooth,
+    transformed,
+)
 from hlikmodels.responses.cox import levels_within
 
 
@@ -53,10 +57,9 @@ class CoxDiagnostics:
     @cached_property
     def _conditional_covariance(self) -> Floats:
         """The model-based covariance, given any frailties."""
-        working = self.inference.fit.working
-        information = self.hazard.own.information(working.regression.compact)
-        covariance = covariance_within(information, working.fixed_maximum.informed)
-        return working.to_user @ covariance @ working.to_user.T
+        fit = self.inference.fit
+        to_user = fit.working.to_user
+        return to_user @ conditional_covariance(fit, self.hazard.own) @ to_user.T
 
     @property
     def martingale(self) -> Floats:

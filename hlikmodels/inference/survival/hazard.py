@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from hlikmodels._arrays import as_dense, dense_rank, sparse_rows
 from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.inference.quantities.linearised import Independent
-from hlikmodels.responses.base import Response
-from hlikmodels.responses.cox import RiskSetResponse, levels_within
-from hlikmodels.responses.partial import PartialDerivatives, RiskSetDerivatives
-from hlikmodels.responses.relative_risks import expose
+from hlikmodels.responses.cox import levels_within
+from hlikmodels.responses.partial import RiskSetDerivatives
 from hlikmodels.responses.timeline import Runs
 
 
@@ -23,13 +22,10 @@ class Hazard:
     approximates it, and the discrete one Breslow's, as in R and SAS.
     """
 
-    def __init__(self, response: Response, eta: Floats) -> None:
-        assert isinstance(response, RiskSetResponse)
+    def __init__(self, response: Any, eta: Floats) -> None:
         self.likelihood, self.response, self.eta = response, response.with_hazard(), eta
         self.sets, self.follow_up = self.response.sets, response.follow_up
-        exposure, totals, self.shift = expose(self.sets, eta)
-        below = self.response.denominators
-        self.derivatives = PartialDerivatives(exposure, totals, below, response.events)
+        self.derivatives, self.shift = self.response.hazard_at(eta)
 
     @cached_property
     def own(self) -> RiskSetDerivatives:
@@ -47,7 +43,7 @@ class Hazard:
     @property
     def expected(self) -> Floats:
         """The events that each row was expected to have over its own follow-up."""
-        return self.unweighted(self.derivatives.weights)
+        return self.unweighted(self.derivatives.weights[: self.response.n])
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +121,10 @@ class Steps:
         self._origins = shift[runs.first]
         self._scale = np.exp(self._origins[run] - shift)
 
+    def in_order(self, by_time: Floats) -> Floats:
+        """Put in the order of the steps what is given for each of the risk sets' event times."""
+        return by_time[self._order]
+
     def baseline(self, strata: Ints, positions: Floats) -> Baseline:
         """Estimate the hazard, given the `strata` and `positions` of the fit's rows."""
         sets, derivatives = self._sets, self._derivatives
@@ -139,7 +139,7 @@ class Steps:
         """Return Tsiatis's errors, where the fit's rows have the loadings ``columns @ root``."""
         derivatives, below = self._derivatives, self._derivatives.denominators
         squares = derivatives.increments / derivatives.sizes
-        means = below.by_time(squares, derivatives.exposure.sums(columns))
+        means = below.by_time(squares, derivatives.sums(columns))
         sums = -self._accumulate(means @ root), self._accumulate(below.added(squares), 2)
         loadings, variances = (np.concatenate([np.zeros_like(x[:1]), x]) for x in sums)
         return BaselineErrors(loadings, variances, np.append(-1, self._run))
@@ -179,6 +179,26 @@ class Steps:
             sparse_rows(at[:, first:], values[:, first:], len(table)) for first in (0, 1)
         )
         return JumpErrors(np.sqrt(noise)[:, None] * slopes, residuals, exposures, table)
+
+    def errors_by_step(self, slopes: Floats) -> tuple["JumpErrors", Floats]:
+        """Do so for covariates that change with time, given the `slopes` in every jump.
+
+        Also returns the slopes, through the jumps, in the coefficients of those covariates.
+        """
+        sets, derivatives, below = self._sets, self._derivatives, self._derivatives.denominators
+        by_cell, each = np.zeros((sets.size, slopes.shape[1])), np.zeros(sets.size)
+        own = (slopes * self._scale[:, None])[self._order]
+        by_cell[sets.survivor_cells] = by_cell[sets.event_cells] = own
+        each[sets.event_cells] = below.added(derivatives.increments) / below.totals
+        noise = np.sqrt(below.added(derivatives.increments / derivatives.sizes))[:, None] * own
+        pulls, n = -derivatives.level[:, None] * by_cell, len(sets.join)
+        table = np.empty((2 * n, slopes.shape[1]))
+        table[:n] = derivatives.exposure.spread(pulls)
+        table[n:] = table[:n] + (derivatives.events * each[sets.join])[:, None] * by_cell[sets.join]
+        packing = derivatives.response.packing
+        units = packing.pack(np.zeros((n, len(packing.scales))), np.eye(len(packing.scales)))
+        exposures, residuals = (csr_array(eye_array(n, 2 * n, k=k)) for k in (0, n))
+        return JumpErrors(noise, residuals, exposures, table), pulls.T @ derivatives.sums(units)
 
     def _accumulate(self, by_time: Floats, power: int = 1) -> Floats:
         return self._runs.accumulate((by_time[self._order].T * self._scale**power).T)

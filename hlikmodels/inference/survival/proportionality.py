@@ -16,6 +16,7 @@ from hlikmodels.inference.hypotheses import Reference
 from hlikmodels.inference.nonparametric.sample import RiskTable, SurvivalSample
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.survival.hazard import Hazard
+from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.follow_up import FollowUp
 
 Transform = str | Callable[[Floats], Floats]
@@ -50,15 +51,22 @@ def transformed(transform: Transform, follow_up: FollowUp, times: Floats) -> Flo
     return values
 
 
+def conditional_covariance(fit: Fit, derivatives: Derivatives) -> Floats:
+    """Return the model-based covariance of the working β, given any frailties."""
+    regression = fit.working.regression
+    information = derivatives.information(regression.compact)
+    information = information + regression.prior_precision(slice(regression.p))
+    return covariance_within(information, fit.working.fixed_maximum.informed)
+
+
 def trend_tests(
-    inference: Inference, hazard: Hazard, transform: Transform, groups: Sequence[Sequence[int]]
+    inference: Inference, hazard: Hazard, transform: Transform, moves: Sequence[Floats]
 ) -> tuple[Floats, Ints, Floats]:
-    """Return the statistic, df and p-value of a trend in each group of columns, then in all."""
+    """Return the statistic, df and p-value of a trend along each set of `moves` of the user's β."""
     fit, working = inference.fit, inference.fit.working
     columns = np.zeros(working.to_user.T.shape)  # the user's, in working coordinates
     columns[:, ~fit.aliased] = np.linalg.inv(working.to_user[~fit.aliased])
-    subspaces = [columns[:, [j for j in group if not fit.aliased[j]]] for group in groups]
-    subspaces.append(np.eye(working.regression.p))
+    subspaces = [columns @ each[:, each.any(axis=0)] for each in moves]
     statistic, df = _score_tests(fit, hazard, transform, subspaces)
     if fit.robust and inference.choice != "wald":
         return statistic, df, _robust_pvalues(fit, hazard, transform, subspaces, df)
@@ -75,14 +83,15 @@ def _score_tests(
     constant effects is projected out, so it need not be zero. A direction without information takes
     no degree of freedom; with none, the test is NaN.
     """
-    X, free = fit.working.regression.compact, fit.working.fixed_maximum.informed
-    sets, plain = hazard.likelihood.sets, hazard.own
+    X, sets, plain = fit.working.regression.compact, hazard.likelihood.sets, hazard.own
     times, g = transformed(transform, hazard.follow_up, sets.times), np.zeros(sets.size)
     g[sets.event_cells] = g[sets.survivor_cells] = (times - times.min()) / (np.ptp(times) or 1.0)
     linear = plain.weighted(g)
     cross = linear.information(X)
-    slopes = cross @ covariance_within(plain.information(X), free)
-    score = linear.gradient @ X - slopes @ (plain.gradient @ X)
+    slopes, gradient = cross @ conditional_covariance(fit, plain), plain.gradient @ X
+    if (prior := fit.working.regression.prior) is not None:
+        gradient += prior.gradient(fit.working.x[: X.shape[1]])
+    score = linear.gradient @ X - slopes @ gradient
     information = plain.weighted(g**2).information(X) - slopes @ cross
     statistics, df = np.full(len(subspaces), np.nan), np.zeros(len(subspaces), int)
     if not np.isfinite(information).all():
@@ -115,8 +124,7 @@ def _robust_pvalues(
     times, g = transformed(transform, hazard.follow_up, sets.times), np.zeros(sets.size)
     g[sets.event_cells] = g[sets.survivor_cells] = times - times.mean()
     linear = plain.weighted(g)
-    covariance = covariance_within(plain.information(X), working.fixed_maximum.informed)
-    slopes = covariance @ linear.information(X)
+    slopes = conditional_covariance(fit, plain) @ linear.information(X)
     by_row = linear.score_residuals(X) - plain.score_residuals(X @ slopes)
     scores = group_sums(cluster, by_row, int(cluster.max()) + 1)
     roots = np.ones(len(scores)) if counts is None else np.sqrt(counts)

@@ -5,6 +5,8 @@ merged while no hazard grows by more than a few percent, so that the terms are a
 logarithm. The error is about 1e-6, and 0 for a small job, in which nothing is merged.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import exprel
 
@@ -28,8 +30,9 @@ def cox_refitted(
     """Predict from a `fit` to some `rows`, each of which has its `copies` among the `whole`."""
     every = copies[:, rows].ravel()
     offset = np.zeros(len(every)) if whole.offset is None else whole.offset[every]
-    offset = sum((term.shifts() for term in FittedTerm.each(fit)), offset)
+    offset = sum((term.shifts()[: len(every)] for term in FittedTerm.each(fit)), offset)
     sample = Cases(whole.X[every], offset, whole.strata[every])
+    sample = replace(sample, timed=whole.timed and whole.timed.take(every))
     return CoxPredictionModel(fit, sample=lambda: sample, breslow=breslow)
 
 

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
-import numpy as np
-
 from hlikmodels._typing import Bools, Ints
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula import Grouping
@@ -14,8 +12,9 @@ from hlikmodels.models.descriptions.effects import distributions_in_words
 from hlikmodels.models.descriptions.regression import RegressionDescriber
 from hlikmodels.models.subjects import subjects_of
 from hlikmodels.reporting.description import Fact, Layouts, Methods
-from hlikmodels.reporting.formatting import count
+from hlikmodels.reporting.formatting import count, listing
 from hlikmodels.results.cox import CoxResults
+from hlikmodels.results.time_terms import changing_terms
 
 _TIES = {
     "efron": "Efron",
@@ -69,11 +68,28 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
         return f"{count(self.results.nobs, rows)}{whose} with {events}"
 
     def _details(self) -> Iterator[str]:
-        if p := np.sum(~self.fit.aliased):
+        if p := self.fit.degrees.sum():
             yield f"There were {self.results.n_events / p:,.1f} events per coefficient."
+        if names := [term.variables[0].text for term in changing_terms(self.model.design)]:
+            yield f"The effect of {listing(dict.fromkeys(names))} was allowed to change with time."
         if strata := self.design.strata:
             levels = count(len(strata.levels), "stratum", "strata")
             yield f"The baseline hazard was stratified by {strata.name} ({levels})."
+
+    def remarks(self) -> list[str]:
+        return [*super().remarks(), *self._changes()]
+
+    def _changes(self) -> Iterator[str]:
+        """Say what the coefficients mean, where an effect changes with time."""
+        terms = [term for term in changing_terms(self.model.design) if not len(term.bounds)]
+        for term in terms:
+            name = term.variables[0].text
+            if term.smooths:
+                yield f"With {term.node.text}, {name} shows its mean effect over the event times."
+            else:
+                yield f"{term.node.text} is a function of {name} and of time."
+        if terms:
+            yield "For the hazard ratio at each time, see hazard_ratios_over_time()."
 
     def doubts(self) -> Iterator[HlikWarning]:
         yield from super().doubts()
@@ -81,7 +97,7 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
 
     def too_few_events(self) -> Iterable[HlikWarning]:
         """Warn of too few events for the coefficients."""
-        return self.few_events(self.status.sum(), np.sum(~self.fit.aliased))
+        return self.few_events(self.status.sum(), self.fit.degrees.sum())
 
     def tally(self, rows: Bools, cause: int = 0) -> str:
         return count(self.status[rows].sum(), "event")

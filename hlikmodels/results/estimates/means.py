@@ -25,6 +25,7 @@ from hlikmodels.results.estimates.outcome import Outcome
 from hlikmodels.results.estimates.row_labels import RowLabels
 from hlikmodels.results.estimates.variables import MOST_LEVELS, Variables
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.time_terms import refuse_changing
 
 _CURVE_POINTS = 100
 _CURVE_RANGE = 0.01, 0.99  # of the rows, as the ends of a curve rest on few
@@ -140,6 +141,7 @@ def marginal_means(
     compared, at = variables.find_all(variable), _settings(variables, at)
     if not compared:
         raise ValueError(f"Name a variable; the model has {listing(variables.names) or 'none'}.")
+    refuse_changing(variables.design, "the linear predictor", "Use standardize(), or effect().")
     outcome = Outcome.of(fits.labelled, fits.ratio)
     predicted = outcome.is_joint and not on_link
     shown = _shown(variables, variables.find_all(by) + compared, at)
@@ -184,6 +186,9 @@ def effect(
     """Compare the `values` of a variable with its `reference` value."""
     variables = fits.variables
     name, at = variables.find(variable), _settings(variables, at)
+    refuse_changing(
+        variables.design, f"the effect of {name}", "Use hazard_ratios_over_time().", name
+    )
     if name in at:
         raise ValueError(f"Give the values of {name} in values=, not in at=.")
     values, reference = _range(variables, name, values, reference)

@@ -97,7 +97,10 @@ class Predictions:
     def survival_function(
         self, newdata: Any, times: Any, alpha: float = 0.05, **options: Any
     ) -> pd.DataFrame:
-        return self.curves(lambda r: r.survival(CurveOptions(newdata, times, **options)), alpha)
+        asked = CurveOptions(newdata, times, **options)
+        return self.curves(
+            lambda r: (r.survival if asked.id is None else r.along_paths)(asked), alpha
+        )
 
     def hazard_function(
         self, newdata: Any, times: Any, reference: Any = None, alpha: float = 0.05, **options: Any

@@ -13,13 +13,16 @@ from hlikmodels._arrays import blocks, dense_rank, group_sums
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows
+from hlikmodels.formula.paths import read_paths
 from hlikmodels.inference.mixtures import ProbabilityScale
 from hlikmodels.inference.nonparametric.curves import SCALES, Curves
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.nonparametric.steps import at_risk_at
 from hlikmodels.inference.quantities.base import LINK, RISK, Quantity
 from hlikmodels.inference.quantities.cox import CoxPredictionModel, Points, expected_events
+from hlikmodels.inference.quantities.paths import Intervals, survival_along
 from hlikmodels.inference.quantities.predictor import Cases, PredictionModel
+from hlikmodels.inference.standardized.changing import ChangingCurve
 from hlikmodels.inference.standardized.hazards import HazardCurve
 from hlikmodels.inference.survival.hazard import Baseline
 from hlikmodels.inference.validation.risks import cox_refitted
@@ -27,9 +30,15 @@ from hlikmodels.responses.timeline import Runs, Timeline
 from hlikmodels.results.curve_frames import LongFrame, check_size, long_frame, numbers, row_labels
 from hlikmodels.results.prediction.requests import CurveOptions, Request, Requests, RowFrame
 from hlikmodels.results.prediction.targets import Answer, Question
+from hlikmodels.results.prediction.time_ratios import ratio_rows, usual_times
+from hlikmodels.results.time_terms import refuse_changing, time_covariates
 
 MOST_STEPS = 1_000_000_000  # rows to predict × event times
 _CURVE_POINTS = 200  # at most, of a standardised curve whose times are not given
+_BY_TIME = (
+    "Use hazard_ratios_over_time(), survival_function() or predict(kind='expected'); to judge the "
+    "model, validate(times=)."
+)
 _HELD_LEVEL = (
     "A stratum whose follow-up has ended keeps its last value, while it has few survivors."
 )
@@ -48,7 +57,12 @@ def reference_row(design: Design) -> Floats:
     for rows in blocks(len(X), X.shape[1]):
         if coded.any():
             coded[np.flatnonzero(X[rows] != np.sign(X[rows])) % len(coded)] = False
-    return np.where(coded, 0.0, weights @ X / weights.sum())
+    row = np.where(coded, 0.0, weights @ X / weights.sum())
+    for term, (_, parts) in zip(design.terms, design.right.coding.placed, strict=True):
+        for smooth in (x for x in term.smooths if x.level):  # which must repeat x's own reference
+            level = row[term.columns.start + np.array(smooth.level)]
+            row[term.columns] = level @ parts[0].penalised.loadings  # type: ignore[union-attr]
+    return row
 
 
 class CoxRequests(Requests):
@@ -62,7 +76,25 @@ class CoxRequests(Requests):
         if kept is not None:
             saved = Baseline(*(kept[f"baseline {each.name}"] for each in fields(Baseline)))
         breslow = self.labelled.model.convention == "sas"
-        return CoxPredictionModel(self.fit, sample=self._sample, breslow=breslow, saved=saved)
+        given: Any = {"saved": saved, "saved_drifts": kept and kept.get("drifts")}
+        return CoxPredictionModel(self.fit, sample=self._sample, breslow=breslow, **given)
+
+    @property
+    def changes(self) -> bool:
+        """Whether some effect changes with time."""
+        return bool(self.design.right.varying.terms)
+
+    def cases(self, rows: Rows, reference: Floats | None = None) -> Cases:
+        return self._timed(super().cases(rows, reference), rows)
+
+    def _timed(self, cases: Cases, rows: Rows | None) -> Cases:
+        """Take out of X the columns that functions of time multiply."""
+        if not self.changes:
+            return cases
+        timed = time_covariates(self.labelled.model, cases.X, rows)
+        constant = ~np.isin(np.arange(cases.X.shape[1]), timed.places)
+        reference = None if cases.reference is None else cases.reference * constant
+        return replace(cases, X=cases.X * constant, reference=reference, timed=timed)
 
     def _sample(self) -> Cases:
         return self.cases(self.labelled.rows())
@@ -73,9 +105,12 @@ class CoxRequests(Requests):
         kept[runs.last] = True
         steps = {f"baseline {name}": values for name, values in asdict(baseline).items()}
         timeline = {"times": times[kept], "strata": runs.numbers[kept]}
+        steps |= {"drifts": self.model.drifts} if self.changes else {}
         return steps | {"reference": self._centre} | timeline
 
     def saves_errors_of(self, request: Request[LongFrame]) -> bool:
+        if request.frame.name == "HR":
+            return not self.labelled.inference.corrected.any()
         return False  # those of the baseline hazard need the risk sets
 
     @cached_property
@@ -108,6 +143,7 @@ class CoxRequests(Requests):
             if reference is not None:
                 raise ValueError("Expected events are not ratios, so they have no reference=.")
             return self._expected(newdata, random)
+        refuse_changing(self.design, "the linear predictor", _BY_TIME)
         reference = "sample" if reference is None else reference
         reference = choice("reference", reference, ("sample", "strata", "zero"))
         rows = self.labelled.rows(newdata, random=random, strata=reference == "strata")
@@ -133,12 +169,88 @@ class CoxRequests(Requests):
 
     def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
         cases, labels = self._reference_rows()
-        rows = replace(cases, X=cases.X * centred), labels, np.arange(len(labels))
+        rows = (
+            self._timed(replace(cases, X=cases.X * centred), None),
+            labels,
+            np.arange(len(labels)),
+        )
         asked = CurveOptions(None, times)
         return self._curves("cumulative_hazard", Points.cumulative_hazard, rows, asked)
 
     def survival(self, asked: CurveOptions) -> Request[LongFrame]:
         return self._curves("survival", Points.survival, self._curve_rows(asked), asked)
+
+    def along_paths(self, asked: CurveOptions) -> Request[LongFrame]:
+        """Ask for the survival of each subject of some start-stop rows."""
+        assert asked.id is not None
+        paths = read_paths(self.labelled.model.design, asked.newdata, asked.id)
+        if self.labelled.model.response.is_censoring_weighted:
+            raise ValueError(
+                "Fine and Gray's model needs covariates that do not change, so it has no curves "
+                "along a path. Use cause-specific hazards."
+            )
+        each = self.survival(replace(asked, times=0))  # which has a curve for each row
+        paths.refuse_incomplete(each.frame.points[0])
+        cases = each.cases
+        order, (times, runs), count = paths.order, self._timeline, len(paths.labels)
+        copies = self.labelled.unstack(np.arange(len(cases.X)))[:, order]
+        own = Intervals(paths.subjects[order], paths.start[order], paths.stop[order], copies)
+        labels, strata = pd.DataFrame({"id": paths.labels.to_flat_index()}), cases.strata[copies[0]]
+        if asked.times is None:  # the times of each row's stratum, while the row holds
+            keys, largest = runs.numbers + 1j * times, np.finfo(float).max
+            since = (
+                own.start
+                if asked.start is None
+                else own.start.clip(np.nextafter(asked.start, -np.inf))
+            )
+            first, last = (
+                keys.searchsorted(strata + 1j * x.clip(max=largest), "right")
+                for x in (since, own.stop)
+            )
+            counts = np.maximum(last - first, 0)
+            check_size(count, counts.sum())
+            row = np.arange(len(counts)).repeat(counts)
+            grid, curves = (
+                times[np.arange(len(row)) + (last - np.cumsum(counts))[row]],
+                own.subjects[row],
+            )
+            frame = LongFrame(labels, curves, grid, np.ones(len(grid), bool), curves, "survival")
+        else:
+            frame = LongFrame.common(
+                labels, np.arange(count), numbers(asked.times, "times"), "survival"
+            )
+        # A path is known until it ends, or outlasts the follow-up of a row's stratum.
+        ends, last = times[runs.last][strata], np.diff(own.subjects, append=count) > 0
+        ends = np.where(
+            last | (ends < own.stop), np.minimum(np.maximum(ends, own.start), own.stop), np.inf
+        )
+        limits = np.minimum.reduceat(ends, own.subjects.searchsorted(np.arange(count)))
+        followed = asked.extend | (frame.at <= limits[frame.rows])
+        quantity = survival_along(own, Points(frame.rows, frame.at, followed, asked.start))
+        return Request(self._with_limits(quantity, "survival", asked), cases, frame)
+
+    def ratios_over_time(self, term: Any, times: Any) -> Request[LongFrame]:
+        model, causes = self.labelled.model, self.labelled.causes
+        grid = (
+            usual_times(model.design, self._event_times)
+            if times is None
+            else numbers(times, "times")
+        )
+        effects = ratio_rows(model.design, term, grid)
+        L, labels = np.vstack([*effects.values()]), pd.DataFrame({"coefficient": [*effects]})
+        if causes is not None:
+            L = model.stacking.for_each(L) - model.stacking.for_each(0 * L)
+            labels = pd.DataFrame({causes.name: causes}).merge(labels, "cross")
+            present = L.reshape(len(labels), -1).any(axis=1)
+            L, labels = L[present.repeat(len(grid))], labels[present].reset_index(drop=True)
+        frame = LongFrame.common(labels, np.arange(len(labels)), grid, "HR")
+        return Request(RISK, Cases(L, None, np.zeros(len(L), np.intp)), frame)
+
+    @property
+    def _event_times(self) -> Floats:
+        if not self.design.has_rows:
+            return self.step_times
+        return np.unique(self.design.survival.stop[self.design.survival.status > 0])
 
     def risk(self, cases: Cases, time: float, cause: int) -> Quantity:
         size = self._followed_to(cases, time)
@@ -178,7 +290,8 @@ class CoxRequests(Requests):
             last = np.quantile(own_ends, 0.5 / np.sqrt(max(subjects, 1)), method="lower")
             times = np.unique(outcome.stop[(outcome.status > 0) & (outcome.stop <= last)])
             times = np.union1d(times[:: 1 + len(times) // _CURVE_POINTS], [origin, last])
-        target, causes = HazardCurve(curve, times, ends, subjects), None
+        averaged = ChangingCurve if self.changes else HazardCurve
+        target, causes = averaged(curve, times, ends, subjects), None
         if wanted is not None:
             target = replace(target, causes=tuple(wanted))
             causes = pd.Index(self.labelled.model.causes)[wanted]
@@ -215,7 +328,11 @@ class CoxRequests(Requests):
         if asked.newdata is None:
             cases, labels = self._reference_rows()
             kept = self.labelled.unstack(np.arange(len(labels)))[0]
-            return cases, labels.iloc[kept].drop(columns="cause", errors="ignore"), kept
+            return (
+                self._timed(cases, None),
+                labels.iloc[kept].drop(columns="cause", errors="ignore"),
+                kept,
+            )
         rows = self.labelled.rows(asked.newdata, random=asked.random)
         cases, labels = self.cases(rows, self._reference_of(rows)), row_labels(rows)
         kept = self.labelled.unstack(rows.kept)[0]
@@ -242,12 +359,16 @@ class CoxRequests(Requests):
             frame = LongFrame(labels, kept[curves], grid, np.ones(len(grid), bool), curves, name)
         else:
             frame = LongFrame.common(labels, kept, numbers(asked.times, "times"), name)
+        followed = asked.extend | (frame.at <= times[last][frame.rows])
+        quantity = curve(Points(frame.rows, frame.at, followed, start))
+        return Request(self._with_limits(quantity, name, asked), cases, frame)
+
+    def _with_limits(self, quantity: Quantity, name: str, asked: CurveOptions) -> Quantity:
+        """Say on what scale, and by what distribution, a curve gets its limits."""
         if (conf_type := asked.conf_type) is None:
             plain = not self.fit.is_mixed or self.labelled.inference.choice == "wald"
             conf_type = "log" if plain else "log-log"  # a frailty's error is too large for log S
         scale = ProbabilityScale(choice("conf_type", conf_type, SCALES), name == "incidence")
-        followed = asked.extend | (frame.at <= times[last][frame.rows])
-        quantity = curve(Points(frame.rows, frame.at, followed, start))
         # A curve that includes frailties, even at 0, has no t distribution of its own.
         frailties = asked.random and self.fit.is_mixed
-        return Request(replace(quantity, scale=scale, follows_t=not frailties), cases, frame)
+        return replace(quantity, scale=scale, follows_t=not frailties)

@@ -64,6 +64,7 @@ class CurveOptions:
     conf_type: str | None = None
     extend: bool = False
     start_time: Any = None
+    id: str | None = None  # the column that joins start-stop rows of `newdata` into paths
 
     @property
     def start(self) -> float | None:
@@ -198,6 +199,9 @@ class Requests:
     def survival(self, asked: CurveOptions) -> Request[LongFrame]:
         raise ValueError("Survival curves need a model of event times, such as CoxPH.")
 
+    def along_paths(self, asked: CurveOptions) -> Request[LongFrame]:
+        raise ValueError("Curves along a path of covariates, with id=, need a Cox model.")
+
     def incidence(self, asked: CurveOptions, cause: Any) -> Request[LongFrame]:
         raise ValueError("Cumulative incidence needs a model of CompetingRisks.")
 
@@ -217,7 +221,7 @@ class Requests:
         raise ValueError("Mean survival needs a model of SurvReg, or standardize(horizon=).")
 
     def ratios_over_time(self, term: Any, times: Any) -> Request[LongFrame]:
-        raise ValueError("Hazard ratios over time need SurvReg(dist='spline').")
+        raise ValueError("Hazard ratios over time need a Cox model, or SurvReg(dist='spline').")
 
     @property
     def step_times(self) -> Floats | None:

@@ -40,6 +40,7 @@ from hlikmodels.results.subgroups.counts import Counts
 from hlikmodels.results.subgroups.membership import Membership, Reader, names_of
 from hlikmodels.results.subgroups.results import Subgroups
 from hlikmodels.results.subgroups.treatment import Treatment, differences
+from hlikmodels.results.time_terms import refuse_changing
 
 _FIGURES = ["estimate", "se", "df", "lower", "upper", "p"]
 _NO_TEST = {"statistic": np.nan, "df": 0, "denominator_df": np.nan, "p": np.nan, "test": "none"}
@@ -84,6 +85,7 @@ def _treatment(fits: Fits, name: Any, reference: Any, at: Any) -> Treatment:
             f"The treatment {name} is a number with over {MOST_LEVELS} distinct values, and so has "
             "no arms. For its curve in each subgroup, fit the interaction and use effect(by=)."
         )
+    refuse_changing(variables.design, f"the effect of {name}", "Fit each subgroup by itself.", name)
     if name in variables.nominal_names:
         raise ValueError(
             f"{name} is in nominal=, so it has no one odds ratio for each subgroup. Fit the "
