@@ -30,6 +30,7 @@ from hlikmodels.models.causes import (
     mark_unknown,
     refuse_multi_state,
 )
+from hlikmodels.models.censoring_groups import censoring_groups
 from hlikmodels.models.cox import follow_up_of
 from hlikmodels.models.descriptions.causes import CauseSpecificDescriber, FineGrayDescriber
 from hlikmodels.models.stacked import StackedCox
@@ -53,8 +54,8 @@ class CompetingRisks(StackedCox):
     ----------
     formula : str
         Such as ``"Surv(time, cause) ~ trt + (1|centre)"``, where causes are numbers or labels.
-        ``strata()``, ``offset()`` and ``cluster()`` work as in `CoxPH`, and for cause-specific
-        hazards so does ``Surv(start, stop, cause)``. An event ends a subject's rows in a stratum.
+        ``strata()``, ``offset()`` and ``cluster()`` work as in `CoxPH`, and so does
+        ``Surv(start, stop, cause)``. An event ends a subject's rows in a stratum.
     data : DataFrame
         Rows with a missing time or predictor are dropped. For a missing cause, see `unknown`.
     hazard : {"cause-specific", "subdistribution"}
@@ -74,6 +75,9 @@ class CompetingRisks(StackedCox):
         `fit` then imputes those causes and pools the fits.
     auxiliary : str, optional
         Further predictors of an unknown cause, such as ``"~ autopsy"``.
+    censoring_by : str, optional
+        For the subdistribution, variables such as ``"~ arm"`` on which censoring or entry depends.
+        Each combination gets its own weights, as with cmprsk's ``cengroup``.
     frailty_cov : {"unstructured", "independent", "shared"}, optional
         Whether the causes' frailties are correlated (the default), independent, or the same.
     ties : {"efron", "breslow", "exact", "marginal"}, optional
@@ -118,6 +122,7 @@ class CompetingRisks(StackedCox):
         censored: Any = None,
         unknown: Any = None,
         auxiliary: str | None = None,
+        censoring_by: str | None = None,
         frailty_cov: str | None = None,
         ties: str | None = None,
         weights: Any = None,
@@ -141,8 +146,11 @@ class CompetingRisks(StackedCox):
             raise ValueError(
                 "formulas= and shared= are for several causes, and the subdistribution has one."
             )
+        if censoring_by is not None and not self._is_fine_gray:
+            raise ValueError("censoring_by= is for the weights of hazard='subdistribution'.")
         each = CauseFormulas(formula, formulas, self.noun)
-        options = {"weights": weights, "context": context, "predictors": {"auxiliary": auxiliary}}
+        further = {"auxiliary": auxiliary, "censoring_by": censoring_by}
+        options = {"weights": weights, "context": context, "predictors": further}
         coding = {"censored": censored, "unknown": unknown, "missing_cause": True}
         options["terms"] = TermOptions("frailty", frailty, variance)
         options |= {"intercept": False, "timefix": timefix}
@@ -153,17 +161,17 @@ class CompetingRisks(StackedCox):
         self.causes = choose_causes(self.design, cause, unknown, self._is_fine_gray)
         self.frailty_cov = self._frailty_cov(frailty_cov)
         self._blocks = self._read_blocks(each, shared, lambda x: [*cause_positions(self.causes, x)])
-        if self._is_fine_gray and outcome.start is not None:
+        if self._is_fine_gray and outcome.start is not None and self.convention == "sas":
             raise ValueError(
-                "The subdistribution needs follow-up from time 0 and covariates that do not "
-                "change: write Surv(time, cause). Cause-specific hazards allow a start time."
+                "SAS's weights for the subdistribution know no delayed entry: write "
+                "Surv(time, cause), or leave out convention='sas'."
             )
         if self.design.has_rows:
             refuse_multi_state(self.design)
             self.design = doubt_censoring(self.design) if censored is None else self.design
         breslow = self.convention == "sas" or self._is_fine_gray
         self.ties = self.tie_method(ties or ("breslow" if breslow else "efron"))
-        self.cause, self.robust = cause, robust
+        self.cause, self.censoring_by, self.robust = cause, censoring_by, robust
         self._build()
 
     def fit(  # type: ignore[override]  # risk sets have no Gibbs sampler
@@ -255,7 +263,8 @@ class CompetingRisks(StackedCox):
             self.stacked, self.units = self.stacking.stacked(), self.stacking.spread(self.units)
         follow_up = follow_up_of(self.stacked, count)
         if self._is_fine_gray and design.has_rows:
-            self.censoring = Censoring(follow_up, (outcome.status != 0) & ~follow_up.event)
+            competing = (outcome.status != 0) & ~follow_up.event
+            self.censoring = Censoring(follow_up, competing, censoring_groups(design))
             follow_up = self.censoring.weighted(right_continuous=self.convention == "sas")
         self._set_response(self.ties, follow_up)
         self._prepare()

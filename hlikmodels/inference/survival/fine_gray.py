@@ -9,6 +9,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.engine.problem import RegressionPoint
 from hlikmodels.engine.spec import Sandwich
 from hlikmodels.responses.base import Derivatives
+from hlikmodels.responses.fading import censoring_hazard
 from hlikmodels.responses.follow_up import Censoring
 from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.timeline import ratio
@@ -18,7 +19,8 @@ from hlikmodels.responses.timeline import ratio
 class FineGraySandwich(Sandwich):
     """A sandwich that allows for the estimation of the `censoring`.
 
-    With `unit_counts`, a row's weight is a number of independent rows.
+    With `unit_counts`, a row's weight is a number of independent rows. With delayed entry the
+    weights are taken as known, as in a Cox fit to the rows of survival's ``finegray``.
     """
 
     censoring: Censoring
@@ -32,24 +34,22 @@ class FineGraySandwich(Sandwich):
     def row_scores(self, derivatives: Derivatives, moves: Floats) -> Floats:
         assert isinstance(derivatives, PartialDerivatives)
         scores = derivatives.score_residuals(moves)
-        scores += self._influence(derivatives, moves)
+        if self.censoring.data.start is None:
+            for group in range(len(self.censoring.by_group)):
+                scores += self._influence(derivatives, moves, group)
         return scores
 
-    def _influence(self, derivatives: PartialDerivatives, X: Floats) -> Floats:
-        """Return what each row adds to the score through G: Fine and Gray's ψ.
+    def _influence(self, derivatives: PartialDerivatives, X: Floats, group: int) -> Floats:
+        """Return what each row adds to the score through one group's G: Fine and Gray's ψ.
 
         A censoring at u lowers the weight of each competing failure before u in each risk set from
         u on. The sum over those pairs gains a failure's whole row of them as u passes it, and
         loses a risk set's whole column as u passes that.
         """
-        line, exposure, sets = self.censoring.line, derivatives.exposure, derivatives.exposure.sets
-        censoring_weights = exposure.part(slice(1, None, 2))
-        jumps = derivatives.denominators.attribute(derivatives.increments)
-        means = derivatives.couple(exposure.sums(X))  # times the jumps
-        by_row = X * censoring_weights.expected(jumps)[:, None]
-        by_row -= censoring_weights.spread(means)
-        by_cell = censoring_weights.sums(X) * jumps[:, None]
-        by_cell -= means * censoring_weights.totals()[:, None]
+        censoring, sets = self.censoring, derivatives.exposure.sets
+        line, weights = censoring.line, censoring.by_group[group]
+        at_risk, hazard = censoring_hazard(line, weights, censoring.censored)
+        by_row, by_cell = derivatives.layer_scores(slice(1 + group, None, len(sets.layers)), X)
 
         places = np.zeros(sets.size, np.intp)
         places[sets.join[sets.event]] = line.exit[sets.event]
@@ -58,10 +58,10 @@ class FineGraySandwich(Sandwich):
         changes -= group_sums(places, by_cell, len(line.time))
         slopes = line.runs.accumulate(changes)
         slopes -= changes
-        slopes *= ratio(1.0, self.censoring.at_risk)[:, None]
+        slopes *= ratio(1.0, at_risk)[:, None]
         influence = slopes.take(line.exit, axis=0)
-        influence *= self.censoring.censored[:, None]
-        compensator = line.runs.accumulate(slopes * self.censoring.hazard[:, None])
+        influence *= censoring.censored[:, None]
+        compensator = line.runs.accumulate(slopes * hazard[:, None])
         influence -= compensator.take(line.exit, axis=0)
-        influence *= self.censoring.weights[:, None]
+        influence *= weights[:, None]
         return influence

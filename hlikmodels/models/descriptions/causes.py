@@ -54,7 +54,16 @@ class FineGrayDescriber(_CausesDescriber):
         note = "HR is a subdistribution hazard ratio."
         if not self.fit.robust:
             note += " The likelihood is weighted for censoring, and its tests take that as known."
-        return [*super().remarks(), note]
+        return [*super().remarks(), note, *self._weights()]
+
+    def _weights(self) -> Iterator[str]:
+        if self.design.survival.start is not None:
+            yield "Competing failures were weighted for delayed entry as well as for censoring."
+        if (groups := self.design.predictors.get("censoring_by")) is not None:
+            yield f"The weights were estimated by {groups.formula.strip('~ ')}."
+
+    def _details(self) -> Iterator[str]:
+        yield from (*super()._details(), *self._weights())
 
     @property
     def methods(self) -> Methods:
