@@ -107,7 +107,7 @@ class CauseFormulas:
             return [[*range(len(placed))] for _ in causes]
         found = []
         for cause, products in zip(causes, self._own(causes, select), strict=True):
-            wanted = set(map(_keys, products))
+            wanted = set(map(_keys, design.right.varying.spelt_out(products)))
             found.append([j for j, term in enumerate(placed) if _keys(term.parts) in wanted])
             _check_margins(design, found[-1], f"{self.noun} {cause}")
         return found
@@ -154,6 +154,9 @@ def shared_terms(
                 f"To share {name}, two or more {noun}s must be named, and each must have it in its "
                 "formula."
             )
+    for j, term in enumerate(design.terms):  # tv(x) follows x, whose effect it changes
+        if any(x.level for x in term.smooths) and found.get(j) != found.get(j - 1):
+            raise ValueError(f"Share both {design.terms[j - 1].name} and {term.name}, or neither.")
     return found
 
 

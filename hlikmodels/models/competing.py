@@ -91,7 +91,7 @@ class CompetingRisks(StackedCox):
     convention : {"r", "sas"}
         With "sas", the subdistribution's weights use the censoring curve at each time, not just
         before it. The other differences are those of `CoxPH`.
-    weights, timefix, context
+    weights, timefix, tt, context
         As for `CoxPH`.
 
     Attributes
@@ -131,6 +131,7 @@ class CompetingRisks(StackedCox):
         robust: bool | None = None,
         convention: str = "r",
         timefix: bool = True,
+        tt: Any = None,
         context: Mapping[str, Any] | None = None,
     ) -> None:
         self.hazard = choice("hazard", hazard, ("cause-specific", "subdistribution"))
@@ -153,7 +154,7 @@ class CompetingRisks(StackedCox):
         options = {"weights": weights, "context": context, "predictors": further}
         coding = {"censored": censored, "unknown": unknown, "missing_cause": True}
         options["terms"] = TermOptions("frailty", frailty, variance)
-        options |= {"intercept": False, "timefix": timefix}
+        options |= {"intercept": False, "timefix": timefix, "tt": tt}
         self._read(each.union, data, convention, **options, **coding)
         self.design = mark_unknown(self.design, unknown)
         outcome = self.design.survival  # whose status is −1 for a failure of unknown cause

@@ -95,6 +95,7 @@ class MultiState(StackedCox):
     {'entry -> ill': 0.013, 'entry -> dead': 0.062, 'ill -> dead': 0.04}
     """
 
+    special_terms = ("strata", "cluster", "random", "offset")
     outcome_kind, noun = "competing", "transition"
     result_classes = MultiStateResults, MultiStateFrailtyResults
     requests = StateRequests

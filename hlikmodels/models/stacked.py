@@ -9,6 +9,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._stack import Stack
+from hlikmodels._typing import Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
@@ -69,6 +70,14 @@ class StackedCox(CoxPH):
     @property
     def regression(self) -> Regression:
         return Regression(self.response, self.stacked.X, offset_of(self.stacked))
+
+    @property
+    def column_sources(self) -> Ints:
+        return np.array([j for own in self.stacking.columns for j in own], np.intp)
+
+    @property
+    def engine_rows(self) -> Design:
+        return self.stacked
 
     def _use_rows(self) -> None:
         if terms := self.stacked.random:

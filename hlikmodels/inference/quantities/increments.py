@@ -1,12 +1,14 @@
 """The jumps of several hazards at some rows, and their errors."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.inference.quantities.changing import Drift
 from hlikmodels.inference.quantities.cox import CoxPredictionModel, CoxPredictor
 from hlikmodels.inference.quantities.linearised import Places
 from hlikmodels.inference.survival.hazard import BaselineErrors, Hazard
@@ -54,21 +56,6 @@ class StackedPredictionModel(CoxPredictionModel):
         owners = np.append(0, owners[baseline.strata][baseline.run])
         return _SeparateErrors(found.root, found.remainders, found.run, owners, roots)
 
-    @cached_property
-    def jumps(self) -> Floats:
-        """Those of the baseline hazard."""
-        return self.baseline.runs.differences(self.baseline.hazards)
-
-    @cached_property
-    def errors_of_jumps(self) -> BaselineErrors:
-        """The errors of 0 and then of each of the `jumps`, whose remainders are independent."""
-        errors, runs = self.baseline_errors, self.baseline.runs
-        root, remainders = (
-            np.concatenate([x[:1], runs.differences(x[1:])])
-            for x in (errors.root, errors.remainders)
-        )
-        return replace(errors, root=root, remainders=remainders)
-
 
 class Increments:
     """The hazards of some rows, of which row i is the case ``copies[k, i]`` for hazard k.
@@ -78,7 +65,6 @@ class Increments:
     """
 
     def __init__(self, eta: CoxPredictor, copies: Ints) -> None:
-        assert isinstance(eta.model, StackedPredictionModel)
         self.eta, self.model, self.copies = eta, eta.model, copies
         run, horizon = eta.model.place(eta.cases)
         self.runs, self.horizons = run[copies], horizon[copies].min(axis=0)
@@ -98,11 +84,26 @@ class Increments:
 
     def risks(self, rows: Ints, kinds: Ints, steps: Ints) -> Floats:
         """Return what multiplies the baseline."""
-        return self._risks[rows].take(kinds, axis=1)
+        risks = self._risks[rows].take(kinds, axis=1)
+        for drift, own, table in self._changes(rows, kinds, steps):
+            risks[:, own] *= np.exp(drift.logs(table, steps[own]).T)
+        return risks
 
     def risk_loadings(self, rows: Ints, kinds: Ints, steps: Ints) -> Floats:
         """Return the loadings of its logarithm, with their axis first."""
-        return self._predictor_loadings[:, rows].take(kinds, axis=2)
+        loadings = self._predictor_loadings[:, rows].take(kinds, axis=2)
+        for drift, own, table in self._changes(rows, kinds, steps):
+            slopes = drift.slopes(table, steps[own]).swapaxes(1, 2)
+            loadings[:, :, own] += np.tensordot(drift.root(len(loadings)).T, slopes, 1)
+        return loadings
+
+    def _changes(
+        self, rows: Ints, kinds: Ints, steps: Ints
+    ) -> Iterator[tuple[Drift, Ints, Floats]]:
+        """If effects change with time, yield the jumps of each hazard with the covariates then."""
+        for k in () if self.eta.cases.timed is None else np.unique(kinds):
+            drift, own = Drift(self.model, self.eta.cases), np.flatnonzero(kinds == k)
+            yield drift, own, drift.table(self.copies[k, rows], steps[own])
 
     def hazards(self, rows: Ints, kinds: Ints, steps: Ints) -> Floats:
         return self.risks(rows, kinds, steps) * self.model.jumps[steps]

@@ -176,7 +176,11 @@ class CauseRequests(StackedRequests):
     def risk(self, cases: Cases, time: float, cause: int) -> Quantity:
         self._require_all_causes()
         copies = self.labelled.unstack(np.arange(self._followed_to(cases, time)))
-        return incidence_at(copies, cause, time)
+        if not self.changes:
+            return incidence_at(copies, cause, time)
+        size = copies.shape[1]
+        points = Points(np.arange(size), np.full(size, time), np.ones(size, bool))
+        return incidence(copies, np.array([cause]), points)
 
     def standardized(self, asked: Question, newdata: Any, rows: Rows) -> Answer:
         self._require_all_causes()

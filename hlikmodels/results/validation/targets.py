@@ -20,6 +20,7 @@ from hlikmodels.results.curve_frames import numbers
 from hlikmodels.results.prediction.answers import Predictions
 from hlikmodels.results.prediction.causes import cause_positions
 from hlikmodels.results.prediction.requests import Request, Requests
+from hlikmodels.results.time_terms import refuse_changing
 from hlikmodels.results.validation.samples import outcome_kind
 
 MOST_TIMES, MOST_LEVELS = 1_000, 50
@@ -211,6 +212,8 @@ def _risk(
 
 def _score(read: Callable[[Requests], Rows], k: int, requests: Requests) -> Request[Any]:
     """Ask for the linear predictor of cause k, with the sign of a risk."""
+    advice = "Use validate(times=), which judges the risks by each time."
+    refuse_changing(requests.design, "the ranking of the rows", advice)
     frame: Any = _frame(requests, rows := read(requests))
     sign = -1 if getattr(requests.labelled.model, "metric", None) == "time" else 1
     own = slice(k * len(frame.kept), (k + 1) * len(frame.kept))
