@@ -29,6 +29,9 @@ Levels = Mapping[str, tuple[Any, Any]]  # a level and the reference level, by th
 
 MOST_KNOTS = 40
 MOST_PERIODS = 100
+# The share of an event's rank in each scale of time. Effects change fastest while events are dense;
+# on time alone, bands cover an early fall too seldom, and on ranks alone a late turn.
+_SCALES = {"auto": 0.25, "time": 0.0, "rank": 1.0, "log": 0.0}
 _TRIED = 24  # values of x, and times, at which a function is first called
 _WHOLE_COLUMN = (
     "gives a row another value when it is called with other rows, as rank() or a mean would. It is "
@@ -372,9 +375,6 @@ class Change(_Varying):
         }
 
 
-_SCALES = ("auto", "time", "log", "rank", "root")
-
-
 def _time_scale(times: Floats, name: str) -> dict[str, Any]:
     """Describe the scale on which the effect is smooth, given the distinct event `times`."""
     if name == "log" and times[0] <= 0:
@@ -383,8 +383,8 @@ def _time_scale(times: Floats, name: str) -> dict[str, Any]:
         )
     shares = np.linspace(0, 1, min(len(times), 9))
     knots = np.quantile(times, shares)
-    linear = (knots - knots[0]) / np.ptp(knots)
-    values = {"rank": shares, "auto": (shares + linear) / 2}.get(name, linear)
+    ranked = _SCALES[name]
+    values = ranked * shares + (1 - ranked) * (knots - knots[0]) / np.ptp(knots)
     return {"name": name, "knots": knots, "values": values}
 
 
@@ -393,8 +393,6 @@ def _on_scale(times: Floats, name: str, knots: Floats, values: Floats) -> Floats
     from scipy.interpolate import PchipInterpolator
 
     times = times.clip(knots[0], knots[-1])
-    if name == "root":
-        return np.sqrt(times)
     return np.log(times) if name == "log" else PchipInterpolator(knots, values)(times)
 
 
