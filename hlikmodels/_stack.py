@@ -22,6 +22,7 @@ class Stack:
 
     size: int
     members: tuple[Ints, ...]
+    leaders: Ints | None = None  # if some rows are one subject's, the first of each row's subject
 
     @classmethod
     def full(cls, size: int, count: int) -> "Stack":
@@ -36,6 +37,11 @@ class Stack:
     def rows(self) -> Ints:
         """The row of the data behind each of the stack's."""
         return np.concatenate(self.members)
+
+    @property
+    def units(self) -> Ints:
+        """The row of the data that stands for the independent unit of each."""
+        return self.rows if self.leaders is None else self.leaders[self.rows]
 
     @property
     def owners(self) -> Ints:

@@ -24,7 +24,18 @@ POSITIVE = re.compile(
 )
 NOT_NEGATIVE = re.compile(r"wald|lr|score|statistic|cumulative_hazard|(null_)?deviance|cooks_.*")
 # What the limits of a table surround: the first of these that it has.
-ESTIMATES = ["estimate", "survival", "incidence", "HR", "OR", "TR", "RR", "time"]
+ESTIMATES = [
+    "estimate",
+    "probability",
+    "mean",
+    "survival",
+    "incidence",
+    "HR",
+    "OR",
+    "TR",
+    "RR",
+    "time",
+]
 # The normal law is a t with infinite df, and Poisson counts have an infinite theta.
 MAY_BE_INFINITE = {"satterthwaite_df", "denominator_df", "theta"}
 COMPARED = {"marginal_means", "standardize"}

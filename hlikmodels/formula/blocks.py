@@ -11,7 +11,7 @@ from hlikmodels.formula.values import first_few, label
 
 Product = tuple[Node, ...]
 Keys = frozenset[str]  # the variables of a term, however it was written
-Select = Callable[[Any], list[int]]  # finds the hazards that a user's key names
+Select = Callable[[Any], list[int]]  # finds the hazards that a user's key names, or a list of keys
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def shared_terms(
         if j is None:
             raise ValueError(f"shared= names {name!r}; the terms are {first_few([*names], 12)}.")
         have = [k for k, own in enumerate(terms) if j in own]
-        found[j] = have if owners is None else selected(owners, select)
+        found[j] = have if owners is None else select(owners)
         if len(found[j]) < 2 or not set(found[j]) <= set(have):
             raise ValueError(
                 f"To share {name}, two or more {noun}s must be named, and each must have it in its "
@@ -158,11 +158,6 @@ def shared_terms(
         if any(x.level for x in term.smooths) and found.get(j) != found.get(j - 1):
             raise ValueError(f"Share both {design.terms[j - 1].name} and {term.name}, or neither.")
     return found
-
-
-def selected(keys: Any, select: Select) -> list[int]:
-    """Find the hazards that one key names, or a list of keys."""
-    return sorted({k for key in (keys if isinstance(keys, list) else [keys]) for k in select(key)})
 
 
 def blocks_of(

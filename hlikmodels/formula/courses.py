@@ -103,11 +103,11 @@ class CourseReader:
         previous[rows.after] = leads[rows.before]
         sources = np.where(is_first, given, previous)[opening]
         faults = {
-            "go from a state to itself. Write a row without a transition as censored": (
-                leads == sources
-            ),
             "begin in an absorbing state. Correct the state, or absorbing=": (
                 np.isin(sources, absorbing)
+            ),
+            "go from a state to itself. Write a row without a transition as censored": (
+                leads == sources
             ),
             "are not in the state that the rows before them lead to. Correct state=": (
                 (sources != given) & (self.state is not None)

@@ -143,7 +143,7 @@ def cross_validate(
     """Return the held-out deviance at each alpha: per event for risk sets, else per row."""
     response, sizes, name = sample.regression.response, sample.weights, "deviance per row"
     if response.events is not None:
-        sizes = response.events.reshape(sample.copies, -1).sum(axis=0)
+        sizes = np.bincount(sample.origins.rows, response.events, len(sample.weights))
         name = "partial-likelihood deviance per event"
     sizes = np.bincount(folds, sizes)
     task = partial(_fold_losses, sample, alphas, folds)

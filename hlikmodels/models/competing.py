@@ -161,7 +161,7 @@ class CompetingRisks(StackedCox):
         self.n_unknown = int(np.count_nonzero(outcome.status < 0))
         self.causes = choose_causes(self.design, cause, unknown, self._is_fine_gray)
         self.frailty_cov = self._frailty_cov(frailty_cov)
-        self._blocks = self._read_blocks(each, shared, lambda x: [*cause_positions(self.causes, x)])
+        self._blocks = self._read_blocks(each, shared, self._select)
         if self._is_fine_gray and outcome.start is not None and self.convention == "sas":
             raise ValueError(
                 "SAS's weights for the subdistribution know no delayed entry: write "
@@ -226,6 +226,10 @@ class CompetingRisks(StackedCox):
         drawn = draw_causes(self.design, imputations or max(IMPUTATIONS, share), rng, not shared)
         fits = try_tasks(refit, drawn, n_jobs=n_jobs, rng=0, label="Imputations").all()
         return with_warnings(ImputedCauseResults(tuple(fits), None))
+
+    def _select(self, key: Any) -> list[int]:
+        keys = key if isinstance(key, list | tuple) else [key]
+        return sorted({int(k) for each in keys for k in cause_positions(self.causes, each)})
 
     def completed(self, status: Ints) -> Self:
         """Return the model of data whose unknown causes have been drawn, giving this `status`."""

@@ -17,6 +17,8 @@ from hlikmodels.formula.times import merge_near_ties
 from hlikmodels.models.causes import doubt_censoring
 from hlikmodels.models.cox import follow_up_of
 from hlikmodels.models.descriptions.multistate import MultiStateDescriber
+from hlikmodels.models.penalised import PenaltySearch
+from hlikmodels.models.penalty_arguments import PenaltyWeights
 from hlikmodels.models.stacked import StackedCox
 from hlikmodels.models.transitions import Transitions, courses_of
 from hlikmodels.results.labelled import LabelledFit
@@ -162,6 +164,17 @@ class MultiState(StackedCox):
         design = self.design
         has_terms = bool(design.names or design.random) or design.offset is not None
         return not has_terms and self.stacking.is_separate and self.clock == "origin"
+
+    def penalty_search(
+        self, l1: float, standardize: bool, given: PenaltyWeights, method: str | None
+    ) -> PenaltySearch:
+        if any(block.is_level for block in self.stacking.blocks):
+            raise ValueError(
+                "A penalty is for covariates, and not for the ratio of two baseline hazards. Leave "
+                "out shared_baselines=, or pass proportional=False."
+            )
+        search = super().penalty_search(l1, standardize, given, method)
+        return replace(search, sample=replace(search.sample, stack=self.stacking.stack))
 
     def _check_rows(self, censored: Any) -> None:
         design, courses = self.design, courses_of(self.design)

@@ -40,12 +40,13 @@ def checked_number(name: str, value: Any, most: float = np.inf) -> float:
 
 def checked_folds(folds: Folds, design: Design, rng: Any) -> Ints:
     """Number the fold of each row of the fit."""
-    units = np.arange(len(design.kept)) if design.cluster is None else design.cluster.codes
+    clusters = design.cluster or getattr(design.outcome, "subjects", None)
+    units = np.arange(len(design.kept)) if clusters is None else clusters.codes
     most = int(units.max()) + 1
     if folds is None or isinstance(folds, Integral):
         count = min(_FOLDS, most) if folds is None else int(folds)
         if not 2 <= count <= most:
-            noun = "rows" if design.cluster is None else "clusters"
+            noun = "rows" if clusters is None else "clusters"
             raise ValueError(f"folds={count} must be from 2 to the number of {noun}, {most:,}.")
         assert design.outcome is not None
         has_levels = getattr(design.outcome, "levels", None) is not None
@@ -60,8 +61,8 @@ def checked_folds(folds: Folds, design: Design, rng: Any) -> Ints:
     codes = pd.factorize(np.asarray(folds)[design.kept])[0]
     if codes.min() < 0 or not codes.any():
         raise ValueError("folds must have at least two labels, and none missing.")
-    if design.cluster is not None and len(np.unique(codes * most + units)) > most:
-        raise ValueError(f"folds must keep together the rows of each {design.cluster.name}.")
+    if clusters is not None and len(np.unique(codes * most + units)) > most:
+        raise ValueError(f"folds must keep together the rows of each {clusters.name}.")
     return codes
 
 

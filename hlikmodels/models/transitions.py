@@ -12,20 +12,27 @@ from hlikmodels._arrays import dense_rank
 from hlikmodels._stack import Stack
 from hlikmodels._typing import Ints
 from hlikmodels.formula import Design
-from hlikmodels.formula.blocks import selected
 from hlikmodels.formula.courses import Courses
 from hlikmodels.formula.values import first_few, label, match
 from hlikmodels.inference.states.steps import Graph
 
 MOST_STATES = 30
+_ARROW = re.compile("->|→")
 
 
 def _ends(key: Any) -> tuple[Any, Any]:
     """Read "a -> b" or ("a", "b"); an end that is left out is None."""
-    ends = [x.strip() or None for x in re.split("->|→", key)] if isinstance(key, str) else key
+    ends = [x.strip() or None for x in _ARROW.split(key)] if isinstance(key, str) else key
     if not isinstance(ends, list | tuple) or len(ends) != 2 or any(map(np.ndim, ends)):
         raise ValueError(f"Name a transition as 'ill -> dead' or ('ill', 'dead'), not {key!r:.60}.")
     return ends[0], ends[1]
+
+
+def _is_several(key: Any) -> bool:
+    """Tell a list of transitions from a pair of states. A saved list comes back as a tuple."""
+    if isinstance(key, tuple):
+        return any(isinstance(x, list | tuple) or _ARROW.search(str(x)) for x in key)
+    return isinstance(key, list)
 
 
 def _places(wanted: Any, states: Any) -> Ints:
@@ -91,7 +98,9 @@ class Transitions:
         return int(found)
 
     def select(self, key: Any) -> list[int]:
-        """Find a transition; "-> dead" stands for all into a state, and "ill ->" for all out."""
+        """Find transitions; "-> dead" stands for all into a state, and "ill ->" for all out."""
+        if _is_several(key):
+            return sorted({k for each in key for k in self.select(each)})
         if isinstance(key, str) and key in self.names:
             return [self.names.index(key)]
         chosen = np.ones(len(self.pairs), bool)
@@ -107,8 +116,7 @@ class Transitions:
         """Read ``shared_baselines=``: some groups of transitions, or just one."""
         if given is None:
             return []
-        keys = given if isinstance(given, list) else [given]
-        groups = [selected(each, self.select) for each in keys]
+        groups = list(map(self.select, given if _is_several(given) else [given]))
         if all(len(each) == 1 for each in groups):
             groups = [sorted({k for [k] in groups})]
         members = [k for each in groups for k in each]
@@ -140,7 +148,7 @@ class Transitions:
         coding = {"status": status, "causes": self.names, "states": self.states}
         outcome = replace(courses, sources=sources, targets=graph.targets, **coding)  # type: ignore[arg-type]
         rows = [np.flatnonzero(sources == state) for state in range(graph.live)]
-        stack = Stack(len(status), tuple(rows[state] for state in graph.sources))
+        stack = Stack(len(status), tuple(rows[k] for k in graph.sources), _leaders(design))
         return replace(design, outcome=outcome), stack
 
     def _refuse_others(self, design: Design, faulty: np.ndarray) -> None:
@@ -153,6 +161,15 @@ class Transitions:
                 what = f"makes the transition {name}, which transitions= does not list"
             who = first_few(subjects.levels[[subjects.codes[row]]])
             raise ValueError(f"{subjects.name} = {who} {what}.")
+
+
+def _leaders(design: Design) -> Ints | None:
+    """Find the first row of each row's subject; None if its rows differ in their weights."""
+    subjects, weights = courses_of(design).subjects.codes, design.weights
+    firsts = np.empty(len(subjects), np.intp)
+    firsts[subjects[::-1]] = np.arange(len(subjects))[::-1]
+    leaders = firsts[subjects]
+    return leaders if weights is None or np.array_equal(weights, weights[leaders]) else None
 
 
 def courses_of(design: Design) -> Courses:

@@ -65,8 +65,8 @@ class SubgroupReport:
         if "cause" in key:
             cause = label(key["cause"])
             parts.insert(0, self.labels.level(cause, "cause", default=f"Cause {cause}"))
-        if "outcome" in key:
-            parts.insert(0, self.labels.level(key["outcome"], "outcome"))
+        for name in key.keys() & {"outcome", "transition"}:
+            parts.insert(0, self.labels.level(key[name], name))
         return ": ".join(parts)
 
     def _panel(self, key: dict[str, Any], rows: pd.DataFrame, arms: list[str]) -> Panel:
@@ -108,7 +108,7 @@ class SubgroupReport:
                 raise ValueError(f"contrast={contrast!r} must be one of {first_few(list(arms))}.")
             parts = [(key, rows) for key, rows in parts if key.get("contrast", name) == name]
         if cause is not None:
-            own = "outcome" if "outcome" in parts[0][0] else "cause"
+            own = next((x for x in ("outcome", "transition") if x in parts[0][0]), "cause")
             known = dict.fromkeys(label(key[own]) for key, _ in parts if own in key)
             if label(cause) not in known:
                 raise ValueError(

@@ -85,8 +85,8 @@ class MultiStateResults(StackedResults):
             probability, se, lower, upper``. An incomplete row gives NaN. Without covariates this is
             Aalen and Johansen's estimate, with the errors of the infinitesimal jackknife.
         """
-        start = start_time, start_state, elapsed
-        asked = StateOptions(newdata, times, random, conf_type, extend, *start)
+        start: Any = {"start_state": start_state, "start_time": start_time, "elapsed": elapsed}
+        asked = StateOptions(newdata, times, random, conf_type, extend, **start)
         return self._predictions.curves(lambda requests: requests.occupancy(asked), alpha)
 
     def time_in_state(
@@ -115,8 +115,8 @@ class MultiStateResults(StackedResults):
             Columns ``row``, ``stratum`` (if there are any), ``state, horizon, mean, se, lower,
             upper``. The limits are symmetric in the logit of the state's share of the time.
         """
-        start = start_time, start_state, elapsed
-        asked = StateOptions(newdata, horizon, random, "logit", extend, *start, integrated=True)
+        start: Any = {"start_state": start_state, "start_time": start_time, "elapsed": elapsed}
+        asked = StateOptions(newdata, horizon, random, "logit", extend, integrated=True, **start)
         return self._predictions.curves(lambda requests: requests.occupancy(asked), alpha)
 
     def plot_states(
@@ -143,9 +143,8 @@ class MultiStateResults(StackedResults):
         ax : matplotlib axes, optional
             For a single panel.
         """
-        asked = StateOptions(
-            newdata, None, random, "plain", False, start_time, start_state, elapsed
-        )
+        start: Any = {"start_state": start_state, "start_time": start_time, "elapsed": elapsed}
+        asked = StateOptions(newdata, None, random, "plain", **start)
         return self._predictions.plot_states(asked, labels, ax)
 
     def concordance(

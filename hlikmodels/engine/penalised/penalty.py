@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hlikmodels._stack import Stack
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.optimise import Convergence
 from hlikmodels.engine.problem import Regression
@@ -136,14 +137,18 @@ class PenalisedSample:
     size: int
     penalty: Penalty
     standardize: bool
+    stack: Stack | None = None
 
-    @property
-    def copies(self) -> int:
-        return self.regression.response.n // len(self.weights)
+    @cached_property
+    def origins(self) -> Stack:
+        """The `stack`; by default each copy has all the rows."""
+        size = len(self.weights)
+        return self.stack or Stack.full(size, self.regression.response.n // size)
 
     def part(self, chosen: Bools) -> "PenalisedSample":
-        rows = np.flatnonzero(np.tile(chosen, self.copies))
-        return replace(self, regression=self.regression.take(rows), weights=self.weights[chosen])
+        regression = self.regression.take(np.flatnonzero(chosen[self.origins.rows]))
+        stack = self.stack and self.stack.take(np.flatnonzero(chosen))[0]
+        return replace(self, regression=regression, weights=self.weights[chosen], stack=stack)
 
 
 @dataclass(frozen=True)

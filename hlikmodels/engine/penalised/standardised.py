@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
+from hlikmodels._stack import Stack
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.penalised.penalty import PenalisedEstimate, PenalisedSample, log_unit
 from hlikmodels.engine.predictor import Predictor
@@ -56,7 +57,8 @@ class Standardised:
         self.scale, self.usable = np.ones(given.p), np.isfinite(penalty.weights)
         self._shifts = csr_array((given.p, given.p))  # what centring takes from each intercept
         self.regression = _with_designs(
-            given, [self._standardise(given, x.X, span, sample.copies) for x, span in given.designs]
+            given,
+            [self._standardise(given, x.X, span, sample.origins) for x, span in given.designs],
         )
         if given.response.cuts:
             self.regression = self._with_working_thresholds(self.regression)
@@ -69,13 +71,17 @@ class Standardised:
         )
         self.free = self.penalty.weights == 0
 
-    def _standardise(self, given: Regression, X: Floats, span: slice, copies: int) -> Floats:
+    def _standardise(self, given: Regression, X: Floats, span: slice, stack: Stack) -> Floats:
         """Return the working form of one design, and record how it was made."""
         columns, intercepts = np.array(X.T, order="C"), self._intercepts[span]
-        by_copy = columns.reshape(len(columns), copies, len(self._shares))
-        means = by_copy @ self._shares
-        by_copy -= means[:, :, None]
-        spread = np.sqrt(np.einsum("jki,jki,i->j", by_copy, by_copy, self._shares))
+        copies = len(stack.members)
+        means, squares = np.zeros((len(columns), copies)), np.zeros(len(columns))
+        for k, (members, rows) in enumerate(zip(stack.members, stack.spans, strict=True)):
+            own, shares = columns[:, rows], self._shares[members] / self._shares[members].sum()
+            means[:, k] = own @ shares
+            own -= means[:, [k]]
+            squares += np.einsum("ji,ji,i->j", own, own, shares)
+        spread = np.sqrt(squares)
         absorbing, sign = span.start + np.flatnonzero(intercepts), 1
         if cuts := given.response.cuts:
             absorbing, sign = span.stop + np.arange(cuts.size), -cuts.sign

@@ -120,7 +120,7 @@ def _markov(
     course: Course, increments: Increments, rows: Ints, at: Floats
 ) -> Iterator[tuple[Ints, Floats]]:
     """Yield some rows, with their values and any variances by state, row and time."""
-    eta, everywhere = increments.eta, slice(None)
+    eta = increments.eta
     kinds, steps = increments.jumps_of(increments.runs[:, rows[0]], course.since, at[-1])
     process = course.markov(eta.model.baseline.times[steps], kinds, at)
     by_model = eta.errors and course.spells is None
@@ -130,11 +130,11 @@ def _markov(
             return increments.hazards(some, kinds[jumps], steps[jumps])
 
         table = np.zeros((1 + eta.errors, *start.shape, len(at)))
-        table[0] = process.read(process.widened(start)[..., None], everywhere)
+        table[0] = process.at_start(start)
         carried, kept = _Carried(process), []
         for stretch in process.stretches(start, hazards):
             jumps, outputs = stretch.jumps, stretch.outputs
-            table[0, ..., outputs] = process.read(stretch.values[..., stretch.ends], outputs)
+            table[0, ..., outputs] = process.at_outputs(stretch)
             if by_model:
                 errors = increments.errors(some, kinds[jumps], steps[jumps])
                 table[1, ..., outputs] = carried.variances(stretch, steps[jumps], *errors)
@@ -143,7 +143,7 @@ def _markov(
         if eta.errors and course.spells is not None:
             stratum = eta.cases.strata[increments.copies[0, rows[0]]]
             when = None if course.counted_at is None else course.counted_at[stratum]
-            given = hazards(everywhere)[0], course.spells.within(stratum), when
+            given = hazards(slice(None))[0], course.spells.within(stratum), when
             table[1] = jackknife.variances(process, kept, *given)[:, None]
         yield some, table
 
@@ -189,15 +189,15 @@ def _semi_markov(
         return group_sums(cells, lines.T, size).T.reshape(*values.shape[:-1], size)
 
     for some, start in _batches(course, rows, process.rows_at_once):
-        table = np.zeros((1 + eta.errors, *start.shape, len(at)))
-        if eta.errors:
-            loadings, noise = increments.errors(some, kinds, steps)
-            loadings, noise = by_cell(loadings).transpose(1, 2, 0), np.sqrt(by_cell(noise**2))
         hazards = by_cell(increments.hazards(some, kinds, steps))
+        if not eta.errors:
+            yield some, process.values(start, hazards)[None]
+            continue
+        table = np.zeros((2, *start.shape, len(at)))
+        loadings, noise = increments.errors(some, kinds, steps)
+        loadings, noise = by_cell(loadings).transpose(1, 2, 0), np.sqrt(by_cell(noise**2))
         for k, (values, slopes) in enumerate(process.with_slopes(start, hazards)):
-            table[0, ..., k] = values
-            if eta.errors:
-                noisy = same_baseline @ (slopes * noise).reshape(*start.shape, len(runs), -1)
-                shared = slopes.swapaxes(0, 1) @ loadings
-                table[1, ..., k] = (noisy**2).sum(axis=(2, 3)) + (shared**2).sum(axis=2).T
+            noisy = same_baseline @ (slopes * noise).reshape(*start.shape, len(runs), -1)
+            shared = slopes.swapaxes(0, 1) @ loadings
+            table[..., k] = values, (noisy**2).sum(axis=(2, 3)) + (shared**2).sum(axis=2).T
         yield some, table

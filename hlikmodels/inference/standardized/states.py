@@ -6,8 +6,10 @@ As in `hazards`, rows are replaced by nodes, and if need be event times are merg
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
+from scipy.special import ndtri
 
-from hlikmodels._arrays import blocks
+from hlikmodels._arrays import blocks, sparse_rows
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.quantities.cox import CoxPredictionModel
 from hlikmodels.inference.quantities.occupancy import MOST_CELLS, Course, alike
@@ -20,6 +22,7 @@ from hlikmodels.inference.standardized.hazards import (
     for_population,
     thinned,
 )
+from hlikmodels.inference.standardized.nodes import Nodes
 from hlikmodels.inference.standardized.population import Averages, Population
 from hlikmodels.inference.states.product import Markov
 from hlikmodels.inference.states.renewal import Renewal
@@ -29,6 +32,7 @@ from hlikmodels.responses.timeline import Runs
 MOST_SLOPES = 200_000_000  # of the nodes' values, in the predictors
 _EXACT_UP_TO = 1 << 20  # nodes × event times
 _LEAST_PIECES, _MOST_PIECES, _LEAST_CELLS = 48, 4096, 256
+_DRAWS, _LEAST_PAIRS = 1 << 12, 4  # of mirrored points of correlated effects: in all, and for a row
 
 
 @dataclass(frozen=True)
@@ -55,44 +59,18 @@ class StateCurve:
         classes, groups = np.empty(shape[1], np.intp), alike(np.vstack([runs, strata]))
         for number, points in enumerate(groups):
             classes[points] = number
-        mixing, nodes = spread.nodes(classes, eta.reshape(shape).T, 1.0)
+        mixing, nodes = _nodes(spread, classes, eta.reshape(shape).T)
         shares = (population.averaging @ mixing @ nodes.mixing).tocsc()
-        risks, size = (
-            np.exp(np.minimum(nodes.coordinates, LARGEST_LOG)),
-            (graph.size, len(self.times)),
-        )
-        if (count := risks.size * size[0] * size[1]) > MOST_SLOPES:
-            raise ValueError(
-                f"Rows × transitions × states × times come to {count:,}, and the limit is "
-                f"{MOST_SLOPES:,}. Ask for fewer times, or pass a sample of the rows in data=."
-            )
-        layout = _Layout(self.course, baseline, np.sort(self.times), len(risks) // len(groups))
-        values, slopes = np.empty((len(risks), *size)), np.zeros((shape[0], len(risks), *size))
-        by_jumps, members = (
-            np.zeros((layout.pieces.count, shares.shape[0], *size)),
-            Runs(nodes.classes),
-        )
+        layout = _Layout(self.course, baseline, self.times, len(nodes.classes) // len(groups))
+        sums = _Sums(layout, nodes, shares, errors)
+        members = Runs(nodes.classes)
         for points, first, last in zip(groups, members.first, members.last + 1, strict=True):
-            process, kinds, pieces, places, width = layout.of(runs[:, points[0]])
-            of_kind = np.eye(shape[0])[kinds] * layout.jumps[pieces, None]
-            for some in blocks(last - first, 1, process.rows_at_once):
-                some = slice(first + some.start, min(first + some.stop, last))
-                own, weights = risks[some][:, kinds], shares[:, some].toarray()
-                hazards = np.zeros((len(own), width))
-                hazards[:, places] = own * layout.jumps[pieces]
-                start = self.course.start[:, strata[points[:1]]].repeat(len(own), axis=1)
-                found = process.with_slopes(start, hazards)
-                for k, (value, by_hazard) in zip(np.argsort(self.times), found, strict=True):
-                    values[some, :, k], seen = value.T, np.searchsorted(places, by_hazard.shape[2])
-                    if errors:
-                        by_jump = by_hazard.take(places[:seen], axis=2) * own[:, :seen]
-                        slopes[:, some, :, k] = (by_jump @ of_kind[:seen]).T
-                        np.add.at(by_jumps[..., k], pieces[:seen], (weights @ by_jump).T)
-        values, slopes = values.reshape(len(risks), -1), slopes.reshape(*slopes.shape[:2], -1)
-        means, by_jumps = (
-            shares @ values,
-            by_jumps.reshape(len(by_jumps), shares.shape[0] * values.shape[1]),
-        )
+            sums.add(
+                range(first, last), runs[:, points[0]], self.course.start[:, strata[points[0]]]
+            )
+        values, slopes = sums.values.reshape(len(nodes.classes), -1), sums.slopes
+        means, slopes = shares @ values, slopes.reshape(*slopes.shape[:2], values.shape[1] * errors)
+        by_jumps = sums.by_jumps.reshape(layout.pieces.count, means.size)
         if not spread.is_none:
             values, slopes = nodes.mixing @ values, np.array([nodes.mixing @ x for x in slopes])
         times, ends = np.tile(self.times, graph.size), self.ends[strata]
@@ -109,11 +87,43 @@ class StateCurve:
         )
 
 
+def _nodes(spread: Spread, classes: Ints, eta: Floats) -> tuple[csr_array, Nodes]:
+    """Do as `Spread.nodes`, whose grids grow too fast with the number of transitions.
+
+    Several correlated effects are integrated by Sobol's points. Each row has its own, so that the
+    errors cancel in an average.
+    """
+    if spread.is_none:
+        return spread.nodes(classes, eta, 1.0)
+    size, count = eta.shape
+    if spread.roots.shape[2] < 2:
+        z, shifts, weights = spread.quadrature(1.0)
+        moves = z @ spread.roots.swapaxes(1, 2) + shifts
+    else:
+        from scipy.stats import qmc  # slow to import
+
+        # A symmetric root changes smoothly with the variances, as differences in them need.
+        values, vectors = np.linalg.eigh(spread.roots @ spread.roots.swapaxes(1, 2))
+        roots = vectors * np.sqrt(values.clip(0))[:, None] @ vectors.swapaxes(1, 2)
+        pairs = 1 << int(np.log2(max(_DRAWS / size, _LEAST_PAIRS)))
+        draws = qmc.Sobol(count, seed=0).random_base2(int(np.ceil(np.log2(size * pairs))))
+        moves = ndtri(draws[: size * pairs].clip(1e-9)).reshape(size, pairs, count) @ roots
+        moves = np.hstack([moves, -moves])[:, :, None] + spread.shifts
+        weights = np.tile(spread.chances, 2 * pairs) / (2 * pairs)
+    moved = eta[:, None] + moves.reshape(size, len(weights), count)
+    found = Nodes.of(classes.repeat(len(weights)), moved.reshape(-1, count))
+    places = np.arange(size * len(weights)).reshape(size, -1)
+    integral = sparse_rows(places, np.tile(weights, size), places.size)
+    same = sparse_rows(np.arange(size)[:, None], np.ones(size), size)
+    return same, replace(found, mixing=integral @ found.mixing)
+
+
 class _Layout:
     """The pieces of a `baseline` that a `course` meets up to some `times`, for so many `nodes`."""
 
     def __init__(self, course: Course, baseline: Baseline, times: Floats, nodes: int) -> None:
-        self._course, self._times, self._renewal = course, times, None
+        self.order, times = np.argsort(times), np.sort(times)
+        self.course, self._times, self._renewal = course, times, None
         affordable = _EXACT_UP_TO // max(nodes, 1)
         if course.elapsed is None:
             events = np.unique(baseline.times[baseline.times <= times[-1]])
@@ -146,7 +156,52 @@ class _Layout:
             return renewal, kinds, pieces, places, len(runs) * renewal.count
         order = np.argsort(self._knots[pieces], kind="stable")
         kinds, pieces = kinds[order], pieces[order]
-        process = self._course.markov(self._means[self._knots[pieces]], kinds, self._times)
+        process = self.course.markov(self._means[self._knots[pieces]], kinds, self._times)
         if self._is_merged:  # a piece has many times, so a subject may move twice in it
             process = replace(process, linear=False)
         return process, kinds, pieces, np.arange(len(kinds)), len(kinds)
+
+
+class _Sums:
+    """The nodes' `values` by state and time, and if `errors` are wanted their slopes.
+
+    Attributes
+    ----------
+    slopes : ndarray
+        In each transition's predictor.
+    by_jumps : ndarray
+        Those of the cells, which hold these `shares` of the nodes, in each piece of the baseline.
+    """
+
+    def __init__(self, layout: _Layout, nodes: Nodes, shares: csc_array, errors: bool) -> None:
+        self._layout, self._shares, self._errors = layout, shares, errors
+        self._risks = np.exp(np.minimum(nodes.coordinates, LARGEST_LOG))
+        states, times = layout.course.graph.size, len(layout.order)
+        if (count := self._risks.size * states * times) > MOST_SLOPES:
+            raise ValueError(
+                f"Rows × transitions × states × times come to {count:,}, and the limit is "
+                f"{MOST_SLOPES:,}. Ask for fewer times, or pass a sample of the rows in data=."
+            )
+        self.values = np.empty((len(self._risks), states, times))
+        self.slopes = np.zeros((*self._risks.shape[::-1], states, times * errors))
+        self.by_jumps = np.zeros((layout.pieces.count, shares.shape[0], states, times))
+
+    def add(self, nodes: range, runs: Ints, start: Floats) -> None:
+        """Work out some `nodes` that have the same `runs` of the baseline, and one `start`."""
+        layout = self._layout
+        process, kinds, pieces, places, width = layout.of(runs)
+        of_kind = np.eye(len(runs))[kinds] * layout.jumps[pieces, None]
+        for part in blocks(len(nodes), 1, process.rows_at_once):
+            some = slice(nodes[part].start, nodes[part].stop)
+            risks = self._risks[some][:, kinds]
+            hazards, starts = np.zeros((len(risks), width)), start[:, None].repeat(len(risks), 1)
+            hazards[:, places] = risks * layout.jumps[pieces]
+            if not self._errors:
+                self.values[some, :, layout.order] = process.values(starts, hazards).swapaxes(0, 1)
+                continue
+            weights, found = self._shares[:, some].toarray(), process.with_slopes(starts, hazards)
+            for k, (values, slopes) in zip(layout.order, found, strict=True):
+                self.values[some, :, k], seen = values.T, np.searchsorted(places, slopes.shape[2])
+                by_jump = slopes.take(places[:seen], axis=2) * risks[:, :seen]
+                self.slopes[:, some, :, k] = (by_jump @ of_kind[:seen]).T
+                np.add.at(self.by_jumps[..., k], pieces[:seen], (weights @ by_jump).T)

@@ -195,6 +195,20 @@ class Markov:
         changes = x - np.eye(*x.shape[:2])[..., None, None] if axis else x
         return np.concatenate([x, changes * (times - self.origin)], axis)
 
+    def values(self, start: Floats, hazards: Floats) -> Floats:
+        """Return what is read, by state, row and time."""
+        found = self.at_start(start)
+        for stretch in self.stretches(start, lambda jumps: hazards[:, jumps]):
+            found[..., stretch.outputs] = self.at_outputs(stretch)
+        return found
+
+    def at_start(self, start: Floats) -> Floats:
+        """Return that if nobody moves."""
+        return self.read(self.widened(start)[..., None].repeat(len(self.at), -1), slice(None))
+
+    def at_outputs(self, stretch: Stretch) -> Floats:
+        return self.read(stretch.values[..., stretch.ends], stretch.outputs)
+
     def with_slopes(self, start: Floats, hazards: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yield what is read at each time, and its slopes in the hazards that have jumped."""
         found = np.empty((len(first := self.widened(start)), *hazards.shape))

@@ -82,49 +82,78 @@ class Renewal:
     def rows_at_once(self) -> int:
         return max(1, _HELD // self.count)
 
+    def values(self, start: Floats, hazards: Floats) -> Floats:
+        """Return what is read, by state, row and time."""
+        return self._read(_Transforms(self.graph, start, *self._stays(hazards)), start)
+
     def with_slopes(self, start: Floats, hazards: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yield what is read at each time, and its slopes in the hazards."""
-        graph, length = self.graph, self._length
-        by_kind = hazards.reshape(len(hazards), -1, self.count).swapaxes(0, 1)
-        first, later = (_Stay(graph, by_kind[..., k : k + length]) for k in (self._skipped, 0))
-        values, *gains = self._series(start, first, later)
-        for place in self._places:
-            slopes = np.zeros((graph.size, *by_kind.shape))
-            for stay, gain, k in zip((first, later), gains, (self._skipped, 0), strict=True):
+        transforms = _Transforms(self.graph, start, *(stays := self._stays(hazards)))
+        values = np.moveaxis(self._read(transforms, start), 2, 0)
+        gains = [self._series(transforms, each) for each in transforms.gains]
+        for value, place in zip(values, self._places, strict=True):
+            slopes = np.zeros((self.graph.size, len(self.graph.sources), len(hazards), self.count))
+            for stay, gain, first in zip(stays, gains, (self._skipped, 0), strict=True):
                 own = stay.slopes(_back_from(gain, place))
-                slopes[..., k : k + own.shape[-1]] += own
-            value = _back_from(values, place)[..., 0] if place >= 0 else start
-            value = np.where(value > _ROUNDING * self._unit, value, 0)
-            slopes = slopes.swapaxes(1, 2).reshape(*value.shape, -1)
-            yield value, slopes * (value > 0)[..., None]
+                slopes[..., first : first + own.shape[-1]] += own
+            yield value, slopes.swapaxes(1, 2).reshape(*value.shape, -1) * (value > 0)[..., None]
+
+    def _stays(self, hazards: Floats) -> list["_Stay"]:
+        """Describe the first stay, and the later ones."""
+        by_kind = hazards.reshape(len(hazards), -1, self.count).swapaxes(0, 1)
+        return [_Stay(self.graph, by_kind[..., k : k + self._length]) for k in (self._skipped, 0)]
+
+    def _series(self, transforms: "_Transforms", changes: Floats) -> Floats:
+        """Add up some `changes` in the probabilities, and for times in a state add up those."""
+        found = np.cumsum(transforms.inverse(changes), axis=-1)
+        return (np.cumsum(found, axis=-1) - found) * self.grid.step if self.integrated else found
+
+    def _read(self, transforms: "_Transforms", start: Floats) -> Floats:
+        series = self._series(transforms, transforms.changes)[:, 0]
+        each = [_back_from(series, x)[..., 0] if x >= 0 else start for x in self._places]
+        values, unit = np.stack(each, axis=2), self.at if self.integrated else 1.0
+        return np.where(values > _ROUNDING * unit, values, 0)
+
+
+class _Transforms:
+    """Generating functions at points within the unit circle, by row, point, line and state.
+
+    Attributes
+    ----------
+    changes : ndarray
+        That of what each cell adds to the probabilities, which begin at the `start`.
+    """
+
+    def __init__(self, graph: Graph, start: Floats, first: "_Stay", later: "_Stay") -> None:
+        length, eye = first.masses.shape[-1], np.eye(graph.size)
+        self._graph, self._size = graph, next_fast_len(4 * length, real=True)
+        self._damping = _ALIASING ** (np.arange(length) / self._size)
+        opening, kernel = map(self._matrices, (first, later))
+        self._visits, self._begun = np.linalg.inv(eye - kernel), start.T[:, None, None, :]
+        self._fresh = self._visits * (1 - kernel.sum(axis=-1))[..., None, :]  # after an entry
+        self._entries = self._begun @ opening
+        staying = self._begun * (1 - opening.sum(axis=-1))[..., None, :]
+        self.changes = staying + self._entries @ self._fresh
+
+    def _matrices(self, stay: "_Stay") -> Floats:
+        graph, transform = self._graph, rfft(stay.masses * self._damping, self._size)
+        found = np.zeros((*transform.shape[1:], graph.size, graph.size), complex)
+        found[..., graph.sources, graph.targets] = np.moveaxis(transform, 0, -1)
+        return found
 
     @property
-    def _unit(self) -> float:
-        return self.grid.step * self._length if self.integrated else 1.0
+    def gains(self) -> list[Floats]:
+        """What `changes` gain if more of the first stay, or the later, ends in each transition."""
+        sources, targets = self._graph.sources, self._graph.targets
+        moves = self._fresh[..., targets, :] - np.eye(self._graph.size)[sources]
+        return [
+            x[..., 0, sources, None] * moves for x in (self._begun, self._entries @ self._visits)
+        ]
 
-    def _series(self, start: Floats, first: "_Stay", later: "_Stay") -> list[Floats]:
-        """Return the values in each cell; then, for the first stay and for the later ones, what
-        they gain so many cells after a unit more of it ends in each transition.
-        """
-        graph, length = self.graph, self._length
-        size, eye = next_fast_len(4 * length, real=True), np.eye(graph.size)
-        damping = _ALIASING ** (np.arange(length) / size)
-        z = _ALIASING ** (1 / size) * np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)
-        opening, kernel = (np.zeros((start.shape[1], len(z), *eye.shape), complex) for _ in "ab")
-        for matrix, stay in ((opening, first), (kernel, later)):
-            transform = rfft(stay.masses * damping, size)
-            matrix[..., graph.sources, graph.targets] = np.moveaxis(transform, 0, -1)
-        visits = np.linalg.inv(eye - kernel)
-        lasting = (z * self.grid.step / (1 - z) if self.integrated else 1) / (1 - z)
-        fresh = visits * (1 - kernel.sum(axis=-1))[..., None, :]  # from an entry to each state
-        begun = start.T[:, None, None, :]
-        entries = begun @ opening
-        values = begun * (1 - opening.sum(axis=-1))[..., None, :] + entries @ fresh
-        changes = fresh[..., graph.targets, :] - eye[graph.sources]
-        gains = [x[..., 0, graph.sources, None] * changes for x in (begun, entries @ visits)]
-        each = (x.transpose(3, 2, 0, 1) * lasting for x in (values, *gains))
-        found = [irfft(x, size)[..., :length] / damping for x in each]
-        return [found[0][:, 0], *found[1:]]
+    def inverse(self, transform: Floats) -> Floats:
+        """Return the series, by state, line, row and cell."""
+        found = irfft(transform.transpose(3, 2, 0, 1), self._size)
+        return found[..., : len(self._damping)] / self._damping
 
 
 def _back_from(series: Floats, place: float) -> Floats:

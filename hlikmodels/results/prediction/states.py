@@ -28,7 +28,7 @@ _EVEN_TIMES = 200  # the same where the clock is reset
 _STANDARDIZED_TIMES = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StateOptions(CurveOptions):
     """Adds where subjects start. If `integrated`, the `times` end the spans of a time in state."""
 
@@ -68,13 +68,7 @@ class StateRequests(StackedRequests):
         ends, subjects = design.outcome, design.outcome.subjects.codes
         weights = np.ones(len(subjects)) if design.weights is None else design.weights
         units, counts = subjects if design.cluster is None else design.cluster.codes, weights
-        by_subject = np.zeros(subjects.max() + 1)
-        by_subject[subjects] = weights
-        if (
-            self.fit.robust
-            or design.has_fractional_weights
-            or (by_subject[subjects] != counts).any()
-        ):
+        if self.fit.spec.frequencies is None or self.stacking.stack.leaders is None:
             counts = np.ones(len(units))
         start = ends.start
         if start is None:  # at risk from the origin on
