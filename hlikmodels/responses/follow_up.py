@@ -7,7 +7,7 @@ import numpy as np
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Bools, Floats, Ints
-from hlikmodels.responses.fading import censoring_hazard, observed, uncensored
+from hlikmodels.responses.fading import observed, uncensored
 from hlikmodels.responses.timeline import Timeline, ratio
 
 
@@ -64,7 +64,6 @@ class Censoring:
         self.weights = np.ones(len(data.stop)) if data.weights is None else data.weights
         self.groups = np.zeros(len(data.stop), np.intp) if groups is None else groups
         self.by_group = [self.weights * (self.groups == k) for k in range(self.groups.max() + 1)]
-        self.at_risk, self.hazard = censoring_hazard(self.line, self.weights, self.censored)
 
     def weighted(self, right_continuous: bool) -> FollowUp:
         """Keep the competing rows at risk with weight G(t)/G(Tᵢ), or G just before each."""
