@@ -39,7 +39,7 @@ class Influence:
         if (sandwich := fixed.sandwich) is not None:
             self.units, self.counts = sandwich.cluster, sandwich.unit_counts
         else:
-            self.units = fit.spec.origins.rows
+            self.units = fit.spec.origins.units
             self.counts = counts
         self.inverse = fixed.model_covariance
         if observed and not (fit.firth or fit.edge_rows):

@@ -59,6 +59,11 @@ def subgroups(
 ) -> Subgroups:
     """Check every argument, and only then refit."""
     check_level(alpha)
+    if fits.labelled.stacking and (fits.labelled.model.formulas or fits.labelled.model.shared):
+        raise ValueError(
+            "subgroups() gives every hazard its own effects of the treatment, so it needs a fit "
+            "without formulas= and shared=."
+        )
     names, treated = names_of(by, cuts), _treatment(fits, treatment, reference, at)
     outcomes = columns_in(filter(None, parse(fits.variables.design.formula)[:1]))
     for name in names.keys() & {treated.name, *outcomes, *treated.at}:
