@@ -21,6 +21,7 @@ KINDS = {
     "HGLM": "hglm",
     "GEE": "gee",
     "MMRM": "mmrm",
+    "RestrictedMean": "restricted mean",
     "SurvFit": "curves",
     "MultivariateNormal": "multivariate",
     "Likelihood": "likelihood",
@@ -28,7 +29,7 @@ KINDS = {
 }
 # The arguments that build each kind again. A model keeps them, with defaults resolved.
 _COX = ("ties", "frailty", "variance", "robust", "convention", "timefix")
-_CAUSES = ("hazard", "cause", "censored", "unknown", "auxiliary")
+_CAUSES = ("hazard", "cause", "censored", "unknown", "auxiliary", "censoring_by")
 _COURSES = ("id", "initial", "state", "absorbing", "transitions", "censored")
 _STACKED = ("formulas", "shared", "frailty_cov", *_COX)
 _CURVES = ("estimator", "start_time", "pool_strata", "conf_type", "variance")
@@ -45,6 +46,7 @@ _OPTIONS = {
     "glm": (*_GLM, "robust"),
     "hglm": (*_GLM, "random", "variance", "df", "robust"),
     "gee": ("family", "link", "correlation", "time", "dropout", "convention"),
+    "restricted mean": ("horizon", "link", "censoring_by", "timefix"),
     "mmrm": ("df", "robust", "convention"),
     "curves": (*_CURVES, "censored", "convention", "timefix"),
     "multivariate": ("dist", "df", "convention"),

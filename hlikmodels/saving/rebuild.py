@@ -28,6 +28,7 @@ from hlikmodels.models.mmrm import MMRM
 from hlikmodels.models.multistate import MultiState
 from hlikmodels.models.multivariate import MultivariateNormal
 from hlikmodels.models.random_terms import build_effects
+from hlikmodels.models.restricted_mean import RestrictedMean
 from hlikmodels.models.survfit import SurvFit
 from hlikmodels.models.survreg import SurvReg
 from hlikmodels.models.variance_formula import modelled_layout
@@ -60,6 +61,7 @@ _OURS = (
     HGLM,
     GEE,
     MMRM,
+    RestrictedMean,
     SurvFit,
     MultivariateNormal,
 )
