@@ -97,7 +97,9 @@ class Scope:
         self.idle: dict[str, int] = {}  # the number of other rows that are left out, by reason
         self.in_status = False  # there, even %in% must not turn an unknown value into censoring
         self.in_outcome = False
-        self.event_times: Floats = np.empty(0)  # distinct; for the terms that change with time
+        # For the terms that change with time: the distinct ones, and how a mean weighs the rows.
+        self.event_times: Floats = np.empty(0)
+        self.weights: Floats | None = None
         self._named: frozenset[str] = frozenset()  # the labels in the variable being evaluated
         self._columns: dict[str, Any] = {}
         self._variables: dict[str, Any] = {}

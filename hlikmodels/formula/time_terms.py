@@ -86,7 +86,12 @@ class TimeTerm:
         raise NotImplementedError
 
     def in_words(self, word: Callable[[Node], str]) -> str:
-        return f"{word(self.variables[0])}, by time"
+        return f"{word(self.variables[0])}, change with time"
+
+    @property
+    def column_words(self) -> list[str]:
+        """What a table calls each column, under the term's title."""
+        return [name.removeprefix(self.node.text).strip("[]") for name in self.names]
 
     def learn(self, scope: Scope, alone: set[str]) -> Self:
         learned, key = scope.memory.learned, self.node.key
@@ -209,7 +214,7 @@ class Transform(TimeTerm):
         is_one = names == ["1"]
         return {
             "names": [self.node.text + f"[{name}]" * (not is_one) for name in names],
-            **_reference(x, scope.variable(self.variables[0]), scope.memory.sas),
+            **_reference(x, scope.variable(self.variables[0]), scope),
         }
 
 
@@ -226,16 +231,17 @@ def distinct_values(x: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
     return np.asarray(values, x.dtype), codes
 
 
-def _reference(x: NDArray[Any], variable: Any, sas: bool) -> dict[str, Any]:
+def _reference(x: NDArray[Any], variable: Any, scope: Scope) -> dict[str, Any]:
     """Find the x of the reference row: the reference level, 0 for an indicator, else the mean."""
     if isinstance(variable, Factor) and variable.kind != "logical":
+        sas = scope.memory.sas
         levels = (variable.by_code_point() if sas else variable).levels
         levels = levels[levels.isin(x)]
         is_last = (variable.contrast or ("SAS" if sas else "Treatment")) == "SAS"
         levels = levels.take(np.roll(np.arange(len(levels)), is_last))
         return {"reference": levels[:1], "levels": levels}
     indicates = (x == np.sign(x)).all(axis=0)
-    reference = np.where(indicates, 0, x.mean(axis=0))[None]
+    reference = np.where(indicates, 0, np.average(x, 0, scope.weights))[None]
     return {"reference": reference, "levels": None, "indicates": bool(indicates.all())}
 
 
@@ -304,6 +310,20 @@ class Periods(_Varying):
     @property
     def loadings(self) -> Floats:
         return np.eye(len(self.effects)).repeat(len(self.bounds) + 1, axis=1)
+
+    @property
+    def column_words(self) -> list[str]:
+        x, words = self.variables[0].text, []
+        for effect, _, period in (name.rpartition(":") for name in self.names):
+            level = effect.removeprefix(x).removeprefix("[T.").removeprefix("[").removesuffix("]")
+            period = period.replace("<=", " ≤ ").replace("<", " < ").replace(">", " > ")
+            words.append(", ".join(filter(None, [level, period])))
+        return words
+
+    def in_words(self, word: Callable[[Node], str]) -> str:
+        assert self.coding is not None
+        references = [f" against {label(x[0])}" for x in self.coding.terms[0].levels.values()]
+        return f"{word(self.variables[0])}{''.join(references)}, by period"
 
     def __call__(self, *arguments: Any) -> Floats:
         return np.eye(len(self.bounds) + 1)[self.bounds.searchsorted(arguments[0])]

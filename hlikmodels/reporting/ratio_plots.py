@@ -17,7 +17,7 @@ def plot_ratios_over_time(
 
     With `steps`, each value holds from the time before it.
     """
-    from matplotlib.ticker import FuncFormatter
+    from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
     ax, lines, names = axes_for(ax), [], []
     style, step = ("steps-pre", "pre") if steps else ("default", None)
@@ -40,6 +40,9 @@ def plot_ratios_over_time(
     leading = "" if high - low > 7 else "25" if high - low > 1.6 else "0123456789"
     ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:g}"))
     ax.yaxis.set_minor_formatter(FuncFormatter(lambda y, _: f"{y:g}" * (f"{y:e}"[0] in leading)))
+    if high - low < 1:
+        ax.yaxis.set_major_locator(MaxNLocator(6))
+        ax.yaxis.set_minor_locator(NullLocator())
     label = _NAMES.get(ratio, ratio)
     name_axes(ax, "Time", f"{label} of {names[0]}" if len(names) == 1 else label)
     if len(names) > 1:

@@ -58,7 +58,8 @@ class CoxResults(Results):
             A variable, a term or a coefficient. By default those whose effects change, or if there
             are none, all.
         times : float or sequence of float, optional
-            By default, about 100 that span the event times. Outside those a smooth stays level.
+            By default, about 100 that span all but the last 3% of the event times. Before the first
+            event and after the last, a smooth stays level.
         alpha : float
             0.05 gives 95% intervals, which are symmetric on the log scale.
 

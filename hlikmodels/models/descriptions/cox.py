@@ -77,17 +77,13 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
             yield f"The baseline hazard was stratified by {strata.name} ({levels})."
 
     def remarks(self) -> list[str]:
-        return [*super().remarks(), *self._changes()]
+        return [*super().remarks(), " ".join(self._changes())]
 
     def _changes(self) -> Iterator[str]:
         """Say what the coefficients mean, where an effect changes with time."""
         terms = [term for term in changing_terms(self.model.design) if not len(term.bounds)]
-        for term in terms:
-            name = term.variables[0].text
-            if term.smooths:
-                yield f"With {term.node.text}, {name} shows its mean effect over the event times."
-            else:
-                yield f"{term.node.text} is a function of {name} and of time."
+        if smooth := [term.variables[0].text for term in terms if term.smooths]:
+            yield f"A coefficient of {listing(smooth)} is its mean over the event times."
         if terms:
             yield "For the hazard ratio at each time, see hazard_ratios_over_time()."
 

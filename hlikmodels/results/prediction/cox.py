@@ -10,7 +10,7 @@ import pandas as pd
 
 from hlikmodels._arguments import choice
 from hlikmodels._arrays import blocks, dense_rank, group_sums
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.fit import Fit
 from hlikmodels.formula import Design, Rows
 from hlikmodels.formula.paths import read_paths
@@ -58,7 +58,10 @@ def reference_row(design: Design) -> Floats:
         if coded.any():
             coded[np.flatnonzero(X[rows] != np.sign(X[rows])) % len(coded)] = False
     row = np.where(coded, 0.0, weights @ X / weights.sum())
+    transforms = [term.node.text for term in design.right.varying.transforms]
     for term, (_, parts) in zip(design.terms, design.right.coding.placed, strict=True):
+        if len(parts) == 1 and term.name in transforms:  # whose 1 multiplies a function of the mean
+            row[term.columns] = 1
         for smooth in (x for x in term.smooths if x.level):  # which must repeat x's own reference
             level = row[term.columns.start + np.array(smooth.level)]
             row[term.columns] = level @ parts[0].penalised.loadings  # type: ignore[union-attr]
@@ -167,13 +170,11 @@ class CoxRequests(Requests):
         cases = self.cases(rows, self._reference_of(rows))
         return Request(quantity, cases, RowFrame(self.labelled, rows, "expected"))
 
-    def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
+    def baseline_hazard(self, times: Any, centred: bool | Bools) -> Request[LongFrame]:
+        """The columns that are not `centred` are at 0."""
         cases, labels = self._reference_rows()
-        rows = (
-            self._timed(replace(cases, X=cases.X * centred), None),
-            labels,
-            np.arange(len(labels)),
-        )
+        cases = self._timed(replace(cases, X=cases.X * centred), None)
+        rows = cases, labels, np.arange(len(labels))
         asked = CurveOptions(None, times)
         return self._curves("cumulative_hazard", Points.cumulative_hazard, rows, asked)
 

@@ -11,14 +11,16 @@ from hlikmodels.formula.values import composed
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.time_terms import changing_terms
 
+_SPANNED = 0.97  # of the event times; the last few are far apart, and say next to nothing
 _POINTS = 50  # evenly spaced, and as many again at quantiles of the event times
 
 
 def usual_times(design: Design, events: Floats) -> Floats:
     """Span the distinct times of the `events`, with both sides of any cut between periods."""
-    shares = np.linspace(0, 1, _POINTS)
-    times = [np.quantile(events, shares), events[0] + shares[1:-1] * np.ptp(events)]
     cuts = np.concatenate([[], *(term.bounds for term in changing_terms(design))])
+    shares, last = np.linspace(0, 1, _POINTS), np.quantile(events, _SPANNED, method="higher")
+    events = events if (cuts >= last).any() else events[events <= last]
+    times = [np.quantile(events, shares), events[0] + shares[1:-1] * np.ptp(events)]
     return np.unique(np.concatenate([*times, cuts, np.nextafter(cuts, np.inf)]))
 
 
