@@ -58,9 +58,29 @@ PAIRS = {
 
 def two_groups(rng, *design):
     outcome = "Surv(start, time, status)" if len(design) > 2 else RIGHT
-    fit = hm.SurvFit(f"{outcome} ~ arm", sample(rng, *design)).fit()
+    return _five_tests(hm.SurvFit(f"{outcome} ~ arm", sample(rng, *design)).fit())
+
+
+def _five_tests(fit):
     tests = [partial(fit.logrank, weights=x) for x in (None, "gehan", "peto", (0, 1))]
     return list(map(rejects, [*tests, fit.maxcombo]))
+
+
+# The rows of each arm and of a cluster. Rows that stand alone have sampling weights.
+ROBUST = {
+    "10 and 10, weighted": ((10, 10), 1),
+    "10 and 100, weighted": ((10, 100), 1),
+    "30 and 300, weighted": ((30, 300), 1),
+    "4 and 4 clusters of 10": ((40, 40), 10),
+    "8 and 40 clusters of 4": ((32, 160), 4),
+}
+
+
+def robust_groups(rng, sizes, together):
+    data = sample(rng, sizes, 4).assign(g=lambda rows: rows.index // together)
+    data["time"] /= rng.gamma(3, 1 / 3, len(data))[data["g"]]
+    weights = rng.uniform(0.3, 3, len(data)) if together == 1 else None
+    return _five_tests(hm.SurvFit(f"{RIGHT} ~ arm + cluster(g)", data, weights=weights).fit())
 
 
 SEVERAL = {
@@ -162,18 +182,18 @@ def turnbull_rejects(rng, *arms):
 
 
 BANDS = [f"{x}, {y}" for y in ("survival", "hazard") for x in ("Equal precision", "Hall-Wellner")]
+FIVE = ["Log-rank", "Gehan", "Peto", "FH(0, 1)", "MaxCombo"]
 TABLES = {
-    "rank tests": partial(
-        rows, PAIRS, two_groups, ["Log-rank", "Gehan", "Peto", "FH(0, 1)", "MaxCombo"]
-    ),
-    "several groups": partial(
+    "rank-tests": partial(rows, PAIRS, two_groups, FIVE),
+    "robust-rank-tests": partial(rows, ROBUST, robust_groups, FIVE),
+    "several-groups": partial(
         rows, SEVERAL, several_groups, ["Log-rank", "Trend", "Any pair", "One sample"]
     ),
     "bands": partial(rows, CURVES, covered, BANDS),
     "turnbull": partial(
         rows, VISITS, turnbull_covers, [*(f"S = {x:.2f}" for x in np.exp(-(TIMES**1.5))), "Median"]
     ),
-    "interval tests": partial(
+    "interval-tests": partial(
         rows, ARMS, turnbull_rejects, ["Log-rank", "MaxCombo", "RMST", "Survival"]
     ),
 }

@@ -88,7 +88,7 @@ def hall_wellner(first: float, last: float, alpha: float) -> float:
         return 1 - inside - alpha
 
     most = np.sqrt(np.log(2 / alpha) / 2) + 0.01  # Kolmogorov's, for the whole bridge
-    return brentq(excess, 0.99 * least, most, xtol=1e-10)
+    return brentq(excess, 0.99 * least, most, xtol=1e-8)
 
 
 def _cosine_mass(waves: Floats, bound: float, variance: float) -> Floats:

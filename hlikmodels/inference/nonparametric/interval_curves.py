@@ -69,10 +69,9 @@ class IntervalSteps(Steps):
             cells = np.flatnonzero(self.exits.weight + self.runs.previous(self.most, 1) - self.most)
             curve, columns = curve[cells], {name: x[cells] for name, x in columns.items()}
         else:
-            cells = np.maximum(self.cells_at(times), self.runs.first[:, None]).ravel()
-        limits = np.where(
-            np.isnan(columns["value"]), np.nan, np.array(self.limits(wanted))[:, cells]
-        )
+            cells = self.cells_at(times).ravel()
+        limits = np.array([np.r_[each, self.initial][cells] for each in self.limits(wanted)])
+        limits[:, np.isnan(columns["value"])] = np.nan
         return curve, columns | {"lower": limits[0], "upper": limits[1]}
 
     def outline(self, wanted: Limits) -> tuple[Ints, dict[str, Floats]]:

@@ -52,8 +52,12 @@ class IntervalScores:
         for weighting in question.weightings:
             usual, own = self.covariance(weighting, weighting), self._own_covariance(weighting)
             growth.append(ratio(np.diag(own), np.diag(usual))[np.diag(usual) > 0])
-            test = RankTest.of(*self.totals(weighting), own)
-            found.append(test.statistic if contrast is None else test.z(contrast))
+            sums = *self.totals(weighting), own
+            found.append(
+                RankTest.of(*sums).statistic
+                if contrast is None
+                else RankTest.along(contrast, *sums).z
+            )
         statistic = found[0] if contrast is None else question.extreme(np.array(found))
         understated = max(map(np.max, growth)) > _UNEVEN and statistic < question.statistic
         overstated = max(map(np.min, growth)) < _WASTEFUL

@@ -1,13 +1,13 @@
 """What every rank test shares: scores, the questions put to them, and the chi-squared test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import chdtrc
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.nonparametric.weightings import Weighting
 from hlikmodels.responses.timeline import ratio
 
@@ -25,12 +25,13 @@ class RankTest:
     statistic: float
     df: int
     p: float
+    z: float = np.nan  # of a single contrast
 
     @classmethod
     def of(cls, observed: Floats, expected: Floats, variance: Floats) -> "RankTest":
         """Test on as many degrees of freedom as there are groups that the data can tell apart."""
         spread = np.sqrt(np.maximum(np.diag(variance), 0))
-        scale = ratio(1.0, np.where(spread > 1e-6 * np.sqrt(expected), spread, 0))
+        scale = ratio(1.0, np.where(_varies(spread, expected), spread, 0))
         values, vectors = np.linalg.eigh(variance * np.outer(scale, scale))
         kept = values > 1e-8
         projected = ((observed - expected) * scale) @ vectors[:, kept]
@@ -38,16 +39,21 @@ class RankTest:
         p = float(chdtrc(df, statistic)) if df else np.nan
         return cls(observed, expected, variance, statistic if df else np.nan, df, p)
 
-    def along(self, contrast: Floats) -> "RankTest":
+    @classmethod
+    def along(
+        cls, contrast: Floats, observed: Floats, expected: Floats, variance: Floats
+    ) -> "RankTest":
         """Test one weighted sum of the scores."""
-        row = contrast[None]
-        one = RankTest.of(row @ self.observed, row @ self.expected, row @ self.variance @ row.T)
-        return replace(self, statistic=one.statistic, df=one.df, p=one.p)
+        spread = np.sqrt(max(contrast @ variance @ contrast, 0))
+        if not _varies(spread, contrast**2 @ expected):
+            return cls(observed, expected, variance, np.nan, 0, np.nan)
+        z = float(contrast @ (observed - expected) / spread)
+        return cls(observed, expected, variance, z**2, 1, float(chdtrc(1, z**2)), z)
 
-    def z(self, contrast: Floats) -> float:
-        """The signed root of that test's statistic."""
-        sign = np.sign(contrast @ (self.observed - self.expected))
-        return float(sign * np.sqrt(self.along(contrast).statistic))
+
+def _varies(spread: Floats, expected: Floats) -> Bools:
+    """Whether a score's standard deviation is more than rounding error."""
+    return spread > 1e-6 * np.sqrt(expected)
 
 
 class Scores(Protocol):

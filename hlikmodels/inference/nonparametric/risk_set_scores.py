@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
-from hlikmodels.inference.nonparametric.permutation import Relabelling
+from hlikmodels.inference.nonparametric.permutation import ClusterRelabelling, SubjectRelabelling
 from hlikmodels.inference.nonparametric.rank_tests import (
     Guarded,
     Question,
@@ -76,10 +76,13 @@ class RiskSetScores:
         return np.diag(shared.sum(axis=1)) - shared
 
     def guarded(self, question: Question) -> Guarded | None:
-        if self.robust or not self.table.sample.has_whole_weights:
-            return None
+        table, dealer = self.table, None
         emphases = [self.emphasis(weighting) for weighting in question.weightings]
-        return Relabelling(self.table, self.group, emphases, self.spread).judge(question)
+        if self.robust:
+            dealer = ClusterRelabelling.of(table, emphases, self.group)
+        elif table.sample.has_whole_weights:
+            dealer = SubjectRelabelling(table, emphases, self.group, self.spread)
+        return dealer and dealer.judge(question)
 
     def _once(self, what: str, key: object, find: Callable[[], Floats]) -> Floats:
         if (what, key) not in self._known:
@@ -93,8 +96,8 @@ class RiskSetScores:
         """That of a group in each risk set."""
 
         def find() -> Floats:
-            own = self.table.runs.remaining(self._flow.T @ (np.arange(self.n_groups) == k))
-            return ratio(own, self.table.at_risk)
+            changes = np.atleast_1d(self._flow.T @ (np.arange(self.n_groups) == k))
+            return ratio(self.table.runs.remaining(changes), self.table.at_risk)
 
         return self._once("share", k, find) if self.n_groups == 2 else find()
 

@@ -188,7 +188,7 @@ class Comparison:
         return PluggedIn([part]), self._doubts(absent, ends < times.max())
 
     def _doubts(self, absent: Bools, short: Bools) -> tuple[DataWarning, ...]:
-        """Say why some estimates are NaN."""
+        """Say why some estimates are NaN, or doubtful."""
         ends, found = self.curves.event_free.known_until[short], []
         if short.any():
             names = self.about.labels[short].astype(str).agg(", ".join, axis=1)
@@ -202,6 +202,8 @@ class Comparison:
             found.append(
                 f"There is no row of {empty}, so a comparison that needs one is NaN. Merge strata."
             )
+        if not self.about.converged:
+            found.append("The curves did not converge, so these figures cannot be trusted.")
         return tuple(map(DataWarning, found))
 
     def _variable(self, taken: Any) -> tuple[str, pd.Index]:

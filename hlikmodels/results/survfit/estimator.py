@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
@@ -23,7 +22,7 @@ from hlikmodels.inference.nonparametric.steps import Steps
 from hlikmodels.inference.nonparametric.weightings import Weighting
 from hlikmodels.reporting.formatting import count
 from hlikmodels.responses.base import take_rows
-from hlikmodels.results.survfit.grouped import GroupedCurves, number_curves  # noqa: F401
+from hlikmodels.results.survfit.grouped import GroupedCurves
 
 
 class CurveEstimator(GroupedCurves):
@@ -133,14 +132,17 @@ def _from_time(design: Design, time: float) -> Design:
     outcome = take_rows(outcome, rows)
     if outcome.start is not None:
         outcome = replace(outcome, start=np.maximum(outcome.start, np.nextafter(time, -np.inf)))
-    fields, lost = {}, pd.Index([])
+    fields, warnings = {}, design.warnings
     for name in ("groups", "strata", "cluster"):
-        if (grouping := getattr(design, name)) is not None:
-            present, codes = dense_rank(grouping.codes[rows])
-            fields[name] = Grouping(grouping.name, codes, grouping.levels[present])
-            lost = grouping.levels.delete(present) if name == "groups" else lost
+        if (grouping := getattr(design, name)) is None:
+            continue
+        (present, codes), levels = dense_rank(grouping.codes[rows]), grouping.levels
+        if len(present) < len(levels):
+            levels, lost = levels[present], first_few(levels.delete(present))
+            doubt = f"No row of {lost} is followed to time {time:g}, so it has no curve."
+            warnings += (DataWarning(doubt),) * (name != "cluster")
+        fields[name] = Grouping(grouping.name, codes, levels)
     early = {f"follow-up that ends before {time:g}": int(np.sum(~rows))} if not rows.all() else {}
-    doubt = f"No row of {first_few(lost)} is followed to time {time:g}, so it has no curve."
     return replace(
         design,
         **fields,
@@ -149,7 +151,7 @@ def _from_time(design: Design, time: float) -> Design:
         X=design.X[rows],
         weights=None if design.weights is None else design.weights[rows],
         idle=design.idle | early,
-        warnings=design.warnings + (DataWarning(doubt),) * bool(len(lost)),
+        warnings=warnings,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import combinations, combinations_with_replacement, compress
 from typing import Any
 
@@ -25,6 +25,8 @@ from hlikmodels.responses.timeline import ratio
 from hlikmodels.results.survfit.verdicts import LogRankResults, MaxComboResults
 
 Pair = tuple[int, int]
+_SECOND = np.array([0.0, 1.0])  # the contrast of two groups
+_COUNTS = pd.Index(["observed", "expected"])
 _SIDES = {"two-sided": 0, "less": -1, "greater": 1}
 _ADJUSTMENTS = ("holm", "bonferroni", "tukey", "dunnett", "none")
 
@@ -47,16 +49,15 @@ class GroupTests:
 
     def omnibus(self, weighting: Weighting) -> LogRankResults:
         """Test for any difference between the groups, or from their expected survival."""
-        contrast = np.array([1.0] if self.about.expected else [0.0, 1.0])
-        if len(contrast) != len(self.levels):
-            return self._labelled(self.scores(None), weighting, None, weighting.name)
-        return self._labelled(self.scores(None), weighting, contrast, weighting.name)
+        contrast = np.ones(1) if self.about.expected else _SECOND
+        single = contrast if len(contrast) == len(self.levels) else None
+        return self._labelled(weighting, single, weighting.name)
 
     def trend(self, weighting: Weighting, scores: Any) -> LogRankResults:
         """Test that the hazard rises or falls with the groups' scores."""
         self._require_groups()
         doses = self._doses(scores)
-        found = self._labelled(self.scores(None), weighting, doses, f"{weighting.name} for trend")
+        found = self._labelled(weighting, doses, f"{weighting.name} for trend")
         found.table.insert(0, "score", doses)
         return found
 
@@ -72,24 +73,24 @@ class GroupTests:
         if reference is not None:
             control = self._place(reference, "reference")
             pairs = [(control, other) for other in range(count) if other != control]
-        whole, first, second = self.scores(None), *np.transpose(pairs)
+        whole, (first, second) = cache(partial(self.scores, None)), np.transpose(pairs)
         contrasts = np.eye(count)[second] - np.eye(count)[first]
         if self.about.sas:  # PROC LIFETEST contrasts the scores of the test of all groups
-            tests = [_test(whole, weighting, each, self.guards) for each in contrasts]
+            tests = [_test(whole(), weighting, each, self.guards) for each in contrasts]
         else:
             own = map(self.scores, progress(pairs, "Pairwise tests"))
-            tests = [_test(each, weighting, np.array([0.0, 1.0]), self.guards) for each in own]
-        z, p = np.array([(z, guarded.p) for _, z, guarded in tests]).T
+            tests = [_test(each, weighting, _SECOND, self.guards) for each in own]
+        z, p = np.array([(test.z, guarded.p) for test, guarded in tests]).T
         known, adjusted = ~np.isnan(p), p.copy()
         if known.sum() > 1:
-            family = self._family(adjust, whole.covariance(weighting, weighting), contrasts[known])
+            family = self._family(adjust, whole, weighting, contrasts[known])
             adjusted[known] = family.pvalues(p[known], np.full(known.sum(), np.inf))
         if not known.all():
             warn(HlikWarning("Some pairs have no event while both are at risk, and so no test."))
         names = self.levels if self.values is None else list(map(label, self.values))
         index = pd.Index([f"{names[b]} vs {names[a]}" for a, b in pairs], name=self.about.compared)
         columns = {"z": z, "statistic": z**2, "unadjusted": p, "p": adjusted}
-        if any(reasons := [guarded.reason for *_, guarded in tests]):
+        if any(reasons := [guarded.reason for _, guarded in tests]):
             return pd.DataFrame(columns | {"note": reasons}, index)
         return pd.DataFrame(columns, index)
 
@@ -106,24 +107,20 @@ class GroupTests:
                 f"weights must list 2 to {MOST_VARIABLES} different ones, as in [(0, 0), (0, 1)]."
             )
         scores, side, count = self.scores(None), _SIDES[alternative], len(weightings)
-        covariance, totals = (
-            np.empty((count, count)),
-            np.array(list(map(scores.totals, weightings))),
-        )
+        covariance, z = np.empty((count, count)), np.empty(count)
         for j, k in combinations_with_replacement(range(count), 2):
-            covariance[j, k] = covariance[k, j] = scores.covariance(weightings[j], weightings[k])[
-                1, 1
-            ]
-        observed, expected = totals[:, :, 1].T
-        spread = np.sqrt(np.maximum(np.diag(covariance), 0))
-        known = spread > 1e-6 * np.sqrt(expected)
-        spread[~known] = np.nan
-        z, correlation = (observed - expected) / spread, covariance / np.outer(spread, spread)
+            both = scores.covariance(weightings[j], weightings[k])
+            covariance[j, k] = covariance[k, j] = both[1, 1]
+            if j == k:
+                z[j] = RankTest.along(_SECOND, *scores.totals(weightings[j]), both).z
+        known = ~np.isnan(z)
+        spread = np.sqrt(np.where(known, np.diag(covariance), np.nan))
+        correlation = covariance / np.outer(spread, spread)
         signed, statistic, guarded = z * side if side else np.abs(z), np.nan, Guarded(np.nan, "")
         if known.any():
             law = LargestNormal(correlation[np.ix_(known, known)], 1 if side else 2)
             used, best = tuple(compress(weightings, known)), np.nanargmax(signed)
-            question = Question(used, signed[best], law.tail, np.array([0.0, 1.0]), side)
+            question = Question(used, signed[best], law.tail, _SECOND, side)
             statistic, guarded = float(z[best]), _answer(scores, question, self.guards)
         index = pd.Index([each.label for each in weightings], name="weights")
         return MaxComboResults(
@@ -136,15 +133,13 @@ class GroupTests:
             guarded.reason,
         )
 
-    def _labelled(
-        self, scores: Scores, weighting: Weighting, contrast: Floats | None, name: str
-    ) -> LogRankResults:
-        test, z, (p, note) = _test(scores, weighting, contrast, self.guards)
+    def _labelled(self, weighting: Weighting, contrast: Floats | None, name: str) -> LogRankResults:
+        test, (p, note) = _test(self.scores(None), weighting, contrast, self.guards)
         index = self.levels.rename("group")
-        table = pd.DataFrame({"observed": test.observed, "expected": test.expected}, index)
+        table = pd.DataFrame(np.transpose([test.observed, test.expected]), index, _COUNTS.view())
         variance = pd.DataFrame(test.variance, index, index)
         return LogRankResults(
-            self._name(name), test.statistic, test.df, p, table, variance, z, note
+            self._name(name), test.statistic, test.df, p, table, variance, test.z, note
         )
 
     def _name(self, test: str) -> str:
@@ -160,12 +155,15 @@ class GroupTests:
                 "groups with each other, take it out of the formula."
             )
 
-    def _family(self, adjust: str, variance: Floats, contrasts: Floats) -> multiplicity.Unadjusted:
+    def _family(
+        self, adjust: str, whole: Callable[[], Scores], weighting: Weighting, contrasts: Floats
+    ) -> multiplicity.Unadjusted:
         if adjust == "tukey":
             return multiplicity.tukey(len(self.levels))
         if adjust != "dunnett":
             simple = {"holm": multiplicity.Holm, "bonferroni": multiplicity.Bonferroni}
             return simple.get(adjust, multiplicity.Unadjusted)()
+        variance = whole().covariance(weighting, weighting)
         if not self.about.sas:  # a pair's own test is close to one of its log hazard ratio
             variance = np.linalg.pinv(variance, 1e-10, hermitian=True)
         covariance = contrasts @ variance @ contrasts.T
@@ -207,17 +205,18 @@ class GroupTests:
 
 def _test(
     scores: Scores, weighting: Weighting, contrast: Floats | None, guards: bool
-) -> tuple[RankTest, float, Guarded]:
-    """Test all the scores or one `contrast`; also give its z, and the p-value to report."""
-    test = RankTest.of(*scores.totals(weighting), scores.covariance(weighting, weighting))
+) -> tuple[RankTest, Guarded]:
+    """Test all the scores or one `contrast`, and find the p-value to report."""
+    sums = *scores.totals(weighting), scores.covariance(weighting, weighting)
     if contrast is None:
-        z, question = np.nan, Question((weighting,), test.statistic, partial(chdtrc, test.df))
+        test = RankTest.of(*sums)
+        question = Question((weighting,), test.statistic, partial(chdtrc, test.df))
     else:
         if len(contrast) > 1:  # the groups' scores add up to 0, so only differences matter
             contrast = (contrast - contrast.min()) / np.ptp(contrast)
-        test, z = test.along(contrast), test.z(contrast)
-        question = Question((weighting,), abs(z), lambda x: 2 * ndtr(-x), contrast)
-    return test, z, _answer(scores, question, guards) if test.df else Guarded(np.nan, "")
+        test = RankTest.along(contrast, *sums)
+        question = Question((weighting,), abs(test.z), lambda z: 2 * ndtr(-z), contrast)
+    return test, _answer(scores, question, guards) if test.df else Guarded(np.nan, "")
 
 
 def _answer(scores: Scores, question: Question, guards: bool) -> Guarded:

@@ -1,6 +1,7 @@
 """What every estimator of curves takes from a design: its groups, strata, tests and description."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NoReturn, Self
@@ -10,6 +11,7 @@ import pandas as pd
 
 from hlikmodels._arrays import dense_rank
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.exceptions import NotConverged
 from hlikmodels.formula.design import Design, Grouping
 from hlikmodels.inference.nonparametric.curves import Curves
 from hlikmodels.inference.nonparametric.interval_curves import IntervalCurves
@@ -93,7 +95,9 @@ class GroupedCurves(ABC):
         about, groups, partition = self.description, self._groups(), self._design.right.groups
         values = None
         if partition is not None and len(partition.components) == 1:
-            values = partition.components[0][partition.levels.get_indexer(groups.levels)]
+            [values] = partition.components
+            if len(values) > len(groups.levels):  # some are not followed to the start time
+                values = values[partition.levels.get_indexer(groups.levels)]
         guards = about.inference(inference) == "auto"
         scores = partial(self._scores_of, groups.codes, cause)
         return GroupTests(scores, groups.levels, values, about, cause, guards)
@@ -105,7 +109,9 @@ class GroupedCurves(ABC):
         if not (about.compared or about.expected) or (groups and len(groups.levels) > MOST_LISTED):
             return []
         causes = about.codes(None) if about.competing else [None]
-        return [self.group_tests(cause).omnibus(Weighting()) for cause in causes]
+        with suppress(NotConverged):
+            return [self.group_tests(cause).omnibus(Weighting()) for cause in causes]
+        return []
 
     @property
     def tested(self) -> CurveDescription:

@@ -446,7 +446,7 @@ class SurvFitResults(Saveable):
         first = next(iter(each.values()))
         counts = [first.exits.weight, *(steps.events for steps in each.values()), first.censored]
         totals = np.add.reduceat(counts, first.runs.first, axis=1)
-        as_sas = about.sas and self.model is not None and not (band or why_no_layout(about))
+        as_sas = about.sas and self.model is not None and not (band or why_no_layout(about, first))
         if (
             choice("style", style or ("sas" if as_sas else "standard"), ("standard", "sas"))
             == "sas"

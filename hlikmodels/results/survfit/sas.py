@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import xlogy
 
 from hlikmodels._typing import Floats
+from hlikmodels.inference.nonparametric.steps import Steps
 from hlikmodels.reporting import lifetest
 from hlikmodels.reporting.curves import MOST_LISTED, CurveDescription, round_times
 from hlikmodels.reporting.document import Block, Summary
@@ -17,11 +18,12 @@ from hlikmodels.results.curve_frames import numbers, relabelled
 from hlikmodels.results.survfit.grouped import GroupedCurves
 
 
-def why_no_layout(about: CurveDescription) -> str:
+def why_no_layout(about: CurveDescription, steps: Steps) -> str:
     """Name what PROC LIFETEST cannot do with these curves, if there is anything."""
     reasons = {
         "interval-censored times": about.interval_censored,
         "start times": about.intervals or about.start_time is not None,
+        "negative times": steps.exits.time.min() < 0,
         "robust variances": about.variance == "robust",
         "fractional weights": not about.whole_weights,
         "the one-sample test": about.expected,
@@ -34,8 +36,9 @@ def lifetest_summary(
     fit: Any, estimator: GroupedCurves, totals: Floats, times: Any, labels: Labels, alpha: float
 ) -> Summary:
     """Lay out the results `fit`, whose curves have these `totals` of subjects and outcomes."""
-    about, steps = estimator.description, estimator.steps("survival")
-    if reason := why_no_layout(about):
+    about = estimator.description
+    steps = estimator.steps(*about.curves[0])
+    if reason := why_no_layout(about, steps):
         raise ValueError(f"There is no layout of PROC LIFETEST for {reason}. Use style='standard'.")
     named = replace(about, labels=relabelled(labels, ["group", "stratum"], about.labels))
     remarks, listed = [], times is None and totals[0].sum() <= lifetest.MOST_LINES
