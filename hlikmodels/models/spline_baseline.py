@@ -11,6 +11,7 @@ import numpy as np
 from hlikmodels._arguments import whole_number
 from hlikmodels._arrays import group_sums
 from hlikmodels._typing import Floats
+from hlikmodels.engine.conditioning import column_coordinates
 from hlikmodels.engine.linalg import in_span
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.formula import Design, Rows
@@ -180,15 +181,20 @@ class SplineBaseline:
 
     def _check_levels(self, codes: np.ndarray, name: str) -> None:
         """Each stratum has its own level, so the columns must vary within the strata."""
-        design, size = self.design, len(self._strata)
-        means = group_sums(codes, design.X, size) / np.bincount(codes)[:, None]
-        within, X = design.X - means[codes], design.X - design.X.mean(axis=0)
-        for j in np.flatnonzero(np.ptp(X, axis=0) > 0):
-            if np.abs(within[:, j]).max() <= 1e-9 * np.abs(X[:, j]).max():
-                raise ValueError(
-                    f"{design.names[j]} is constant within strata({name}), each of which has its "
-                    "own baseline. Drop it."
-                )
+        X, size = self.design.X, len(self._strata)
+        plain = [j for term in self.design.terms if not term.smooths for j in term.columns]
+        means = group_sums(codes, X := X[:, plain], size) / np.bincount(codes)[:, None]
+        ones = np.ones((len(X), 1))
+        within, overall = (
+            column_coordinates(np.hstack([ones, each])).aliased[1:]
+            for each in (X - means[codes], X)
+        )
+        within |= np.abs(X - means[codes]).max(axis=0) <= 1e-9 * np.ptp(X, axis=0)
+        for j in np.flatnonzero(within & ~overall):
+            raise ValueError(
+                f"{self.design.names[plain[j]]} is constant within strata({name}), alone or with "
+                "earlier columns, and each stratum has its own baseline. Drop it."
+            )
 
     def _too_few(self, where: str, y: Floats) -> str:
         times = count(len(np.unique(y)), "distinct event time")
@@ -205,7 +211,9 @@ class SplineBaseline:
         """Say why the `wider` spline cannot take every shape that this one can; empty if it can."""
 
         def within(few: Any, many: Any) -> bool:
-            return len(few) == 2 or bool(np.isclose(np.c_[few], many, 1e-9, 0).any(axis=1).all())
+            return len(few) == 2 or bool(
+                np.isclose(np.array(few)[:, None], many, 1e-9, 0).any(axis=1).all()
+            )
 
         if not within(self.knots, wider.knots):
             return "the smaller has knots that the larger lacks; compare their AIC"

@@ -138,8 +138,9 @@ class SurvReg(Model[SurvRegResults]):
     response: CensoredRows
     spline: SplineBaseline | None = None
     knots = boundary_knots = reference_time = None  # those of the spline, with defaults resolved
-    outcome_kind, special_terms = "censored", ("strata", "cluster", "random", "offset")
-    result_classes = SurvRegResults, MixedSurvRegResults
+    outcome_kind = "censored"
+    special_terms: tuple[str, ...] = ("strata", "cluster", "random", "offset")
+    result_classes: tuple[type[Any], type[Any]] = SurvRegResults, MixedSurvRegResults
     requests = ParametricRequests
     describer = SurvRegDescriber
 
@@ -173,6 +174,9 @@ class SurvReg(Model[SurvRegResults]):
             self.special_terms = (*self.special_terms, "tv")
             self.metric = choice("metric", metric or "hazard", STRAIGHT)
             self.family = DISTRIBUTIONS[STRAIGHT[self.metric]]
+            if scale is not None:
+                advice = f"metric={scale!r}" if scale in [*STRAIGHT] else "tv(x) in the formula"
+                raise ValueError(f"A spline has no scale. In place of scale=, write {advice}.")
         else:
             self.family, self.df = _family(self.dist, df)
             for name in (name for name, value in placing.items() if value is not None):
@@ -191,13 +195,13 @@ class SurvReg(Model[SurvRegResults]):
         design = self._read(formula, data, convention, weights=weights, context=context, **times)
         self.frailty = distributions_of(design.random, "lognormal")
         self.entry, self.scale = entry, scale
-        if is_spline:
-            self._check_spline_options(scale)
-        else:
+        if not is_spline:
             # R's survreg adds frailty() to the log time, so that alone does not change the metric.
             usual = "hazard" if frailty is not None and self._has_gamma else "time"
             self.metric = choice("metric", metric or usual, ("time", "hazard"))
             self._check_options(scale)
+        if self._has_gamma and self.metric != "hazard":
+            raise ValueError("A gamma frailty multiplies the hazard, so it needs metric='hazard'.")
         entering = None if entry is None else self._add_entry(entry)
         strata = None if design.strata is None else design.strata.codes
         rows = self.family.law, *self._bounds(), design.weights, strata
@@ -321,22 +325,13 @@ class SurvReg(Model[SurvRegResults]):
     def _has_gamma(self) -> bool:
         return any(term.distribution == "gamma" for term in self.design.random)
 
-    def _check_spline_options(self, scale: Any) -> None:
-        if scale is not None:
-            advice = f"metric={scale!r}" if scale in list(STRAIGHT) else "tv(x) in the formula"
-            raise ValueError(f"A spline takes the place of the scale. For scale=, write {advice}.")
-        if self._has_gamma and self.metric != "hazard":
-            raise ValueError("A gamma frailty multiplies the hazard, so it needs metric='hazard'.")
-
     def _check_options(self, scale: Any) -> None:
         design, hazard = self.design, self.metric == "hazard"
         if hazard and self.dist not in ("weibull", "exponential"):
             raise ValueError(
                 "metric='hazard' and gamma frailties need proportional hazards, which "
-                f"dist={self.dist!r} does not have. Use 'weibull' or 'exponential'."
+                f"dist={self.dist!r} does not have. Use 'weibull', 'exponential' or 'spline'."
             )
-        if self._has_gamma and not hazard:
-            raise ValueError("A gamma frailty multiplies the hazard, so it needs metric='hazard'.")
         if scale is not None:
             if self.dist == "exponential":
                 raise ValueError("The exponential has a scale of 1; use dist='weibull' for scale=.")

@@ -5,7 +5,7 @@ from hlikmodels.reporting.description import Coefficients, Methods, PosteriorDes
 from hlikmodels.reporting.formatting import SOFTWARE, level, listing
 
 _NOT_CONVERGED = "THE FIT DID NOT CONVERGE, so its results should not be reported."
-_PROPER_NAMES = ("Cox", "Fine", "Gaussian", "Poisson", "Weibull", "Kaplan")
+_PROPER_NAMES = ("Cox", "Fine", "Gaussian", "Poisson", "Weibull", "Kaplan", "Royston")
 
 
 def with_article(title: str) -> str:

@@ -56,5 +56,5 @@ def _usual_range(frame: pd.DataFrame, y: str) -> np.ndarray:
 def mark_end_of_data(ax: Axes, time: float) -> None:
     """Show from where the curves are extrapolated."""
     ax.axvline(time, color="0.35", linestyle=":", linewidth=1)
-    place = {"transform": ax.get_xaxis_transform(), "color": "0.35", "fontsize": "small"}
-    ax.text(time, 1, " extrapolated", ha="left", va="bottom", **place)
+    above = ax.get_xaxis_transform()
+    ax.text(time, 1, " extrapolated", va="bottom", transform=above, color="0.35", size="small")

@@ -104,7 +104,7 @@ class TimeFunctions:
         peaks = np.where((peaks > 0) & (peaks < widths), peaks, widths)
         early = a + peaks * (b + peaks * (c + peaks * d)) >= levels
         reached = early | (cubics[0, 2:] >= levels)
-        below, beyond = (_along_line(*cubics[:2, k], levels) for k in (0, -1))
+        below, beyond = (_along_line(cubics[0, k], cubics[1, k], levels) for k in (0, -1))
         found = np.where(levels <= cubics[0, 0], self.knots[0] + np.fmin(below, 0), np.nan)
         later = np.isnan(found) & ~reached.any(axis=0)
         found = np.where(

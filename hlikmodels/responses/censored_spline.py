@@ -93,7 +93,7 @@ def _combined(coefficients: Predictors, functions: Floats) -> Floats:
     return reduce(np.add, map(np.multiply, coefficients, functions))
 
 
-def _at(predictors: Predictors, rows: Ints | slice) -> list[Floats]:
+def _at(predictors: Predictors, rows: Ints) -> list[Floats]:
     return [each if len(each) == 1 else each[rows] for each in predictors]
 
 
@@ -143,7 +143,7 @@ class SplineDerivatives(ByPartials):
         of_rates = None
         if all(order):
             stretches = [self._stretches[k - 1] for k in order]
-            of_rates = reduce(np.multiply, stretches, _LOG_DERIVATIVES[len(order)])
+            of_rates = _LOG_DERIVATIVES[len(order)] * reduce(np.multiply, stretches)
         return self.response.weighted(self._summed(by_part, of_rates))
 
     def thirds(self, depth: int) -> Callable[[Predictors, slice], Floats]:

@@ -20,9 +20,9 @@ class SplineResults(SurvRegResults):
     """A fitted Royston-Parmar model, from ``SurvReg(dist="spline")``."""
 
     @property
-    def knots(self) -> np.ndarray:
+    def knots(self) -> list[float]:
         """The times of the knots in order, with the two boundary knots at the ends."""
-        return np.array(self.model.spline.knots)
+        return list(self.model.spline.knots)
 
     @property
     def reference_time(self) -> float:

@@ -68,5 +68,12 @@ ugly <- lapply(1:18, function(seed) {
   c(list(data = data, metric = fit$scale),
     figures(fit, "x", data[1, ], unname(quantile(time, c(0.3, 0.8))))[c("knots", "llf", "coef", "se", "times", "survival")])
 })
-jsonlite::write_json(list(flexsurv = as.character(packageVersion("flexsurv")), tidy = tidy, ugly = ugly),
+
+# Smooths, with mgcv: in the mean and the log scale of complete data, and in a Cox model.
+gaulss <- mgcv::gam(list(log(time) ~ s(old, k = 5), ~ s(age, k = 5)), family = mgcv::gaulss(b = 0), data = d)
+k <- read.csv("datasets/veteran.csv")
+cox <- mgcv::gam(time ~ s(karno, k = 5), family = mgcv::cox.ph, data = k, weights = status)
+smooths <- list(scale = unname(predict(gaulss)[1:6, ]), hazard = unname(diff(predict(cox)[1:7])))
+
+jsonlite::write_json(list(flexsurv = as.character(packageVersion("flexsurv")), tidy = tidy, ugly = ugly, smooths = smooths),
                      "tests/reference/spline.json", digits = 11, auto_unbox = TRUE, null = "null", dataframe = "columns")

@@ -107,8 +107,9 @@ class Posterior:
     def _laplace(self, x: Floats) -> tuple[float, Floats, Floats]:
         """Centre β where the marginal likelihood is highest."""
         model, method, axes = self.model, self.method, np.eye(len(x))
-        free, count = self.fit.free, self.integrated
-        free = axes[:, :count] if free is None else narrow(free, axes[count:])
+        count, informed = self.integrated, self.fit.free
+        free = axes[:, :count] if informed is None else narrow(informed, axes[count:])
+        assert free is not None
         start = method.at(model, x, self.fit.solution.point)
         solution = solve(model, method, start, free, None, self.tolerance)
         if not solution.convergence.distance**2 <= self.tolerance:
@@ -125,8 +126,9 @@ class Posterior:
         # intercept so loose that its flat prior would give that plateau most of the weight.
         unselected = Laplace(laplace.mode) if laplace.selection else laplace
         if count > model.p:
-            own = inverse_root(free[:count].T @ unselected.response_information() @ free[:count])
-            return value - own[1] / 2, solution.x, laplace.fixed_root[: model.p]
+            own = free[:count]
+            logdet = inverse_root(own.T @ unselected.response_information() @ own)[1]
+            return value - logdet / 2, solution.x, laplace.fixed_root[: model.p]
         return value + unselected.restriction, solution.x, laplace.fixed_root[: model.p]
 
     @cached_property

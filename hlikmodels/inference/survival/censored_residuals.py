@@ -36,7 +36,7 @@ def residuals(response: CensoredRows, predictors: Predictors, kind: str) -> Floa
             inside = data.outcome_at(data.error_at(y, centred).value - best, centred)
             y = np.where(between, inside, y)
         return np.exp(y) - np.exp(fitted) if data.logged else y - fitted
-    derivatives = data.derivatives(predictors)
+    derivatives = data.derivatives(predictors).rows
     if kind == "working":
         return derivatives.gradient / derivatives.weights
     if data.entry is not None:

@@ -58,8 +58,10 @@ class Nodes(Saveable, saved_as="posterior nodes"):
             basis = labelled.model.regression.predictors["dispersion"].to_user
         elif "dispersion" in predictors and is_logged and count:
             names = ["log dispersion"]
-        elif count != 1:
-            names = [f"log scale[{j}]" for j in range(count)]
+        elif count != 1 or labelled.model.further_names:
+            names = [name for each in labelled.model.further_names.values() for name in each]
+            names = names or [f"log scale[{j}]" for j in range(count)]
+            basis = posterior.model.regression.user_ancillary(np.ones(count))[1]
         else:
             name = "dispersion" if prior.dispersed or prior.squared else "log scale"
             names = ["1/theta" if "theta" in labelled.model.scale_names else name]

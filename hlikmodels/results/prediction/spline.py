@@ -110,7 +110,8 @@ class SplineRequests(ParametricRequests):
         design = self.design
         terms = [each for each in design.terms if each.factors and not each.smooths]
         known: dict[Any, Any] = {design.names[j]: [j] for each in terms for j in each.columns}
-        known |= {each.name: each.columns for each in (*terms, *design.varying)}
+        known |= {each.name: each.columns for each in terms}
+        known |= {each.name: each.columns for each in design.varying}
         if term is None and known:
             chosen = design.varying or terms
             return [j for each in chosen for j in each.columns if not self.fit.aliased[j]]
