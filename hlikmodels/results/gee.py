@@ -120,12 +120,14 @@ class GEEResults(GLMResults):
         fit, labelled = self._labelled.fit, self._labelled
         leverage, distance, changes = deletions(fit.fixed, fit.gee.point)
         changes = np.where(np.isfinite(labelled.inference.estimates), changes, np.nan)
-        subjects = self.model.design.cluster
+        design, subjects = self.model.design, self.model.design.cluster
         columns = {"rows": self.model.subjects.runs.lengths, "leverage": leverage}
         table = pd.DataFrame(columns | {"cooks_distance": distance})
         table = pd.concat(
             [table, pd.DataFrame(changes[:, labelled.shown], columns=self.params.index)], axis=1
         )
+        if subjects is None:  # each row is a subject
+            return table.set_axis(design.index[design.kept])
         return table.set_axis(subjects.levels.rename(subjects.name))
 
     def residuals(self, kind: str | None = None, *, rng: Any = None) -> Any:
