@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 COMPETING = {"cause-specific", "fine-gray"}
 RISK_SETS = COMPETING | {"cox", "cox gamma"}
-HAZARDS = RISK_SETS | {"weibull gamma"}
+HAZARDS = RISK_SETS | {"weibull gamma", "spline"}
 SURVIVAL = HAZARDS | {"weibull"}
 BINARY = {"binomial", "gee"}
 LEVELS, ZEROS = {"ordinal", "multinomial"}, {"zero-inflated", "hurdle"}
@@ -30,7 +30,13 @@ def has_correlated_effects(cell):
 
 
 def has_independent_units(cell):
-    return cell.model in ("mmrm", "gee") or cell.term in ("", "(1|g)", "(x0|g)", "ar1(h|g)")
+    return cell.model in ("mmrm", "gee") or cell.term in (
+        "",
+        "tv(arm)",
+        "(1|g)",
+        "(x0|g)",
+        "ar1(h|g)",
+    )
 
 
 def has_sandwich(cell):
@@ -74,6 +80,17 @@ REFUSALS = [
         lambda c: c.model == "multinomial" and c.method in ("EP", "EQL", "HL(1,2)"),
     ),
     Refusal("hazard_ratios", "need proportional hazards", lambda c: c.model not in HAZARDS),
+    Refusal(
+        "scale scale_params scale_table fitted_scale",
+        "A spline takes the place of the scale",
+        lambda c: c.model == "spline",
+    ),
+    Refusal("test_varying", "no effect that changes with time", lambda c: c.term != "tv(arm)"),
+    Refusal(
+        "hazard_function mean_survival",
+        "needs a model of SurvReg",
+        lambda c: c.model not in ("weibull", "weibull gamma", "spline"),
+    ),
     Refusal("time_ratios", "need a SurvReg of the log time", lambda c: c.model != "weibull"),
     Refusal("odds_ratios", "need link='logit'", lambda c: c.model not in LOGIT_LINK),
     Refusal("rate_ratios", "need link='log'", lambda c: c.model not in LOG_LINK),
@@ -110,7 +127,7 @@ REFUSALS = [
     Refusal(
         "rstar",
         "are for GLM, SurvReg and Likelihood",
-        lambda c: c.term or c.model in ("cox", "cause-specific"),
+        lambda c: c.term not in ("", "tv(arm)") or c.model in ("cox", "cause-specific"),
     ),
     Refusal(
         "bootstrap",

@@ -44,6 +44,8 @@ def nested_tests(fits: Sequence[LabelledFit]) -> pd.DataFrame:
     """Test each fit against the next smaller, or say why they are not nested."""
     ordered, users = sorted(fits, key=estimated_count), fits[0].design is None
     labels = [repr(each.model) if users else _formulas(each) for each in ordered]
+    if not users and len({each.model.likelihood for each in fits}) > 1:  # as do nested splines
+        labels = [f"{x}; {each.model.likelihood}" for x, each in zip(labels, ordered, strict=True)]
     by_equations = all(each.fit.is_gee for each in fits)
     how = "" if by_equations else " by a likelihood ratio"
     for (a, small), (b, large) in pairwise(zip(labels, ordered, strict=True)):

@@ -76,6 +76,7 @@ OTHERS = {
     "double": (hm.HGLM, "I(y * (1 + h))", {"dispersion": "~ (1|h)"}),
     "t effects": (hm.HGLM, "y", {"random": "t"}),
     "modelled variance": (hm.HGLM, "y", {"variance": "~ I(g > 3)"}),
+    "spline": (hm.SurvReg, SURVIVAL, {"dist": "spline"}),
     "mmrm": (hm.MMRM, "y", {}),
     "gee": (hm.GEE, "b", {"family": "binomial", "correlation": "ar1", "time": "visit"}),
 }
@@ -121,6 +122,7 @@ THOROUGH = [
     *(Cell(model, term) for model in FAMILIES for term in ("", "(1|g)")),
     *(Cell(model, "", errors="sandwich") for model in ["ordinal", "zero-inflated"]),
     *(Cell(model, "(1|g)") for model in ["double", "t effects", "modelled variance"]),
+    *(Cell("spline", term) for term in ("", "tv(arm)", "(1|g)")),
     Cell("mmrm", "us(visit|id)"),
     Cell("mmrm", "csh(visit|id)", errors="kenward-roger"),
     Cell("mmrm", "ar1(visit|id)", errors="sandwich"),

@@ -163,6 +163,8 @@ class PosteriorResults(Fitted):
     forecast = borrowed(MixedResults.forecast)
     relative_risks = borrowed(MixedResults.relative_risks)
     plot_survival = borrowed(SurvRegResults.plot_survival)
+    hazard_function = borrowed(SurvRegResults.hazard_function)
+    mean_survival = borrowed(SurvRegResults.mean_survival)
     plot_incidence = borrowed(CompetingResults.plot_incidence)
     plot_components = borrowed(MixedResults.plot_components)
     plot_forecast = borrowed(MixedResults.plot_forecast)
