@@ -197,6 +197,7 @@ def build_design(
         response, given = _read_rows(scope, reader, [main, *others.values()], weights, entry)
     if main.varying.terms and isinstance(response, Survival):
         scope.event_times = np.unique(response.stop[response.status != 0])
+        scope.weights = None if given is None or response.start is not None else given[scope.kept]
     fields = main.learn(scope, intercept=intercept and not grouped, grouped=grouped)
     more = {name: part.learn(scope, intercept=True, grouped=False) for name, part in others.items()}
     if when:

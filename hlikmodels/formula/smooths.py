@@ -106,6 +106,11 @@ class Ridge:
     def in_words(self, written: Callable[[Node], str]) -> str:
         return "With a ridge penalty"
 
+    @property
+    def column_words(self) -> list[str]:
+        """What a table calls each column, under the term's title."""
+        return [name.removeprefix("ridge(").removesuffix(")") for name in self.names]
+
     def data(self, scope: Scope) -> list[Any]:
         return list(np.vstack(self._columns(scope))[:, scope.kept])
 
@@ -227,6 +232,10 @@ class Spline:
         return " and ".join(map(written, self.axes)) + (
             f" by {written(self.by)}" if self.by else ""
         )
+
+    @property
+    def column_words(self) -> list[str]:
+        return list(self.names)
 
     def warn_if_far(self, xs: list[Floats]) -> None:
         for node, x, (low, high) in zip(self.axes, xs, self.ranges, strict=True):

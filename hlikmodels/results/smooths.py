@@ -15,7 +15,9 @@ from hlikmodels.inference.reported import Inference
 from hlikmodels.reporting import smooth_plots
 from hlikmodels.reporting.formatting import level, listing
 from hlikmodels.reporting.labels import GivenLabels, Labels
+from hlikmodels.reporting.ratio_plots import plot_ratios_over_time
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.prediction.answers import Predictions
 from hlikmodels.results.smooth_terms import PlacedSmooth
 
 _FULL = 0.85  # of the columns; a larger edf suggests that more would be used
@@ -67,6 +69,8 @@ def _placed(labelled: LabelledFit, name: Any) -> PlacedSmooth:
         x for x in curves if [name] == [node.text for node in _spline(labelled, x).axes]
     ]
     if len(found) != 1:
+        if not found and any(x.smooth.level for x in labelled.smooths if name in (None, x.name)):
+            raise ValueError("For an effect that changes with time, use hazard_ratios_over_time().")
         problem = "Name one smooth term" if found else f"There is no smooth term {name!r}"
         known = listing([x.name for x in curves], 12) or "none, such as s(age)"
         raise ValueError(f"{problem if curves else 'No curve to show'}; the model has {known}.")
@@ -128,12 +132,18 @@ def plot_smooths(
     ax: Any,
 ) -> list[Axes]:
     """Draw each curve that is named, or all; as a `ratio` if it is in the main predictor."""
-    every = [x.name for x in labelled.smooths if x.smooth.is_curve and not x.smooth.level]
+    every = [x.name for x in labelled.smooths if x.smooth.is_curve]
+    changes = {x.name: x for x in labelled.smooths if x.smooth.level}
     asked: Any = every or [None] if names is None else [names] if isinstance(names, str) else names
-    chosen = [_placed(labelled, name) for name in asked]
+    chosen = [changes.get(name) or _placed(labelled, name) for name in asked]
     edfs, words = {x.name: x.edf for x in labelled.fit.smoothing.curves}, Labels(labels)
     axes = smooth_plots.panels(len(chosen), ax)
     for placed, own in zip(chosen, axes, strict=True):
+        if level_of := placed.smooth.level:
+            plot_ratios_over_time(_change(labelled, placed, alpha), ax=own)
+            title = f"{words.name(placed.name)}, edf {edfs[placed.name] + len(level_of):.1f}"
+            own.set_title(title, parse_math=False, fontsize="medium")
+            continue
         spline, measure = _spline(labelled, placed), None if placed.predictor else ratio
         table = smooth_curve(labelled, placed.name, None, alpha)
         table.index = table.index.set_names([words.name(x) for x in table.index.names])
@@ -147,6 +157,16 @@ def plot_smooths(
         axis = f"{measure or 'Effect'} {against}{band}"
         smooth_plots.draw(table, _seen(labelled, spline), bool(measure), title, axis, own)
     return axes
+
+
+def _change(labelled: LabelledFit, placed: PlacedSmooth, alpha: float) -> pd.DataFrame:
+    """Return the hazard ratios over time of one ``tv()``, for the cause that owns it."""
+    term = _spline(labelled, placed).node.text
+    table = Predictions(labelled).ratios_over_time(term, None, alpha)
+    if labelled.causes is None:
+        return table
+    own = table.iloc[:, 0] == labelled.names[placed.places([0])[0]][0]
+    return table[own] if own.any() else table  # which several causes share
 
 
 def _seen(labelled: LabelledFit, spline: Spline) -> list[Floats]:

@@ -156,6 +156,8 @@ class PosteriorResults(Fitted):
         return views.label_effects(self._labelled, **columns)
 
     survival_function = borrowed(CoxResults.survival_function)
+    hazard_ratios_over_time = borrowed(CoxResults.hazard_ratios_over_time)
+    plot_hazard_ratios = borrowed(CoxResults.plot_hazard_ratios)
     quantiles = borrowed(CoxResults.quantiles)
     cumulative_incidence = borrowed(CompetingResults.cumulative_incidence)
     state_probabilities = borrowed(MultiStateResults.state_probabilities)

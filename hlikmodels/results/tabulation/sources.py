@@ -34,7 +34,10 @@ def tested_panels(
         interval=f"{level(alpha)} CI",
         tested=described.coefficients,
         pvalues=fit.pvalues,
-        curves=fit.smooths["p"].to_dict() if labelled.fit.smoothing.curves else {},
+        curves={  # the row of a tv() stands under that of its mean effect, so it tests the change
+            x.name: fit.smooths.loc[x.name, "p" if x.level is None else "p_nonlinear"]
+            for x in labelled.fit.smoothing.curves
+        },
     )
     return fit_panels(_with_parts(found, alpha, asked.method) if labelled.hides else found, asked)
 

@@ -107,10 +107,7 @@ class _Part:
         """A label for each column; "" for a single one that the title describes."""
         numbers, levels, coding = range(1, self.size + 1), self.levels, self.variable.contrast
         if (term := self.variable.penalised) is not None:
-            return [
-                self.labels.name(name.removeprefix("ridge(").removesuffix(")"))
-                for name in term.names
-            ]
+            return [word and self.labels.name(word) for word in term.column_words]
         if self.variable.width is not None:
             return [f"Column {k}" for k in numbers]
         if coding == "logical" and self.is_full and not self.labels.levels(*self.names):
