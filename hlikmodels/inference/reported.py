@@ -49,6 +49,7 @@ from hlikmodels.inference.smooth_tests import SmoothHypothesis
 from hlikmodels.inference.variance_noise import VarianceNoise
 
 TESTS = ("wald", "lr", "score")
+_VAGUE_CURVE = 0.1  # an error in log odds or the like, as about 100 events leave
 _VAGUE = 0.3  # the error of a log variance, from which Wald's figures give way
 
 
@@ -371,8 +372,7 @@ class Inference:
         """Return the statistic and the p-value to report of a smooth term or of a part of one."""
         if not len(hypothesis.L):
             return np.nan, np.nan
-        misleads = self.choice == "auto" and self.wald_misleads[hypothesis.L.any(axis=0)].any()
-        if misleads or self.choice == "likelihood":
+        if self.choice == "likelihood" or (self.choice == "auto" and self._is_vague(hypothesis.L)):
             found = self._test(hypothesis, Hypothesis.zero(self.fit, []))
             return (found[5], found[6]) if self.fit.robust else (found[3], found[4])
         statistic = wald_statistic(self.fit, hypothesis)
@@ -381,6 +381,21 @@ class Inference:
             return smooth.statistic(statistic), smooth.pvalue(statistic / inflation, df)
         corrected, df = self.wald(hypothesis)
         return statistic, float(tail(corrected, len(hypothesis.L), df))
+
+    def _is_vague(self, L: Floats) -> bool:
+        """Whether the data fix a curve in L so poorly that Wald's test of it may mislead."""
+        fit, involved = self.fit, L.any(axis=0)
+        if self.wald_misleads[involved].any():
+            return True
+        if fit.robust or not (fit.has_spec and fit.spec.response.unitless):
+            return False
+        # The first column of a curve has a mean square of 1, so this is its error in η.
+        firsts = [
+            x.columns[0]
+            for x in fit.smoothing.curves
+            if x.columns[-1] < len(involved) and involved[x.columns].any()
+        ]
+        return bool((fit.covariance.diagonal()[firsts] > _VAGUE_CURVE**2).any())
 
     def _smooth_part(self, L: Floats) -> SmoothHypothesis | None:
         if self.fit.smoothing.terms and (key := L.tobytes()) not in self._smooth_parts:
@@ -402,7 +417,8 @@ class Inference:
         inflation, df = self._allowance(smooth.leading)
         lr, score = found.lr, found.score
         if fit.robust:  # whose likelihood ratio is divided by the design effect
-            lr *= found.wald / chi_square(L @ fit.coefficients, L @ fit.plain_covariance @ L.T)
+            plain = chi_square(L @ fit.coefficients, L @ fit.plain_covariance @ L.T)
+            lr *= found.wald / (plain + 1e-300)
             refits = [(lr / inflation, df), (score, np.inf)]
         else:
             reference = self.small_sample.reference(smooth.leading)

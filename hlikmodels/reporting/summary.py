@@ -42,7 +42,7 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         remarks += _missing_tests(fit, pd.concat([unexplained, *joint, *further]))
     if (smooths := about.smooths) is not None:
         blocks.append(Table(_smooths(fit, smooths), "Smooth terms"))
-        remarks += _smooth_notes(smooths)
+        remarks += [*_smooth_notes(smooths), *_missing_tests(fit, smooths.assign(df=1))]
     for title, tests in about.joint_tests.items():
         labels = tests.index + np.where(tests["corrected"], f" {departures.CORRECTED}", "")
         cells = {("", "df"): [f"{df:.2f}" if df % 1 else f"{df:.0f}" for df in tests["df"]]}

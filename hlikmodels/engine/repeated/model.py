@@ -74,9 +74,10 @@ class RepeatedModel:
         for each in columns:
             each[..., -1] -= each[..., :-1] @ origin
         squares = sum(float(np.sum(each[..., -1] ** 2)) for each in columns)
-        if self.response.n <= self.p or squares <= _EXACT * gram[-1, -1]:
+        free = self.p - (len(self.prior.root) if self.prior else 0)
+        if self.response.n <= free or squares <= _EXACT * gram[-1, -1]:
             raise ValueError("The fixed terms fit the outcome exactly, so it has no covariance.")
-        return origin, squares / (self.response.n - self.p)
+        return origin, squares / (self.response.n - free)
 
     @cached_property
     def constant(self) -> float:

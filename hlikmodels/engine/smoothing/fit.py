@@ -20,6 +20,8 @@ Estimator = Callable[[Spec, Start | None], Fit]
 
 _MOST_FITS = 50
 _FIRST_SIGNAL = 100  # the variance of the smoothest coefficient, over that of its estimate
+_MOST_FAILURES = 3
+_SHORT = 0.5  # a move that is short enough for secants
 _FAR = 8.0  # the longest move of a log variance
 _SAME_TILT = 100  # times the tolerance, a gain so small that the tilt need not be found again
 _UNSETTLED = "the smoothing parameters had not settled"
@@ -36,24 +38,48 @@ def fit_smooths(spec: Spec, estimate: Estimator) -> Fit:
     weight = _row_weight(whole)
     fit_at = partial(_step, estimate, laws, weight)
     step = fit_at(searched, _first_logs(whole, laws, weight), np.ones(len(laws)), None)
-    tolerance = min(1e-9 * max(spec.response.n, 100), 1e-3)
-    steering, settled, count = _Steering(len(laws)), not laws, 1
-    is_linear = spec.regression.quadratic
-    tilt: Floats | None = np.zeros(len(step.penalised))  # which does not matter from so far off
-    while not settled and count < _MOST_FITS and step.is_usable:
-        quadratic = step.untilted.tilted(step.tilt() if tilt is None else tilt)
-        logs, gain = quadratic.best(steering.reach * (np.inf if is_linear and count == 1 else 1))
-        gain += step.is_robust * np.sum(np.log(quadratic.dispersions / step.dispersions) ** 2)
-        settled = gain < tolerance and count > 1
-        if not (settled and step.is_precise):
-            moved = quadratic.at_all(steering.towards(step.logs, logs) if count > 1 else logs)
-            tilt = moved.moves[:, 1] if count > 1 and gain < _SAME_TILT * tolerance else None
-            start = step.start(moved, 0.0 if gain < 30 * tolerance else min(gain / 10, 1.0))
-            step = fit_at(searched, moved.logs, moved.dispersions, start)
-            count += 1
+    step, settled, count = _search(partial(fit_at, searched), step) if laws else (step, True, 1)
     if searched is not whole and spec.sandwich:
         step = fit_at(whole, step.logs, step.dispersions, None)
     return _recorded(spec, step, settled, count)
+
+
+def _search(
+    fit_at: Callable[..., SmoothingStep], step: SmoothingStep
+) -> tuple[SmoothingStep, bool, int]:
+    """Move the variances until nothing is gained. Also say whether it came to that, and when."""
+    spec, none = step.fit.spec, np.zeros(len(step.penalised))
+    tolerance = min(1e-9 * max(spec.response.n, 100), 1e-3)
+    steering, failures, is_tilted = _Steering(len(step.laws), spec.regression.quadratic), 0, True
+    tilt: Floats | None = none  # which does not matter from so far off
+    for count in range(1, _MOST_FITS):
+        if failures > _MOST_FAILURES or not step.is_usable:
+            break
+        if tilt is None and (tilt := step.tilt()) is None:
+            # Laplace's approximation has broken down, as where a curve separates the outcomes, and
+            # would rise with the variance for ever. Without the tilt the equations have a root.
+            steering, tilt, is_tilted = _Steering(len(step.laws), False), none, False
+        quadratic = step.untilted.tilted(tilt)
+        logs, gain = quadratic.best(steering.reach)
+        gain += step.is_robust * np.sum(np.log(quadratic.dispersions / step.dispersions) ** 2)
+        if (settled := gain < tolerance and count > 1) and step.is_precise:
+            return step, True, count
+        moved = quadratic.at_all(steering.towards(step.logs, logs))
+        start = step.start(moved, 0.0 if gain < 30 * tolerance else min(gain / 10, 1.0))
+        try:
+            reached = fit_at(moved.logs, moved.dispersions, start)
+        except ValueError:  # such as effects that have no mode
+            reached = None
+        if reached is None or not (reached.is_usable and reached.fit.convergence.converged):
+            failures += 1
+            if reached is None or step.fit.convergence.converged:
+                steering.retreat(moved.logs - step.logs)
+                continue
+        elif settled:
+            return reached, True, count + 1
+        is_close = count > 1 and gain < _SAME_TILT * tolerance
+        step, tilt = reached, moved.moves[:, 1] if is_close or not is_tilted else None
+    return step, False, count
 
 
 def _row_weight(spec: Spec) -> float:
@@ -106,8 +132,8 @@ def _step(
 class _Steering:
     """Hastens moves of the log variances that shrink slowly, and closes in on those that swing."""
 
-    def __init__(self, count: int) -> None:
-        self.reach = np.full(count, _FAR)
+    def __init__(self, count: int, is_linear: bool) -> None:
+        self.reach = np.full(count, np.inf if is_linear else _FAR)
         self._last: tuple[Floats, Floats] | None = None
 
     @np.errstate(all="ignore")
@@ -116,12 +142,17 @@ class _Steering:
         if self._last is not None:
             taken, earlier = logs - self._last[0], self._last[1]
             secant, ratios = taken / (earlier - moves), moves / earlier
-            is_smooth = (secant > 0) & (np.abs(ratios) > 0.1) & (np.abs(earlier) < self.reach / 2)
-            steps = moves * np.where(is_smooth & (np.abs(earlier) < 0.5), np.minimum(secant, 4), 1)
+            factors = np.minimum(np.where(ratios < 1, secant, np.inf), 3 * np.abs(taken / moves))
+            is_slow = (factors > 0) & (np.abs(ratios) > 0.1) & (np.abs(earlier) < _SHORT)
+            steps = moves * np.where(is_slow & (np.abs(earlier) > 1e-4), factors, 1)
             swings = (ratios < -0.45) & (np.abs(taken) > 1e-3)
             self.reach = np.where(swings, np.abs(taken) / 2, np.minimum(1.25 * self.reach, _FAR))
         self._last = logs, moves
         return logs + np.clip(steps, -self.reach, self.reach)
+
+    def retreat(self, failed: Floats) -> None:
+        """Keep the next move well short of one whose fit `failed`."""
+        self.reach, self._last = np.minimum(self.reach, max(np.abs(failed).max() / 3, 0.1)), None
 
 
 def _recorded(spec: Spec, step: SmoothingStep, settled: bool, count: int) -> Fit:
@@ -135,7 +166,7 @@ def _recorded(spec: Spec, step: SmoothingStep, settled: bool, count: int) -> Fit
             variance = quadratic.dispersions[j] * np.exp(step.logs[j])
             shares = quadratic.spectrum(j).shares(step.logs[j]) if step.is_usable else shares
         columns = np.setdiff1d(law.columns, aliased)
-        flags = law.is_estimated, law.is_curve, law.level
+        flags = law.is_estimated, law.is_curve, law.level, law.df
         terms.append(FittedSmooth(law.name, columns, law.penalised, variance, shares, *flags))
     basis = np.concatenate([np.empty(0, np.intp), *(x.columns for x in spec.smooths if x.is_curve)])
     error = step.cross @ quadratic.smoothing_error() if step.is_usable else None

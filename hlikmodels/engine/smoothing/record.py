@@ -20,6 +20,7 @@ class FittedSmooth:
     is_estimated: bool
     is_curve: bool
     level: Ints | None = None
+    wanted_df: float | None = None
 
     @property
     def unpenalised(self) -> Ints:

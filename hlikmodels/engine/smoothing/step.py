@@ -15,6 +15,8 @@ from hlikmodels.engine.smoothing.quadratic import Quadratic
 from hlikmodels.engine.start import Start
 from hlikmodels.latent.smooth import SmoothLaw
 
+_WIDEST = 5  # a squared gap, in standard errors, for each degree of freedom
+
 
 @dataclass(frozen=True, eq=False)
 class SmoothingStep:
@@ -82,10 +84,11 @@ class SmoothingStep:
         """The covariance of the coefficients and scales with the penalised ones, likewise."""
         return self._user_root @ self._own_root.T
 
-    def tilt(self) -> Floats:
+    def tilt(self) -> Floats | None:
         """Return how each penalised coefficient moves along the slope of −log det(information) / 2.
 
-        Beside random effects it is left out, as it is for their variances by HL(1,1).
+        Beside random effects it is left out, as it is for their variances by HL(1,1). It is about
+        the gap between the coefficients' mode and their mean; None if that is too wide to trust.
         """
         fit = self.fit
         is_plain = not (fit.is_mixed or fit.is_repeated or fit.is_gee or fit.firth or fit.edge_rows)
@@ -98,7 +101,12 @@ class SmoothingStep:
         slopes = point.log_determinant_gradient(
             ascent_root(point.expected_information[:p, :p], free)
         )
-        return np.nan_to_num(-self._own_root @ (slopes @ self._root) / 2)
+        moves = -self._own_root @ (slopes @ self._root) / 2
+        edf = len(moves) - self.precisions @ self.untilted.covariance.diagonal()
+        is_narrow = np.isfinite(moves).all() and np.sum(
+            np.linalg.lstsq(self._own_root, moves)[0] ** 2
+        ) < _WIDEST * (1 + edf)
+        return moves if is_narrow else None
 
     @cached_property
     def estimates(self) -> Floats:

@@ -177,6 +177,13 @@ class Describer(Generic[R]):
                 "matters, or a combination of earlier columns. It is reported as NaN and uses no "
                 "degree of freedom."
             )
+        for term in fit.smoothing.terms if ended.converged else ():
+            if term.wanted_df and term.edf < term.wanted_df - 0.05:
+                yield CollinearityWarning(
+                    f"{term.name} has only {term.edf:.1f} of its {term.wanted_df:g} degrees of "
+                    "freedom, as the data leave most of its basis empty or other terms take it up. "
+                    "Use a smaller df, or transform a skewed variable."
+                )
         if (fit.separation != 0).any():
             yield SeparationWarning(self.separation_in_words())
         misleading = self.inference.flagged & (fit.separation == 0)
