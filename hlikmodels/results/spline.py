@@ -43,7 +43,8 @@ class SplineResults(SurvRegResults):
     def test_varying(self) -> pd.DataFrame:
         """Test each ``tv()`` term twice: that its effect is constant, and that it has none.
 
-        The index is ``term, hypothesis``, and the columns are those of `tests`.
+        The index is ``term, hypothesis``, and the columns are those of `tests`. A term with an
+        infinite coefficient has only the first test.
         """
         return varying_tests(self._labelled)
 
@@ -122,10 +123,10 @@ def varying_tests(labelled: LabelledFit) -> pd.DataFrame:
     fit, tested = labelled.inference.whole.fit, {}
     places = np.arange(len(fit.coefficients))
     for change in changes:
-        slopes = [j for name in change.predictors for j in places[labelled.span_of(name)]]
-        tested[change.term.name, "constant"] = Hypothesis.zero(fit, slopes)
-        tested[change.term.name, "no effect"] = Hypothesis.zero(
-            fit, [*change.term.columns, *slopes]
-        )
+        name, own = change.term.name, list(change.term.columns)
+        slopes = [j for each in change.predictors for j in places[labelled.span_of(each)]]
+        tested[name, "constant"] = Hypothesis.zero(fit, slopes)
+        if not (fit.separation[own] != 0).any():  # an infinite one cannot be tested with scales
+            tested[name, "no effect"] = Hypothesis.zero(fit, own + slopes)
     labels = pd.MultiIndex.from_tuples(tested, names=["term", "hypothesis"])
     return labelled.test_table([*tested.values()], labels)

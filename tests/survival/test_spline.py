@@ -257,8 +257,10 @@ def test_one_degree_of_freedom_is_the_weibull(more):
     same(straight.spline_params["estimate"], 1 / weibull.scale, 1e-4)
     same(straight.predict(new), weibull.predict(new), 1e-3)
     if "|" in more:  # the one averages over its shape, and the other takes it to be normal
-        ours, theirs = (each.survival_function(new, 50)[LIMITS] for each in (straight, weibull))
-        same(ours, theirs, abs=0.03)
+        curves = (
+            each.survival_function(new, [1, 50], random=False) for each in (straight, weibull)
+        )
+        same(*(np.log(-np.log(each[["lower", "upper"]])) for each in curves), abs=0.25)
 
 
 @pytest.mark.parametrize(("metric", "dist"), [("odds", "loglogistic"), ("normal", "lognormal")])
