@@ -34,10 +34,12 @@ ESTIMATES = [
     "OR",
     "TR",
     "RR",
+    "hazard",
     "time",
 ]
 # The normal law is a t with infinite df, and Poisson counts have an infinite theta.
-MAY_BE_INFINITE = {"satterthwaite_df", "denominator_df", "theta"}
+# A mean that is not restricted has an infinite horizon.
+MAY_BE_INFINITE = {"horizon", "satterthwaite_df", "denominator_df", "theta"}
 COMPARED = {"marginal_means", "standardize"}
 
 
