@@ -96,7 +96,7 @@ class StackedDescriber(_CausesDescriber):
     def too_few_events(self) -> Iterator[HlikWarning]:
         stacking, sizes = self.model.stacking, Counter[tuple[Any, tuple[int, ...]]]()
         for block, span in zip(stacking.blocks, stacking.spans, strict=True):
-            sizes[block.label, block.causes] += np.sum(~self.fit.aliased[span])
+            sizes[block.label, block.causes] += self.fit.degrees[span].sum()
         for (owner, causes), size in sizes.items():
             for each in self.few_events(sum(self.events[k] for k in causes), size):
                 yield type(each)(f"{stacking.noun.capitalize()} {owner}: {each}")

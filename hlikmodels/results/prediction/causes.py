@@ -123,12 +123,9 @@ class StackedRequests(CoxRequests):
             X, None, np.array(stacking.baselines)[owners] * size + codes, reference=X
         ), labels
 
-    def baseline_hazard(self, times: Any, centred: bool) -> Request[LongFrame]:
-        request = super().baseline_hazard(times, True)
+    def baseline_hazard(self, times: Any, centred: Any) -> Request[LongFrame]:
         is_level = np.isin(np.arange(len(self._centre)), self.stacking.places[:, -1])
-        return replace(
-            request, cases=replace(request.cases, X=request.cases.X * (centred | is_level))
-        )
+        return super().baseline_hazard(times, centred | is_level)
 
     def _check_steps(self, rows: int) -> None:
         baseline = self.model.baseline
