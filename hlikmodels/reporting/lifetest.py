@@ -116,7 +116,8 @@ def rank_tables(
         if fit.stratified
         else "Test of Equality over Strata"
     )
-    yield table(title, "Test", rows, chi_squares(*zip(*rows.values(), strict=True)))
+    statistics, df = zip(*rows.values(), strict=True)
+    yield table(title, "Test", rows, chi_squares(statistics, df))
 
 
 def _listing(curve: pd.DataFrame, size: float) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import calibrate_curves
 import calibrate_gee
 import calibrate_mixed_errors
 import calibrate_trial
@@ -128,6 +129,7 @@ def tables(scale, jobs):
         "standardized": of(standardized, 2000),
         "outcome-answers": of(outcome_answers, 500),
         "comparisons": of(calibrate_trial.comparisons),
+        **{x: of(y, 500 if "robust" in x else 1000) for x, y in calibrate_curves.TABLES.items()},
         "subgroups": of(calibrate_trial.subgroups),
         "new-data": of(calibrate_validation.new_data),
         "optimism": of(calibrate_validation.refits, 100),

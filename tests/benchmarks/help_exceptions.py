@@ -116,11 +116,10 @@ LIMITS = [
     Limit("a frailty of given degrees of freedom", "take df=", fits("survival/frailty 1 2 3")),
     Limit("multi-state data", "multi-state", fits("survival/survfit.formula 6")),
     Limit(
-        "Turnbull's curve for interval censoring",
-        "does not support type='interval'",
+        "the cumulative hazard of interval-censored times",
+        "needs the numbers at risk",
         fits("survival/survfit.formula 3"),
     ),
-    Limit("one-sample log-rank tests", "not support offsets", fits("survival/survdiff 6")),
     Limit(
         "a status of 0, 1 and 2 is refused, where R drops every 0 as missing",
         "must be coded 0/1, 1/2",

@@ -64,7 +64,7 @@ class IntervalScores:
         if not (understated or (overstated and self.counts.sum(axis=0).min() >= _FEW_ROWS)):
             return None
         reason = "The p-value allows for groups whose intervals are not equally informative."
-        return Guarded(float(question.tail(statistic)), reason)
+        return Guarded(float(question.tail(float(statistic))), reason)
 
     def _own_covariance(self, weighting: Weighting) -> Floats:
         """Share each stratum's variance among its groups by their information, not their size."""

@@ -82,7 +82,7 @@ class RiskSetScores:
             dealer = ClusterRelabelling.of(table, emphases, self.group)
         elif table.sample.has_whole_weights:
             dealer = SubjectRelabelling(table, emphases, self.group, self.spread)
-        return dealer and dealer.judge(question)
+        return None if dealer is None else dealer.judge(question)
 
     def _once(self, what: str, key: object, find: Callable[[], Floats]) -> Floats:
         if (what, key) not in self._known:

@@ -31,7 +31,7 @@ class Weighting:
     def read(cls, weights: Any, rho: float = 0.0) -> "Weighting":
         """Read a name or a pair (rho, gamma); without either, `rho` alone."""
         if weights is None:
-            if not (isinstance(rho, Real) and 0 <= rho < np.inf):
+            if not _is_power(rho):
                 raise ValueError(f"rho must be 0 or more, not {rho!r}. Name a test with weights=.")
             return cls(float(rho))
         if rho:
@@ -41,12 +41,12 @@ class Weighting:
         if isinstance(weights, str):
             return NAMED[choice("weights", weights, NAMED)]
         powers = list(weights) if np.iterable(weights) else []
-        if len(powers) != 2 or not all(isinstance(x, Real) and 0 <= x < np.inf for x in powers):
+        if len(powers) != 2 or not all(map(_is_power, powers)):
             raise ValueError(
                 f"weights={weights!r:.60} must be one of {', '.join(map(repr, NAMED))}, or a pair "
                 "(rho, gamma) of powers that are 0 or more. The rows' own weights go to SurvFit."
             )
-        return cls(*map(float, powers))
+        return cls(float(powers[0]), float(powers[1]))
 
     @property
     def name(self) -> str:
@@ -78,6 +78,10 @@ class Weighting:
         more = n + (1 if sample.has_whole_weights else sample.weights.mean())
         curve = table.runs.accumulate(1 - ratio(table.events, more), np.multiply)
         return curve * n / more if self.modified else curve
+
+
+def _is_power(value: Any) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < np.inf
 
 
 NAMED = {

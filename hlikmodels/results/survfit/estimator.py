@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -132,7 +133,8 @@ def _from_time(design: Design, time: float) -> Design:
     outcome = take_rows(outcome, rows)
     if outcome.start is not None:
         outcome = replace(outcome, start=np.maximum(outcome.start, np.nextafter(time, -np.inf)))
-    fields, warnings = {}, design.warnings
+    fields: dict[str, Any] = {}
+    warnings = design.warnings
     for name in ("groups", "strata", "cluster"):
         if (grouping := getattr(design, name)) is None:
             continue

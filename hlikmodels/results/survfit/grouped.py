@@ -186,7 +186,8 @@ class GroupedCurves(ABC):
         return groups
 
     def _scores_of(self, group: Ints, cause: int | None, pair: Pair | None) -> Scores:
-        sample, strata = self._sample, self._design.strata and self._design.strata.codes
+        sample, given = self._sample, self._design.strata
+        strata = None if given is None else given.codes
         if pair is not None:
             rows = np.flatnonzero((group == pair[0]) | (group == pair[1]))
             sample, group = take_rows(sample, rows), (group[rows] == pair[1]).astype(np.intp)
