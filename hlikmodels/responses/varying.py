@@ -19,6 +19,8 @@ from hlikmodels.responses.time_covariates import TimeCovariates
 from hlikmodels.responses.timed_exposure import Moments, TimedExposure, expose_in_time
 from hlikmodels.responses.timed_sets import Direction, TimedSets
 
+_FEW_FEATURES = 4
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -39,8 +41,8 @@ class Packing:
 
     def design(self, X: Floats, columns: Ints) -> Floats:
         """Return the matrix that takes β to η, where γ is at the `columns` of X."""
-        n, packed = len(X), np.pad(X, [(0, len(columns) + 1), (0, 0)])
-        packed[:n, columns] = self.reference
+        n, packed = len(X), np.pad(X, [(0, len(columns) + 1), (0, 0)], "edge")
+        packed[:n, columns], packed[n:, columns] = self.reference, 0
         packed[n + np.arange(len(columns)), columns] = self.scales
         return packed
 
@@ -95,6 +97,7 @@ class VaryingHazards(Response):
         below = self.plain.denominators
         found = VaryingDerivatives(self, exposure, exposure.totals(), below, self.plain.events)
         numerators = self.plain.events @ (eta + self.timed.last @ gamma)
+        found.eta = predictors[0]
         found.loglike += float(numerators - below.totals @ exposure.shift) if is_finite else np.nan
         return found
 
@@ -179,6 +182,7 @@ class VaryingDerivatives(PartialDerivatives):
     """Their matrices have a row for each entry of η, but residuals have one for each row."""
 
     exposure: TimedExposure
+    eta: Floats
 
     def __init__(
         self,
@@ -248,6 +252,15 @@ class VaryingDerivatives(PartialDerivatives):
         return self.packing.slopes(
             *self.exposure.skews(U, G, self._hazard, self.couple(sums), level)
         )
+
+    def third(self, direction: Floats) -> float:
+        """With many features, four values of the likelihood cost far less than the exact sums."""
+        parts = self.response.timed.separated
+        if parts is None or parts.features.shape[1] <= _FEW_FEATURES:
+            return super().third(direction)
+        step = 0.05 / np.ptp(direction)
+        at = [self.response.derivatives([self.eta + k * step * direction]) for k in (-2, -1, 1, 2)]
+        return float(np.dot([0.5, -1, 1, -0.5], [each.loglike for each in at])) / step**3
 
     def apart(self, X: Matrix) -> tuple[Matrix, Floats]:
         return X[: self.response.n], np.maximum(self._expected, 0)

@@ -103,6 +103,19 @@ def test_every_derivative_is_that_of_the_split_data(sums, kind, ties):
     assert response.derivatives([eta + 7]).loglike == pytest.approx(ours.loglike, rel=1e-11)
 
 
+def test_many_features_have_their_third_derivative_by_differences(monkeypatch):
+    monkeypatch.setattr(timed_sets, "SEPARATE_FROM", 0)
+    rng = np.random.default_rng(6)
+    z = replace(covariates(rng), multipliers=rng.normal(size=(N, 4)))
+    response = VaryingHazards(Efron(follow_up("plain", rng)), z)
+    assert response.timed.separated.features.shape[1] > 4
+    eta, move = (
+        response.packing.design(np.zeros((N, 4)), np.arange(4)) @ rng.normal(size=(4, 2))
+    ).T
+    at = response.derivatives([eta / 9])
+    assert at.third(move) == pytest.approx(move @ at.trace_gradient(move[:, None]), rel=1e-3)
+
+
 def test_a_steep_effect_is_cut_into_panels_and_stays_exact(monkeypatch):
     rng = np.random.default_rng(4)
     x, one = rng.standard_t(4, size=1500), np.arange(1)
