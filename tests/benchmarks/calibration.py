@@ -129,7 +129,10 @@ def tables(scale, jobs):
         "standardized": of(standardized, 2000),
         "outcome-answers": of(outcome_answers, 500),
         "comparisons": of(calibrate_trial.comparisons),
-        **{x: of(y, 500 if "robust" in x else 1000) for x, y in calibrate_curves.TABLES.items()},
+        **{
+            x: of(y, 500 if x.startswith(("robust", "interval")) else 1000)
+            for x, y in calibrate_curves.TABLES.items()
+        },
         "subgroups": of(calibrate_trial.subgroups),
         "new-data": of(calibrate_validation.new_data),
         "optimism": of(calibrate_validation.refits, 100),

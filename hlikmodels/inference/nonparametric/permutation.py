@@ -18,7 +18,8 @@ from hlikmodels.inference.nonparametric.sample import RiskTable
 from hlikmodels.responses.timeline import ratio
 
 TOLERATED_SIZE = 0.07  # of a 5% test
-_SAFE_SIZE = 0.06  # among the first permutations, which estimate it to about 0.005
+_NOISE = 0.01  # in the size that the first permutations give
+_LARGE_P = 0.1
 _FIRST, _MOST = 2_000, 20_000  # permutations
 _MOST_WORK = 40_000_000  # permutations × rows moved × scores
 _SUSPECT, _GRAVE = 0.012, 0.04  # by how much the size may exceed 5%, going by moments
@@ -72,20 +73,29 @@ class Relabelling(ABC):
         width = self.n_groups - 1 if question.contrast is None else 1
         work = self._rows_moved() * width * len(self.emphases)
         if (most := min(_MOST_WORK // work, _MOST)) < _FIRST:
-            doubt = "Some groups are so small that the p-value may be too."
+            doubt = "A group is so small that the p-value may be too low."
             return Guarded(question.tail(question.statistic), doubt) if risk > _GRAVE else None
-        rng, drawn = np.random.default_rng(0), np.empty(0)
-        for count, size in ((_FIRST, _SAFE_SIZE), (most, TOLERATED_SIZE)):
-            left = range(count - len(drawn))
-            batches = (self._draw(len(left[x]), rng) for x in blocks(len(left), work, 1 << 17))
-            drawn = np.concatenate([drawn, *(self._statistics(question, x) for x in batches)])
-            if question.tail(np.quantile(drawn, 1 - size, method="higher")) >= 0.05:
-                return None
-        reached = np.count_nonzero(drawn >= question.statistic - 1e-6 * abs(question.statistic))
-        reason = f"The p-value is from {most:,} permutations, since a group is small."
-        if not reached:
+        rng, bar = np.random.default_rng(0), question.statistic - 1e-6 * abs(question.statistic)
+
+        def draw(count: int) -> Floats:
+            batches = (len(range(count)[part]) for part in blocks(count, work, 1 << 17))
+            return np.concatenate(
+                [[], *(self._statistics(question, self._draw(n, rng)) for n in batches)]
+            )
+
+        def rejects(share: float) -> bool:
+            return question.tail(np.quantile(drawn, 1 - share, method="higher")) < 0.05
+
+        # More permutations are worth their time only where they could change the verdict.
+        drawn, tolerated = draw(_FIRST), TOLERATED_SIZE + _NOISE
+        if rejects(TOLERATED_SIZE - _NOISE) and np.mean(drawn >= bar) < _LARGE_P:
+            drawn, tolerated = np.r_[drawn, draw(most - _FIRST)], TOLERATED_SIZE
+        if not rejects(tolerated):
+            return None
+        reason = f"The p-value is from {len(drawn):,} permutations, since a group is small."
+        if not (reached := np.count_nonzero(drawn >= bar)):
             reason += " None was as extreme, so it is an upper bound."
-        return Guarded((1 + reached) / (1 + most), reason)
+        return Guarded((1 + reached) / (1 + len(drawn)), reason)
 
     @cached_property
     def _labels(self) -> Ints:

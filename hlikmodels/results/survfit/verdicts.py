@@ -14,7 +14,8 @@ from hlikmodels.saving.saveable import Saveable
 _NO_TEST = "There is no test: no event occurs while two groups are both at risk."
 
 
-def _stated(p: float) -> str:
+def stated(p: float) -> str:
+    """Write "p = 0.0413", or a bound if it underflowed."""
     text = p_value(p)
     return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
 
@@ -58,7 +59,7 @@ class LogRankResults(Printable, Saveable, saved_as="log-rank test"):
         """The test in one line."""
         if not self.df:
             return _NO_TEST
-        found = f"chi2 = {number(self.statistic)} on {self.df} df, {_stated(self.p)}"
+        found = f"chi2 = {number(self.statistic)} on {self.df} df, {stated(self.p)}"
         return ". ".join(filter(None, [found, self.note]))
 
     def summary(self) -> Summary:
@@ -103,7 +104,7 @@ class MaxComboResults(Printable, Saveable, saved_as="maxcombo test"):
         cells = {"z": column(self.table["z"]), "Unadjusted p": list(map(p_value, self.table["p"]))}
         sides = {"two-sided": "two-sided", "less": "for a lower hazard"}
         side = sides.get(self.alternative, "for a higher hazard")
-        verdict = f"Most extreme z = {number(self.statistic)}, {_stated(self.p)} ({side})."
+        verdict = f"Most extreme z = {number(self.statistic)}, {stated(self.p)} ({side})."
         remarks = filter(None, [_NO_TEST if np.isnan(self.p) else verdict, self.note])
         return Summary(
             self.name, [Table(pd.DataFrame(cells, self.table.index)), *notes(remarks, ())]
