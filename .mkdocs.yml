@@ -76,6 +76,7 @@ nav:
       - cox.md
       - frailty.md
       - parametric-survival.md
+      - flexible-parametric.md
       - competing-risks.md
       - recurrent-events.md
       - planning.md

@@ -119,6 +119,8 @@ FITS = {
     "hurdle": lambda: hm.GLM("zeros ~ x", DATA, family="poisson", hurdle="~ arm").fit(),
     "student": lambda: hm.GLM("uneven ~ x", DATA, family="t").fit(),
     "modelled_scale": lambda: hm.SurvReg(SURV, DATA, dist="t", scale="~ arm").fit(),
+    "spline": lambda: hm.SurvReg(f"{SURV} + tv(x, df=1)", DATA, dist="spline").fit(),
+    "spline_frailty": lambda: hm.SurvReg(f"{SURV} + (1|g)", DATA, dist="spline", df=2).fit(),
     "held_variance": lambda: hm.CoxPH(f"{SURV} + frailty(g, theta=0.5)", DATA).fit(),
     "modelled_variance": _mixed("y ~ x + (1|g)", variance="~ half"),
     "t_effects": _mixed("y ~ x + (1|g)", random="t(4)"),
