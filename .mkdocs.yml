@@ -77,6 +77,7 @@ nav:
       - frailty.md
       - parametric-survival.md
       - flexible-parametric.md
+      - restricted-mean.md
       - competing-risks.md
       - recurrent-events.md
       - planning.md

@@ -22,6 +22,7 @@ from hlikmodels.models.multistate import MultiState
 from hlikmodels.models.multivariate import MultivariateNormal
 from hlikmodels.models.planning import plan_cox
 from hlikmodels.models.recurrent import MeanCumulative
+from hlikmodels.models.restricted_mean import RestrictedMean
 from hlikmodels.models.splitting import split_follow_up
 from hlikmodels.models.survfit import SurvFit
 from hlikmodels.models.survreg import SurvReg
@@ -52,6 +53,7 @@ __all__ = [
     "MeanCumulative",
     "MultiState",
     "MultivariateNormal",
+    "RestrictedMean",
     "SeparationWarning",
     "Subgroups",
     "SurvFit",

@@ -1,7 +1,7 @@
 """Regression of the mean time without an event, up to a horizon."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ class RestrictedMean(GEE):
     >>> lung = hm.datasets.load("lung")
     >>> fit = hm.RestrictedMean("Surv(time, status) ~ sex", lung, horizon=365).fit()
     >>> fit.params.round(1).to_dict()
-    {'Intercept': 185.5, 'sex': 56.0}
+    {'Intercept': 185.5, 'sex': 55.7}
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class RestrictedMean(GEE):
         values = self._pseudo_values(design) if design.has_rows else np.empty(0)
         outcome = Values(f"RMST to {self.horizon:g}", values)
         parts = {each.name: getattr(design, each.name) for each in fields(design)}
-        self.design = _PseudoDesign(**parts | {"outcome": outcome}, times=ends)
+        self.design = replace(_PseudoDesign(**parts, times=ends), outcome=outcome)
         return self.design
 
     def _pseudo_values(self, design: Design) -> Floats:

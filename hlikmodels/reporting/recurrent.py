@@ -86,7 +86,9 @@ def _at_times(values: pd.DataFrame, keys: list[str], weighted: bool, alpha: floa
     )
     figures = values[["mean", "se", "lower", "upper"]].to_numpy().T
     cells["Mean"], cells["SE"], *limits = ([f"{x:.4f}" for x in each] for each in figures)
-    cells[f"{level(alpha)} CI"] = list(map("({}, {})".format, *limits))
+    cells[f"{level(alpha)} CI"] = [
+        "" if a == "nan" else f"({a}, {b})" for a, b in zip(*limits, strict=True)
+    ]
     index = values[keys].assign(Time=[f"{time:g}" for time in values["time"]])
     title = "Mean number for a subject, with the events since the previous row"
     return Table(cells.set_index(pd.MultiIndex.from_frame(index)), title)

@@ -132,7 +132,8 @@ class MeanCumulativeResults(Saveable, saved_as="mean cumulative"):
         DataFrame
             Any ``group`` and ``stratum``, then ``time, at_risk, events``, any ``deaths``, and
             ``censored, mean, se, df, lower, upper``. Counts are those since the previous time.
-            Where ``df`` is finite, the limits allow for few subjects.
+            Where ``df`` is finite, the limits allow for few subjects; they are NaN if those show
+            no spread.
         """
         about, size = self.about, len(self.about.labels)
         check_level(alpha)
@@ -140,9 +141,10 @@ class MeanCumulativeResults(Saveable, saved_as="mean cumulative"):
             check_size(size, size * len(times := numbers(times, "times")))
         curve, found = self.steps.read(times, extend)
         mean, (errors, df) = found["value"], self._errors(found)
+        few = np.isfinite(df)
         with np.errstate(invalid="ignore"):
-            few = np.isfinite(df)
             errors[few] *= stdtrit(df[few], alpha / 2) / ndtri(alpha / 2)
+        errors[few & (found["se"] < 1e-6 * mean)] = np.nan  # a few equal counts show no spread
         lower, upper = confidence_limits(mean, errors, alpha, "log", np.inf)
         tallied = ["at_risk", "events", *["deaths"] * bool(about.death), "censored"]
         columns = {x: found[x] if about.weighted else found[x].astype(int) for x in tallied}

@@ -29,3 +29,7 @@ class RestrictedMeanResults(GEEResults):
     def plot_calibration(self, *args: Any, **options: Any) -> NoReturn:
         """Refuse, as `validate` does."""
         self.validate()
+
+    def concordance(self, *args: Any, **options: Any) -> NoReturn:
+        """Refuse, as `validate` does."""
+        self.validate()

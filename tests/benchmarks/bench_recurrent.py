@@ -1,7 +1,9 @@
-"""Mean numbers of recurrent events, and Fine-Gray with delayed entry or censoring by group."""
+"""Mean numbers of recurrent events, Fine-Gray with late entry or groups, and RMST regression."""
 
 import numpy as np
+import pandas as pd
 from calibrate_fine_gray import sample
+from calibrate_restricted_mean import sample as trial_data
 from harness import R, Workload
 from recurrent_designs import recurrent_events
 
@@ -22,7 +24,23 @@ def fine_gray(formula, **options):
     return lambda data: hm.CompetingRisks(formula, data, **options).fit().bse
 
 
+def restricted_mean(data):
+    return hm.RestrictedMean("Surv(time, status) ~ arm + z", data, horizon=1.5).fit().bse
+
+
 WORKLOADS = [
+    Workload(
+        "Regression of the restricted mean, 20,000 rows",
+        lambda: pd.DataFrame(trial_data(np.random.default_rng(0), 20_000)),
+        restricted_mean,
+        {
+            "survival": R(
+                "survival",
+                "y <- pseudo(survfit(Surv(time, status) ~ 1, d), times = 1.5, type = 'rmst');"
+                "lm(y ~ arm + z, d)",
+            )
+        },
+    ),
     Workload(
         "Mean number of events and its test, 5,000 subjects",
         events(5000),

@@ -26,11 +26,12 @@ WORKLOADS = [
     ),
     *(
         Workload(
-            f"Cox, rw2(t) of 100 levels across {clusters:,} frailties, {4 * clusters:,} rows",
+            f"Cox, {term} of 100 times beside {clusters:,} frailties, {4 * clusters:,} rows",
             partial(mapped_survival, 4 * clusters, 100, clusters),
-            partial(fit, "rw2(t) + (1|id)"),
+            partial(fit, f"{term} + (1|id)"),
             goal=None,
         )
+        for term in ("rw2(t)", "s(t)")
         for clusters in (5000, 10_000, 20_000)
     ),
 ]

@@ -65,6 +65,7 @@ def test_values_gradients_and_errors_equal_the_dense_ones(formula, monkeypatch):
     options = {"hazard": "subdistribution"} if "cause" in formula else {}
     model = (hm.CompetingRisks if options else hm.CoxPH)(formula, DATA, context=CONTEXT, **options)
     monkeypatch.setattr(choice, "_dissected", dissected)
+    monkeypatch.setattr("hlikmodels.engine.solvers.dissected._DENSE_FROM", 20)
     fit = model.fit()._labelled.fit
     fit = (fit.before_limit or fit).mixed
     model, x, solver = fit.model, fit.solution.x + 0.03, RiskSetSolver()

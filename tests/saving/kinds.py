@@ -94,6 +94,13 @@ FITS = {
         f"{CAUSES} + (1|g)", DATA, frailty_cov="independent"
     ).fit(),
     "fine_gray": lambda: hm.CompetingRisks(CAUSES, DATA, hazard="subdistribution").fit(),
+    "late_fine_gray": lambda: hm.CompetingRisks(
+        "Surv(time * (visit > 6) / 2, time, cause) ~ x",
+        DATA,
+        hazard="subdistribution",
+        censoring_by="~ arm",
+    ).fit(),
+    "restricted_mean": lambda: hm.RestrictedMean(SURV, DATA, horizon=1, censoring_by="~ arm").fit(),
     "imputed_causes": lambda: hm.CompetingRisks("Surv(time, guess) ~ x", DATA, unknown=9).fit(
         imputations=2
     ),

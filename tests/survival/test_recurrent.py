@@ -181,3 +181,10 @@ def test_refusals(change, options, message):
 def test_follow_up_that_ends_with_events_is_doubted():
     with pytest.warns(hm.DataWarning, match="ends with an event for 62 of the 62"):
         hm.MeanCumulative(ARMS, BLADDER[BLADDER.status == 1])
+
+
+def test_a_few_equal_counts_have_no_limits():
+    data = {"id": [1, 1, 2, 2], "time": [1, 3, 2, 3], "status": [1, 0, 1, 0]}
+    fit = hm.MeanCumulative(LISTED, data).fit()
+    assert fit.mean_function([1, 2])["lower"].isna().tolist() == [False, True]
+    assert "nan" not in str(fit.summary())

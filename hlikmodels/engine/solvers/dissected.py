@@ -9,6 +9,7 @@ a column for each slot. A series has about log q slots, and a map a few times âˆ
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.sparse import block_diag, coo_array, csc_array, csr_array, diags_array
 from scipy.sparse.linalg import SuperLU, splu
 
@@ -23,6 +24,8 @@ from hlikmodels.responses.group_pairs import WithinGroups
 from hlikmodels.responses.partial import PartialDerivatives
 from hlikmodels.responses.risk_sets import RiskSets
 
+_DENSE_FROM = 100  # effects at the root, from which BLAS repays a separate block
+_ROUNDING = 1e-14  # beside I; dropping such entries keeps the second factor sparse
 _SHIFT = 1e-14  # of the diagonal, which keeps a stiff matrix positive definite
 
 
@@ -58,6 +61,8 @@ class DissectedSolver(CoupledSolver):
         # The rows that lie in no piece at some depth are one more group there.
         super().__init__(sets, effects, [p[effects.columns].max(axis=1) + 1 for p in tree.pieces])
         self.tree, self.place = tree, np.argsort(tree.order)
+        root = int(tree.bounds[1])
+        self.dense = root if _DENSE_FROM <= root < effects.size else 0
         self.R = _intrinsic_part(effects)
         self.differences = block_diag([law.D for law in effects.laws], "csr")
         self.is_stiff = any(
@@ -104,22 +109,22 @@ class _DissectedFactor(CoupledFactor):
         if plan.is_stiff:
             D = D + diags_array(_SHIFT * plan.R.diagonal())
         L = _cholesky(D[order][:, order])
-        self.L = _in_order(L)
+        self.L = _Triangle(L, plan.dense)
         if plan.is_stiff:
             # In the whitened effects D is near I, and is found from differences without loss.
             T = self._T()
             rest = self.whiten(proper @ T + plan.differences.T @ (plan.differences @ T))
-            rows, slots = np.nonzero(plan.ancestors >= 0)
+            rows, slots = np.nonzero((plan.ancestors >= 0) & (np.abs(rest) > _ROUNDING))
             half = csr_array((self._halved(rest)[rows, slots], (rows, plan.ancestors[rows, slots])))
             L = L @ _cholesky(half + half.T)
-            self.L = _in_order(L)
+            self.L = _Triangle(L, plan.dense)
         self.uncoupled_logdet = 2 * float(np.log(L.diagonal()).sum())
 
     def whiten(self, R: Floats) -> Floats:
         return self.L.solve(R[self.plan.tree.order])
 
     def colour(self, Y: Floats) -> Floats:
-        return self.L.solve(Y, "T")[self.plan.place]
+        return self.L.solve_transposed(Y)[self.plan.place]
 
     def couple(self, Y: Floats) -> Floats:
         return self.whiten(self.derivatives.coupling(self.exposure, self.colour(Y)))
@@ -171,6 +176,31 @@ class _DissectedFactor(CoupledFactor):
             F, F_x, F_g = map(self.Z[rows].dot, (whole, X, G))
             variances[rows] = row_dots(F, F) - row_dots(F_x, F_x) - row_dots(F_g, F_g)
         return Inverse([total - x - g for total, x, g in parts], variances), within
+
+
+class _Triangle:
+    """Solves with a sparse lower triangular matrix whose last rows, if any, are `dense`."""
+
+    def __init__(self, L: csc_array, dense: int) -> None:
+        self.cut = cut = L.shape[0] - dense
+        self.sparse = _in_order(L[:cut, :cut] if dense else L)
+        self.corner = L[cut:, cut:].toarray(order="F") if dense else None
+        self.below = csr_array(L[cut:, :cut]) if dense else None
+
+    def solve(self, R: Floats) -> Floats:
+        first = self.sparse.solve(R[: self.cut])
+        if self.below is None:
+            return first
+        return np.concatenate([first, self._last(R[self.cut :] - self.below @ first, "N")])
+
+    def solve_transposed(self, R: Floats) -> Floats:
+        if self.below is None:
+            return self.sparse.solve(R, "T")
+        last = self._last(R[self.cut :], "T")
+        return np.concatenate([self.sparse.solve(R[: self.cut] - self.below.T @ last, "T"), last])
+
+    def _last(self, R: Floats, transposed: str) -> Floats:
+        return solve_triangular(self.corner, R, transposed, lower=True, check_finite=False)
 
 
 def _in_order(matrix: csr_array) -> SuperLU:
