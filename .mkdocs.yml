@@ -73,6 +73,7 @@ nav:
       - tables.md
   - Survival:
       - survival-curves.md
+      - rank-tests.md
       - cox.md
       - frailty.md
       - parametric-survival.md
@@ -108,6 +109,7 @@ nav:
       - estimators.md
       - calibration.md
       - calibration-answers.md
+      - calibration-curves.md
       - calibration-repeated.md
       - agreement.md
       - performance.md

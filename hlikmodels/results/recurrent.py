@@ -23,12 +23,13 @@ from hlikmodels.reporting.curve_plots import plot_curves
 from hlikmodels.reporting.curves import MOST_LISTED, MOST_TABULATED, round_times
 from hlikmodels.reporting.document import Block, Note, Printable, Summary, Table
 from hlikmodels.reporting.estimates import EstimatesDescription
-from hlikmodels.reporting.formatting import column, number, p_value
+from hlikmodels.reporting.formatting import column, number
 from hlikmodels.reporting.labels import GivenLabels, Labels
 from hlikmodels.responses.timeline import ratio
 from hlikmodels.results.curve_frames import check_size, long_frame, numbers, relabelled
 from hlikmodels.results.estimates.estimates import Computation, Estimates
 from hlikmodels.results.estimates.row_labels import RowLabels
+from hlikmodels.results.survfit.verdicts import stated
 from hlikmodels.saving.saveable import RECORDS, Saveable
 
 RECORDS.update({"mean description": wording.MeanDescription, "mean steps": MeanSteps})
@@ -66,8 +67,7 @@ class MeanTest(Printable, Saveable, saved_as="test of means"):
         """The test in one line."""
         if np.isnan(self.p):
             return "There is no test: too few subjects or events are in groups that share a time."
-        p = p_value(self.p)
-        p = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+        p = stated(self.p)
         plain = f"chi2 = {number(self.statistic)} on {self.df} df"
         if not self.small:
             return f"{plain}, {p}"
