@@ -26,7 +26,7 @@ def call(result, name, rows, some_times, group, **options):
     arguments = {"newdata": rows, "times": some_times, "rng": 0, "n_boot": 4}
     arguments |= {"steps": 2, "q": 0.05, "covariates": rows[:2]}
     known = inspect.signature(found).parameters
-    if "name" in known:
+    if "name" in known and name != "smooth_curve":
         arguments["name"] = result.params.index[-1]
     if name in ("t_test", "wald_test"):
         arguments["hypothesis"] = np.eye(1, len(result.params), len(result.params) - 1)
@@ -42,6 +42,8 @@ def call(result, name, rows, some_times, group, **options):
         del arguments["times"]
     if name == "subgroups":
         arguments |= {"treatment": group, "by": "x0", "cuts": {"x0": "median"}}
+    if name == "hazard_ratios_by_period":
+        arguments |= {"term": group, "at": some_times[-1:]}
     if name == "gray_test":
         arguments["by"] = group
     return found(**{key: arguments[key] for key in arguments if key in known} | options)

@@ -44,6 +44,7 @@ def has_sandwich(cell):
 
 
 REFUSALS = [
+    Refusal("smooth_curve plot_smooths", "No curve to show", lambda c: not c.smooth),
     Refusal(
         "fit",
         "Gamma effects are random intercepts",

@@ -175,10 +175,8 @@ def thin_plate(distinct: Floats, k: int) -> SmoothBasis:
     if len(z) <= max(4 * k, 100):
         kernel = np.abs(z - z[:, None]) ** 3
     heights = _reduced_rank(kernel, np.column_stack([np.ones(len(z)), z]), k)[1]
-    kept = _evenly(len(x), max(_LINE_KNOTS, 10 * k))
-    if len(kept) < len(x):  # where values are sparse, the columns turn between neighbours
-        kept = np.union1d(kept, np.searchsorted(x, np.linspace(x[0], x[-1], _LINE_KNOTS // 2)))
-    return _through(x[kept], np.column_stack([z, heights])[kept], 1)
+    grid = _grid(distinct, max(_LINE_KNOTS, 10 * k))
+    return _through(grid, _through(x, np.column_stack([z, heights]), 1)(grid), 1)
 
 
 def thin_surface(points: Floats, k: int) -> SmoothBasis:
@@ -197,7 +195,8 @@ def thin_surface(points: Floats, k: int) -> SmoothBasis:
         return xlogy(squares, squares * unit**2)
 
     weights = _reduced_rank(kernel(knots), np.column_stack([np.ones(len(knots)), knots]), k)[0]
-    axes = [_grid_axis(x, max(_GRID_KNOTS, int(6 * k**0.5))) for x in points.T]
+    count = max(_GRID_KNOTS, int(6 * k**0.5))
+    axes = [_with_margins(_grid(np.unique(x), count)) for x in points.T]
     grid = (np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2) - centre) / unit
     heights = np.hstack([grid, kernel(grid) @ weights]).reshape(*map(len, axes), -1)
     across = make_interp_spline(axes[1], heights, 3, axis=1)
@@ -205,13 +204,16 @@ def thin_surface(points: Floats, k: int) -> SmoothBasis:
     return SmoothBasis([both.t, across.t], both.c.reshape(-1, k - 1), 2)
 
 
-def _grid_axis(x: Floats, count: int) -> Floats:
-    """Place points closer where the values are, and a few beyond them."""
-    distinct = np.unique(x)
-    even = (distinct - distinct[0]) / np.ptp(x)
-    inside = np.interp(np.linspace(0, 2, count), even + np.linspace(0, 1, len(even)), distinct)
-    margins = np.ptp(x) * np.array([0.03, 0.06, 0.1])
-    return np.r_[distinct[0] - margins[::-1], inside, distinct[-1] + margins]
+def _grid(distinct: Floats, count: int) -> Floats:
+    """Place points closer where the values are. A saved fit holds these, and not the values."""
+    distinct = distinct[_evenly(len(distinct), _MOST_KNOTS)]
+    even = (distinct - distinct[0]) / np.ptp(distinct)
+    return np.interp(np.linspace(0, 2, count), even + np.linspace(0, 1, len(even)), distinct)
+
+
+def _with_margins(grid: Floats) -> Floats:
+    margins = np.ptp(grid) * np.array([0.03, 0.06, 0.1])
+    return np.r_[grid[0] - margins[::-1], grid, grid[-1] + margins]
 
 
 def _reduced_rank(kernel: Any, polynomials: Floats, k: int) -> tuple[Floats, Floats]:

@@ -140,6 +140,7 @@ class Spectrum:
 
         That is their spread around the estimates as τ runs over its posterior, and a share of the
         growth in their variances. The prior is flat in the edf, so it is proper and has no scale.
+        The root is divided by their covariance, so that it carries over to other parameters.
         """
         if not len(self.information):
             return self.axes
@@ -150,4 +151,5 @@ class Spectrum:
         spread = changes * self.scores * np.sqrt(weights)[:, None]
         growth = _GROWTH * self.dispersion * np.maximum(weights @ changes, 0)
         rows = np.vstack([spread, np.diag(np.sqrt(growth))])
-        return self.axes @ np.asarray(np.linalg.qr(rows, "r")).T
+        precisions = self.information + np.exp(-current)
+        return self.axes * precisions @ np.asarray(np.linalg.qr(rows, "r")).T

@@ -10,7 +10,7 @@ from hlikmodels._typing import Axes, Floats
 from hlikmodels.engine.smoothing.record import FittedSmooth
 from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.smooths import Spline
-from hlikmodels.inference.hypotheses import Hypothesis, wald_limits
+from hlikmodels.inference.hypotheses import Hypothesis, combination, wald_limits
 from hlikmodels.inference.reported import Inference
 from hlikmodels.reporting import smooth_plots
 from hlikmodels.reporting.formatting import level, listing
@@ -114,7 +114,7 @@ def smooth_curve(labelled: LabelledFit, name: Any, values: Any, alpha: float) ->
         L[:, columns] = rows
         inflation, df = labelled.inference.few_clusters(L)
         if fit.separation[columns].any():
-            estimates, errors = labelled.inference.combine(L), np.full(len(L), np.inf)
+            estimates, errors = combination(fit, L), np.full(len(L), np.inf)
     lower, upper = wald_limits(estimates, errors * np.sqrt(inflation), alpha, df).T
     names = [node.text for node in spline.axes]
     index = pd.MultiIndex.from_arrays(xs, names=names) if xs[1:] else pd.Index(xs[0], name=names[0])

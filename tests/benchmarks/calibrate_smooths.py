@@ -77,7 +77,7 @@ MODELS = {
     "GEE, 100 subjects": (glm("y", BY_ID, hm.GEE, correlation="exchangeable"), (400, 100, True)),
     "MMRM, 60 subjects": (glm("y", " + us(visit|g)", hm.MMRM), (240, 60, True)),
 }
-COLUMNS = [*CURVES, "Wald", "LR", "Score", "Linearity"]
+COLUMNS = [*map(str.capitalize, CURVES), "Wald", "LR", "Score", "Linearity"]
 
 
 def trial(rng, build, design):
@@ -97,7 +97,7 @@ def trial(rng, build, design):
 
 
 def main(samples=1000, *chosen):
-    print("| Model | Converged |", " | ".join(name.capitalize() for name in COLUMNS), "|")
+    print("| Model | Converged |", " | ".join(COLUMNS), "|")
     print("|---|" + "--:|" * (1 + len(COLUMNS)))
     for k, (name, (build, design)) in enumerate(MODELS.items()):
         if not chosen or any(part in name for part in chosen):

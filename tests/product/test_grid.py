@@ -44,6 +44,7 @@ DATA = DATA.assign(
     successes=RNG.binomial(8, expit(DATA.y)),
     heavy=DATA.y + RNG.standard_t(2, 160),
 )
+DATA["w"] = np.sqrt(DATA.y.rank(pct=True) + 3 * np.random.default_rng(1).random(160))
 NEIGHBOURS = np.eye(8, k=1) + np.eye(8, k=-1)
 CONTEXT = {"W": NEIGHBOURS, "K": np.eye(8) + NEIGHBOURS / 4}
 
@@ -104,9 +105,10 @@ class Cell(NamedTuple):
     method: str | None = None
     inference: str = "auto"
     errors: str = ""
+    smooth: str = ""
 
     def __str__(self):
-        return "-".join(map(str, self)).removesuffix("-")
+        return "-".join(map(str, self)).rstrip("-")
 
 
 PLAIN = [Cell(model, "") for model in MODELS if not model.endswith(" gamma")]
@@ -123,6 +125,8 @@ THOROUGH = [
     *(Cell(model, "", errors="sandwich") for model in ["ordinal", "zero-inflated"]),
     *(Cell(model, "(1|g)") for model in ["double", "t effects", "modelled variance"]),
     *(Cell("spline", term) for term in ("", "tv(arm)", "(1|g)")),
+    *(Cell(model, "", smooth="s(w)") for model in ["cox", "gaussian", "weibull", "ordinal"]),
+    *(Cell(model, "(1|g)", smooth="s(w)") for model in ["cox", "binomial"]),
     Cell("mmrm", "us(visit|id)"),
     Cell("mmrm", "csh(visit|id)", errors="kenward-roger"),
     Cell("mmrm", "ar1(visit|id)", errors="sandwich"),
@@ -140,6 +144,9 @@ VARIED = [*SIMPLEST, *(Cell("binomial", "(1|g)", method) for method in METHODS)]
 CELLS = [*THOROUGH, *MIXED]
 for family in FAMILIES if FULL else list(FAMILIES)[:3]:
     CELLS += [Cell(family, term) for term in TERMS] + [Cell(family, "(1|g)", x) for x in METHODS]
+# Every kind of model takes a smooth.
+CELLS += [cell._replace(smooth="s(w)") for cell in THOROUGH if FULL and not cell.method]
+CELLS += [Cell(model, "", smooth="s(w)") for model in ["cause-specific", "multinomial", "spline"]]
 CELLS += [cell._replace(inference=pinned) for cell in VARIED for pinned in PINNED]
 CELLS = list(dict.fromkeys(CELLS))
 
@@ -156,7 +163,7 @@ def fit(cell):
     kind = hm.GLM if kind is hm.HGLM and not cell.term else kind
     if cell.model == "cause-specific" and cell.term not in ("", "(1|g)"):
         options = {"frailty_cov": "shared"}
-    right = " + ".join(filter(None, ["x0 + arm", cell.term]))
+    right = " + ".join(filter(None, ["x0 + arm", cell.smooth, cell.term]))
     model = kind(f"{outcome} ~ {right}", DATA, context=CONTEXT, **options, **ERRORS[cell.errors])
     samples = (cell.model, cell.method) == ("gaussian", "Gibbs")
     options = {"rng": 0, "draws": 60, "chains": 2} if samples else {}
@@ -192,6 +199,7 @@ def check_output(cell, result, name, output):
         "dispersion_params": pearson or cell.model in undispersed,
         "zero_params": cell.model not in ZEROS,
         "nominal_params": True,
+        "smooths": not cell.smooth,
         "other_params": cell.model not in ZEROS | {"ordinal"},
     }
     # The coefficients of a log variance have their tests and limits in `variance_params`.

@@ -21,6 +21,7 @@ Estimator = Callable[[Spec, Start | None], Fit]
 _MOST_FITS = 50
 _FIRST_SIGNAL = 100  # the variance of the smoothest coefficient, over that of its estimate
 _MOST_FAILURES = 3
+_LONG, _NEGLIGIBLE = 20, 1e-4  # after so many fits, such a gain in the log-likelihood is none
 _SHORT = 0.5  # a move that is short enough for secants
 _FAR = 8.0  # the longest move of a log variance
 _SAME_TILT = 100  # times the tolerance, a gain so small that the tilt need not be found again
@@ -59,6 +60,8 @@ def _search(
             # Laplace's approximation has broken down, as where a curve separates the outcomes, and
             # would rise with the variance for ever. Without the tilt the equations have a root.
             steering, tilt, is_tilted = _Steering(len(step.laws), False), none, False
+        if count == _LONG:  # rounding in the fits may be all that moves the variances
+            tolerance = max(tolerance, _NEGLIGIBLE)
         quadratic = step.untilted.tilted(tilt)
         logs, gain = quadratic.best(steering.reach)
         gain += step.is_robust * np.sum(np.log(quadratic.dispersions / step.dispersions) ** 2)

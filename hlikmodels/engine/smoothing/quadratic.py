@@ -15,6 +15,7 @@ from hlikmodels._typing import Floats
 from hlikmodels.latent.smooth import SmoothLaw, Spectrum
 
 _MOST_SWEEPS = 200
+_LEAST_EFFECT = 0.5
 _SETTLED = 1e-7  # a gain in the log-likelihood
 
 
@@ -100,13 +101,14 @@ class Quadratic:
             if self.laws[j].is_estimated:
                 own = self.spectrum(j).smoothing_error(self.logs[j])
                 columns.append(np.zeros((len(self.moves), own.shape[1])))
-                columns[-1][span] = np.linalg.solve(self.covariance[span, span], own)
+                columns[-1][span] = own
         return np.hstack(columns)
 
-    def with_design_effects(self, sandwich: Floats) -> "Quadratic":
+    def with_design_effects(self, sandwich: Floats, usual: float) -> "Quadratic":
         """Estimate each dispersion from the `sandwich` covariance, which used the present ones.
 
         A smooth is then as flexible as the clusters allow, whatever the scale of the weights.
+        None falls far below the `usual` one: a rough fit would shrink the sandwich without end.
         """
         precisions = np.repeat(np.exp(-self.logs), [len(law.penalised) for law in self.laws])
         by_prior = np.repeat(self.dispersions, [len(law.penalised) for law in self.laws])
@@ -116,6 +118,6 @@ class Quadratic:
             through = (cross**2 * precisions).sum(axis=0)
             seen = np.trace(sandwich[span, span]) - through @ by_prior
             expected = np.trace(cross[:, span]) - through.sum()
-            if seen > 0 and expected > 1e-9 * through.sum():
-                dispersions[j] = seen / expected
+            if expected > 1e-9 * through.sum():
+                dispersions[j] = np.fmax(seen / expected, _LEAST_EFFECT * usual)
         return replace(self, dispersions=dispersions, residual=None)

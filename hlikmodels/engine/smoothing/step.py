@@ -114,6 +114,14 @@ class SmoothingStep:
         found = fit.coefficients if fit.is_repeated else fit.working.user_parameters(fit.working.x)
         return self._units * found[self.penalised]
 
+    @property
+    def _usual(self) -> float:
+        """The dispersion that the rows would have, were they independent."""
+        fit, counts = self.fit, self.fit.spec.counts
+        if fit.is_gee or np.isfinite(fit.residual_df):
+            return float(np.nan_to_num(fit.fixed.dispersion_ratio, nan=ROUNDING))
+        return 1.0 if counts is None or fit.fixed.unit_counts is not None else float(counts.mean())
+
     @cached_property
     def untilted(self) -> Quadratic:
         fit, moves = self.fit, np.column_stack([self.estimates, np.zeros(len(self.estimates))])
@@ -124,7 +132,7 @@ class SmoothingStep:
             is_mean = self.penalised.max(initial=0) < len(fit.coefficients)
             sandwich = fit.covariance if is_mean else fit.parameters.covariance
             own = sandwich[np.ix_(self.penalised, self.penalised)]
-            return found.with_design_effects(own * np.outer(self._units, self._units))
+            return found.with_design_effects(own * np.outer(self._units, self._units), self._usual)
         if np.isinf(fit.residual_df):
             return found
         pearson = np.nan_to_num(fit.fixed.dispersion_ratio, nan=ROUNDING) * fit.residual_df
