@@ -84,6 +84,7 @@ nav:
       - planning.md
   - Regression:
       - glm.md
+      - smooths.md
       - categorical.md
       - counts-and-proportions.md
       - Residuals and prediction intervals: residuals.md

@@ -85,6 +85,12 @@ def _mixed(formula, *, method=None, **options):
 
 FITS = {
     "cox": lambda: hm.CoxPH(f"{SURV} + ns(z, 2) + strata(visit > 4)", DATA).fit(),
+    "smooth": lambda: hm.CoxPH(
+        "Surv(time, status) ~ arm + s(x, k=5, by=arm) + ridge(z, theta=2)", DATA
+    ).fit(),
+    "smooth_scale": lambda: hm.SurvReg(
+        "Surv(time, status) ~ s(x, scale(month), k=6)", DATA, scale="~ pspline(x, df=2)"
+    ).fit(),
     "cox_robust": lambda: hm.CoxPH(f"{SURV} + gappy + cluster(g)", DATA).fit(),
     "cox_sas": lambda: hm.CoxPH(SURV, DATA, convention="sas").fit(),
     "frailty": lambda: hm.CoxPH(f"{SURV} + (1|g)", DATA).fit(),
