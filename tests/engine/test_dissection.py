@@ -1,5 +1,6 @@
 """The solver for series and maps in a Cox model, against the dense one."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -108,3 +109,5 @@ def test_the_default_fit_dissects_and_equals_the_dense_one(terms, monkeypatch):
     assert_allclose(*(fit.variance_components["estimate"] for fit in (ours, dense)), atol=1e-5)
     assert_allclose(*(fit.random_effects()["se"] for fit in (ours, dense)), atol=1e-4)
     assert ours.llf == pytest.approx(dense.llf, abs=1e-4)
+    copy, rows = pickle.loads(pickle.dumps(ours)), data.head(2)
+    assert_allclose(copy.predict(rows, se=True), ours.predict(rows, se=True))

@@ -182,10 +182,14 @@ class _Triangle:
     """Solves with a sparse lower triangular matrix whose last rows, if any, are `dense`."""
 
     def __init__(self, L: csc_array, dense: int) -> None:
+        self.given = L, dense
         self.cut = cut = L.shape[0] - dense
         self.sparse = _in_order(L[:cut, :cut] if dense else L)
         self.corner = L[cut:, cut:].toarray(order="F") if dense else None
         self.below = csr_array(L[cut:, :cut]) if dense else None
+
+    def __reduce__(self) -> tuple[type, tuple[csc_array, int]]:
+        return _Triangle, self.given  # SuperLU's factors cannot be pickled
 
     def solve(self, R: Floats) -> Floats:
         first = self.sparse.solve(R[: self.cut])
