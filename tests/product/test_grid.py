@@ -96,6 +96,7 @@ METHODS = [
     "EP",
 ]
 ERRORS = {"": {}, "sandwich": {"robust": True}, "kenward-roger": {"df": "kenward-roger"}}
+ERRORS["censoring groups"] = {"censoring_by": "~ arm"}
 PINNED = ["wald", "likelihood"]
 
 
@@ -131,6 +132,7 @@ THOROUGH = [
     Cell("mmrm", "csh(visit|id)", errors="kenward-roger"),
     Cell("mmrm", "ar1(visit|id)", errors="sandwich"),
     Cell("gee", "cluster(id)"),
+    Cell("fine-gray", "", errors="censoring groups"),
     Cell("gaussian", "(1|g)", errors="kenward-roger"),
     *(Cell(model, "(1|g)", errors="sandwich") for model in ["binomial", "cox", "weibull"]),
     Cell("binomial", "(1|g) + (1|h)", "EP"),
