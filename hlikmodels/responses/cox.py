@@ -45,9 +45,14 @@ class RiskSetResponse(Response):
     ties_compete = True
 
     def __init__(self, follow_up: FollowUp) -> None:
-        self.follow_up, self.sets = follow_up, RiskSets(follow_up, self.splits_ties)
+        self.follow_up = follow_up
         self.n, self.causes, self.events = len(follow_up.stop), follow_up.causes, follow_up.events
         self.is_censoring_weighted = follow_up.censoring_weights is not None
+
+    @lazy
+    def sets(self) -> RiskSets:
+        """Found on first use, which never comes if the response is fitted in parts."""
+        return RiskSets(self.follow_up, self.splits_ties)
 
     @abstractmethod
     def derivatives(self, predictors: Predictors) -> RiskSetDerivatives: ...
@@ -144,11 +149,18 @@ class Efron(RiskSetResponse):
 
     def __init__(self, follow_up: FollowUp) -> None:
         super().__init__(follow_up)
-        sets = self.risk_sets = self.sets
         self.event_counts = self.events
+
+    @lazy
+    def risk_sets(self) -> RiskSets:
+        return self.sets
+
+    @lazy
+    def denominators(self) -> Denominators:
+        sets = self.sets
         count = np.bincount(sets.join, self.events, sets.size)[sets.event_cells]
         repeats = sets.deaths if self.splits_ties else None
-        self.denominators = Denominators(sets.event_cells, sets.size, count, repeats)
+        return Denominators(sets.event_cells, sets.size, count, repeats)
 
     def with_hazard(self) -> "Efron":
         return self

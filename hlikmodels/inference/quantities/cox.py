@@ -50,10 +50,12 @@ class CoxPredictionModel(PredictionModel):
 
     @cached_property
     def steps(self) -> Steps:
-        hazard = self.hazard
+        return self._steps_of(self.hazard)
+
+    def _steps_of(self, hazard: Hazard, origins: Floats | None = None) -> Steps:
         if self.breslow and hazard.response.splits_ties:
             hazard = Hazard(hazard.response.breslow(), hazard.eta)
-        return Steps(hazard)
+        return Steps(hazard, origins)
 
     @cached_property
     def baseline(self) -> Baseline:

@@ -111,14 +111,15 @@ class Baseline:
 class Steps:
     """Sums over the risk sets of a `hazard`, in the order of a `Baseline`."""
 
-    def __init__(self, hazard: Hazard) -> None:
+    def __init__(self, hazard: Hazard, origins: Floats | None = None) -> None:
+        """The `origins` are those of a baseline that was found in some other way."""
         self._sets, self._derivatives = hazard.sets, hazard.derivatives
         self._run = run = dense_rank(hazard.sets.event_strata)[1]
         self._runs = runs = Runs(run)
         # The risk sets of a stratum come latest first.
         self._order = (runs.first + runs.last)[run] - np.arange(len(run))
         shift = np.broadcast_to(hazard.shift, len(run))[self._order]
-        self._origins = shift[runs.first]
+        self._origins = shift[runs.first] if origins is None else origins
         self._scale = np.exp(self._origins[run] - shift)
 
     def in_order(self, by_time: Floats) -> Floats:
