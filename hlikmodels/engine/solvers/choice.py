@@ -170,9 +170,10 @@ def _refuse_if_large(effects: Effects, dense_rows: int) -> None:
         raise ValueError(
             f"In this model the {effects.size:,} effects of {names} need a dense matrix. The limit "
             f"is {MOST_DENSE_EFFECTS:,} effects, and for a Cox model {MOST_DENSE_ENTRIES:,} rows × "
-            "effects. Nested terms and series have no limit, except with exact or marginal ties. "
-            "A Cox model needs no such matrix for a map of up to about 30,000 regions, or where "
-            f"all the effects × those of the crossed terms are within {MOST_DISSECTED_ENTRIES:,}."
+            "effects. Nested terms have no limit, except with exact or marginal ties. Nor has a "
+            "series that no large term crosses. A Cox model also takes maps of some 30,000 regions,"
+            " and crossed terms while all the effects × the crossing ones are within "
+            f"{MOST_DISSECTED_ENTRIES:,}, in a time that is cubic in the crossing ones."
         )
 
 
