@@ -116,7 +116,7 @@ class SurvivalReader:
         if self.type in BOUNDED and kind != "censored":
             raise node.error(
                 f"This model does not support type={self.type!r}. SurvReg fits left-censored and"
-                " interval-censored times."
+                " interval-censored times, and SurvFit gives their curve."
             )
         if self.type == "mstate" and kind != "competing":
             raise SeveralCauses(*node.error("Several causes of failure need CompetingRisks.").args)
