@@ -13,7 +13,7 @@ from state_histories import ILLNESS_DEATH, WITH_RETURNS, courses, generator, sta
 import hlikmodels as hm
 from hlikmodels.inference.quantities import occupancy
 from hlikmodels.inference.standardized import states as standardized
-from hlikmodels.inference.states import product
+from hlikmodels.inference.states import jackknife, product
 from hlikmodels.inference.states.steps import Graph, StepMatrices
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlikmodels.FewEventsWarning")
@@ -134,7 +134,7 @@ class Dense:
         return self.events / np.where(totals > 0, totals, 1)
 
     def path(self, hazards, start, since, elapsed):
-        """Return the probabilities at the times 0 to 6, given the hazards by transition and time."""
+        """Return the probabilities at the times 0 to 6, given hazards by transition and time."""
         now, found = np.zeros((20, 3)), []
         now[elapsed, start] = 1  # by the time for which the stay has lasted
         for time in range(7):
@@ -199,6 +199,7 @@ def test_curves_and_their_errors_follow_the_definitions(clock, options, monkeypa
 
 def test_the_jackknife_is_the_slope_in_each_subject_s_weight(monkeypatch):
     monkeypatch.setattr(product, "_HELD", 8)
+    monkeypatch.setattr(jackknife, "_ROWS_AT_ONCE", 20)
     data = courses(RETURNS, 16, 5)
     data = data[(data["id"] > 3) | (data["start"] > 0)]  # some begin late, and ill
     codes, options = data["id"].factorize()[0], {"start_time": 2.5}

@@ -1,17 +1,18 @@
 """The jumps of several hazards at some rows, and their errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
 from hlikmodels._arrays import sparse_rows
 from hlikmodels._typing import Floats, Ints
+from hlikmodels.engine.problem import Regression
 from hlikmodels.inference.quantities.changing import Drift
 from hlikmodels.inference.quantities.cox import CoxPredictionModel, CoxPredictor
 from hlikmodels.inference.quantities.linearised import Places
-from hlikmodels.inference.survival.hazard import BaselineErrors, Hazard
+from hlikmodels.inference.survival.hazard import Baseline, BaselineErrors, Hazard, Steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +43,45 @@ class StackedPredictionModel(CoxPredictionModel):
         return Hazard(self.fit.spec.response, self.at(self.sample()).finite.value)
 
     @cached_property
+    def steps(self) -> Steps:
+        return self._steps_of(self.hazard, self.baseline.origins if self.fit.parts else None)
+
+    def _parts(self) -> Iterator[tuple[Steps, Regression, Ints]]:
+        """Yield the risk sets of each hazard, its regression and the strata of its rows."""
+        spec, strata = self.fit.spec, self.sample().strata
+        for fit, part, rows in zip(self.fit.parts, spec.parts, spec.origins.spans, strict=True):
+            hazard = Hazard(part.response, part.predictor(fit.coefficients))
+            yield self._steps_of(hazard), part, strata[rows]
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        if self.saved is not None or not self.fit.parts:
+            return super().baseline
+        each = [steps.baseline(x, np.empty((len(x), 0))) for steps, _, x in self._parts()]
+        firsts = np.cumsum([0, *(len(own.strata) for own in each)])
+        each = [replace(own, run=own.run + k) for own, k in zip(each, firsts, strict=False)]
+        return Baseline(
+            *(np.concatenate([getattr(x, y.name) for x in each]) for y in fields(Baseline))
+        )
+
+    @cached_property
     def baseline_errors(self) -> BaselineErrors:
         if not self.fit.parts:
             return super().baseline_errors
-        spec, strata, first = self.fit.spec, self.sample().strata, 0
-        p, stack = max(part.p for part in spec.parts), spec.origins
-        X, roots = np.zeros((len(strata), p)), np.zeros((len(spec.parts), p, self.root.shape[1]))
-        owners = np.zeros(strata.max() + 1, np.intp)
-        for k, (part, rows) in enumerate(zip(spec.parts, stack.spans, strict=True)):
-            X[rows, : part.p], owners[strata[rows]] = part.X, k
+        parts, run = self.fit.spec.parts, np.append(-1, self.baseline.run)
+        p, first, done = max(part.p for part in parts), 0, 1
+        own, variances, owners = np.zeros((len(run), p)), np.zeros(len(run)), np.zeros_like(run)
+        roots = np.zeros((len(parts), p, self.root.shape[1]))
+        for k, (steps, part, _) in enumerate(self._parts()):
+            found = steps.errors(part.compact, np.eye(part.p))
+            span = slice(done, done := done + len(found.run) - 1)
+            own[span, : part.p], variances[span], owners[span] = (
+                found.root[1:],
+                found.remainders[1:],
+                k,
+            )
             roots[k, : part.p] = self.root[first : (first := first + part.p)]
-        found, baseline = self.steps.errors(X, np.eye(p)), self.baseline
-        owners = np.append(0, owners[baseline.strata][baseline.run])
-        return _SeparateErrors(found.root, found.remainders, found.run, owners, roots)
+        return _SeparateErrors(own, variances, run, owners, roots)
 
 
 class Increments:
