@@ -37,6 +37,10 @@ CONSTANTS = {
     "Averaged chances": ["results.estimates.averaging.MOST_SLOPES"],
     "Levels of an outcome": ["results.validation.targets.MOST_LEVELS"],
     "`SurvReg`": ["models.survreg.MOST_SCALES"],
+    '`SurvReg(dist="spline")`': [
+        "models.spline_baseline.MOST_DF",
+        "models.spline_baseline.MOST_COEFFICIENTS",
+    ],
     "Cause-specific hazards": ["formula.stacking.MOST_ENTRIES"],
     "Unknown causes": ["models.causes.MOST_IMPUTED_STRATA", "models.competing.MOST_IMPUTATIONS"],
     "Penalised fits": [
@@ -61,6 +65,9 @@ CONSTANTS = {
         "engine.solvers.choice.MOST_DENSE_EFFECTS",
         "engine.solvers.choice.MOST_DENSE_ENTRIES",
     ],
+    "Series, maps and crossed": ["engine.solvers.choice.MOST_DISSECTED_ENTRIES"],
+    "Groups of `censoring_by`": ["models.censoring_groups.MOST_CENSORING_GROUPS"],
+    "Groups that `MeanCumulative`": ["reporting.curves.MOST_LISTED"],
     "Frailties that cross": ["engine.solvers.lanczos._MOST_BASIS_ENTRIES"],
     "Series and maps": ["engine.solvers.choice.MOST_BAND_ENTRIES"],
     "Points of a series": [
@@ -103,7 +110,11 @@ CONSTANTS = {
     "Curves of cause-specific": ["results.prediction.cox.MOST_STEPS"],
     "Points of the curves": ["results.prediction.answers.MOST_POINTS"],
     "Steps of a forecast": ["results.effects.layout.MOST_STEPS_AHEAD"],
-    "Groups in a": ["inference.nonparametric.rank_tests.MOST_GROUPS"],
+    "Groups in a": [
+        "inference.nonparametric.rank_tests.MOST_GROUPS",
+        "reporting.curves.MOST_LISTED",
+        "inference.nonparametric.largest_normal.MOST_VARIABLES",
+    ],
     "Groups × distinct times": ["inference.nonparametric.rank_tests.MOST_ENTRIES"],
     "Distinct times × groups²": ["inference.nonparametric.gray.MOST_STEPS"],
     "Rows after": ["models.splitting.MOST_ROWS"],
