@@ -377,7 +377,7 @@ class Inference:
             return (found[5], found[6]) if self.fit.robust else (found[3], found[4])
         statistic = wald_statistic(self.fit, hypothesis)
         if smooth := self._smooth_part(hypothesis.L):
-            inflation, df = self._allowance(smooth.leading)
+            inflation, df = self._allowance(smooth.leading(self.fit.robust))
             return smooth.statistic(statistic), smooth.pvalue(statistic / inflation, df)
         corrected, df = self.wald(hypothesis)
         return statistic, float(tail(corrected, len(hypothesis.L), df))
@@ -414,14 +414,14 @@ class Inference:
     ) -> tuple[float, ...]:
         """Do as `_test`. Each statistic is first put on the scale of Wald's corrected one."""
         found, fit, L = self.tester.test(hypothesis, given), self.fit, hypothesis.L
-        inflation, df = self._allowance(smooth.leading)
+        inflation, df = self._allowance(smooth.leading(self.fit.robust))
         lr, score = found.lr, found.score
         if fit.robust:  # whose likelihood ratio is divided by the design effect
             plain = chi_square(L @ fit.coefficients, L @ fit.plain_covariance @ L.T)
             lr *= found.wald / (plain + 1e-300)
             refits = [(lr / inflation, df), (score, np.inf)]
         else:
-            reference = self.small_sample.reference(smooth.leading)
+            reference = self.small_sample.reference(smooth.leading(self.fit.robust))
             refits = [(x, reference.denominator) for x in reference.as_wald(lr, score)]
         pvalues = starmap(smooth.pvalue, [(found.wald / inflation, df), *refits])
         statistics = map(smooth.statistic, (found.wald, found.lr, found.score))

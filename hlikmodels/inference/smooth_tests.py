@@ -55,12 +55,17 @@ class SmoothHypothesis:
     def edf(self) -> float:
         return len(self.plain) + sum(float(x.shares.sum()) for x in self.terms)
 
-    @property
-    def leading(self) -> Floats:
-        """About `edf` rows, the smoothest, whose allowance for few clusters serves for them all."""
-        counts = [round(x.shares.sum()) for x in self.terms]
-        counts[0] = max(counts[0], int(not len(self.plain)))
-        columns = np.concatenate([x.penalised[:k] for x, k in zip(self.terms, counts, strict=True)])
+    def leading(self, robust: bool) -> Floats:
+        """Return rows whose allowance for a small sample serves for the whole hypothesis.
+
+        A line stands in for its curve, since a penalised coefficient's variance is partly the
+        prior's, and so seems well known. A sandwich is noisier with each degree of freedom.
+        """
+        columns = []
+        for term in self.terms:
+            line = term.unpenalised if len(term.unpenalised) else term.penalised[:1]
+            rough = term.penalised[: robust * round(term.shares.sum())]
+            columns += [j for j in np.union1d(line, rough) if not self.plain[:, j].any()]
         return np.vstack([self.plain, np.eye(self.plain.shape[1])[columns]])
 
     def statistic(self, penalised: float) -> float:

@@ -72,7 +72,10 @@ class FewRows(SmallSample):
         working, regression = fit.working, fit.working.regression
         X, (design, weights, self._informations) = regression.compact, _rows(fit)
         self._Z = Z = np.broadcast_to(design, (len(weights), design.shape[1]))
-        root = ascent_root(weighted_gram(X, weights))  # in whose coordinates the information is I
+        of_beta, of_scales = map(
+            regression.prior_precision, (slice(regression.p), slice(regression.p, None))
+        )
+        root = ascent_root(weighted_gram(X, weights) + of_beta)  # which makes the information I
 
         def information(shares: Floats) -> Floats:
             return root.T @ weighted_gram(X, weights * shares) @ root
@@ -82,7 +85,7 @@ class FewRows(SmallSample):
         # What the coefficients take of that information, less what their weights give back.
         taken = weighted_gram(Z, leverages)
         shared = np.tensordot(slopes, slopes, ((1, 2), (1, 2)))
-        plain = weighted_gram(Z, self._informations)
+        plain = weighted_gram(Z, self._informations) + of_scales
         restricted = plain - taken + shared / 2
         if self._stands_in:  # the coefficients may use up the events, but censored rows remain
             shares, axes = eigh(restricted, plain)
@@ -117,7 +120,7 @@ class FewRows(SmallSample):
         slopes = np.column_stack([quadratic_forms(mean, slope) for slope in self._slopes])
         spread = quadratic_forms(slopes, self._noise) / 2
         if dispersion.any() and self._stands_in:  # whose observed errors follow the outlying rows
-            spare = max(2 * self._informations.sum() - self._p, 1)
+            spare = max(2 * self._informations.sum() - self.fit.degrees[: self._p].sum(), 1)
             spread += quadratic_forms(dispersion, self._usual) ** 2 / spare
         elif dispersion.any():
             spread += self._informations**2 @ (self._Z @ self._usual @ dispersion.T) ** 4
