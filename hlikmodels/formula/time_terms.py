@@ -364,7 +364,7 @@ class Change(_Varying):
         return np.tile(self.form["whitening"], self._basis.width)
 
     @cached_property
-    def smooths(self) -> tuple[Smooth, ...]:  # type: ignore[override]
+    def smooths(self) -> tuple[Smooth, ...]:
         width, df = len(self.effects), self.form["df"]
         level, df = tuple(range(-width, 0)), df and (df - 1) * width
         return (Smooth("", range(len(self.names)), width, df=df, level=level),)

@@ -13,6 +13,7 @@ from hlikmodels.formula.terms import Terms, role
 from hlikmodels.formula.time_terms import Change, Periods, TimeTerm, Transform
 from hlikmodels.formula.values import first_few
 
+TRANSFORMS = "tt="  # where the context has that argument
 _MODELS = {
     "tt": "CoxPH and CompetingRisks",
     "tv": "CoxPH, CompetingRisks and SurvReg(dist='spline')",
@@ -29,31 +30,25 @@ class VaryingTerm:
     node: Node
 
 
-@dataclass(frozen=True)
-class GivenTransforms:
-    """The argument ``tt=``: one function, a list with one for each term, or a dict by term."""
-
-    given: Any
-
-    def each(self, nodes: Sequence[Node]) -> list[Callable[..., Any]]:
-        """Return the function of each ``tt(x)``."""
-        given, names = self.given, [node.text for node in nodes]
-        if isinstance(given, Mapping):
-            keys = [x.text if x.text in given else x.args[0].text for x in nodes]
-            if unknown := [key for key in given if key not in keys]:
-                raise ValueError(f"tt= names {unknown[0]!r}, but the terms are {first_few(names)}.")
-            given = [given.get(key) for key in keys]
-        elif not isinstance(given, list | tuple):
-            given = [given] * len(nodes)
-        if len(given) != len(nodes):
-            raise ValueError(f"tt= has {len(given)} functions for the terms {first_few(names)}.")
-        for node, function in zip(nodes, given, strict=True):
-            if not callable(function):
-                raise node.error(
-                    f"{node.text} needs a function of x and time, as in tt=lambda x, t: x * "
-                    f"np.log(t). For an effect of any smooth shape write tv({node.args[0].text})."
-                )
-        return list(given)
+def _functions(given: Any, nodes: Sequence[Node]) -> list[Callable[..., Any]]:
+    """Read ``tt=``: one function, a list with one for each ``tt(x)``, or a dict by term."""
+    names = [node.text for node in nodes]
+    if isinstance(given, Mapping):
+        keys = [x.text if x.text in given else x.args[0].text for x in nodes]
+        if unknown := [key for key in given if key not in keys]:
+            raise ValueError(f"tt= names {unknown[0]!r}, but the terms are {first_few(names)}.")
+        given = [given.get(key) for key in keys]
+    elif not isinstance(given, list | tuple):
+        given = [given] * len(nodes)
+    if len(given) != len(nodes):
+        raise ValueError(f"tt= has {len(given)} functions for the terms {first_few(names)}.")
+    for node, function in zip(nodes, given, strict=True):
+        if not callable(function):
+            raise node.error(
+                f"{node.text} needs a function of x and time, as in tt=lambda x, t: x * "
+                f"np.log(t). For an effect of any smooth shape write tv({node.args[0].text})."
+            )
+    return list(given)
 
 
 class VaryingTerms:
@@ -65,11 +60,11 @@ class VaryingTerms:
 
     def __init__(self, scope: Scope, right: Node, terms: Terms, allow: Collection[str]) -> None:
         names = [name for name in _MODELS if not callable(scope.context.get(name))]
-        calls = {x.key: x for nodes in terms.products for x in nodes if x.calls(*names)}
+        calls = {x.key for nodes in terms.products for x in nodes if x.calls(*names)}
         inside = (part for nodes in terms.products for x in nodes for part in [*x.walk()][1:])
         if nested := next((node for node in inside if node.calls(*names)), None):
             raise nested.error(f"{nested.text} must be a term, and not part of an expression.")
-        self._calls = dict(sorted(calls.items(), key=lambda call: call[1].start))
+        self._calls = {node.key: node for node in right.walk() if node.key in calls}  # as written
         for node in self._calls.values():
             _check(node, allow)
         varied = [node for node in self._calls.values() if node.calls("tv")]
@@ -81,8 +76,7 @@ class VaryingTerms:
         self.transforms: list[Transform] = []
         if "tt" in allow:
             nodes = [node for node in self._calls.values() if node.calls("tt")]
-            given = scope.context.get("tt")
-            functions = GivenTransforms(getattr(given, "given", None)).each(nodes) if nodes else []
+            functions = _functions(scope.context.get(TRANSFORMS), nodes) if nodes else []
             self.transforms = [
                 Transform(x, function=y) for x, y in zip(nodes, functions, strict=True)
             ]

@@ -9,7 +9,7 @@ import numpy as np
 from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.spec import Spec
 from hlikmodels.formula import Design
-from hlikmodels.formula.varying import GivenTransforms
+from hlikmodels.formula.varying import TRANSFORMS
 from hlikmodels.responses.varying import VaryingHazards
 from hlikmodels.results.time_terms import time_covariates
 
@@ -19,12 +19,9 @@ def with_transforms(context: Any, tt: Any) -> Any:
     if context is not None and not isinstance(context, Mapping):
         return context  # which the formula refuses
     context = dict(context or {})
-    if tt is None:
-        by_term = {name: x for name, x in context.items() if str(name).startswith("tt(")}
-        tt = by_term or context.get("tt")
-        if not (tt is None or by_term or callable(tt)):
-            return context
-    return context | {"tt": GivenTransforms(tt)}
+    common = context.pop("tt") if callable(context.get("tt")) else None
+    by_term = {name: x for name, x in context.items() if str(name).startswith("tt(")}
+    return context | {TRANSFORMS: (by_term or common) if tt is None else tt}
 
 
 def noting_transforms(design: Design, tt: Any) -> Design:

@@ -83,7 +83,8 @@ class CoxPH(Model[CoxResults]):
     """
 
     response: RiskSetResponse
-    outcome_kind, special_terms = "survival", ("strata", "cluster", "random", "offset", "tt", "tv")
+    outcome_kind = "survival"
+    special_terms: tuple[str, ...] = ("strata", "cluster", "random", "offset", "tt", "tv")
     result_classes: tuple[type[Any], type[Any]] = CoxResults, FrailtyResults
     requests = CoxRequests
     describer = CoxDescriber

@@ -1,5 +1,7 @@
 """Ratios that change with time, drawn with their bands."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -20,10 +22,10 @@ def plot_ratios_over_time(
     from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
     ax, lines, names = axes_for(ax), [], []
-    style, step = ("steps-pre", "pre") if steps else ("default", None)
+    step: Literal["pre"] | None = "pre" if steps else None
     owners = list(table.columns[: table.columns.get_loc("coefficient")])  # such as the cause
     for (name, *keys), own in table.groupby(["coefficient", *owners], sort=False):
-        [line] = ax.plot(own["time"], own[ratio], drawstyle=style)
+        [line] = ax.plot(own["time"], own[ratio], drawstyle="steps-pre" if steps else "default")
         if "lower" in own:  # which a fit that was saved without its data may lack
             band = own["time"], own["lower"], own["upper"]
             ax.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0, step=step)

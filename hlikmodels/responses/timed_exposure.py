@@ -43,6 +43,9 @@ class TimedExposure(Exposure):
     shift: Floats
 
     @abstractmethod
+    def part(self, layers: slice) -> Self: ...
+
+    @abstractmethod
     def moments(self, hazard: Floats) -> Moments: ...
 
     @abstractmethod

@@ -7,6 +7,7 @@ from hlikmodels._threads import numerics
 from hlikmodels.inference.explained import Shares
 from hlikmodels.responses.tails import MinimumExtreme
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.time_terms import refuse_changing
 
 
 def _shares(labelled: LabelledFit) -> Shares:
@@ -30,6 +31,7 @@ def _shares(labelled: LabelledFit) -> Shares:
             "The counts and the zeros vary on different scales, so there is no one variance to "
             "share out. validate() gives the R² of the predicted means."
         )
+    refuse_changing(model.design, "the share that the terms explain", "Use validate(times=).")
     if varying := model.design.varying:
         raise ValueError(
             f"With {varying[0].name}, the terms explain a different share at each time."

@@ -97,9 +97,9 @@ def period_ratios(labelled: LabelledFit, term: Any, at: Any, alpha: float) -> pd
     fit = other.fit(inference=labelled.inference.choice, **estimation(labelled))
     [own] = [each for each in placed_terms(other) if each.term.node.text == call]
     names = other.coefficient_labels[0][own.places]
-    table, edges = fit.hazard_ratios(alpha).loc[names], np.r_[-np.inf, cuts, np.inf]
-    ends = model.design.survival
-    edges[0] = min(0, ends.stop.min()) if ends.start is None else ends.start.min()
+    table, ends = fit.hazard_ratios(alpha).loc[names], model.design.survival
+    first = min(0, ends.stop.min()) if ends.start is None else ends.start.min()
+    edges = np.r_[first, cuts, ends.stop.max()]
     labels = {} if names.nlevels == 1 else {names.names[0]: names.get_level_values(0)}
     labels["coefficient"] = [name.rpartition(":")[0] for name in names.get_level_values(-1)]
     labels |= {"start": edges[own.outputs], "stop": edges[own.outputs + 1]}

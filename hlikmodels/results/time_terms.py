@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,8 @@ def _design_columns(design: Design) -> Iterator[tuple[TimeTerm, range, Ints]]:
             if part.key in design.right.varying.terms:
                 faster = prod(len(each.names) for each in parts[:k])
                 own = np.arange(len(columns)) // faster % len(part.names)
-                yield part.penalised, columns, part.penalised.outputs[own]
+                term = cast(Any, part.penalised)
+                yield term, columns, term.outputs[own]
 
 
 def placed_terms(model: Any) -> list[PlacedTerm]:

@@ -332,3 +332,48 @@ def test_what_has_no_meaning_is_refused(smooth):
         ranks.fit().survival_function(NEW)
     with pytest.raises(ValueError, match="does not support effects that change"):
         hm.GLM("time ~ tv(x)", DATA)
+
+
+def test_the_forms_of_a_function_and_of_its_value():
+    def params(terms, tt):
+        return hm.CoxPH(S + terms, DATA, tt=tt, weights="copies").fit().params
+
+    product = params("tt(I(x * site))", log_time)
+    close(params("tt(cbind(x, site))", lambda x, t: x[:, 0] * x[:, 1] * np.log(t)), product)
+    grades = params("tt(x)", lambda x, t: pd.cut(x + t / 10, [-9, 0, 1, 9], labels=list("lmh")))
+    assert list(grades.index) == ["tt(x)[m]", "tt(x)[h]"]
+    close(
+        grades, params("tt(x)", lambda x, t: ((x + t / 10 > 0) & (x + t / 10 <= 1), x + t / 10 > 1))
+    )
+
+    def centred(x, t, riskset, weights):  # which changes no partial likelihood
+        means = np.bincount(riskset, x * weights) / np.bincount(riskset, weights)
+        return (x - means[riskset]) * np.log(t)
+
+    close(params("tt(x)", centred), params("tt(x)", log_time))
+
+
+def test_the_options_of_a_smooth():
+    fit = hm.CoxPH(S + "tv(karno, df=4) + tv(celltype, df=2.5, scale='rank')", VETERAN).fit()
+    close(fit.smooths["edf"], [4, 7.5], 1e-3)
+    straight = hm.CoxPH(S + "tv(x, scale='log')", DATA).fit()
+    assert straight.smooths["edf"].iloc[0] < 2.001  # and so it is x + x·log(t)
+    known = hm.CoxPH(S + "x + tt(x)", DATA, tt=log_time).fit()
+    close(*(each.hazard_ratios_over_time()["HR"] for each in (straight, known)), 1e-3)
+
+
+def test_each_cause_has_its_own_changes():
+    formulas = {1: "~ arm + tv(x, at=5)", 2: "~ arm + tt(x)"}
+    both = hm.CompetingRisks(C + "arm", DATA, formulas=formulas, tt=log_time).fit()
+    alone = [
+        hm.CoxPH(f"Surv(time, cause == {k}) {formulas[k]}", DATA, tt=tt).fit()
+        for k, tt in ((1, None), (2, log_time))
+    ]
+    close(both.params, np.concatenate([each.params for each in alone]), 1e-3)
+    table = both.hazard_ratios_over_time(times=[4])
+    assert table["cause"].tolist() == [1, 2]
+    close(table["HR"], [each.hazard_ratios_over_time(times=[4])["HR"] for each in alone], 1e-3)
+    smooth = hm.CompetingRisks(C + "x", DATA, formulas={1: "~ tv(x)"}).fit()
+    assert list(smooth.smooths.index) == ["tv(x)@1"] and len(smooth.params) == 2
+    with pytest.raises(ValueError, match=r"Share both x and tv\(x\)"):
+        hm.CompetingRisks(C + "tv(x)", DATA, shared=["x"])

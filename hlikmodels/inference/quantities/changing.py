@@ -75,7 +75,8 @@ def drifting_hazards(
         steps = np.arange(ends[0].min(), ends[1].max())
         # A function need not be defined outside a row's own span, nor is its value wanted there.
         low, high = np.full(len(own), steps[-1] + 1), np.zeros(len(own), np.intp)
-        np.minimum.at(low, places, ends[0]), np.maximum.at(high, places, ends[1])
+        np.minimum.at(low, places, ends[0])
+        np.maximum.at(high, places, ends[1])
         inside = (steps[:, None] >= low) & (steps[:, None] < high)
         table = drift.covariates.table(own, model.baseline.times[steps], inside)
         risks = np.exp(np.where(inside, drift.logs(table, steps), -np.inf))

@@ -73,7 +73,7 @@ class ChangingCurve(HazardCurve):
         pieces = Pieces(
             baseline, self._ends_of_pieces(baseline.times, drift, len(example) * causes)
         )
-        values = np.empty((len(example), *size[1:]))
+        values: Floats = np.empty((len(example), *size[1:]))
         slopes = np.zeros((causes, *values.shape))
         by_jumps = np.zeros((len(baseline.times) * errors, *size))
         by_gamma = np.zeros((len(drift.places), *size))
@@ -98,8 +98,8 @@ class ChangingCurve(HazardCurve):
                     for c, (risks, z) in enumerate(each) if errors else ():
                         slopes[c, some, k] = path.slopes(hazards[c], gains[c], value)
                         by_gamma[:, :, k] += weights @ path.slopes(hazards[c] * z, gains[c], value)
-                        steps, own = path.by_jumps(c, weights, risks, gains[c], value)
-                        by_jumps[steps, :, k] += own
+                        steps, more = path.by_jumps(c, weights, risks, gains[c], value)
+                        by_jumps[steps, :, k] += more
         if self.kind == "failure":
             values, slopes, by_jumps, by_gamma = 1 - values, -slopes, -by_jumps, -by_gamma
         values = values.reshape(len(example), -1)

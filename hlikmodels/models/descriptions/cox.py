@@ -76,7 +76,7 @@ class CoxDescriber(RegressionDescriber[CoxResults]):
             levels = count(len(strata.levels), "stratum", "strata")
             yield f"The baseline hazard was stratified by {strata.name} ({levels})."
 
-    def remarks(self) -> list[str]:
+    def remarks(self) -> Iterable[str]:
         return [*super().remarks(), " ".join(self._changes())]
 
     def _changes(self) -> Iterator[str]:
