@@ -53,6 +53,7 @@ class Derivatives(ABC):
     loglike: float  # not finite where η is outside the response's domain
     gradient: Floats
     weights: Floats
+    depth = 1  # the predictors that η holds
 
     @abstractmethod
     def curvature(self, U: Floats) -> Floats:
@@ -101,6 +102,11 @@ class Derivatives(ABC):
     @property
     def expected(self) -> "Derivatives":
         """The same with the curvature that standard errors and score tests use."""
+        return self
+
+    @property
+    def exact(self) -> "Derivatives":
+        """The same with the true curvature, where W is Gauss and Newton's stand-in for it."""
         return self
 
     @property
@@ -231,6 +237,7 @@ class Response(ABC):
     risk_sets: RiskSets | None = None  # a diagonal, less running sums over these
     by_subject = False  # a block for each subject, with parameters of its own: a `Repeated`
     quadratic = False  # the same for every η
+    is_curve = False  # the mean predictors are a curve's parameters, each in units of its own
     rows_are_groups = False  # each sums a user's function, and is differentiated numerically
 
     # If there is a baseline hazard.
