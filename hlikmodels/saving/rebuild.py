@@ -155,7 +155,7 @@ def _record(model: Any, estimates: Form) -> Fit:
         # With rows, a short series also has effects for the visits that were missed.
         terms = zip(model.effects.laws, estimates["random"], model.layouts, strict=True)
         effects = [
-            with_listed(np.zeros((law.width, law.levels)), term["effects"], layout)
+            with_listed(np.zeros((len(law.basis), law.levels)), term["effects"], layout)
             for law, term, layout in terms
         ]
         fit = amended(fit, random=amended(fit.random, effect_estimates=effects))
