@@ -264,10 +264,10 @@ def effect_design(fit: Fit, terms: Terms) -> csr_array:
     mode, found = fit.mixed.laplace.mode, []
     parts = zip(terms, mode.by_law, mode.scaled_Z.loadings, strict=True)
     for (layout, term), (law, theta, u), loading in parts:
-        column, level = np.divmod(np.arange(u.size), law.levels)
+        column, level = np.divmod(np.arange(len(loading) * law.levels), law.levels)
         places = level[:, None] + law.levels * np.arange(law.width)
         to_user = sparse_rows(places, (law.basis @ loading)[column], u.size)
-        found.append(layout.reach(term, u.shape, theta) @ to_user)
+        found.append(layout.reach(term, (len(loading), law.levels), theta) @ to_user)
     return csr_array(hstack(found, "csr"))
 
 
