@@ -31,7 +31,7 @@ _LEAST_SHARE = 0.25  # of the information on a log scale, that the coefficients 
 
 def models_only_dispersion(fit: Fit) -> bool:
     """Whether a fit has a formula for its dispersion, no random effects, and regular estimates."""
-    if not (fit.has_spec and fit.has_likelihood) or fit.robust:
+    if not (fit.has_spec and fit.has_likelihood) or fit.robust or not len(fit.ancillary):
         return False
     response, further = fit.spec.response, fit.spec.regression.further
     if response.scale_is_unit and "scale" in further:
@@ -39,7 +39,7 @@ def models_only_dispersion(fit: Fit) -> bool:
             return False
     elif not (response.is_dispersed and "dispersion" in further):
         return False
-    if (fit.is_mixed and fit.random.thetas) or fit.spread or not len(fit.ancillary):
+    if (fit.is_mixed and fit.random.thetas) or fit.spread:
         return False
     return not (fit.directions or fit.edge_rows or fit.parameters.boundary.any())
 
