@@ -75,6 +75,7 @@ nav:
       - survival-curves.md
       - rank-tests.md
       - cox.md
+      - time-varying.md
       - frailty.md
       - parametric-survival.md
       - flexible-parametric.md

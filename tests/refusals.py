@@ -45,6 +45,12 @@ def has_sandwich(cell):
 
 REFUSALS = [
     Refusal("smooth_curve plot_smooths", "No curve to show", lambda c: not c.smooth),
+    Refusal("smooth_curve", "use hazard_ratios_over_time()", lambda c: c.smooth == "tv(x0)"),
+    Refusal(
+        "predict fittedvalues marginal_means concordance icc r_squared",
+        "changes with time",
+        lambda c: c.smooth == "tv(x0)",
+    ),
     Refusal(
         "fit",
         "Gamma effects are random intercepts",

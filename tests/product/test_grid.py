@@ -128,6 +128,8 @@ THOROUGH = [
     *(Cell("spline", term) for term in ("", "tv(arm)", "(1|g)")),
     *(Cell(model, "", smooth="s(w)") for model in ["cox", "gaussian", "weibull", "ordinal"]),
     *(Cell(model, "(1|g)", smooth="s(w)") for model in ["cox", "binomial"]),
+    *(Cell(model, "", smooth="tv(x0)") for model in ["cox", "cause-specific", "fine-gray"]),
+    Cell("cox", "(1|g)", smooth="tv(x0)"),
     Cell("mmrm", "us(visit|id)"),
     Cell("mmrm", "csh(visit|id)", errors="kenward-roger"),
     Cell("mmrm", "ar1(visit|id)", errors="sandwich"),
@@ -234,12 +236,18 @@ def check_call(cell, result, name):
         check_output(cell, result, name, output())
 
 
+def predicted(result):
+    if "tv(x0)" in result.model.design.formula:  # whose linear predictor needs a time
+        return result.survival_function(DATA.head(3), 10)["survival"]
+    return result.predict(DATA.head(3))
+
+
 def check_saving(result, path):
     for data in (True, False):
         result.save(path, data=data)
         loaded = hm.load(path)
         assert str(loaded.summary()) == str(result.summary())
-        np.testing.assert_allclose(loaded.predict(DATA.head(3)), result.predict(DATA.head(3)), 1e-6)
+        np.testing.assert_allclose(predicted(loaded), predicted(result), 1e-6)
 
 
 @pytest.mark.parametrize("cell", CELLS, ids=str)

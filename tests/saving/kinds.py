@@ -57,7 +57,7 @@ def halve(x):
     return x / 2
 
 
-CODE = {"loglike": normal, "halve": halve}
+CODE = {"loglike": normal, "halve": halve, "tt": np.multiply}
 USER = {"start": {"mu": 0, "sd": 1}, "bounds": {"sd": (0, None)}}
 
 
@@ -90,6 +90,9 @@ FITS = {
     ).fit(),
     "smooth_scale": lambda: hm.SurvReg(
         "Surv(time, status) ~ s(x, scale(month), k=6)", DATA, scale="~ pspline(x, df=2)"
+    ).fit(),
+    "changing": lambda: hm.CoxPH(
+        "Surv(time, status) ~ tv(x, k=4) + tv(arm, at=0.5) + tt(z)", DATA, tt=np.multiply
     ).fit(),
     "cox_robust": lambda: hm.CoxPH(f"{SURV} + gappy + cluster(g)", DATA).fit(),
     "cox_sas": lambda: hm.CoxPH(SURV, DATA, convention="sas").fit(),
