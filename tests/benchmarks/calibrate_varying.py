@@ -121,7 +121,7 @@ def curves(count):
             tables = [fit.survival_function({"x": 1, "z": 0}, times)]
             tables.append(fit.standardize("x", times=times).contrasts().table)
             pairs = zip(tables, [np.exp(-hazards[1]), means[1] - means[0]], strict=True)
-            found.append([(x["lower"].array <= y) & (y <= x["upper"].array) for x, y in pairs])
+            found.append([(x["lower"] <= y) & (y <= x["upper"]) for x, y in pairs])
         own, average = (100 * np.mean(found, axis=0)).round(1)
         print(f"{name:8} survival {own}, standardised difference {average}", flush=True)
 
