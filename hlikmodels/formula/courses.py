@@ -93,8 +93,9 @@ class CourseReader:
         states, given, targets = self._states(scope, ends.causes)
         is_first, moves = ~rows.marking(rows.after), ends.status > 0
         leads = np.append(-1, targets)[ends.status]
-        goes_on = rows.marking(rows.before)
-        absorbing = self._absorbing(states, leads, goes_on)
+        goes_on, early = rows.marking(rows.before), ends.stop < ends.stop.max()
+        begun = np.bincount(np.broadcast_to(given, size)[is_first]).argmax()
+        absorbing = self._absorbing(states, leads[goes_on], leads[~goes_on & early], begun)
         for state in absorbing:
             rows.refuse_rows_after(leads == state, f"the absorbing state {states[state]!r}")
         rows.refuse_gaps(_GAP)
@@ -144,8 +145,14 @@ class CourseReader:
         places = match(given.levels, states)[given.codes]
         return tuple(states), places, len(others) + np.arange(len(led_to))
 
-    def _absorbing(self, states: tuple[Any, ...], leads: Ints, goes_on: Bools) -> list[int]:
-        """Unless they are given, those named like death and those where most courses end."""
+    def _absorbing(
+        self, states: tuple[Any, ...], passed: Ints, final: Ints, usual: Any
+    ) -> list[int]:
+        """Unless they are given, those named like death and those where most courses end.
+
+        Some entries to a state are `passed` by later rows, and others are `final` before the study
+        ends. The `usual` state to begin in is never taken to be absorbing for that.
+        """
         if self.absorbing is not None:
             wanted = [*self.absorbing] if np.ndim(self.absorbing) else [self.absorbing]
             found = match(pd.Index(wanted, dtype=object), pd.Index(states, dtype=object))
@@ -155,9 +162,10 @@ class CourseReader:
                     f"{first_few(states, 12)}."
                 )
             return found.tolist()
-        entries, left = (np.bincount(leads + 1, x, len(states) + 1)[1:] for x in (None, goes_on))
+        left, ended = (np.bincount(x + 1, minlength=len(states) + 1)[1:] for x in (passed, final))
+        is_end = (ended > left + (left > 0)) & (np.arange(len(states)) != usual)
         is_death = [bool(_DEATH.fullmatch(plain(state))) for state in states]
-        return np.flatnonzero((2 * left < entries) | is_death).tolist()
+        return np.flatnonzero(is_end | is_death).tolist()
 
     def kept(self, scope: Scope) -> Courses:
         """Return the rows that `scope` still has."""

@@ -306,7 +306,9 @@ class SurvivalReader:
                 " missing value, replace it with NaN; if it means censored, say so with censored=."
             )
         if self.censored is not None:
-            if match(words, levels)[0] < 0 and (is_text or self.censored != 0):
+            # Every course may be followed to its end.
+            unused = self.courses and censoring_labels(words) and not censoring_labels(levels)
+            if match(words, levels)[0] < 0 and (is_text or self.censored != 0) and not unused:
                 raise ValueError(
                     f"censored={self.censored!r} is not among the values {first_few(levels, 12)}."
                 )
@@ -319,7 +321,8 @@ class SurvivalReader:
         if not is_text or len(words) == 1:
             return words[0] if is_text else 0
         shown = first_few([*value.blanks[:1], *levels], 12)
-        raise ValueError(f"Say which of {shown} means censored, with censored=.")
+        none = " If none does, pass censored='censored'." * bool(self.courses and not words)
+        raise ValueError(f"Say which of {shown} means censored, with censored=.{none}")
 
     def _written(self, status: str) -> str:
         times = (written(time.text) if time.kind == "name" else time.text for time in self.times)

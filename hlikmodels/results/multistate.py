@@ -86,7 +86,7 @@ class MultiStateResults(StackedResults):
             Aalen and Johansen's estimate, with the errors of the infinitesimal jackknife.
         """
         start: Any = {"start_state": start_state, "start_time": start_time, "elapsed": elapsed}
-        asked = StateOptions(newdata, times, random, conf_type, extend, **start)
+        asked = StateOptions(newdata, times, random, conf_type, extend, alpha=alpha, **start)
         return self._predictions.curves(lambda requests: requests.occupancy(asked), alpha)
 
     def time_in_state(
@@ -116,7 +116,9 @@ class MultiStateResults(StackedResults):
             upper``. The limits are symmetric in the logit of the state's share of the time.
         """
         start: Any = {"start_state": start_state, "start_time": start_time, "elapsed": elapsed}
-        asked = StateOptions(newdata, horizon, random, "logit", extend, integrated=True, **start)
+        asked = StateOptions(
+            newdata, horizon, random, "logit", extend, alpha=alpha, integrated=True, **start
+        )
         return self._predictions.curves(lambda requests: requests.occupancy(asked), alpha)
 
     def plot_states(

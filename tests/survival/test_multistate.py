@@ -69,6 +69,18 @@ def test_tied_transitions_with_censoring_by_hand():
     assert later["probability"].to_numpy() == approx([0.5, 0.5, 0])
 
 
+def test_a_state_that_nobody_has_reached_has_the_limit_of_a_binomial_zero():
+    found, none_of_4 = fit("1", TIED), 1 - 0.025 ** (1 / 4)
+    limits = found.state_probabilities(times=[0, 0.5])[["lower", "upper"]].to_numpy()
+    exact = [[1, 1], [1 - none_of_4, 1], [0, 0], [0, none_of_4], [0, 0], [0, none_of_4]]
+    assert limits == approx(np.array(exact))
+    # Only one is ill just before time 2.5, and the ill cannot become well.
+    later = found.state_probabilities(times=3, start_state="ill", start_time=2.5, alpha=0.1)
+    assert later["upper"].to_numpy() == approx([0, 1, 0.95])
+    plain = found.model.fit(inference="wald").state_probabilities(times=0.5)
+    assert plain["upper"].tolist() == [1, 0, 0]
+
+
 def test_tied_hazards_of_a_cox_model_by_hand():
     # Hazards of 1/4 and 1/4 act together at time 1. At time 2 they are a = 1/2 to fall ill and
     # b = 1 to die ill, and one who is well is ill after both with chance a (e^−a − e^−b)/(b − a).
@@ -437,6 +449,46 @@ def test_an_unnamed_absorbing_state_is_where_most_courses_end():
     assert (
         fit("1", pd.concat([data, extra]), absorbing=[]).transition_table()["censored"]["gone"] == 1
     )
+
+
+def test_courses_without_censoring():
+    with pytest.raises(ValueError, match="If none does"):
+        fit("1", TIED[:3])
+    found = fit("1", TIED[:3], censored="censored").state_probabilities(times=1)
+    assert found["probability"].to_numpy() == approx([0, 0.5, 0.5])
+
+
+@pytest.mark.parametrize("options", [{"clock": "entry"}, {"robust": True}], ids=str)
+def test_averages_without_coefficients(options):
+    found = fit("1", **options)
+    expected = found.state_probabilities(times=3)
+    table = found.standardize(times=3, variance="conditional").table
+    assert table["estimate"].to_numpy() == approx(expected["probability"].to_numpy())
+    assert table["se"].to_numpy() == approx(expected["se"].to_numpy(), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, 195])
+@pytest.mark.filterwarnings("ignore::hlikmodels.HlikWarning")
+def test_strata_that_lack_some_states(seed):
+    data = courses(WITH_RETURNS, 40, seed).query("z == 0 or start == 0")
+    found = fit("x + I(2 * x) + strata(z)", data, shared=["x", "I(2 * x)"], absorbing="dead")
+    assert found.state_probabilities(times=3)["probability"].sum() == approx(2)
+    assert found.standardize(times=3).table["estimate"].sum() == approx(1)
+
+
+def test_smooths_are_those_of_each_transition_alone():
+    data = courses(ILLNESS_DEATH, 400, 0).assign(u=lambda d: np.sinh(d["x"]))
+    found = fit("z", data, formulas={"-> ill": "~ z + s(u, k=6)"})
+    alone = hm.CoxPH("Surv(stop, to == 'ill') ~ z + s(u, k=6)", data[data["start"] == 0]).fit()
+    assert found.smooths["edf"].item() == approx(alone.smooths["edf"].item(), rel=1e-3)
+    assert found.params["entry -> ill", "z"] == approx(alone.params["z"], rel=1e-4)
+    new = data[:1]
+    dead = hm.CoxPH("Surv(stop, to == 'dead') ~ z", data[data["start"] == 0]).fit()
+    each = [x.survival_function(new, 3).iloc[0] for x in (alone, dead)]
+    well = found.state_probabilities(new, 3).iloc[0]
+    assert well["probability"] == approx(each[0]["survival"] * each[1]["survival"], rel=1e-4)
+    relative = np.hypot(*(x["se"] / x["survival"] for x in each))
+    assert well["se"] / well["probability"] == approx(relative, rel=1e-2)
 
 
 def test_an_interaction_keeps_the_meaning_that_its_own_formula_gives_it():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -185,7 +186,7 @@ def _semi_markov(
     same_baseline = 1.0 * (np.unique(runs)[:, None] == runs)
 
     def by_cell(values: Floats) -> Floats:
-        size, lines = len(runs) * process.count, values.reshape(np.prod(values.shape[:-1]), -1)
+        size, lines = len(runs) * process.count, values.reshape(prod(values.shape[:-1]), len(cells))
         return group_sums(cells, lines.T, size).T.reshape(*values.shape[:-1], size)
 
     for some, start in _batches(course, rows, process.rows_at_once):

@@ -141,7 +141,9 @@ class Standardization:
         basis, table = (
             (np.eye(len(along)), along) if by_parameter else (along, np.eye(len(along.T)))
         )
-        scores = influence.scores(basis)
+        scores = (
+            influence.scores(basis) if basis.size else np.zeros((influence.summing.shape[0], 0))
+        )
         parts: list[Block] = [lambda units: scores[units] @ table]
         if jumps is not None:
             by_unit = influence.summing @ jumps.residuals

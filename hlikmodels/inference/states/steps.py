@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammainc
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 
 _SIZES = (1 / 64, 1 / 8, 1.0, 16.0)  # of hazards, whose series are summed together
 _LARGEST = 600.0  # a hazard at one time that leaves nobody, and whose exponential is still finite
@@ -34,6 +34,13 @@ class Graph:
     @cached_property
     def live(self) -> int:
         return int(self.sources.max()) + 1
+
+    def reached_from(self, states: Bools) -> Bools:
+        """Mark those `states`, and all to which they lead."""
+        reached = states.copy()
+        for _ in range(self.size):
+            reached[self.targets[reached[self.sources]]] = True
+        return reached
 
 
 def advance(x: Floats, matrices: Floats) -> Floats:

@@ -29,9 +29,9 @@ def null_space(labelled: LabelledFit) -> Floats:
 def not_estimable(labelled: LabelledFit, sample: Cases, cases: Cases) -> Bools:
     """Mark the `cases` that differ from the fit's `sample` along some direction of that space."""
     null = null_space(labelled)
-    levels = np.zeros((sample.strata.max() + 1, null.shape[1]))
+    levels = np.zeros((max(sample.strata.max(), cases.strata.max()) + 1, null.shape[1]))
     if labelled.model.response.shift_invariant:  # each baseline takes up a constant
-        sizes = np.maximum(np.bincount(sample.strata), 1)[:, None]
+        sizes = np.maximum(np.bincount(sample.strata, minlength=len(levels)), 1)[:, None]
         levels = group_sums(sample.strata, sample.X @ null, len(levels)) / sizes
     gaps, sizes = cases.X @ null - levels[cases.strata], np.abs(sample.X).max(axis=0) @ np.abs(null)
     return np.count_nonzero(np.abs(gaps) > 1e-7 * sizes, axis=1) > 0

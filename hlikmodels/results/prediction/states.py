@@ -1,8 +1,8 @@
 """What can be asked of a multi-state model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,16 +35,38 @@ class StateOptions(CurveOptions):
     start_state: Any = None
     elapsed: Any = None
     integrated: bool = False
+    alpha: float = 0.05
 
 
 @dataclass(frozen=True)
-class _TimeFrame(LongFrame):
-    """Turns shares of the time since an `origin` into times."""
+class _StateFrame(LongFrame):
+    """Gives limits to shares of 0 or 1, and turns shares of the time since any `origin` into times.
 
-    origin: float = 0.0
+    The delta method sees no error where nobody has been seen in a state, or seen to leave it. The
+    `margins` of such points say how far the truth may still be from them.
+    """
+
+    origin: float | None = None
+    margins: Callable[[Ints], Floats] | None = None
 
     def label(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
-        return super().label({name: x * (self.at - self.origin) for name, x in columns.items()})
+        if self.margins and "se" in columns:
+            estimate, lower, upper = (columns[x].copy() for x in ("estimate", "lower", "upper"))
+            points = np.flatnonzero((np.abs(estimate - 0.5) > 0.5 - 1e-12) & (columns["se"] < 1e-7))
+            margins = self.margins(points) if len(points) else 0
+            lower[points] = np.maximum(estimate[points] - margins, 0)
+            upper[points] = np.minimum(estimate[points] + margins, 1)
+            columns = {**columns, "lower": lower, "upper": upper}
+        spans = 1.0 if self.origin is None else self.at - self.origin
+        return super().label({name: x * spans for name, x in columns.items()})
+
+
+def _counted(times: Floats, counts: Floats, at: Floats) -> Floats:
+    """Add up the `counts` whose `times` come before each of those `at` which they are wanted."""
+    grid, places = np.unique(at, return_inverse=True)
+    some = np.flatnonzero(counts)
+    cells = np.searchsorted(grid, times[some], "right")
+    return np.cumsum(np.bincount(cells, counts[some], len(grid) + 1))[places]
 
 
 def _spread(times: Floats, most: int) -> Floats:
@@ -190,9 +212,12 @@ class StateRequests(StackedRequests):
         labels = labels.iloc[np.arange(len(labels)).repeat(len(each))]
         labels = labels.assign(state=pd.Index(states)[np.resize(each, len(labels))])
         curves = labels, (len(each) * kept[:, None] + each).ravel(), times
-        frame = LongFrame.common(*curves, "probability")
-        if course.integrated:
-            frame = replace(_TimeFrame.common(*curves, "mean", "horizon"), origin=course.since)
+        names = ("mean", "horizon") if course.integrated else ("probability", "time")
+        frame = _StateFrame.common(*curves, *names)
+        frame = replace(frame, origin=course.since if course.integrated else None)
+        if self.labelled.inference.choice != "wald":
+            margins = partial(self._margins, course, strata, frame, asked.alpha)
+            frame = replace(frame, margins=margins)
         ends = self._follow_up["ends"][strata][frame.rows // len(each)]
         course = replace(course, start=course.start[:, strata])
         points = frame.rows, frame.at, asked.extend | (frame.at <= ends)
@@ -202,6 +227,33 @@ class StateRequests(StackedRequests):
             occupancy(course, copies, each, *points), scale=scale, follows_t=follows_t
         )
         return Request(quantity, cases, frame)
+
+    def _margins(
+        self, course: Course, strata: Ints, frame: LongFrame, alpha: float, points: Ints
+    ) -> Floats:
+        """Return Clopper and Pearson's limit for none of the subjects who are followed to `points`.
+
+        It is 0 where the graph or the time leaves no doubt.
+        """
+        graph, spells, ends = course.graph, self._spells, self.labelled.model.design.outcome
+        (rows, states), at = np.divmod(frame.rows[points], graph.size), frame.at[points]
+        counts, found = spells.counts, np.zeros(len(points))
+        for stratum in np.unique(strata[rows]):
+            own, inside = np.flatnonzero(strata[rows] == stratum), spells.strata == stratum
+            begins, is_first = course.start[:, stratum] > 0, ends.is_first & inside
+            entered = _counted(spells.start, counts * is_first, at[own])
+            lost = _counted(spells.stop, counts * (ends.is_lost & inside), at[own])
+            followed = np.maximum(entered - lost, 0)
+            if (
+                course.since > self._follow_up["origin"][0]
+                or not begins[spells.states[is_first]].all()
+            ):
+                there = inside & begins[spells.states] & (spells.at_risk(course.since) > 0)
+                followed = np.minimum(followed / np.maximum(entered, 1), 1) * (counts @ there)
+            reached = graph.reached_from(begins)
+            is_open = reached[states[own]] & (reached.sum() > 1) & (at[own] > course.since)
+            found[own] = is_open * -np.expm1(np.log(alpha / 2) / np.maximum(followed, 1e-3))
+        return found
 
     def standardized(self, asked: Question, newdata: Any, rows: Rows) -> Answer:
         usual = "probability" if asked.horizon is None else "time"
