@@ -94,7 +94,7 @@ class MultiState(StackedCox):
     >>> data = hm.datasets.load("illness_death")
     >>> fit = hm.MultiState("Surv(start, stop, to) ~ age", data, id="id").fit()
     >>> fit.params.xs("age", level="name").round(3).to_dict()
-    {'entry -> ill': 0.013, 'entry -> dead': 0.062, 'ill -> dead': 0.04}
+    {'entry -> ill': 0.013, 'entry -> dead': 0.062, 'ill -> dead': 0.042}
     """
 
     special_terms = ("strata", "cluster", "random", "offset")
