@@ -456,7 +456,7 @@ class RegressionPoint:
         regression, expected = self.regression, self.derivatives.expected
         X = regression.compact
         if regression.response.independent_rows and regression.depth == 1:
-            parts = (X[rows] @ root for rows in blocks(*X.shape, _CACHED))
+            parts = (X[rows] @ root for rows in blocks(X.shape[0], X.shape[1], _CACHED))
             summary = np.concatenate([row_dots(moves, moves) for moves in parts])
         else:
             summary = expected.summarise(X @ root)

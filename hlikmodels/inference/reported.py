@@ -384,7 +384,7 @@ class Inference:
 
     def _is_vague(self, L: Floats) -> bool:
         """Whether the data fix a curve in L so poorly that Wald's test of it may mislead."""
-        fit, involved = self.fit, L.any(axis=0)
+        fit, involved = self.fit, np.asarray(L.any(axis=0))
         if self.wald_misleads[involved].any():
             return True
         if fit.robust or not (fit.has_spec and fit.spec.response.unitless):

@@ -306,8 +306,9 @@ class SurvRegResults(Results):
             return quantile_residuals(labelled, rng)
         if kind in ("dfbeta", "dfbetas"):
             changes = censored_residuals.dfbeta(labelled.fit, standardised=kind == "dfbetas")
-            names = labelled.parameter_names[: changes.shape[1]]
-            return labelled.by_row(labelled.rows(), changes, names)
+            shown = labelled.visible(slice(0, changes.shape[1]))
+            names = pd.Index(labelled.parameter_names)[shown]
+            return labelled.by_row(labelled.rows(), changes[:, shown], names)
         eta = self._predictions.requests.linear_predictor
         predictors = self.model.regression.values(eta, labelled.fit.ancillary)
         values = censored_residuals.residuals(self.model.response, predictors, kind)

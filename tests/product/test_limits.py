@@ -20,6 +20,7 @@ CONSTANTS = {
     "Rows × columns": ["formula.call.MOST_ENTRIES"],
     "Rows, if a fixed factor": ["formula.matrix.MOST_ROWS_AS_LEVELS"],
     "Degrees of freedom": ["formula.bases.MOST_KNOTS", "formula.bases.MOST_DEGREES"],
+    "`k` of a smooth": ["formula.smooths.MOST_BASIS"],
     "Values in `c()`": ["formula.operators.MOST_LISTED", "formula.factors.MOST_BREAKS"],
     "Columns without a penalty": ["models.base.MOST_COLUMNS"],
     '`ties="exact"`': ["responses.exact_ties.MOST_STATES"],
@@ -108,6 +109,11 @@ CONSTANTS = {
     ],
     "Rows of a frame": ["results.curve_frames.MOST_ROWS"],
     "Curves of cause-specific": ["results.prediction.cox.MOST_STEPS"],
+    "With `tt()`": [
+        "inference.quantities.changing.MOST_LOADINGS",
+        "inference.standardized.changing.MOST_INFLUENCES",
+    ],
+    "Curves along paths": ["inference.quantities.paths.MOST_PIECES"],
     "Points of the curves": ["results.prediction.answers.MOST_POINTS"],
     "Steps of a forecast": ["results.effects.layout.MOST_STEPS_AHEAD"],
     "Groups in a": [
