@@ -19,6 +19,7 @@ from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Sandwich, Spec
 from hlikmodels.exceptions import NO_ROWS, HlikWarning, warn, with_warnings
 from hlikmodels.formula import Design, Grouping, Rows, Term, build_design
+from hlikmodels.formula.spare import SpareColumns
 from hlikmodels.models.bayes import checked_sampling, is_bayesian, posterior
 from hlikmodels.models.clusters import clusters_of, refuse_linked_clusters, why_unweighted
 from hlikmodels.models.descriptions.described import Described
@@ -93,6 +94,7 @@ class Model(FromFormula, Described, Generic[R]):
     dispersion_effects: Effects | None = None
     layouts: Sequence[Layout] = ()
     units: Ints | None = None  # each row's independent unit, for a sandwich covariance
+    spare = SpareColumns()  # in which a `Joint` finds the subjects and the times
     imputed: Ints | None = None  # the outcome, if it was drawn in place of missing values
 
     def __init__(
@@ -371,6 +373,7 @@ class Model(FromFormula, Described, Generic[R]):
         reference = "last" if self.convention == "sas" else "first"
         options = {"outcome": self.outcome_kind, "allow": (*self.special_terms, "smooth")} | options
         self.design = build_design(formula, data, reference=reference, **options)
+        self.spare = SpareColumns(data)
         return self.design
 
     def _prepare(self) -> None:
