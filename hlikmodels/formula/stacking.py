@@ -137,7 +137,9 @@ class Stacking:
         """As in `StackedMatrix`."""
         found = np.full((len(self.causes), len(self.design.names) + 1), -1)
         for block, columns, span in zip(self.blocks, self.columns, self.spans, strict=True):
-            found[np.ix_(block.causes, columns)] = np.arange(span.start, span.stop)
+            found[np.ix_(np.array(block.causes), np.array(columns, int))] = np.arange(
+                span.start, span.stop
+            )
         return found
 
     @property

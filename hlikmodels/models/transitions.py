@@ -146,7 +146,7 @@ class Transitions:
                 "are used, so its hazard cannot be estimated. Leave it out of transitions=."
             )
         coding = {"status": status, "causes": self.names, "states": self.states}
-        outcome = replace(courses, sources=sources, targets=graph.targets, **coding)  # type: ignore[arg-type]
+        outcome = replace(courses, sources=sources, targets=graph.targets, **coding)
         rows = [np.flatnonzero(sources == state) for state in range(graph.live)]
         stack = Stack(len(status), tuple(rows[k] for k in graph.sources), _leaders(design))
         return replace(design, outcome=outcome), stack

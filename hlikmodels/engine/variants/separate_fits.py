@@ -48,8 +48,8 @@ def fit_separately(spec: Spec) -> Fit:
         for found, present, span in zip((x.fixed for x in parts), units, spans, strict=True):
             scores[present, span] = found.influence(found.point, found.model_covariance)
         # In the working coordinates, a root loses no digits to ill-conditioned columns.
-        root = block_diag(*(x.fixed.to_user for x in parts)) @ covariance_root(scores.T @ scores)
-        covariance = root @ root.T
+        factor = block_diag(*(x.fixed.to_user for x in parts)) @ covariance_root(scores.T @ scores)
+        root, covariance = factor, factor @ factor.T
     endings = (part.convergence for part in parts)
     return Fit(
         coefficients=likelihood.maximum[0],

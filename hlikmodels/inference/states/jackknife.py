@@ -121,8 +121,8 @@ def variances(
         for source in range(graph.live):
             state[:, width + source] = np.bincount(units, early * (spells.states == source))
         for some in blocks(len(matrices), 1 + len(units) // len(matrices), _ROWS_AT_ONCE):
-            own = [use.among(segments, some) for use in uses]
-            keys, changes = _changes(table, own, segments - some.start, units, weights)
+            within = [use.among(segments, some) for use in uses]
+            keys, changes = _changes(table, within, segments - some.start, units, weights)
             halving = _Halving(matrices[some], keys // len(labels), changes, squares[some])
             halving.cross(0, len(matrices[some]), state, keys % len(labels), 0 * matrices[0])
         ends = np.concatenate([each.ends + first for each, first in placed])

@@ -140,7 +140,7 @@ class StateRequests(StackedRequests):
         spells = self._spells
         found = np.full((2, spells.strata.max() + 1), np.inf)
         np.minimum.at(found, (1 * (spells.kinds < 0), spells.strata), spells.stop)
-        return np.where(np.isfinite(found[0]), *found)
+        return np.where(np.isfinite(found[0]), found[0], found[1])
 
     def summaries(self) -> Mapping[str, np.ndarray]:
         return {**super().summaries(), **{f"course {k}": x for k, x in self._follow_up.items()}}
