@@ -32,7 +32,7 @@ class Limit(NamedTuple):
 
 NO_SUCH_MODEL = {
     **dict.fromkeys(["nls", "nlme", "nlmer"], "nonlinear models"),
-    **dict.fromkeys(["polr", "multinom"], "ordinal and multinomial outcomes"),
+    **dict.fromkeys(["polr", "multinom"], "compared in tests/reference, and not here"),
     **dict.fromkeys(["rlm", "lqs"], "robust and resistant regression"),
     **dict.fromkeys(["lme", "gls", "lm.gls"], "nlme's syntax, and correlated residuals"),
     "glmmPQL": "nlme's syntax; write the random term in the formula of an HGLM",
@@ -92,6 +92,11 @@ DIFFERENCES = [
         fits("survival/kidney 3"),
     ),
     Difference(
+        "pspline()'s basis is not in params, and its df is met exactly, where R stops within 0.1",
+        _CODING | {"llf": 0.06},
+        fits("survival/pspline 1 3 4, survival/rotterdam 1 2"),
+    ),
+    Difference(
         "when events recur, survival is free of the first; the mean number of events agrees",
         {"survival": inf, "survival_se": inf},
         fits("survival/reliability 3"),
@@ -106,13 +111,7 @@ DIFFERENCES = [
 ]
 
 LIMITS = [
-    Limit(
-        "pspline(), ridge() and tt()",
-        r"(pspline|ridge|tt)\(\) is not a function",
-        fits(
-            "survival/coxph 5, survival/pspline 1 3 4, survival/ridge 1 3 4, survival/rotterdam 1 2"
-        ),
-    ),
+    Limit("a tt function that returns a pspline()", "needs a function", fits("survival/coxph 5")),
     Limit("a frailty of given degrees of freedom", "take df=", fits("survival/frailty 1 2 3")),
     Limit("multi-state data", "multi-state", fits("survival/survfit.formula 6")),
     Limit(
