@@ -29,6 +29,10 @@ class CollinearityWarning(HlikWarning):
     """A column adds nothing to the earlier ones, so its coefficient is NaN."""
 
 
+class HeywoodWarning(HlikWarning):
+    """A factor model is on a boundary: an item has no noise of its own, or a factor no loadings."""
+
+
 class FewEventsWarning(HlikWarning):
     """There are too few events for the number of coefficients."""
 

@@ -29,6 +29,7 @@ from hlikmodels.formula.values import first_few, flag, whole
 
 MOST_RANDOM_TERMS = 200
 MOST_SEASONS = 100_000
+MOST_FACTORS = 30
 
 _INTERCEPT = Terms((), True)
 _USAGE = {
@@ -126,7 +127,7 @@ def _covariance(node: Node, common: bool, expander: Expander) -> list[RandomPlan
     if name not in (*COVARIANCES, "cs", "toep"):
         raise node.error(
             f"{name}() is a covariance of the residuals, which MMRM fits. Random effects can be"
-            " us(), diag(), cs(), toep() or ar1()."
+            " us(), diag(), cs(), toep(), rr() or ar1()."
         )
     if node.keywords != (None,) or not node.args[0].bare.joins("|"):
         raise node.error(f"Write this term as {node.value}(x|g).")
@@ -135,6 +136,32 @@ def _covariance(node: Node, common: bool, expander: Expander) -> list[RandomPlan
     return [
         replace(plan, name=name + plan.name, pattern=Pattern(name, common))
         for plan in _bar(node.args[0].bare, expander)
+    ]
+
+
+def _factor_arguments(x: Node, d: Any = None) -> Any:
+    return x, d
+
+
+def _factors(node: Node, expander: Expander, scope: Scope) -> list[RandomPlan]:
+    """glmmTMB's ``rr(0 + item|id, d=2)``: effects that are sums of `d` factors, by default two."""
+    bar, given = invoke(_factor_arguments, node, node.args)
+    if not bar.bare.joins("|"):
+        raise node.error("Write this term as rr(0 + item|id, d=1), for d factors.")
+    with located(given or node):
+        count = (
+            whole(scope.evaluate(given), "d, the number of factors,", 1, MOST_FACTORS)
+            if given
+            else 2
+        )
+    return [
+        replace(
+            plan,
+            name=f"rr{plan.name[:-1]}, d={count})",
+            pattern=Pattern("rr", False),
+            argument=count,
+        )
+        for plan in _bar(bar.bare, expander)
     ]
 
 
@@ -196,6 +223,8 @@ def plan_random(nodes: list[Node], expander: Expander, scope: Scope) -> list[Ran
     for node, common in (_split_hom(node, scope) for node in nodes):
         if node.kind != "call":
             plans += _bar(node, expander)
+        elif node.calls("rr"):
+            plans += _factors(node, expander, scope)
         elif not node.calls(*LAWS, *FRAILTIES):
             plans += _covariance(node, common, expander)
         elif node.calls(*FRAILTIES):
@@ -254,7 +283,7 @@ class RandomCoding:
         if plan.frailty:
             return [replace(whole, frailty=True, distribution=plan.frailty, held=plan.held)]
         # One effect has no pattern, and two with variances of their own have only a correlation.
-        if plan.pattern and len(names) > 2 - plan.pattern.common:
+        if plan.pattern and (plan.argument or len(names) > 2 - plan.pattern.common):
             return [replace(whole, pattern=plan.pattern)]
         if not plan.independent:
             return [whole]

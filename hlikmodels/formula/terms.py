@@ -28,7 +28,7 @@ def role(node: Node) -> str:
         return "fixed"
     if node.joins("|", "||") or node.calls(*LAWS, *COVARIANCES, *FRAILTIES):
         return "random"
-    if node.calls(*TITLES, *HOMOGENEOUS) and any(arg.bare.joins("|", "||") for arg in node.args):
+    if node.calls(*TITLES, *HOMOGENEOUS, "rr") and any(x.bare.joins("|", "||") for x in node.args):
         return "random"  # without a bar, cs() or ad() may be the user's own function
     return node.value if node.calls("strata", "cluster", "offset") else "fixed"
 

@@ -1,7 +1,8 @@
 """What the engine asks of a latent distribution.
 
 A `Law` has `width` effects at each of its `levels`. They are v = Λu, held with shape (width,
-levels). The engine works with u, so that a singular covariance matrix is no special case.
+levels). The engine works with u, so that a singular covariance matrix is no special case. The Λ of
+a *reduced* law has more rows than columns: its `width` is that of u, and v has one for each row.
 """
 
 from abc import ABC, abstractmethod
@@ -107,6 +108,7 @@ class Law(ABC):
     is_mixture = False  # of normal laws with different variances, as `mixing` says
     has_density = True  # in closed form
     is_unstructured = False  # θ is a free covariance matrix, laid out as `pairs` says
+    is_reduced = False  # u holds a few factors, and θ their loadings on the columns
     is_conjugate = False  # the effects integrate out of Poisson-like rows, by `exact_adjustment`
     # A series, a map or a kinship, whose variance no moment estimate comes near. A short series is
     # one even where its levels are independent.
@@ -236,6 +238,22 @@ class Law(ABC):
     def range(self, variances: Floats, sampling: Floats) -> Range:
         """Set up θ, from each column's rough variance and the sampling variance of its effects."""
         return Range(variances, FLOOR * sampling, np.full(1, np.inf))
+
+    def range_from(self, covariance: Floats, sampling: Floats) -> Range:
+        """Do the same for a reduced law, from a rough covariance of the columns' effects."""
+        raise NotImplementedError
+
+    def through_loading(self, slopes: Floats) -> Floats:
+        """Turn a gradient in the Λ of a reduced law into one in θ."""
+        raise NotImplementedError
+
+    def score_sensitivity(self, theta: Floats, scores: Floats) -> Floats:
+        """Return what a reduced law adds to `mode_sensitivity`, given the rows' `scores` in v."""
+        raise NotImplementedError
+
+    def oriented(self, theta: Floats) -> Floats:
+        """Return the θ to report, of those that give the same distribution."""
+        return theta
 
     def components(self, theta: Floats, limits: Range) -> Components:
         """Report θ."""

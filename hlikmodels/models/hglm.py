@@ -14,6 +14,7 @@ from hlikmodels.formula.term_options import TermOptions, distributions_of
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.small_sample.mixed_kenward_roger import kenward_roger
 from hlikmodels.models.clusters import why_unweighted
+from hlikmodels.models.factor_terms import has_factors
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.models.identifiability import refuse_unidentifiable
 from hlikmodels.models.random_terms import build_effects
@@ -112,6 +113,10 @@ class HGLM(GeneralisedLinear[HGLMResults]):
                 f"{asked} cannot go with {spread.random[0].name} in dispersion=, whose effects "
                 "make the weights of the rows depend on their residuals."
             )
+        for term in filter(has_factors, self.design.random):
+            if self._adjusts or self.design.copies:
+                asked = "df='kenward-roger'" if self._adjusts else f"family={self.family!r}"
+                raise ValueError(f"{asked} cannot go with the factors of {term.name}.")
         normal = self.random == "normal" and not self.design.variance_terms
         if self._adjusts and not (self.response.quadratic and normal):
             raise ValueError(

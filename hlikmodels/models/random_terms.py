@@ -18,6 +18,7 @@ from hlikmodels.latent.patterned import Patterned
 from hlikmodels.latent.scalar import Scalar
 from hlikmodels.latent.student import StudentT
 from hlikmodels.models.bases import orthonormal_basis
+from hlikmodels.models.factor_terms import build_factors, has_factors
 from hlikmodels.models.identifiability import refuse_confounded
 from hlikmodels.models.structured_terms import build_structured
 from hlikmodels.models.variance_formula import modelled_law, modelled_layout
@@ -37,9 +38,11 @@ def build_effects(
     """
     predictor = max(terms[0].predictors[:1], default=0) if terms else 0  # which they all enter
     spaces = None if regression is None else NullSpaces(regression, predictor)
-    built = []
+    built: list[tuple[EffectTerm, Layout]] = []
     for term in terms:
-        if term.law == "iid":
+        if has_factors(term):
+            built.append(build_factors(term, regression, terms))
+        elif term.law == "iid":
             built.append(_build(term, term.distribution or "normal"))
         elif spaces is None:
             raise ValueError(f"{term.name} is not supported in this model.")
@@ -61,8 +64,11 @@ def is_sparse(terms: Sequence[EffectTerm], floors: Floats, ceilings: Floats) -> 
     A row's entry in `floors` is positive if its likelihood falls to 0 as η falls, and in `ceilings`
     if it does as η rises. Data are sparse if no row has both, as for a 0/1 outcome, or if half the
     levels of some term lack one, as a cluster without events does. So are small levels of gamma
-    effects, where other effects keep them from their closed form.
+    effects, where other effects keep them from their closed form. So are factors, as each loading
+    rests on one row of a level.
     """
+    if any(term.law.is_reduced for term in terms):
+        return True
     laws = [term.law for term in terms if not term.law.is_structured]
     gamma = [law.levels for law in laws if law.is_conjugate]
     if 0 < len(gamma) < len(laws) and len(floors) <= _FEW_ROWS * max(gamma):

@@ -10,7 +10,7 @@ from hlikmodels._typing import Axes
 from hlikmodels.reporting import plots
 from hlikmodels.results import explained
 from hlikmodels.results.base import Results
-from hlikmodels.results.effects import log_variance, views
+from hlikmodels.results.effects import factors, log_variance, views
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.saving.kept import kept
 
@@ -23,7 +23,8 @@ class MixedResults(Results):
         """Each term's variances, then its covariances, with columns ``estimate`` and ``se``.
 
         An estimate on the boundary, such as a variance of 0, has no standard error, and nor has one
-        that is held. A term whose variance has a formula has the coefficients of its logarithm.
+        that is held. A term whose variance has a formula has the coefficients of its logarithm,
+        and ``rr()`` has its `loadings`.
         """
         return self._with_terms.variance_components
 
@@ -46,6 +47,26 @@ class MixedResults(Results):
         the modelled term under ``term``; the errors take the parameters as known.
         """
         return log_variance.effect_table(self._labelled, alpha)
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """The loadings of ``rr()``: what one standard deviation of a factor adds to an item's η.
+
+        The index is ``factor, item``, after ``term`` if several have factors. The columns are
+        ``estimate, se`` and Wald's 95% ``lower, upper``; `variance_intervals` gives profile limits.
+        Factor k has the loading 0 on the first k − 1 items, and its loadings have a positive sum.
+        """
+        return factors.loading_table(self._labelled)
+
+    @kept
+    def factor_scores(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the most likely factors of each level of ``rr()``, which are N(0, 1) beforehand.
+
+        The index is ``factor, level``, after ``term`` if several have factors. The columns are
+        ``estimate, se, lower, upper``, and the coverage is 1 − alpha. The errors allow for that of
+        the coefficients, and take the loadings as known.
+        """
+        return factors.score_table(self._labelled, alpha)
 
     def test_variances(self) -> pd.DataFrame:
         """Test each variance and correlation against 0 by a likelihood ratio.

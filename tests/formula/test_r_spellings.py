@@ -205,7 +205,6 @@ def test_names_in_any_script(name):
         ("numpy.sqr(age)", r"Did you mean np.sqrt\(\)"),
         ("cbrt(age)", r"Did you mean np.cbrt\(\)"),
         ("ln(age)", r"Write log\(x\)"),
-        ("rr(age|inst)", r"diag\(x\|g\)"),
         *((f"{name}(age)", r"call\. Pass") for name in ("dnorm", "mad", "nchar", "np.cumsum")),
         ("stage", r"data\. The columns are"),
         ("frailty(inst, df=2)", "cannot take df="),

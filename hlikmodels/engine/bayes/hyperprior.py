@@ -59,6 +59,11 @@ class Hyperprior:
         self._formulas: list[tuple[Law, slice, Floats]] = []  # with each level's scale
         for k, error in enumerate(fit.model.thetas(errors)):
             term, theta = fit.effects.terms[k], fit.model.thetas(fit.x)[k]
+            if not for_intervals and term.law.is_reduced:
+                raise ValueError(
+                    f"A posterior needs a prior for each parameter, and the loadings of "
+                    f"{term.name} have none. Leave the method out."
+                )
             if not for_intervals and (term.held is not None or term.law.coefficient_count):
                 raise ValueError(
                     f"A posterior needs a prior for each variance, and that of {term.name} is "
@@ -67,7 +72,7 @@ class Hyperprior:
                 )
             if term.law.coefficient_count:
                 coordinates += self._of_formula(fit, k, len(coordinates))
-            elif term.held is not None and np.isfinite(term.held).all():
+            elif term.law.is_reduced or (term.held is not None and np.isfinite(term.held).all()):
                 coordinates += [Coordinate("held", value, 0.0) for value in theta]
             else:
                 coordinates += self._of_term(fit, k, error[0], for_intervals)

@@ -36,7 +36,8 @@ def poorly_fixed(fit: MixedSolution, poor_from: float = POOR) -> list[Bools]:
     free = np.eye(len(fit.x) - model.p)[:, ~_held(fit)] if fit.effects.held_count else None
     root = ascent_root(fit.solution.metric[model.p :, model.p :], free)[model.ancillary_size :]
     found = [np.empty(0, bool)]  # there may be no term
-    for part, span, limits in zip(fit.components, fit.effects.theta_spans, fit.ranges, strict=True):
+    terms = zip(fit.effects.laws, fit.components, fit.effects.theta_spans, fit.ranges, strict=True)
+    for law, part, span, limits in terms:
         errors = np.linalg.norm(part.jacobian @ root[span], axis=1)
         # For the coefficients of a log variance, take its error at a typical level.
         logs = np.array([kind == "log" for kind, _ in part.labels])
@@ -46,7 +47,7 @@ def poorly_fixed(fit: MixedSolution, poor_from: float = POOR) -> list[Bools]:
             for (kind, _), x in zip(part.labels, part.estimates, strict=True)
         ]
         poor = part.boundary | (errors > poor_from * np.array(sizes))
-        found.append(poor & (limits.lower < limits.upper))
+        found.append(poor & (limits.lower < limits.upper) & (not law.is_reduced))
     return found
 
 
@@ -88,7 +89,7 @@ def _axes(posterior: Posterior, centre: PosteriorNode) -> Floats:
     steps = 1e-4 * np.eye(len(centre.z))
     slopes = np.array([prior.working(centre.z + h) - prior.working(centre.z - h) for h in steps])
     precision = slopes @ (information[p:, p:] - explained @ explained.T) @ slopes.T / 2e-4**2
-    moving = ~_held(fit)
+    moving = ~_held(fit) & (prior.kinds != "held")
     moving[: count - p] = False
     values, vectors = np.linalg.eigh(precision * np.outer(moving, moving))
     covariance = vectors / (np.maximum(values, 0) + _PRIOR_PRECISION) @ vectors.T

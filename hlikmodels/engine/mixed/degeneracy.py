@@ -97,6 +97,8 @@ class Degeneracy:
         parts = zip(self._thetas(caps), self._thetas(x), self._largest, strict=True)
         for k, (cap, theta, largest) in enumerate(parts):
             law, squares = self.effects.laws[k], self.effects.terms[k].mean_squares
+            if law.is_reduced:  # whose loadings have bounds of their own
+                continue
             if law.coefficient_count:  # only a variance of its log variance has a bound
                 cap[:] = 0.99 * self._thetas(whole.upper)[k]
             elif not law.has_units:  # far out, its λ is the standard deviation of the effects

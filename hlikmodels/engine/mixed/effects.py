@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import dense_rank, parents, sparse_rows
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._arrays import compress, dense_rank, parents, sparse_rows
+from hlikmodels._typing import Floats, Ints, Matrix
 from hlikmodels.engine.problem import Regression
 from hlikmodels.latent.base import Law, Range
 
@@ -37,12 +37,12 @@ class EffectTerm:
     def stacked(self, depth: int) -> "EffectTerm":
         """Return the term with a row for each entry of an η that holds `depth` predictors."""
         enters = np.arange(depth)[:, None, None] == (self.predictors or 0)
-        values = (enters * self.values).reshape(-1, self.law.width)
+        values = (enters * self.values).reshape(-1, self.values.shape[1])
         return replace(self, codes=np.tile(self.codes, depth), values=values)
 
     def unstacked(self, rows: int) -> "EffectTerm":
         """Undo that, for a response of so many `rows`."""
-        values = self.values.reshape(-1, rows, self.law.width).sum(axis=0)
+        values = self.values.reshape(-1, rows, self.values.shape[1]).sum(axis=0)
         return replace(self, codes=self.codes[:rows], values=values)
 
     def take(self, rows: Ints, copies: Ints | None) -> "EffectTerm":
@@ -52,6 +52,11 @@ class EffectTerm:
             keys, codes = dense_rank(copies * law.levels + codes)
             law = law.take(keys % law.levels)
         return replace(self, law=law, codes=codes, values=self.values[rows])
+
+    @cached_property
+    def compact(self) -> Matrix:
+        """`values`, which are sparse if they are many indicators."""
+        return compress(self.values)
 
     @cached_property
     def mean_squares(self) -> Floats:
@@ -65,13 +70,16 @@ class EffectTerm:
 class Effects:
     """Several terms side by side: one vector u of effects, and one vector θ of parameters.
 
-    `rows` is the length of η, which is needed only if there are no terms.
+    `rows` is the length of η, which is needed only if there are no terms. `spans` lay out u, and
+    `value_spans` the columns of Z; they differ only if some terms are `reduced`.
     """
 
     def __init__(self, terms: Sequence[EffectTerm], rows: int = 0) -> None:
         self.terms, self.rows = tuple(terms), len(terms[0].codes) if terms else rows
         self.laws = [term.law for term in terms]
         self.spans = _spans([law.width * law.levels for law in self.laws])
+        self.value_spans = _spans([term.values.shape[1] * term.law.levels for term in terms])
+        self.reduced = [k for k, law in enumerate(self.laws) if law.is_reduced]
         self.theta_spans = _spans([law.size for law in self.laws])
         self.size = sum(law.width * law.levels for law in self.laws)
         self.theta_size = sum(law.size for law in self.laws)
@@ -81,9 +89,12 @@ class Effects:
     @cached_property
     def columns(self) -> Ints:
         """The effects that each row involves, shape (n, total width)."""
+        return self._places(self.spans)
+
+    def _places(self, spans: Sequence[slice]) -> Ints:
         return self._side_by_side(
-            span.start + term.codes[:, None] + term.law.levels * np.arange(term.law.width)
-            for term, span in zip(self.terms, self.spans, strict=True)
+            term.codes[:, None] + np.arange(span.start, span.stop, term.law.levels)
+            for term, span in zip(self.terms, spans, strict=True)
         )
 
     def _side_by_side(self, by_term: Iterable[Floats]) -> Floats:
@@ -92,7 +103,11 @@ class Effects:
     @cached_property
     def Z(self) -> csr_array:
         values = self._side_by_side(term.values for term in self.terms)
-        return sparse_rows(self.columns, values, self.size)
+        if not self.reduced:
+            return sparse_rows(self.columns, values, self.size)
+        Z = sparse_rows(self._places(self.value_spans), values, self.value_spans[-1].stop)
+        Z.eliminate_zeros()  # each row is usually of one item among many
+        return Z
 
     @cached_property
     def Zt(self) -> csr_array:
@@ -104,10 +119,12 @@ class Effects:
 
     def transform(self, matrices: Sequence[Floats], U: Floats) -> Floats:
         """Multiply every level's effects by its term's matrix, in each column of `U`."""
-        if len(matrices) == 1:
-            return (matrices[0] @ U.reshape(len(matrices[0]), -1)).reshape(U.shape)
-        parts = [m @ part for m, part in zip(matrices, self.split(U), strict=True)]
-        return joined(parts).reshape(U.shape)
+        parts, start, size = [], 0, 0
+        for matrix, law in zip(matrices, self.laws, strict=True):
+            stop = start + matrix.shape[1] * law.levels
+            parts.append(matrix @ U[start:stop].reshape(matrix.shape[1], -1))
+            start, size = stop, size + len(matrix) * law.levels
+        return (parts[0] if len(parts) == 1 else joined(parts)).reshape(size, *U.shape[1:])
 
     def on_patterns(self, V: Floats) -> list[Floats]:
         """Read a dense matrix on each distribution's pattern."""
@@ -123,6 +140,12 @@ class ScaledZ:
 
     def __init__(self, effects: Effects, loadings: Sequence[Floats]) -> None:
         self.effects, self.loadings = effects, loadings
+
+    @property
+    def scales(self) -> list[Floats]:
+        """What takes u to the effects that stay put as θ moves: v, or the factors themselves."""
+        pairs = zip(self.effects.laws, self.loadings, strict=True)
+        return [np.eye(law.width) if law.is_reduced else loading for law, loading in pairs]
 
     def predictor(self, U: Floats) -> Floats:
         """Return ``ZΛ @ U``."""

@@ -19,6 +19,7 @@ from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import choose_methods, most_exact, solve, solve_method
 from hlikmodels.engine.mixed.starts import mixed_model, refuse_absorbed, starting_ranges, with_theta
 from hlikmodels.engine.mixed.structured_start import highest_peak, structured_start
+from hlikmodels.engine.optimise import Solution
 from hlikmodels.engine.rivals import rival_starts
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.start import Start, cold_maximum, warm_maximum
@@ -58,6 +59,11 @@ def solve_mixed(spec: Spec) -> MixedSolution:
     """Solve the method's equations, starting from the fit without random effects."""
     regression, effects = stack_predictors(spec.regression, spec.effects or Effects(()))
     name, quadrature = spec.options.method, spec.options.quadrature
+    if spec.sandwich is not None and effects.reduced:
+        raise ValueError(
+            f"A sandwich covariance is not available for {effects.terms[effects.reduced[0]].name}. "
+            "Give the clusters a term such as (1|school), or use bootstrap()."
+        )
     regression, coordinates, maximum = cold_maximum(regression)
     plain, has_rivals = maximum.solution, regression.response.has_rivals
     # A plateau or a boundary of the fit without effects need not be one with them.
@@ -98,9 +104,21 @@ def solve_mixed(spec: Spec) -> MixedSolution:
         method, found = solve_method(model, chosen, found.point.x, free, None)
         if not np.isfinite(found.value):
             raise ValueError(_NOT_CONCAVE.format(chosen.name))
+    found = _oriented(model, method, found, free)
     ml, laplace = method if method.is_ml else ml, found.point.laplace
     parts = regression, coordinates, maximum, found, model, method, ml, free, laplace
     return MixedSolution(*parts, sandwich=spec.sandwich)
+
+
+def _oriented(
+    model: MixedModel, method: Method, found: Solution[MixedPoint], free: Floats | None
+) -> Solution[MixedPoint]:
+    """Move to the solution to report, of those that differ only in the signs of factors."""
+    parts = zip(model.effects.laws, model.thetas(found.x), strict=True)
+    x = np.concatenate([found.x[: model.theta_start], *(law.oriented(t) for law, t in parts)])
+    if np.array_equal(x, found.x) or not found.convergence.converged:
+        return found
+    return solve(model, method, method.at(model, x, None), free)
 
 
 def _damped(ranges: Sequence[Range]) -> tuple[Range, ...]:

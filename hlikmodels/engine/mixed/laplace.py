@@ -9,6 +9,7 @@ from hlikmodels._arrays import blocks, side_by_side
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.engine.linalg import ascent_root, inverse_root
+from hlikmodels.engine.mixed import loadings
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.solvers.base import Inverse
 from hlikmodels.engine.solvers.projection import CrossProjection, Projection
@@ -44,10 +45,14 @@ class Laplace:
     def projection(self) -> Projection:
         """Of X, then of the direction in which each θ pulls the linear predictor."""
         mode, effects = self.mode, self.model.effects
-        sensitivity = np.zeros((effects.size, effects.theta_size))
-        spans = zip(mode.by_law, effects.spans, effects.theta_spans, strict=True)
+        sensitivity = np.zeros((effects.Z.shape[1], effects.theta_size))
+        spans = zip(mode.by_law, effects.value_spans, effects.theta_spans, strict=True)
         for (law, theta, u), rows, positions in spans:
-            sensitivity[rows, positions] = law.mode_sensitivity(theta, u).reshape(law.size, -1).T
+            moves = law.mode_sensitivity(theta, u)
+            if law.is_reduced:
+                scores = (effects.Zt @ self.derivatives.gradient)[rows].reshape(-1, law.levels)
+                moves += law.score_sensitivity(theta, scores)
+            sensitivity[rows, positions] = moves.reshape(law.size, -1).T
         if (sums := self.model.cross_products) is not None:
             total = self.derivatives.weights.sum()
             return CrossProjection(mode.factor, mode.scaled_Z, sums, total, sensitivity)
@@ -115,7 +120,7 @@ class Laplace:
     @cached_property
     def restricted_inverse(self) -> Inverse:
         """As much of `joint_inverse` as the gradient of p_βv depends on."""
-        if self.model.cross_products is None:
+        if self.model.cross_products is None or self.model.effects.reduced:
             return self.joint_inverse
         # Under a common scale only the sum of the leverages matters, and β's share is known.
         effects, G = self.model.effects, self.projection.absorbed @ self.fixed_root
@@ -153,7 +158,9 @@ class Laplace:
     def direct_gradient(self) -> Floats:
         """Differentiate h in x at fixed effects."""
         parts = [self.model.regression.gradient(self.derivatives)]
-        return np.concatenate(parts + [law.score(theta, u) for law, theta, u in self.mode.by_law])
+        parts += [law.score(theta, u) for law, theta, u in self.mode.by_law]
+        on_loadings = loadings.along(self.mode, self.derivatives.gradient, self.mode.u)
+        return np.concatenate(parts) + on_loadings
 
     def averaged_gradient(
         self, by_row: Floats, by_scale: Callable[[int], Floats], nodes: Sequence[Nodes]
@@ -178,6 +185,8 @@ class Laplace:
         gradient = self.through_mode(adjoint, inverse.entries, by_row)
         if self.model.ancillary_size:
             gradient[self.model.p : self.model.theta_start] += self.ancillary_adjustment(inverse)
+        if self.model.effects.reduced:
+            gradient += loadings.trace_gradient(self.mode, inverse)
         return float(trace_by_effect @ self.mode.step), gradient
 
     def profiled_gradient(self, entries: Sequence[Floats] | None = None) -> Floats:
@@ -190,14 +199,16 @@ class Laplace:
         """Differentiate ``adjoint @ ∇h + by_row @ η − trace(V Q) / 2`` in x at fixed effects."""
         mode = self.mode
         shift = mode.scaled_Z.predictor(adjoint)
-        parts = [(by_row - self.derivatives.curvature(shift)) @ self.model.regression.compact]
+        slopes = by_row - self.derivatives.curvature(shift)
+        parts = [slopes @ self.model.regression.compact]
         if self.model.ancillary_size:
             parts.append(shift @ self.ancillary_cross)
         entries = entries or [np.zeros_like(density.precision) for density in mode.densities]
         adjoints = self.model.effects.split(adjoint)
         for (law, theta, u), V, a in zip(mode.by_law, entries, adjoints, strict=True):
             parts.append(law.adjustment_score(theta, u, V, a))
-        return np.concatenate(parts)
+        gradient = np.concatenate(parts) + loadings.along(mode, slopes, mode.u)
+        return gradient + loadings.along(mode, self.derivatives.gradient, adjoint)
 
     def effective_sizes(self, entries: Sequence[Floats]) -> list[float]:
         """Return each term's effective number of parameters, q − trace(V Q)."""

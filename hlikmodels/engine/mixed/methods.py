@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.mixed import loadings
 from hlikmodels.engine.mixed.effects import joined
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.matching import find_matched, find_peak, matched_terms
@@ -101,7 +102,10 @@ def marginal(laplace: Laplace) -> Equations:
 def _propagated(laplace: Laplace) -> Equations:
     """Differentiate the likelihood of expectation propagation, which is stationary in its sites."""
     entries = laplace.inverse.entries
-    return laplace.marginal, laplace.profiled_gradient(entries), entries
+    gradient = laplace.profiled_gradient(entries)
+    if laplace.model.effects.reduced:
+        gradient += loadings.trace_gradient(laplace.mode, laplace.inverse)
+    return laplace.marginal, gradient, entries
 
 
 def restricted(laplace: Laplace) -> Equations:

@@ -52,8 +52,17 @@ class MixedModel:
 
     @property
     def first_nodes(self) -> int:
-        """The nodes with which automatic quadrature begins; 1 is Laplace's method."""
-        return 1
+        """The nodes with which automatic quadrature begins; 1 is Laplace's method.
+
+        That can reward a huge loading, and so lead quadrature astray.
+        """
+        width = sum(law.width for law in self.effects.laws)
+        return {1: 9, 2: 5, 3: 3, 4: 3}.get(width, 1) if self.has_loadings else 1
+
+    @property
+    def has_loadings(self) -> bool:
+        """Whether parameters may multiply the effects."""
+        return bool(self.effects.reduced)
 
     @property
     def theta_start(self) -> int:
@@ -223,7 +232,7 @@ class Joint:
     @property
     def v(self) -> Floats:
         """The effects in their own scale."""
-        return self.model.effects.transform(self.scaled_Z.loadings, self.u)
+        return self.model.effects.transform(self.scaled_Z.scales, self.u)
 
 
 def find_mode(
@@ -243,7 +252,7 @@ def find_mode(
     cold = v is None or model.regression.quadratic
     u = np.zeros(effects.size)
     if v is not None and not cold:
-        u = effects.transform([np.linalg.inv(loading) for loading in scaled_Z.loadings], v)
+        u = effects.transform([np.linalg.inv(scale) for scale in scaled_Z.scales], v)
     joint = Joint(model, x, scaled_Z, fixed, u, laws)
     if not np.isfinite(joint.h):
         if cold:

@@ -11,6 +11,7 @@ from hlikmodels._arrays import as_dense, blocks, weighted_gram
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.laplace import Laplace
+from hlikmodels.engine.mixed.loadings import on_loadings
 from hlikmodels.engine.mixed.matching import find_peak
 from hlikmodels.engine.mixed.methods import Equations, Method
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
@@ -91,6 +92,14 @@ class _Rule:
     def batches(self) -> Iterator["_Nodes"]:
         parts = blocks(self.z.shape[1], len(self.codes), _BATCH_ROWS)
         return (_Nodes(self, some) for some in parts)
+
+    def loading_gradient(self, by_row: Floats, by_node: Floats) -> Floats:
+        """Average h's gradient in the loadings, given the means of each row's slope and z × it."""
+        laws, centres = self.mode.laws, self.mode.u.reshape(len(self.z), -1)
+        slopes = by_row * centres[:, self.codes]
+        slopes += np.einsum("iab,bi->ai", self.root[self.codes], by_node)
+        by_term = np.split(slopes, np.cumsum([law.width for law in laws]))
+        return on_loadings(self.mode, by_term.__getitem__)
 
 
 class _Nodes:
@@ -181,10 +190,12 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
     regression, n = model.regression, model.regression.response.n
     by_row, by_scale = np.zeros(len(codes)), {k: np.zeros(n) for k in regression.estimated_scales}
     by_effect, stretch = np.zeros((width, levels)), np.zeros((width, width, levels))
-    visited = []
+    by_node, visited = np.zeros((width * bool(model.effects.reduced), len(codes))), []
     for nodes in rule.batches():
         row_mass = nodes.mass.take(codes, axis=1)
-        by_row += _weighted(row_mass, nodes.slopes).sum(axis=0)
+        slopes = _weighted(row_mass, nodes.slopes)
+        by_row += slopes.sum(axis=0)
+        by_node += nodes.z[: len(by_node)] @ slopes
         for k, sums in by_scale.items():
             sums += _weighted(row_mass[:, :n], nodes.partial(k)).sum(axis=0)
         gradient = _weighted(nodes.mass, nodes.gradient())
@@ -197,6 +208,8 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
     direct = laplace.averaged_gradient(
         by_row * shares, lambda k: by_scale[k] * shares[:n], posterior
     )
+    if model.effects.reduced:
+        direct += rule.loading_gradient(by_row * shares, by_node * shares)
     # The nodes move with the mode and spread with H; an exact rule would feel neither.
     lower = np.tril(np.einsum("lca,cbl->lab", rule.root, stretch / total))
     spread = lower + np.tril(lower, -1).swapaxes(1, 2) + np.eye(width)

@@ -49,6 +49,12 @@ def choose_methods(
             f"method={name!r} needs every random effect to enter the "
             f"{model.regression.response.predictors[0]}. Use 'ML' or 'HL(1,1)'."
         )
+    if model.effects.reduced and (spelt == "EQL" or spelt.endswith("2)")):
+        raise ValueError(
+            f"method={name!r} is not defined for the loadings of "
+            f"{model.effects.terms[model.effects.reduced[0]].name}. Leave the method out, and use "
+            "a family that has a likelihood."
+        )
     if nodes is not None:
         if spelt != "ML":
             raise ValueError(f"quadrature= goes with method='ML', not with method={name!r}.")

@@ -48,6 +48,10 @@ def starting_ranges(point: RegressionPoint, effects: Effects) -> tuple[Range, ..
         scores = np.array([np.bincount(term.codes, derivatives.gradient * z) for z in columns])
         informations = np.array([np.bincount(term.codes, weights * z * z) for z in columns])
         sampling = 1 / np.maximum(informations.mean(axis=1), 1e-100)
+        if term.law.is_reduced:
+            covariance = scores @ scores.T / (informations @ informations.T + 1e-300)
+            ranges.append(term.law.range_from(covariance, sampling))
+            continue
         excess = (scores**2).sum(axis=1) - informations.sum(axis=1)
         variances = np.maximum(excess / ((informations**2).sum(axis=1) + 1e-300), sampling / 20)
         if np.isfinite(point.regression.response.curvature_growth):
@@ -99,7 +103,8 @@ def absorbing_start(
     effects, x, v = model.effects, x.copy(), v.copy()
     parts = zip(effects.terms, model.thetas(x), effects.split(v), strict=True)
     for term, theta, part in sorted(parts, key=lambda each: each[0].law.levels):
-        if term.law.is_structured or not in_span(term.values, shift[:, None], 1e-6):
+        is_plain = not (term.law.is_structured or term.law.is_reduced)
+        if not (is_plain and in_span(term.values, shift[:, None], 1e-6)):
             continue
         common = np.linalg.lstsq(term.values, shift)[0]
         part += common[:, None]

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from hlikmodels._arrays import row_dots
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import Effects, ScaledZ
 from hlikmodels.responses.base import Derivatives
@@ -25,6 +26,10 @@ class Submodel:
 
     def pick(self, by_term: Sequence[Item]) -> list[Item]:
         return [by_term[number] for number in self.numbers]
+
+    def renumber(self, by_number: dict[int, Item]) -> dict[int, Item]:
+        """Key what belongs to some of the picked terms by their numbers in the whole model."""
+        return {self.numbers[k]: item for k, item in by_number.items()}
 
     def merge(self, picked: list[Item], others: list[Item]) -> list[Item]:
         """Undo `pick`, given the items of the other terms in order."""
@@ -62,11 +67,28 @@ class Inverse:
 
     entries: list[Floats]  # V on each distribution's pattern
     by_row: Floats  # `Derivatives`' summary of the covariance of η; for one predictor, variances
+    # For each reduced term, the covariance of η with the row's own factors, shape (width, rows).
+    across: dict[int, Floats] = field(default_factory=dict)
 
     def plus(self, effects: Effects, derivatives: Derivatives, G: Floats, F: Floats) -> "Inverse":
-        """Add ``G @ G.T`` to V, which adds ``F @ F.T`` to the variance of η."""
+        """Add ``G @ G.T`` to V, which adds ``F @ F.T`` to the variance of η.
+
+        Where η moves by a column of F, the effects move by minus that of G.
+        """
         entries = [old + new for old, new in zip(self.entries, effects.moments(G), strict=True)]
-        return Inverse(entries, self.by_row + derivatives.summarise(F))
+        moved = across_of(effects, G, F)
+        across = {k: old - moved[k] for k, old in self.across.items()}
+        return Inverse(entries, self.by_row + derivatives.summarise(F), across)
+
+
+def across_of(effects: Effects, G: Floats, F: Floats) -> dict[int, Floats]:
+    """Return `Inverse.across`, where the columns of G and F are joint roots for u and for η."""
+    found = {}
+    for k in effects.reduced:
+        term = effects.terms[k]
+        by_factor = G[effects.spans[k]].reshape(term.law.width, term.law.levels, -1)
+        found[k] = np.array([row_dots(F, each[term.codes]) for each in by_factor])
+    return found
 
 
 class Factorisation(ABC):

@@ -99,4 +99,22 @@ class _CrossedFactor(Factorisation):
             scaled = self.values[j] * V[plan.outer[i], plan.outer[j]]
             variances += self.outer(self.values[i], scaled)
         outside = plan.border.effects.on_patterns(V)
-        return Inverse(plan.core.merge(inside.entries, outside), variances)
+        across = self._across(inside.across, V, EV)
+        return Inverse(plan.core.merge(inside.entries, outside), variances, across)
+
+    def _across(self, inside: dict[int, Floats], V: Floats, EV: Floats) -> dict[int, Floats]:
+        """Add what passes through the border to the core's own `Inverse.across`."""
+        plan, nested, border = self.plan, self.plan.nested, self.plan.border.effects
+        for k, covariances in inside.items():
+            for row, a in zip(covariances, nested.term_slots[k], strict=True):
+                for b in nested.slots[a:]:
+                    linked = np.sum(self.values * EV.take(plan.entries[b]), axis=0)
+                    row -= self.inner.T[a, b].take(nested.codes[a]) * linked
+
+        def of_slot(j: int) -> Floats:
+            own = np.sum(self.values * V[plan.outer, plan.outer[j]], axis=0)
+            return own - np.sum(self.inner.whitened * EV.take(plan.entries[:, j]), axis=0)
+
+        ends = np.cumsum([0, *(law.width for law in border.laws)])
+        outside = {k: np.array([*map(of_slot, range(*ends[k : k + 2]))]) for k in border.reduced}
+        return plan.core.renumber(inside) | plan.border.renumber(outside)

@@ -4,7 +4,14 @@ import numpy as np
 
 from hlikmodels._typing import Floats, lazy
 from hlikmodels.engine.linalg import inverse_root, outer_square
-from hlikmodels.engine.solvers.base import Factorisation, Hessian, Inverse, Solver, Submodel
+from hlikmodels.engine.solvers.base import (
+    Factorisation,
+    Hessian,
+    Inverse,
+    Solver,
+    Submodel,
+    across_of,
+)
 from hlikmodels.engine.solvers.projection import Projection
 from hlikmodels.responses.base import Derivatives
 from hlikmodels.responses.partial import PartialDerivatives
@@ -42,7 +49,8 @@ class _DenseFactor(Factorisation):
     def inverse(self) -> Inverse:
         effects = self.scaled_Z.effects
         entries = effects.on_patterns(outer_square(self.root)) if effects.terms else []
-        return Inverse(entries, self.derivatives.summarise(self.scaled_Z.predictor(self.root)))
+        F = self.scaled_Z.predictor(self.root)
+        return Inverse(entries, self.derivatives.summarise(F), across_of(effects, self.root, F))
 
 
 class _RiskSetFactor(_DenseFactor):
@@ -106,4 +114,5 @@ class _BorderedFactor(Factorisation):
             roots = self.projection.roots(self.root)
             inverse = inverse.plus(self.core.effects, self.derivatives, *roots)
             outside = self.border.effects.on_patterns(outer_square(self.root))
-        return Inverse(self.core.merge(inverse.entries, outside), inverse.by_row)
+        entries = self.core.merge(inverse.entries, outside)
+        return Inverse(entries, inverse.by_row, self.core.renumber(inverse.across))

@@ -31,6 +31,7 @@ class NestedSolver(Solver):
         self.slots = range(len(self.sizes))
         self.term_slots = [[*slots] for _, slots in groupby(self.slots, self.term_of.__getitem__)]
         self.pairs = list(combinations_with_replacement(self.slots, 2))
+        self.reduced = effects.reduced
         self.offsets = np.cumsum([0, *self.sizes])
         terms = combinations(enumerate(effects.terms), 2)
         self._parents = {(s, t): fine.parents_in(coarse) for (s, fine), (t, coarse) in terms}
@@ -150,4 +151,16 @@ class NestedFactor(Factorisation):
             return total
 
         by_term = ([covariance(i, j) for i in slots for j in slots] for slots in plan.term_slots)
-        return Inverse([*map(np.concatenate, by_term)], variances)
+        across = {
+            k: np.array([self._across(i, M) for i in plan.term_slots[k]]) for k in plan.reduced
+        }
+        return Inverse([*map(np.concatenate, by_term)], variances, across)
+
+    def _across(self, i: int, M: Slotted) -> Floats:
+        """Return the covariance of η with each row's effect in slot `i`, under V = TMT'."""
+        codes, total = self.plan.codes, np.zeros(len(self.plan.codes[i]))
+        for (a, b), values in M.items():
+            for c, d in {(a, b), (b, a)}:
+                if c >= i:
+                    total += self.T[i, c].take(codes[i]) * values.take(codes[a]) * self.whitened[d]
+        return total

@@ -11,7 +11,6 @@ from hlikmodels.engine.domain import Domain
 from hlikmodels.engine.linalg import ascent_root, log_determinant
 from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
-from hlikmodels.engine.mixed.quadrature import dimensions
 from hlikmodels.engine.user.grouped import GroupedResponse
 from hlikmodels.latent.normal import Normal
 
@@ -29,9 +28,8 @@ class UserMixedModel(MixedModel):
         return self.free.shape[1]
 
     @property
-    def first_nodes(self) -> int:
-        """Laplace's method can reward a huge loading, and so lead quadrature astray."""
-        return {1: 9, 2: 5, 3: 3, 4: 3}.get(dimensions(self), 1)
+    def has_loadings(self) -> bool:
+        return True
 
     @cached_property
     def domain(self) -> Domain:

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.mixed.effects import EffectTerm
+from hlikmodels.exceptions import HlikWarning
 from hlikmodels.inference.hypotheses import log_variances
-from hlikmodels.latent.base import Components
+from hlikmodels.latent.base import Components, Range
+from hlikmodels.latent.normal import Given
+from hlikmodels.models.descriptions import factors
 from hlikmodels.reporting import formatting as fmt
 from hlikmodels.reporting.document import Table
 from hlikmodels.reporting.formatting import listing
@@ -17,12 +21,18 @@ from hlikmodels.results.labelled import LabelledFit
 
 
 def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
-    """Give each variance, covariance or rho a row; a covariance's ``column`` is its later one."""
-    rows, names = [], []
+    """Give each variance, covariance or rho a row; a covariance's ``column`` is its later one.
+
+    Factors have the variances and covariances that they imply, without errors.
+    """
+    rows, names, held = [], [], []
     for k, (layout, part) in enumerate(zip(layouts, fit.random.components, strict=True)):
-        law = fit.mixed.effects.laws[k]
-        plain = law.plain_correlations(part)
-        found = zip(part.labels, part.estimates, plain, fit.random.component_errors[k], strict=True)
+        law, errors = fit.mixed.effects.laws[k], fit.random.component_errors[k]
+        if law.is_reduced:
+            part = _implied(law.covariance(part.estimates))
+            errors = np.full(len(part.labels), np.nan)
+        held.append(np.broadcast_to(part.held, len(part.labels)))
+        found = zip(part.labels, part.estimates, law.plain_correlations(part), errors, strict=True)
         for (kind, columns), value, whole, error in found:
             spread = part.estimates[list(columns)].prod() ** 0.5 if kind == "cov" else 1
             owner = layout.owner(kind)
@@ -31,12 +41,31 @@ def components(layouts: Sequence[Layout], fit: Fit) -> pd.DataFrame:
             rows.append((*term, kind, column, value, error, whole / (spread or np.nan)))
             names.append(layout.label(kind, columns))
     labels = ["term", "group", "levels", "distribution", "kind", "column", "estimate", "se"]
-    held = [np.broadcast_to(part.held, len(part.labels)) for part in fit.random.components]
     return pd.DataFrame(rows, names, [*labels, "correlation"]).assign(held=np.concatenate(held))
+
+
+def _implied(covariance: Floats) -> Components:
+    law = Given(1, len(covariance))
+    theta = covariance[tuple(np.transpose(law.pairs))]
+    return law.components(theta, Range(theta, theta, theta))
+
+
+def sections(layouts: Sequence[Layout], fit: Fit) -> Iterator[Table]:
+    """Tabulate the variances, and then the loadings of each term that has factors."""
+    if not all(layout.factors for layout in layouts):
+        yield table(layouts, fit, "Variance components")
+    yield from (factors.table(layout, fit, k) for k, layout in enumerate(layouts) if layout.factors)
+
+
+def doubts(labelled: LabelledFit) -> Iterator[HlikWarning]:
+    """Warn of factors that are on a boundary."""
+    for k, layout in enumerate(labelled.model.layouts):
+        yield from factors.doubts(layout, labelled.fit, k) if layout.factors else ()
 
 
 def table(layouts: Sequence[Layout], fit: Fit, title: str) -> Table:
     parts, rows = components(layouts, fit), []
+    parts = parts[[not layouts[k].factors for k in parts["term"]]]
     if fit.has_likelihood:  # the coefficients of a log variance then have a table of their own
         parts = _with_ranges(parts, layouts)
     figures = zip(fmt.column(parts["estimate"]), fmt.column(parts["se"]), strict=True)
@@ -105,7 +134,9 @@ def remarks(labelled: LabelledFit) -> Iterator[str]:
             f"Held at the value given: {listing(names[held])}. What is held has no standard error "
             "or test, counts for nothing in AIC and BIC, and is taken as known in all the rest."
         )
-    if parts and (boundary := np.concatenate([part.on_edge for part in parts])).any():
+    pairs = zip(parts, labelled.model.layouts, strict=True)
+    edges = [part.on_edge & (not layout.factors) for part, layout in pairs]  # which have a warning
+    if parts and (boundary := np.concatenate(edges)).any():
         yield (
             f"Boundary fit for {listing(names[boundary])}: the data are best explained by a "
             "variance of 0 or a perfect correlation. That is a valid estimate, but it has no "

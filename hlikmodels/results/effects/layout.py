@@ -42,6 +42,16 @@ class Layout:
         """Whether the levels are the times of a single series."""
         return False
 
+    @property
+    def factors(self) -> int:
+        """How many factors the effects are sums of; 0 if they are not."""
+        return 0
+
+    @property
+    def title(self) -> str:
+        """What messages call the term."""
+        return self.group
+
     def listed(self, places: Ints) -> Ints:
         """Put the `places` of the term's effects in the order of `table`."""
         return places
@@ -133,6 +143,27 @@ class PatternLayout(Layout):
         if kind == "var" or self.pattern.name == "cs":
             return f"{kind}({self.term})"
         return f"{'partial ' * (columns[1] > 1)}rho({self.term}, lag {columns[1]})"
+
+
+@dataclass(frozen=True)
+class FactorLayout(Layout):
+    """Effects of a `term` that are sums of `count` factors, times their loadings."""
+
+    term: str
+    count: int
+
+    @property
+    def factors(self) -> int:
+        return self.count
+
+    @property
+    def title(self) -> str:
+        return self.term
+
+    def label(self, kind: str, columns: tuple[int, ...]) -> str:
+        if kind != "loading":
+            return super().label(kind, columns)
+        return super().label(f"loading{columns[0] + 1}", columns[1:])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,57 @@
+"""The loadings and the scores of factor models."""
+
+import numpy as np
+import pandas as pd
+
+from hlikmodels._arguments import check_level
+from hlikmodels._typing import Floats
+from hlikmodels.inference.hypotheses import wald_limits
+from hlikmodels.results.effects.layout import Layout
+from hlikmodels.results.labelled import LabelledFit
+
+
+def loading_table(labelled: LabelledFit) -> pd.DataFrame:
+    """Tabulate every loading, the zeros that fix the rotation included."""
+    random, tables = labelled.fit.random, {}
+    for k, layout in factor_layouts(labelled).items():
+        estimate = np.zeros((layout.factors, len(layout.columns)))
+        se, part = estimate + np.nan, random.components[k]
+        places = tuple(np.transpose([place for _, place in part.labels]))
+        estimate[places], se[places] = part.estimates, random.component_errors[k]
+        names = [range(1, layout.factors + 1), layout.columns]
+        index = pd.MultiIndex.from_product(names, names=["factor", "item"])
+        tables[k] = _with_limits(estimate.ravel(), se.ravel(), 0.05, index)
+    return _together(labelled, tables)
+
+
+def score_table(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
+    """Tabulate each level's predicted factors, whose errors allow for that of the coefficients."""
+    check_level(alpha)
+    layouts, laplace, tables = factor_layouts(labelled), labelled.fit.mixed.laplace, {}
+    for k, layout in layouts.items():
+        (law, _, u), V = laplace.mode.by_law[k], laplace.restricted_inverse.entries[k]
+        names = [range(1, layout.factors + 1), layout.levels.to_flat_index()]
+        index = pd.MultiIndex.from_product(names, names=["factor", "level"])
+        tables[k] = _with_limits(u.ravel(), np.sqrt(V[np.equal(*law.pattern)]), alpha, index)
+    return _together(labelled, tables)
+
+
+def factor_layouts(labelled: LabelledFit) -> dict[int, Layout]:
+    """Return the layout of each term that has factors, by the term's position."""
+    found = {k: layout for k, layout in enumerate(labelled.model.layouts) if layout.factors}
+    if not found:
+        raise ValueError("The formula has no factors, such as rr(0 + item|person, d=1).")
+    return found
+
+
+def _with_limits(estimate: Floats, se: Floats, alpha: float, index: pd.Index) -> pd.DataFrame:
+    figures = np.column_stack([estimate, se, wald_limits(estimate, se, alpha)])
+    return pd.DataFrame(figures, index, ["estimate", "se", "lower", "upper"])
+
+
+def _together(labelled: LabelledFit, tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    return pd.concat(
+        {labelled.model.layouts[k].title: x for k, x in tables.items()}, names=["term"]
+    )
