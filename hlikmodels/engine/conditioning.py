@@ -83,6 +83,8 @@ def condition(regression: Regression) -> tuple[Regression, Coordinates]:
     centre = centre.sum(axis=0)
     lengths, kept = (upper**2).sum(axis=0), _varying(upper, centre, n)
     working, transform = _orthogonalise(regression, centre, upper, kept)
+    if regression.response.is_curve:  # informations in different units cannot be compared
+        return working, Coordinates(uncentre @ transform, ~kept)
 
     # A column may also lack information, as one that is constant within strata does.
     level = replace(working, offset=0.0)  # a wild offset would hide information too

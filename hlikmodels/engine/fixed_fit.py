@@ -87,6 +87,8 @@ def _scaled_by_pearson(found: FixedSolution) -> tuple[FixedSolution, dict[str, A
     limit = maximum.regression  # which leaves out the rows that separation fits perfectly
     weights = maximum.derivatives.expected.weights
     pearson = np.sum(maximum.derivatives.gradient[weights > 0] ** 2 / weights[weights > 0])
+    if response.is_curve:  # whose rows would count once for each parameter
+        pearson = maximum.derivatives.deviance
     df: float = response.used_rows - found.regression.p
     if prior := found.regression.prior:  # which gives back what it shrinks
         df += np.vdot(prior.precision, found.model_covariance)

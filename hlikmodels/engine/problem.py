@@ -258,7 +258,9 @@ class Regression:
 
     def in_eta(self, derivatives: Derivatives) -> Derivatives:
         """Extend derivatives in the first predictor to all of η."""
-        return derivatives if self.depth == 1 else BlockDerivatives(derivatives.rows, self.depth)
+        if self.depth in (1, derivatives.depth):
+            return derivatives
+        return BlockDerivatives(derivatives.rows, self.depth)
 
     def gradient(self, derivatives: Derivatives) -> Floats:
         """Return the gradient in all the parameters, without that of the `prior`."""
