@@ -81,6 +81,7 @@ nav:
       - flexible-parametric.md
       - restricted-mean.md
       - competing-risks.md
+      - multi-state.md
       - recurrent-events.md
       - planning.md
   - Regression:

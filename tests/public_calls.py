@@ -44,6 +44,8 @@ def call(result, name, rows, some_times, group, **options):
         arguments |= {"treatment": group, "by": "x0", "cuts": {"x0": "median"}}
     if name == "hazard_ratios_by_period":
         arguments |= {"term": group, "at": some_times[-1:]}
+    if name == "time_in_state":
+        arguments["horizon"] = some_times[-1]
     if name == "gray_test":
         arguments["by"] = group
     return found(**{key: arguments[key] for key in arguments if key in known} | options)

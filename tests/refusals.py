@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 COMPETING = {"cause-specific", "fine-gray"}
-RISK_SETS = COMPETING | {"cox", "cox gamma"}
+RISK_SETS = COMPETING | {"cox", "cox gamma", "multi-state"}
 HAZARDS = RISK_SETS | {"weibull gamma", "spline"}
 SURVIVAL = HAZARDS | {"weibull"}
 BINARY = {"binomial", "gee"}
@@ -44,6 +44,23 @@ def has_sandwich(cell):
 
 
 REFUSALS = [
+    Refusal(
+        "survival_function plot_survival quantiles",
+        "has no one survival",
+        lambda c: c.model == "multi-state",
+    ),
+    Refusal("validate plot_calibration", "cannot be validated", lambda c: c.model == "multi-state"),
+    Refusal(
+        "hazard_ratios_by_period",
+        "does not support effects that change",
+        lambda c: c.model == "multi-state",
+    ),
+    Refusal("simulate", "a new course would have", lambda c: c.model == "multi-state"),
+    Refusal(
+        "state_probabilities time_in_state",
+        "need a model of MultiState",
+        lambda c: c.model != "multi-state",
+    ),
     Refusal("smooth_curve plot_smooths", "No curve to show", lambda c: not c.smooth),
     Refusal("smooth_curve", "use hazard_ratios_over_time()", lambda c: c.smooth == "tv(x0)"),
     Refusal(
@@ -134,7 +151,9 @@ REFUSALS = [
     Refusal(
         "rstar",
         "are for GLM, SurvReg and Likelihood",
-        lambda c: c.term not in ("", "tv(arm)") or c.model in ("cox", "cause-specific"),
+        lambda c: (
+            c.term not in ("", "tv(arm)") or c.model in ("cox", "cause-specific", "multi-state")
+        ),
     ),
     Refusal(
         "bootstrap",

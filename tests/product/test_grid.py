@@ -45,6 +45,9 @@ DATA = DATA.assign(
     heavy=DATA.y + RNG.standard_t(2, 160),
 )
 DATA["w"] = np.sqrt(DATA.y.rank(pct=True) + 3 * np.random.default_rng(1).random(160))
+# Each id goes between two states, and may die at the end of its last row.
+DATA["end"] = DATA.groupby("id").time.cumsum() / 16
+DATA["to"] = np.where(DATA.visit < 3, 2 - DATA.visit % 2, 3 * DATA.status)
 NEIGHBOURS = np.eye(8, k=1) + np.eye(8, k=-1)
 CONTEXT = {"W": NEIGHBOURS, "K": np.eye(8) + NEIGHBOURS / 4}
 
@@ -78,6 +81,7 @@ OTHERS = {
     "t effects": (hm.HGLM, "y", {"random": "t"}),
     "modelled variance": (hm.HGLM, "y", {"variance": "~ I(g > 3)"}),
     "spline": (hm.SurvReg, SURVIVAL, {"dist": "spline"}),
+    "multi-state": (hm.MultiState, "Surv(end - time / 16, end, to)", {"id": "id", "initial": 1}),
     "mmrm": (hm.MMRM, "y", {}),
     "gee": (hm.GEE, "b", {"family": "binomial", "correlation": "ar1", "time": "visit"}),
 }
@@ -134,6 +138,7 @@ THOROUGH = [
     Cell("mmrm", "csh(visit|id)", errors="kenward-roger"),
     Cell("mmrm", "ar1(visit|id)", errors="sandwich"),
     Cell("gee", "cluster(id)"),
+    Cell("multi-state", ""),
     Cell("fine-gray", "", errors="censoring groups"),
     Cell("gaussian", "(1|g)", errors="kenward-roger"),
     *(Cell(model, "(1|g)", errors="sandwich") for model in ["binomial", "cox", "weibull"]),
@@ -216,6 +221,8 @@ def check_output(cell, result, name, output):
     if cell.model == "gee" and name in ("llf", "aic", "bic"):
         assert np.isnan(output)  # there is no likelihood
         return
+    if cell.model == "multi-state" and name in ("fittedvalues", "residuals"):
+        output = output.stack().dropna()  # a row is at risk of only some transitions
     if cell.model == "gee" and name == "tests":
         output = output.drop(columns=["lr", "lr_p"])
     # A boundary has no standard error, and effects without a variance are exactly 0.

@@ -43,6 +43,7 @@ CONSTANTS = {
         "models.spline_baseline.MOST_COEFFICIENTS",
     ],
     "Cause-specific hazards": ["formula.stacking.MOST_ENTRIES"],
+    "States of a multi-state": ["models.transitions.MOST_STATES"],
     "Unknown causes": ["models.causes.MOST_IMPUTED_STRATA", "models.competing.MOST_IMPUTATIONS"],
     "Penalised fits": [
         "models.penalised.MOST_ALPHAS",
@@ -114,6 +115,7 @@ CONSTANTS = {
         "inference.standardized.changing.MOST_INFLUENCES",
     ],
     "Curves along paths": ["inference.quantities.paths.MOST_PIECES"],
+    "Standardised states": ["inference.standardized.states.MOST_SLOPES"],
     "Points of the curves": ["results.prediction.answers.MOST_POINTS"],
     "Steps of a forecast": ["results.effects.layout.MOST_STEPS_AHEAD"],
     "Groups in a": [

@@ -79,6 +79,14 @@ def _mean_cumulative():
     return hm.MeanCumulative("Surv(end, kind) ~ odd + cluster(month)", rows, death=2).fit()
 
 
+def _multi_state(terms, **options):
+    rows = DATA.assign(end=DATA.groupby("month").time.cumsum())
+    rows["to"] = np.where(rows.visit % 3 == 2, 3 * rows.status, 2 - rows.visit % 3)
+    rows["begin"] = rows.groupby("month").end.shift(fill_value=0)
+    formula = f"Surv(begin, end, to) ~ {terms}"
+    return lambda: hm.MultiState(formula, rows, id="month", initial=1, **options).fit()
+
+
 def _mixed(formula, *, method=None, **options):
     return lambda: hm.HGLM(formula, DATA, **options).fit(method)
 
@@ -113,6 +121,8 @@ FITS = {
     "imputed_causes": lambda: hm.CompetingRisks("Surv(time, guess) ~ x", DATA, unknown=9).fit(
         imputations=2
     ),
+    "state_groups": _multi_state("strata(g > 3)"),
+    "multi_state": _multi_state("x + arm", formulas={"-> 3": "~ x"}, shared="x", clock="entry"),
     "weibull": lambda: hm.SurvReg("Surv(time, status) ~ x + strata(arm)", DATA).fit(),
     "weibull_frailty": lambda: hm.SurvReg(f"{SURV} + (1|g)", DATA, frailty="gamma").fit(),
     "linear": lambda: hm.GLM("y ~ halve(x) + poly(z, 2) + arm", DATA, context=CODE).fit(),
@@ -222,11 +232,14 @@ def figures(found, data):
         calls |= {"predict": (NEW,), "survival_function": (NEW, [0.3, 1.0])}
     else:
         calls |= {"cumulative_incidence": ([0.3, 1.0],), "mean_function": ([0.3, 1.0],)}
+    calls["state_probabilities"] = NEW, [0.3, 1.0]
     for name, arguments in calls.items():
         with suppress(AttributeError, ValueError):
             numbers[name] = getattr(found, name)(*arguments)
     if not data and isinstance(numbers.get("survival_function"), pd.DataFrame):
         numbers["survival_function"] = numbers["survival_function"]["survival"]
+    if not data and "state_probabilities" in numbers:
+        numbers["state_probabilities"] = numbers["state_probabilities"]["probability"]
     if data and hasattr(found, "profile") and len(found.params) < 4:
         numbers["profile"] = found.conf_int(0.1, "profile")
     return {name: _numbers(value) for name, value in numbers.items()}
