@@ -181,7 +181,7 @@ class Laplace:
         Also returns how much its second term changes between `mode` and the exact mode.
         """
         by_row, trace_by_effect = self.adjustment_gradient(inverse)
-        adjoint = self.mode.factor.solve(by_effect + trace_by_effect)
+        adjoint = self.mode.exact_factor.solve(by_effect + trace_by_effect)
         gradient = self.through_mode(adjoint, inverse.entries, by_row)
         if self.model.ancillary_size:
             gradient[self.model.p : self.model.theta_start] += self.ancillary_adjustment(inverse)
@@ -199,7 +199,7 @@ class Laplace:
         """Differentiate ``adjoint @ ∇h + by_row @ η − trace(V Q) / 2`` in x at fixed effects."""
         mode = self.mode
         shift = mode.scaled_Z.predictor(adjoint)
-        slopes = by_row - self.derivatives.curvature(shift)
+        slopes = by_row - self.derivatives.exact.curvature(shift)
         parts = [slopes @ self.model.regression.compact]
         if self.model.ancillary_size:
             parts.append(shift @ self.ancillary_cross)

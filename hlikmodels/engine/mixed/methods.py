@@ -108,6 +108,14 @@ def _propagated(laplace: Laplace) -> Equations:
     return laplace.marginal, gradient, entries
 
 
+def _linearised(laplace: Laplace) -> Equations:
+    """β maximises h, and the rest the likelihood of the linear model that is tangent there."""
+    value, gradient, entries = _propagated(laplace)
+    model = laplace.model
+    gradient[model.p : model.theta_start] += laplace.ancillary_adjustment(laplace.inverse)
+    return value, gradient, entries
+
+
 def restricted(laplace: Laplace) -> Equations:
     """Differentiate p_βv, in which β stays where it is."""
     correction, gradient = laplace.adjustment(laplace.restricted_inverse, laplace.mode.gradient)
@@ -233,4 +241,5 @@ EP = Method(
 )
 RESTRICTED = Method("restricted", restricted, maximises=True)
 PPL = Method("PPL", _penalised, locate=find_peak)
+LINDSTROM_BATES = Method("LB", _linearised)
 EQL = Method("EQL", _leverage)

@@ -215,6 +215,18 @@ class Joint:
             precisions = [np.abs(each) if law.is_mixture else each for law, each in pairs]
         return self.model.solver.factor(Hessian(self.scaled_Z, derivatives, precisions))
 
+    @property
+    def exact_factor(self) -> Factorisation:
+        """That which moves the mode: `factor`, unless its curvature only stands in for h's."""
+        return self.factor if self.derivatives.exact is self.derivatives else self._exact_factor
+
+    @cached_property
+    def _exact_factor(self) -> Factorisation:
+        try:
+            return self.factor_with(self.derivatives.exact)
+        except np.linalg.LinAlgError:  # far from the mode
+            return self.factor
+
     @cached_property
     def inverse(self) -> Inverse:
         return self.factor.inverse()
@@ -222,7 +234,7 @@ class Joint:
     @cached_property
     def step(self) -> Floats:
         """Newton's step in u."""
-        return self.factor.solve(self.gradient)
+        return self.exact_factor.solve(self.gradient)
 
     @property
     def noise(self) -> float:
@@ -259,7 +271,7 @@ def find_mode(
             raise np.linalg.LinAlgError("The h-likelihood is not finite.")
         return find_mode(model, x, None, None, laws)
 
-    return newton(joint, near.factor if near and not cold and _alike(near, joint) else None)
+    return newton(joint, near.exact_factor if near and not cold and _alike(near, joint) else None)
 
 
 def newton(joint: Joint, borrowed: Factorisation | None) -> Joint:

@@ -36,6 +36,8 @@ def choose_methods(
     if name is None:
         name = "ML" if exact or nodes is not None else "HL(1,1)"
     spelt = str(name).upper().replace(" ", "").replace("REML", "HL(1,1)")
+    if spelt == "LB" and nodes is None and model.regression.response.is_curve:
+        return methods.LINDSTROM_BATES, ml
     if spelt not in NAMES:
         known = ", ".join(map(repr, (*NAMES, "average", "Gibbs")))
         raise ValueError(f"method={name!r} is unknown; choose from {known}.")
