@@ -8,6 +8,7 @@ from hlikmodels.exceptions import (
     DataWarning,
     FewEventsWarning,
     HauckDonnerWarning,
+    HeywoodWarning,
     HlikWarning,
     SeparationWarning,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "FewEventsWarning",
     "HLikelihood",
     "HauckDonnerWarning",
+    "HeywoodWarning",
     "HlikWarning",
     "Likelihood",
     "MeanCumulative",

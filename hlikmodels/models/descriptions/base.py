@@ -150,7 +150,7 @@ class Describer(Generic[R]):
 
     def sections(self) -> Iterable[Table]:
         if self.fit.is_mixed and self.fit.random.thetas:
-            yield effects.table(self.model.layouts, self.fit, "Variance components")
+            yield from effects.sections(self.model.layouts, self.fit)
 
     def remarks(self) -> Iterable[str]:
         return effects.remarks(self.labelled) if self.fit.is_mixed else []
@@ -184,6 +184,7 @@ class Describer(Generic[R]):
                     "freedom, as the data leave most of its basis empty or other terms take it up. "
                     "Use a smaller df, or transform a skewed variable."
                 )
+        yield from effects.doubts(self.labelled) if fit.is_mixed else ()
         if (fit.separation != 0).any():
             yield SeparationWarning(self.separation_in_words())
         misleading = self.inference.flagged & (fit.separation == 0)
