@@ -25,3 +25,9 @@ def censoring_groups(design: Design) -> Ints | None:
             f"{MOST_CENSORING_GROUPS}. Each needs its own curve, so cut a number into a few bands."
         )
     return groups
+
+
+def censoring_formula(censoring_by: str | None) -> str | None:
+    """Let ``censoring_by=`` be a bare name, as well as a formula."""
+    is_bare = isinstance(censoring_by, str) and "~" not in censoring_by
+    return f"~ {censoring_by}" if is_bare else censoring_by

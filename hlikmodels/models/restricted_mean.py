@@ -13,7 +13,7 @@ from hlikmodels.engine.predictor import Predictor
 from hlikmodels.formula import Design, Survival, Values
 from hlikmodels.inference.nonparametric.sample import SurvivalSample
 from hlikmodels.inference.survival.pseudo_values import known_until, pseudo_values
-from hlikmodels.models.censoring_groups import censoring_groups
+from hlikmodels.models.censoring_groups import censoring_formula, censoring_groups
 from hlikmodels.models.descriptions.restricted_mean import RestrictedMeanDescriber
 from hlikmodels.models.gee import GEE
 from hlikmodels.responses.glm import GLMResponse
@@ -54,7 +54,7 @@ class RestrictedMean(GEE):
     link : {"identity", "log"}
         Coefficients are differences of restricted means, or the logarithms of their ratios.
     censoring_by : str, optional
-        Variables such as ``"~ arm"`` on which censoring depends. Each combination gets its own
+        Variables such as ``"arm"`` on which censoring depends. Each combination gets its own
         curve; otherwise censoring must not depend on the covariates.
     weights : str or array_like, optional
         Sampling weights.
@@ -88,7 +88,8 @@ class RestrictedMean(GEE):
         self.horizon, self.censoring_by = float(ends[0]), censoring_by
         self.correlation, self.time, self.dropout = "independence", None, None
         reading = {"convention": "r", "weights": weights, "context": context, "timefix": timefix}
-        reading |= {"outcome": "survival", "predictors": {"censoring_by": censoring_by}}
+        further = {"censoring_by": censoring_formula(censoring_by)}
+        reading |= {"outcome": "survival", "predictors": further}
         link = choice("link", link, ("identity", "log"))
         self._bind(formula, data, "gaussian", link, {}, **reading)
         self.response = _PseudoValues(self.response.family, self.response.weights)

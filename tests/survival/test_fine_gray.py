@@ -52,7 +52,7 @@ def test_split_rows_and_their_order_change_nothing():
     cut = LATE[(LATE.entry < 6) & (LATE.years > 6)]
     pieces = [LATE.drop(cut.index), cut.assign(years=6, cause=0), cut.assign(entry=6)]
     split = pd.concat(pieces).sample(frac=1, random_state=0)
-    other = fine_gray(ENTERED + " + cluster(id)", split, censoring_by="~ sex")
+    other = fine_gray(ENTERED + " + cluster(id)", split, censoring_by="sex")
     assert_allclose([other.params, other.bse], [fit.params, fit.bse])
 
 
