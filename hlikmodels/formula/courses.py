@@ -14,7 +14,7 @@ from hlikmodels.formula.scope import Scope
 from hlikmodels.formula.spelling import plain, refuse_twins
 from hlikmodels.formula.subjects import SubjectRows
 from hlikmodels.formula.syntax import Node
-from hlikmodels.formula.values import Factor, as_factor, first_few, match, missing
+from hlikmodels.formula.values import Factor, as_factor, first_few, label, match, missing
 
 INITIAL = "entry"
 _DEATH = re.compile(r"dead|death|died|deceased")
@@ -173,13 +173,29 @@ class CourseReader:
         (rows, courses), self._read = self._read, None
         if len(rows) > len(scope.kept):
             own, subjects = scope.complete[rows], courses.subjects
+            _refuse_lost_transitions(scope, courses, own)
             is_whole = not np.intersect1d(subjects.codes[own], subjects.codes[~own]).size
             by_row = {k: x for k, x in vars(courses).items() if isinstance(x, np.ndarray)}
             cut: Any = {name: x[own] for name, x in by_row.items() if name != "targets"}
+            if not cut["is_first"].any():
+                cut["is_first"] = cut["entered"] == cut["entered"].min()
             used = Factor(subjects.codes, subjects.levels).take(np.flatnonzero(own))
             subjects = replace(subjects, codes=used.codes, levels=used.levels)
             courses = replace(courses, **cut | {"subjects": subjects, "is_whole": is_whole})
         return courses
+
+
+def _refuse_lost_transitions(scope: Scope, courses: Courses, kept: Bools) -> None:
+    """Raise if a transition that occurs has no event among the `kept` rows."""
+    pairs = (courses.status > 0) * (courses.sources * len(courses.states) + courses.status)
+    if len(lost := np.flatnonzero(~np.isin(pairs, np.append(0, pairs[kept])))):
+        source = courses.states[courses.sources[lost[0]]]
+        target = courses.causes[courses.status[lost[0]] - 1]
+        why = " or ".join([*(f"a missing {name}" for name in scope.gaps), *scope.idle])
+        raise ValueError(
+            f"Every row that ends in the transition {label(source)} -> {label(target)} has {why}. "
+            "A covariate that only other transitions use needs a value, any value, in these rows."
+        )
 
 
 def _opening_rows(rows: SubjectRows, moves: Bools) -> Ints:

@@ -179,11 +179,6 @@ class MultiState(StackedCox):
     def _check_rows(self, censored: Any) -> None:
         design, courses = self.design, courses_of(self.design)
         self.absorbing = list(courses.absorbing)
-        if lost := [x for x in design.reader.absent if x not in courses.states and design.missing]:
-            raise ValueError(
-                f"Every row that leads to {lost[0]!r} has a missing value. Fill it in: a covariate "
-                "that a transition does not use may have any value in its rows."
-            )
         self.design = doubt_censoring(design) if censored is None else design
 
     def _baselines(self, given: Any) -> tuple[list[int], list[int]]:

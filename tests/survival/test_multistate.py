@@ -79,6 +79,9 @@ def test_a_state_that_nobody_has_reached_has_the_limit_of_a_binomial_zero():
     assert later["upper"].to_numpy() == approx([0, 1, 0.95])
     plain = found.model.fit(inference="wald").state_probabilities(times=0.5)
     assert plain["upper"].tolist() == [1, 0, 0]
+    with pytest.warns(hm.SeparationWarning, match="No interval"):
+        averages = found.standardize(times=[0, 0.5, 1]).table
+    assert np.isinf(averages["se"]).tolist() == [False, True, False] * 3
 
 
 def test_tied_hazards_of_a_cox_model_by_hand():
@@ -418,6 +421,12 @@ def changed(row, **values):
         (changed(3, start=np.nan), {}, "id = 3 has a row in which start is missing"),
         (changed(1, id=np.nan), {}, "id is missing in row 1"),
         (TIED.assign(state="entry"), {}, "id = 1, 3 .* not in the state"),
+        (TIED, {"weights": [1, 0, 1, 1, 1, 1]}, "transition ill -> dead has zero weight"),
+        (
+            TIED.assign(u=TIED["start"].replace(0, np.nan)),
+            {"formulas": {"ill ->": "~ u"}},
+            "transition entry -> ill has a missing u",
+        ),
         (TIED, {"initial": "dead"}, "begin in an absorbing state"),
         (TIED, {"initial": "Ill"}, "only by case"),
         (TIED, {"transitions": ["entry -> ill", "ill -> dead"]}, "id = 2 makes the transition"),

@@ -10,7 +10,7 @@ from scipy.sparse import csc_array, csr_array
 from scipy.special import ndtri
 
 from hlikmodels._arrays import blocks, sparse_rows
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.quantities.cox import CoxPredictionModel
 from hlikmodels.inference.quantities.occupancy import MOST_CELLS, Course, alike
 from hlikmodels.inference.quantities.predictor import Cases
@@ -37,11 +37,15 @@ _DRAWS, _LEAST_PAIRS = 1 << 12, 4  # of mirrored points of correlated effects: i
 
 @dataclass(frozen=True)
 class StateCurve:
-    """Each state of a `course` at some `times`. Its start, and the `ends`, are by stratum."""
+    """Each state of a `course` at some `times`. Its start, and the `ends`, are by stratum.
+
+    If it `doubts_zeros`, a state that nobody has reached or left by then gets no interval.
+    """
 
     course: Course
     times: Floats
     ends: Floats
+    doubts_zeros: bool
     is_linear = bears_tails = False
 
     def average(
@@ -82,9 +86,16 @@ class StateCurve:
             ENDLESS: population.averaging @ (1.0 * endless) > 0,
         }
         jump_errors = model.steps.jump_errors(layout.pieces.of_step, by_jumps) if errors else None
-        return Averages(
-            population, means, mixing, values, slopes, None, jump_errors, reasons=reasons
-        )
+        unseen = self.doubts_zeros and self._unseen(means)
+        parts = population, means, mixing, values, slopes
+        return Averages(*parts, by_jumps=jump_errors, unseen=unseen, reasons=reasons)
+
+    def _unseen(self, means: Floats) -> Bools:
+        course, spans = self.course, self.times - self.course.since
+        reached = course.graph.reached_from((course.start > 0).any(axis=1))
+        is_open = np.outer(reached & (reached.sum() > 1), spans > 0).ravel()
+        tops = np.tile(spans, course.graph.size) if course.integrated else 1
+        return is_open & (np.minimum(means, tops - means) <= 1e-12 * tops)
 
 
 def _nodes(spread: Spread, classes: Ints, eta: Floats) -> tuple[csr_array, Nodes]:

@@ -17,15 +17,16 @@ from hlikmodels.inference.nonparametric.curves import SCALES
 from hlikmodels.inference.quantities.increments import StackedPredictionModel
 from hlikmodels.inference.quantities.occupancy import Course, occupancy
 from hlikmodels.inference.standardized.states import StateCurve
-from hlikmodels.inference.states.jackknife import Spells
 from hlikmodels.results.curve_frames import LongFrame, numbers
 from hlikmodels.results.prediction.causes import StackedRequests
+from hlikmodels.results.prediction.followed import Followed
 from hlikmodels.results.prediction.requests import CurveOptions, Request
 from hlikmodels.results.prediction.targets import Answer, Question
 
 _MOST_TIMES = 2_000  # of a curve whose times are not given
 _EVEN_TIMES = 200  # the same where the clock is reset
 _STANDARDIZED_TIMES = 50
+_TIME, _PROBABILITY = ("Time in state", "Ratio of times"), ("State probability", "Risk ratio")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +62,6 @@ class _StateFrame(LongFrame):
         return super().label({name: x * spans for name, x in columns.items()})
 
 
-def _counted(times: Floats, counts: Floats, at: Floats) -> Floats:
-    """Add up the `counts` whose `times` come before each of those `at` which they are wanted."""
-    grid, places = np.unique(at, return_inverse=True)
-    some = np.flatnonzero(counts)
-    cells = np.searchsorted(grid, times[some], "right")
-    return np.cumsum(np.bincount(cells, counts[some], len(grid) + 1))[places]
-
-
 def _spread(times: Floats, most: int) -> Floats:
     """Keep at `most` so many of some sorted `times`, the first and the last among them."""
     places = np.linspace(0, len(times) - 1, min(most, len(times)))
@@ -84,63 +77,14 @@ class StateRequests(StackedRequests):
         return replace(found, breslow=True) if self.labelled.model.is_nonparametric else found
 
     @cached_property
-    def _spells(self) -> Spells:
-        self.labelled.require_rows()
-        design = self.labelled.model.design
-        ends, subjects = design.outcome, design.outcome.subjects.codes
-        weights = np.ones(len(subjects)) if design.weights is None else design.weights
-        units, counts = subjects if design.cluster is None else design.cluster.codes, weights
-        if self.fit.spec.frequencies is None or self.stacking.stack.leaders is None:
-            counts = np.ones(len(units))
-        start = ends.start
-        if start is None:  # at risk from the origin on
-            start = np.full(len(units), np.nextafter(min(0, ends.stop.min()), -np.inf))
-        strata = np.zeros(len(units), np.intp) if design.strata is None else design.strata.codes
-        return Spells(
-            start, ends.stop, ends.sources, ends.status - 1, weights, units, counts, strata
-        )
+    def _followed(self) -> Followed:
+        return Followed(self.labelled)
 
     @cached_property
     def _follow_up(self) -> Mapping[str, np.ndarray]:
-        """Where time begins; and for each stratum, when it ends and where its subjects start."""
         if (kept := self.labelled.summaries) is not None and not self.design.has_rows:
             return {name: kept[f"course {name}"] for name in ("origin", "ends", "start")}
-        ends, spells = self.labelled.model.design.outcome, self._spells
-        first = np.zeros(len(ends.subjects.levels))
-        first[ends.subjects.codes[ends.is_first]] = ends.entered[ends.is_first]
-        origin, stop = ends.entered.min(), ends.stop
-        if self.labelled.model.clock == "entry" and np.ptp(ends.entered[ends.is_first]):
-            origin, stop = 0.0, stop - first[ends.subjects.codes]  # each has its own time 0
-        last = np.full(spells.strata.max() + 1, -np.inf)
-        np.maximum.at(last, spells.strata, stop)
-        return {"origin": np.array([origin]), "ends": last, "start": self._start()}
-
-    def _start(self, times: Floats | None = None) -> Floats:
-        """Return the shares of the states in each stratum: those at `times`, unless all subjects
-        begin in the same one. By default they are counted at its first event.
-        """
-        spells, size = self._spells, len(self.labelled.model.states)
-        count, weights = spells.strata.max() + 1, spells.weights
-        begin = spells.states[self.labelled.model.design.outcome.is_first]
-        if not np.ptp(begin):
-            return np.eye(size)[:, begin[:1].repeat(count)]
-        if times is None and self.labelled.model.clock == "entry":
-            weights = weights * self.labelled.model.design.outcome.is_first
-        else:
-            weights = spells.at_risk(
-                (self._first_events if times is None else times)[spells.strata]
-            )
-        totals = np.bincount(spells.states * count + spells.strata, weights, size * count)
-        with np.errstate(invalid="ignore"):
-            return totals.reshape(size, count) / totals.reshape(size, count).sum(axis=0)
-
-    @cached_property
-    def _first_events(self) -> Floats:
-        """The first time of each stratum at which a row ends in an event, or else at all."""
-        spells = self._spells
-        found = np.full((2, spells.strata.max() + 1), np.inf)
-        np.minimum.at(found, (1 * (spells.kinds < 0), spells.strata), spells.stop)
-        return np.where(np.isfinite(found[0]), found[0], found[1])
+        return self._followed.outline
 
     def summaries(self) -> Mapping[str, np.ndarray]:
         return {**super().summaries(), **{f"course {k}": x for k, x in self._follow_up.items()}}
@@ -157,28 +101,27 @@ class StateRequests(StackedRequests):
         if asked.start_state is not None:
             state = model.routes.position(asked.start_state, "start_state")
             start = np.eye(graph.size)[:, np.full(start.shape[1], state)]
-        elif not (start == 1).all(axis=1).any() and (self.design.has_rows or since > origin):
+        elif not (start == 1).all(axis=1).any():
             if since > origin and model.clock == "entry":
                 raise ValueError("Subjects begin in several states, so give start_state= too.")
-            counted_at = np.full(start.shape[1], since) if since > origin else self._first_events
-            start = self._start(counted_at) if since > origin else start
+            if since > origin:
+                start = self._followed.shares_at(counted_at := np.full(start.shape[1], since))
+            elif self.design.has_rows:
+                counted_at = self._followed.first_events
         course = Course(graph, start, since, asked.integrated, linear=model.is_nonparametric)
         if model.clock == "entry":
             return replace(course, elapsed=self._elapsed(asked, start, since - origin))
         if asked.elapsed is not None:
             raise ValueError("elapsed= matters only to a model with clock='entry'.")
         if course.linear and self.design.has_rows:
-            return replace(course, spells=self._spells, counted_at=counted_at)
+            return replace(course, spells=self._followed.spells, counted_at=counted_at)
         return course
 
     def _elapsed(self, asked: StateOptions, start: Floats, since_origin: float) -> float:
         """By default the stay has just begun, unless no transition leads to its state."""
         if asked.elapsed is None:
-            return (
-                0.0
-                if start[self.labelled.model.routes.graph.targets].any()
-                else max(since_origin, 0)
-            )
+            is_entered = start[self.labelled.model.routes.graph.targets].any()
+            return 0.0 if is_entered else max(since_origin, 0)
         if len(given := numbers(asked.elapsed, "elapsed")) > 1 or given[0] < 0:
             raise ValueError(f"elapsed must be one time of 0 or more, not {asked.elapsed!r:.60}.")
         return float(given[0])
@@ -231,29 +174,8 @@ class StateRequests(StackedRequests):
     def _margins(
         self, course: Course, strata: Ints, frame: LongFrame, alpha: float, points: Ints
     ) -> Floats:
-        """Return Clopper and Pearson's limit for none of the subjects who are followed to `points`.
-
-        It is 0 where the graph or the time leaves no doubt.
-        """
-        graph, spells, ends = course.graph, self._spells, self.labelled.model.design.outcome
-        (rows, states), at = np.divmod(frame.rows[points], graph.size), frame.at[points]
-        counts, found = spells.counts, np.zeros(len(points))
-        for stratum in np.unique(strata[rows]):
-            own, inside = np.flatnonzero(strata[rows] == stratum), spells.strata == stratum
-            begins, is_first = course.start[:, stratum] > 0, ends.is_first & inside
-            entered = _counted(spells.start, counts * is_first, at[own])
-            lost = _counted(spells.stop, counts * (ends.is_lost & inside), at[own])
-            followed = np.maximum(entered - lost, 0)
-            if (
-                course.since > self._follow_up["origin"][0]
-                or not begins[spells.states[is_first]].all()
-            ):
-                there = inside & begins[spells.states] & (spells.at_risk(course.since) > 0)
-                followed = np.minimum(followed / np.maximum(entered, 1), 1) * (counts @ there)
-            reached = graph.reached_from(begins)
-            is_open = reached[states[own]] & (reached.sum() > 1) & (at[own] > course.since)
-            found[own] = is_open * -np.expm1(np.log(alpha / 2) / np.maximum(followed, 1e-3))
-        return found
+        rows, states = np.divmod(frame.rows[points], course.graph.size)
+        return self._followed.margins(course, strata[rows], states, frame.at[points], alpha)
 
     def standardized(self, asked: Question, newdata: Any, rows: Rows) -> Answer:
         usual = "probability" if asked.horizon is None else "time"
@@ -273,17 +195,13 @@ class StateRequests(StackedRequests):
             raise ValueError("A standardised time in a state needs times that are not negative.")
         axes = {"state": pd.Index(self.labelled.model.states)}
         axes["horizon" if integrated else "time"] = pd.Index(times)
-        names = (
-            ("Time in state", "Ratio of times")
-            if integrated
-            else ("State probability", "Risk ratio")
-        )
+        names = _TIME if integrated else _PROBABILITY
+        is_mixed = not (course.start == 1).any(axis=0).all()
         notes = {
             f"Nobody enters before {course.since:g}, so this starts then.": course.since > 0,
-            "The shares of the states at the start are taken as known.": course.start.max(0).min()
-            < 1,
+            "The shares of the states at the start are taken as known.": is_mixed,
         }
-        target = StateCurve(course, times, ends)
+        target = StateCurve(course, times, ends, doubts_zeros=given is not None)
         return Answer(target, *names, LOGIT, axes, tuple(filter(notes.get, notes)), given is None)
 
     def survival(self, asked: CurveOptions) -> NoReturn:
