@@ -10,6 +10,7 @@ import smooth_designs
 from pytest import approx
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit
+from scipy.stats import multivariate_normal
 
 import hlikmodels as hm
 from hlikmodels.formula import smooth_bases
@@ -307,6 +308,20 @@ def test_anova_tests_a_curve_against_its_line_and_a_frailty_beside_it():
         hm.anova(line, frail)
     with pytest.raises(ValueError, match=r"only a part of s\(x, by=arm\)"):
         hm.anova(curve, hm.CoxPH(f"{SURV} ~ arm + s(x, by=arm)", DATA).fit())
+
+
+def test_anova_integrates_the_curve_out_of_the_likelihood():
+    data = DATA.head(60)
+    line, curve = (hm.GLM(f"y ~ {x}", data, dispersion="~ 0") for x in ("x", "s(x, k=6)"))
+    (X, [Z]), y = columns(curve), data.y.to_numpy()
+
+    def covariance(log):
+        return np.eye(60) + np.exp(log) * Z @ Z.T
+
+    V = covariance(minimize_scalar(lambda x: -restricted(y, X, covariance(x))[0], bounds=(-9, 5)).x)
+    marginal = multivariate_normal(X @ restricted(y, X, V)[1], V).logpdf(y)
+    table = hm.anova(line.fit(), curve.fit())
+    assert table["llf"].iloc[1] == approx(marginal, rel=1e-5)
 
 
 def test_a_curve_that_separates_the_outcomes_stays_finite_and_is_significant():
