@@ -31,8 +31,9 @@ def table(fit: Coefficients, pvalues: Floats) -> list[Block]:
     cells = {
         "corrected SE": np.where(np.isfinite(errors) & ~fit.refitted[rows], fmt.column(errors), ""),
         "df": [f"{df:,.1f}" for df in fit.df[rows]],
-        "p": [fmt.p_value(p) for p in pvalues[rows]],
     }
+    if (tested := fit.testable[rows]).any():
+        cells["p"] = np.where(tested, [fmt.p_value(p) for p in pvalues[rows]], "")
     return [Table(pd.DataFrame(cells, fit.names[rows]), f"Few {fit.few} ({CORRECTED})")]
 
 

@@ -26,6 +26,11 @@ def _shares(labelled: LabelledFit) -> Shares:
             "Each level of a multinomial outcome has its own effects, so there is no one latent "
             "variance to share out. Fit one level against another, with family='binomial'."
         )
+    if model.response.is_curve:
+        raise ValueError(
+            "Each parameter of a curve varies in its own units, so there is no one variance to "
+            "share out. validate() gives the R² of the predicted means."
+        )
     if "zero" in labelled.parts:
         raise ValueError(
             "The counts and the zeros vary on different scales, so there is no one variance to "

@@ -16,6 +16,7 @@ from hlikmodels.inference.quantile_residuals import randomised, tails
 from hlikmodels.reporting import residual_plots
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.prediction.requests import requests_of
 
 _MOST_SUBJECTS = 10_000_000  # that weighted rows are repeated to, for a plot
 _MOST_LEVELS = 40
@@ -112,6 +113,10 @@ def _horizontal(
 ) -> tuple[Floats, str, list[str] | None]:
     """Return each fitted row's place along the plot, its label, and the names of any levels."""
     design = labelled.model.design
+    if against is None and labelled.model.response.is_curve:
+        requests = requests_of(labelled)
+        means = requests.predict(None, "response", True, None).evaluate(requests.model, False)
+        return means.estimate, "Fitted mean", None
     if against is None:
         first = labelled.fit.coefficients[: design.X.shape[1]]
         offset = 0 if design.offset is None else design.offset

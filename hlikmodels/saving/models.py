@@ -21,6 +21,7 @@ KINDS = {
     "HGLM": "hglm",
     "GEE": "gee",
     "MMRM": "mmrm",
+    "Nonlinear": "nonlinear",
     "RestrictedMean": "restricted mean",
     "SurvFit": "curves",
     "MultivariateNormal": "multivariate",
@@ -48,6 +49,7 @@ _OPTIONS = {
     "gee": ("family", "link", "correlation", "time", "dropout", "convention"),
     "restricted mean": ("horizon", "link", "censoring_by", "timefix"),
     "mmrm": ("df", "robust", "convention"),
+    "nonlinear": ("parameters", "start", "correlated", "dispersion"),
     "curves": (*_CURVES, "censored", "convention", "timefix"),
     "multivariate": ("dist", "df", "convention"),
 }

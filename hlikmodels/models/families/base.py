@@ -82,22 +82,29 @@ class OutcomeFamily:
 
     def effects(self, design: Design, regression: Regression) -> tuple[Effects, Sequence[Layout]]:
         """Build the random terms of the mean predictors."""
-        entered, n = [frozenset(term.predictors or [0]) for term in design.random], len(design.kept)
-        found: dict[int, tuple[EffectTerm, Layout]] = {}
-        for predictors in dict.fromkeys(entered):  # terms can be confounded only within these
-            given = {k: term for k, term in enumerate(design.random) if entered[k] == predictors}
-            built, named = build_effects(list(map(_stacked, given.values())), regression)
-            for k, term, layout in zip(given, built.terms, named, strict=True):
-                found[k] = replace(term.unstacked(n), predictors=given[k].predictors), layout
-        terms, layouts = zip(*(found[k] for k in sorted(found)), strict=True)
-        return Effects(terms), layouts
+        return effects_by_predictor(design, regression)
+
+
+def effects_by_predictor(
+    design: Design, regression: Regression
+) -> tuple[Effects, Sequence[Layout]]:
+    """Build random terms that may each enter any of the mean predictors, or several."""
+    entered, n = [frozenset(term.predictors or [0]) for term in design.random], len(design.kept)
+    found: dict[int, tuple[EffectTerm, Layout]] = {}
+    for predictors in dict.fromkeys(entered):  # terms can be confounded only within these
+        given = {k: term for k, term in enumerate(design.random) if entered[k] == predictors}
+        built, named = build_effects(list(map(_stacked, given.values())), regression)
+        for k, term, layout in zip(given, built.terms, named, strict=True):
+            found[k] = replace(term.unstacked(n), predictors=given[k].predictors), layout
+    terms, layouts = zip(*(found[k] for k in sorted(found)), strict=True)
+    return Effects(terms), layouts
 
 
 def _stacked(term: RandomTerm) -> RandomTerm:
     """Repeat the rows for each predictor that a term enters, with only that one's columns."""
-    if (count := len(set(term.predictors))) < 2:
+    if (count := len(entered := np.unique(term.predictors))) < 2:
         return term
-    values = (np.arange(count)[:, None, None] == term.predictors) * term.values
+    values = (entered[:, None, None] == term.predictors) * term.values
     group = replace(term.group, codes=np.tile(term.group.codes, count))
     return replace(term, group=group, values=np.vstack(values))
 

@@ -29,6 +29,15 @@ _NAMES = {
 }
 
 
+def refuse_curve(labelled: LabelledFit) -> None:
+    """Refuse a nonlinear model, for a call that works on one linear predictor."""
+    if labelled.model.response.is_curve:
+        raise ValueError(
+            "This needs one linear predictor, and a nonlinear model has one for each parameter. "
+            "Use standardize() for the means, or predict(newdata, kind=) for a parameter."
+        )
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The scale of a linear predictor, and the names of what follows from it."""
@@ -48,6 +57,7 @@ class Outcome:
     def of(cls, labelled: LabelledFit, ratio: str | None) -> Self:
         """Describe a fit, the exponentials of whose coefficients are any `ratio`."""
         design, response = labelled.model.design, labelled.model.response
+        refuse_curve(labelled)
         if labelled.model.outcome_kind != "values":
             names = _NAMES.get(ratio or "", ("Time", "Time", "Time ratio"))
             return cls(LOG if ratio else IDENTITY, *names, is_relative=ratio == "HR")

@@ -33,7 +33,7 @@ from hlikmodels.results.estimates.comparisons import Testing
 from hlikmodels.results.estimates.estimates import Computation
 from hlikmodels.results.estimates.fits import Fits
 from hlikmodels.results.estimates.links import Links
-from hlikmodels.results.estimates.outcome import Outcome
+from hlikmodels.results.estimates.outcome import Outcome, refuse_curve
 from hlikmodels.results.estimates.row_labels import RowLabels
 from hlikmodels.results.estimates.variables import MOST_LEVELS, Variables
 from hlikmodels.results.subgroups.counts import Counts
@@ -59,6 +59,7 @@ def subgroups(
 ) -> Subgroups:
     """Check every argument, and only then refit."""
     check_level(alpha)
+    refuse_curve(fits.labelled)
     if fits.labelled.stacking and (fits.labelled.model.formulas or fits.labelled.model.shared):
         raise ValueError(
             "subgroups() gives every hazard its own effects of the treatment, so it needs a fit "
