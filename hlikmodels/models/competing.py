@@ -30,7 +30,7 @@ from hlikmodels.models.causes import (
     mark_unknown,
     refuse_multi_state,
 )
-from hlikmodels.models.censoring_groups import censoring_groups
+from hlikmodels.models.censoring_groups import censoring_formula, censoring_groups
 from hlikmodels.models.cox import follow_up_of
 from hlikmodels.models.descriptions.causes import CauseSpecificDescriber, FineGrayDescriber
 from hlikmodels.models.stacked import StackedCox
@@ -76,7 +76,7 @@ class CompetingRisks(StackedCox):
     auxiliary : str, optional
         Further predictors of an unknown cause, such as ``"~ autopsy"``.
     censoring_by : str, optional
-        For the subdistribution, variables such as ``"~ arm"`` on which censoring or entry depends.
+        For the subdistribution, variables such as ``"arm"`` on which censoring or entry depends.
         Each combination gets its own weights, as with cmprsk's ``cengroup``.
     frailty_cov : {"unstructured", "independent", "shared"}, optional
         Whether the causes' frailties are correlated (the default), independent, or the same.
@@ -150,7 +150,7 @@ class CompetingRisks(StackedCox):
         if censoring_by is not None and not self._is_fine_gray:
             raise ValueError("censoring_by= is for the weights of hazard='subdistribution'.")
         each = CauseFormulas(formula, formulas, self.noun)
-        further = {"auxiliary": auxiliary, "censoring_by": censoring_by}
+        further = {"auxiliary": auxiliary, "censoring_by": censoring_formula(censoring_by)}
         options = {"weights": weights, "context": context, "predictors": further}
         coding = {"censored": censored, "unknown": unknown, "missing_cause": True}
         options["terms"] = TermOptions("frailty", frailty, variance)
