@@ -27,6 +27,7 @@ from hlikmodels.models.likelihood import HLikelihood, Likelihood
 from hlikmodels.models.mmrm import MMRM
 from hlikmodels.models.multistate import MultiState
 from hlikmodels.models.multivariate import MultivariateNormal
+from hlikmodels.models.nonlinear import Nonlinear
 from hlikmodels.models.random_terms import build_effects
 from hlikmodels.models.restricted_mean import RestrictedMean
 from hlikmodels.models.survfit import SurvFit
@@ -61,6 +62,7 @@ _OURS = (
     HGLM,
     GEE,
     MMRM,
+    Nonlinear,
     RestrictedMean,
     SurvFit,
     MultivariateNormal,
@@ -141,7 +143,7 @@ def _layouts(design: Design) -> list[Layout]:
     """Lay out each random term from its levels, as if it were alone in a linear model."""
     layouts = []
     for given in design.random:
-        term = at_levels(design, given).plain
+        term = replace(at_levels(design, given).plain, predictors=())
         rows = len(term.values)
         response = GLMResponse(Gaussian(Gaussian.links["identity"], np.zeros(rows)))
         [layout] = build_effects([term], Regression(response, np.empty((rows, 0))))[1]
