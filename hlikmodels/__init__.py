@@ -21,6 +21,7 @@ from hlikmodels.models.likelihood import HLikelihood, Likelihood
 from hlikmodels.models.mmrm import MMRM
 from hlikmodels.models.multistate import MultiState
 from hlikmodels.models.multivariate import MultivariateNormal
+from hlikmodels.models.nonlinear import Nonlinear
 from hlikmodels.models.planning import plan_cox
 from hlikmodels.models.recurrent import MeanCumulative
 from hlikmodels.models.restricted_mean import RestrictedMean
@@ -55,6 +56,7 @@ __all__ = [
     "MeanCumulative",
     "MultiState",
     "MultivariateNormal",
+    "Nonlinear",
     "RestrictedMean",
     "SeparationWarning",
     "Subgroups",

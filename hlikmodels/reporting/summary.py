@@ -127,7 +127,10 @@ def _coefficients(about: Description, limits: pd.DataFrame, alpha: float) -> pd.
     fit = about.coefficients
     figures = dict(limits) | {"estimate": fit.estimates, "se": fit.errors}
     figures |= {"refitted": fit.refitted, "corrected": fit.corrected}
-    cells = _estimates(figures, about.ratio, alpha) | _test_cells(fit, about.tests, _SHORT)
+    cells = _estimates(figures, about.ratio, alpha)
+    if (tested := fit.testable | fit.aliased).any():
+        for heading, column in _test_cells(fit, about.tests, _SHORT).items():
+            cells[heading] = np.where(tested, column, "").tolist()
     for j in np.flatnonzero(np.isnan(fit.estimates)):
         if fit.aliased[j]:
             for column in cells.values():

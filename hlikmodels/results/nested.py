@@ -97,6 +97,8 @@ def _as_one_model(fit: Fit) -> Fit:
 
 
 def _formulas(labelled: LabelledFit) -> str:
+    if labelled.model.response.is_curve:
+        return labelled.model.specification
     design = labelled.model.design
     named = [*design.joined, *labelled.variance_spans]
     others = [f"{name} {design.predictors[name].formula}" for name in named]

@@ -125,8 +125,13 @@ def tests(
     part = _Predictor(labelled, predictor)
     if by == "coefficient":
         part.inference.corrected_errors()  # which screens them all in one pass over the rows
-        return labelled.test_table(
-            [part.zero([j]) for j in part.places - part.span.start], part.names
+        tested = (part.inference.testable | part.inference.fit.aliased)[part.places]
+        columns = part.places[tested] - part.span.start
+        table = labelled.test_table([part.zero([j]) for j in columns], part.names[tested])
+        return (
+            table
+            if tested.all()
+            else table.reindex(part.names).fillna({"df": 1}).astype({"df": int})
         )
     if predictor and not part.terms:
         raise ValueError(f"The {predictor} has no formula, and so no terms to test.")

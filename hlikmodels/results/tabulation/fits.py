@@ -18,6 +18,7 @@ from hlikmodels.reporting.formatting import flat_names
 from hlikmodels.reporting.labels import Labels
 from hlikmodels.reporting.panels import NOT_ESTIMABLE, REFERENCE, Entry, Panel, TableOptions
 from hlikmodels.results.labelled import LabelledFit
+from hlikmodels.results.tabulation.curves import parameters_in_words
 from hlikmodels.results.tabulation.wording import TermWords, cause_in_words, terms_in_words
 
 _COUNTS = ("Subjects", "Clusters", "Imputations")  # the facts of a summary that a footer repeats
@@ -153,7 +154,9 @@ class _Rows:
     def terms(self) -> list[TermWords]:
         if self.labelled.design is None:
             return [TermWords(self.asked.labels.name(x), (x,), [""]) for x in self.names]
-        return list(terms_in_words(self.labelled.model.design, self.asked.labels))
+        model = self.labelled.model
+        in_words = parameters_in_words if model.response.is_curve else terms_in_words
+        return list(in_words(model.design, self.asked.labels))
 
     def entries(
         self, start: int, cause: object, terms: list[TermWords] | None = None
@@ -299,7 +302,11 @@ def _remarks(found: Findings, asked: TableOptions) -> Iterator[str]:
         if design.strata is not None:
             names = (asked.labels.name(node.text) for node in design.right.strata_nodes)
             yield f"Stratified by {' and '.join(names)}."
-        others = (name for name in design.predictors if name not in found.parts)
+        response = found.labelled.model.response
+        shown = (
+            response.predictors[: response.mean_predictors] if response.is_curve else found.parts
+        )
+        others = (name for name in design.predictors if name not in shown)
         yield from (f"The model of the {name} is not shown." for name in others)
         if "thresholds" in found.labelled.parts:
             way = "higher" if found.labelled.model.response.sign > 0 else "lower"

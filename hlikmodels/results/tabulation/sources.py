@@ -114,6 +114,9 @@ def _variances(fit: Any, labelled: LabelledFit) -> Mapping[str, float]:
         return {}
     found = fit.variance_components["estimate"].to_dict()
     design = labelled.design
-    if design is not None and labelled.model.response.quadratic and not design.predictors:
-        found[RESIDUAL] = fit.scale
+    if design is not None:
+        response = labelled.model.response
+        is_linear = response.quadratic and not design.predictors
+        if is_linear or (response.is_curve and not design.varies("dispersion")):
+            found[RESIDUAL] = fit.scale
     return found
