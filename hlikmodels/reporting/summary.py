@@ -38,7 +38,8 @@ def standard(about: Description, conf_int: Callable[..., pd.DataFrame], alpha: f
         remarks += departures.notes(fit, about.pvalues, refitted, corrected)
         remarks += _reading_notes(fit, about.tests)
         further = [x.add_prefix(f"{k}: ", 0) for k, x in about.predictors.items() if "lr" in x]
-        unexplained = about.tests.set_axis(fit.brief)[fit.testable & (fit.df != 0)]
+        tested = fit.testable & (fit.df != 0) & ~np.asarray(about.tests.get("skipped", False))
+        unexplained = about.tests.set_axis(fit.brief)[tested]
         remarks += _missing_tests(fit, pd.concat([unexplained, *joint, *further]))
     if (smooths := about.smooths) is not None:
         blocks.append(Table(_smooths(fit, smooths), "Smooth terms"))
@@ -170,6 +171,9 @@ def _test_cells(
         else:
             cells[label, "chi2"] = [_statistic(x) for x in tests[name]]
         cells[label, "p"] = [fmt.p_value(p) for p in tests[f"{name}_p"]]
+    for j in np.flatnonzero(tests.get("skipped", False)):  # which have Wald's test alone
+        for (label, _), column in cells.items():
+            column[j] = column[j] if label == labels["wald"] else ""
     return cells
 
 

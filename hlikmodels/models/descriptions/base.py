@@ -15,6 +15,7 @@ from hlikmodels.exceptions import (
     HlikWarning,
     SeparationWarning,
 )
+from hlikmodels.inference.hypotheses import Hypothesis
 from hlikmodels.inference.reported import TESTS
 from hlikmodels.models.descriptions import effects
 from hlikmodels.reporting import report
@@ -69,11 +70,8 @@ class Describer(Generic[R]):
     def description(self) -> Description:
         results = self.results
         count = len(results.params) + 3 * len(self.fit.smoothing.curves)
-        if refits := count * self.refit_cost() <= _REFIT_BUDGET:
-            tests = results.tests()
-        else:
-            p = self.inference.wald_pvalues[self.labelled.shown]
-            tests = pd.DataFrame({"df": 1, "wald": results.tvalues**2, "wald_p": p})
+        refits = count * self.refit_cost() <= _REFIT_BUDGET
+        tests = results.tests() if refits and self.worth_refits.all() else self._some_tests(refits)
         return Description(
             title=self.title,
             ratio=self.ratio,
@@ -89,6 +87,21 @@ class Describer(Generic[R]):
             methods=self.methods,
             smooths=smooth_tests(self.labelled, refits) if self.fit.smoothing.curves else None,
         )
+
+    @property
+    def worth_refits(self) -> Bools:
+        """The coefficients for which a summary gives more than Wald's test, if it can afford to."""
+        return np.ones(len(self.labelled.names), bool)
+
+    def _some_tests(self, refits: bool) -> pd.DataFrame:
+        labelled, wanted = self.labelled, self.worth_refits
+        p = self.inference.wald_pvalues[labelled.shown]
+        tests = pd.DataFrame({"df": 1, "wald": self.results.tvalues**2, "wald_p": p})
+        if not refits:
+            return tests
+        zeros = [Hypothesis.zero(self.fit, [j]) for j in np.flatnonzero(wanted).tolist()]
+        found = labelled.test_table(zeros, labelled.names[wanted]).filter(regex="lr|score")
+        return tests.join(found).assign(skipped=~wanted)
 
     @cached_property
     def coefficients(self) -> Coefficients:
