@@ -8,6 +8,7 @@ from typing import Any
 from hlikmodels._arguments import whole_number
 from hlikmodels.exceptions import HlikWarning
 from hlikmodels.saving.archive import MOST_BYTES, FilePath, reading
+from hlikmodels.saving.joint import joint_fit_of
 from hlikmodels.saving.rebuild import BUILDERS, model_of
 from hlikmodels.saving.saveable import RECORDS
 from hlikmodels.saving.values import decode
@@ -48,6 +49,7 @@ def load(
             **BUILDERS,
             "model": partial(model_of, context or {}),
         }
+        builders["joint fit"] = joint_fit_of
         with warnings.catch_warnings():
             for kind in HlikWarning.__subclasses__():  # the fit raised these, and has them still
                 warnings.simplefilter("ignore", kind)

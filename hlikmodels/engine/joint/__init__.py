@@ -1,0 +1,1 @@
+"""Models that share the random effects of their subjects."""

@@ -1,0 +1,1 @@
+"""Ordinary models, tied together by the random effects of their subjects."""
