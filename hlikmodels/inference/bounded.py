@@ -1,12 +1,17 @@
 """Tests and intervals for parameters that have bounds, as those of a user's likelihood may."""
 
+from functools import cached_property
+
 import numpy as np
 
 from hlikmodels._threads import numerics
 from hlikmodels._typing import Bools
 from hlikmodels.engine.fit import Fit
 from hlikmodels.inference.hypotheses import Hypothesis, wald_limits
+from hlikmodels.inference.profile import hauck_donner
 from hlikmodels.inference.reported import Inference
+
+FAR = 5  # standard errors
 
 
 class BoundedInference(Inference):
@@ -22,6 +27,12 @@ class BoundedInference(Inference):
     def is_possible(self, hypothesis: Hypothesis) -> bool:
         return not self.fit.likelihood.forbids(hypothesis.L, hypothesis.values)
 
+    @cached_property
+    def flagged(self) -> Bools:
+        if not (self.fit.has_likelihood and (far := far_from_zero(self)).any()):
+            return super().flagged
+        return hauck_donner(self.fit, self.exempt | far, np.inf)
+
     @property
     def wald_misleads(self) -> Bools:
         return self.flagged | self._crosses_bound(0.05)
@@ -35,6 +46,14 @@ class BoundedInference(Inference):
         parameters, p = self.fit.parameters, len(errors)
         least, most = parameters.bounds[:p].T
         return parameters.boundary[:p] | (lower < least) | (upper > most)
+
+
+def far_from_zero(inference: Inference) -> Bools:
+    """Mark the parameters of a model with random effects whose refits at 0 would tell little.
+
+    Nor need 0 mean anything for a parameter of the user's, such as the logarithm of a rate.
+    """
+    return inference.fit.is_mixed & (np.abs(inference.z) > FAR)
 
 
 @numerics

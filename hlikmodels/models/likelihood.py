@@ -19,6 +19,7 @@ from hlikmodels.engine.user.mixed_fit import estimate_user_mixed
 from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula import Term
 from hlikmodels.formula.columns import read_column
+from hlikmodels.formula.term_options import held_variance
 from hlikmodels.formula.values import as_factor
 from hlikmodels.inference.bounded import BoundedInference
 from hlikmodels.models.bayes import is_bayesian
@@ -120,6 +121,9 @@ class HLikelihood(Described):
     effects : list of str
     covariance : {"unstructured", "independent"}
         Whether a group's effects are correlated.
+    variance : float or dict, optional
+        Holds the variance of every effect, or of those named, at a positive number, as 1 fixes the
+        scale of a factor that has loadings. Such an effect is independent of the others.
     dispersion : list of str, optional
         The parameters, such as scales and loadings, that HL(m,d) estimates with the variances from
         the restricted likelihood. By default, those that have bounds.
@@ -140,6 +144,7 @@ class HLikelihood(Described):
         effects: Sequence[str],
         bounds: Bounds | None = None,
         covariance: str = "unstructured",
+        variance: float | Mapping[str, float] | None = None,
         dispersion: Collection[str] | None = None,
         convention: str = "r",
     ) -> None:
@@ -154,7 +159,9 @@ class HLikelihood(Described):
             raise ValueError(f"HLikelihood is limited to {MOST_SLOTS} parameters and effects.")
         _check_arguments("loglike", loglike, [*start, *names])
         covariance = choice("covariance", covariance, ("unstructured", "independent"))
-        self._blocks = [names] if covariance == "unstructured" else [[name] for name in names]
+        self._held = _held_variances(variance, names)
+        linked = [x for x in names if x not in self._held and covariance == "unstructured"]
+        self._blocks = [linked] * bool(linked) + [[name] for name in names if name not in linked]
 
         self._dispersion = np.isfinite(function.domain.lower) | np.isfinite(function.domain.upper)
         if dispersion is not None:
@@ -174,7 +181,8 @@ class HLikelihood(Described):
         self._codes = factor.codes
         self.layouts = [Layout(label, factor.levels, tuple(block)) for block in self._blocks]
         function.check_start(len(groups), **{name: np.zeros(len(groups)) for name in names})
-        chosen = {"covariance": covariance, "dispersion": dispersion}
+        chosen: dict[str, Any] = {"covariance": covariance, "dispersion": dispersion}
+        chosen |= {"variance": self._held} if self._held else {}
         given = {"convention": self.convention, "groups": groups, "effects": names}
         self.options = _options(start, bounds, **given, **chosen)
 
@@ -210,9 +218,8 @@ class HLikelihood(Described):
             raise ValueError("An HLikelihood has no priors, so its variances cannot be averaged.")
         if method is None and quadrature is None:
             quadrature = "auto"
-        fit = estimate_user_mixed(
-            self.function, self._blocks, self._codes, self._dispersion, Options(method, quadrature)
-        )
+        given = self.function, self._blocks, self._codes, self._dispersion
+        fit = estimate_user_mixed(*given, Options(method, quadrature), self._held)
         return with_warnings(self.label(fit, inference))
 
     def label(self, fit: Fit, inference: str = "auto") -> HLikelihoodResults:
@@ -272,6 +279,20 @@ def _parameters(
         if not (np.isfinite(value) and low <= value <= high):
             raise ValueError(f"The start of {name}, {value:g}, is not within ({low:g}, {high:g}).")
     return places, names, x, Domain(*limits.T.copy())
+
+
+def _held_variances(variance: Any, effects: list[str]) -> dict[str, float]:
+    if variance is None:
+        return {}
+    held = {}
+    given = variance if isinstance(variance, Mapping) else dict.fromkeys(effects, variance)
+    for name, value in given.items():
+        if name not in effects:
+            raise ValueError(f"variance names {name!r}, which is not in effects.")
+        if (number := held_variance(value, name)).size > 1:
+            raise ValueError(f"The variance of {name} is one number. Name each effect in a dict.")
+        held[name] = number.item()
+    return held
 
 
 def _known(argument: str, names: Collection[str], start: Mapping[str, Any]) -> Collection[str]:

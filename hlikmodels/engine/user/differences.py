@@ -19,6 +19,7 @@ _NODES = [(-2, -1, 1, 2), (1, 2, 3, 4)]  # central, then one-sided
 _WEIGHTS = [
     np.linalg.inv(np.c_[list(nodes)] ** np.arange(1, 5) / [1, 2, 6, 24]) for nodes in _NODES
 ]
+CENTRAL_NODES, CENTRAL_WEIGHTS = _NODES[0], _WEIGHTS[0]
 _BEND = 1e-4  # of a row's size, over a step: about a hundredth of the distance over which it bends
 _ROUNDING, _LOUDEST = 1e-13, 1e-5  # the least and the most noise in a row, over its size
 _MOST_TUNINGS = 25

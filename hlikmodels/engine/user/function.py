@@ -63,6 +63,14 @@ class UserFunction:
             )
         return values
 
+    def stacked_rows(self, x: Floats, **effects: Floats) -> Floats | None:
+        """Do the same where each effect has a row for each of several sets; None if that fails."""
+        try:
+            values = np.asarray(self.loglike(**self.arguments(x), **effects), float)
+        except Exception:  # the function was promised vectors, and gets them next
+            return None
+        return values if values.shape == next(iter(effects.values())).shape else None
+
     def check_start(self, n: int | None = None, **effects: Floats) -> None:
         """Count the rows, or raise if the function cannot be used."""
         returned = self.loglike(**self.arguments(self.start), **effects)

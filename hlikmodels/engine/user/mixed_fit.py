@@ -1,8 +1,8 @@
 """The fit of a user's likelihood with normal random effects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from hlikmodels.engine.mixed.errors import marginal_information
 from hlikmodels.engine.mixed.marginal import STEP, Attempt, MarginalLikelihood, Place
 from hlikmodels.engine.mixed.methods import Method, MixedPoint
 from hlikmodels.engine.mixed.mode import MixedModel
+from hlikmodels.engine.mixed.quadrature import adaptive, node_ladder
 from hlikmodels.engine.mixed.solution import MixedSolution
 from hlikmodels.engine.mixed.solving import choose_methods, solve, solve_method
 from hlikmodels.engine.mixed.starts import starting_ranges
@@ -37,6 +38,8 @@ from hlikmodels.engine.user.search import UserSearch
 from hlikmodels.engine.working import Constraint
 from hlikmodels.latent.normal import Normal
 
+_AS_GOOD = 1e-5  # the gap between two rules' log-likelihoods
+
 
 @numerics
 def estimate_user_mixed(
@@ -45,16 +48,18 @@ def estimate_user_mixed(
     codes: Ints,
     dispersion: Bools,
     options: Options,
+    held: Mapping[str, float],
 ) -> Fit:
     """Estimate by HL(m,d) or maximum likelihood.
 
     The effects named in one of the `blocks` are correlated, and `codes` gives each row's group.
-    HL(m,d) estimates the parameters marked as `dispersion` from the restricted likelihood.
+    HL(m,d) estimates the parameters marked as `dispersion` from the restricted likelihood. The
+    variances of some effects may be `held`; each of those is a block of its own.
     """
     order, p = np.argsort(dispersion, kind="stable"), len(dispersion)
     names, given = np.array(function.names)[order], function.start[order]
     response = GroupedResponse(function, [e for b in blocks for e in b], codes, order)
-    regression, effects = _stack_slots(response, blocks)
+    regression, effects = _stack_slots(response, blocks, held)
     _check_used(response, given, names)
     ranges, means = starting_ranges(regression.at(given), effects), np.eye(p, p - dispersion.sum())
     model = UserMixedModel(
@@ -91,13 +96,16 @@ def estimate_user_mixed(
     )
 
 
-def _stack_slots(response: GroupedResponse, blocks: list[list[str]]) -> tuple[Regression, Effects]:
+def _stack_slots(
+    response: GroupedResponse, blocks: list[list[str]], held: Mapping[str, float]
+) -> tuple[Regression, Effects]:
     """Build the X and Z that copy parameters and effects into the slots of η."""
     slots = np.repeat(np.eye(response.width), response.levels, axis=0)
     codes, terms, first = np.tile(np.arange(response.levels), response.width), [], 0
     for block in blocks:
         law, values = Normal(response.levels, len(block)), slots[:, first : first + len(block)]
-        terms.append(EffectTerm(" ".join(block), law, codes, values))
+        variance = np.array([held[block[0]]]) if block[0] in held else None
+        terms.append(EffectTerm(" ".join(block), law, codes, values, held=variance))
         first += len(block)
     return Regression(response, slots[:, first:]), Effects(terms)
 
@@ -162,7 +170,7 @@ class UserMixedLikelihood(MarginalLikelihood):
         held = bounded.on_bounds(fitted.x, self.scales, self.model.domain)[:p]
         self.inside = np.r_[~held, fitted.interior]
         self._axes = axes = np.diag(self.scales)[:, self.inside]
-        self._information = self.information(self._maximum.point, axes)
+        self._information = marginal_information(self.model, *self._for_curvature, axes)
         self.covariance = axes @ covariance_within(self._information, None) @ axes.T
         self._means = np.arange(len(self.inside)) < self.model.mean_size
         free = (self._means & self.inside)[:p]
@@ -170,6 +178,17 @@ class UserMixedLikelihood(MarginalLikelihood):
         ratios = (self._joint.diagonal() / self.covariance.diagonal()[:p])[free]
         # The joint Hessian suits parameters that act like coefficients, not those like loadings.
         self._joint_is_fair = bool((np.abs(np.log(ratios)) < np.log(1.5)).all())
+
+    @cached_property
+    def _for_curvature(self) -> tuple[Method, MixedPoint]:
+        """The rule of fewest nodes that is as good as the fit's own, and the maximum under it."""
+        best, nodes = self._maximum.point, self.method.nodes * self.may_add_nodes
+        for count in node_ladder(self.model) if nodes else ():
+            if self.model.first_nodes <= count < nodes:
+                point = (method := adaptive(self.model, count)).at(self.model, best.x, best)
+                if abs(point.value - best.value) < _AS_GOOD:
+                    return method, point
+        return self.method, best
 
     def check_identified(self, names: np.ndarray) -> None:
         """Raise if the likelihood has a level ridge."""
@@ -256,5 +275,5 @@ class UserMixedLikelihood(MarginalLikelihood):
 
     @numerics
     def se_derivative(self, j: int) -> float:
-        gradient = partial(self._gradient_beside, self.method, self._maximum.point)
+        gradient = partial(self._gradient_beside, *self._for_curvature)
         return self._differenced_se_derivative(j, self.covariance, gradient, STEP)

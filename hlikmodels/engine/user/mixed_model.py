@@ -13,6 +13,7 @@ from hlikmodels.engine.mixed.laplace import Laplace
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
 from hlikmodels.engine.user.grouped import GroupedResponse
 from hlikmodels.latent.normal import Normal
+from hlikmodels.responses.base import Response
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,9 @@ class UserMixedModel(MixedModel):
     def has_loadings(self) -> bool:
         return True
 
+    def copies(self, count: int) -> Response:
+        return self.grouped  # which takes any number of η that share the parameters
+
     @cached_property
     def domain(self) -> Domain:
         response, whole = self.grouped, super().domain
@@ -45,14 +49,31 @@ class UserMixedModel(MixedModel):
         """
         if self.watchful:
             _refuse_runaway(mode, self.grouped)
-        joint, scores = information, group_scores(Laplace(mode), self.grouped)
-        size, groups = scores.shape
-        outer = scores @ scores.T
-        if groups < 3 * size or not np.isfinite(outer + joint).all():
+        moving = self.domain.lower < self.domain.upper
+        held = np.diag(np.abs(information.diagonal()) * ~moving)
+        joint = information * np.outer(moving, moving) + held
+        if self.grouped.levels < 3 * moving.sum():
+            return joint
+        scores, groups = (
+            group_scores(Laplace(mode), self.grouped) * moving[:, None],
+            self.grouped.levels,
+        )
+        outer = scores @ scores.T + held
+        if not np.isfinite(outer + joint).all():
             return joint
         root = ascent_root(outer)
         far = np.sum((scores.sum(axis=1) @ root) ** 2) > groups / 3
+        # Along the ridge where loadings trade off with a variance, the joint Hessian is negative.
+        if _is_definite(outer) and not _is_definite(joint):
+            return outer + far * np.diag(np.abs(joint.diagonal())) / 4
         return joint if far or np.abs(root.T @ joint @ root).max() > 100 else outer
+
+
+def _is_definite(matrix: Floats) -> bool:
+    if not (matrix.diagonal() > 0).all():
+        return False
+    sizes = np.sqrt(matrix.diagonal())
+    return bool(np.linalg.eigvalsh(matrix / np.outer(sizes, sizes))[0] > 1e-6)
 
 
 def _refuse_runaway(mode: Joint, response: GroupedResponse) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hlikmodels._typing import Bools
+from hlikmodels.inference.bounded import FAR, far_from_zero
 from hlikmodels.models.descriptions.base import Describer
 from hlikmodels.reporting.description import Fact
 from hlikmodels.reporting.formatting import listing
@@ -25,6 +27,10 @@ class UserDescriber(Describer[Results]):
         # At worst some ten Hessians, whose calls cost thousands of multiplications per argument.
         calls = 20 * (len(self.fit.user.differences.colours) + 2) ** 2
         return calls * (300 * nobs + 10_000 * len(self.labelled.terms)) + 1000 * count**3
+
+    @property
+    def worth_refits(self) -> Bools:
+        return ~far_from_zero(self.inference) | self.inference.needs_likelihood
 
     def method_facts(self) -> list[Fact]:
         if self.fit.is_mixed:
@@ -51,6 +57,11 @@ class UserDescriber(Describer[Results]):
             yield (
                 "A score test is NaN where the observed information is not positive definite under "
                 "the hypothesis, and the rows are too few to estimate it. Use the LR test."
+            )
+        if (far := ~self.worth_refits).any():
+            yield (
+                f"0 is over {FAR} standard errors from {listing(names[far])}, so the summary "
+                "does not refit there. If 0 has a meaning, tests() gives its LR and score tests."
             )
         if not testable.all():
             yield (
