@@ -140,17 +140,17 @@ class Graph:
             self._programs[wanted] = [(node, *self._nodes[node]) for node in sorted(needed)]
         return self._programs[wanted]
 
-    def evaluate(self, wanted: tuple[int, ...], known: dict[int, Any]) -> list[Any]:
-        """Return the values of some expressions. `known` has the variables', and gains the rest."""
-        constants = self._constants
+    def evaluate(self, wanted: tuple[int, ...], known: list[Any]) -> list[Any]:
+        """Return the values of some expressions. `known` has some by number, and gains more."""
+        known += self._constants[len(known) :]
         for node, operation, args in self._program(wanted):
-            if node not in known:
-                known[node] = _OPERATIONS[operation](*map(known.get, args, _at(constants, args)))
-        return [known.get(node, constants[node]) for node in wanted]
-
-
-def _at(values: Sequence[Any], places: tuple[int, ...]) -> Any:
-    return map(values.__getitem__, places)
+            if known[node] is None:
+                apply = _OPERATIONS[operation]
+                if len(args) == 2:  # by far the commonest, and small fits spend their time here
+                    known[node] = apply(known[args[0]], known[args[1]])
+                else:
+                    known[node] = apply(*map(known.__getitem__, args))
+        return [known[node] for node in wanted]
 
 
 class Function:
@@ -186,7 +186,7 @@ class Evaluation:
 
     def __init__(self, function: Function, variables: Sequence[Any]) -> None:
         self.function = function
-        self._known = dict(zip(function.graph.variables, variables, strict=True))
+        self._known = [0.0, 1.0, *variables]  # as the graph numbers them
         self.shape = np.broadcast(*variables).shape
 
     def derivatives(self, orders: tuple[Order, ...]) -> np.ndarray:

@@ -87,10 +87,10 @@ class Curve(Response):
 
 
 @cache
-def _pairs(size: int) -> tuple[tuple[Order, ...], Ints]:
-    """List the second derivatives, and number each entry of their matrix among them."""
-    orders = tuple(combinations_with_replacement(range(size), 2))
-    places = [[orders.index((min(j, k), max(j, k))) for k in range(size)] for j in range(size)]
+def _orders(parameters: Order) -> tuple[tuple[Order, ...], Ints]:
+    """List the first and second derivatives, and find each entry of the Hessian among them."""
+    orders = (*zip(parameters), *combinations_with_replacement(parameters, 2))
+    places = [[orders.index((min(j, k), max(j, k))) for k in parameters] for j in parameters]
     return orders, np.array(places)
 
 
@@ -116,8 +116,13 @@ class CurveRows(RowDerivatives):
     @lazy
     def bends(self) -> Floats:
         """The curve's second derivatives, shape (size, size, n)."""
-        orders, places = _pairs(self.size)
-        return self._at.derivatives(orders)[places]
+        return self.expansion_in(tuple(range(self.size)))[1]
+
+    def expansion_in(self, parameters: Order) -> tuple[Floats, Floats]:
+        """Return the `slopes` and the `bends` in some parameters alone."""
+        orders, places = _orders(parameters)
+        found = self._at.derivatives(orders)
+        return found[: len(parameters)], found[places]
 
     @lazy
     def gradient(self) -> Floats:

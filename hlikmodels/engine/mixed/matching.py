@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._typing import Floats
+from hlikmodels.engine.mixed.curve_mode import find_curve_mode, has_separate_curves
 from hlikmodels.engine.mixed.mode import Joint, MixedModel, find_mode, newton
 from hlikmodels.latent.base import Law
 from hlikmodels.latent.matched import Cavity, Matched, Tilted
@@ -34,6 +35,8 @@ def find_peak(model: MixedModel, x: Floats, v: Floats | None, near: Joint | None
 def _locate(
     model: MixedModel, x: Floats, v: Floats | None, near: Joint | None, terms: list[int]
 ) -> Joint:
+    if has_separate_curves(model):
+        return find_curve_mode(model, x, v)
     if not terms:
         return find_mode(model, x, v, near)
     laws: list[Any] = list(model.effects.laws)

@@ -135,7 +135,8 @@ class MixedSolution(Working[MixedPoint]):
             return self.known_covariance
         if self.sandwich is not None:
             return self.meat(self.clustered.scores(self.clustered.bread), self.clustered.bread)
-        if self._uses_marginal_hessian:
+        # A curve's errors are those of the linear model that is tangent to it, as in nlme.
+        if self._uses_marginal_hessian and not self.regression.response.is_curve:
             return self._marginal_covariance
         return covariance_within(self.laplace.fixed_information, self.model.free)
 
