@@ -17,6 +17,7 @@ from hlikmodels.models.cox import CoxPH
 from hlikmodels.models.gee import GEE
 from hlikmodels.models.glm import GLM
 from hlikmodels.models.hglm import HGLM
+from hlikmodels.models.joint.model import Joint
 from hlikmodels.models.likelihood import HLikelihood, Likelihood
 from hlikmodels.models.mmrm import MMRM
 from hlikmodels.models.multistate import MultiState
@@ -52,6 +53,7 @@ __all__ = [
     "HauckDonnerWarning",
     "HeywoodWarning",
     "HlikWarning",
+    "Joint",
     "Likelihood",
     "MeanCumulative",
     "MultiState",

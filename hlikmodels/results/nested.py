@@ -131,8 +131,11 @@ def _restricted_maxima(fits: Sequence[Fit]) -> list[float] | None:
 
 def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
     a, b, counts = small.design, large.design, f"{small.nobs:,} and {large.nobs:,}"
-    if a is None or b is None:  # nothing else is known of a user's functions
-        return "" if small.nobs == large.nobs else f"they use different rows ({counts})"
+    if a is None or b is None:
+        if small.nobs != large.nobs:
+            return f"they use different rows ({counts})"
+        judge = getattr(large.model, "why_no_special_case", None)
+        return judge(small.model) if judge else ""  # nothing else is known of a user's functions
     if not np.array_equal(a.kept, b.kept):
         return f"they use different rows ({counts}); drop incomplete rows first"
     if reason := large.model.why_no_special_case(small.model):
