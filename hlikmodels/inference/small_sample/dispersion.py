@@ -50,7 +50,8 @@ def _rows(fit: Fit) -> tuple[Floats, Floats, Floats]:
     if (response := regression.response).is_dispersed:
         derivatives = regression.at(x).derivatives
         # The deviance cancels from this sum, which leaves ½ for a Gaussian.
-        informations = -(derivatives.rows.partial(1) + derivatives.rows.partial(1, 1))
+        k = response.mean_predictors
+        informations = -(derivatives.rows.partial(k) + derivatives.rows.partial(k, k))
         return (regression.predictors["dispersion"].X, derivatives.expected.weights, informations)
     seen = response.has_residual if response.has_residual.any() else np.ones(response.n, bool)
     counts = response.weighted(np.where(seen, 1, _CENSORED_SHARE))
@@ -71,6 +72,8 @@ class FewRows(SmallSample):
         super().__init__(fit)
         working, regression = fit.working, fit.working.regression
         X, (design, weights, self._informations) = regression.compact, _rows(fit)
+        if regression.response.is_curve:  # whose tangent is a linear model
+            X, weights = regression.at(working.x).derivatives.apart(X)
         self._Z = Z = np.broadcast_to(design, (len(weights), design.shape[1]))
         of_beta, of_scales = map(
             regression.prior_precision, (slice(regression.p), slice(regression.p, None))
