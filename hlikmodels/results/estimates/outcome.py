@@ -31,7 +31,7 @@ _NAMES = {
 
 def refuse_curve(labelled: LabelledFit) -> None:
     """Refuse a nonlinear model, for a call that works on one linear predictor."""
-    if labelled.model.response.is_curve:
+    if labelled.design is not None and labelled.model.response.is_curve:
         raise ValueError(
             "This needs one linear predictor, and a nonlinear model has one for each parameter. "
             "Use standardize() for the means, or predict(newdata, kind=) for a parameter."
