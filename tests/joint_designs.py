@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.special import expit
 
 import hlikmodels as hm
-from hlikmodels.models.joint.model import Joint
 
 GRID = np.linspace(0, 6, 601)[:, None]  # the times of follow-up
 MIDDLES = (GRID[1:] + GRID[:-1]) / 2
@@ -115,7 +114,7 @@ def marker(visits, **options):
 def with_marker(hazard=weibull, **options):
     def build(visits, patients):
         models = {"y": marker(visits), "death": hazard(patients)}
-        return Joint(models, id="id", time="t", **options)
+        return hm.Joint(models, id="id", time="t", **options)
 
     return build
 
@@ -132,33 +131,37 @@ def last_value(term="last", cause=1, column="y", more=""):
 def with_dropout(**options):
     def build(visits, at_risk):
         left = hm.GLM("left ~ 1", at_risk, family="binomial")
-        return Joint({"y": marker(visits, **options), "left": left}, id="id", time="t")
+        return hm.Joint({"y": marker(visits, **options), "left": left}, id="id", time="t")
 
     return build
 
 
 def two_markers(visits, patients):
     sign = hm.HGLM("sign ~ 1 + (1|id)", visits, family="binomial")
-    return Joint({"y": marker(visits), "sign": sign, "death": weibull(patients)}, id="id", time="t")
+    return hm.Joint(
+        {"y": marker(visits), "sign": sign, "death": weibull(patients)}, id="id", time="t"
+    )
 
 
 def count_marker(visits, patients):
     counts = hm.HGLM("count ~ t + (t|id)", visits, family="poisson")
-    return Joint({"count": counts, "death": weibull(patients)}, id="id", time="t")
+    return hm.Joint({"count": counts, "death": weibull(patients)}, id="id", time="t")
 
 
 def joint_frailty(rows, patients):
     again = hm.SurvReg("Surv(start, stop, event) ~ x + (1|id)", rows, metric="hazard")
-    return Joint({"again": again, "death": weibull(patients)}, id="id")
+    return hm.Joint({"again": again, "death": weibull(patients)}, id="id")
 
 
 def with_error(readings, subjects):
     ill = hm.GLM("ill ~ z", subjects, family="binomial")
-    return Joint({"w": hm.HGLM("w ~ z + (1|id)", readings), "ill": ill}, id="id")
+    return hm.Joint({"w": hm.HGLM("w ~ z + (1|id)", readings), "ill": ill}, id="id")
 
 
 def with_missing(readings, subjects):
-    return Joint({"exact": hm.GLM("exact ~ z", subjects), "y": hm.GLM("y ~ z", subjects)}, id="id")
+    return hm.Joint(
+        {"exact": hm.GLM("exact ~ z", subjects), "y": hm.GLM("y ~ z", subjects)}, id="id"
+    )
 
 
 @dataclass(frozen=True)

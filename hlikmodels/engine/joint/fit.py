@@ -13,7 +13,7 @@ from hlikmodels.engine.joint.parts import Tied
 from hlikmodels.engine.joint.point import JointPoint, grid, ladder
 from hlikmodels.engine.likelihood import Likelihood, Refit, failed_refit
 from hlikmodels.engine.linalg import ascent_root, covariance_within, impose, split_space
-from hlikmodels.engine.optimise import Search, Solution, maximise
+from hlikmodels.engine.optimise import Effort, Search, Solution, maximise
 from hlikmodels.engine.user.point import score_statistic
 
 MOST_EFFECTS = 8
@@ -55,8 +55,10 @@ class JointSpec:
         return values, jacobian
 
 
-def _solve(point: JointPoint, free: Floats, tolerance: float = 1e-7) -> Solution[JointPoint]:
-    """Climb, and then solve the score equations.
+def _solve(
+    point: JointPoint, free: Floats, tolerance: float = 1e-7, most: int = 150
+) -> Solution[JointPoint]:
+    """Climb and then solve the score equations, in about `most` evaluations at the worst.
 
     The scores are integrals in their own right, so near the top they part from the slope of the
     log-likelihood by the error of the quadrature.
@@ -65,10 +67,11 @@ def _solve(point: JointPoint, free: Floats, tolerance: float = 1e-7) -> Solution
     def at(x: Floats, near: JointPoint, adapt: bool = True) -> JointPoint:
         return JointPoint(near.tied, x, near.nodes, near.placement, adapt=adapt)
 
-    found = maximise(at, point, Search(0.2, patience=60), free=free)
+    effort = Effort(most)
+    found = maximise(at, point, Search(0.2, effort=effort), free=free)
     steps = found.convergence.iterations
     if found.convergence.distance < 3:
-        search = Search(tolerance, has_value=False, patience=15)
+        search = Search(tolerance, has_value=False, patience=15, effort=effort)
         found = maximise(at, found.point, search, free=free)
         steps += found.convergence.iterations
     if not found.convergence.converged and found.convergence.distance < 0.1:
@@ -202,7 +205,7 @@ class JointLikelihood(Likelihood[JointPoint, JointPoint]):
             heights = np.nan_to_num([self._near(x, last, 0).value for x in guesses], nan=-np.inf)
             guesses = [guesses[k] for k in np.argsort(-heights)]
         for x in guesses[:2]:
-            found = _solve(self._near(x, last, 2), self._leaving(L), 1e-6)
+            found = _solve(self._near(x, last, 2), self._leaving(L), 1e-6, 40)
             if found.convergence.converged:
                 point = found.point
                 gradient = point.gradient - point.information @ (found.x - point.x)

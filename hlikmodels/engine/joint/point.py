@@ -20,7 +20,7 @@ from hlikmodels.engine.joint.parts import Partials, Slopes, Tied
 MOST_POINTS = 20_000  # of a subject's grid
 _NODES = (3, 5, 7, 11, 15, 21, 31, 45)
 _BATCH = 150_000  # rows times nodes
-_MOST_STEPS = 60
+_MOST_STEPS = 40
 _MOST_HALVINGS = 30
 _SETTLED = 1e-9  # a squared step to a mode, in posterior standard deviations
 _NEGLIGIBLE = 1e-7  # of the central node's weight, in the corners of a grid

@@ -116,7 +116,7 @@ class SmoothHazard(Followed):
         if model.entry is not None:
             self.refuse("entry=", "Surv(start, stop, status) says when a subject was at risk.")
         if self.design.varies("scale"):
-            self.refuse("a formula for the scale", "Use strata().")
+            self.refuse("a formula for the scale", "Use dist='spline' with tv() or strata().")
         super()._check()
         self.baseline = model.family.title if model.spline is None else f"{model.df}-df spline"
 
@@ -130,12 +130,11 @@ class SmoothHazard(Followed):
 
     def further(self) -> Iterator[Block]:
         found, spline = self.alone.parameters.estimates[len(self.design.names) :], self.model.spline
-        strata, found = self.design.strata, found[: self._shapes]
+        found = found[: self._shapes]
         if spline is not None:
             yield Block([name for each in spline.names.values() for name in each], found)
         elif self._shapes:
-            names = ["shape"] if strata is None else [f"shape({x})" for x in strata.levels]
-            yield Block(names, np.exp(-found))
+            yield Block(["shape"], np.exp(-found))
 
     def _functions(self, design: Design, order: Ints, y: Floats) -> tuple[Floats, Floats]:
         """Return what the parameters, and then 1, multiply in log H₀; and its slope in log t."""
@@ -145,7 +144,7 @@ class SmoothHazard(Followed):
             pair = spline.functions(y.ravel()), spline.functions.slopes(y.ravel())
         else:
             held = 0.0 if self._shapes else 1 / (self.model.scale or 1.0)
-            designs = [np.eye(max(self._shapes, 1))[_strata(design), : self._shapes]]
+            designs = [np.ones((len(order), self._shapes))]
             pair = y.reshape(1, -1), np.ones((1, y.size))
         found = []
         for functions, known in zip(pair, (y, np.ones(y.shape)), strict=True):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hlikmodels._typing import Floats, Ints
+from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.engine.joint.parts import (
     Further,
     Linear,
@@ -62,6 +62,14 @@ class Measured(Member):
     def _is_normal(self) -> bool:
         plain = self.design.weights is None and not self.design.predictors
         return plain and self.regression.response.quadratic and not self.design.random
+
+    def between_subjects(self, added: int) -> Bools:
+        _, first, own = np.unique(self.sample.owners, return_index=True, return_inverse=True)
+        X, single = self.design.X, len(first) == len(own)
+        if not (self.design.random or (single and self.regression.response.is_dispersed)):
+            return super().between_subjects(added)
+        marks = (X[first[own]] == X).all(axis=0) | np.isin(self.design.names, self.effect_names)
+        return np.append(marks, np.ones(added, bool))
 
     def serve_as_covariate(self) -> None:
         if not self._is_normal:

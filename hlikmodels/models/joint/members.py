@@ -150,6 +150,10 @@ class Member:
         """Whether it is a normal regression with a row for each subject, and missing outcomes."""
         return False
 
+    def between_subjects(self, added: int) -> Bools:
+        """Mark the coefficients, and `added` associations, that rest on an estimated variance."""
+        return np.zeros(len(self.design.names) + added, bool)
+
     def has_outcome_of(self, other: "Member") -> bool:
         """Whether the two describe the same values of the same rows."""
         a, b = (x.design.outcome for x in (self, other))

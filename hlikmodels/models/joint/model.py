@@ -10,6 +10,7 @@ import pandas as pd
 from hlikmodels._arguments import whole_number
 from hlikmodels._progress import counting
 from hlikmodels._threads import numerics
+from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.joint.fit import (
     MOST_EFFECTS,
@@ -20,7 +21,7 @@ from hlikmodels.engine.joint.point import MOST_POINTS
 from hlikmodels.engine.linalg import in_span
 from hlikmodels.exceptions import with_warnings
 from hlikmodels.formula.values import match
-from hlikmodels.inference.reported import Inference
+from hlikmodels.inference.joint import JointInference
 from hlikmodels.models.descriptions.described import Described
 from hlikmodels.models.descriptions.joint import JointDescriber
 from hlikmodels.models.joint.assembly import Assembly
@@ -62,6 +63,15 @@ class Joint(Described):
     -----
     A Gaussian `GLM` with a row for each subject, on which another model depends, is a covariate
     that may be missing. Its value is the observed one, or else is integrated out.
+
+    Examples
+    --------
+    >>> visits, patients = hm.datasets.load("pbc_visits"), hm.datasets.load("pbc_patients")
+    >>> marker = hm.HGLM("log(bili) ~ year + (year|id)", visits)
+    >>> death = hm.SurvReg("Surv(years, dead) ~ trt + age", patients, metric="hazard")
+    >>> fit = hm.Joint({"marker": marker, "death": death}, id="id", time="year").fit()
+    >>> fit.params["death"].round(2).to_dict()["value(marker)"]
+    1.36
     """
 
     describer = JointDescriber
@@ -210,9 +220,18 @@ class Joint(Described):
         linear = [name for name, x in self.members.items() if x.model.response.quadratic]
         exempt = names.isin(linear, level=0) | intercepts_of(terms, len(names))
         exempt[self.assembly.associated] = False
-        chosen = Inference(fit, exempt, inference)
+        chosen = JointInference(fit, exempt, inference, len(self.subjects), self._spare())
         nobs = sum(len(each.design.kept) for each in self.members.values())
         return JointResults(LabelledFit(self, chosen, names, terms, nobs))
+
+    def _spare(self) -> Floats:
+        """Count, for each coefficient that compares subjects, those that its model leaves over."""
+        found = []
+        for name, member in self.members.items():
+            marks = member.between_subjects(len(self.depends[name]))
+            left = len(np.unique(member.sample.owners)) - marks.sum()
+            found += [np.where(marks, left, np.inf)] * len(member.outcomes)
+        return np.concatenate(found)
 
     def forecast(self, fit: Fit, newdata: Any) -> Forecast:
         """Return the means to predict for the subjects of `newdata`."""
