@@ -26,7 +26,7 @@ class FewSubjects(SmallSample):
         self.count, self.spare = count, spare
 
     def _df(self, L: Floats) -> float:
-        df = float(self.spare[L.any(axis=0)[: len(self.spare)]].min(initial=np.inf))
+        df = float(self.spare[np.abs(L).sum(axis=0)[: len(self.spare)] > 0].min(initial=np.inf))
         needed = df <= 0 or (np.isfinite(df) and is_liberal(len(L), self.count / df, df))
         return max(df, 0) if needed else np.inf
 

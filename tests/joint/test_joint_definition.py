@@ -165,7 +165,7 @@ def test_without_association_it_is_the_separate_fits(hazard):
 
 
 def test_a_missing_covariate_is_the_multivariate_normal():
-    readings, subjects = exposures(2, 80)
+    _, subjects = exposures(2, 80)
     models = {"exact": hm.GLM("exact ~ 1", subjects), "y": hm.GLM("y ~ 1", subjects)}
     fit, both = (
         hm.Joint(models, id="id").fit(),
