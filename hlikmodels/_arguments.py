@@ -9,7 +9,8 @@ Option = TypeVar("Option", bound=str | None)
 
 def choice(name: str, value: Any, allowed: Collection[Option]) -> Option:
     """Return the option that `value` names, whatever its case, or say what `name` may be."""
-    for option in allowed:
+    # A curve may have both the parameters A and a.
+    for option in sorted(allowed, key=lambda x: not (isinstance(value, str) and x == value)):
         if option is value or (isinstance(value, str) and str(option).lower() == value.lower()):
             return option
     raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(map(repr, allowed))}.")

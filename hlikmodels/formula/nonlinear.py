@@ -116,10 +116,10 @@ def _check_parameter(name: str, design: Design) -> None:
             "the mean; for effects around a known value, write that value plus a parameter."
         )
     for term in design.random:
-        if term.law != "iid" or term.frailty or term.variance is not None:
+        if term.law != "iid" or term.frailty or (term.pattern and term.pattern.name == "rr"):
             raise ValueError(
                 f"{term.name} cannot be in the formula of {name}: a nonlinear model has normal "
-                "effects with independent levels, such as (1|id)."
+                "effects of full rank, with independent levels, such as (1|id)."
             )
 
 

@@ -121,7 +121,9 @@ def _best_candidate(used: UsedCurve, sample: Sample, known: Floats) -> Floats:
     return points[:, np.where(usable, explained, 0).argmax()] if usable.any() else known
 
 
-def undetermined(slopes: Sequence[Floats], designs: Sequence[Floats]) -> list[int]:
+def undetermined(
+    slopes: Sequence[Floats], designs: Sequence[Floats], least: float = _SINGULAR
+) -> list[int]:
     """Number the parameters that can move together without moving the mean, which has `slopes`.
 
     Columns that repeat others within one parameter's design are only aliased, as in any model.
@@ -131,8 +133,8 @@ def undetermined(slopes: Sequence[Floats], designs: Sequence[Floats]) -> list[in
     gram = (whole := np.hstack(columns)).T @ whole
     sizes = np.sqrt(gram.diagonal()) + 1e-150
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
-    shares = (vectors[:, values < _SINGULAR] ** 2).sum(axis=1)
-    return np.unique(owners[shares > 1e-6]).tolist()
+    shares = (vectors[:, values < least] ** 2).sum(axis=1)
+    return np.unique(owners[shares > 1e-3 * shares.max()]).tolist()
 
 
 def _orthonormal(X: Floats) -> Floats:

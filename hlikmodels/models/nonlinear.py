@@ -10,9 +10,11 @@ import numpy as np
 from hlikmodels._typing import Floats
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.linalg import in_span
+from hlikmodels.engine.mixed.curve_mode import is_one_grouping
 from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
 from hlikmodels.engine.spec import Options, Spec
+from hlikmodels.exceptions import HlikWarning
 from hlikmodels.formula.columns import Frame
 from hlikmodels.formula.expression import Expression
 from hlikmodels.formula.nonlinear import INPUTS, CurveDesign, predictor_of
@@ -32,6 +34,10 @@ from hlikmodels.results.nonlinear import LabelledCurve, MixedNonlinearResults, N
 from hlikmodels.results.prediction.nonlinear import CurveRequests
 
 METHODS = ("ML", "LB", "REML")
+LEAST_INTEGRATED, MOST_INTEGRATED = 50, 4  # subjects and their effects, for quadrature by default
+_FEW_ROWS = 8  # of a subject, below which it takes more nodes
+_VAGUEST = 1e5  # a standard error, as a multiple of its parameter
+_RIDGE = 1e-7  # an eigenvalue of the correlations of the mean's slopes, where a search has failed
 
 
 class Nonlinear(Model[NonlinearResults]):
@@ -63,8 +69,9 @@ class Nonlinear(Model[NonlinearResults]):
     Notes
     -----
     Without random terms `fit` gives least squares, as `nls` does. With them its methods are "ML",
-    the default, which is Laplace's approximation as in `nlmer` unless ``quadrature=`` is given;
-    "REML"; and "LB", Lindstrom and Bates's method as in `nlme`.
+    which is Laplace's approximation as in `nlmer` unless ``quadrature=`` is given; "REML"; and
+    "LB", Lindstrom and Bates's method as in `nlme`. The default is "ML", by quadrature where one
+    grouping of 50 levels or more has all the effects, and they are at most 4.
 
     Examples
     --------
@@ -155,6 +162,8 @@ class Nonlinear(Model[NonlinearResults]):
                 f"{listing(self.mean.parameters)} have {len(design.names)} coefficients, which "
                 f"need more rows than the {n} that are complete."
             )
+        if np.ptp(response.y) == 0:
+            raise ValueError(f"{design.values.name} is the same in every row, so it has no curve.")
         levels = self._starting_levels()
         means, slopes = response.mean([np.full(n, x) for x in levels])
         if (bad := ~np.isfinite(means + np.sum(slopes, axis=0))).any():
@@ -181,10 +190,8 @@ class Nonlinear(Model[NonlinearResults]):
         sample = Sample(response.y, response.inputs, response.weighted(np.ones(response.n)) ** 0.5)
         levels = starting_levels(mean, sample, self.start)
         if lacking := [x for x, y in zip(mean.parameters, levels, strict=True) if np.isnan(y)]:
-            slips = ((name, nearest(name, self._columns)) for name in lacking)
-            hints = [
-                f" If {name} is meant to be the column {x}, correct it." for name, x in slips if x
-            ]
+            slips = ((x, nearest(x, self._columns)) for x in mean.parameters if x not in self.start)
+            hints = [f" If {x} is meant to be the column {y}, correct it." for x, y in slips if y]
             example = ", ".join(f"{name!r}: ..." for name in lacking)
             raise ValueError(
                 f"No starting value can be found for {listing(lacking, len(lacking))}. Give a "
@@ -198,7 +205,7 @@ class Nonlinear(Model[NonlinearResults]):
 
     def _refuse_undetermined(self, levels: Floats, slopes: Sequence[Floats]) -> None:
         """Raise if some parameters can make up for one another: everywhere, or at the `levels`."""
-        names, response = self.mean.parameters, self.response
+        response = self.response
         designs = [self.further[name].X for name in response.names]
         if not (lost := undetermined(slopes, designs)):
             return
@@ -210,13 +217,35 @@ class Nonlinear(Model[NonlinearResults]):
         elsewhere = np.nan_to_num(response.mean(moved)[1], posinf=0, neginf=0)
         if not undetermined([*elsewhere], designs) and any(X.shape[1] > 1 for X in designs):
             return
-        which = listing([names[k] for k in lost], len(lost))
-        fault = "they make up for one another" if len(lost) > 1 else "it does not move the mean"
-        raise ValueError(
+        raise self._undetermined(lost, levels)
+
+    def _undetermined(self, lost: Sequence[int], levels: Floats) -> ValueError:
+        which = listing([self.mean.parameters[k] for k in lost], len(lost))
+        fault = "they make up for one another" if len(lost) > 1 else "it hardly moves the mean"
+        return ValueError(
             f"The data do not determine {which}: near {self._in_words(levels)}, {fault}. Hold or "
             "drop a parameter, or use a curve whose whole shape the data show. If those values "
             "are far off, give better ones in start=."
         )
+
+    def _fitted(
+        self, spec: Spec, inference: str
+    ) -> tuple[NonlinearResults, tuple[HlikWarning, ...]]:
+        """Refuse a search that has run off along a ridge, or on to a plateau."""
+        results, warnings = super()._fitted(spec, inference)
+        regression, response = spec.regression, self.response
+        eta = regression.predictor(np.nan_to_num(results.params.to_numpy()))
+        values = eta.reshape(response.mean_predictors, -1)
+        (means, slopes), levels = response.mean([*values]), values.mean(axis=1)
+        noise, sizes = np.std(response.y - means), 1 + np.abs(levels)
+        flat = _VAGUEST * sizes * np.linalg.norm(slopes, axis=1) < noise
+        linear = self.mean.function.linear_among(range(len(levels)))
+        lost = [k for k in np.flatnonzero(flat).tolist() if k not in linear]
+        if not (lost or results.converged) and np.isfinite(slopes).all():
+            lost = undetermined(slopes, [each.X for each, _ in regression.means], _RIDGE)
+        if lost:
+            raise self._undetermined(lost, levels)
+        return results, warnings
 
     def _build_effects(self, slopes: Floats) -> None:
         design, regression = self.design, self.regression
@@ -226,7 +255,13 @@ class Nonlinear(Model[NonlinearResults]):
         refuse_unidentifiable(replace(design, random=tuple(terms)), regression, "gaussian")
 
     def _default_method(self) -> tuple[str | None, int | str | None]:
-        return "ML", None
+        """Laplace's bias stays as subjects are added, while the standard errors shrink."""
+        if self.effects is None or not is_one_grouping(self.effects):
+            return "ML", None
+        width, levels = sum(law.width for law in self.effects.laws), self.effects.laws[0].levels
+        if levels < LEAST_INTEGRATED or width > MOST_INTEGRATED:
+            return "ML", None
+        return "ML", 5 if width <= 2 and self.response.n < _FEW_ROWS * levels else 3
 
     def _options(self, method: str | None, quadrature: int | str | None, firth: bool) -> Options:
         if firth:
@@ -237,6 +272,8 @@ class Nonlinear(Model[NonlinearResults]):
         name = str(method or "ML").upper().replace(" ", "")
         if name.replace("HL(1,1)", "REML") not in METHODS:
             self._refuse_method(repr(method))
+        if name != "ML" and quadrature is not None:
+            raise ValueError(f"quadrature= goes with method='ML', not with method={method!r}.")
         return Options(name, quadrature)
 
     def _refuse_method(self, given: str) -> NoReturn:

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import as_dense, scale_rows
+from hlikmodels._arrays import as_dense, scale_rows, sparse_rows
 from hlikmodels._calculus import Function, Order
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, Ints, Matrix, lazy
@@ -187,6 +187,14 @@ class Tangents(BlockDerivatives):
     def curvature(self, U: Floats) -> Floats:
         roots = self._roots if U.ndim == 1 else self._roots[..., None]
         return (roots * self._moves(U)).reshape(U.shape)
+
+    def apart(self, X: Matrix) -> tuple[Matrix, Floats]:
+        places = np.arange(self._roots.size).reshape(self.depth, -1).T
+        return sparse_rows(places, self._roots.T, places.size) @ X, np.ones(len(places))
+
+    @property
+    def within_rows(self) -> Derivatives:
+        return self
 
     def blocks_of_information(self, X: Matrix, Zt: csr_array) -> tuple[Floats, Floats]:
         moves = self._moves(as_dense(X))

@@ -19,9 +19,9 @@ from nonlinear_designs import STUDIES
 # The study, its subjects, and the visits of each.
 DESIGNS = [
     ("one compartment", 12, None),
-    ("one compartment", 40, None),
     ("one compartment", 60, 4),
     ("logistic", 40, None),
+    ("logistic", 300, 4),
     ("asymptotic", 40, None),
 ]
 
@@ -55,19 +55,19 @@ def two_stage(study, data):
     return pd.DataFrame(rows, ["estimate", "lower", "upper"]).T
 
 
-def others(study, fit, rng):
+def others(study, fit, data, rng):
     """Whether tests at the truth reject, and how often predictions' limits hold."""
-    tests = fit.tests(f"{study.treated}.arm = {study.effect}").filter(like="_p").iloc[0] < 0.05
+    tests = fit.tests(f"{study.treated}.arm = {study.effect}").filter(like="_p").iloc[0]
     times = pd.DataFrame({"time": study.times, "arm": 0, "dose": 4.5})
     typical = fit.predict(times, se=True, random=False)
     true = study.curve(times.time, **study.truth)
-    new = study.draw(10, rng).assign(id=lambda d: d.id + 10_000)
-    limits = fit.predict(new, interval="prediction")
-    return {
-        **tests,
-        "typical curve": true.between(typical.lower, typical.upper).mean(),
-        "new subject": new.y.between(limits.lower, limits.upper).mean(),
-    }
+    found = {**(tests < 0.05).where(tests.notna()), "failed": tests.isna().any()}
+    found["typical curve"] = true.between(typical.lower, typical.upper).mean()
+    if rng.random() < 0.04:  # mixing over the variances takes far longer
+        new = study.draw(50, rng).assign(id=lambda d: d.id + len(data))
+        limits = fit.predict(new, interval="prediction")
+        found["new subject"] = new.y.between(limits.lower, limits.upper).mean()
+    return found
 
 
 def calibrate(name, subjects, visits, sets):
@@ -78,9 +78,10 @@ def calibrate(name, subjects, visits, sets):
         fit = study.model(data).fit()
         analyses = {"mixed": lambda: reported(fit)}  # noqa: B023
         analyses["pooled"] = lambda: reported(study.model(data, random=False).fit())  # noqa: B023
-        if k < sets // 5:  # which takes far longer
+        if k < sets // 5 and subjects <= 60:  # which takes far longer
             analyses["two-stage"] = lambda: two_stage(study, data)  # noqa: B023
-            rest.append(others(study, fit, rng))
+        if fit.converged:
+            rest.append(others(study, fit, data, rng))
         for label, analysis in analyses.items():
             try:
                 table = analysis().loc[truth.index]
@@ -95,10 +96,10 @@ def calibrate(name, subjects, visits, sets):
         columns[f"{label} ({len(each)})", "%"] = pd.Series(100 * coverage, truth.index).round(1)
     print(f"\n{name}, {subjects} subjects, {visits or len(study.times)} visits")
     print(pd.DataFrame(columns).to_string())
-    print((100 * pd.DataFrame(rest).mean()).round(1).to_dict(), flush=True)
+    print((100 * pd.DataFrame(rest).astype(float).mean()).round(1).to_dict(), flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for design in DESIGNS:
-        calibrate(*design, int(sys.argv[1]) if sys.argv[1:] else 500)
+        calibrate(*design, int(sys.argv[1]) if sys.argv[1:] else 400)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hlikmodels._typing import Bools, Floats, Ints
+from hlikmodels.engine.mixed.effects import Effects
 from hlikmodels.engine.mixed.mode import Joint, MixedModel
 
 _MOST_STEPS = 200
@@ -18,15 +19,16 @@ _NEAR, _VERY_NEAR = 1e-5, 1e-10
 _FEW_LEFT = 2_000  # rows; with fewer it saves nothing to set aside those that are done
 
 
+def is_one_grouping(effects: Effects) -> bool:
+    """Whether every term has normal effects, for the same independent levels."""
+    terms = effects.terms
+    plain = all(x.law.is_normal and x.law.independent_levels for x in terms) and not effects.reduced
+    return plain and all(np.array_equal(x.codes, terms[0].codes) for x in terms[1:])
+
+
 def has_separate_curves(model: MixedModel) -> bool:
-    """Whether the response is a curve, whose effects are normal and all of one grouping."""
-    terms = model.effects.terms
-    return (
-        model.regression.response.is_curve
-        and all(x.law.is_normal and x.law.independent_levels for x in terms)
-        and not model.effects.reduced
-        and all(np.array_equal(x.codes, terms[0].codes) for x in terms[1:])
-    )
+    """Whether the response is a curve, and no effect links two subjects."""
+    return model.regression.response.is_curve and is_one_grouping(model.effects)
 
 
 class _Subjects:

@@ -43,6 +43,12 @@ class CurveDescriber(RegressionDescriber[NonlinearResults]):
                 f"There is no test of 0 for {fmt.listing(names)}, which describe the curve itself. "
                 f"Test any value with tests('{names[0]} = ...')."
             )
+        if self.design.random and not self.fit.convergence.converged:
+            yield (
+                "Where a subject has few rows its effects may have two modes, between which "
+                "Laplace's likelihood jumps. Try fewer random effects, or another of fit('LB') and "
+                "fit('ML', quadrature=5)."
+            )
         yield from super().remarks()
 
     def evidence(self, j: int) -> str:
