@@ -235,6 +235,11 @@ def plan_random(nodes: list[Node], expander: Expander, scope: Scope) -> list[Ran
     return plans
 
 
+def has_factors(term: RandomTerm) -> bool:
+    """Whether the term is a call of ``rr()``, whose `argument` counts the factors."""
+    return term.pattern is not None and term.pattern.name == "rr"
+
+
 def distinct_terms(terms: Iterable[RandomTerm]) -> tuple[RandomTerm, ...]:
     """Count a repeated term once."""
     return tuple({(x.name, x.distribution, x.pattern, str(x.held)): x for x in terms}.values())

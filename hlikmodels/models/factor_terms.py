@@ -1,13 +1,15 @@
 """From ``rr(0 + item|id, d=)`` to a law of factors, unless the model cannot have one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hlikmodels._typing import Floats
 from hlikmodels.engine.mixed.effects import EffectTerm
+from hlikmodels.engine.predictor import Predictor
 from hlikmodels.engine.problem import Regression
-from hlikmodels.formula import RandomTerm
+from hlikmodels.formula import Design, RandomTerm
 from hlikmodels.formula.values import first_few
 from hlikmodels.latent.factors import Factors
 from hlikmodels.models.bases import orthonormal_basis
@@ -16,10 +18,6 @@ from hlikmodels.results.effects.layout import FactorLayout
 MOST_ITEMS = 200
 # In log odds or the like. A logistic item is then a step, and 97% of its latent variance is shared.
 LARGEST_LOADING = 10.0
-
-
-def has_factors(term: RandomTerm) -> bool:
-    return term.pattern is not None and term.pattern.name == "rr"
 
 
 def build_factors(
@@ -46,6 +44,18 @@ def build_factors(
     law = Factors(len(group.levels), count, largest)
     layout = FactorLayout(group.name, group.levels, term.columns, term.name, count)
     return EffectTerm(term.name, law, group.codes, term.values), layout
+
+
+def by_item(given: Design, dispersion: Predictor) -> Predictor:
+    """Make each item's log variance a parameter, which can have a floor, if the `given` allows."""
+    if dispersion.is_common:
+        return dispersion
+    kinds, codes = np.unique(given.X, axis=0, return_inverse=True)
+    if len(kinds) != given.X.shape[1]:
+        return dispersion
+    order = np.lexsort(kinds.T)  # that of the columns, under the usual contrasts
+    indicators = 1.0 * (codes.reshape(-1, 1) == order)
+    return replace(dispersion, X=indicators, basis=np.linalg.inv(kinds[order]))
 
 
 def _typical_sizes(values: Floats) -> Floats:

@@ -10,11 +10,12 @@ from hlikmodels._arguments import choice
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.spec import Options, Spec
 from hlikmodels.engine.variants.recast import as_extended
+from hlikmodels.formula.effects import has_factors
 from hlikmodels.formula.term_options import TermOptions, distributions_of
 from hlikmodels.inference.reported import Inference
 from hlikmodels.inference.small_sample.mixed_kenward_roger import kenward_roger
 from hlikmodels.models.clusters import why_unweighted
-from hlikmodels.models.factor_terms import has_factors
+from hlikmodels.models.factor_terms import by_item
 from hlikmodels.models.glm_base import GeneralisedLinear
 from hlikmodels.models.identifiability import refuse_unidentifiable
 from hlikmodels.models.random_terms import build_effects
@@ -138,6 +139,11 @@ class HGLM(GeneralisedLinear[HGLMResults]):
         design = self.design
         if (given := design.predictors.get("dispersion")) and (terms := given.random):
             self.dispersion_effects, self.dispersion_layouts = build_effects(terms)
+        if given and self.response.quadratic and any(map(has_factors, design.random)):
+            self.further = {
+                **self.further,
+                "dispersion": by_item(given, self.further["dispersion"]),
+            }
         # One row says no more of its level's effect among several levels than among two.
         has_levels = self.family in ("ordinal", "multinomial")
         family = "binomial" if has_levels else self.family.removeprefix("quasi")

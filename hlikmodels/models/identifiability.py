@@ -11,10 +11,10 @@ from hlikmodels._typing import Floats, Ints
 from hlikmodels.engine.linalg import in_span
 from hlikmodels.engine.problem import Regression
 from hlikmodels.formula import Design, RandomTerm
+from hlikmodels.formula.effects import has_factors
 from hlikmodels.formula.values import first_few
 from hlikmodels.latent.factors import Factors
 from hlikmodels.latent.patterned import Patterned
-from hlikmodels.models.factor_terms import has_factors
 
 # Each row's level, its values of the effects' columns, and any pattern's slopes of Ψ in θ.
 _Block = tuple[Ints, Floats, Floats | None]

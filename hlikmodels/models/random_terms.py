@@ -10,6 +10,7 @@ from hlikmodels.engine.mixed.effects import Effects, EffectTerm
 from hlikmodels.engine.mixed.null_space import NullSpaces
 from hlikmodels.engine.problem import Regression
 from hlikmodels.formula import RandomTerm
+from hlikmodels.formula.effects import has_factors
 from hlikmodels.formula.values import first_few
 from hlikmodels.latent.base import Law
 from hlikmodels.latent.conjugate import Beta, Gamma, InverseGamma, ScalarNormal
@@ -18,7 +19,7 @@ from hlikmodels.latent.patterned import Patterned
 from hlikmodels.latent.scalar import Scalar
 from hlikmodels.latent.student import StudentT
 from hlikmodels.models.bases import orthonormal_basis
-from hlikmodels.models.factor_terms import build_factors, has_factors
+from hlikmodels.models.factor_terms import build_factors
 from hlikmodels.models.identifiability import refuse_confounded
 from hlikmodels.models.structured_terms import build_structured
 from hlikmodels.models.variance_formula import modelled_law, modelled_layout

@@ -17,14 +17,20 @@ from hlikmodels.engine.problem import DEEPEST_FALL, Regression
 SCALE_GROWS = "the scale was growing without bound, as late entry leaves only a tail to be seen"
 _LARGEST_VARIANCE = 1000.0  # of log odds or log rates, which no data can support
 _LEAST_SHARE = 1e-7  # of the variance, that stands for no residual
+_LEAST_UNIQUENESS = 1e-3  # of an item's variance, where a Heywood case stops
 _MOST_RANKED = 500  # columns
 
 
-def residual_floor(regression: Regression, effects: Effects, ancillary: Floats) -> float:
+def residual_floor(regression: Regression, effects: Effects, ancillary: Floats) -> Floats | float:
     """Return where to hold a linear model's log residual variance, if its effects need none.
 
     The maximum is then on that boundary. `ancillary` is the log variance without random effects.
+    Beside factors, each group of rows that has a variance of its own keeps a small share of it.
     """
+    if effects.reduced and regression.quadratic and len(ancillary):
+        groups = regression.predictors["dispersion"].X
+        if np.isin(groups, (0, 1)).all() and (groups.sum(axis=1) == 1).all():
+            return ancillary + np.log(_LEAST_UNIQUENESS)
     X = regression.X
     linear = regression.response.is_dispersed and regression.quadratic and len(ancillary) == 1
     plain = linear and not any(law.is_structured for law in effects.laws)
@@ -39,7 +45,11 @@ class Degeneracy:
     """The bounds of one model, within its `whole` domain and above any `ancillary_floor`."""
 
     def __init__(
-        self, regression: Regression, effects: Effects, whole: Domain, ancillary_floor: float
+        self,
+        regression: Regression,
+        effects: Effects,
+        whole: Domain,
+        ancillary_floor: Floats | float,
     ) -> None:
         self.regression, self.effects, self.whole = regression, effects, whole
         self.ancillary = slice(regression.p, regression.p + regression.ancillary_size)
@@ -52,7 +62,7 @@ class Degeneracy:
             for law in effects.laws
         ]
         self._least = None
-        if ancillary_floor == -np.inf and self._can_interpolate():
+        if np.all(ancillary_floor == -np.inf) and self._can_interpolate():
             self._least = self._least_deviation(regression.start()[self.ancillary]) - DEEPEST_FALL
 
     def _can_interpolate(self) -> bool:

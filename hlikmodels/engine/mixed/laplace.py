@@ -24,6 +24,8 @@ class Laplace:
     """The curvature of h around the `mode`: in the effects alone, and jointly with β."""
 
     selection: "Laplace | None" = None  # of the response's `selection`, once a method has found it
+    # The means of h's gradient in η and in each term's ZΛ, once quadrature has found them.
+    posterior_slopes: tuple[Floats, list[Floats]] | None = None
 
     def __init__(self, mode: Joint) -> None:
         self.mode, self.model, self.derivatives = mode, mode.model, mode.derivatives

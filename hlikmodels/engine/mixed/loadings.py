@@ -1,12 +1,16 @@
 """Derivatives in the parameters of reduced laws, which act through ZΛ and not through a density."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from hlikmodels._arrays import as_dense, group_sums
 from hlikmodels._typing import Floats
+from hlikmodels.engine.linalg import ascent_root
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.solvers.base import Inverse
+
+_LEVELS_EACH = 5  # for each parameter, from which the levels' scores describe the information
 
 
 def on_loadings(mode: Joint, slopes: Callable[[int], Floats]) -> Floats:
@@ -30,3 +34,26 @@ def along(mode: Joint, by_row: Floats, u: Floats) -> Floats:
 def trace_gradient(mode: Joint, inverse: Inverse) -> Floats:
     """Differentiate ``−trace(V H) / 2`` in x, at fixed V and W."""
     return on_loadings(mode, lambda k: -mode.derivatives.curvature(inverse.across[k].T).T)
+
+
+def score_metric(mode: Joint, usual: Floats, by_row: Floats, by_term: Sequence[Floats]) -> Floats:
+    """Return the levels' squared scores, where they are a better guide than the `usual` metric.
+
+    That overrates what the data say of a large loading, and steps by it crawl. The scores come from
+    the means of h's gradient in η, `by_row`, and in each term's ZΛ.
+    """
+    model, effects = mode.model, mode.model.effects
+    codes, levels = effects.terms[0].codes, effects.laws[0].levels
+    others = model.ancillary_size or len(effects.reduced) < len(effects.terms)
+    if others or model.regression.prior or levels < _LEVELS_EACH * len(usual):
+        return usual
+    scores, floor = [as_dense(group_sums(codes, model.regression.compact, levels, by_row))], []
+    parts = zip(effects.terms, by_term, model.thetas(mode.x), model.ranges, strict=False)
+    for term, slopes, theta, limits in parts:
+        sums = [as_dense(group_sums(codes, term.compact, levels, each)) for each in slopes]
+        scores.append(term.law.through_loading(np.transpose(sums, (2, 0, 1))).T)
+        floor.append(limits.damping / (1 + 10 * limits.damping * theta**2) ** 2)
+    stacked = np.hstack(scores)
+    outer = stacked.T @ stacked + 1e-4 * usual + np.diag(np.hstack([np.zeros(model.p), *floor]))
+    is_far = np.sum((stacked.sum(axis=0) @ ascent_root(outer)) ** 2) > levels / 10
+    return usual if is_far else outer

@@ -89,7 +89,9 @@ class MixedPoint:
     @cached_property
     def information(self) -> Floats:
         mode, entries = self.laplace.mode, self._entries
-        return mode.model.step_metric(mode, self.laplace.information(entries), entries)
+        usual = mode.model.step_metric(mode, self.laplace.information(entries), entries)
+        slopes = self.laplace.posterior_slopes
+        return usual if slopes is None else loadings.score_metric(mode, usual, *slopes)
 
 
 def marginal(laplace: Laplace) -> Equations:

@@ -35,7 +35,7 @@ class MixedModel:
     solver: Solver
     ranges: tuple[Range, ...]
     free: Floats | None = None
-    ancillary_floor: float = -np.inf  # holds a log dispersion whose estimate is −inf
+    ancillary_floor: Floats | float = -np.inf  # holds a log dispersion whose estimate is −inf
 
     @property
     def p(self) -> int:

@@ -19,6 +19,7 @@ from hlikmodels.engine.mixed.mode import Joint, MixedModel
 MOST_NODES = 10_000  # over all dimensions
 MOST_NODES_PER_DIMENSION = 200
 _BATCH_ROWS = 1 << 13  # rows times nodes that are evaluated at once
+_MOST_FACTOR_NODES = 750
 _NODE_LADDER = (3, 5, 9, 15, 25, 41, 71, 121, 200)
 
 
@@ -38,6 +39,8 @@ def node_ladder(model: MixedModel) -> list[int]:
     """List the numbers of nodes that automatic quadrature can afford."""
     # Kinks and second modes keep any rule from settling, so a fine grid would be wasted.
     most = MOST_NODES / (4 if model.regression.response.is_log_concave else 40)
+    if model.effects.reduced:  # only a Heywood case needs more, and its error is then about 0.01
+        most = min(most, _MOST_FACTOR_NODES)
     return [k for k in _NODE_LADDER if k ** dimensions(model) <= most]
 
 
@@ -93,13 +96,12 @@ class _Rule:
         parts = blocks(self.z.shape[1], len(self.codes), _BATCH_ROWS)
         return (_Nodes(self, some) for some in parts)
 
-    def loading_gradient(self, by_row: Floats, by_node: Floats) -> Floats:
-        """Average h's gradient in the loadings, given the means of each row's slope and z × it."""
+    def factor_slopes(self, by_row: Floats, by_node: Floats) -> list[Floats]:
+        """Average h's gradient in each term's ZΛ, given the means of a row's slope and z × it."""
         laws, centres = self.mode.laws, self.mode.u.reshape(len(self.z), -1)
         slopes = by_row * centres[:, self.codes]
         slopes += np.einsum("iab,bi->ai", self.root[self.codes], by_node)
-        by_term = np.split(slopes, np.cumsum([law.width for law in laws]))
-        return on_loadings(self.mode, by_term.__getitem__)
+        return np.split(slopes, np.cumsum([law.width for law in laws]))
 
 
 class _Nodes:
@@ -209,7 +211,9 @@ def _integrate(count: int, laplace: Laplace) -> Equations:
         by_row * shares, lambda k: by_scale[k] * shares[:n], posterior
     )
     if model.effects.reduced:
-        direct += rule.loading_gradient(by_row * shares, by_node * shares)
+        by_factor = rule.factor_slopes(by_row * shares, by_node * shares)
+        direct += on_loadings(mode, by_factor.__getitem__)
+        laplace.posterior_slopes = by_row * shares, by_factor
     # The nodes move with the mode and spread with H; an exact rule would feel neither.
     lower = np.tril(np.einsum("lca,cbl->lab", rule.root, stretch / total))
     spread = lower + np.tril(lower, -1).swapaxes(1, 2) + np.eye(width)

@@ -41,8 +41,8 @@ def doubts(layout: Layout, fit: Fit, k: int) -> Iterator[HlikWarning]:
     if (exact := _without_noise(fit, k)).any():
         yield HeywoodWarning(
             f"Heywood case in {layout.title}: the factors leave {fmt.listing(items[exact])} under "
-            f"{_LEAST_UNIQUENESS:.1%} of its variance. The errors of its dispersion and of the "
-            f"factor scores mean little. {advice}"
+            f"{_LEAST_UNIQUENESS:.1%} of its variance, as if they measured it without error. Its "
+            f"dispersion, and the errors of the factor scores, mean little. {advice}"
         )
     for factor in np.setdiff1d(factors, factors[part.estimates != 0]):
         fewer = f"Use d={factor}." if factor else "Leave the term out."

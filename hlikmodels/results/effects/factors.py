@@ -1,10 +1,14 @@
 """The loadings and the scores of factor models."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from hlikmodels._arguments import check_level
 from hlikmodels._typing import Floats
+from hlikmodels.formula import RandomTerm
+from hlikmodels.formula.effects import has_factors
 from hlikmodels.inference.hypotheses import wald_limits
 from hlikmodels.results.effects.layout import Layout
 from hlikmodels.results.labelled import LabelledFit
@@ -34,6 +38,19 @@ def score_table(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
         index = pd.MultiIndex.from_product(names, names=["factor", "level"])
         tables[k] = _with_limits(u.ravel(), np.sqrt(V[np.equal(*law.pattern)]), alpha, index)
     return _together(labelled, tables)
+
+
+def added_factors(large: RandomTerm, inside: Sequence[RandomTerm]) -> str:
+    """Say why no χ² tests a term against those of a smaller model that lie `inside` it."""
+    counts = [term.argument if has_factors(term) else len(term.columns) for term in inside]
+    if not has_factors(large) or counts == [large.argument]:
+        return ""
+    if sum(counts) > large.argument:
+        return f"{large.name} has too few factors to hold the smaller one's random terms"
+    return (
+        f"the loadings of a factor that {large.name} adds are not identified without it, so the "
+        "ratio is not χ² and rejects far too often; compare the fits' bic"
+    )
 
 
 def factor_layouts(labelled: LabelledFit) -> dict[int, Layout]:
