@@ -149,6 +149,11 @@ def solve_method(
         return method, _first_maximum(model, method, rough, free)
     if nodes == "auto" and method is methods.LAPLACE and quadrature.can_integrate(model):
         return _refine_quadrature(model, start, free)
+    if method.nodes and model.regression.response.is_curve:  # Laplace's maximum is near, and cheap
+        rough = solve(model, methods.LAPLACE, methods.LAPLACE.at(model, start, None), free, None, 9)
+        if rough.convergence.converged:
+            point = method.at(model, rough.x, rough.point)
+            return method, solve(model, method, point, free, rough.metric)
     return method, solve(model, method, method.at(model, start, None), free)
 
 
