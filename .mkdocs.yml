@@ -83,6 +83,7 @@ nav:
       - competing-risks.md
       - multi-state.md
       - recurrent-events.md
+      - joint.md
       - planning.md
   - Regression:
       - glm.md

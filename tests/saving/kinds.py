@@ -189,6 +189,11 @@ SMALL = {
     "contrasts": lambda: result("linear").t_test("Intercept = 1"),
     "estimates": lambda: result("linear_mixed").marginal_means("arm").contrasts(margin=-1),
     "subgroups": lambda: result("cox").subgroups("arm", "x", cuts={"x": "median"}),
+    "joint": lambda: hm.Joint(
+        {"y": hm.HGLM("y ~ x + (1|g)", DATA), "death": hm.SurvReg(SURV, DATA, metric="hazard")},
+        id="g",
+        association="effects",
+    ).fit(),
     "joint_test": lambda: result("cox").wald_test("x = 0"),
     "little_test": lambda: result("multivariate").little_test(),
     "log_rank": lambda: result("kaplan_meier").logrank(),
