@@ -13,8 +13,6 @@ from hlikmodels.inference.hypotheses import Hypothesis, wald_limits
 from hlikmodels.reporting.joint_plots import plot_subject
 from hlikmodels.results.curve_frames import numbers
 from hlikmodels.results.likelihood import UserResults
-from hlikmodels.saving.estimates import saved_estimates
-from hlikmodels.saving.models import saved_model
 from hlikmodels.saving.values import Tagged
 
 _TIMES = 41  # of a curve
@@ -192,18 +190,7 @@ class JointResults(UserResults):
             raise ValueError(
                 "A joint fit can be saved only with its data, so leave out data=False."
             )
-        model, labelled = self.model, self._labelled
-        tying = [model.id, model.time]
-        return Tagged(
-            "joint fit",
-            models={name: saved_model(each, True) for name, each in model.models.items()},
-            columns={name: x.table.filter(tying) for name, x in model.members.items()},
-            options=model.options,
-            quadrature=labelled.fit.likelihood.point().nodes,
-            inference=labelled.inference.choice,
-            names=model.parameter_names,
-            estimates=saved_estimates(labelled.fit, [()], whole=False),
-        )
+        return self.model.saved_fit(self._labelled)
 
 
 def _refuse_predictor(predictor: str | None) -> None:

@@ -42,7 +42,8 @@ def _profiled(labelled: LabelledFit, data: bool) -> Tagged:
             "A profile refits its model on demand, so it is saved only with the data of a single "
             "fit. Save the fit itself."
         )
-    return Tagged("fit", **saved_fit(labelled))
+    own = getattr(labelled.model, "saved_fit", None)  # a model made of others describes itself
+    return own(labelled) if own else Tagged("fit", **saved_fit(labelled))
 
 
 PARTS[LabelledFit] = _profiled

@@ -100,6 +100,9 @@ def test_pickles_and_files(tmp_path):
         assert other.params.equals(fit.params)
         assert str(other.summary()) == str(fit.summary())
         assert other.survival_function(NEW).to_numpy() == approx(fit.survival_function(NEW).values)
+    profile = fit.profile(VALUE)
+    profile.save(path)
+    assert str(hm.load(path)) == str(profile)
     with pytest.raises(ValueError, match="only with its data"):
         fit.save(path, data=False)
 

@@ -177,6 +177,8 @@ class StepHazard(Followed):
         causes, own = design.survival.causes, getattr(model, "causes", None)
         self._codes = [1] if own is None else [causes.index(each) + 1 for each in own]
         self._labels = [f"@{label(x)}" for x in own] if own and len(own) > 1 else [""]
+        if model.response.causes != len(self._codes):
+            self.refuse("several transitions", "Give each a CoxPH of its own.")
         size = len(model.coefficient_labels[0])
         if size != len(design.names) * len(self._codes) or (len(self._codes) > 1 and design.random):
             advice = (

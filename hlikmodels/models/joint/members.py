@@ -14,7 +14,7 @@ from hlikmodels.engine.estimate import estimate
 from hlikmodels.engine.fit import Fit
 from hlikmodels.engine.joint.parts import Linear, Link, Part
 from hlikmodels.formula import Design, Rows
-from hlikmodels.formula.values import first_few
+from hlikmodels.formula.values import first_few, numbers
 from hlikmodels.reporting.formatting import listing
 from hlikmodels.saving.models import table_of
 
@@ -50,7 +50,7 @@ class Sample:
         """The times of the complete rows, if the table has any."""
         if time not in self.table:
             return None
-        return self.table[time].to_numpy(float, na_value=np.nan)[self.design.kept]
+        return numbers(self.table[time])[self.design.kept]
 
 
 class Block(NamedTuple):
@@ -100,9 +100,11 @@ class Member:
         if (
             time in self.table
             and not self.follows_time
-            and self.table[time].dtype.kind not in "iuf"
+            and self.table[time].dtype.kind not in "iufm"
         ):
-            raise ValueError(f"time={time!r} must hold plain numbers in the data of {name!r}.")
+            raise ValueError(
+                f"time={time!r} must hold numbers or durations in the data of {name!r}."
+            )
 
     def refuse(self, what: str, advice: str = "") -> None:
         raise ValueError(
@@ -127,7 +129,7 @@ class Member:
             self.refuse("a sandwich covariance or estimating equations", "It needs a likelihood.")
         if spec.smooths or any(term.smooths for term in design.terms):
             self.refuse("a penalised term", "Use ns() or bs().")
-        if spec.dispersion_effects or design.copies or design.repeated:
+        if spec.dispersion_effects or design.copies or design.repeated or spec.response.is_curve:
             self.refuse("such an outcome", "Use GLM or HGLM, with random terms only in the mean.")
 
     @property

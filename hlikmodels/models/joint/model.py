@@ -33,6 +33,9 @@ from hlikmodels.models.joint.members import Member, Sample, name_subjects
 from hlikmodels.reporting.formatting import flat_names, listing
 from hlikmodels.results.joint import JointResults
 from hlikmodels.results.labelled import LabelledFit, intercepts_of
+from hlikmodels.saving.estimates import saved_estimates
+from hlikmodels.saving.models import saved_model
+from hlikmodels.saving.values import Tagged
 
 _KINDS = {"survival": StepHazard, "competing": StepHazard, "censored": SmoothHazard}
 _MOST_NODES = 100
@@ -236,6 +239,20 @@ class Joint(Described):
     def forecast(self, fit: Fit, newdata: Any) -> Forecast:
         """Return the means to predict for the subjects of `newdata`."""
         return Forecast(self.assembly, fit, newdata)
+
+    def saved_fit(self, labelled: LabelledFit) -> Tagged:
+        """Describe a fit for a file, with all the data."""
+        tying = [self.id, self.time]
+        return Tagged(
+            "joint fit",
+            models={name: saved_model(each, True) for name, each in self.models.items()},
+            columns={name: each.table.filter(tying) for name, each in self.members.items()},
+            options=self.options,
+            quadrature=labelled.fit.likelihood.point().nodes,
+            inference=labelled.inference.choice,
+            names=self.parameter_names,
+            estimates=saved_estimates(labelled.fit, [()], whole=False),
+        )
 
     def resampling(self, labelled: LabelledFit) -> None:
         raise ValueError("A joint model cannot be simulated or bootstrapped. Use hm.study().")
