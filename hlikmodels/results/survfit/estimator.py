@@ -178,6 +178,7 @@ def goes_on_after_events(
         return True
     raise ValueError(
         f"{found}, so these are multi-state data, in which the risks depend on the state that a "
-        "subject is in. For the first event, drop the rows after it. For the risks from each "
-        f"state, add strata() of that state. For one kind of event, use CoxPH.{otherwise}"
+        "subject is in. MultiState follows the whole course. For the first event, drop the rows "
+        "after it. For the risks from each state, add strata() of that state. For one kind of "
+        f"event, use CoxPH.{otherwise}"
     )
