@@ -55,7 +55,7 @@ def refuse_unidentifiable(design: Design, regression: Regression, family: str) -
         rows = "one row" if most == 1 else f"at most {most} rows"
         if has_factors(found[0]) and len(found) == 1:
             raise ValueError(_too_many_factors(found[0]))
-        if any(map(has_factors, found)):
+        if any(map(has_factors, terms)) and len(found) > 1:
             raise ValueError(
                 f"{_joined(found)} cannot be told apart from the residual variance. To give each "
                 "item a variance of its own, keep rr() alone and use dispersion='~ 0 + item'."

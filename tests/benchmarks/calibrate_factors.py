@@ -1,6 +1,7 @@
 """Bias and coverage of factor models, beside factor analysis of the Pearson correlations.
 
-python tests/benchmarks/calibrate_factors.py prints the table of docs/factor-models.md.
+python tests/benchmarks/calibrate_factors.py prints the table of docs/factor-models.md; a number
+after it skips so many rows.
 """
 
 import sys
@@ -19,12 +20,12 @@ OWN_VARIANCES = {"dispersion": "~ 0 + item"}
 # The family, the people, the factors and the samples.
 DESIGNS = {
     "Binary, 200 people": ("binomial", 200, 1, 300),
-    "Binary, 1,000 people": ("binomial", 1000, 1, 150),
-    "Binary, 1,000 people, 2 factors": ("binomial", 1000, 2, 50),
-    "Ordinal, 300 people": ("ordinal", 300, 1, 150),
-    "Poisson, 200 people": ("poisson", 200, 1, 300),
-    "Poisson, 200 people, 2 factors": ("poisson", 200, 2, 100),
-    "Gaussian, 100 people": ("gaussian", 100, 1, 300),
+    "Binary, 1,000 people": ("binomial", 1000, 1, 60),
+    "Ordinal, 300 people": ("ordinal", 300, 1, 100),
+    "Poisson, 200 people": ("poisson", 200, 1, 200),
+    "Gaussian, 100 people": ("gaussian", 100, 1, 200),
+    "Poisson, 200 people, 2 factors": ("poisson", 200, 2, 60),
+    "Binary, 1,000 people, 2 factors": ("binomial", 1000, 2, 30),
 }
 
 
@@ -80,7 +81,9 @@ def replicate(family, people, factors, seed):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for name, (*design, samples) in DESIGNS.items():
+    for name, (*design, samples) in list(DESIGNS.items())[
+        int(sys.argv[1]) if sys.argv[1:] else 0 :
+    ]:
         bias, naive, *shares = np.mean(
             [replicate(*design, seed) for seed in range(samples)], axis=0
         )

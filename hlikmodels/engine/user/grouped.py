@@ -93,11 +93,12 @@ class GroupedResponse(Response):
         start = np.r_[np.zeros(self.k), function.start[order]]
         # Off 0, where a parameter that multiplies an effect would move no row.
         self._around = np.full((self.k, self.levels), 2.0**-10)
-        self._colouring = Differences(self._shifted, start, self.domain)
-        self._colouring.find_colours(start)
+        scout = Differences(self._shifted, start, self.domain)
+        scout.find_colours(start)
+        self._colouring = scout.colours, scout.owners
         self._tuner = Differences(self._shifted, start, self.domain)
         self._tuned: tuple[Floats, Steps] | None = None
-        self._stacks = self._can_stack(start)
+        self._stacks = self._can_stack(start, scout)
 
     def arguments(self, slots: Floats) -> tuple[Floats, dict[str, Floats]]:
         """Return the user's parameters, and each effect's value in each row."""
@@ -124,11 +125,11 @@ class GroupedResponse(Response):
             found[some] = stacked
         return found
 
-    def _can_stack(self, start: Floats) -> bool:
+    def _can_stack(self, start: Floats, scout: Differences) -> bool:
         """Whether the function gives the same for sets of effects in one array as one by one."""
         if 2 * len(self.codes) > _STACKED_ROWS:
             return False
-        steps = self._colouring.at(start).moves[: self.k, None, None]
+        steps = scout.at(start).moves[: self.k, None, None]
         values = steps * irregular(self.k * 3 * self.levels).reshape(self.k, 3, -1)
         self._stacks = False
         apart = self.rows(start, values)
@@ -156,7 +157,7 @@ class GroupedResponse(Response):
         """Fit the steps to the rows' curvature."""
         self._around = slots[: self.k]
         # The tuner gives up colours that fail its check, as they may at a wild trial alone.
-        self._tuner.colours, self._tuner.owners = self._colouring.colours, self._colouring.owners
+        self._tuner.colours, self._tuner.owners = self._colouring
         return self._tuner.at(np.r_[np.zeros(self.k), slots[self.k :, 0]])
 
     @property
