@@ -71,11 +71,11 @@ WORKLOADS = [
         by_formula(3, "binomial"),
         peer(3, "binomial"),
     ),
-    Workload("LSAT by HLikelihood", lsat, lsat_by_hand, {}),
+    Workload("LSAT by HLikelihood", lsat, lsat_by_hand, goal=None),
     Workload(
         "Theophylline by HLikelihood, with its summary",
         partial(hm.datasets.load, "theoph"),
         theophylline_by_hand,
-        {},
+        goal=None,
     ),
 ]

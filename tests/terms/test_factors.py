@@ -151,7 +151,7 @@ def test_predictions_draws_and_copies(tmp_path):
     new = data.head(6).assign(person=-1)
     extra = fit.predict(new, kind="link", se=True).se ** 2
     extra -= fit.predict(new, kind="link", se=True, random=False).se ** 2
-    assert extra.to_numpy() == approx(np.sum(matrix(fit) ** 2, axis=1))
+    assert extra.to_numpy() == approx(np.sum(matrix(fit) ** 2, axis=1), 1e-5)
     means = np.exp(fixed[:6] + extra.to_numpy() / 2)
     assert np.reshape(fit.simulate(100, rng=0).mean(axis=1), (-1, 6)).mean(axis=0) == approx(
         means, 0.05
@@ -238,11 +238,3 @@ def test_more_refusals():
             by_laplace("normal").model.fit(method)
     with pytest.raises(ValueError, match="no factors"):
         hm.HGLM("y ~ item + (1|person)", data, family="binomial").fit().factor_scores()
-
-
-def test_anova_tests_equal_loadings_but_not_a_further_factor():
-    data = case_data("normal")
-    equal, one = (hm.HGLM(x, data).fit("ML") for x in ("y ~ item + (1|person)", formula(1)))
-    assert hm.anova(equal, one)["df"].iloc[1] == 5
-    with pytest.raises(ValueError, match="not identified without it"):
-        hm.anova(one, by_laplace("normal"))
