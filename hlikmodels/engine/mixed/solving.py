@@ -149,12 +149,21 @@ def solve_method(
         return method, _first_maximum(model, method, rough, free)
     if nodes == "auto" and method is methods.LAPLACE and quadrature.can_integrate(model):
         return _refine_quadrature(model, start, free)
-    if method.nodes and model.regression.response.is_curve:  # Laplace's maximum is near, and cheap
+    if model.regression.response.is_curve:
+        return method, _solve_curve(model, method, start, free)
+    return method, solve(model, method, method.at(model, start, None), free)
+
+
+def _solve_curve(
+    model: MixedModel, method: Method, start: Floats, free: Floats | None
+) -> Solution[MixedPoint]:
+    """Quadrature begins at Laplace's maximum, which is near and cheap."""
+    near, metric = None, None
+    if method.nodes:
         rough = solve(model, methods.LAPLACE, methods.LAPLACE.at(model, start, None), free, None, 9)
         if rough.convergence.converged:
-            point = method.at(model, rough.x, rough.point)
-            return method, solve(model, method, point, free, rough.metric)
-    return method, solve(model, method, method.at(model, start, None), free)
+            start, near, metric = rough.x, rough.point, rough.metric
+    return solve(model, method, method.at(model, start, near), free, metric, 1e-9)
 
 
 def _first_maximum(
