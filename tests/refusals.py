@@ -55,6 +55,16 @@ REFUSALS = [
         "does not support effects that change",
         lambda c: c.model == "multi-state",
     ),
+    Refusal(
+        "hazard_ratios_by_period",
+        "cannot go with both frailties",
+        lambda c: c.errors == "sandwich" and bool(c.term),
+    ),
+    Refusal(
+        "hazard_ratios_over_time plot_hazard_ratios",
+        "Hazard ratios over time need",
+        lambda c: c.model not in RISK_SETS | {"spline"},
+    ),
     Refusal("simulate", "a new course would have", lambda c: c.model == "multi-state"),
     Refusal(
         "state_probabilities time_in_state",

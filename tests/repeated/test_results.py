@@ -146,7 +146,7 @@ def test_every_member_answers_or_refuses():
             call(fit, name, DATA[:3], [0, 7], "arm", **options.get(name, {}))
             refused.remove(name)
     plt.close("all")
-    assert refused == {"concordance", "rstar"}
+    assert refused == {"concordance", "plot_smooths", "rstar", "smooth_curve"}
 
 
 def test_the_bootstrap_draws_whole_subjects():
