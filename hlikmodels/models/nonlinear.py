@@ -239,8 +239,7 @@ class Nonlinear(Model[NonlinearResults]):
         (means, slopes), levels = response.mean([*values]), values.mean(axis=1)
         noise, sizes = np.std(response.y - means), 1 + np.abs(levels)
         flat = _VAGUEST * sizes * np.linalg.norm(slopes, axis=1) < noise
-        linear = self.mean.function.linear_among(range(len(levels)))
-        lost = [k for k in np.flatnonzero(flat).tolist() if k not in linear]
+        lost = [k for k in np.flatnonzero(flat).tolist() if not response.function.linear_among([k])]
         if not (lost or results.converged) and np.isfinite(slopes).all():
             lost = undetermined(slopes, [each.X for each, _ in regression.means], _RIDGE)
         if lost:

@@ -17,9 +17,10 @@ from hlikmodels._arrays import as_dense, scale_rows, sparse_rows
 from hlikmodels._calculus import Function, Order
 from hlikmodels._special import LOG_2PI
 from hlikmodels._typing import Floats, Ints, Matrix, lazy
-from hlikmodels.responses.base import Derivatives, Predictors, Response, RowDerivatives
+from hlikmodels.responses.base import Derivatives, Predictors, Response
 from hlikmodels.responses.blocks import BlockDerivatives
 from hlikmodels.responses.outcome_laws import NormalLaw
+from hlikmodels.responses.rows import ByPartials
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _orders(parameters: Order) -> tuple[tuple[Order, ...], Ints]:
     return orders, np.array(places)
 
 
-class CurveRows(RowDerivatives):
+class CurveRows(ByPartials):
     """The rows of a `curve`. As derivatives in η, they are those of its first parameter."""
 
     def __init__(self, curve: Curve, predictors: Predictors) -> None:
@@ -107,7 +108,7 @@ class CurveRows(RowDerivatives):
         self.pulls = self.precisions * residuals  # the slope in the mean
         self.squares = self.pulls * residuals
         self.row_loglikes = (log_precisions - LOG_2PI - self.squares) / 2
-        self.loglike = float(self.row_loglikes.sum())
+        super().__init__()
 
     @lazy
     def slopes(self) -> Floats:
@@ -124,27 +125,17 @@ class CurveRows(RowDerivatives):
         found = self._at.derivatives(orders)
         return found[: len(parameters)], found[places]
 
-    @lazy
-    def gradient(self) -> Floats:
-        return self.partial(0)
-
-    @lazy
-    def weights(self) -> Floats:
-        return -self.partial(0, 0)
-
-    @lazy
-    def d_weights(self) -> Floats:
-        return -self.partial(0, 0, 0)
-
     @property
     def deviance(self) -> float:
         return float(self.squares.sum())
 
     def partial(self, *order: int) -> Floats:
+        if not order:
+            return self.row_loglikes
         means = [k for k in order if k < self.size]
         sign = (-1) ** (in_scale := len(order) - len(means))
         if not means:
-            return -sign * self.squares / 2 - (in_scale == 1) / 2 if order else self.row_loglikes
+            return -sign * self.squares / 2 - (in_scale == 1) / 2
         J = self.slopes
         if len(means) == 1:
             return sign * self.pulls * J[means[0]]

@@ -14,6 +14,7 @@ from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.mixed import MixedResults
 from hlikmodels.results.prediction.subject_curves import plot_curves
 from hlikmodels.results.type_three import TypeThree
+from hlikmodels.saving.kept import kept
 
 
 class LabelledCurve(LabelledFit):
@@ -47,6 +48,7 @@ class NonlinearResults(Results):
         return np.nan if varies else float(np.exp(fit.parameters.estimates[len(self.params)]))
 
     @property
+    @kept
     def dispersion_params(self) -> pd.DataFrame:
         """The coefficients of the log residual variance, with their errors, limits and tests."""
         return tables.predictor_table(self._labelled, "dispersion")

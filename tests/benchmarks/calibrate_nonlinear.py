@@ -1,6 +1,6 @@
 """Bias and coverage of nonlinear mixed models, beside pooled and two-stage least squares.
 
-Run ``python tests/benchmarks/calibrate_nonlinear.py [SETS]``; it prints the tables of
+Run ``python tests/benchmarks/calibrate_nonlinear.py [SETS] [DESIGN ...]``; it prints the tables of
 docs/nonlinear.md.
 """
 
@@ -101,5 +101,6 @@ def calibrate(name, subjects, visits, sets):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for design in DESIGNS:
-        calibrate(*design, int(sys.argv[1]) if sys.argv[1:] else 400)
+    sets, *chosen = map(int, sys.argv[1:] or [400])
+    for k in chosen or range(len(DESIGNS)):
+        calibrate(*DESIGNS[k], sets)

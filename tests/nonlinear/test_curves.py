@@ -140,7 +140,7 @@ def test_a_straight_line_with_a_dispersion_is_a_glm():
 def test_many_sparse_subjects_recover_the_truth():
     study = STUDIES["logistic"]
     model = study.model(study.draw(1500, np.random.default_rng(22), 5))
-    fit, exact = model.fit(), model.fit("ML", quadrature=11)
+    fit, exact = model.fit(), model.fit("ML", quadrature=9)
     gaps = [((x.params - exact.params) / exact.bse).abs().max() for x in (fit, model.fit("ML"))]
     assert fit.converged and gaps[0] < 0.2 and gaps[1] > 1  # which is Laplace's bias
     assert max(abs(fit.params[x] - y) / fit.bse[x] for x, y in study.coefficients.items()) < 3.5

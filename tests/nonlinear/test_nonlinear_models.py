@@ -1,12 +1,15 @@
 """What users do with nonlinear models, and what they are told when it cannot be done."""
 
 import pickle
+import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from differences import jacobian
 from nonlinear_designs import one_compartment
+from public_calls import call, public_names
 from pytest import approx
 
 import hlikmodels as hm
@@ -19,6 +22,7 @@ ORAL = "conc ~ SSfol(Dose, Time, lKe, lKa, lCl)"
 EFFECTS = {"lKa": "~ (1|Subject)", "lCl": "~ build + (1|Subject)"}
 TREES = {"Asym": "~ (1|Tree)"}
 LIGHT = "lCl.build[T.light]"
+REFUSALS = r"nonlinear|of a curve|formula has no|has none|No random term|(is|are) for|need an HGLM"
 
 
 def kinetics(data=THEOPH, parameters=EFFECTS, correlated=False):
@@ -125,15 +129,15 @@ def test_resampling_pooling_and_tables(fit):
 
 @pytest.mark.parametrize("data", [True, False])
 def test_saving(tmp_path, data):
-    formula = "circumference ~ SSlogis(log(age / k), Asym + more * (Tree > 3), xmid, scal)"
-    parameters = {"Asym": "~ (1|name)", "xmid": "~ scale(Tree) + (1|name)"}
-    fit = hm.Nonlinear(formula, ORANGE, parameters=parameters, context={"k": 365}).fit(
+    formula = "conc ~ SSfol(Dose, Time / k, lKe, lKa, lCl + more * (scale(Dose) > 0))"
+    parameters = {"lKa": "~ scale(Wt) + (1|Subject)", "lCl": "~ (1|Subject)"}
+    fit = hm.Nonlinear(formula, THEOPH, parameters=parameters, context={"k": 24}).fit(
         "LB", inference="wald"
     )
     fit.save(tmp_path / "fit.hlik", data=data)
     for found in (hm.load(tmp_path / "fit.hlik"), pickle.loads(pickle.dumps(fit))):
         assert str(found.summary()) == str(fit.summary())
-        assert found.predict(ORANGE.tail(9)).to_numpy() == approx(fit.predict().tail(9))
+        assert found.predict(THEOPH.tail(9)).to_numpy() == approx(fit.predict().tail(9))
 
 
 def test_row_order_units_and_missing_values():
@@ -210,3 +214,15 @@ def test_errors_name_the_fault(mean, options, message):
 def test_refusals(fit, call):
     with pytest.raises(ValueError, match=r"nonlinear|curve"):
         call(fit)
+
+
+@pytest.mark.filterwarnings("ignore:.*refits failed")  # on a fold of two trees
+def test_every_other_public_call_answers():
+    data = ORANGE.assign(late=ORANGE.Tree > 3)
+    fit = hm.Nonlinear(GROWTH, data, parameters={"Asym": "~ late + (1|Tree)"}).fit(inference="wald")
+    for name in sorted({*public_names(fit)} - {"plot_curves", "bootstrap", "simulate"}):
+        try:
+            assert call(fit, name, data.head(3), [1.0], "late") is not None
+        except ValueError as error:
+            assert re.search(REFUSALS, str(error)), f"{name}: {error}"
+        plt.close("all")
