@@ -88,6 +88,7 @@ nav:
   - Regression:
       - glm.md
       - smooths.md
+      - factor-models.md
       - categorical.md
       - counts-and-proportions.md
       - Residuals and prediction intervals: residuals.md

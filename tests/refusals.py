@@ -35,6 +35,7 @@ def has_independent_units(cell):
         "tv(arm)",
         "(1|g)",
         "(x0|g)",
+        "rr(x0|g, d=1)",
         "ar1(h|g)",
     )
 
@@ -204,6 +205,7 @@ REFUSALS = [
         "has a formula for its variance",
         lambda c: c.model != "modelled variance",
     ),
+    Refusal("loadings factor_scores", "has no factors", lambda c: not c.term.startswith("rr(")),
     Refusal("variance_effects", "in the formula for its variance", lambda c: True),
     Refusal("simulate", "says nothing of the others", lambda c: c.model == "fine-gray"),
     Refusal("simulate", "rows are dependent, but not how", lambda c: c.model == "gee"),

@@ -17,6 +17,7 @@ from hlikmodels.exceptions import ConvergenceWarning, warn
 from hlikmodels.formula import Design, RandomTerm, Rows
 from hlikmodels.formula.rows import Repeated
 from hlikmodels.inference.hypotheses import Hypothesis, tail
+from hlikmodels.results.effects.factors import added_factors
 from hlikmodels.results.labelled import LabelledFit
 from hlikmodels.results.nested_smooths import tests_with_smooths
 from hlikmodels.results.restrictions import (
@@ -170,6 +171,10 @@ def _obstacle(small: LabelledFit, large: LabelledFit) -> str:
         reasons = [_law_obstacle(term, other) for other in _containing(b, term)]
         if all(reasons):
             return reasons[0]
+    for term in b.random:
+        inside = [x for x in a.random if any(term is other for other in _containing(b, x))]
+        if reason := added_factors(term, inside):
+            return reason
     if a.random:
         few, many = ({law.name for law in fit.model.effects.laws} for fit in (small, large))
         few -= {"normal"} if "leroux" in many else set()  # which it is at ρ = 0

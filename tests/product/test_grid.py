@@ -153,6 +153,7 @@ VARIED = [*SIMPLEST, *(Cell("binomial", "(1|g)", method) for method in METHODS)]
 CELLS = [*THOROUGH, *MIXED]
 for family in FAMILIES if FULL else list(FAMILIES)[:3]:
     CELLS += [Cell(family, term) for term in TERMS] + [Cell(family, "(1|g)", x) for x in METHODS]
+CELLS += [Cell(model, "rr(x0|g, d=1)") for model in ["gaussian", "binomial", "ordinal", "weibull"]]
 # Every kind of model takes a smooth.
 CELLS += [cell._replace(smooth="s(w)") for cell in THOROUGH if FULL and not cell.method]
 CELLS += [Cell(model, "", smooth="s(w)") for model in ["cause-specific", "multinomial", "spline"]]

@@ -93,6 +93,7 @@ def _mixed(formula, *, method=None, **options):
 
 FITS = {
     "cox": lambda: hm.CoxPH(f"{SURV} + ns(z, 2) + strata(visit > 4)", DATA).fit(),
+    "factors": _mixed("y ~ x + rr(0 + arm|g, d=1)"),
     "smooth": lambda: hm.CoxPH(
         "Surv(time, status) ~ arm + s(x, k=5, by=arm) + ridge(z, theta=2)", DATA
     ).fit(),
