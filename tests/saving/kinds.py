@@ -100,6 +100,13 @@ FITS = {
     "smooth_scale": lambda: hm.SurvReg(
         "Surv(time, status) ~ s(x, scale(month), k=6)", DATA, scale="~ pspline(x, df=2)"
     ).fit(),
+    "nonlinear": lambda: hm.Nonlinear(
+        "count ~ a * exp(k * x)",
+        DATA,
+        parameters={"a": "~ (1|g)", "k": "~ arm + (1|g)"},
+        start={"k": 0.3},
+        correlated=False,
+    ).fit(),
     "changing": lambda: hm.CoxPH(
         "Surv(time, status) ~ tv(x, k=4) + tv(arm, at=0.5) + tt(z)", DATA, tt=np.multiply
     ).fit(),
