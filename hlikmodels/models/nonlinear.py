@@ -37,7 +37,7 @@ METHODS = ("ML", "LB", "REML")
 LEAST_INTEGRATED, MOST_INTEGRATED = 50, 4  # subjects and their effects, for quadrature by default
 _FEW_ROWS = 8  # of a subject, below which it takes more nodes
 _VAGUEST = 1e5  # a standard error, as a multiple of its parameter
-_RIDGE = 1e-7  # an eigenvalue of the correlations of the mean's slopes, where a search has failed
+_RIDGE = 1e-4  # an eigenvalue of the correlations of the mean's slopes, where a search has failed
 
 
 class Nonlinear(Model[NonlinearResults]):

@@ -198,8 +198,14 @@ def test_errors_name_the_fault(mean, options, message):
         hm.Nonlinear(f"circumference ~ {mean}", ORANGE, **options).fit()
 
 
+def test_a_curve_that_never_levels_off():
+    data = ORANGE.assign(y=np.exp(ORANGE.age / 400) + np.sin(ORANGE.row) / 50)
+    with pytest.raises(ValueError, match="do not determine Asym, xmid and scal"):
+        hm.Nonlinear("y ~ SSlogis(age, Asym, xmid, scal)", data).fit()
+
+
 @pytest.mark.parametrize(
-    "call",
+    "ask",
     [
         lambda fit: fit.marginal_means("build"),
         lambda fit: fit.effect("Time"),
@@ -211,9 +217,9 @@ def test_errors_name_the_fault(mean, options, message):
         lambda fit: fit.model.fit_regularized(),
     ],
 )
-def test_refusals(fit, call):
+def test_refusals(fit, ask):
     with pytest.raises(ValueError, match=r"nonlinear|curve"):
-        call(fit)
+        ask(fit)
 
 
 @pytest.mark.filterwarnings("ignore:.*refits failed")  # on a fold of two trees

@@ -84,7 +84,7 @@ def _solve(matrices: Floats, vectors: Floats) -> tuple[Floats, Bools]:
         for b in range(a + 1, width):
             x[a] -= A[b, a] * x[b]
         x[a] /= A[a, a]
-    return x, (A.diagonal() > 0).all(axis=1)
+    return x, A.diagonal().min(axis=1) > 0
 
 
 def find_curve_mode(model: MixedModel, x: Floats, v: Floats | None) -> Joint:
@@ -109,7 +109,9 @@ def _climb(subjects: _Subjects, u: Floats) -> Floats:
         h, step, length, is_exact = subjects.newton(u := np.where(lost, 0, u))
         if np.isnan(h).any():
             raise np.linalg.LinAlgError("The h-likelihood is not finite.")
-    found, places, share = np.empty_like(u), np.arange(len(h)), np.ones(len(h))
+    found = np.empty_like(u)
+    places: Any = np.arange(len(h))  # of the levels that are still climbing
+    share: Any = np.ones(len(h))  # of each one's step, to be tried next
     for _ in range(_MOST_STEPS):
         done = length < np.where(is_exact, _NEAR, _VERY_NEAR)
         found[:, places] = u + step
