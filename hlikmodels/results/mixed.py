@@ -63,8 +63,8 @@ class MixedResults(Results):
         """Return the most likely factors of each level of ``rr()``, which are N(0, 1) beforehand.
 
         The index is ``factor, level``, after ``term`` if several have factors. The columns are
-        ``estimate, se, lower, upper``, and the coverage is 1 − alpha. The errors allow for that of
-        the coefficients, and take the loadings as known.
+        ``estimate, se, lower, upper``, and the coverage is 1 − alpha. The errors allow for those of
+        the coefficients and the loadings.
         """
         return factors.score_table(self._labelled, alpha)
 

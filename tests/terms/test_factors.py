@@ -52,13 +52,22 @@ def test_lsat_maximises_the_integral_over_the_trait():
     assert fit.loadings["upper"].to_numpy() == approx(x[5:] + 1.959964 * fit.loadings["se"].values)
 
 
-def test_a_score_is_the_mode_and_its_error_a_little_over_the_curvatures():
+def test_a_score_is_the_mode_and_its_error_allows_for_the_parameters():
     fit, y = lsat_fit(), lsat().y.to_numpy().reshape(-1, 5)
-    scores, loadings = fit.factor_scores(), fit.loadings["estimate"].to_numpy()
-    p = expit(fit.params.to_numpy() + np.outer(scores["estimate"], loadings))
-    assert (y - p) @ loadings == approx(scores["estimate"].to_numpy(), abs=1e-5)
-    excess = scores["se"] * np.sqrt(1 + (p * (1 - p)) @ loadings**2)
-    assert excess.between(1, 1.005).all()
+    scores, x = fit.factor_scores(), np.r_[fit.params, fit.loadings["estimate"]]
+
+    def modes(x):
+        u = np.zeros(len(y))
+        for _ in range(8):
+            p = expit(x[:5] + np.outer(u, x[5:]))
+            curvature = 1 + (p * (1 - p)) @ x[5:] ** 2
+            u = u + ((y - p) @ x[5:] - u) / curvature
+        return u, curvature
+
+    (u, curvature), slopes = modes(x), jacobian(lambda x: modes(x)[0], x)
+    added = np.sum(slopes @ fit._labelled.fit.parameters.covariance * slopes, axis=1)
+    assert scores["estimate"].to_numpy() == approx(u, abs=1e-5)
+    assert scores["se"].to_numpy() == approx(np.sqrt(1 / curvature + added), 1e-4)
 
 
 @pytest.mark.parametrize("name", AGAINST_R)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hlikmodels._arrays import as_dense, group_sums
+from hlikmodels._threads import numerics
 from hlikmodels._typing import Floats
-from hlikmodels.engine.linalg import ascent_root
+from hlikmodels.engine.linalg import ascent_root, covariance_root
 from hlikmodels.engine.mixed.mode import Joint
 from hlikmodels.engine.solvers.base import Inverse
 
+_STEP = 1e-4  # standard errors
 _LEVELS_EACH = 5  # for each parameter, from which the levels' scores describe the information
 
 
@@ -34,6 +36,26 @@ def along(mode: Joint, by_row: Floats, u: Floats) -> Floats:
 def trace_gradient(mode: Joint, inverse: Inverse) -> Floats:
     """Differentiate ``−trace(V H) / 2`` in x, at fixed V and W."""
     return on_loadings(mode, lambda k: -mode.derivatives.curvature(inverse.across[k].T).T)
+
+
+@numerics
+def parameter_variances(mode: Joint, covariance: Floats) -> Floats:
+    """Return what the `covariance` of x adds to the variance of each entry of u, as the mode moves.
+
+    With several factors most of it is the error of their rotation.
+    """
+    model, total = mode.model, np.zeros(len(mode.u))
+    if not np.isfinite(covariance).all():
+        return total + np.nan
+
+    def gradient(x: Floats) -> Floats:
+        return Joint(model, x, model.scaled_Z(x), model.regression.predictor(x), mode.u).gradient
+
+    centre = gradient(mode.x)
+    for direction in covariance_root(covariance).T:
+        change = gradient(model.domain.project(mode.x + _STEP * direction)) - centre
+        total += mode.factor.solve(change / _STEP) ** 2
+    return total
 
 
 def score_metric(mode: Joint, usual: Floats, by_row: Floats, by_term: Sequence[Floats]) -> Floats:

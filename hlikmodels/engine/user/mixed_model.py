@@ -54,15 +54,12 @@ class UserMixedModel(MixedModel):
         joint = information * np.outer(moving, moving) + held
         if self.grouped.levels < 3 * moving.sum():
             return joint
-        scores, groups = (
-            group_scores(Laplace(mode), self.grouped) * moving[:, None],
-            self.grouped.levels,
-        )
+        scores = group_scores(Laplace(mode), self.grouped) * moving[:, None]
         outer = scores @ scores.T + held
         if not np.isfinite(outer + joint).all():
             return joint
         root = ascent_root(outer)
-        far = np.sum((scores.sum(axis=1) @ root) ** 2) > groups / 3
+        far = np.sum((scores.sum(axis=1) @ root) ** 2) > self.grouped.levels / 3
         # Along the ridge where loadings trade off with a variance, the joint Hessian is negative.
         if _is_definite(outer) and not _is_definite(joint):
             return outer + far * np.diag(np.abs(joint.diagonal())) / 4

@@ -7,6 +7,7 @@ import pandas as pd
 
 from hlikmodels._arguments import check_level
 from hlikmodels._typing import Floats
+from hlikmodels.engine.mixed.loadings import parameter_variances
 from hlikmodels.formula import RandomTerm
 from hlikmodels.formula.effects import has_factors
 from hlikmodels.inference.hypotheses import wald_limits
@@ -29,14 +30,17 @@ def loading_table(labelled: LabelledFit) -> pd.DataFrame:
 
 
 def score_table(labelled: LabelledFit, alpha: float) -> pd.DataFrame:
-    """Tabulate each level's predicted factors, whose errors allow for that of the coefficients."""
+    """Tabulate each level's predicted factors, whose errors allow for those of the parameters."""
     check_level(alpha)
-    layouts, laplace, tables = factor_layouts(labelled), labelled.fit.mixed.laplace, {}
+    layouts, fit, tables = factor_layouts(labelled), labelled.fit.mixed, {}
+    mode = fit.laplace.mode
+    added = fit.effects.split(parameter_variances(mode, fit.full_covariance))
     for k, layout in layouts.items():
-        (law, _, u), V = laplace.mode.by_law[k], laplace.restricted_inverse.entries[k]
+        (law, _, u), V = mode.by_law[k], mode.inverse.entries[k]
         names = [range(1, layout.factors + 1), layout.levels.to_flat_index()]
         index = pd.MultiIndex.from_product(names, names=["factor", "level"])
-        tables[k] = _with_limits(u.ravel(), np.sqrt(V[np.equal(*law.pattern)]), alpha, index)
+        se = np.sqrt(V[np.equal(*law.pattern)] + added[k].ravel())
+        tables[k] = _with_limits(u.ravel(), se, alpha, index)
     return _together(labelled, tables)
 
 
