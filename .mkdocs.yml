@@ -93,6 +93,7 @@ nav:
       - counts-and-proportions.md
       - Residuals and prediction intervals: residuals.md
       - Mixed and hierarchical models: hglm.md
+      - nonlinear.md
       - repeated.md
       - gee.md
       - structured.md
