@@ -196,7 +196,7 @@ class Stacking:
         return replace(
             design,
             right=right,
-            X=design.X[np.ix_(rows, columns)],
+            X=design.X[np.ix_(rows, np.array(columns, np.intp))],
             strata=design.strata and replace(design.strata, codes=design.strata.codes[rows]),
             terms=terms,
             names=tuple(design.names[j] for j in columns),

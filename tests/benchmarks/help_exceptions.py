@@ -31,8 +31,8 @@ class Limit(NamedTuple):
 
 
 NO_SUCH_MODEL = {
-    **dict.fromkeys(["nls", "nlme", "nlmer"], "nonlinear models"),
-    **dict.fromkeys(["polr", "multinom"], "compared in tests/reference, and not here"),
+    **dict.fromkeys(["nls", "nlme", "nlmer"], "not translated here; see nonlinear.R"),
+    **dict.fromkeys(["polr", "multinom"], "not translated here; see categorical.R"),
     **dict.fromkeys(["rlm", "lqs"], "robust and resistant regression"),
     **dict.fromkeys(["lme", "gls", "lm.gls"], "nlme's syntax, and correlated residuals"),
     "glmmPQL": "nlme's syntax; write the random term in the formula of an HGLM",
@@ -113,7 +113,7 @@ DIFFERENCES = [
 LIMITS = [
     Limit("a tt function that returns a pspline()", "needs a function", fits("survival/coxph 5")),
     Limit("a frailty of given degrees of freedom", "take df=", fits("survival/frailty 1 2 3")),
-    Limit("multi-state data", "multi-state", fits("survival/survfit.formula 6")),
+    Limit("multi-state data are for MultiState", "multi-state", fits("survival/survfit.formula 6")),
     Limit(
         "the cumulative hazard of interval-censored times",
         "needs the numbers at risk",

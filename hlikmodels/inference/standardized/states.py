@@ -92,7 +92,7 @@ class StateCurve:
 
     def _unseen(self, means: Floats) -> Bools:
         course, spans = self.course, self.times - self.course.since
-        reached = course.graph.reached_from((course.start > 0).any(axis=1))
+        reached = course.graph.reached_from(course.start.max(axis=1) > 0)
         is_open = np.outer(reached & (reached.sum() > 1), spans > 0).ravel()
         tops = np.tile(spans, course.graph.size) if course.integrated else 1
         return is_open & (np.minimum(means, tops - means) <= 1e-12 * tops)
