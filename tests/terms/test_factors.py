@@ -247,3 +247,11 @@ def test_more_refusals():
             by_laplace("normal").model.fit(method)
     with pytest.raises(ValueError, match="no factors"):
         hm.HGLM("y ~ item + (1|person)", data, family="binomial").fit().factor_scores()
+
+
+def test_anova_tests_equal_loadings_but_not_a_further_factor():
+    data = case_data("normal")
+    equal, one = (hm.HGLM(x, data).fit("ML") for x in ("y ~ item + (1|person)", formula(1)))
+    assert hm.anova(equal, one)["df"].iloc[1] == 5
+    with pytest.raises(ValueError, match="not identified without it"):
+        hm.anova(one, by_laplace("normal"))

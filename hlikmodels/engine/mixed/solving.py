@@ -203,13 +203,15 @@ def _refine_quadrature(
     if not solution.convergence.converged:
         ladder = ladder[len(ladder) // 2 :]
     for nodes in ladder:
-        method, coarse = quadrature.adaptive(model, nodes), solution
+        cheaper, method, coarse = method, quadrature.adaptive(model, nodes), solution
         point = method.at(model, coarse.x, coarse.point)
         metric: Floats | None = coarse.metric
         if not (coarse.convergence.converged and point.value > origin.value - 1):
             point, metric = method.at(model, start, None), None  # the coarser rule ran astray
         solution = solve(model, method, point, free, metric, 1e-6)
         if solution.convergence.iterations == 0 and abs(solution.value - coarse.value) < 1e-3:
+            if model.effects.reduced and quadrature.dimensions(model) > 1:
+                method = cheaper  # which will do, and the error of each loading takes an integral
             break
     plain = model.regression.depth == 1 and not model.regression.response.rows_are_groups
     if method.nodes and plain and model.domain.edges is None and model.p > _LOUIS_FROM:
