@@ -20,6 +20,7 @@ CALLS = {
     hm.MultiState: ("Surv(time, status * sex) ~ age", {"ties": "breslow"}),
     hm.GLM: ("status ~ age", {"family": "binomial"}),
     hm.HGLM: ("time ~ age + (1|id)", {"family": "poisson"}),
+    hm.Nonlinear: ("time ~ a + b * age", {"weights": "sex"}),
     hm.GEE: ("time ~ age + cluster(id)", {"correlation": "exchangeable"}),
     hm.MMRM: ("time ~ sex + cs(visit|id)", {"robust": True}),
     hm.MultivariateNormal: ("~ time + age", {"dist": "t"}),

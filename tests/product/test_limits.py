@@ -51,6 +51,7 @@ CONSTANTS = {
     ],
     "`Likelihood`": ["models.likelihood.MOST_PARAMETERS"],
     "`HLikelihood`": ["models.likelihood.MOST_SLOTS"],
+    "`Joint`": ["engine.joint.fit.MOST_EFFECTS"],
     "`MultivariateNormal`": [
         "models.multivariate.MOST_COLUMNS",
         "engine.incomplete.information.MOST_COLUMNS",
