@@ -58,6 +58,6 @@ if __name__ == "__main__":
         if any(word in name for word in words):
             print(f"| {name} | {recovery(kind, runs)} |", flush=True)
     if any(word in "Sizes" for word in words):
-        print(f"Sizes of Wald, LR and score, 60 subjects: {sizes(2 * runs, 60)}")
+        print(f"Sizes of Wald, LR and score, 150 subjects: {sizes(2 * runs, 150)}")
     if any(word in "Predicted" for word in words):
         print(f"Predicted survival, 100 subjects: {predicted(runs)}")

@@ -129,6 +129,14 @@ def test_recurrences_so_far_raise_the_predicted_risk():
     assert frail < calm - 0.05
 
 
+def test_a_column_may_have_the_name_of_a_model():
+    assert (
+        fitted()
+        .survival_function(NEW.to_dict("list"), 4)
+        .equals(fitted().survival_function(NEW, 4))
+    )
+
+
 def late_visits():
     return VISITS.assign(t=VISITS["t"] + 9 * (VISITS["id"] == PATIENTS.query("dead")["id"].min()))
 

@@ -249,8 +249,9 @@ def _inverse_roots(curvatures: Floats) -> Floats:
     identity = np.eye(curvatures.shape[1])
     try:
         np.linalg.cholesky(curvatures - 0.999 * identity)
+        lower = np.linalg.cholesky(curvatures)  # at a wild step, rounding can fail this one alone
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(curvatures)
-        values = np.maximum(values, np.maximum(0.999, 1e-13 * values[:, -1:]))
-        curvatures = vectors * values[:, None] @ vectors.mT
-    return np.linalg.inv(np.linalg.cholesky(curvatures)).mT
+        values = np.maximum(values, np.maximum(0.999, 1e-10 * values[:, -1:]))
+        lower = np.linalg.cholesky(vectors * values[:, None] @ vectors.mT)
+    return np.linalg.inv(lower).mT

@@ -67,7 +67,7 @@ class Forecast:
     def _read(self, newdata: Any) -> dict[str, pd.DataFrame]:
         members = self.assembly.members
         needed = [x.name for x in members.values() if x.effect_names or x.is_terminal]
-        by_name = isinstance(newdata, Mapping) and bool(newdata.keys() & members.keys())
+        by_name = isinstance(newdata, Mapping) and self.id not in newdata
         if by_name and (unknown := newdata.keys() - members.keys()):
             raise ValueError(f"newdata names {min(unknown, key=str)!r}, which is not a model.")
         if by_name and (lacking := [repr(name) for name in needed if name not in newdata]):
