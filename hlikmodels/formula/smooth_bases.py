@@ -14,11 +14,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hlikmodels._arrays import blocks, sparse_rows
-from hlikmodels._typing import Floats
+from hlikmodels._typing import Floats, Ints
 
 _MOST_KNOTS = 2_000  # of a thin plate, before its rank is reduced
 _LINE_KNOTS = 200  # through which its columns are then drawn; more if k is large
 _GRID_KNOTS = 40  # and on each axis of a surface
+_CELLS = 2_048  # of equal width, by which a row finds its piece
 _SAMPLE = 2_000  # rows on which the columns are made orthogonal
 
 
@@ -70,7 +71,7 @@ class SmoothBasis:
         """Put the powers of each distance from the last break in the columns of that piece."""
         order = self.degree + 1
         x = breaks[0] + (x - breaks[0]) % (breaks[-1] - breaks[0]) if self.periodic else x
-        pieces = breaks.searchsorted(x, "right")
+        pieces = _pieces(breaks, x)
         gaps, powers = x - np.r_[breaks[0], breaks].take(pieces), np.ones((len(x), order))
         columns = np.empty(powers.shape, np.intp)
         columns[:, 0] = pieces = pieces * order
@@ -99,6 +100,22 @@ class SmoothBasis:
         largest = penalised[np.abs(penalised).argmax(axis=0), np.arange(penalised.shape[1])]
         C = np.hstack([C[:, :count] / np.linalg.norm(free, axis=0), penalised * np.sign(largest)])
         return replace(self, coefficients=C, scale=self.scale / size**2)
+
+
+def _pieces(breaks: Floats, x: Floats) -> Ints:
+    """Count the breaks up to each x. Most lie in a cell without one, and need no search."""
+    if len(x) < _CELLS:
+        return breaks.searchsorted(x, "right")
+
+    def cells(values: Floats) -> Ints:
+        places = (values - breaks[0]) * (_CELLS / (breaks[-1] - breaks[0]))
+        return np.fmin(np.fmax(places, 0), _CELLS).astype(np.intp)
+
+    counts = np.bincount(cells(breaks), minlength=_CELLS + 1)
+    pieces = np.where(counts, -1, counts.cumsum()).take(cells(x))
+    near = np.flatnonzero(pieces < 0)
+    pieces[near] = breaks.searchsorted(x[near], "right")
+    return pieces
 
 
 def _row_products(first: csr_array, second: csr_array) -> csr_array:

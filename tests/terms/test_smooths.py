@@ -166,6 +166,13 @@ def test_the_penalty_of_a_cubic_basis_is_its_squared_curvature(build):
     assert curvatures.T @ curvatures * step == approx(expected, abs=1e-3 * basis.scale)
 
 
+def test_many_rows_find_the_pieces_that_a_search_would():
+    rng = np.random.default_rng(0)
+    breaks = np.sort(rng.lognormal(size=150))
+    x = np.r_[rng.lognormal(0, 2, 5000), breaks, np.nextafter(breaks, 0), -np.inf, np.inf]
+    assert (smooth_bases._pieces(breaks, x) == breaks.searchsorted(x, "right")).all()
+
+
 def test_the_running_sums_of_a_long_thin_plate_span_the_dense_basis():
     x = np.sort(np.random.default_rng(1).lognormal(size=500))
     values, vectors = np.linalg.eigh(np.abs(x - x[:, None]) ** 3)

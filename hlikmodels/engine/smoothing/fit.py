@@ -25,6 +25,7 @@ _LONG, _NEGLIGIBLE = 20, 1e-4  # after so many fits, such a gain in the log-like
 _SHORT = 0.5  # a move that is short enough for secants
 _FAR = 8.0  # the longest move of a log variance
 _SAME_TILT = 100  # times the tolerance, a gain so small that the tilt need not be found again
+_SAMPLE = 20_000  # rows, which are enough for a first guess
 _UNSETTLED = "the smoothing parameters had not settled"
 
 
@@ -106,10 +107,12 @@ def _first_logs(spec: Spec, laws: Sequence[SmoothLaw], weight: float) -> Floats:
             continue
         first = law.penalised[0]
         each, span = next(part for part in regression.parts if part[1].stop > first)
-        column = each.X @ np.linalg.solve(each.to_user, np.eye(each.size)[first - span.start])
+        stride = max(each.X.shape[0] // _SAMPLE, 1)
+        direction = np.linalg.solve(each.to_user, np.eye(each.size)[first - span.start])
+        column = each.X[::stride] @ direction
         own = weight if first < regression.p else response.weighted(np.ones(response.n)).mean()
         # A term that changes with time has its rows elsewhere.
-        squares = column @ column / law.precisions[0] or response.n
+        squares = stride * column @ column / law.precisions[0] or response.n
         logs.append(np.log(_FIRST_SIGNAL / (own * squares)))
     return np.array(logs)
 
