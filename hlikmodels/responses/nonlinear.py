@@ -146,9 +146,14 @@ class CurveRows(ByPartials):
         return -2 / 3 * self.precisions * (J[j] * H[k, m] + J[k] * H[j, m] + J[m] * H[j, k])
 
     @lazy
+    def _exact_blocks(self) -> Floats:
+        return (self.precisions * self.slopes)[:, None] * self.slopes - self.pulls * self.bends
+
+    @property
     def exact(self) -> Derivatives:
-        exact, J = BlockDerivatives(self, self.size), self.slopes
-        exact.blocks = (self.precisions * J)[:, None] * J - self.pulls * self.bends
+        # Kept here, it would make a cycle, and every step's arrays would wait for the collector.
+        exact = BlockDerivatives(self, self.size)
+        exact.blocks = self._exact_blocks
         return exact
 
 
