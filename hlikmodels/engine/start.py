@@ -34,6 +34,7 @@ class Start:
     plain: Floats | None = None  # the maximum without random effects
     ranges: tuple[Range, ...] | None = None
     metric: Floats | None = None
+    rows_information: Floats | None = None  # near `x`, for a refit that changes only the prior
     # A squared step, in standard errors, that is small enough. The step that follows one of 1e-6
     # leaves an error of about 1e-4 standard errors. By default, that of any fit.
     tolerance: float = 0.0
@@ -73,11 +74,15 @@ def warm_maximum(
         first = regression.parts[0][0].in_columns(centred @ start.to_user, start.to_user)
         regression = regression.with_predictors([first])
     point = regression.at(start.working(regression) if start.plain is None else start.plain)
-    if not (np.isfinite(point.value) and is_comfortable(point)):
-        return None
-    search = newton_search(regression, _PATIENCE)
+    search, metric = newton_search(regression, _PATIENCE), None
     search = replace(search, tolerance=max(search.tolerance, start.tolerance))
-    found = maximise(regression.at, point, search, domain=regression.domain)
+    if search.secant and start.rows_information is not None:  # which saves a pass over the rows
+        metric = start.rows_information + regression.prior_precision(slice(len(point.x)))
+    if not (np.isfinite(point.value) and (metric is not None or is_comfortable(point))):
+        return None
+    found = maximise(regression.at, point, search, domain=regression.domain, metric=metric)
     if not (found.convergence.converged and is_firm(found.point, None, _FIRM)):
+        return None
+    if metric is not None and not is_comfortable(found.point):
         return None
     return regression, coordinates, highest_maximum(Maximum(found, None, np.empty((p, 0))))

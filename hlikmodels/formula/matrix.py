@@ -334,7 +334,9 @@ class Coding:
             if factor.indicates is not None and not others:
                 factor.mark(target, data[factor.key])
                 continue
-            for rows in blocks(len(kept), target.shape[1], _TILE_CELLS):
+            # A smooth's rows are dear to set up, which outweighs the cache.
+            has_smooth = any(part.penalised for part in (factor, *others))
+            for rows in blocks(len(kept), target.shape[1], _TILE_CELLS * (4 if has_smooth else 1)):
                 source = rows if len(kept) == scope.size else kept[rows]
                 tile = np.empty(target[rows].shape[::-1])
                 for columns, parts in band:

@@ -72,7 +72,7 @@ class SmoothBasis:
         order = self.degree + 1
         x = breaks[0] + (x - breaks[0]) % (breaks[-1] - breaks[0]) if self.periodic else x
         pieces = _pieces(breaks, x)
-        gaps, powers = x - np.r_[breaks[0], breaks].take(pieces), np.ones((len(x), order))
+        gaps, powers = x - breaks.take(pieces - 1, mode="clip"), np.ones((len(x), order))
         columns = np.empty(powers.shape, np.intp)
         columns[:, 0] = pieces = pieces * order
         for k in range(1, order):

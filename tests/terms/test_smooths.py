@@ -246,6 +246,16 @@ def test_neither_the_order_of_the_rows_nor_the_origin_and_unit_matter(name):
     assert "[2]" not in f"{fit.summary()}{hm.table(fit)}{fit.cov_params(full=True).to_string()}"
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_the_steps_of_large_data_reach_the_same_fit(name, monkeypatch):
+    usual = MODELS[name](DATA).fit()
+    monkeypatch.setattr("hlikmodels.engine.fixed_maximum._SECANT_FROM", 0)
+    large = MODELS[name](DATA).fit()
+    assert large.converged
+    assert large.smooths["edf"].to_numpy() == approx(usual.smooths["edf"].to_numpy(), rel=2e-3)
+    assert large.bse.to_numpy() == approx(usual.bse.to_numpy(), rel=1e-3)
+
+
 def test_weights_count_rows_or_are_free_of_their_scale():
     formula, counts = f"{SURV} ~ z + s(x, bs='ps')", 1 + DATA.visit % 2
     weighted = hm.CoxPH(formula, DATA, weights=counts, ties="breslow").fit()

@@ -149,4 +149,9 @@ class SmoothingStep:
             return replace(start, metric=None, tolerance=min(tolerance, 1e-3))
         gaps = moved.coefficients - self.estimates
         along = np.linalg.lstsq(self._own_root, gaps)[0]
-        return replace(start, x=start.x + self._root @ along, tolerance=tolerance)
+        start = replace(start, x=start.x + self._root @ along, tolerance=tolerance)
+        if self.fit.is_gee or self.fit.firth:
+            return start
+        point = self.fit.fixed.point
+        prior = point.regression.prior_precision(slice(len(point.x)))
+        return replace(start, rows_information=point.information - prior)
