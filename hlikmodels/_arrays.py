@@ -1,6 +1,6 @@
 """Array operations that responses and solvers share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -134,6 +134,15 @@ def dense_rank(values: Floats) -> tuple[Floats, Ints]:
             present[steps] = True
             return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[steps]
     return np.unique(values, return_inverse=True)
+
+
+def combined_rank(lines: Iterable[Floats], count: int) -> Ints:
+    """Number the combinations in some `lines` of `count` values, in the order of the first line."""
+    found = np.zeros(count, np.intp)
+    for line in lines:
+        distinct, rank = dense_rank(line)
+        found = dense_rank(found * len(distinct) + rank)[1]
+    return found
 
 
 def parents(fine: Ints, coarse: Ints, levels: int = 0) -> Ints | None:

@@ -1,8 +1,6 @@
 """The groups within which the Fine-Gray model estimates the censoring."""
 
-import numpy as np
-
-from hlikmodels._arrays import dense_rank
+from hlikmodels._arrays import combined_rank
 from hlikmodels._typing import Ints
 from hlikmodels.formula import Design
 
@@ -15,10 +13,7 @@ def censoring_groups(design: Design) -> Ints | None:
         return None
     if given.random or given.offset is not None:
         raise ValueError("censoring_by= takes variables, but no random terms or offsets.")
-    groups = np.zeros(len(given.X), np.intp)
-    for column in given.X.T:
-        values, codes = dense_rank(column)
-        groups = dense_rank(groups * len(values) + codes)[1]
+    groups = combined_rank(given.X.T, len(given.X))
     if (count := groups.max() + 1) > MOST_CENSORING_GROUPS:
         raise ValueError(
             f"censoring_by={given.formula!r} makes {count:,} groups; the limit is "

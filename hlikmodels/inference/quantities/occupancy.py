@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from scipy.sparse import csr_array
 
-from hlikmodels._arrays import blocks, dense_rank, group_sums
+from hlikmodels._arrays import blocks, combined_rank, dense_rank, group_sums
 from hlikmodels._progress import progress
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.quantities.base import Quantity
@@ -103,10 +103,7 @@ class _Pointwise(Independent):
 
 def alike(keys: Ints) -> list[Ints]:
     """Group the rows that agree in every line of `keys`."""
-    group = np.zeros(keys.shape[1], np.intp)
-    for line in keys:
-        distinct, rank = dense_rank(line)
-        group = dense_rank(group * len(distinct) + rank)[1]
+    group = combined_rank(keys, keys.shape[1])
     order = np.argsort(group, kind="stable")
     return np.split(order, np.cumsum(np.bincount(group))[:-1]) if len(group) else []
 

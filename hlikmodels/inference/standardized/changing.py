@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlikmodels._arrays import blocks, dense_rank, group_sums
+from hlikmodels._arrays import blocks, combined_rank, dense_rank, group_sums
 from hlikmodels._progress import progress
 from hlikmodels._typing import Floats, Ints
 from hlikmodels.inference.quantities.changing import Drift
@@ -22,6 +22,7 @@ from hlikmodels.inference.standardized.hazards import (
     HazardCurve,
     Pieces,
     for_population,
+    log_risks,
     thinned,
 )
 from hlikmodels.inference.standardized.population import Averages, Population
@@ -51,12 +52,13 @@ class ChangingCurve(HazardCurve):
                 "averaged. Use fit(firth=True), or a simpler model."
             )
         baseline, drift, run = model.baseline, Drift(model, cases), model.place(cases)[0]
-        eta = np.where(run >= 0, model.at(cases).finite.value - baseline.origins[run], 0)
+        eta = log_risks(model, cases, run)
         runs, ends = run.reshape(causes, points), self.ends[cases.strata[:points]]
-        group = _combined([*runs, ends])
+        group = combined_rank([*runs, ends], points)
         own = [*drift.covariates.multipliers.reshape(causes, points, -1).transpose(0, 2, 1)]
         codes = [x.codes[:points] for x in drift.covariates.functions if x.codes is not None]
-        classes = _combined([group, *codes, *(line for each in own for line in each if line.any())])
+        lines = [group, *codes, *(line for each in own for line in each if line.any())]
+        classes = combined_rank(lines, points)
         example = np.empty(classes.max() + 1, np.intp)
         example[classes] = np.arange(points)
         mixing, nodes = spread.nodes(classes, eta.reshape(causes, points).T, 1.0)
@@ -145,15 +147,6 @@ class ChangingCurve(HazardCurve):
             yield path.read(areas) + rest, [areas] * count
         else:
             yield np.exp(-path.until(total)), [np.zeros_like(total)] * count
-
-
-def _combined(lines: list[Floats]) -> Ints:
-    """Number the distinct combinations, in an order in which the first line never falls."""
-    found = np.zeros(len(lines[0]), np.intp)
-    for line in lines:
-        distinct, rank = dense_rank(line)
-        found = dense_rank(found * len(distinct) + rank)[1]
-    return found
 
 
 class _Path:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlikmodels._arrays import blocks, dense_rank, group_sums
+from hlikmodels._arrays import blocks, combined_rank, dense_rank, group_sums
 from hlikmodels._typing import Bools, Floats, Ints
 from hlikmodels.inference.quantities.cox import CoxPredictionModel
 from hlikmodels.inference.quantities.incidence import failures
@@ -57,13 +57,12 @@ class HazardCurve:
     ) -> Averages:
         model, shape = for_population(model), population.shape
         baseline, (run, horizon) = model.baseline, model.place(cases)
-        eta = np.where(run >= 0, model.at(cases).finite.value - baseline.origins[run], 0)
+        eta = log_risks(model, cases, run)
         runs, horizons = run.reshape(shape), horizon.reshape(shape).min(axis=0)
-        classes, ends = np.zeros(shape[1], np.intp), self.ends[cases.strata[: shape[1]]]
+        ends = self.ends[cases.strata[: shape[1]]]
         outlasts = bool(self.times.max() > ends.min())
-        for each in (*runs, *[horizons] * bool(model.fit.directions), *[ends] * outlasts):
-            distinct, rank = dense_rank(each)
-            classes = dense_rank(classes * len(distinct) + rank)[1]
+        lines = [*runs, *[horizons] * bool(model.fit.directions), *[ends] * outlasts]
+        classes = combined_rank(lines, shape[1])
         example = np.empty(classes.max() + 1, np.intp)
         example[classes] = np.arange(len(classes))
         mixing, nodes = spread.nodes(classes, eta.reshape(shape).T, 1.0)
@@ -184,6 +183,11 @@ def thinned(events: Floats, count: int) -> Floats:
     # Rows at high risk fail in the first pieces, and the last jumps are the largest.
     ranks = (len(events) - 1) * (1 - np.cos(np.linspace(0, np.pi, count))) / 2
     return events[ranks.round().astype(np.intp)] if count < len(events) else events
+
+
+def log_risks(model: CoxPredictionModel, cases: Cases, run: Ints) -> Floats:
+    """Return each case's predictor less the origin of its `run` of the baseline; 0 without one."""
+    return np.where(run >= 0, model.at(cases).finite.value - model.baseline.origins[run], 0)
 
 
 def for_population(model: CoxPredictionModel) -> CoxPredictionModel:

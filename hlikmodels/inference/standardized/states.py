@@ -20,6 +20,7 @@ from hlikmodels.inference.standardized.hazards import (
     LARGEST_LOG,
     Pieces,
     for_population,
+    log_risks,
     thinned,
 )
 from hlikmodels.inference.standardized.nodes import Nodes
@@ -58,7 +59,7 @@ class StateCurve:
     ) -> Averages:
         model, shape, graph = for_population(model), population.shape, self.course.graph
         baseline, (run, horizon) = model.baseline, model.place(cases)
-        eta = np.where(run >= 0, model.at(cases).finite.value - baseline.origins[run], 0)
+        eta = log_risks(model, cases, run)
         runs, strata = run.reshape(shape), cases.strata[: shape[1]]
         classes, groups = np.empty(shape[1], np.intp), alike(np.vstack([runs, strata]))
         for number, points in enumerate(groups):
